@@ -1,0 +1,1 @@
+"""All that touches the world: nodes, effects, models, tools and the store."""

@@ -1,0 +1,1 @@
+"""Run an agent's strategy graph as a Temporal workflow."""

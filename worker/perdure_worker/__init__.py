@@ -1,0 +1,1 @@
+"""The process: connection, codec, plugin, embedded server and telemetry."""

@@ -1,0 +1,1 @@
+"""The machine, the fold, and the Temporal workflow around them. Deterministic."""
