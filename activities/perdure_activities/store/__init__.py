@@ -1,0 +1,1 @@
+"""Where Perdure keeps what does not belong in a history. Importing it loads no database code."""

@@ -1,0 +1,21 @@
+"""A real Temporal server for the tests."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from perdure_worker.embedded import EmbeddedServer
+
+
+@pytest.fixture(scope="session")
+def temporal(tmp_path_factory):
+    """The `ServerInfo` of an embedded server: one for each pytest process."""
+    server = EmbeddedServer(tmp_path_factory.mktemp("temporal"))
+    try:
+        # In a thread, so that the event loop that pytest-asyncio has set for this one is left be.
+        with ThreadPoolExecutor(1) as thread:
+            info = thread.submit(asyncio.run, server.ensure()).result()
+        yield info
+    finally:
+        server.stop()
