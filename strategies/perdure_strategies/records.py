@@ -3,9 +3,10 @@
 import hashlib
 import json
 from datetime import timedelta
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_args
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler
+from pydantic_core import core_schema
 
 FORMAT = 1
 """The version of the machine's rules, and of all that it writes to a history."""
@@ -29,6 +30,29 @@ class Record(BaseModel):
         return self.model_dump(exclude_defaults=True)
 
 
+class Tagged:
+    """Marks a union of records, each of which is written with its class's name under "is"."""
+
+    def __get_pydantic_core_schema__(
+        self, union: Any, handler: GetCoreSchemaHandler
+    ) -> core_schema.CoreSchema:
+        classes = {cls.__name__: cls for cls in get_args(union)}
+
+        def read(value: Any) -> Any:
+            if isinstance(value, Record):
+                return value
+            if not isinstance(value, dict) or value.get("is") not in classes:
+                raise ValueError("not a record that this release knows")
+            return classes[value["is"]].model_validate(value)
+
+        def write(record: Record) -> Json:
+            return {"is": type(record).__name__, **record.to_json()}
+
+        return core_schema.no_info_plain_validator_function(
+            read, serialization=core_schema.plain_serializer_function_ser_schema(write)
+        )
+
+
 def digest(*parts: Json) -> str:
     """A 96-bit name for some JSON, the same in every process."""
     text = json.dumps(parts, sort_keys=True, separators=(",", ":"))
@@ -37,3 +61,14 @@ def digest(*parts: Json) -> str:
 
 def seconds(duration: Duration) -> float:
     return duration.total_seconds() if isinstance(duration, timedelta) else float(duration)
+
+
+def deeper_than(value: Json, depth: int) -> bool:
+    """Whether lists and dicts nest more than `depth` levels deep."""
+    level = [value]
+    for _ in range(depth + 1):
+        nests = [each for each in level if isinstance(each, dict | list)]
+        if not nests:
+            return False
+        level = [v for nest in nests for v in (nest.values() if isinstance(nest, dict) else nest)]
+    return True

@@ -1,0 +1,264 @@
+"""Turns what the builder collected into a program: a manifest, and the code behind each name."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter
+
+from perdure_strategies import limits, nodes, rules
+from perdure_strategies.errors import DefinitionError
+from perdure_strategies.graph import Graph
+from perdure_strategies.manifest import (
+    END,
+    START,
+    EdgeSpec,
+    GraphSpec,
+    Manifest,
+    NodeSpec,
+    On,
+    join,
+    parent,
+)
+from perdure_strategies.nodes import Function, Node, NodeRef
+from perdure_strategies.records import digest
+from perdure_strategies.shapes import shape, unfit_fields
+from perdure_strategies.state import StateModel
+
+
+@dataclass(frozen=True)
+class Route:
+    to: str
+    on: On | None = None
+    when: Function | None = None
+
+
+@dataclass(eq=False)
+class Program:
+    """A checked strategy. Its tables use the manifest's flat names."""
+
+    graphs: dict[str, Graph[Any, Any]] = field(default_factory=dict)
+    """A parallel block has no graph of its own: under its name stands the one around it."""
+    models: dict[str, StateModel[Any]] = field(default_factory=dict)
+    nodes: dict[str, Node] = field(default_factory=dict)
+    routes: dict[str, list[Route]] = field(default_factory=dict)
+    """By source. A graph's entry is under `join(graph, START)`."""
+    guards: dict[str, list[str]] = field(default_factory=dict)
+    manifest: Manifest = field(init=False)
+
+    def model_at(self, node: str) -> StateModel[Any]:
+        return self.models[parent(node)]
+
+    def provider(self, graph: str) -> Graph[Any, Any] | None:
+        """The nearest graph, from this one outwards, that has a lifespan."""
+        while self.graphs[graph]._lifespan is None and graph:
+            graph = parent(graph)
+        return self.graphs[graph] if self.graphs[graph]._lifespan else None
+
+
+def compile_strategy(strategy: Graph[Any, Any]) -> Program:
+    """Raises one DefinitionError that lists every fault."""
+    compiler = _Compiler()
+    compiler.add_graph(strategy, "", ())
+    program, problems = compiler.program, compiler.problems
+    if len(program.nodes) > limits.NODES:
+        problems.append(f"it has {len(program.nodes)} nodes, and the limit is {limits.NODES}")
+    for name, graph in program.graphs.items():
+        if graph._deps is not None and program.provider(name) is None:
+            problems.append(f"'{graph.name}' declares deps but has no @lifespan to make them")
+        if not isinstance(program.nodes.get(name), nodes.Parallel):
+            inside = {n.removeprefix(f"{name}/") for n in program.nodes if n.startswith(name)}
+            problems += rules.migration_problems(graph, inside)
+    if problems:
+        raise DefinitionError(strategy.name, list(dict.fromkeys(problems)))
+    program.manifest = _manifest(program)
+    return program
+
+
+class _Compiler:
+    def __init__(self) -> None:
+        self.program = Program()
+        self.problems: list[str] = []
+
+    def add_graph(
+        self, graph: Graph[Any, Any], block: str, around: tuple[Graph[Any, Any], ...]
+    ) -> None:
+        if graph in around or len(around) > limits.BLOCK_DEPTH:
+            self.problems.append(
+                f"block '{block}' contains itself, or nests deeper than {limits.BLOCK_DEPTH}"
+            )
+            return
+        self.problems += rules.graph_problems(graph, nested=bool(block))
+        if not (isinstance(graph.state, type) and issubclass(graph.state, BaseModel)):
+            self.problems.append(f"the state of '{graph.name}' must be a pydantic BaseModel class")
+            return
+        self.problems += [f"in {graph.state.__name__}, {p}" for p in unfit_fields(graph.state)]
+        self.program.graphs[block] = graph
+        self.program.models[block] = StateModel(graph.state)
+
+        paths = self._place(graph, block)
+        for node, path in paths.items():
+            self.program.nodes[path] = node
+            self.program.routes.setdefault(path, [])
+            self.problems += rules.node_problems(node, path, graph)
+            if isinstance(node, nodes.Subgraph | nodes.Map) and isinstance(node.body, Graph):
+                self.add_graph(node.body, path, (*around, graph))
+        self._connect(graph, block, paths)
+        for node, path in paths.items():
+            if isinstance(node, nodes.Approval) and node.guards is not None:
+                self._guard(graph, block, paths, path, node.guards)
+
+    def _place(self, graph: Graph[Any, Any], block: str) -> dict[Node, str]:
+        """Gives each node its flat name. The branches of a parallel block move inside it."""
+        named: dict[str, Node] = {}
+        for node in graph._nodes:
+            if named.setdefault(node.name, node) is not node:
+                self.problems.append(
+                    f"two nodes are named '{join(block, node.name)}'. Give one another name="
+                )
+        holders: dict[Node, Node] = {}
+        branches: dict[Node, list[Node]] = {}
+        for node in named.values():
+            if isinstance(node, nodes.Parallel):
+                found = (self._find(graph, reference) for reference in node.branches)
+                branches[node] = [branch for branch in found if branch is not None]
+                for branch in branches[node]:
+                    if branch in holders or _holds(branch, node, holders):
+                        self.problems.append(f"'{branch.name}' is a parallel branch twice over")
+                    else:
+                        holders[branch] = node
+
+        def path(node: Node) -> str:
+            return join(path(holders[node]) if node in holders else block, node.name)
+
+        for node, members in branches.items():
+            self.program.graphs[path(node)] = graph
+            self.program.models[path(node)] = self.program.models[block]
+            self.program.routes[join(path(node), START)] = [Route(path(n)) for n in members]
+            self.program.routes |= {path(member): [Route(END)] for member in members}
+        return {node: path(node) for node in named.values()}
+
+    def _connect(self, graph: Graph[Any, Any], block: str, paths: dict[Node, str]) -> None:
+        routes = self.program.routes
+        routes[join(block, START)] = []
+
+        def end(reference: NodeRef, terminal: str) -> str | None:
+            if reference in (START, END):
+                if reference != terminal:
+                    self.problems.append("an edge leads into START or out of END")
+                return join(block, terminal) if reference == terminal else None
+            node = self._find(graph, reference)
+            if node is not None and parent(paths[node]) != block:
+                self.problems.append(f"'{paths[node]}' is a parallel branch, so it takes no edges")
+                return None
+            return paths[node] if node else None
+
+        for edge in graph._edges:
+            source, target = end(edge.source, START), end(edge.target, END)
+            if source and target:
+                routes[source].append(Route(target, edge.on, edge.when))
+        own = {path: node for node, path in paths.items() if parent(path) == block}
+        edges = {name: _edges(routes[name]) for name in (join(block, START), *own)}
+        self.problems += rules.edge_problems(join(block, START), own, edges)
+
+    def _guard(
+        self,
+        graph: Graph[Any, Any],
+        block: str,
+        paths: dict[Node, str],
+        approval: str,
+        references: list[NodeRef],
+    ) -> None:
+        guarded = self.program.guards[approval] = []
+        for reference in references:
+            if isinstance(reference, str) and join(block, reference) in self.program.nodes:
+                guarded.append(join(block, reference))
+            elif node := self._find(graph, reference):
+                guarded.append(paths[node])
+        for name in guarded:
+            inside = (n for p, n in self.program.nodes.items() if f"{p}/".startswith(f"{name}/"))
+            if not any(isinstance(node, nodes.Effect) for node in inside):
+                self.problems.append(f"'{approval}' guards '{name}', which is not an effect")
+
+    def _find(self, graph: Graph[Any, Any], reference: NodeRef) -> Node | None:
+        names = {
+            node.name
+            for node in graph._nodes
+            if reference in (node, node.name, getattr(node, "function", node))
+        }
+        if len(names) == 1:
+            return next(node for node in graph._nodes if node.name in names)
+        name = getattr(reference, "name", None) or getattr(reference, "__name__", reference)
+        self.problems.append(
+            f"'{name}' is the function of several nodes of '{graph.name}'. Refer to one by name"
+            if names
+            else f"'{name}' is not a node of '{graph.name}'"
+        )
+        return None
+
+
+def _holds(outer: Node, node: Node | None, holders: dict[Node, Node]) -> bool:
+    while node is not None and node is not outer:
+        node = holders.get(node)
+    return node is outer
+
+
+def _edges(routes: list[Route]) -> list[EdgeSpec]:
+    return [EdgeSpec(to=r.to, on=r.on, conditional=r.when is not None) for r in routes]
+
+
+def _manifest(program: Program) -> Manifest:
+    graphs = {}
+    for name, graph in program.graphs.items():
+        block = program.nodes.get(name)
+        shared = isinstance(block, nodes.Subgraph) and block.input is None
+        graphs[name] = GraphSpec(
+            name=graph.name,
+            version=graph.version,
+            entry=_edges(program.routes[join(name, START)]),
+            max_steps=graph._max_steps,
+            state=None if shared else program.models[name].schema,
+        )
+    specs = {name: _spec(node, program.routes[name]) for name, node in program.nodes.items()}
+    outline = (
+        {
+            name: [name and g.version, _outline(g.entry), g.state and shape(g.state)]
+            for name, g in graphs.items()
+        },
+        {name: [spec.kind, _outline(spec.edges)] for name, spec in specs.items()},
+    )
+    root = program.graphs[""]
+    manifest = Manifest(
+        graphs=graphs,
+        nodes=specs,
+        fingerprint=digest(*outline)[:12],
+        options="",
+        budget=root._budget,
+        undo_on_failure=root._undo_on_failure,
+    )
+    manifest.options = digest(manifest.to_json())[:12]
+    return manifest
+
+
+def _outline(edges: list[EdgeSpec]) -> list[Any]:
+    """Only the order among conditions means anything, so only that order is kept."""
+    ordered = sorted(edges, key=lambda edge: (edge.on or "", not edge.conditional))
+    return [edge.to_json() for edge in ordered]
+
+
+def _spec(node: Node, routes: list[Route]) -> NodeSpec:
+    spec = NodeSpec(kind=node.kind, edges=_edges(routes), outer=node.outer)
+    match node:
+        case nodes.Plain():
+            spec.metered = node.metered
+        case nodes.Effect():
+            spec.undo, spec.any_item = node.undo is not None, node.any_item
+        case nodes.Approval():
+            spec.show, spec.subject = node.show, node.subject
+            spec.accepts = None if node.answer is None else TypeAdapter(node.answer).json_schema()
+        case nodes.Receive():
+            spec.wait_seconds, spec.accepts = node.wait, node.message.model_json_schema()
+        case nodes.Map():
+            spec.concurrency, spec.tolerant = node.concurrency, node.on_error != "block"
+        case nodes.Parallel():
+            spec.concurrency = len(node.branches)
+    return spec

@@ -1,0 +1,79 @@
+"""What a node is told about its run, and its way to the world."""
+
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, cast
+
+from typing_extensions import TypeVar
+
+from perdure_strategies.decisions import Decision
+from perdure_strategies.errors import InvalidValue, PerdureError
+from perdure_strategies.limits import NAME_CHARS
+from perdure_strategies.records import Json, Record
+from perdure_strategies.usage import Usage
+
+D_co = TypeVar("D_co", covariant=True, default=object)
+
+
+class NodeError(Record):
+    """The exception that sent a run along an error edge."""
+
+    node: str
+    type: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}" if self.message else self.type
+
+
+class World(Protocol):
+    """The services that a worker lends to one try of one node."""
+
+    def emit(self, data: Json) -> None: ...
+
+
+@dataclass(kw_only=True)
+class Context(Generic[D_co]):
+    """A node's optional second argument. In a unit test, make one with the fields you need."""
+
+    deps: D_co = field(default=cast(Any, None))
+    run_id: str = ""
+    node: str = ""
+    """The node's path, such as `research[17]/fetch`."""
+    key: str = ""
+    """Names this visit of this node. Pass it to the other side as the idempotency key."""
+    attempt: int = 1
+    visit: int = 1
+    """Counts this node's visits since the run entered the graph that holds it."""
+    decision: Decision | None = None
+    """The latest decision in this graph."""
+    error: NodeError | None = None
+    """Set in the node that an error edge leads to."""
+    outer: Any = None
+    """A copy of the enclosing graph's state, in a node declared with `outer=True`."""
+    usage: Usage = field(default_factory=Usage, init=False)
+    """What this try has spent so far."""
+    _world: World | None = field(default=None, repr=False)
+    _checkpoint: str | None = field(default=None, init=False, repr=False)
+
+    @property
+    def world(self) -> World:
+        if self._world is None:
+            raise PerdureError("This Context was made by hand, so no worker stands behind it.")
+        return self._world
+
+    def checkpoint(self, name: str) -> None:
+        """Names the checkpoint that this step ends with, for `rollback --to` and `fork --to`."""
+        if not 0 < len(name) <= NAME_CHARS or name.isdecimal():
+            raise InvalidValue(
+                f"A checkpoint's name has 1 to {NAME_CHARS} characters, not all digits."
+            )
+        self._checkpoint = name
+
+    def spend(self, usage: Usage) -> None:
+        """Counts towards the run's usage and budget, even if this try then fails."""
+        self.usage += usage
+
+    def emit(self, data: Json) -> None:
+        """Shows `data` to whoever watches the run. It does not go into history."""
+        if self._world is not None:
+            self._world.emit(data)
