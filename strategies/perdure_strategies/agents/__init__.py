@@ -1,0 +1,1 @@
+"""Agents, built from the same blocks as any other strategy. Nothing here does I/O."""

@@ -1,0 +1,107 @@
+"""Which model to ask, what to ask it and what it answered, as plain data."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from perdure_strategies.agents.messages import Message
+from perdure_strategies.errors import InvalidValue, PermanentError
+from perdure_strategies.usage import Usage
+
+_SET_BY_PERDURE = {"model", "messages", "tools", "stream", "n"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prices:
+    """What a million tokens cost, in the currency of your budgets."""
+
+    input: float
+    output: float
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model on any server that speaks Chat Completions. Where one is wanted, a name will do.
+
+    Args:
+        name: The server's name for the model.
+        base_url: The server. By default the worker's `OPENAI_BASE_URL`, or else OpenAI.
+        api_key_env: The name of the worker's environment variable that holds the key. The default
+            is `OPENAI_API_KEY`, but that key is never sent to a `base_url` given here.
+        settings: More fields for each request, such as `temperature`.
+        prices: Needed for a run's cost, and so for a budget of cost.
+        fallback: The model to ask when this one fails.
+    """
+
+    name: str
+    _: KW_ONLY
+    base_url: str | None = None
+    api_key_env: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    prices: Prices | None = None
+    fallback: "Model | str | None" = None
+
+    def __post_init__(self) -> None:
+        if self.api_key_env is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.api_key_env):
+            raise InvalidValue(
+                f"Model '{self.name}': api_key_env takes the name of an environment variable, in "
+                "capitals, such as 'GROQ_API_KEY'. Put the key itself in that variable."
+            )
+        if reserved := sorted(_SET_BY_PERDURE & self.settings.keys()):
+            raise InvalidValue(
+                f"Model '{self.name}': Perdure sets {', '.join(reserved)} in each request. "
+                "Remove it from `settings`."
+            )
+
+    @classmethod
+    def of(cls, model: "Model | str") -> "Model":
+        return cls(model) if isinstance(model, str) else model
+
+    def with_fallbacks(self) -> "list[Model]":
+        """This model and its fallbacks, in the order that they are asked."""
+        return [self, *(Model.of(self.fallback).with_fallbacks() if self.fallback else [])]
+
+    def usage(self, input_tokens: int = 0, output_tokens: int = 0) -> Usage:
+        """The usage of one request."""
+        prices = self.prices or Prices(input=0, output=0)
+        cost = (input_tokens * prices.input + output_tokens * prices.output) / 1e6
+        return Usage(requests=1, input_tokens=input_tokens, output_tokens=output_tokens, cost=cost)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """A named JSON Schema: a tool's parameters, or the form of an answer."""
+
+    name: str
+    json: dict[str, Any]
+    description: str = ""
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    model: Model
+    messages: Sequence[Message]
+    tools: Sequence[Schema] = ()
+    output: Schema | None = None
+
+
+@dataclass(frozen=True)
+class ModelReply:
+    message: Message
+    usage: Usage
+    """Of every request that it took, those that failed before a fallback included."""
+    cut_off: bool = False
+    """The model ran out of tokens, so its text or its tool calls may be incomplete."""
+
+
+class ModelFault(Exception):
+    """A request failed in a way that another try may mend."""
+
+
+class ContextOverflow(PermanentError):
+    """The prompt is longer than the model can read."""
+
+
+class ModelRefused(PermanentError):
+    """The model, or its provider's filter, declined to answer."""

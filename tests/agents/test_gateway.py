@@ -1,0 +1,237 @@
+"""The real openai client, over HTTP, against a stand-in that misbehaves as real servers do."""
+
+import time
+from email.utils import formatdate
+
+import pytest
+
+from perdure.standin import Raw, StandIn, Stream, calls
+from perdure_activities.models import ModelGateway
+from perdure_strategies.agents.messages import Message, give_distinct_ids
+from perdure_strategies.agents.models import (
+    ContextOverflow,
+    Model,
+    ModelFault,
+    ModelRefused,
+    ModelRequest,
+    Prices,
+)
+from perdure_strategies.errors import InvalidValue, PermanentError, RetryAfter
+
+KEY = "sk-test-0123456789"
+
+
+@pytest.fixture
+def standin(monkeypatch):
+    with StandIn(lambda request: "Hello there.") as standin:
+        monkeypatch.setenv("OPENAI_BASE_URL", standin.url)
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        yield standin
+
+
+@pytest.fixture
+async def ask(standin):
+    gateway = ModelGateway()
+
+    async def ask(reply=None, model="small", **listeners):
+        if reply is not None:
+            standin.script = reply if callable(reply) else lambda request: reply
+        request = ModelRequest(Model.of(model), [Message.user("Hi")])
+        return await gateway.complete(request, **listeners)
+
+    yield ask
+    await gateway.aclose()
+
+
+def error(status, headers=(), **fields):
+    return Raw({"error": {"message": "No.", **fields}}, status, dict(headers))
+
+
+def piece(name=None, arguments=None, **fields):
+    return {"tool_calls": [{"function": {"name": name, "arguments": arguments}, **fields}]}
+
+
+async def test_a_reply_carries_its_tokens_and_cost(ask, standin):
+    model = Model("small", settings={"temperature": 0}, prices=Prices(input=1e6, output=2e6))
+    reply = await ask(model=model)
+    assert reply.message == Message.assistant("Hello there.")
+    assert reply.usage.requests == 1
+    assert reply.usage.cost == reply.usage.input_tokens + 2 * reply.usage.output_tokens > 0
+    assert standin.requests[0].body["temperature"] == 0
+    assert standin.requests[0].messages == [{"role": "user", "content": "Hi"}]
+
+
+async def test_a_streamed_reply_arrives_in_pieces_and_whole(ask):
+    pieces = []
+    reply = await ask(on_text=pieces.append)
+    assert pieces == ["Hello ", "there."]
+    assert reply.message.text == "Hello there."
+    assert reply.usage.output_tokens > 0
+
+
+async def test_a_server_that_ignores_stream_still_feeds_the_listener(ask):
+    pieces = []
+    await ask(Raw({"choices": [{"message": {"content": "Whole."}}]}), on_text=pieces.append)
+    assert pieces == ["Whole."]
+
+
+STREAMS = {
+    "interleaved": [
+        piece("add", "", index=0, id="a"),
+        piece("add", '{"n"', index=1, id="b"),
+        piece(None, '{"n": 1}', index=0),
+        piece(None, ": 2}", index=1),
+    ],
+    "all index 0": [
+        piece("add", '{"n":', index=0, id="a"),
+        piece(None, " 1}", index=0),
+        piece("add", '{"n": 2}', index=0, id="b"),
+    ],
+    "no index": [piece("add", '{"n": 1}', id="a"), piece("add", "{", id="b"), piece("", '"n": 2}')],
+    "no id": [piece("add", '{"n": 1}', index=0), piece("add", '{"n": 2}', index=1)],
+    "no index and no id": [piece("add", '{"n": 1}'), piece("add", ""), piece(None, '{"n": 2}')],
+    "one id for all": [piece("add", '{"n": 1}', id="a"), piece("add", '{"n": 2}', id="a")],
+    "name in every piece": [
+        piece("add", '{"n"', index=0, id="a"),
+        piece("add", ": 1}", index=0, id="a"),
+        piece("add", "", index=0, id="a"),
+        piece("add", '{"n": 2}', index=1, id="b"),
+    ],
+    "arguments as objects": [piece("add", {"n": 1}, index=0), piece("add", {"n": 2}, index=0)],
+}
+
+
+@pytest.mark.parametrize("deltas", STREAMS.values(), ids=STREAMS)
+async def test_streamed_calls_stay_distinct(ask, deltas):
+    message = (await ask(Stream(deltas), on_text=print)).message
+    give_distinct_ids(message, [])
+    assert [(call.name, call.arguments) for call in message.tool_calls] == [
+        ("add", {"n": 1}),
+        ("add", {"n": 2}),
+    ]
+    assert len({call.id for call in message.tool_calls} - {""}) == 2
+
+
+async def test_a_stream_keeps_the_providers_own_fields(ask):
+    signature = {"google": {"thought_signature": "c2ln"}}
+    deltas = [
+        {"reasoning_content": "Let me "},
+        {"reasoning_content": "add.", **piece("add", "{}", id="a")},
+        {"tool_calls": [{"extra_content": signature}]},
+    ]
+    sent_back = (await ask(Stream(deltas), on_text=print)).message.to_openai()
+    assert sent_back["reasoning_content"] == "Let me add."
+    assert sent_back["tool_calls"][0]["extra_content"] == signature
+
+
+async def test_a_stream_that_ends_early_is_a_fault_and_not_an_answer(ask, standin):
+    with pytest.raises(ModelFault, match="before the answer was finished"):
+        await ask(Stream([{"content": "Half"}], None), Model("a", fallback="b"), on_text=print)
+    assert len(standin.requests) == 1, "a fallback would have added to the half already shown"
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"Retry-After": "7"}, 7),
+        ({"Retry-After": "7", "retry-after-ms": "1500"}, 1.5),
+        ({"Retry-After": "99999999"}, 3600),
+        ({"Retry-After": "nan"}, 10),
+        ({}, 10),
+    ],
+)
+async def test_a_rate_limit_asks_for_a_wait(ask, standin, headers, seconds):
+    with pytest.raises(RetryAfter) as raised:
+        await ask(error(429, headers))
+    assert raised.value.seconds == seconds
+    assert len(standin.requests) == 1, "the client must not retry by itself"
+
+
+async def test_retry_after_may_be_a_date(ask):
+    with pytest.raises(RetryAfter) as raised:
+        await ask(error(503, {"Retry-After": formatdate(time.time() + 600, usegmt=True)}))
+    assert 540 < raised.value.seconds <= 600
+
+
+@pytest.mark.parametrize(
+    ("reply", "kind", "words"),
+    [
+        (error(401, message=f"Bad key {KEY[:9]}***"), PermanentError, "Set OPENAI_API_KEY"),
+        (error(403, message=f"{KEY} may not"), PermanentError, r"\[key\] may not"),
+        (error(429, code="insufficient_quota"), PermanentError, "Add credit"),
+        (error(404, code="model_not_found"), PermanentError, "Check the model's name"),
+        (error(400, code="context_length_exceeded"), ContextOverflow, "history="),
+        (error(400, type="exceed_context_size_error"), ContextOverflow, "history="),
+        (error(400, message="Unknown parameter"), PermanentError, "Unknown parameter"),
+        ({"content": None, "refusal": "I will not."}, ModelRefused, "I will not."),
+        ({"content": "So", "finish_reason": "content_filter"}, ModelRefused, "content filter"),
+        ({"content": "", "finish_reason": "length"}, PermanentError, "ran out of tokens"),
+        (error(500), ModelFault, "HTTP 500"),
+        (Raw("<html>Bad gateway</html>", 502), ModelFault, "Bad gateway"),
+        (Raw("<html>Log in</html>"), ModelFault, "not with a completion"),
+        (Raw('{"choices": [{"mess'), ModelFault, "not with a completion"),
+        (Raw({"choices": []}), ModelFault, "not with a completion"),
+        (Raw("[1]"), ModelFault, "not with a completion"),
+        (error(200, message="Overloaded"), ModelFault, "Overloaded"),
+        (error(200, code=402), PermanentError, "Add credit"),
+        (Raw("data: {oops\n\n", 200, {"Content-Type": "text/event-stream"}), ModelFault, "200"),
+    ],
+)
+@pytest.mark.parametrize("on_text", [None, print], ids=["whole", "streamed"])
+async def test_a_fault_names_its_cause_and_is_counted(ask, reply, kind, words, on_text):
+    spent = []
+    with pytest.raises(kind, match=words) as raised:
+        await ask(reply, on_text=on_text, on_usage=spent.append)
+    assert type(raised.value) is kind
+    assert KEY[:9] not in str(raised.value)
+    assert [usage.requests for usage in spent] == [1]
+
+
+async def test_a_reply_that_ran_out_of_tokens_says_so(ask):
+    assert (await ask({**calls(("add", {})), "finish_reason": "length"})).cut_off
+
+
+async def test_the_fallback_answers_when_the_model_fails(ask):
+    reply = await ask(
+        lambda request: error(500) if request.body["model"] == "big" else "From small.",
+        Model("big", fallback="small"),
+    )
+    assert reply.message.text == "From small."
+    assert reply.usage.requests == 2
+
+
+async def test_a_run_does_not_block_while_one_model_may_recover(ask):
+    with pytest.raises(RetryAfter, match=r"'big'.*not found.*'small'.*wait"):
+        await ask(
+            lambda request: error(404 if request.body["model"] == "big" else 429),
+            Model("big", fallback="small"),
+        )
+
+
+async def test_a_server_that_is_down_is_a_fault_that_costs_nothing(ask):
+    with StandIn(str) as stopped:
+        pass
+    spent = []
+    with pytest.raises(ModelFault, match="did not answer"):
+        await ask(model=Model("small", base_url=stopped.url), on_usage=spent.append)
+    assert sum(usage.requests for usage in spent) == 0
+
+
+async def test_each_server_gets_only_its_own_key(ask, standin, monkeypatch):
+    monkeypatch.setenv("OTHER_KEY", "other")
+    await ask()
+    await ask(model=Model("small", base_url=standin.url))
+    await ask(model=Model("small", base_url=standin.url, api_key_env="OTHER_KEY"))
+    sent = [request.headers["authorization"] for request in standin.requests]
+    assert sent == [f"Bearer {KEY}", "Bearer none", "Bearer other"]
+
+
+async def test_a_missing_key_names_its_variable(ask):
+    with pytest.raises(PermanentError, match="Set ABSENT_KEY"):
+        await ask(model=Model("small", api_key_env="ABSENT_KEY"))
+
+
+def test_a_key_given_in_place_of_its_variable_is_refused_and_not_repeated():
+    with pytest.raises(InvalidValue, match="name of an environment variable") as raised:
+        Model("small", api_key_env=KEY)
+    assert KEY not in str(raised.value)
