@@ -8,9 +8,7 @@ import asyncio
 import json
 import logging
 import os
-import secrets
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -21,19 +19,17 @@ from datetime import timedelta
 from pathlib import Path
 
 from perdure_strategies.errors import Unavailable
+from perdure_worker.ports import HOST, answers, free_port
 
 if sys.platform != "win32":
     import fcntl
 
 logger = logging.getLogger("perdure.server")
 
-HOST = "127.0.0.1"
 RETENTION = timedelta(days=30)
 START_TIMEOUT_S = 60
 STOP_TIMEOUT_S = 10
 
-# Below the range that systems lend to outgoing connections, so a port stays free for a restart.
-_PORTS = range(20_000, 32_000)
 _POLL_S = 0.03
 
 # Together with SQLite's WAL, these make a step four times as quick as on a stock dev server.
@@ -86,12 +82,12 @@ class EmbeddedServer:
                 "The embedded server needs Linux, macOS or WSL. "
                 "Run `temporal server start-dev` and set TEMPORAL_ADDRESS to its address."
             )
-        if info := self.info():
+        if info := await self._serving():
             return info
         try:
             self._create_folder()
             async with self._turn_to_start():
-                return self.info() or await self._start()
+                return await self._serving() or await self._start()
         except OSError as error:
             raise Unavailable(
                 f"Cannot start the embedded server in {self.folder}: {error}. "
@@ -114,6 +110,18 @@ class EmbeddedServer:
                 time.sleep(_POLL_S)
         raise Unavailable(f"The embedded server (pid {pid}) does not stop. See {self.log_file}.")
 
+    async def _serving(self) -> ServerInfo | None:
+        """Like `info`, but waits out a server that was just killed and still holds its lock."""
+        deadline = time.monotonic() + STOP_TIMEOUT_S
+        while (info := self.info()) and not await answers(info.address):
+            if time.monotonic() > deadline:
+                raise Unavailable(
+                    f"The embedded server (pid {info.pid}) does not answer at {info.address}. "
+                    "Run `perdure server stop`, then try again."
+                )
+            await asyncio.sleep(_POLL_S)
+        return info
+
     def _create_folder(self) -> None:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with suppress(FileExistsError), (self.folder / ".gitignore").open("x") as file:
@@ -132,7 +140,7 @@ class EmbeddedServer:
         # A server that lives but is not ready was left by a starter that died halfway.
         await asyncio.to_thread(self.stop)
         binary = await ensure_temporal()
-        port, ui_port = self._choose_ports()
+        port, ui_port = await asyncio.to_thread(self._choose_ports)
         self._spawn(binary, port, ui_port)
         try:
             await self._prepare(f"{HOST}:{port}")
@@ -147,8 +155,8 @@ class EmbeddedServer:
     def _choose_ports(self) -> tuple[int, int]:
         """The ports of the last start where possible, since living workers reconnect to them."""
         last_port, last_ui_port = self._saved_ports() or (None, None)
-        port = _free_port(preferred=last_port)
-        ui_port = _free_port(preferred=last_ui_port, other_than=port)
+        port = free_port(preferred=last_port)
+        ui_port = free_port(preferred=last_ui_port, other_than=port)
         if last_port not in (None, port):
             logger.warning(
                 "Port %s is taken, so the embedded server moves to %s. Restart its workers.",
@@ -238,13 +246,3 @@ def _try_lock(descriptor: int, kind: int) -> bool:
     except BlockingIOError:
         return False
     return True
-
-
-def _free_port(*, preferred: int | None, other_than: int | None = None) -> int:
-    for port in [preferred, *(secrets.choice(_PORTS) for _ in range(100))]:
-        if port is None or port == other_than:
-            continue
-        # Like Temporal's listener, create_server disregards a dead server's lingering connections.
-        with suppress(OSError), socket.create_server((HOST, port)):
-            return port
-    raise Unavailable(f"No port on {HOST} is free. Set TEMPORAL_ADDRESS to use another server.")

@@ -5,6 +5,7 @@ They are stored in plain text, so they never hold user data.
 
 import asyncio
 import time
+from collections.abc import Mapping
 from datetime import timedelta
 
 from temporalio.api.enums.v1 import IndexedValueType
@@ -13,7 +14,7 @@ from temporalio.api.operatorservice.v1 import (
     ListSearchAttributesRequest,
 )
 from temporalio.client import Client
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError
 
 TYPES = {
     "PerdureStatus": IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD,
@@ -32,7 +33,8 @@ async def has_search_attributes(client: Client) -> bool:
         await client.count_workflows(_PROBE, rpc_timeout=_RPC_TIMEOUT)
     except RPCError:
         return False
-    return True
+    # A query lets some wrong types pass that an upsert would not, so look where that is allowed.
+    return not _clashes(await _registered(client) or {})
 
 
 async def ensure_search_attributes(client: Client) -> bool:
@@ -64,20 +66,29 @@ def search_attributes_mend(namespace: str) -> str:
 
 
 async def _register(client: Client) -> bool:
-    operator = client.operator_service
+    known = await _registered(client)
+    if known is None or _clashes(known):
+        return False
+    missing = {name: kind for name, kind in TYPES.items() if name not in known}
+    request = AddSearchAttributesRequest(namespace=client.namespace, search_attributes=missing)
     try:
-        listed = await operator.list_search_attributes(
-            ListSearchAttributesRequest(namespace=client.namespace), timeout=_RPC_TIMEOUT
-        )
-        known = listed.custom_attributes
-        if any(known.get(name, kind) != kind for name, kind in TYPES.items()):
-            return False
-        if missing := {name: kind for name, kind in TYPES.items() if name not in known}:
-            await operator.add_search_attributes(
-                AddSearchAttributesRequest(namespace=client.namespace, search_attributes=missing),
-                timeout=_RPC_TIMEOUT,
-            )
-    except RPCError as error:
+        if missing:
+            await client.operator_service.add_search_attributes(request, timeout=_RPC_TIMEOUT)
+    except RPCError:
         # Another worker may have registered them in the meantime.
-        return error.status == RPCStatusCode.ALREADY_EXISTS
+        return TYPES.keys() <= (await _registered(client) or {}).keys()
     return True
+
+
+async def _registered(client: Client) -> Mapping[str, int] | None:
+    """The namespace's attributes and their types, or None if the server will not say."""
+    request = ListSearchAttributesRequest(namespace=client.namespace)
+    try:
+        listed = await client.operator_service.list_search_attributes(request, timeout=_RPC_TIMEOUT)
+    except RPCError:
+        return None
+    return dict(listed.custom_attributes)
+
+
+def _clashes(known: Mapping[str, int]) -> bool:
+    return any(known.get(name, kind) != kind for name, kind in TYPES.items())
