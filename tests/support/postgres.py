@@ -14,19 +14,20 @@ import pytest
 from perdure_worker.binary import install_from_conda_forge
 
 
-def find_programs():
+def find_programs(folder):
     on_path = [Path(found).resolve()] if (found := shutil.which("postgres")) else []
     on_debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/postgres"), reverse=True)
     for postgres in on_path + on_debian:
         if postgres.with_name("initdb").exists():
             return postgres.parent
-    return install_from_conda_forge("postgresql")
+    # Under root it runs as another user, who cannot read root's cache.
+    return install_from_conda_forge("postgresql", cache=folder if os.geteuid() == 0 else None)
 
 
 class Postgres:
-    def __init__(self, folder, programs):
+    def __init__(self, folder):
         self.folder = folder
-        self._programs = programs
+        self._programs = find_programs(folder)
         self._account = {}
         if os.geteuid() == 0:
             self._hand_over_to_nobody()
@@ -52,13 +53,10 @@ class Postgres:
         return f"postgresql://perdure@/{database}?host={self.folder}&port=5432"
 
     def _hand_over_to_nobody(self):
-        """PostgreSQL refuses to run as root, and nobody else can read an install in root's home."""
+        """PostgreSQL refuses to run as root."""
         nobody = pwd.getpwnam("nobody")
         self._account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
         os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
-        if not all(parent.stat().st_mode & 0o001 for parent in self._programs.parents):
-            copy = shutil.copytree(self._programs.parent, self.folder / "install", symlinks=True)
-            self._programs = copy / "bin"
 
     def _run(self, program, *arguments):
         done = subprocess.run(
@@ -76,7 +74,7 @@ class Postgres:
 def postgres():
     # Not in pytest's folder: only its owner may enter that, and a socket's path must be short.
     with tempfile.TemporaryDirectory(prefix="pg-") as folder:
-        server = Postgres(Path(folder), find_programs())
+        server = Postgres(Path(folder))
         server.start()
         yield server
         server.stop()

@@ -34,7 +34,7 @@ def find_temporal() -> Path | None:
             f"{SETTING} is '{setting}', which is not an executable file. "
             "Point it at the `temporal` binary, or unset it."
         )
-    for folders in (None, _installed(PACKAGE), cache_folder()):
+    for folders in (None, _installed(cache_folder() / PACKAGE), cache_folder()):
         if found := shutil.which("temporal", path=folders):
             return Path(found).absolute()
     return None
@@ -60,18 +60,18 @@ async def ensure_temporal() -> Path:
         ) from error
 
 
-def install_from_conda_forge(package: str) -> Path:
+def install_from_conda_forge(package: str, cache: Path | None = None) -> Path:
     """Installs a package into the per-user cache, once, and returns the folder of its programs."""
-    if programs := _installed(package):
+    prefix = (cache or cache_folder()) / package
+    if programs := _installed(prefix):
         return programs
     installer = next(filter(None, map(shutil.which, INSTALLERS)), None)
     if installer is None:
         raise Unavailable(f"None of {', '.join(INSTALLERS)} is on PATH to install {package}.")
 
-    prefix = cache_folder() / package
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{prefix}.lock"):
-        if not _installed(package):
+        if not _installed(prefix):
             logger.warning("Installing %s from conda-forge into %s (once).", package, prefix)
             shutil.rmtree(prefix, ignore_errors=True)
             _create_environment(installer, prefix, package)
@@ -80,8 +80,7 @@ def install_from_conda_forge(package: str) -> Path:
     return prefix / "bin"
 
 
-def _installed(package: str) -> Path | None:
-    prefix = cache_folder() / package
+def _installed(prefix: Path) -> Path | None:
     return prefix / "bin" if (prefix / ".complete").exists() else None
 
 
