@@ -1,10 +1,13 @@
 """What a node is told about its run, and its way to the world."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, cast
 
 from typing_extensions import TypeVar
 
+from perdure_strategies.agents.models import ModelReply, ModelRequest
+from perdure_strategies.agents.tools import MCPTools, RemoteTool
 from perdure_strategies.decisions import Decision
 from perdure_strategies.errors import InvalidValue, PerdureError
 from perdure_strategies.limits import NAME_CHARS
@@ -29,6 +32,17 @@ class World(Protocol):
     """The services that a worker lends to one try of one node."""
 
     def emit(self, data: Json) -> None: ...
+
+    async def complete(
+        self,
+        request: ModelRequest,
+        on_text: Callable[[str], None] | None,
+        on_usage: Callable[[Usage], None],
+    ) -> ModelReply: ...
+
+    async def list_tools(self, server: MCPTools) -> list[RemoteTool]: ...
+
+    async def call_tool(self, server: MCPTools, name: str, arguments: dict[str, Any]) -> str: ...
 
 
 @dataclass(kw_only=True)

@@ -1,7 +1,158 @@
 """The class that users build on: a graph, with ready agents made from its public blocks."""
 
+from collections.abc import Callable
+from typing import ParamSpec, Unpack
+
+from perdure_strategies.agents.agent import DEFAULT_CONCURRENCY, DEFAULT_MAX_TURNS, Agent
+from perdure_strategies.agents.answers import Form, StateField, Text, ask_once, instructed, written
+from perdure_strategies.agents.history import Summary, Window
+from perdure_strategies.agents.messages import Message
+from perdure_strategies.agents.models import Model, ModelRequest
+from perdure_strategies.agents.planner import DEFAULT_MAX_TASKS, Plan, Planner
+from perdure_strategies.agents.toolbox import Toolbox, Tools
+from perdure_strategies.agents.tools import EffectOptions, StrategyTool, Tool
+from perdure_strategies.context import Context
+from perdure_strategies.errors import InvalidValue
 from perdure_strategies.graph import D, Graph, S
+from perdure_strategies.nodes import Node
+from perdure_strategies.signatures import TryOptions
+
+P = ParamSpec("P")
 
 
 class Strategy(Graph[S, D]):
     """An agent's strategy: nodes and edges over a state of type S, with dependencies of type D."""
+
+    def agent(
+        self,
+        name: str,
+        *,
+        model: Model | str,
+        instructions: Text[S] | None = None,
+        tools: Tools = (),
+        messages: str = "messages",
+        output: str | None = None,
+        max_turns: int = DEFAULT_MAX_TURNS,
+        history: Window | Summary | None = None,
+        concurrency: int = DEFAULT_CONCURRENCY,
+        stream: bool = False,
+        **options: Unpack[TryOptions],
+    ) -> Node:
+        """Asks the model and runs the tools that it calls, until it answers without a call.
+
+        Args:
+            instructions: Sent with each request, and never stored.
+            messages: The state's `list[Message]` field, which the agent reads and adds to.
+            output: A field for the final answer. Unless its type is `str`, the model is asked
+                for JSON of that type, and told what is wrong until it fits.
+            max_turns: The most requests for one answer. After that the run blocks.
+            history: How to keep the messages short. By default all are kept.
+            concurrency: How many of one turn's calls may be open at once.
+            stream: Whether to emit the model's text as it is written.
+            options: For each model request. A tool has its own.
+        """
+        try:
+            agent = Agent(
+                name=name,
+                model=Model.of(model),
+                instructions=instructions,
+                toolbox=Toolbox(tools, self.state, self._deps),
+                messages=StateField(self.state, messages),
+                output=StateField(self.state, output) if output else None,
+                max_turns=max_turns,
+                history=history,
+                concurrency=concurrency,
+                stream=stream,
+                options=options,
+            )
+        except InvalidValue as problem:
+            return self._faulty(name, problem)
+        return self.subgraph(name, agent.graph(self.state))
+
+    def llm(
+        self,
+        name: str,
+        *,
+        model: Model | str,
+        prompt: Text[S],
+        output: str,
+        instructions: Text[S] | None = None,
+        stream: bool = False,
+        **options: Unpack[TryOptions],
+    ) -> Node:
+        """Makes one request, and puts the answer in the field `output`, as that field's type.
+
+        An answer that does not fit uses up a retry, in which the model is told what was wrong.
+        """
+        try:
+            field = StateField(self.state, output)
+        except InvalidValue as problem:
+            return self._faulty(name, problem)
+        form = Form.of(field)
+
+        async def request(state: S, ctx: Context[D]) -> None:
+            system = instructed(written(instructions, state), form.instructions)
+            asked = ModelRequest(Model.of(model), [*system, Message.user(written(prompt, state))])
+            field.set(state, await ask_once(ctx, asked, form, stream))
+
+        self.node(name=name, metered=True, **options)(request)
+        return self._nodes[-1]
+
+    def planner(
+        self,
+        name: str,
+        *,
+        model: Model | str,
+        goal: Text[S],
+        instructions: Text[S] | None = None,
+        tools: Tools = (),
+        plan: str = "plan",
+        max_tasks: int = DEFAULT_MAX_TASKS,
+        max_turns: int = DEFAULT_MAX_TURNS,
+        history: Window | Summary | None = None,
+        concurrency: int = DEFAULT_CONCURRENCY,
+        stream: bool = False,
+        **options: Unpack[TryOptions],
+    ) -> Node:
+        """Plans tasks for a goal, has an agent do each, and after each goes on, replans or ends.
+
+        `plan` is the state's `Plan` field, which holds the progress and in the end the answer.
+        `max_tasks` bounds the tasks done. The rest is as in `agent`, for each task.
+        """
+        try:
+            field = StateField(self.state, plan)
+            if field.type is not Plan:
+                raise InvalidValue(f"'{plan}' must be declared as `{field.name}: Plan = Plan()`")
+            worker = Agent(
+                name=f"{name}/work",
+                model=Model.of(model),
+                instructions=instructions,
+                toolbox=Toolbox(tools, self.state, self._deps),
+                messages=StateField(self.state, f"{plan}.messages"),
+                output=None,
+                max_turns=max_turns,
+                history=history,
+                concurrency=concurrency,
+                stream=stream,
+                options=options,
+            )
+            planner = Planner(name=name, goal=goal, plan=field, max_tasks=max_tasks, worker=worker)
+        except InvalidValue as problem:
+            return self._faulty(name, problem)
+        return self.subgraph(name, planner.graph(self.state))
+
+    def as_tool(
+        self, *, output: Callable[[S], object], name: str | None = None
+    ) -> Callable[[Callable[P, S]], Tool[P, S]]:
+        """Makes this strategy a tool of another's agent, inside the same run.
+
+        It decorates a function from the tool's arguments to this strategy's first state. `output`
+        makes the tool's result from the last.
+        """
+        options = EffectOptions(name=name) if name else EffectOptions()
+        return lambda function: StrategyTool(function, options, self, output)
+
+    def _faulty(self, name: str, problem: InvalidValue) -> Node:
+        """Holds a faulty block's place, so that its problem is reported once, with all the rest."""
+        self._problems.append(f"in '{name}', {problem}")
+        return self.sleep(name, 0)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic_core import from_json
 
 from perdure_strategies.records import Json, digest
 
@@ -62,8 +63,8 @@ class ToolCall(BaseModel):
     def arguments(self) -> dict[str, Any] | None:
         """The arguments, or None if the model did not write a JSON object."""
         try:
-            arguments = json.loads(self.function.arguments)
-        except (ValueError, RecursionError):
+            arguments = from_json(self.function.arguments, allow_inf_nan=False)
+        except ValueError:
             return None
         return arguments if isinstance(arguments, dict) else None
 

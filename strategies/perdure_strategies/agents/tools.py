@@ -4,10 +4,26 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import update_wrapper
-from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, cast, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    ParamSpec,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    cast,
+    overload,
+)
 
 from perdure_strategies.errors import InvalidValue, NotDone
 from perdure_strategies.records import Duration
+
+if TYPE_CHECKING:
+    from perdure_strategies.graph import Graph
+
+NAME_CHARS = 64
+SERVER_NAME_CHARS = 32
 
 P = ParamSpec("P")
 R_co = TypeVar("R_co", covariant=True)
@@ -25,6 +41,7 @@ class ToolOptions(TypedDict, total=False):
     """By default the docstring, without its list of arguments."""
     retries: int
     timeout: Duration
+    backoff: Duration
 
 
 class EffectOptions(ToolOptions, total=False):
@@ -54,7 +71,7 @@ class Tool(Generic[P, R_co]):
         self.options = options
         self.is_effect = effect
         self.name = options.get("name") or function.__name__
-        check_name(self.name)
+        _check_name(self.name, NAME_CHARS)
         known = (EffectOptions if effect else ToolOptions).__optional_keys__
         if unknown := sorted(options.keys() - known):
             # A misspelt `approval` must not leave a tool ungated.
@@ -68,6 +85,21 @@ class Tool(Generic[P, R_co]):
 
     def __repr__(self) -> str:
         return f"<tool {self.name}>"
+
+
+class StrategyTool(Tool[P, R_co]):
+    """A strategy as a tool. The function makes its first state, and `output` reads its last."""
+
+    def __init__(
+        self,
+        function: Callable[P, R_co],
+        options: EffectOptions,
+        strategy: "Graph[Any, Any]",
+        output: Callable[[Any], object],
+    ) -> None:
+        super().__init__(function, options, effect=False)
+        self.strategy = strategy
+        self.output = output
 
 
 class _Decorator:
@@ -134,16 +166,14 @@ class MCPTools:
     timeout: Duration | None = None
 
     def __post_init__(self) -> None:
-        check_name(self.name)
+        _check_name(self.name, SERVER_NAME_CHARS)
+        if "__" in f"{self.name}_":
+            raise InvalidValue(f"MCPTools '{self.name}' needs a name with no '__' or final '_'.")
         if bool(self.command) == bool(self.url):
             raise InvalidValue(f"MCPTools '{self.name}' needs either `command` or `url`.")
         for option in ("command", "only", "read_only", "approval"):
             if isinstance(getattr(self, option), str):
                 raise InvalidValue(f"MCPTools '{self.name}': give `{option}` as a list of strings.")
-
-    @property
-    def prefix(self) -> str:
-        return f"{self.name}__"
 
 
 @dataclass(frozen=True)
@@ -156,9 +186,9 @@ class RemoteTool:
     marked_read_only: bool
 
 
-def check_name(name: str) -> None:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name):
+def _check_name(name: str, most: int) -> None:
+    if len(name) > most or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]*", name):
         raise InvalidValue(
-            f"'{name}' cannot name a tool. Give a `name` of at most 64 letters, digits, "
+            f"'{name}' cannot name a tool. Give a `name` of at most {most} letters, digits, "
             "underscores and hyphens."
         )

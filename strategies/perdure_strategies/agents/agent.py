@@ -1,0 +1,179 @@
+"""An agent: a loop of model requests and tool calls over a list of messages in the state.
+
+START -> [summarize ->] model -> END
+             ^            |
+             +-- tools <--+
+"""
+
+import logging
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pydantic import BaseModel
+
+from perdure_strategies.agents.answers import (
+    BadAnswer,
+    Form,
+    StateField,
+    Text,
+    ask,
+    instructed,
+    written,
+)
+from perdure_strategies.agents.calls import Call
+from perdure_strategies.agents.history import Split, Summary, Window, halved, with_every_result
+from perdure_strategies.agents.messages import Message, give_distinct_ids, result_of
+from perdure_strategies.agents.models import (
+    ContextOverflow,
+    Model,
+    ModelFault,
+    ModelReply,
+    ModelRequest,
+)
+from perdure_strategies.agents.toolbox import Toolbox
+from perdure_strategies.context import Context
+from perdure_strategies.errors import InvalidValue, PermanentError
+from perdure_strategies.graph import Graph
+from perdure_strategies.manifest import END, START
+from perdure_strategies.signatures import TryOptions
+
+logger = logging.getLogger("perdure.agents")
+
+DEFAULT_MAX_TURNS = 25
+DEFAULT_CONCURRENCY = 16
+CALLS_PER_TURN = 100
+
+
+class OutOfTurns(PermanentError):
+    """An agent or a planner has reached its bound without an answer."""
+
+
+@dataclass(kw_only=True)
+class Agent:
+    name: str
+    model: Model
+    instructions: Text[Any] | None
+    toolbox: Toolbox
+    messages: StateField
+    output: StateField | None
+    max_turns: int
+    history: Window | Summary | None
+    concurrency: int
+    stream: bool
+    options: TryOptions
+
+    def __post_init__(self) -> None:
+        problems = list(self.toolbox.problems)
+        if self.messages.type != list[Message]:
+            problems.append(f"'{self.messages.name}' must be declared as list[Message]")
+        if self.max_turns < 1:
+            problems.append("max_turns must be 1 or more")
+        if problems:
+            raise InvalidValue("; ".join(problems))
+        self._form = Form.of(self.output) if self.output else None
+
+    def graph(self, state: type[BaseModel]) -> Graph[Any, Any]:
+        # max_turns is the bound that speaks, so max_steps must never come first.
+        graph: Graph[Any, Any] = Graph("agent", state, max_steps=10**9)
+        graph.node(name="model", metered=True, **self.options)(self._take_turn)
+
+        def lead_to_model(source: str) -> None:
+            if isinstance(history := self.history, Summary):
+                graph.edge(source, "summarize", when=lambda s: history.is_due(self._all(s)))
+            graph.edge(source, "model")
+
+        lead_to_model(START)
+        if isinstance(self.history, Summary):
+            graph.node(name="summarize", metered=True, **self.options)(self._summarize)
+            graph.edge("summarize", "model")
+        if self.toolbox:
+            graph.map(
+                "tools",
+                self.toolbox.graph(),
+                over=self._open_calls,
+                into=self._add_results,
+                concurrency=self.concurrency,
+            )
+            graph.edge("model", "tools", when=lambda s: self._all(s)[-1].tool_calls)
+            lead_to_model("tools")
+        graph.edge("model", "model", when=lambda s: self._all(s)[-1].role != "assistant")
+        graph.edge("model", END)
+        return graph
+
+    def _all(self, state: BaseModel) -> list[Message]:
+        messages: list[Message] = self.messages.get(state)
+        return messages
+
+    async def _take_turn(self, state: BaseModel, ctx: Context[Any]) -> None:
+        if ctx.visit > self.max_turns:
+            raise OutOfTurns(
+                f"Agent '{self.name}' has not finished in {self.max_turns} turns. Raise its "
+                "max_turns and redeploy, or roll the run back."
+            )
+        messages = self._all(state)
+        if isinstance(self.history, Window):
+            messages[:] = Split.of(messages, self.history.fitting(messages)).without_old()
+        reply = await self._ask(state, ctx)
+        give_distinct_ids(reply.message, messages)
+        messages.append(reply.message)
+
+        if calls := reply.message.tool_calls:
+            if objection := self._objection(reply):
+                messages += [result_of(call, f"Error: {objection}") for call in calls]
+        elif self.output and self._form:
+            try:
+                self.output.set(state, self._form.read(reply))
+            except BadAnswer as problem:
+                messages.append(Message.user(f"{problem} Answer again."))
+
+    async def _ask(self, state: BaseModel, ctx: Context[Any]) -> ModelReply:
+        form = self._form
+        system = instructed(written(self.instructions, state), form.instructions if form else "")
+        tools = await self.toolbox.schemas(ctx)
+        # Many servers stop calling tools once they are given a response_format.
+        request = ModelRequest(self.model, [], tools, form.schema if form and not tools else None)
+        messages = with_every_result(self._all(state))
+        if not (system or messages):
+            raise PermanentError(
+                f"Agent '{self.name}' has nothing to send: '{self.messages.name}' is empty and it "
+                "has no instructions. Start the run with a message."
+            )
+        while True:
+            try:
+                return await ask(ctx, replace(request, messages=system + messages), self.stream)
+            except ContextOverflow:
+                # A limit is only an estimate, and whoever set one accepts that old messages go.
+                if not self.history or (fewer := halved(messages)) is None:
+                    raise
+                logger.warning("Agent '%s' overflowed; sending %d messages.", self.name, len(fewer))
+                messages = fewer
+
+    def _objection(self, reply: ModelReply) -> str | None:
+        """Why none of a reply's calls may run."""
+        if not self.toolbox:
+            return "There are no tools. Answer without them."
+        if reply.cut_off:
+            return "Your reply was cut off, so none of its calls ran. Make fewer or shorter calls."
+        if len(reply.message.tool_calls) > CALLS_PER_TURN:
+            return f"None of these calls ran. Make at most {CALLS_PER_TURN} at once."
+        return None
+
+    def _open_calls(self, state: BaseModel) -> list[Call]:
+        return [self.toolbox.open(call, state) for call in self._all(state)[-1].tool_calls]
+
+    def _add_results(self, state: BaseModel, finished: list[Call]) -> None:
+        messages = self._all(state)
+        pairs = zip(messages[-1].tool_calls, finished, strict=True)
+        messages += [result_of(wanted, self.toolbox.report(call)) for wanted, call in pairs]
+
+    async def _summarize(self, state: BaseModel, ctx: Context[Any]) -> None:
+        assert isinstance(self.history, Summary)
+        split = self.history.split(self._all(state))
+        prompt = [Message.system(self.history.instructions), Message.user(split.transcript())]
+        try:
+            reply = await ask(ctx, ModelRequest(Model.of(self.history.model or self.model), prompt))
+        except ContextOverflow as overflow:
+            raise ContextOverflow(f"{overflow} Or give its Summary such a `model`.") from None
+        if not reply.message.text.strip():
+            raise ModelFault("The model wrote an empty summary.")
+        self.messages.set(state, split.summarized(reply.message.text))

@@ -1,0 +1,155 @@
+"""Gives a tool its nodes: one named after it, behind an approval if it needs one."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from perdure_strategies.agents.calls import DECLINED, Call, question
+from perdure_strategies.agents.models import Schema
+from perdure_strategies.agents.parameters import Arguments, Signature
+from perdure_strategies.agents.tools import StrategyTool, Tool, ToolError
+from perdure_strategies.context import Context
+from perdure_strategies.errors import InvalidValue
+from perdure_strategies.graph import Graph
+from perdure_strategies.manifest import END
+from perdure_strategies.records import Json, digest
+
+
+class LocalTool:
+    """A tool as one agent has it. Only the agent knows which class is the state's."""
+
+    def __init__(self, tool: Tool[..., Any], state: type[BaseModel], deps: type | None) -> None:
+        self.tool, self.name, self.options = tool, tool.name, tool.options
+        self.signature = Signature(tool.function, state)
+        self.arguments = Arguments(self.signature)
+        description = self.options.get("description", self.arguments.description)
+        self.schema = Schema(self.name, self.arguments.schema, description)
+        self.hooks = {
+            option: Signature(hook, state)
+            for option in ("approval", "undo", "reconcile")
+            if callable(hook := self.options.get(option))
+        }
+        if problems := list(self._problems(deps)):
+            raise InvalidValue("; ".join(problems))
+
+    def prepare(self, call: Call, state: BaseModel) -> None:
+        """Raises ToolError for bad arguments, so that nobody is asked to approve them."""
+        values = self.arguments.parse(call.arguments)
+        if self.options.get("approval"):
+            call.arguments = self.arguments.with_defaults(call.arguments)
+            call.asked = digest(call.arguments)
+        if test := self.hooks.get("approval"):
+            call.needs_approval = bool(test.call(values, None, state))
+
+    def add_to(self, graph: Graph[Call, Any]) -> list[tuple[str, Callable[[Call], bool]]]:
+        """Adds the nodes, and returns the ways in, each with its condition."""
+        self._add_body(graph)
+        graph.edge(self.name, END)
+        ways_in: list[tuple[str, Callable[[Call], bool]]] = [(self.name, lambda call: True)]
+        if not (approval := self.options.get("approval")):
+            return ways_in
+        gate = graph.approval(
+            f"{self.name}.approval",
+            question=approval if isinstance(approval, str) else question,
+            subject="arguments",
+            editable=self.options.get("editable", self.arguments.names),
+            expires=self.options.get("expires"),
+        )
+        graph.edge(gate, self.name)
+        graph.edge(gate, DECLINED, on="rejected")
+        graph.edge(gate, DECLINED, on="expired")
+        if callable(approval):
+            return [(gate.name, lambda call: call.needs_approval), *ways_in]
+        return [(gate.name, lambda call: True)]
+
+    def _add_body(self, graph: Graph[Call, Any]) -> None:
+        if isinstance(tool := self.tool, StrategyTool):
+            graph.subgraph(
+                self.name,
+                tool.strategy,
+                input=lambda call: tool(**self.arguments.parse(call.arguments)),
+                output=lambda call, final: _keep_result(call, tool.output(final)),
+            )
+            return
+        passed_on = {"retries", "timeout", "backoff", "idempotent", "settle"}
+        options: dict[str, Any] = {k: v for k, v in self.options.items() if k in passed_on}
+        readers = (self.signature, self.hooks.get("undo"), self.hooks.get("reconcile"))
+        options["outer"] = any(reader and reader.state for reader in readers)
+        body = self._as_node(self.signature, _keep_result)
+        if not self.tool.is_effect:
+            graph.node(name=self.name, **options)(body)
+            return
+        if undo := self.hooks.get("undo"):
+            options["undo"] = self._as_node(undo, lambda call, returned: None)
+        if reconcile := self.hooks.get("reconcile"):
+            options["reconcile"] = self._as_node(reconcile, _keep_if_found)
+        graph.effect(name=self.name, any_item=True, **options)(body)
+
+    def _as_node(
+        self, signature: Signature, finish: Callable[[Call, Any], Any]
+    ) -> Callable[[Call, Context[Any]], Any]:
+        """Keeps a function sync or async, so that the worker runs it where it runs any node."""
+
+        def start(call: Call, ctx: Context[Any]) -> Any:
+            values = self.arguments.parse(call.arguments)
+            if "result" in signature.others and "result" not in values:
+                values["result"] = signature.result(call.result)
+            return signature.call(values, ctx, ctx.outer)
+
+        def node(call: Call, ctx: Context[Any]) -> Any:
+            with reporting_errors(call, ctx, signature is self.signature):
+                return finish(call, start(call, ctx))
+
+        async def async_node(call: Call, ctx: Context[Any]) -> Any:
+            with reporting_errors(call, ctx, signature is self.signature):
+                return finish(call, await start(call, ctx))
+
+        return async_node if signature.is_async else node
+
+    def _problems(self, deps: type | None) -> Iterator[str]:
+        names = set(self.arguments.names)
+        yield from self.signature.problems(names, deps)
+        for option, hook in self.hooks.items():
+            known = names | {"result"} if option == "undo" else names
+            yield from (f"in its {option}, {problem}" for problem in hook.problems(known, deps))
+        if (test := self.hooks.get("approval")) and (test.is_async or test.context):
+            yield "its approval must be a plain function of the arguments and the state"
+        if unknown := sorted(set(self.options.get("editable", ())) - names):
+            yield f"editable= names {', '.join(unknown)}, which it does not take"
+        if isinstance(self.tool, StrategyTool) and (
+            self.signature.is_async or self.signature.context or self.signature.state
+        ):
+            yield "it must be a plain function of the model's arguments alone"
+
+
+@contextmanager
+def reporting_errors(call: Call, ctx: Context[Any], wanted: bool = True) -> Iterator[None]:
+    """Makes a ToolError the call's outcome."""
+    try:
+        yield
+    except ToolError as error:
+        if not wanted:
+            raise
+        call.error = str(error)
+
+
+def _keep_result(call: Call, returned: Any) -> None:
+    call.result = _as_json(returned)
+
+
+def _keep_if_found(call: Call, found: Any) -> bool:
+    if found is None or found is False:
+        return False
+    call.result = None if found is True else _as_json(found)
+    return True
+
+
+def _as_json(returned: Any) -> Json:
+    # This must not fail: the tool has run, and an exception would put an effect in doubt.
+    try:
+        return to_jsonable_python(returned, inf_nan_mode="strings", fallback=str)
+    except (PydanticSerializationError, ValueError):
+        return repr(returned)

@@ -1,0 +1,140 @@
+"""A planner: it plans, has an agent carry out one task, assesses, and goes on or plans anew.
+
+START -> plan -> work -> assess -> END
+                  ^        |
+                  +--------+
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from perdure_strategies.agents.agent import Agent, OutOfTurns
+from perdure_strategies.agents.answers import (
+    BadAnswer,
+    Form,
+    StateField,
+    Text,
+    ask_once,
+    instructed,
+    written,
+)
+from perdure_strategies.agents.messages import Message
+from perdure_strategies.agents.models import ModelRequest
+from perdure_strategies.context import Context
+from perdure_strategies.errors import InvalidValue
+from perdure_strategies.graph import Graph
+from perdure_strategies.manifest import END, START
+
+DEFAULT_MAX_TASKS = 25
+
+_PLAN = "Break the goal into as few tasks as it needs, to be done in order. Say each in a sentence."
+_ASSESS = (
+    'Assess the work. Choose "continue" to go on with the remaining tasks, "replan" to replace '
+    'them with new `tasks`, or "finish" with the final `answer` if the goal is met or out of reach.'
+)
+
+
+class FinishedTask(BaseModel):
+    task: str
+    result: str
+
+
+class Plan(BaseModel):
+    """A planner's progress. Give the state a field of this type."""
+
+    done: list[FinishedTask] = []
+    todo: list[str] = []
+    """The first is the task in hand."""
+    messages: list[Message] = []
+    """The conversation about the task in hand."""
+    answer: str | None = None
+
+
+class _Tasks(BaseModel):
+    tasks: list[str] = Field(min_length=1)
+
+
+class _Assessment(BaseModel):
+    action: Literal["continue", "replan", "finish"]
+    tasks: list[str] = []
+    answer: str = ""
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if not {"continue": True, "replan": self.tasks, "finish": self.answer}[self.action]:
+            raise ValueError('"replan" needs `tasks`, and "finish" needs `answer`')
+        return self
+
+
+@dataclass(kw_only=True)
+class Planner:
+    name: str
+    goal: Text[Any]
+    plan: StateField
+    max_tasks: int
+    worker: Agent
+
+    def __post_init__(self) -> None:
+        if self.max_tasks < 1:
+            raise InvalidValue("max_tasks must be 1 or more")
+
+    def graph(self, state: type[BaseModel]) -> Graph[Any, Any]:
+        graph: Graph[Any, Any] = Graph("planner", state, max_steps=10**9)
+        graph.node(name="plan", metered=True, **self.worker.options)(self._make_plan)
+        graph.subgraph("work", self.worker.graph(state))
+        graph.node(name="assess", metered=True, **self.worker.options)(self._assess)
+        graph.chain(START, "plan", "work", "assess", END)
+        graph.edge("assess", "work", when=lambda s: self.plan.get(s).todo)
+        return graph
+
+    async def _make_plan(self, state: BaseModel, ctx: Context[Any]) -> None:
+        plan = Plan()
+        plan.todo = (await self._decide(state, ctx, plan, _PLAN, Form("plan", _Tasks))).tasks
+        self._brief_worker(state, plan)
+        self.plan.set(state, plan)
+
+    async def _assess(self, state: BaseModel, ctx: Context[Any]) -> None:
+        plan: Plan = self.plan.get(state)
+        plan.done.append(FinishedTask(task=plan.todo.pop(0), result=plan.messages[-1].text))
+        verdict = await self._decide(state, ctx, plan, _ASSESS, Form("assessment", _Assessment))
+        if verdict.action == "finish":
+            plan.todo, plan.messages, plan.answer = [], [], verdict.answer
+            return
+        if verdict.action == "replan":
+            plan.todo = verdict.tasks
+        if not plan.todo:
+            raise BadAnswer('No tasks remain, so choose "replan" or "finish".')
+        if len(plan.done) >= self.max_tasks:
+            raise OutOfTurns(
+                f"Planner '{self.name}' has not finished in {self.max_tasks} tasks. Raise its "
+                "max_tasks and redeploy, or roll the run back."
+            )
+        self._brief_worker(state, plan)
+
+    async def _decide(
+        self, state: BaseModel, ctx: Context[Any], plan: Plan, duty: str, form: Form
+    ) -> Any:
+        tools = [f"- {t.name}: {t.description}" for t in await self.worker.toolbox.schemas(ctx)]
+        system = instructed(
+            written(self.worker.instructions, state),
+            duty,
+            _section("The tasks will be done with these tools", tools),
+            form.instructions,
+        )
+        remaining = _section("Remaining tasks", [f"- {task}" for task in plan.todo])
+        question = Message.user(self._progress(state, plan, remaining))
+        return await ask_once(ctx, ModelRequest(self.worker.model, [*system, question]), form)
+
+    def _brief_worker(self, state: BaseModel, plan: Plan) -> None:
+        task = f"Do only this task now, and report its result: {plan.todo[0]}"
+        plan.messages = [Message.user(self._progress(state, plan, task))]
+
+    def _progress(self, state: BaseModel, plan: Plan, ending: str) -> str:
+        done = _section("Finished tasks", [f"- {t.task}\n  Result: {t.result}" for t in plan.done])
+        return "\n\n".join(filter(None, [f"Goal: {written(self.goal, state)}", done, ending]))
+
+
+def _section(title: str, lines: list[str]) -> str:
+    return "\n".join([f"{title}:", *lines]) if lines else ""

@@ -1,0 +1,107 @@
+"""Gives an MCP server its nodes. A graph is fixed before any server is asked for its tools, so
+all of a server's calls share them:
+
+    NAME -> [NAME.approval ->] NAME.effect
+
+NAME looks the tool up. It runs a read-only call itself, and passes any other on.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from perdure_strategies.agents.calls import DECLINED, Call, question
+from perdure_strategies.agents.local_tools import reporting_errors
+from perdure_strategies.agents.models import Schema
+from perdure_strategies.agents.tools import NAME_CHARS, MCPTools, RemoteTool, ToolError
+from perdure_strategies.context import Context
+from perdure_strategies.errors import PermanentError
+from perdure_strategies.graph import Graph
+from perdure_strategies.manifest import END
+from perdure_strategies.records import digest
+
+
+class RemoteTools:
+    def __init__(self, server: MCPTools) -> None:
+        self.server, self.name = server, server.name
+
+    async def schemas(self, ctx: Context[Any]) -> list[Schema]:
+        return [
+            Schema(f"{self.name}__{alias}", tool.parameters, tool.description)
+            for alias, tool in (await self._offered(ctx)).items()
+        ]
+
+    def add_to(self, graph: Graph[Call, Any]) -> list[tuple[str, Callable[[Call], bool]]]:
+        """Adds the nodes, and returns the ways in, each with its condition."""
+        options: dict[str, Any] = {"timeout": self.server.timeout} if self.server.timeout else {}
+        effect = f"{self.name}.effect"
+        graph.node(name=self.name, **options)(self._sort)
+        graph.effect(name=effect, any_item=True, **options)(self._act)
+        graph.edge(self.name, END, when=lambda call: (call.result, call.error) != (None, None))
+        graph.chain(self.name, effect, END)
+        if self.server.approval:
+            gate = graph.approval(f"{self.name}.approval", question=question, subject="arguments")
+            graph.edge(self.name, gate, when=lambda call: call.needs_approval)
+            graph.edge(gate, effect)
+            graph.edge(gate, DECLINED, on="rejected")
+        return [(self.name, lambda call: True)]
+
+    async def _sort(self, call: Call, ctx: Context[Any]) -> None:
+        with reporting_errors(call, ctx):
+            tool = (await self._offered(ctx)).get(_without_server(call.tool))
+            if tool is None:
+                raise ToolError(f"There is no tool named '{call.tool}'.")
+            _check(call.arguments, tool)
+            read_only = tool.marked_read_only or tool.name in self.server.read_only
+            gated = self.server.approval
+            call.tool = f"{self.name}__{tool.name}"
+            if isinstance(gated, bool):
+                call.needs_approval = gated and not read_only
+            else:
+                call.needs_approval = tool.name in gated
+            if read_only and not call.needs_approval:
+                call.result = await ctx.world.call_tool(self.server, tool.name, call.arguments)
+
+    async def _act(self, call: Call, ctx: Context[Any]) -> None:
+        with reporting_errors(call, ctx):
+            name = _without_server(call.tool)
+            call.result = await ctx.world.call_tool(self.server, name, call.arguments)
+
+    async def _offered(self, ctx: Context[Any]) -> dict[str, RemoteTool]:
+        server = self.server
+        tools = {tool.name: tool for tool in await ctx.world.list_tools(server)}
+        gated = () if isinstance(server.approval, bool) else server.approval
+        if missing := sorted({*gated, *(server.only or ())} - tools.keys()):
+            # A misspelt or renamed tool must not slip past its approval.
+            raise PermanentError(
+                f"MCP server '{self.name}' has no tool {', '.join(missing)}. Correct `only` or "
+                f"`approval`. Its tools are: {', '.join(tools)}."
+            )
+        names = tools if server.only is None else server.only
+        return {self._alias(name): tools[name] for name in sorted(names)}
+
+    def _alias(self, name: str) -> str:
+        """MCP allows longer names than models do, and dots in them."""
+        room = NAME_CHARS - len(self.name) - 2
+        safe = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+        if safe == name and len(name) <= room:
+            return name
+        return f"{safe[: room - 7]}_{digest(name)[:6]}"
+
+
+def _without_server(name: str) -> str:
+    return name.partition("__")[2]
+
+
+def _check(arguments: dict[str, Any], tool: RemoteTool) -> None:
+    """Catches bad arguments before anyone is asked to approve them, or they count as an effect."""
+    import jsonschema  # It is slow to import, and only MCP needs it here.
+    from referencing import Registry
+
+    try:
+        # With an empty registry, a server's schema cannot make the worker fetch a URL.
+        jsonschema.validate(arguments, tool.parameters, registry=Registry())
+    except jsonschema.ValidationError as error:
+        raise ToolError(f"The arguments are not valid: {error.message[:400]}.") from None
+    except Exception:
+        return  # The schema is at fault, so the server must judge the arguments.

@@ -1,0 +1,122 @@
+"""An agent's tools, as the graph that each call goes through."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeAlias
+
+from pydantic import BaseModel, model_validator
+
+from perdure_strategies.agents.calls import DECLINED, UNKNOWN, Call
+from perdure_strategies.agents.local_tools import LocalTool
+from perdure_strategies.agents.messages import ToolCall
+from perdure_strategies.agents.models import Schema
+from perdure_strategies.agents.remote_tools import RemoteTools
+from perdure_strategies.agents.tools import MCPTools, Tool, ToolError
+from perdure_strategies.context import Context
+from perdure_strategies.errors import InvalidValue
+from perdure_strategies.graph import Graph
+from perdure_strategies.manifest import END, START
+from perdure_strategies.records import digest
+
+Tools: TypeAlias = Sequence[Tool[..., Any] | MCPTools]
+
+
+class Toolbox:
+    def __init__(self, tools: Tools, state: type[BaseModel], deps: type | None) -> None:
+        self.problems: list[str] = []
+        self._local: dict[str, LocalTool] = {}
+        self._remote: dict[str, RemoteTools] = {}
+        for tool in tools:
+            name = getattr(tool, "name", None) or getattr(tool, "__name__", repr(tool))
+            try:
+                if name in (*self._local, *self._remote, UNKNOWN, DECLINED):
+                    raise InvalidValue("that name is taken. Give it another name=")
+                if isinstance(tool, MCPTools):
+                    self._remote[name] = RemoteTools(tool)
+                elif isinstance(tool, Tool):
+                    self._local[name] = LocalTool(tool, state, deps)
+                else:
+                    raise InvalidValue("mark it @tool if it is safe to repeat, or @tool.effect")
+            except InvalidValue as problem:
+                self.problems.append(f"tool '{name}': {problem}")
+        self._call = self._call_class()
+
+    def __bool__(self) -> bool:
+        return bool(self._local or self._remote)
+
+    async def schemas(self, ctx: Context[Any]) -> list[Schema]:
+        schemas = [tool.schema for tool in self._local.values()]
+        for server in self._remote.values():
+            schemas += await server.schemas(ctx)
+        return schemas
+
+    def open(self, wanted: ToolCall, state: BaseModel) -> Call:
+        """The first state of a call. One that cannot run already holds its error."""
+        arguments = wanted.arguments
+        call = self._call(
+            tool=wanted.name, arguments=arguments or {}, asked=digest(arguments or {})
+        )
+        try:
+            if arguments is None:
+                raise ToolError("The arguments are not a JSON object.")
+            if tool := self._local.get(call.tool):
+                tool.prepare(call, state)
+        except ToolError as error:
+            call.error = str(error)
+        return call
+
+    def report(self, call: Call) -> str:
+        return call.report(tool_exists=self._owner(call) is not None)
+
+    def graph(self) -> Graph[Call, Any]:
+        graph: Graph[Call, Any] = Graph("call", self._call)
+        graph.edge(START, END, when=lambda call: call.error is not None)
+        owners: dict[str, LocalTool | RemoteTools] = {**self._local, **self._remote}
+        for name in sorted(owners):  # The order of the tools is no part of the fingerprint.
+            for node, condition in owners[name].add_to(graph):
+                graph.edge(START, node, when=self._if_owned(name, condition))
+        graph.node(name=UNKNOWN)(_no_such_tool)
+        graph.chain(START, UNKNOWN, END)
+        if any(edge.target == DECLINED for edge in graph._edges):
+            graph.node(name=DECLINED)(_decline)
+            graph.edge(DECLINED, END)
+        return graph
+
+    def _owner(self, call: Call) -> str | None:
+        if call.tool in self._local:
+            return call.tool
+        server, separator, _ = call.tool.partition("__")
+        return server if separator and server in self._remote else None
+
+    def _if_owned(self, name: str, condition: Callable[[Call], bool]) -> Callable[[Call], bool]:
+        return lambda call: self._owner(call) == name and condition(call)
+
+    def _call_class(self) -> type[Call]:
+        tools = self._local
+
+        class ToolCallState(Call):
+            @model_validator(mode="after")
+            def edits_fit_the_tool(self) -> Self:
+                """An edit that fails here reopens the approval, so it never reaches the tool."""
+                is_open = self.result is None and self.error is None
+                if is_open and self.was_edited and self.tool in tools:
+                    try:
+                        tools[self.tool].arguments.parse(self.arguments)
+                    except ToolError as error:
+                        raise ValueError(str(error)) from None
+                return self
+
+        return ToolCallState
+
+
+def _no_such_tool(call: Call) -> None:
+    call.error = f"There is no tool named '{call.tool}'. The call did not run."
+
+
+def _decline(call: Call, ctx: Context[Any]) -> None:
+    decision = ctx.decision
+    if decision and decision.outcome == "expired":
+        call.error = "Nobody approved this call in time, so it did not run."
+        return
+    call.error = "A reviewer rejected this call, so it did not run. Do not repeat it."
+    if decision and decision.comment:
+        call.error += f" They said: {decision.comment}"
