@@ -1,6 +1,5 @@
-"""Turns what the builder collected into a program: a manifest, and the code behind each name."""
+"""Checks what the builder collected, and turns it into a program."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
@@ -15,44 +14,14 @@ from perdure_strategies.manifest import (
     GraphSpec,
     Manifest,
     NodeSpec,
-    On,
     join,
     parent,
 )
-from perdure_strategies.nodes import Function, Node, NodeRef
+from perdure_strategies.nodes import Node, NodeRef
+from perdure_strategies.program import Program, Route
 from perdure_strategies.records import digest
 from perdure_strategies.shapes import shape, unfit_fields
 from perdure_strategies.state import StateModel
-
-
-@dataclass(frozen=True)
-class Route:
-    to: str
-    on: On | None = None
-    when: Function | None = None
-
-
-@dataclass(eq=False)
-class Program:
-    """A checked strategy. Its tables use the manifest's flat names."""
-
-    graphs: dict[str, Graph[Any, Any]] = field(default_factory=dict)
-    """A parallel block has no graph of its own: under its name stands the one around it."""
-    models: dict[str, StateModel[Any]] = field(default_factory=dict)
-    nodes: dict[str, Node] = field(default_factory=dict)
-    routes: dict[str, list[Route]] = field(default_factory=dict)
-    """By source. A graph's entry is under `join(graph, START)`."""
-    guards: dict[str, list[str]] = field(default_factory=dict)
-    manifest: Manifest = field(init=False)
-
-    def model_at(self, node: str) -> StateModel[Any]:
-        return self.models[parent(node)]
-
-    def provider(self, graph: str) -> Graph[Any, Any] | None:
-        """The nearest graph, from this one outwards, that has a lifespan."""
-        while self.graphs[graph]._lifespan is None and graph:
-            graph = parent(graph)
-        return self.graphs[graph] if self.graphs[graph]._lifespan else None
 
 
 def compile_strategy(strategy: Graph[Any, Any]) -> Program:
@@ -249,8 +218,9 @@ def _spec(node: Node, routes: list[Route]) -> NodeSpec:
     spec = NodeSpec(kind=node.kind, edges=_edges(routes), outer=node.outer)
     match node:
         case nodes.Plain():
-            spec.metered = node.metered
+            spec.local, spec.metered = node.local, node.metered
         case nodes.Effect():
+            spec.idempotent = node.idempotent
             spec.undo, spec.any_item = node.undo is not None, node.any_item
         case nodes.Approval():
             spec.show, spec.subject = node.show, node.subject

@@ -3,8 +3,6 @@
 from datetime import UTC, datetime
 from typing import Literal
 
-from pydantic import ConfigDict, Field
-
 from perdure_strategies.patches import pick
 from perdure_strategies.records import Json, Record, digest
 
@@ -96,8 +94,6 @@ class Grant(Record):
 class ApprovalRequest(Record):
     """An open request, as users and notify hooks see it."""
 
-    model_config = ConfigDict(json_schema_serialization_defaults_required=True)
-
     id: str
     run: str
     node: str
@@ -107,7 +103,8 @@ class ApprovalRequest(Record):
     expires_at: datetime | None = None
     editable: list[str] = []
     answer_schema: Json = None
-    approvers: list[str] | None = Field(default=None, description="null if anyone may decide")
+    approvers: list[str] | None = None
+    """Who may decide now. None if anyone may."""
     quorum: int = 1
     votes: list[str] = []
     escalated: bool = False

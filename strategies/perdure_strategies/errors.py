@@ -37,6 +37,10 @@ class NotDone(Exception):
     """Raise it in an effect that certainly did not happen, so that it is safe to try again."""
 
 
+class Abstained(NotDone):
+    """An effect did nothing, and that is its outcome: the state is kept and the run goes on."""
+
+
 class PermanentError(Exception):
     """Raise it in a node for a fault that no retry mends: it takes the error edge, or blocks."""
 

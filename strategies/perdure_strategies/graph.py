@@ -61,6 +61,7 @@ class Graph(Generic[S, D]):
         self._edges: list[Edge] = []
         self._migrations: list[Migration] = []
         self._lifespan: Callable[[], AsyncIterator[D]] | None = None
+        self._generated = False  # A ready block made it, so its nodes follow from options.
         self._problems: list[
             str
         ] = []  # Found by what builds on the blocks; reported with the rest.
@@ -76,7 +77,7 @@ class Graph(Generic[S, D]):
     def node(
         self, *, local: bool = ..., metered: bool = ..., **options: Unpack[NodeOptions]
     ) -> NodeDecorator[S, D]: ...
-    def node(self, function: Function | None = None, /, **options: Any) -> Any:
+    def node(self, function: Function | None = None, **options: Any) -> Any:
         """Decorates a function that changes the state in place. It is retried if it raises."""
         return self._decorate(nodes.Plain, function, options)
 
@@ -95,7 +96,7 @@ class Graph(Generic[S, D]):
         any_item: bool = ...,
         **options: Unpack[NodeOptions],
     ) -> NodeDecorator[S, D]: ...
-    def effect(self, function: Function | None = None, /, **options: Any) -> Any:
+    def effect(self, function: Function | None = None, **options: Any) -> Any:
         """Decorates a function that acts on the world, and is never silently repeated.
 
         An `idempotent` one is retried with the same `ctx.key`. Any other gets one attempt; if its

@@ -5,6 +5,7 @@ MB = 1024 * KB
 
 # Values
 INLINE_STATE_BYTES = 2 * KB  # A larger state travels by reference, and changes by patch.
+INLINE_ITEMS = 32  # In a larger map, even a small state does.
 STORE_FROM_BYTES = 8 * KB  # With a store, a larger patch, input or message is kept there.
 PAYLOAD_BYTES = 1 * MB  # The most that goes into one history event. Temporal's own limit is 2 MB.
 STATE_BYTES = 128 * MB
@@ -16,6 +17,7 @@ CHECKPOINT_FILE_BYTES = 256 * MB
 
 # Graphs
 NAME_CHARS = 100
+ID_CHARS = 255
 NODES = 1_000
 BLOCK_DEPTH = 8
 MAP_ITEMS = 10_000
@@ -28,6 +30,7 @@ WAIT_SECONDS = 100 * 365 * 86_400
 INBOX_MESSAGES = 1_000
 QUEUED_BYTES = 512 * KB  # Messages and decisions that wait for a worker.
 UNDOS = 2_000  # In one rollback.
+MIGRATION_SECONDS = 20.0
 REMEMBERED_COMMANDS = 500
 REMEMBERED_REQUESTS = 100
 

@@ -31,8 +31,10 @@ class NodeSpec(Record):
     kind: Kind
     edges: list[EdgeSpec] = []
     # The rest are options, which the fingerprint ignores.
+    local: bool = False
     metered: bool = False
     outer: bool = False
+    idempotent: bool = False
     undo: bool = False
     any_item: bool = False
     concurrency: int = 1
@@ -70,6 +72,12 @@ class Manifest(Record):
     @property
     def version(self) -> int:
         return self.graphs[""].version
+
+    @property
+    def versions(self) -> dict[str, int]:
+        """The version of each nested strategy, by its name, and the outermost's under no name."""
+        nested = {graph.name: graph.version for graph in self.graphs.values()}
+        return nested | {"": self.version}
 
     def edges(self, node: str) -> list[EdgeSpec]:
         return self.nodes[node].edges

@@ -143,7 +143,7 @@ def _conflict(a: Operation, b: Operation) -> bool:
     outer, inner = sorted((a, b), key=lambda operation: len(operation[1]))
     if outer[0] != "append" or not isinstance(outer[2], list):
         return True
-    return inner[1] == outer[1] and inner[0] != "append"
+    return bool(inner[1] == outer[1] and inner[0] != "append")
 
 
 def overlay(value: Json, changes: Mapping[str, Json]) -> Json:
@@ -158,8 +158,11 @@ def overlay(value: Json, changes: Mapping[str, Json]) -> Json:
 
 def pick(value: Json, name: str) -> Json:
     """The value under a dotted name, or None if the way to it ends early."""
-    for key in _locate(value, name) or [None]:
-        value = value[key] if isinstance(value, list) and key is not None else value.get(key)
+    path = _locate(value, name)
+    if path is None:
+        return None
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else value[key]
     return value
 
 

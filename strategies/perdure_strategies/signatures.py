@@ -13,7 +13,7 @@ T = TypeVar("T")
 R = TypeVar("R", bound=Awaitable[None] | None)
 
 Hook: TypeAlias = Callable[[S], T | Awaitable[T]] | Callable[[S, Context[D]], T | Awaitable[T]]
-"""Hook[state, result, deps]: a function of the state, sync or async, whose second argument `ctx` is optional."""
+"""Hook[argument, result, deps]: sync or async, with an optional second argument `ctx`."""
 
 
 class TryOptions(TypedDict, total=False):

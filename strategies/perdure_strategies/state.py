@@ -148,7 +148,7 @@ def _blame(state: BaseModel) -> str:
 
 def _altered(before: Any, after: Any, path: Path) -> Iterator[str]:
     """Where the trip through JSON changed what a value is, and not merely how it is spelled."""
-    declared = isinstance(before, _PLAIN) or isinstance(before, type(after))
+    declared = isinstance(before, (*_PLAIN, type(after)))
     if isinstance(before, set | frozenset) and isinstance(after, set | frozenset):
         return
     old, new = _fields(before), _fields(after)

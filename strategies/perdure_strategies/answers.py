@@ -1,0 +1,183 @@
+"""What a worker says to a job. A node's exception is an answer too, so that history records it."""
+
+from typing import Annotated, Literal
+
+from perdure_strategies.context import NodeError
+from perdure_strategies.decisions import Grant, Terms
+from perdure_strategies.ledger import LedgerEntry
+from perdure_strategies.manifest import Manifest
+from perdure_strategies.position import Frame
+from perdure_strategies.records import Json, Record, Tagged
+from perdure_strategies.usage import Usage
+from perdure_strategies.values import Handle, Parcel
+
+Fate = Literal["done", "reconciled", "resolved", "reused", "not_done", "unknown"]
+"""What one try learned of its effect. It is None if the try learned nothing."""
+
+BEGAN = "began"
+BEGAN_IDEMPOTENT = "began, idempotent"
+"""The marks that an attempt leaves on the server, in a heartbeat, before the user's code runs."""
+
+
+class Link(Record):
+    """Leads to the previous segment of a run's history."""
+
+    execution: str
+    events: int | None = None
+    """How many of its events count. What came later was carried over."""
+    archive: str | None = None
+
+
+class Bound(Record):
+    manifest: Manifest
+    uid: str
+    state: Handle
+    next: str
+    searchable: bool = False
+    segment_events: int
+
+
+class Stepped(Record):
+    next: str
+    state: Handle | None = None
+    """None if the state is as it was."""
+    also: list[str] = []
+    """The local nodes that ran after the first."""
+    checkpoint: str | None = None
+    error: NodeError | None = None
+    fate: Fate | None = None
+    grant: Grant | None = None
+
+
+class Faulted(Record):
+    error: NodeError
+    retry_seconds: float | None = None
+    """None if trying again would not help, or is not allowed."""
+    counted: bool = True
+    fate: Fate | None = None
+    idempotent: bool = False
+
+
+class Ended(Record):
+    status: Literal["failed", "rejected"]
+    reason: str
+    fate: Fate | None = None
+
+
+class Asked(Record):
+    terms: Terms
+    state: Handle | None = None
+
+
+class Outgrown(Record):
+    """The yes of this approval no longer covers what is about to be done."""
+
+    approval: str
+    state: Handle | None = None
+    fate: Fate | None = None
+
+
+class Refused(Record):
+    """An edit, answer, message or rollback is not valid. The run is as it was."""
+
+    reason: str
+
+
+class Dozing(Record):
+    until_ms: int
+
+
+class Opened(Record):
+    source: Handle | None = None
+    count: int = 1
+    firsts: list[str]
+
+
+class Done(Record):
+    """There is nothing more to say."""
+
+
+class Moved(Record):
+    manifest: Manifest
+    root: Frame | None = None
+    renames: dict[str, str | None] = {}
+    notes: list[str] = []
+
+
+class Planned(Record):
+    moved: Moved
+    undo: list[LedgerEntry] = []
+    """Newest first."""
+    keep: list[LedgerEntry] = []
+    leave: list[LedgerEntry] = []
+    previous: Link | None = None
+
+
+class Overtaken(Record):
+    """Another rollback reopened the run first. This is the run as that one left it."""
+
+    run: Json
+    previous: Link
+
+
+class Sealed(Record):
+    previous: Link
+
+
+class Outdated(Record):
+    """The worker has a newer graph, so the run must migrate."""
+
+
+class HandedBack(Record):
+    """This worker cannot serve the run. Another may."""
+
+    reason: str
+
+
+class Stalled(Record):
+    """The run cannot go on until something outside it is mended."""
+
+    reason: str
+    store: bool = False
+
+
+class Interrupted(Record):
+    """The try ended without an answer of its own, as when its worker died or was stopped."""
+
+    reason: str
+    mark: str | None = None
+    crashed: bool = False
+
+
+Answer = (
+    Bound
+    | Stepped
+    | Faulted
+    | Ended
+    | Asked
+    | Outgrown
+    | Refused
+    | Dozing
+    | Opened
+    | Done
+    | Moved
+    | Planned
+    | Overtaken
+    | Sealed
+    | Outdated
+    | HandedBack
+    | Stalled
+    | Interrupted
+)
+
+
+class Report(Record):
+    """An activity's result."""
+
+    format: int
+    answer: Annotated[Answer, Tagged()]
+    changes: Parcel | None = None
+    """The list of changes behind the handles in the answer."""
+    usage: Usage = Usage()
+    options: Manifest | None = None
+    """The worker's manifest, if only its options differ from the run's."""

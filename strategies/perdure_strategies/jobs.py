@@ -1,0 +1,166 @@
+"""What the machine asks of a worker. One job is one activity, and carries one task."""
+
+from typing import Annotated
+
+from perdure_strategies.context import NodeError
+from perdure_strategies.decisions import Decision, Grant
+from perdure_strategies.ledger import LedgerEntry
+from perdure_strategies.manifest import Manifest
+from perdure_strategies.position import Doubt, Frame, Result
+from perdure_strategies.records import Json, Record, Tagged
+from perdure_strategies.values import Handle, Parcel
+
+
+class Act(Record):
+    """Run a node and choose its edge."""
+
+    room: int = 1
+    """How many local nodes in a row this job may run."""
+    passed: dict[str, int] = {}
+
+
+class Perform(Record):
+    """Do an effect, or settle one that is in doubt, and choose its edge."""
+
+    grants: list[Grant] = []
+    doubt: Doubt | None = None
+    resolved: dict[str, Json] | None = None
+    """A person says that it happened, and sets these fields."""
+    kept: LedgerEntry | None = None
+
+
+class Undo(Record):
+    versions: dict[str, int] = {}
+    doubt: Doubt | None = None
+
+
+class Ask(Record):
+    """Work out an approval's question and shown values."""
+
+
+class Notify(Record):
+    request: Json
+    """An ApprovalRequest."""
+
+
+class Conclude(Record):
+    """Check a decision against the state, apply its edit, and choose the edge."""
+
+    decision: Decision
+    binding: str
+    final: bool = True
+    """False for an edit that the rest of a quorum has yet to see."""
+
+
+class Deliver(Record):
+    message: Parcel | None = None
+    """None if the wait timed out."""
+
+
+class Doze(Record):
+    """Work out when a sleep ends."""
+
+
+class Wake(Record):
+    """Choose the edge after a sleep."""
+
+
+class Open(Record):
+    """Make the first state and choose the first node of each child of a block."""
+
+    grants: list[Grant] = []
+
+
+class Join(Record):
+    """Take a block's results into the state, and choose the edge."""
+
+    source: Handle | None = None
+    results: list[Result] = []
+    error: NodeError | None = None
+
+
+class Bind(Record):
+    """Validate the input, and give the run its manifest."""
+
+    input: Parcel
+    versions: dict[str, int] | None = None
+    """Those that the client wrote the input for, if it knew."""
+
+
+class Migrate(Record):
+    manifest: Manifest
+    root: Frame | None = None
+    owed: list[str] = []
+    """The effect nodes whose undo may still be called for."""
+    target: tuple[int, str] | None = None
+    """The version and fingerprint that `perdure migrate` aims at."""
+
+
+class RollbackOrder(Record):
+    to: int
+    set: dict[str, Json] = {}
+    keep: list[str] = []
+    repeat: list[str] = []
+
+
+class Plan(Record):
+    """Work out the undos of a rollback, and where it leads. With no order, undo everything."""
+
+    order: RollbackOrder | None = None
+    reopens: bool = False
+
+
+class Seal(Record):
+    """Snapshot the live states and archive this history, so that a new one can follow it."""
+
+    events: int
+    refs: list[str] = []
+
+
+class Probe(Record):
+    """Succeed once a worker can serve the run again."""
+
+    needs: list[Handle] = []
+    store: bool = False
+
+
+NodeTask = Act | Perform | Undo | Ask | Notify | Conclude | Deliver | Doze | Wake | Open | Join
+RunTask = Bind | Migrate | Plan | Seal | Probe
+
+
+class Place(Record):
+    """Where in a run a node's task stands."""
+
+    node: str
+    path: str | None = None
+    """Left out when it is the node's name."""
+    key: str
+    state: Handle
+    outer: Handle | None = None
+    visit: int = 1
+    attempt: int = 1
+    failures: int = 0
+    delays: int = 0
+    decision: Decision | None = None
+    error: NodeError | None = None
+    lean: bool = False
+    """It is one of many items, so even a small state must travel by reference."""
+
+
+class Job(Record):
+    number: int
+    task: Annotated[NodeTask | RunTask, Tagged()]
+    place: Place | None = None
+    uid: str = ""
+    now_ms: int = 0
+    version: int = 0
+    fingerprint: str = ""
+    options: str = ""
+    left: list[str] = []
+    """Other graphs under this same version number that the run has moved on from."""
+    pinned: bool = False
+    fenced: bool = False
+    """A worker was lost at this step, so the next should say when it begins."""
+    parked: str | None = None
+    """Set if the job waits, writing no history, until it can give a better answer than this."""
+    format: int

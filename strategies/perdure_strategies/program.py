@@ -1,0 +1,83 @@
+"""A checked strategy: its manifest, and the code behind each name in it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic_core import to_json
+
+from perdure_strategies import limits, nodes
+from perdure_strategies.decisions import Terms, shown_values
+from perdure_strategies.errors import InvalidValue
+from perdure_strategies.graph import Graph
+from perdure_strategies.manifest import (
+    Manifest,
+    On,
+    parent,
+)
+from perdure_strategies.nodes import Function, Node
+from perdure_strategies.records import Json
+from perdure_strategies.state import StateModel
+
+
+@dataclass(frozen=True)
+class Route:
+    to: str
+    on: On | None = None
+    when: Function | None = None
+
+
+@dataclass(eq=False)
+class Program:
+    """Its tables use the manifest's flat names."""
+
+    graphs: dict[str, Graph[Any, Any]] = field(default_factory=dict)
+    """A parallel block has no graph of its own: under its name stands the one around it."""
+    models: dict[str, StateModel[Any]] = field(default_factory=dict)
+    nodes: dict[str, Node] = field(default_factory=dict)
+    routes: dict[str, list[Route]] = field(default_factory=dict)
+    """By source. A graph's entry is under `join(graph, START)`."""
+    guards: dict[str, list[str]] = field(default_factory=dict)
+    manifest: Manifest = field(init=False)
+
+    def model_at(self, node: str) -> StateModel[Any]:
+        return self.models[parent(node)]
+
+    def choose(self, source: str, state: Any, on: On | None = None) -> str | None:
+        """Where the edges out of `source` lead. None if none takes that outcome."""
+        routes = [route for route in self.routes[source] if route.on == on]
+        for route in routes:
+            if route.when is not None and route.when(state):
+                return route.to
+        return next((route.to for route in routes if route.when is None), None)
+
+    def terms(self, approval: str, value: Json) -> Terms:
+        """What that approval node asks about that state."""
+        node = self.nodes[approval]
+        assert isinstance(node, nodes.Approval)
+        question = node.question
+        if not isinstance(question, str):
+            question = str(question(self.model_at(approval).load(value)))
+        shown = shown_values(value, node.show, node.subject)
+        if len(to_json([question, shown])) > limits.SHOWN_BYTES:
+            raise InvalidValue(
+                f"its question and shown values are over {limits.SHOWN_BYTES // limits.KB} KB. "
+                "Show a summary or a link"
+            )
+        return Terms(
+            question=question,
+            shown=shown,
+            editable=node.editable,
+            answer_schema=self.manifest.nodes[approval].accepts,
+            approvers=node.approvers,
+            quorum=node.quorum,
+            expires_seconds=node.expires,
+            escalate_seconds=node.escalate_after,
+            escalate_to=node.escalate_to,
+            notify=node.notify is not None,
+        )
+
+    def provider(self, graph: str) -> Graph[Any, Any] | None:
+        """The nearest graph, from this one outwards, that has a lifespan."""
+        while self.graphs[graph]._lifespan is None and graph:
+            graph = parent(graph)
+        return self.graphs[graph] if self.graphs[graph]._lifespan else None

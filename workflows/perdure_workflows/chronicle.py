@@ -1,0 +1,109 @@
+"""A run's whole past, across its segments: the log, the ledger, and the state at any step."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from perdure_strategies import patches
+from perdure_strategies.answers import Link
+from perdure_strategies.errors import InvalidValue, Unavailable
+from perdure_strategies.ledger import LedgerEntry
+from perdure_strategies.records import Json
+from perdure_strategies.values import Change, Handle, Parcel, split_ref
+from perdure_workflows.fold import Fold
+from perdure_workflows.machine.events import Started
+from perdure_workflows.machine.run import Entry, Run
+
+_REMEMBERED_VALUES = 4
+
+
+class Chronicle:
+    """It reads earlier segments and stored values only when it needs them, by the given means."""
+
+    def __init__(
+        self,
+        latest: Fold,
+        *,
+        fetch: Callable[[Link], Awaitable[Fold]],
+        unpack: Callable[[str], Awaitable[Json]],
+    ) -> None:
+        self.latest = latest
+        self._fetch, self._unpack = fetch, unpack
+        self._earlier: dict[str, Fold] = {}
+        self._changes: dict[int, tuple[Parcel, dict[str, Change]]] = {}
+        self._values: dict[str, Json] = {}
+
+    async def segments(self) -> AsyncIterator[Fold]:
+        """Newest first."""
+        fold = self.latest
+        yield fold
+        while (link := fold.run.previous) is not None:
+            if link.execution not in self._earlier:
+                self._earlier[link.execution] = await self._fetch(link)
+            fold = self._earlier[link.execution]
+            yield fold
+
+    async def log(self) -> list[Entry]:
+        folds = [fold async for fold in self.segments()]
+        return [entry for fold in reversed(folds) for entry in fold.log]
+
+    async def ledger(self) -> list[LedgerEntry]:
+        """Every effect, by its node's newest name, in the order of the steps that settled them."""
+        folds = [fold async for fold in self.segments()]
+        first = folds[-1].events[0] if folds[-1].events else None
+        effects = {e.key: e for e in first.opening.ledger} if isinstance(first, Started) else {}
+        for entry in await self.log():
+            if entry.renames:
+                effects = {key: effect.renamed(entry.renames) for key, effect in effects.items()}
+            if entry.effect is not None:
+                effects[entry.effect.key] = entry.effect
+        return sorted(effects.values(), key=lambda effect: effect.step)
+
+    async def at(self, step: int) -> Run:
+        """The run just after a step."""
+        found = None
+        async for fold in self.segments():
+            found = fold if step in fold.steps else found
+            if fold.steps and min(fold.steps) < step:
+                break
+        if found is None:
+            run_id = self.latest.machine.id
+            raise InvalidValue(f"Run {run_id} has no step {step}. See `perdure log {run_id}`.")
+        return found.at(step)
+
+    async def open(self, parcel: Parcel) -> Json:
+        return parcel.value if parcel.address is None else await self._unpack(parcel.address)
+
+    async def value(self, handle: Handle) -> Json:
+        """Do not change what this returns: values share their parts."""
+        if handle.ref is None:
+            return handle.value
+        ref: str | None = handle.ref
+        way: list[Change] = []
+        while ref is not None and split_ref(ref)[0] not in self._values and "#" not in ref:
+            way.append(await self._change(ref))
+            ref = way[-1].base
+        value = None
+        if ref is not None:
+            whole, index = split_ref(ref)
+            value = (
+                self._values[whole]
+                if index is None
+                else (await self.value(Handle(ref=whole)))[index]
+            )
+        for change in reversed(way):
+            value = patches.apply(value, change.patch)
+        if "#" not in handle.ref:
+            self._values.pop(handle.ref, None)
+            self._values[handle.ref] = value
+            if len(self._values) > _REMEMBERED_VALUES:
+                del self._values[next(iter(self._values))]
+        return value
+
+    async def _change(self, ref: str) -> Change:
+        async for fold in self.segments():
+            for parcel in fold.parcels.get(ref, ()):
+                if id(parcel) not in self._changes:
+                    changes = map(Change.model_validate, await self.open(parcel))
+                    self._changes[id(parcel)] = parcel, {change.ref: change for change in changes}
+                if found := self._changes[id(parcel)][1].get(ref):
+                    return found
+        raise Unavailable(f"The history of run {self.latest.machine.id} lacks the value {ref}.")

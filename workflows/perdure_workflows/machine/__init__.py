@@ -1,0 +1,17 @@
+"""The rules of a run, as a machine with no I/O: events go in, and outputs come out.
+
+    core        the one entry point
+    run         what the machine remembers
+    events      what goes in and comes out
+    commands    what people can send
+    judging     how a command changes the run
+    recording   how a worker's answer changes the run
+    chores      the same, for work on the run as a whole
+    dispatch    what to do next
+    approvals   the life of a request
+    turn        the small moves that all of these share
+    standing    the status that follows from a run
+
+A history is read by feeding it to these rules again. So any change to what they do with a given
+event is a change of format: see `perdure_strategies.records.FORMAT`.
+"""

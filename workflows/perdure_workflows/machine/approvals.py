@@ -1,0 +1,196 @@
+"""The life of an approval request: opened, voted on, escalated, and decided exactly once."""
+
+from pydantic_core import to_json
+
+from perdure_strategies import limits
+from perdure_strategies.decisions import Ballot, Decision, Request, Terms, moment
+from perdure_strategies.manifest import leaf
+from perdure_strategies.position import Site, sites
+from perdure_strategies.records import digest
+from perdure_workflows.machine.commands import Approve, Reject
+from perdure_workflows.machine.run import Past, Run, Verdict
+from perdure_workflows.machine.turn import ACCEPTED, PENDING, Turn, refused
+
+
+def open_requests(run: Run) -> list[tuple[Site, Request]]:
+    found = ((site, site.visit.request) for site in sites(run.root, held=True))
+    return [(site, request) for site, request in found if request and not request.decision]
+
+
+def ask(turn: Turn, site: Site, terms: Terms) -> Request:
+    turn.withdraw(site, "its question or values changed")
+    turn.run.requests += 1
+
+    def after(seconds: float | None) -> int | None:
+        return None if seconds is None else turn.now_ms + round(seconds * 1000)
+
+    request = site.visit.request = Request(
+        id=f"{leaf(site.visit.node)}-{digest(turn.id, turn.run.uid, turn.run.requests)[:8]}",
+        terms=terms,
+        opened_ms=turn.now_ms,
+        expires_ms=after(terms.expires_seconds),
+        escalates_ms=after(terms.escalate_seconds),
+        notice_due=terms.notify,
+        supersedes=site.visit.reasked,
+    )
+    shown = f" {to_json(terms.shown).decode()}" if terms.shown else ""
+    turn.log("request", f"asked, as request {request.id}", site, detail=terms.question + shown)
+    return request
+
+
+def decide(turn: Turn, command: Reject) -> Verdict:
+    run = turn.run
+    found = [
+        (s, request) for s, request in open_requests(run) if command.request in (None, request.id)
+    ]
+    if not found:
+        wanted = command.request or next(reversed(run.past), "")
+        if wanted in run.past:
+            return too_late(wanted, run.past[wanted])
+        named = f" {command.request}" if command.request else ""
+        return refused(f"Run {turn.id} has no open request{named}. See `perdure status {turn.id}`.")
+    if run.ending or run.rollback:
+        return refused(f"Run {turn.id} is {'ending' if run.ending else 'being rolled back'}.")
+    if command.request is None and (len(found) > 1 or found[0][1].supersedes):
+        why = "Several requests are open" if len(found) > 1 else "An earlier request was superseded"
+        names = ", ".join(request.id for _, request in found[:10])
+        return refused(
+            f"{why}. Read `perdure status {turn.id}`, then name one with --request: {names}."
+        )
+    site, request = found[0]
+    decision = Decision(
+        outcome="approved" if isinstance(command, Approve) else "rejected",
+        request=request.id,
+        node=site.visit.node,
+        at_ms=turn.now_ms if command.at_ms is None else command.at_ms,
+        by=command.by,
+        comment=command.comment,
+        edit=(command.edit or None) if isinstance(command, Approve) else None,
+        answer=command.answer if isinstance(command, Approve) else None,
+    )
+    return _count(turn, site, request, Ballot(command=command.id or "", decision=decision))
+
+
+def too_late(request: str, past: Past) -> Verdict:
+    decision = past.decision
+    if decision is None:
+        return refused(f"Request {request} was superseded or withdrawn, so it takes no decision.")
+    when = f"{decision.at:%Y-%m-%d %H:%M:%S} UTC"
+    if decision.outcome == "expired":
+        return refused(f"Request {request} expired at {when}.")
+    who = " and ".join(decision.approvers) or decision.by or "someone who gave no name"
+    return refused(
+        f"Request {request} was already {decision.outcome} by {who} at {when}.", decision.by
+    )
+
+
+def _count(turn: Turn, site: Site, request: Request, ballot: Ballot) -> Verdict:
+    decision = ballot.decision
+    if request.decision is not None:
+        return too_late(request.id, Past(decision=request.decision))
+    if objection := _objection(request, decision):
+        return refused(objection)
+    if request.ballots or decision.edit or decision.answer is not None:
+        queued = [each.to_json() for each in (*request.ballots, ballot)]
+        if len(to_json(queued)) > limits.QUEUED_BYTES:
+            return refused("Too many decisions already wait for a worker to check them.")
+        if not request.ballots:
+            _attend(turn, site)
+        request.ballots.append(ballot)
+        return PENDING
+    if decision.approved and len(request.votes) + 1 < request.terms.quorum:
+        return vote(turn, site, request, decision)
+    conclude(turn, site, request, decision)
+    return ACCEPTED
+
+
+def _objection(request: Request, decision: Decision) -> str | None:
+    terms, allowed = request.terms, request.allowed(decision.at_ms)
+    if request.expires_ms is not None and decision.at_ms >= request.expires_ms:
+        return (
+            f"Request {request.id} expired at {moment(request.expires_ms):%Y-%m-%d %H:%M:%S} UTC."
+        )
+    if allowed is not None and decision.by not in allowed:
+        return (
+            f"Only {', '.join(allowed)} may decide request {request.id}. Say who you are with --by."
+        )
+    if not decision.approved:
+        return None
+    if terms.quorum > 1 and decision.by is None:
+        return f"Request {request.id} needs {terms.quorum} people. Say who you are with --by."
+    if decision.by in request.votes:
+        return f"{decision.by} has already approved request {request.id}. It needs another person."
+    for name in decision.edit or {}:
+        if not any(f"{name}.".startswith(f"{field}.") for field in terms.editable):
+            fields = ", ".join(terms.editable) or "none"
+            return f"Field '{name[:100]}' may not be edited. The editable fields are: {fields}."
+    if terms.answer_schema is None and decision.answer is not None:
+        return f"Request {request.id} takes no answer, only a yes or a no."
+    if terms.answer_schema is not None and decision.answer is None:
+        return f"Request {request.id} needs an answer. Give one with --answer."
+    return None
+
+
+def vote(turn: Turn, site: Site, request: Request, decision: Decision) -> Verdict:
+    request.votes.append(decision.by or "")
+    tally = f"{len(request.votes)} of {request.terms.quorum} approvals"
+    turn.log("decision", f"{tally} for {request.id}", site, by=decision.by, detail=_said(decision))
+    return Verdict(outcome="accepted", reason=f"Request {request.id} has {tally}.")
+
+
+def conclude(turn: Turn, site: Site, request: Request, decision: Decision) -> None:
+    if decision.approved and request.terms.quorum > 1:
+        decision = decision.model_copy(update={"approvers": [*request.votes, decision.by or ""]})
+    request.decision = decision
+    _attend(turn, site)
+    turn.retire(request.id, decision)
+    for each in site.outwards():
+        each.frame.steps = 0
+    edited = " with an edit" if decision.edit else ""
+    summary = f"request {request.id} {decision.outcome}{edited}"
+    turn.log("decision", summary, site, by=decision.by, detail=_said(decision))
+    recount(turn, site, request)
+
+
+def recount(turn: Turn, site: Site, request: Request) -> None:
+    """Judges the ballots that stood behind one which is now settled."""
+    waiting, request.ballots = request.ballots, []
+    for ballot in waiting:
+        turn.settle(ballot.command, _count(turn, site, request, ballot))
+
+
+def tick(turn: Turn, site: Site, request: Request) -> bool:
+    """Expires or escalates a request whose time has come. Returns whether it did."""
+    due = deadline(request)
+    if due is None or due > turn.now_ms:
+        return False
+    if request.expires_ms is not None and request.expires_ms <= turn.now_ms:
+        expiry = Decision(
+            outcome="expired", request=request.id, node=site.visit.node, at_ms=request.expires_ms
+        )
+        conclude(turn, site, request, expiry)
+    else:
+        request.escalated, request.notice_due = True, request.terms.notify
+        _attend(turn, site)
+        to = ", ".join(request.terms.escalate_to) or None
+        turn.log("request", f"request {request.id} escalated", site, detail=to and f"to {to}")
+    return True
+
+
+def deadline(request: Request) -> int | None:
+    if request.ballots:  # It was given in time, however long a worker takes to check it.
+        return None
+    times = [request.expires_ms, None if request.escalated else request.escalates_ms]
+    return min((time for time in times if time is not None), default=None)
+
+
+def _attend(turn: Turn, site: Site) -> None:
+    """What just happened to the request goes before a notice that is still being tried."""
+    turn.abandon(site.visit)
+    site.visit.start_afresh()
+
+
+def _said(decision: Decision) -> str | None:
+    parts = {"edit": decision.edit, "answer": decision.answer, "comment": decision.comment}
+    said = [f"{name}: {to_json(v).decode()}" for name, v in parts.items() if v is not None]
+    return ", ".join(said) or None

@@ -1,0 +1,115 @@
+"""The machine's one entry point."""
+
+from perdure_strategies import limits
+from perdure_strategies.jobs import Bind
+from perdure_strategies.records import deeper_than, digest
+from perdure_strategies.values import Parcel
+from perdure_workflows.machine import approvals, dispatch, judging, recording
+from perdure_workflows.machine.events import (
+    Answered,
+    Continue,
+    Event,
+    Output,
+    Publish,
+    SetTimer,
+    Signaled,
+    Started,
+    Summary,
+    Ticked,
+)
+from perdure_workflows.machine.run import Run
+from perdure_workflows.machine.standing import alarms, positions, standing
+from perdure_workflows.machine.turn import Turn
+
+_SUMMARY_PATHS = 5
+_SUMMARY_REASON_CHARS = 300
+
+
+class Machine:
+    """One segment of one run. The same events always give the same outputs.
+
+    It changes `run` in place, which costs less than a copy at each event. It never changes an
+    event, so a list of them can be fed to another machine.
+    """
+
+    def __init__(self, run_id: str, run: Run | None = None) -> None:
+        self.id = run_id
+        self.run = run or Run()
+        self.continued = False
+
+    def handle(self, event: Event) -> list[Output]:
+        if self.continued or (self.run.closed and not isinstance(event, Signaled)):
+            return []
+        turn = Turn(self.id, self.run, event.at_ms)
+        match event:
+            case Started():
+                _start(turn, event)
+            case Signaled():
+                judging.judge(turn, event)
+            case Answered():
+                if not recording.record(turn, event):
+                    return []
+            case Ticked():
+                _tick(turn)
+        run = self.run = turn.run
+        self.continued = any(isinstance(output, Continue) for output in turn.outputs)
+        if not (self.continued or run.closed):
+            run.segment.events += 1
+            run.segment.size += event.size
+            dispatch.advance(turn)
+            _set_timer(turn)
+            _publish(turn)
+        return turn.outputs
+
+
+def _start(turn: Turn, event: Started) -> None:
+    opening = event.opening
+    if opening.run is not None:
+        turn.run = opening.run.model_copy(deep=True)
+        turn.outputs += opening.log
+        return
+    run = turn.run
+    run.pinned, run.budget = opening.pinned, opening.budget
+    if event.problem:
+        turn.end("failed", event.problem)
+    elif event.size > limits.PAYLOAD_BYTES or deeper_than(event.input, limits.JSON_DEPTH):
+        limit = f"{limits.PAYLOAD_BYTES // limits.MB} MB, nested at most {limits.JSON_DEPTH} deep"
+        turn.end("failed", f"An input that does not go through the store holds at most {limit}.")
+    else:
+        run.origin = opening.origin or digest(event.input)
+        given = Parcel(value=event.input, address=opening.address)
+        run.bind = Bind(input=given, versions=opening.versions)
+
+
+def _tick(turn: Turn) -> None:
+    run = turn.run
+    run.segment.timers = sorted(run.segment.timers)[1:]
+    for site, request in [] if run.ending else approvals.open_requests(run):
+        if approvals.tick(turn, site, request) and run.chore.doing == "Migrate":
+            turn.abandon(run.chore)
+
+
+def _set_timer(turn: Turn) -> None:
+    """A timer is never canceled: one that is no longer needed just fires to no effect."""
+    timers = turn.run.segment.timers
+    due = None if turn.run.closed else min(alarms(turn.run, turn.now_ms), default=None)
+    if due is not None and (not timers or due < min(timers)):
+        timers.append(due)
+        turn.outputs.append(SetTimer(max(1, due - turn.now_ms)))
+
+
+def _publish(turn: Turn) -> None:
+    run = turn.run
+    status, reason = standing(run)
+    summary = Summary(
+        status=status,
+        version=run.manifest.version if run.manifest else None,
+        asking=bool(approvals.open_requests(run)),
+    )
+    if status != "working":  # Or every step would write a summary.
+        summary.at = positions(run)[:_SUMMARY_PATHS]
+        summary.reason = reason and reason[:_SUMMARY_REASON_CHARS]
+    text = summary.model_dump_json()
+    if text != run.segment.published and (run.manifest or status != "working"):
+        run.segment.published = text
+        turn.outputs.append(Publish(summary, run.searchable))

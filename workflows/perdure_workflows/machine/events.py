@@ -1,0 +1,128 @@
+"""What goes into the machine, and what comes out."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from perdure_strategies.answers import Report
+from perdure_strategies.jobs import Job
+from perdure_strategies.ledger import LedgerEntry
+from perdure_strategies.records import Json, Record, Tagged
+from perdure_strategies.usage import Budget
+from perdure_strategies.values import Parcel
+from perdure_workflows.machine.run import Ending, Entry, Run
+
+
+class Opening(Record):
+    """A workflow's optional second argument. A plain start has only the first, its input."""
+
+    format: int
+    versions: dict[str, int] | None = None
+    pinned: bool = False
+    budget: Budget | None = None
+    address: str | None = None
+    """Of an input that was too large to pass."""
+    origin: str | None = None
+
+    run: Run | None = None
+    """Set for a run that goes on from an earlier history, a fork's parent or a checkpoint file."""
+    changes: Parcel | None = None
+    ledger: list[LedgerEntry] = []
+    log: list[Entry] = []
+
+
+class Started(Record):
+    at_ms: int = 0
+    input: Json = None
+    opening: Opening
+    problem: str | None = None
+    """Why the arguments could not be read."""
+    size: int = 0
+
+
+class Signaled(Record):
+    at_ms: int = 0
+    name: str
+    body: Json = None
+    problem: str | None = None
+    size: int = 0
+
+
+class Answered(Record):
+    at_ms: int = 0
+    job: int
+    report: Report
+    size: int = 0
+
+
+class Ticked(Record):
+    """A timer fired."""
+
+    at_ms: int = 0
+    size: int = 0
+
+
+Event = Started | Signaled | Answered | Ticked
+
+
+class Archive(Record):
+    """A closed segment of a run's history, as the store keeps it."""
+
+    format: int
+    events: list[Annotated[Event, Tagged()]]
+
+
+class Summary(Record):
+    """What a list of runs shows without reading their histories."""
+
+    status: str
+    version: int | None = None
+    at: list[str] = []
+    reason: str | None = None
+    asking: bool = False
+
+
+@dataclass(frozen=True)
+class Schedule:
+    job: Job
+    name: str
+    eager: bool
+
+
+@dataclass(frozen=True)
+class Abandon:
+    job: int
+
+
+@dataclass(frozen=True)
+class SetTimer:
+    delay_ms: int
+
+
+@dataclass(frozen=True)
+class Publish:
+    summary: Summary
+    searchable: bool
+
+
+@dataclass(frozen=True)
+class Continue:
+    opening: Opening
+
+
+@dataclass(frozen=True)
+class Close:
+    ending: Ending
+
+
+Output = Schedule | Abandon | SetTimer | Publish | Continue | Close | Entry
+
+
+def in_task_order(events: list[Event], *, at_ms: int) -> list[Event]:
+    """The events of one workflow task, stamped with its time, in the order in which they count.
+
+    The SDK hands over signals first, whatever history's order is. The workflow and the fold both
+    sort this way, so they agree, and a decision given in time beats the timer of its deadline.
+    """
+    ranks: dict[type, int] = {Started: 0, Signaled: 1, Answered: 2, Ticked: 3}
+    ordered = sorted(events, key=lambda event: (ranks[type(event)], getattr(event, "job", 0)))
+    return [event.model_copy(update={"at_ms": at_ms}) for event in ordered]

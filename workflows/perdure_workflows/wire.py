@@ -1,0 +1,92 @@
+"""Temporal's payloads and failures as the machine's events, for the workflow and the fold alike.
+
+Payloads are written here and passed as raw values, because the SDK's converter sorts the keys of
+a dict, and a user's state must come back in the order it had.
+"""
+
+from collections.abc import Sequence
+
+from pydantic import ValidationError
+from pydantic_core import from_json, to_json
+from temporalio.api.common.v1 import Payload
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError, TimeoutError
+
+from perdure_strategies.answers import BEGAN, Interrupted, Report
+from perdure_strategies.errors import InvalidValue, Unavailable
+from perdure_strategies.records import FORMAT, Json
+from perdure_strategies.state import explain
+from perdure_workflows.machine.events import Answered, Opening, Signaled, Started
+
+MEMO = "perdure"
+CANCEL_REQUEST = Signaled(name="cancel", body={"reason": "Canceled through Temporal."})
+
+
+def encode(value: Json) -> RawValue:
+    return RawValue(Payload(metadata={"encoding": b"json/plain"}, data=to_json(value)))
+
+
+def decode(payload: Payload) -> Json:
+    encoding = payload.metadata.get("encoding")
+    if encoding == b"binary/null":
+        return None
+    if encoding != b"json/plain":
+        raise InvalidValue("Its argument is not JSON.")
+    try:
+        return from_json(payload.data)
+    except ValueError as error:
+        raise InvalidValue(f"Its argument is not valid JSON: {error}.") from None
+
+
+def check_format(found: object, what: str) -> None:
+    if isinstance(found, int) and found > FORMAT:
+        raise Unavailable(
+            f"{what} is in format {found}, and this Perdure reads up to {FORMAT}. Upgrade Perdure."
+        )
+
+
+def started(payloads: Sequence[Payload]) -> Started:
+    size = sum(len(payload.data) for payload in payloads)
+    plain = Opening(format=FORMAT)
+    try:
+        given = [decode(payload) for payload in payloads]
+        if len(given) > 1:
+            check_format(isinstance(given[1], dict) and given[1].get("format"), "The run")
+        opening = Opening.model_validate(given[1]) if len(given) > 1 else plain
+    except InvalidValue as error:
+        return Started(opening=plain, problem=f"The run could not start. {error}")
+    except ValidationError as error:
+        problem = f"A run takes one argument, its state. The second is not valid: {explain(error)}."
+        return Started(opening=plain, problem=problem)
+    return Started(input=given[0] if given else {}, opening=opening, size=size)
+
+
+def signaled(name: str, payloads: Sequence[Payload]) -> Signaled:
+    if len(payloads) > 1:
+        return Signaled(name=name, problem="A signal takes one argument, a JSON object.")
+    try:
+        body = decode(payloads[0]) if payloads else None
+    except InvalidValue as error:
+        return Signaled(name=name, problem=str(error))
+    return Signaled(name=name, body=body, size=sum(len(payload.data) for payload in payloads))
+
+
+def answered(job: int, payload: Payload) -> Answered:
+    try:
+        result = decode(payload)
+        check_format(isinstance(result, dict) and result.get("format"), "The run")
+        return Answered(job=job, report=Report.model_validate(result), size=len(payload.data))
+    except (InvalidValue, ValidationError):  # Someone completed the activity by hand.
+        return failed(job, None)
+
+
+def failed(job: int, cause: BaseException | None) -> Answered:
+    """An activity that ended with no report. Only a timeout can show that no user code ran."""
+    if isinstance(cause, TimeoutError):
+        mark = next((str(detail) for detail in cause.last_heartbeat_details), None)
+        answer = Interrupted(reason="its worker was lost", mark=mark, crashed=True)
+    elif isinstance(cause, ApplicationError) and cause.message == "Failed decoding arguments":
+        answer = Interrupted(reason="its worker could not read the job; check PERDURE_KEYS there")
+    else:
+        answer = Interrupted(reason="its worker gave no answer", mark=BEGAN, crashed=True)
+    return Answered(job=job, report=Report(answer=answer, format=FORMAT))

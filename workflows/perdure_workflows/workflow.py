@@ -1,0 +1,175 @@
+"""The Temporal workflow: it feeds events to the machine, and carries out what comes back.
+
+No user code runs here, so one class serves every strategy and no deploy can break a replay.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RawValue, RetryPolicy, SearchAttributeKey, SearchAttributeUpdate
+from temporalio.exceptions import ApplicationError
+from temporalio.worker import (
+    Interceptor,
+    StartActivityInput,
+    WorkflowInboundInterceptor,
+    WorkflowInterceptorClassInput,
+    WorkflowOutboundInterceptor,
+)
+
+from perdure_workflows import wire
+from perdure_workflows.machine import events
+from perdure_workflows.machine.core import Machine
+from perdure_workflows.machine.events import Event, Output, Summary
+
+STATUS = SearchAttributeKey.for_keyword("PerdureStatus")
+VERSION = SearchAttributeKey.for_int("PerdureVersion")
+ASKING = SearchAttributeKey.for_bool("PerdureAsking")
+
+# The machine records every retry itself, since history keeps only an activity's last failure.
+_ONCE = RetryPolicy(maximum_attempts=1)
+_UNTIL_SERVED = RetryPolicy(
+    initial_interval=timedelta(seconds=0.5),
+    backoff_coefficient=1.3,
+    maximum_interval=timedelta(seconds=15),
+)
+# A node's timeout is the worker's to enforce, and heartbeats tell when the worker is gone.
+_NO_DEADLINE = timedelta(days=3650)
+
+
+class RunWorkflow:
+    """See `workflow_class`."""
+
+    heartbeat_timeout: timedelta
+
+    def __init__(self) -> None:
+        self.machine = Machine(workflow.info().workflow_id)
+        self.arrived: list[Event] = []
+        self.activities: dict[int, workflow.ActivityHandle[Any]] = {}
+        self.summary: Summary | None = None
+        self.eager = True
+
+    @workflow.signal(dynamic=True)
+    def signal(self, name: str, arguments: Sequence[RawValue]) -> None:
+        self.arrived.append(wire.signaled(name, [each.payload for each in arguments]))
+
+    async def drive(self, arguments: Sequence[RawValue]) -> RawValue:
+        self.arrived.append(wire.started([each.payload for each in arguments]))
+        while True:
+            try:
+                await workflow.wait_condition(lambda: bool(self.arrived))
+            except asyncio.CancelledError:
+                self.arrived.append(wire.CANCEL_REQUEST)
+                continue
+            batch, self.arrived = self.arrived, []
+            last = None
+            for event in events.in_task_order(batch, at_ms=workflow.time_ns() // 1_000_000):
+                if isinstance(event, events.Answered):
+                    self.activities.pop(event.job, None)
+                for output in self.machine.handle(event):
+                    self.carry_out(output)
+                    last = output if isinstance(output, events.Continue | events.Close) else last
+            if isinstance(last, events.Continue):
+                memo = {wire.MEMO: self.summary.to_json()} if self.summary else None
+                arguments = [wire.encode(None), wire.encode(last.opening.to_json())]
+                workflow.continue_as_new(args=arguments, memo=memo)
+            if isinstance(last, events.Close):
+                return self.result(last)
+
+    def carry_out(self, output: Output) -> None:
+        match output:
+            case events.Schedule(job=job):
+                self.eager = output.eager
+                handle = self.activities[job.number] = workflow.start_activity(
+                    output.name,
+                    wire.encode(job.to_json()),
+                    result_type=RawValue,
+                    activity_id=str(job.number),
+                    start_to_close_timeout=_NO_DEADLINE,
+                    heartbeat_timeout=self.heartbeat_timeout,
+                    retry_policy=_ONCE if job.parked is None else _UNTIL_SERVED,
+                )
+                handle.add_done_callback(partial(self.on_answer, job.number))
+            case events.Abandon():
+                self.activities.pop(output.job).cancel()
+            case events.SetTimer():
+                delay = output.delay_ms / 1000
+                asyncio.get_running_loop().call_later(delay, self.on_timer)
+            case events.Publish(summary=summary):
+                self.publish(summary, searchable=output.searchable)
+
+    def on_answer(self, job: int, handle: "asyncio.Future[RawValue]") -> None:
+        error = asyncio.CancelledError() if handle.cancelled() else handle.exception()
+        if job in self.activities:
+            event = (
+                wire.failed(job, error.__cause__)
+                if error
+                else wire.answered(job, handle.result().payload)
+            )
+            self.arrived.append(event)
+
+    def on_timer(self) -> None:
+        self.arrived.append(events.Ticked())
+
+    def publish(self, summary: Summary, *, searchable: bool) -> None:
+        self.summary = summary
+        workflow.upsert_memo({wire.MEMO: summary.to_json()})
+        if searchable:
+            updates: list[SearchAttributeUpdate[Any]] = [
+                STATUS.value_set(summary.status),
+                VERSION.value_set(summary.version or 0),
+                ASKING.value_set(summary.asking),
+            ]
+            workflow.upsert_search_attributes(updates)
+
+    def result(self, close: events.Close) -> RawValue:
+        root = self.machine.run.root
+        result = wire.encode(
+            {
+                "status": close.ending.status,
+                "reason": close.ending.reason,
+                "state": root.state.value if root and root.state else None,
+            }
+        )
+        if close.ending.status == "failed":
+            # The reason goes in the details, which are encrypted whenever payloads are.
+            raise ApplicationError("The run failed.", result, type="RunFailed", non_retryable=True)
+        return result
+
+
+def workflow_class(heartbeat_timeout: timedelta) -> type:
+    """The workflow, for a worker's settings. It is dynamic: its type is the strategy's name."""
+
+    class PerdureRun(RunWorkflow):
+        async def run(self, arguments: Sequence[RawValue]) -> RawValue:
+            return await self.drive(arguments)
+
+    PerdureRun.heartbeat_timeout = heartbeat_timeout
+    PerdureRun.run.__qualname__ = "PerdureRun.run"  # The SDK refuses a local class by its name.
+    workflow.run(PerdureRun.run)
+    return workflow.defn(dynamic=True, sandboxed=False)(PerdureRun)
+
+
+class EagerControl(Interceptor):
+    """Lets a run turn off eager dispatch, which the SDK offers to interceptors alone."""
+
+    def workflow_interceptor_class(
+        self, input: WorkflowInterceptorClassInput
+    ) -> type[WorkflowInboundInterceptor]:
+        return _Inbound
+
+
+class _Inbound(WorkflowInboundInterceptor):
+    def init(self, outbound: WorkflowOutboundInterceptor) -> None:
+        super().init(_Outbound(outbound))
+
+
+class _Outbound(WorkflowOutboundInterceptor):
+    def start_activity(self, input: StartActivityInput) -> workflow.ActivityHandle[Any]:
+        instance = workflow.instance()
+        if isinstance(instance, RunWorkflow) and not instance.eager:
+            input.disable_eager_execution = True
+        return super().start_activity(input)
