@@ -3,13 +3,17 @@
 from collections.abc import Sequence
 
 from temporalio.api.common.v1 import Payload
+from temporalio.api.failure.v1 import Failure
 from temporalio.converter import (
     DataConverter,
+    DefaultFailureConverter,
     DefaultFailureConverterWithEncodedAttributes,
     PayloadCodec,
+    PayloadConverter,
 )
 
 from perdure_activities.store.keys import Keyring, require_keys
+from perdure_strategies.errors import Unavailable
 
 ENCODING = b"binary/perdure-sealed"
 
@@ -22,8 +26,23 @@ def data_converter(keys: Keyring | None) -> DataConverter:
         return DataConverter(payload_codec=SealingCodec(None))
     return DataConverter(
         payload_codec=SealingCodec(keys),
-        failure_converter_class=DefaultFailureConverterWithEncodedAttributes,
+        failure_converter_class=SealingFailureConverter,
     )
+
+
+class SealingFailureConverter(DefaultFailureConverterWithEncodedAttributes):
+    """Leaves one failure plain: a worker's report that it has the wrong key.
+
+    Sealed with that key, it would be a part of the history that no other worker could read.
+    """
+
+    def to_failure(
+        self, exception: BaseException, payload_converter: PayloadConverter, failure: Failure
+    ) -> None:
+        if isinstance(exception, Unavailable) or isinstance(exception.__cause__, Unavailable):
+            DefaultFailureConverter().to_failure(exception, payload_converter, failure)
+        else:
+            super().to_failure(exception, payload_converter, failure)
 
 
 class SealingCodec(PayloadCodec):

@@ -1,6 +1,7 @@
 """Connects to Temporal as its own tools do: by their environment variables and profiles."""
 
 import asyncio
+import dataclasses
 import re
 from datetime import timedelta
 
@@ -52,6 +53,19 @@ async def connect_temporal(
         raise _unreachable(address, _root_cause(error)) from error
     await _check_namespace(client, address)
     return client
+
+
+def with_keys(client: Client, keys: Keyring | None) -> Client:
+    """A user's own client, sealing with these keys unless it has a codec of its own."""
+    if client.data_converter.payload_codec is not None:
+        return client
+    sealing = data_converter(keys)
+    config = client.config(active_config=True)
+    config["plugins"] = []  # They have already had their say in the active configuration.
+    config["data_converter"] = dataclasses.replace(
+        client.data_converter, payload_codec=sealing.payload_codec
+    )
+    return Client(**config)
 
 
 def _load_profile(profile: str | None) -> ClientConfigProfile:

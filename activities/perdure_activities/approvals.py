@@ -1,0 +1,83 @@
+"""The tasks of an approval, and the check that its yes still holds when an effect comes up."""
+
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
+
+from perdure_activities.calling import call
+from perdure_activities.work import Work
+from perdure_strategies import jobs, nodes
+from perdure_strategies.answers import Answer, Asked, Done, Outgrown, Refused
+from perdure_strategies.decisions import ApprovalRequest, Decision, Grant
+from perdure_strategies.errors import InvalidValue
+from perdure_strategies.nodes import Node
+from perdure_strategies.patches import overlay
+from perdure_strategies.records import Json, digest
+from perdure_strategies.state import explain
+
+
+async def ask(work: Work[nodes.Approval], task: jobs.Ask) -> Answer:
+    return Asked(terms=work.program.terms(work.place.node, work.before))
+
+
+async def notify(work: Work[nodes.Approval], task: jobs.Notify) -> Answer:
+    if work.node.notify is not None:
+        await call(work.node.notify, ApprovalRequest.model_validate(task.request), ctx=work.ctx)
+    return Done()
+
+
+async def conclude(work: Work[nodes.Approval], task: jobs.Conclude) -> Answer:
+    name, decision = work.place.node, task.decision
+    if decision.outcome == "expired":
+        return work.turned_down("expired", f"Nobody decided '{work.ctx.node}' in time.")
+    if decision.outcome == "rejected":
+        by = f" by {decision.by}" if decision.by else ""
+        why = f": {decision.comment}" if decision.comment else "."
+        return work.turned_down("rejected", f"'{work.ctx.node}' was rejected{by}{why}")
+    terms = work.program.terms(name, work.before)
+    if terms.binding != task.binding:
+        return Asked(terms=terms)
+    try:
+        value = _edited(work, decision)
+    except InvalidValue as error:
+        return Refused(reason=f"The decision is not valid: {error}. The request is still open.")
+    terms = work.program.terms(name, value)
+    if not task.final:
+        return Asked(
+            terms=terms, state=work.states.save(value, work.place.state, lean=work.place.lean)
+        )
+    guards = work.program.guards.get(name)
+    grant = Grant(node=name, question=terms.question, shown=digest(terms.shown), guards=guards)
+    return work.finished(work.model.load(value), grant=grant)
+
+
+def _edited(work: Work[nodes.Approval], decision: Decision) -> Json:
+    node = work.node
+    prefix = f"{node.subject}." if node.subject else ""
+    changes = {prefix + name: value for name, value in (decision.edit or {}).items()}
+    try:
+        typed = work.typed(decision)
+    except ValidationError as error:
+        raise InvalidValue(f"its answer does not fit: {explain(error)}") from None
+    if node.into and typed:
+        changes[node.into] = to_jsonable_python(typed.answer)
+    return work.model.accept(overlay(work.before, changes)) if changes else work.before
+
+
+async def outgrown(work: Work[Node], grants: list[Grant], state: Any) -> Outgrown | None:
+    """Lets each approval's `recheck` refresh `state`, then compares it with what was approved."""
+    for grant in grants:
+        approval = work.program.nodes[grant.node]
+        assert isinstance(approval, nodes.Approval)
+        holds = approval.recheck is None or await call(approval.recheck, state, ctx=work.ctx)
+        value, _ = work.model.save(state)
+        terms = work.program.terms(grant.node, value)
+        # A recheck that only refreshes the state returns None, and leaves it to the comparison.
+        vetoed = holds is not None and not holds
+        if vetoed or (terms.question, digest(terms.shown)) != (grant.question, grant.shown):
+            handle = work.states.save(value, work.place.state, lean=work.place.lean)
+            return Outgrown(
+                approval=grant.node, state=None if handle is work.place.state else handle
+            )
+    return None

@@ -1,0 +1,66 @@
+"""What a job needs from the process that runs it. `perdure_worker` supplies it over Temporal."""
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from perdure_activities.mcp import MCPGateway
+from perdure_activities.models import ModelGateway
+from perdure_activities.states import StateCache
+from perdure_activities.store.vault import Vault
+from perdure_strategies import limits
+from perdure_strategies.answers import Overtaken, Planned
+from perdure_strategies.graph import Graph
+from perdure_strategies.jobs import Plan
+from perdure_strategies.manifest import Manifest
+from perdure_strategies.records import Json
+from perdure_strategies.values import Handle
+
+
+class Superseded(BaseException):
+    """The server has given up on this attempt, or cannot be asked. It must start nothing."""
+
+
+@dataclass(frozen=True)
+class Rewound:
+    """A rollback as the run's history alone has it, before any migration or `--set`."""
+
+    plan: Planned
+    manifest: Manifest
+    """The run's. That of `plan.moved` is the one it had at the step it goes back to."""
+    crosses: bool
+    """The run has earlier segments, whose values may not outlast it."""
+
+
+class Attempt(Protocol):
+    """One execution of one job."""
+
+    run_id: str
+    execution: str
+
+    async def fence(self, mark: str) -> None:
+        """Records on the server that user code is about to run. Raises Superseded."""
+
+    def expect(self, seconds: float) -> None:
+        """Past this time the worker stops vouching for the attempt, even if its loop is stuck."""
+
+    async def value(self, handle: Handle) -> Json: ...
+
+    async def rewind(self, task: Plan) -> Rewound | Overtaken:
+        """Raises InvalidValue for a rollback that must be refused."""
+
+    async def archive(self, execution: str, events: int | None) -> Json:
+        """The first events of one segment of the run."""
+
+
+@dataclass
+class Services:
+    """What the jobs of one worker share."""
+
+    vault: Vault | None = None
+    deps: dict[Graph[Any, Any], object] = field(default_factory=dict)
+    models: ModelGateway = field(default_factory=ModelGateway)
+    mcp: MCPGateway = field(default_factory=MCPGateway)
+    cache: StateCache = field(default_factory=StateCache)
+    searchable: bool = False
+    segment_events: int = limits.SEGMENT_EVENTS
+    migration_timeout: float = limits.MIGRATION_SECONDS

@@ -1,0 +1,84 @@
+"""The tasks that enter and leave a subgraph, map or parallel block."""
+
+from itertools import islice
+from typing import Any
+
+from perdure_activities.approvals import outgrown
+from perdure_activities.work import Work
+from perdure_strategies import jobs, limits, nodes, patches
+from perdure_strategies.answers import Answer, Faulted, Opened
+from perdure_strategies.errors import InvalidValue
+from perdure_strategies.manifest import END, START, join, leaf
+from perdure_strategies.position import Result
+from perdure_strategies.values import Handle
+
+Block = nodes.Subgraph | nodes.Map | nodes.Parallel
+
+
+async def open_block(work: Work[Block], task: jobs.Open) -> Answer:
+    node, name, program = work.node, work.place.node, work.program
+    state, entry = work.state(), join(name, START)
+    if stale := await outgrown(work, task.grants, state):
+        return stale
+    if isinstance(node, nodes.Parallel):
+        branches = [route.to for route in program.routes[entry]]
+        return Opened(source=work.place.state, count=len(branches), firsts=branches)
+    if isinstance(node, nodes.Map):
+        items = list(islice(node.over(state), limits.MAP_ITEMS + 1))
+    elif node.input is not None:
+        items = [node.input(state)]
+    else:
+        return Opened(firsts=[program.choose(entry, state) or END])
+    if len(items) > limits.MAP_ITEMS:
+        raise InvalidValue(f"a map takes at most {limits.MAP_ITEMS} items. Loop over batches")
+    model = program.models[name]
+    for item in items:
+        if not isinstance(item, model.cls):
+            raise InvalidValue(
+                f"its body takes a {model.cls.__name__}, not a {type(item).__name__}"
+            )
+    saved = [model.save(item) for item in items]
+    firsts = [program.choose(entry, item) or END for _, item in saved]
+    lean = work.place.lean or len(items) > limits.INLINE_ITEMS
+    return Opened(
+        source=work.states.save([value for value, _ in saved], None, lean=lean),
+        count=len(items),
+        firsts=firsts if len(set(firsts)) > 1 else firsts[:1],
+    )
+
+
+async def join_block(work: Work[Block], task: jobs.Join) -> Answer:
+    node, state = work.node, work.state()
+    if task.error is not None:
+        return work.stepped(state, on="error", error=task.error) or Faulted(error=task.error)
+    if task.source is None:
+        return work.finished(state)
+    if isinstance(node, nodes.Parallel):
+        return work.finished(work.model.load(_merged(work, task.source, task.results)))
+    results = [_result(work, task.source.item(i), each) for i, each in enumerate(task.results)]
+    if isinstance(node, nodes.Map) and node.into is not None:
+        node.into(state, [result for result in results if result is not None])
+    elif isinstance(node, nodes.Subgraph) and node.output is not None:
+        node.output(state, results[0])
+    return work.finished(state)
+
+
+def _result(work: Work[Block], item: Handle, result: Result) -> Any:
+    model, load = work.program.models[work.place.node], work.states.loaded
+    if result.state is not None:
+        return model.load(load(result.state))
+    substitute = getattr(work.node, "on_error", None)
+    return substitute(model.load(load(item)), result.error) if callable(substitute) else None
+
+
+def _merged(work: Work[Block], base: Handle, results: list[Result]) -> Any:
+    name, load = work.place.node, work.states.loaded
+    # A catch-up or a --set may have changed the state itself while the branches ran.
+    branches = {work.ctx.node: work.before}
+    for route, result in zip(work.program.routes[join(name, START)], results, strict=True):
+        branches[leaf(route.to)] = load(result.state or base)
+    try:
+        return patches.merge(load(base), branches)
+    except InvalidValue as error:
+        again = f"perdure rollback {work.attempt.run_id} --to {work.ctx.node}"
+        raise InvalidValue(f"{error} Then run the branches again with `{again}`") from None

@@ -1,0 +1,144 @@
+"""The tasks that act on the world. Each attempt fences itself first, and says what it learned."""
+
+from typing import Any
+
+from perdure_activities.approvals import outgrown
+from perdure_activities.calling import call
+from perdure_activities.work import Work
+from perdure_strategies import jobs, nodes, patches
+from perdure_strategies.answers import BEGAN, BEGAN_IDEMPOTENT, Answer, Done, Faulted, Refused
+from perdure_strategies.context import NodeError
+from perdure_strategies.errors import Fail, InvalidValue, NotDone, PermanentError, RetryAfter
+from perdure_strategies.ledger import LedgerEntry
+from perdure_strategies.manifest import parent
+from perdure_strategies.migration.chain import Chain, Unmovable
+from perdure_strategies.position import Doubt
+from perdure_strategies.records import Json
+
+
+async def perform(work: Work[nodes.Effect], task: jobs.Perform) -> Answer:
+    node, doubt = work.node, task.doubt
+    if task.resolved is not None:
+        return _resolve(work, task.resolved)
+    if doubt is not None and not _repeatable(node, doubt):
+        if settled := await _reconcile(work, doubt):
+            return settled
+        doubt = None
+    state = work.state()
+    # An attempt that may have happened was approved when it began, and must now be finished.
+    if doubt is None and (stale := await outgrown(work, task.grants, state)):
+        return stale.model_copy(update={"fate": work.fate})
+    if task.kept is not None:
+        return _reuse(work, task.kept)
+    await _begin(work)
+    try:
+        await work.change(node.function, state)
+    except (NotDone, RetryAfter, Fail):
+        work.fate = "not_done" if doubt is None else None  # It speaks for this attempt alone.
+        raise
+    return work.finished(state, fate="done")
+
+
+async def undo(work: Work[nodes.Effect], task: jobs.Undo) -> Answer:
+    node = work.node
+    if node.undo is None:
+        raise PermanentError(
+            f"it has no undo= now. Skip it with `perdure resolve {work.attempt.run_id} --done`"
+        )
+    if task.doubt is not None and not _repeatable(node, task.doubt):
+        return _unknown(work)
+    state = work.model.load(_converted(work, work.before, task.versions))
+    await _begin(work)
+    try:
+        await call(node.undo, state, ctx=work.ctx)
+    except (Exception, Fail) as error:
+        # Without a key that the other side honours, only a person may order another try.
+        work.fate = "not_done"
+        if isinstance(error, Fail) or not (
+            node.idempotent or isinstance(error, NotDone | RetryAfter)
+        ):
+            raise PermanentError(f"{type(error).__name__}: {error}") from error
+        raise
+    return Done()
+
+
+def judged(work: Work[nodes.Effect], task: jobs.Perform | jobs.Undo, fault: Faulted) -> Faulted:
+    """Holds a failed try to the rule that only an idempotent effect is simply tried again."""
+    node = work.node
+    fault.fate, fault.idempotent = work.fate, node.idempotent
+    if work.fate == "unknown" and not node.idempotent:
+        fault.retry_seconds = 0.0 if node.reconcile and isinstance(task, jobs.Perform) else None
+    return fault
+
+
+def in_doubt(work: Work[nodes.Effect], task: jobs.Perform) -> bool:
+    """Whether only a person or `reconcile` can now say what happened."""
+    if work.fate is None and task.doubt is not None:
+        return not _repeatable(work.node, task.doubt)
+    return work.fate == "unknown" and not work.node.idempotent
+
+
+def _repeatable(node: nodes.Effect, doubt: Doubt) -> bool:
+    return node.idempotent and doubt.idempotent
+
+
+async def _begin(work: Work[nodes.Effect]) -> None:
+    await work.attempt.fence(BEGAN_IDEMPOTENT if work.node.idempotent else BEGAN)
+    work.fate = "unknown"
+
+
+def _unknown(work: Work[nodes.Effect]) -> Faulted:
+    error = NodeError(node=work.ctx.node, type="OutcomeUnknown", message="its end was not seen")
+    return Faulted(error=error, counted=False)
+
+
+async def _reconcile(work: Work[nodes.Effect], doubt: Doubt) -> Answer | None:
+    """None once it is safe to make another attempt."""
+    node, state = work.node, work.state()
+    if node.reconcile is None:
+        return _unknown(work)
+    happened = await call(node.reconcile, state, ctx=work.ctx)
+    if happened is None:
+        raise InvalidValue("its reconcile returned None. Return True or False")
+    if happened:
+        return work.finished(state, fate="reconciled")
+    remaining = node.settle - (work.job.now_ms - doubt.since_ms) / 1000
+    if remaining > 0:
+        raise RetryAfter(remaining, "reconcile found nothing, but the call may yet arrive")
+    work.fate = "not_done"
+    if work.place.failures > node.retries:
+        raise PermanentError("reconcile found that none of its tries went through")
+    return None
+
+
+def _resolve(work: Work[nodes.Effect], changes: dict[str, Json]) -> Answer:
+    try:
+        value = work.model.accept(patches.overlay(work.before, changes))
+    except InvalidValue as error:
+        return Refused(reason=f"--set is not valid: {error}.")
+    return work.finished(work.model.load(value), fate="resolved")
+
+
+def _reuse(work: Work[nodes.Effect], kept: LedgerEntry) -> Answer:
+    assert kept.before is not None and kept.after is not None
+    before, after = (
+        _converted(work, work.states.loaded(handle), kept.versions)
+        for handle in (kept.before, kept.after)
+    )
+    try:
+        value = patches.apply(work.before, patches.diff(before, after))
+    except (LookupError, TypeError, AttributeError):
+        raise InvalidValue(
+            "its kept outcome does not fit the state as it is now. Roll back again with --repeat"
+        ) from None
+    return work.finished(work.model.load(value), fate="reused")
+
+
+def _converted(work: Work[nodes.Effect], value: Json, versions: dict[str, int]) -> Any:
+    """A state from the ledger, which an earlier version may have written."""
+    if versions == work.program.manifest.versions:
+        return value
+    try:
+        return Chain(versions, work.program).convert(parent(work.place.node), value, {}).new
+    except Unmovable as error:
+        raise PermanentError(f"the state that it left cannot be converted: {error}") from error

@@ -1,0 +1,177 @@
+"""Answers the jobs of one strategy. Whatever user code does, the answer is a report."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from perdure_activities import approvals, blocks, chores, effects, steps
+from perdure_activities.attempt import Attempt, Services
+from perdure_activities.states import States, StoreTrouble
+from perdure_activities.work import Work, described, printable
+from perdure_strategies import answers, jobs
+from perdure_strategies.answers import Answer, Faulted, Report
+from perdure_strategies.errors import Fail, InvalidValue, NotDone, RetryAfter, Unavailable
+from perdure_strategies.jobs import Job
+from perdure_strategies.program import Program
+from perdure_strategies.usage import Usage
+from perdure_strategies.values import Handle, Parcel, refs_in
+
+logger = logging.getLogger("perdure.worker")
+
+Handler = Callable[[Any, Any], Awaitable[Answer]]
+_HANDLERS: dict[type, Handler] = {
+    jobs.Act: steps.act,
+    jobs.Deliver: steps.deliver,
+    jobs.Doze: steps.doze,
+    jobs.Wake: steps.wake,
+    jobs.Perform: effects.perform,
+    jobs.Undo: effects.undo,
+    jobs.Ask: approvals.ask,
+    jobs.Notify: approvals.notify,
+    jobs.Conclude: approvals.conclude,
+    jobs.Open: blocks.open_block,
+    jobs.Join: blocks.join_block,
+    jobs.Bind: chores.bind,
+    jobs.Migrate: chores.migrate_run,
+    jobs.Plan: chores.plan,
+    jobs.Seal: chores.seal,
+    jobs.Probe: chores.probe,
+}
+
+
+class Executor:
+    def __init__(self, programs: Sequence[Program], services: Services) -> None:
+        """`programs` are versions of one strategy. All but the newest serve pinned runs alone."""
+        self._programs = sorted(programs, key=lambda program: program.manifest.version)
+        self._services = services
+
+    async def run(self, job: Job, attempt: Attempt) -> Report:
+        services, program = self._services, self._program(job)
+        if (verdict := _gate(job, program, attempt.run_id)) is not None:
+            return Report(format=job.format, answer=verdict)
+        states = States(attempt.run_id, attempt.value, services.cache, services.vault)
+        usage = Usage()
+        try:
+            if job.place is None:
+                chore = chores.Chore(program, attempt, services, states)
+                answer = await _HANDLERS[type(job.task)](chore, job.task)
+                changes = await states.changes()
+            else:
+                for ref in set(refs_in([job.place, job.task])):
+                    await states.load(Handle(ref=ref))
+                work = Work(
+                    job,
+                    job.place,
+                    program.nodes[job.place.node],
+                    program,
+                    attempt,
+                    services,
+                    states,
+                )
+                started = time.monotonic()
+                answer, changes = await _try(work)
+                usage = work.ctx.usage + Usage(seconds=time.monotonic() - started)
+        except Unavailable as error:
+            reason = f"{str(error).rstrip('.')}. The run then goes on by itself."
+            answer = answers.Stalled(
+                reason=printable(reason), store=isinstance(error, StoreTrouble)
+            )
+            changes = None
+        except Exception as error:
+            logger.exception("Run %s: %s failed", attempt.run_id, type(job.task).__name__)
+            answer, changes = Faulted(error=described(error)), None
+        mine = program.manifest
+        same = (job.version, job.fingerprint) == (mine.version, mine.fingerprint)
+        options = mine if same and job.options != mine.options else None
+        return Report(
+            format=job.format, answer=answer, changes=changes, usage=usage, options=options
+        )
+
+    def _program(self, job: Job) -> Program:
+        wanted = _version(job) if job.pinned else None
+        pinned = (program for program in self._programs if program.manifest.version == wanted)
+        return next(pinned, self._programs[-1])
+
+
+def _version(job: Job) -> int:
+    return (job.task.versions or {}).get("", 0) if isinstance(job.task, jobs.Bind) else job.version
+
+
+def _gate(job: Job, program: Program, run_id: str) -> Answer | None:
+    """Runs no step of another graph. An older one must migrate, and a newer one goes back."""
+    mine, task, version = program.manifest, job.task, _version(job)
+    if isinstance(task, jobs.Seal):
+        return None
+    binding = isinstance(task, jobs.Bind)
+    same = version == mine.version and (binding or job.fingerprint == mine.fingerprint)
+    needs = None
+    if job.pinned and version and not same:
+        needs = f"is pinned to version {version}", "or move the run with `perdure migrate --unpin`"
+    elif version > mine.version or (version == mine.version and mine.fingerprint in job.left):
+        what = (
+            f"version {version}"
+            if version > mine.version
+            else f"a later graph, also numbered {version}"
+        )
+        needs = f"is on {what}", f"or deploy this graph again as version {version + 1}"
+    elif isinstance(task, jobs.Migrate) and task.target:
+        target, fingerprint = task.target
+        if mine.version <= target and (mine.version, mine.fingerprint) != (target, fingerprint):
+            needs = f"is to move to version {target}", f"or run `perdure resume {run_id}` to stay"
+    if needs is not None:
+        return answers.HandedBack(
+            reason=f"Run {run_id} {needs[0]}, and the worker that answers has version "
+            f"{mine.version} of '{mine.name}'. Start a worker that has its graph, {needs[1]}."
+        )
+    if same or binding or isinstance(task, jobs.Migrate | jobs.Plan):
+        return None
+    return answers.Outdated()
+
+
+async def _try(work: Work[Any]) -> tuple[Answer, Parcel | None]:
+    task, timeout = work.job.task, work.node.timeout
+    work.attempt.expect(timeout)
+    if work.job.fenced and not isinstance(task, jobs.Perform | jobs.Undo):
+        await work.attempt.fence(answers.BEGAN)
+    try:
+        try:
+            async with asyncio.timeout(timeout) as deadline:
+                work.prepare()
+                answer = await _HANDLERS[type(task)](work, task)
+        except TimeoutError:
+            if deadline.expired():
+                raise TimeoutError(f"it ran past its timeout of {timeout:g} s") from None
+            raise
+        return answer, await work.states.changes()
+    except Fail as fail:
+        if not isinstance(task, jobs.Notify):
+            return answers.Ended(
+                status="failed", reason=printable(fail.reason), fate=work.fate
+            ), None
+        return Faulted(error=described(fail, work.ctx.node)), None
+    except (Exception, SystemExit) as error:
+        if isinstance(error, StoreTrouble) and work.fate is None:
+            raise
+        expected = isinstance(error, InvalidValue | NotDone | RetryAfter)
+        message = "Run %s: '%s' raised %s: %s"
+        details = work.attempt.run_id, work.ctx.node, type(error).__name__, error
+        logger.warning(message, *details, exc_info=not expected)
+        return _failed(work, error), None
+
+
+def _failed(work: Work[Any], error: BaseException) -> Answer:
+    task, fault = work.job.task, work.fault(error)
+    if isinstance(task, jobs.Perform | jobs.Undo):
+        fault = effects.judged(work, task, fault)
+    stuck = isinstance(task, jobs.Perform) and effects.in_doubt(work, task)
+    if fault.retry_seconds is not None or stuck or isinstance(task, jobs.Undo | jobs.Notify):
+        return fault
+    try:
+        following = work.program.choose(work.place.node, work.state(), "error")
+    except Exception:  # The fault that came first is the one to report.
+        return fault
+    if following is None:
+        return fault
+    return answers.Stepped(next=following, error=fault.error, fate=work.fate)

@@ -1,0 +1,134 @@
+"""One try at one node's task: its state, its context, and what becomes of an exception."""
+
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from pydantic import TypeAdapter
+from pydantic_core import to_json
+
+from perdure_activities.attempt import Attempt, Services
+from perdure_activities.calling import call
+from perdure_activities.states import States
+from perdure_activities.world import NodeWorld
+from perdure_strategies import limits, nodes
+from perdure_strategies.answers import Ended, Fate, Faulted, Stepped
+from perdure_strategies.context import Context, NodeError
+from perdure_strategies.decisions import Decision
+from perdure_strategies.errors import InvalidValue, PermanentError, RetryAfter
+from perdure_strategies.jobs import Job, Place
+from perdure_strategies.manifest import On, parent
+from perdure_strategies.nodes import Function, Node
+from perdure_strategies.program import Program
+from perdure_strategies.records import Json
+from perdure_strategies.state import StateModel
+
+N = TypeVar("N", bound=Node, covariant=True)
+
+_MAX_BACKOFF_SECONDS = 60.0
+
+
+@dataclass
+class Work(Generic[N]):
+    job: Job
+    place: Place
+    node: N
+    program: Program
+    attempt: Attempt
+    services: Services
+    states: States
+    fate: Fate | None = None
+    """What this try has learned of its effect so far."""
+    ctx: Context[Any] = field(init=False)
+
+    def __post_init__(self) -> None:
+        place = self.place
+        provider = self.program.provider(parent(place.node))
+        self.ctx = Context(
+            deps=self.services.deps[provider] if provider else None,
+            run_id=self.attempt.run_id,
+            node=place.path or place.node,
+            key=place.key,
+            attempt=place.attempt,
+            visit=place.visit,
+            error=place.error,
+            _world=NodeWorld(self.services),
+        )
+
+    @property
+    def model(self) -> StateModel[Any]:
+        return self.program.model_at(self.place.node)
+
+    @property
+    def before(self) -> Json:
+        return self.states.loaded(self.place.state)
+
+    def prepare(self) -> None:
+        """The parts of the context that run users' validators, and so may raise."""
+        self.ctx.decision = self.typed(self.place.decision)
+        if self.place.outer is not None:
+            owner = self.program.manifest.owner(parent(self.place.node))
+            self.ctx.outer = self.program.model_at(owner).load(self.states.loaded(self.place.outer))
+
+    def typed(self, decision: Decision | None) -> Decision | None:
+        """The decision, with its answer as the type that its approval declares."""
+        node = self.program.nodes.get(decision.node) if decision else None
+        if decision and decision.answer is not None and isinstance(node, nodes.Approval):
+            answer = TypeAdapter(node.answer or Any).validate_json(to_json(decision.answer))
+            return decision.model_copy(update={"answer": answer})
+        return decision
+
+    def state(self) -> Any:
+        """A fresh copy, so that a failed try leaves no trace."""
+        try:
+            return self.model.load(self.before)
+        except InvalidValue as error:
+            raise InvalidValue(f"its saved state no longer validates: {error}") from None
+
+    async def change(self, function: Function, state: Any, *arguments: Any) -> None:
+        result = await call(function, state, *arguments, ctx=self.ctx)
+        if result is not None:
+            raise InvalidValue(
+                f"it returned a {type(result).__name__}. Change the state in place and return None"
+            )
+
+    def stepped(self, state: Any, *, on: On | None = None, **more: Any) -> Stepped | None:
+        """Checks and saves the state, and chooses the edge. None if no edge takes `on`."""
+        value, state = self.model.save(state)
+        following = self.program.choose(self.place.node, state, on)
+        return None if following is None else self.answer(value, following, **more)
+
+    def finished(self, state: Any, **more: Any) -> Stepped:
+        answer = self.stepped(state, **more)
+        assert answer is not None  # The compiler saw to a plain edge.
+        return answer
+
+    def turned_down(self, on: On, reason: str) -> Stepped | Ended:
+        return self.stepped(self.state(), on=on) or Ended(status="rejected", reason=reason)
+
+    def answer(self, value: Json, following: str, **more: Any) -> Stepped:
+        handle = self.states.save(value, self.place.state, lean=self.place.lean)
+        state = None if handle is self.place.state else handle
+        return Stepped(next=following, state=state, checkpoint=self.ctx._checkpoint, **more)
+
+    def fault(self, error: BaseException) -> Faulted:
+        """Decides whether and when the node is tried again."""
+        place, node = self.place, self.node
+        counted = not isinstance(error, RetryAfter)
+        wait: float | None = None
+        if isinstance(error, RetryAfter):
+            if place.delays < limits.WAITS:
+                wait = min(max(0.0, error.seconds), limits.WAIT_SECONDS)
+        elif place.failures < node.retries and not isinstance(error, PermanentError | InvalidValue):
+            wait = min(
+                node.backoff * 2 ** min(place.failures, 30), max(node.backoff, _MAX_BACKOFF_SECONDS)
+            )
+        return Faulted(error=described(error, self.ctx.node), retry_seconds=wait, counted=counted)
+
+
+def described(error: BaseException, node: str = "") -> NodeError:
+    return NodeError(node=node, type=type(error).__name__[:60], message=printable(error))
+
+
+def printable(text: object) -> str:
+    """Short enough for history, and free of the lone surrogates that JSON cannot hold."""
+    return str(text)[: limits.ERROR_CHARS].encode(errors="replace").decode()

@@ -1,0 +1,114 @@
+"""One attempt at a job, as a Temporal activity: its fence, and its view of the run's history."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from temporalio.client import Client
+from temporalio.service import RPCError
+
+from perdure_activities.attempt import Rewound, Superseded
+from perdure_activities.store.vault import Vault
+from perdure_strategies.answers import Link, Overtaken
+from perdure_strategies.errors import Unavailable
+from perdure_strategies.jobs import Plan
+from perdure_strategies.records import FORMAT, Json
+from perdure_strategies.values import Handle
+from perdure_worker.heartbeats import Heart, Pulse
+from perdure_worker.journal import Journal, RunNotFound
+from perdure_worker.visibility import executions
+from perdure_workflows.machine.events import Archive
+from perdure_workflows.rewind import planned
+
+_OPEN_JOURNALS = 16
+_GRACE_SECONDS = 5.0  # For the event loop to report a timeout itself, with its cause.
+
+
+class Journals:
+    """The histories that a worker read last, so that reading one again costs only what is new."""
+
+    def __init__(self, temporal: Client, vault: Vault | None) -> None:
+        self._temporal, self._vault = temporal, vault
+        self._open: OrderedDict[str, tuple[Journal, asyncio.Lock]] = OrderedDict()
+
+    def fresh(self, run_id: str, execution: str) -> Journal:
+        return Journal(self._temporal, self._vault, run_id, execution)
+
+    @asynccontextmanager
+    async def up_to(self, run_id: str, execution: str, job: int) -> AsyncIterator[Journal]:
+        """The history of an execution, at least as far as the scheduling of a job."""
+        entry = self._open.pop(execution, None) or (self.fresh(run_id, execution), asyncio.Lock())
+        self._open[execution] = journal, lock = entry
+        if len(self._open) > _OPEN_JOURNALS:
+            self._open.popitem(last=False)
+        async with lock:
+            try:
+                await journal.read(until=lambda history: history.fold.run.jobs >= job)
+            except RunNotFound:
+                raise Superseded from None
+            yield journal
+
+    def forget(self, execution: str) -> None:
+        self._open.pop(execution, None)
+
+
+@dataclass
+class TemporalAttempt:
+    run_id: str
+    execution: str
+    job: int
+    temporal: Client
+    journals: Journals
+    heart: Heart
+    pulse: Pulse
+    mark: str | None = None
+    """Set once user code may have begun."""
+
+    async def fence(self, mark: str | None) -> None:
+        details = await self.temporal.data_converter.encode([mark] if mark else [])
+        try:
+            wanted = await self.heart.mark(self.pulse, details)
+        except RPCError:
+            wanted = False
+        if not wanted:
+            raise Superseded
+        self.mark = mark
+
+    def expect(self, seconds: float) -> None:
+        self.pulse.deadline = time.monotonic() + seconds + _GRACE_SECONDS
+
+    async def value(self, handle: Handle) -> Json:
+        async with self.journals.up_to(self.run_id, self.execution, self.job) as journal:
+            return await journal.chronicle.value(handle)
+
+    async def rewind(self, task: Plan) -> Rewound | Overtaken:
+        async with self.journals.up_to(self.run_id, self.execution, self.job) as journal:
+            run = journal.history.fold.run
+            if task.reopens and run.previous and (rival := await self._rival(run.previous)):
+                return rival
+            plan = await planned(journal.chronicle, task.order)
+            plan.previous = run.previous if task.reopens else None
+            return Rewound(plan, run.graph, crosses=run.previous is not None)
+
+    async def _rival(self, named: Link) -> Overtaken | None:
+        """The run as it really ended, if that was not in the execution that this one names."""
+        found = await executions(self.temporal, self.run_id)
+        last = next((each for each in found if each != self.execution), named.execution)
+        if last == named.execution or named.execution not in found:
+            return None
+        journal = self.journals.fresh(self.run_id, last)
+        await journal.read()
+        if not journal.history.fold.run.closed:
+            raise Unavailable(f"Temporal's list of the executions of run {self.run_id} lags")
+        return Overtaken(run=journal.history.fold.run.to_json(), previous=Link(execution=last))
+
+    async def archive(self, execution: str, events: int | None) -> Json:
+        if execution == self.execution:
+            async with self.journals.up_to(self.run_id, execution, self.job) as journal:
+                self.journals.forget(execution)
+        else:
+            await (journal := self.journals.fresh(self.run_id, execution)).read()
+        return Archive(format=FORMAT, events=journal.history.fold.events[:events]).to_json()

@@ -1,0 +1,100 @@
+"""Heartbeats for all running jobs, from a thread of their own.
+
+A node that blocks the event loop would starve the SDK's heartbeats, and be run a second time.
+"""
+
+import asyncio
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from temporalio.api.common.v1 import Payload, Payloads
+from temporalio.api.workflowservice.v1 import RecordActivityTaskHeartbeatRequest
+from temporalio.client import Client
+from temporalio.service import RPCError, RPCStatusCode
+
+_BEATS_PER_TIMEOUT = 4
+_LOOK_EVERY_SECONDS = 0.1
+
+
+@dataclass(eq=False)
+class Pulse:
+    token: bytes
+    timeout: float
+    stop: Callable[[], object]
+    """Called, from any thread, once the server no longer wants this attempt."""
+    mark: Sequence[Payload] = ()
+    """Every beat repeats it, since a bare one would erase it."""
+    deadline: float = math.inf
+    last: float = field(default_factory=time.monotonic)
+    sending: threading.Lock = field(default_factory=threading.Lock)
+
+
+class Heart:
+    def __init__(self, temporal: Client) -> None:
+        self.pulses: set[Pulse] = set()
+        self._temporal = temporal
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(
+            target=lambda: asyncio.run(self._run()), name="perdure-heartbeats", daemon=True
+        )
+
+    def __enter__(self) -> "Heart":
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stopping.set()
+
+    async def mark(self, pulse: Pulse, mark: Sequence[Payload]) -> bool:
+        """Leaves a mark on the server. Returns whether the attempt is still wanted."""
+        # A bare beat that is already on its way could land after the mark, and erase it.
+        while not pulse.sending.acquire(blocking=False):
+            await asyncio.sleep(0.005)
+        try:
+            pulse.mark = mark
+            return await self._send(pulse, retry=True)
+        finally:
+            pulse.sending.release()
+
+    async def _run(self) -> None:
+        beats: set[asyncio.Task[None]] = set()
+        while not self._stopping.is_set():
+            now = time.monotonic()
+            for pulse in self.pulses.copy():
+                due = now - pulse.last >= pulse.timeout / _BEATS_PER_TIMEOUT
+                if due and now < pulse.deadline and pulse.sending.acquire(blocking=False):
+                    beats.add(beat := asyncio.create_task(self._beat(pulse)))
+                    beat.add_done_callback(beats.discard)
+            await asyncio.sleep(_LOOK_EVERY_SECONDS)
+
+    async def _beat(self, pulse: Pulse) -> None:
+        try:
+            if not await self._send(pulse, retry=False) and pulse in self.pulses:
+                pulse.deadline = 0
+                pulse.stop()
+        except RPCError:
+            pass  # The server may come back before the timeout.
+        finally:
+            pulse.sending.release()
+
+    async def _send(self, pulse: Pulse, *, retry: bool) -> bool:
+        pulse.last = time.monotonic()
+        request = RecordActivityTaskHeartbeatRequest(
+            namespace=self._temporal.namespace,
+            identity=self._temporal.identity,
+            task_token=pulse.token,
+            details=Payloads(payloads=pulse.mark),
+        )
+        try:
+            response = await self._temporal.workflow_service.record_activity_task_heartbeat(
+                request, retry=retry, timeout=timedelta(seconds=pulse.timeout)
+            )
+        except RPCError as error:
+            if error.status == RPCStatusCode.NOT_FOUND:
+                return False
+            raise
+        return not response.cancel_requested

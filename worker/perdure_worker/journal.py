@@ -1,0 +1,116 @@
+"""Reads a run from Temporal's history and the store. It needs no worker, and writes nothing."""
+
+import time
+from collections.abc import Callable, Iterable
+
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.api.workflowservice.v1 import (
+    DescribeWorkflowExecutionRequest,
+    DescribeWorkflowExecutionResponse,
+    GetWorkflowExecutionHistoryRequest,
+)
+from temporalio.client import Client
+from temporalio.service import RPCError, RPCStatusCode
+
+from perdure_activities.states import unpack
+from perdure_activities.store.vault import Vault
+from perdure_strategies.answers import Link
+from perdure_strategies.errors import PerdureError, Unavailable
+from perdure_strategies.records import Json
+from perdure_strategies.values import Parcel
+from perdure_workflows import wire
+from perdure_workflows.chronicle import Chronicle
+from perdure_workflows.fold import Fold
+from perdure_workflows.history import History
+from perdure_workflows.machine.events import Archive
+
+
+class RunNotFound(PerdureError):
+    """Temporal has no run of that id."""
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Journal:
+    """Follows one execution of a run. Each read goes on from where the last one stopped."""
+
+    def __init__(self, temporal: Client, vault: Vault | None, run_id: str, execution: str) -> None:
+        self.run_id, self.execution = run_id, execution
+        self.history = History(run_id, temporal.data_converter)
+        self.chronicle = self.chronicle_of(self.history.fold)
+        self._temporal, self._vault = temporal, vault
+        self._token = b""
+
+    def chronicle_of(self, fold: Fold) -> Chronicle:
+        return Chronicle(fold, fetch=self.segment, unpack=self._unpack)
+
+    @property
+    def ended(self) -> bool:
+        return self.history.closed or self.history.successor is not None
+
+    async def read(self, until: Callable[[History], bool] | None = None) -> None:
+        """Reads on until the condition holds or the execution has ended, waiting if it must."""
+        while not (self.ended or (until and until(self.history))):
+            request = GetWorkflowExecutionHistoryRequest(
+                namespace=self._temporal.namespace,
+                execution=WorkflowExecution(workflow_id=self.run_id, run_id=self.execution),
+                next_page_token=self._token,
+                wait_new_event=True,
+            )
+            try:
+                page = await self._temporal.workflow_service.get_workflow_execution_history(
+                    request, retry=True
+                )
+            except RPCError as error:
+                raise translated(error, self.run_id) from error
+            await self._take(page.history.events, page.next_page_token)
+
+    async def _take(self, events: Iterable[HistoryEvent], token: bytes) -> None:
+        # All that can fail or be canceled comes first, so that a page counts whole or not at all.
+        decoded = [(event, await self.history.decode(event)) for event in events]
+        for event, content in decoded:
+            self.history.take(event, content)
+        self._token = token
+
+    async def segment(self, link: Link) -> Fold:
+        """An earlier segment: from the store if it is there, or else from Temporal."""
+        if link.archive is not None and self._vault is not None:
+            stored = await self._unpack(link.archive)
+            wire.check_format(stored.get("format"), f"The archive of run {self.run_id}")
+            return Fold(self.run_id, Archive.model_validate(stored).events)
+        earlier = Journal(self._temporal, self._vault, self.run_id, link.execution)
+        try:
+            await earlier.read()
+        except RunNotFound:
+            raise Unavailable(
+                f"The early history of run {self.run_id} is past Temporal's retention. Only a "
+                "store keeps it longer: set PERDURE_STORE for every worker and client."
+            ) from None
+        return Fold(self.run_id, earlier.history.fold.events[: link.events])
+
+    async def _unpack(self, address: str) -> Json:
+        return await unpack(Parcel(address=address), self.run_id, self._vault)
+
+
+async def describe(
+    temporal: Client, run_id: str, execution: str = ""
+) -> DescribeWorkflowExecutionResponse:
+    request = DescribeWorkflowExecutionRequest(
+        namespace=temporal.namespace,
+        execution=WorkflowExecution(workflow_id=run_id, run_id=execution),
+    )
+    try:
+        return await temporal.workflow_service.describe_workflow_execution(request, retry=True)
+    except RPCError as error:
+        raise translated(error, run_id) from error
+
+
+def translated(error: RPCError, run_id: str) -> PerdureError:
+    if error.status == RPCStatusCode.NOT_FOUND:
+        return RunNotFound(f"There is no run '{run_id}'. See `perdure list`.")
+    if error.status == RPCStatusCode.INVALID_ARGUMENT:
+        return PerdureError(f"Temporal refused the request: {error.message}")
+    return Unavailable(f"Temporal did not answer: {error.message}. Try `perdure doctor`.")

@@ -1,0 +1,58 @@
+"""Serves strategies from a Temporal worker of the user's own."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Unpack
+
+from temporalio.plugin import SimplePlugin
+from temporalio.worker import Worker, WorkerConfig
+
+from perdure_activities.store.keys import Keyring
+from perdure_activities.store.protocol import Store
+from perdure_strategies.graph import Graph
+from perdure_worker.connection import with_keys
+from perdure_worker.service import Service, WorkerOptions
+from perdure_worker.storage import open_vault
+
+
+class Plugin(SimplePlugin):
+    """Pass it in a Temporal worker's `plugins`. The strategies start and stop with that worker.
+
+    A strategy's task queue is its name. One named as the worker's queue is served by that worker
+    itself, and each of the others by a worker of its own beside it. The store and the keys are
+    those of the environment, unless `store` is given.
+    """
+
+    def __init__(
+        self,
+        strategies: Sequence[Graph[Any, Any]],
+        *,
+        store: Store | str | None = None,
+        **options: Unpack[WorkerOptions],
+    ) -> None:
+        super().__init__("perdure")
+        self._keys = Keyring.from_env()
+        self._service = Service(strategies, open_vault(store, self._keys), options)
+
+    def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
+        queue = config.get("task_queue", "")
+        hosted = queue in self._service.programs
+        busy = any(
+            config.get(kind) for kind in ("workflows", "activities", "nexus_service_handlers")
+        )
+        if busy and not hosted:
+            return config
+        # A worker with nothing at all to do would refuse to start, so it serves a strategy too.
+        own = self._service.config(queue if hosted else next(iter(self._service.programs)))
+        merged = config | own
+        merged["client"] = with_keys(config["client"], self._keys)
+        merged["workflows"] = [*config.get("workflows", ()), *own["workflows"]]
+        merged["activities"] = [*config.get("activities", ()), *own["activities"]]
+        merged["interceptors"] = [*config.get("interceptors", ()), *own["interceptors"]]
+        if config.get("tuner") or config.get("max_concurrent_activities"):
+            merged["max_concurrent_activities"] = config.get("max_concurrent_activities")
+        return merged
+
+    async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
+        others = [name for name in self._service.programs if name != worker.task_queue]
+        async with self._service.serving(with_keys(worker.client, self._keys), others):
+            await next(worker)
