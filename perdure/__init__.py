@@ -1,1 +1,103 @@
-"""Run an agent's strategy graph as a Temporal workflow."""
+"""Run an agent's strategy graph as a Temporal workflow.
+
+Each name is loaded when it is first used, so that defining a strategy imports no Temporal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from perdure.client.client import Client, connect, embedded
+    from perdure.client.errors import RunBlocked, RunCanceled, RunFailed, RunRejected, RunStopped
+    from perdure.client.run import Run
+    from perdure.client.views import Effect, LogEntry, RollbackPlan, RunSummary, Status
+    from perdure.worker import Worker
+    from perdure_activities.store.protocol import Store
+    from perdure_strategies.context import Context, NodeError
+    from perdure_strategies.decisions import ApprovalRequest, Decision
+    from perdure_strategies.errors import (
+        DefinitionError,
+        Fail,
+        InvalidValue,
+        NotDone,
+        PerdureError,
+        PermanentError,
+        RetryAfter,
+        Unavailable,
+    )
+    from perdure_strategies.manifest import END, START
+    from perdure_strategies.strategy import Strategy
+    from perdure_strategies.usage import Budget, Usage
+    from perdure_worker.journal import RunNotFound
+    from perdure_worker.plugin import Plugin
+    from perdure_workflows.machine.run import Verdict
+
+_MODULES = {
+    "perdure.client.client": "Client connect embedded",
+    "perdure.client.errors": "RunBlocked RunCanceled RunFailed RunRejected RunStopped",
+    "perdure.client.run": "Run",
+    "perdure.client.views": "Effect LogEntry RollbackPlan RunSummary Status",
+    "perdure.worker": "Worker",
+    "perdure_activities.store.protocol": "Store",
+    "perdure_strategies.context": "Context NodeError",
+    "perdure_strategies.decisions": "ApprovalRequest Decision",
+    "perdure_strategies.errors": "DefinitionError Fail InvalidValue NotDone PerdureError "
+    "PermanentError RetryAfter Unavailable",
+    "perdure_strategies.manifest": "END START",
+    "perdure_strategies.strategy": "Strategy",
+    "perdure_strategies.usage": "Budget Usage",
+    "perdure_worker.journal": "RunNotFound",
+    "perdure_worker.plugin": "Plugin",
+    "perdure_workflows.machine.run": "Verdict",
+}
+
+__all__ = [
+    "END",
+    "START",
+    "ApprovalRequest",
+    "Budget",
+    "Client",
+    "Context",
+    "Decision",
+    "DefinitionError",
+    "Effect",
+    "Fail",
+    "InvalidValue",
+    "LogEntry",
+    "NodeError",
+    "NotDone",
+    "PerdureError",
+    "PermanentError",
+    "Plugin",
+    "RetryAfter",
+    "RollbackPlan",
+    "Run",
+    "RunBlocked",
+    "RunCanceled",
+    "RunFailed",
+    "RunNotFound",
+    "RunRejected",
+    "RunStopped",
+    "RunSummary",
+    "Status",
+    "Store",
+    "Strategy",
+    "Unavailable",
+    "Usage",
+    "Verdict",
+    "Worker",
+    "connect",
+    "embedded",
+]
+
+if not TYPE_CHECKING:  # Or a type checker would accept any misspelt name.
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _MODULES.items():
+            if name in names.split():
+                globals()[name] = getattr(import_module(module), name)
+                return globals()[name]
+        raise AttributeError(f"module 'perdure' has no attribute '{name}'")
+
+    def __dir__() -> list[str]:
+        return list(__all__)

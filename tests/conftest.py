@@ -1,17 +1,61 @@
 import os
+from pathlib import Path
 
 import pytest
 
+import perdure
+from tests.support.bank import Bank
+from tests.support.processes import Project
 from tests.support.server import temporal
 
 __all__ = ["temporal"]
 
+ROOT = Path(__file__).parent.parent
 SETTINGS = ("TEMPORAL_", "OPENAI_", "PERDURE_STORE", "PERDURE_KEYS", "PERDURE_HOME")
 
 
 @pytest.fixture(autouse=True)
-def clean_environment(monkeypatch):
-    """No test may reach the developer's own server, store or model."""
+def clean_environment(monkeypatch, request, tmp_path):
+    """No test may reach the developer's own server, store or model, unless it is marked `model`."""
+    spared = ("OPENAI_",) if request.node.get_closest_marker("model") else ()
     for name in [name for name in os.environ if name.startswith(SETTINGS)]:
-        monkeypatch.delenv(name)
+        if not name.startswith(spared):
+            monkeypatch.delenv(name)
     monkeypatch.setenv("TEMPORAL_CONFIG_FILE", os.devnull)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def bank(monkeypatch):
+    """The outside service that counts effects."""
+    service = Bank()
+    monkeypatch.setenv("BANK", service.url)
+    yield service
+    service.close()
+
+
+@pytest.fixture
+def store_url(tmp_path):
+    return f"sqlite:///{tmp_path / 'store.db'}"
+
+
+@pytest.fixture
+async def client(temporal, store_url):
+    return await perdure.connect(temporal.address, store=store_url)
+
+
+@pytest.fixture
+def project(temporal, store_url, bank, tmp_path, monkeypatch):
+    """A folder for real `perdure` processes, on the same server and store as `client`.
+
+    Strategies take their name from STRATEGY, in this process and in those.
+    """
+    env = {
+        "TEMPORAL_ADDRESS": temporal.address,
+        "PERDURE_STORE": store_url,
+        "PYTHONPATH": str(ROOT),
+    }
+    made = Project(tmp_path, env)
+    monkeypatch.setenv("STRATEGY", made.name)
+    yield made
+    made.close()

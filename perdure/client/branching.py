@@ -1,0 +1,137 @@
+"""Starts an execution from a point in a run's past: reopening, forking and importing."""
+
+from collections.abc import Iterable
+
+from temporalio.client import Client
+
+from perdure.client import sending
+from perdure.client.checkpoints import Checkpoint
+from perdure.client.reading import Look, Reader
+from perdure.client.schemas import check_changes
+from perdure_activities.states import StateCache, States, pack
+from perdure_activities.store.vault import Vault
+from perdure_strategies.answers import Link
+from perdure_strategies.errors import InvalidValue
+from perdure_strategies.jobs import RollbackOrder
+from perdure_strategies.ledger import LedgerEntry
+from perdure_strategies.position import sites
+from perdure_strategies.records import FORMAT, Json, digest
+from perdure_strategies.values import Change, Handle, refs_in
+from perdure_worker.journal import RunNotFound, describe, now_ms
+from perdure_worker.search_attributes import has_search_attributes
+from perdure_workflows.machine.events import Opening
+from perdure_workflows.machine.run import Entry, Rollback, Run, Segment, Verdict
+from perdure_workflows.machine.turn import PENDING, refused
+from perdure_workflows.rewind import rewind
+
+
+async def reopen(temporal: Client, reader: Reader, look: Look, rollback: Rollback) -> Verdict:
+    """Rolls a closed run back, in a new execution under the same id."""
+    journal, run = look.journal, look.run.model_copy(deep=True)
+    if not run.closed:
+        return refused(
+            f"Run {journal.run_id} was closed from outside, so it cannot be reopened. "
+            f"Go on from one of its steps with `perdure fork {journal.run_id}`."
+        )
+    run.closed, run.rollback, run.segment = False, rollback, Segment()
+    run.previous, run.verdicts[rollback.command] = Link(execution=journal.execution), PENDING
+    opening = Opening(format=FORMAT, run=run)
+    strategy = journal.history.strategy
+    await sending.start(temporal, strategy, journal.run_id, None, opening, after=journal.execution)
+    look = await reader.look()
+    if rollback.command not in look.run.verdicts:
+        return refused(f"Another rollback of run {journal.run_id} came first. Look at its log.")
+    return await sending.verdict_of(temporal, reader, look, rollback.command)
+
+
+async def fork(
+    temporal: Client, vault: Vault | None, look: Look, order: RollbackOrder, run_id: str
+) -> None:
+    chronicle, parent = look.chronicle, look.run
+    plan = await rewind(chronicle, order, undoing=False)
+    plan.require_decided("a fork undoes nothing")
+    assert plan.root is not None and plan.root.state is not None
+    kept = [
+        effect.model_copy(update={"status": "kept", "inherited": True, "step": order.to})
+        for effect in plan.keep
+    ]
+    # The fork stands in the graph that the run had then, so its effects go by their names then.
+    for entry in reversed(await chronicle.log()):
+        if entry.renames and entry.step > order.to:
+            back = {new: old for old, new in entry.renames.items() if new}
+            kept = [effect.renamed(dict(back)) for effect in kept]
+    run = Run(
+        uid=sending.new_id(),
+        origin=digest(parent.uid, order.to_json()),
+        manifest=plan.manifest,
+        pinned=parent.pinned,
+        root=plan.root,
+        step=order.to,
+        usage=(await chronicle.at(order.to)).usage,
+        budget=parent.budget,
+        kept=kept,
+        segment_events=parent.segment_events,
+    )
+    states = States(run_id, chronicle.value, StateCache(), None)
+    if order.set:
+        schema = plan.manifest.graphs[""].state
+        changed = check_changes(await states.load(plan.root.state), order.set, schema, "--set")
+        plan.root.state = states.save(changed, None)
+    values = {ref: await states.load(Handle(ref=ref)) for ref in set(refs_in(run))}
+    summary = f"forked from step {order.to} of another run"
+    await _start_paused(temporal, vault, run_id, run, values, kept, summary, look.journal.run_id)
+
+
+async def import_checkpoint(
+    temporal: Client, vault: Vault | None, checkpoint: Checkpoint, run_id: str
+) -> None:
+    run = checkpoint.run
+    try:
+        await describe(temporal, run_id)
+    except RunNotFound:
+        pass
+    else:
+        raise _taken(run_id)
+    name = f"perdure.import.{digest(run.uid, run.epoch, run.step)}"
+    if not await sending.claim(temporal, name, run_id):
+        memo = (await describe(temporal, name)).workflow_execution_info.memo
+        [holder] = await temporal.data_converter.decode([memo.fields["holder"]])
+        if holder != run_id:  # Or else an earlier import stopped halfway, and this finishes it.
+            raise InvalidValue(
+                f"This checkpoint was already imported here, as run {holder}. For a second copy, "
+                f"use `perdure fork {holder}`."
+            )
+    values, ledger = checkpoint.all_values(), checkpoint.ledger
+    summary = "imported from a checkpoint"
+    await _start_paused(temporal, vault, run_id, run, values, ledger, summary, checkpoint.id)
+
+
+async def _start_paused(
+    temporal: Client,
+    vault: Vault | None,
+    run_id: str,
+    run: Run,
+    values: dict[str, Json],
+    ledger: Iterable[LedgerEntry],
+    summary: str,
+    source: str,
+) -> None:
+    """Its source may still be running, so a person says when it goes on."""
+    run.paused, run.searchable = True, await has_search_attributes(temporal)
+    for site in sites(run.root, held=True):
+        site.visit.since = run.step
+    changes = [dict(Change(ref=ref, patch=[["set", [], value]])) for ref, value in values.items()]
+    first = Entry(kind="start", at_ms=now_ms(), step=run.step, summary=summary, detail=source)
+    opening = Opening(
+        format=FORMAT,
+        run=run,
+        changes=await pack(changes, run_id, vault),
+        ledger=list(ledger),
+        log=[first],
+    )
+    if not await sending.start(temporal, run.graph.name, run_id, None, opening):
+        raise _taken(run_id)
+
+
+def _taken(run_id: str) -> InvalidValue:
+    return InvalidValue(f"There already is a run {run_id}. Choose another id.")

@@ -1,0 +1,151 @@
+"""The checkpoint document: all that a fresh process on an empty server needs of a run."""
+
+import base64
+import hashlib
+import json
+
+from pydantic import ValidationError
+from pydantic_core import from_json, to_json
+
+from perdure.client.reading import Look
+from perdure_activities.states import unpack
+from perdure_activities.store.keys import Keyring, require_keys
+from perdure_activities.store.vault import Vault
+from perdure_strategies.errors import InvalidValue
+from perdure_strategies.ledger import LedgerEntry
+from perdure_strategies.position import Doubt, sites
+from perdure_strategies.records import FORMAT, Json, Record
+from perdure_strategies.state import explain
+from perdure_strategies.values import Handle, Parcel, refs_in
+from perdure_workflows import wire
+from perdure_workflows.machine.run import Run
+from perdure_workflows.rewind import without_decisions
+
+SCHEMA_VERSION = 1
+
+_CARRIED = {"uid", "origin", "manifest", "left", "pinned", "step", "usage", "budget", "held"}
+_CARRIED |= {"ending", "epoch", "intents", "owed", "kept", "undos", "inbox", "segment_events"}
+
+
+class Checkpoint(Record):
+    schema_version: int
+    format: int
+    id: str
+    strategy: str
+    version: int
+    step: int
+    state: Json
+    run: Run
+    """The manifest, the position, and the input of each active step."""
+    ledger: list[LedgerEntry]
+    values: dict[str, Json]
+    """The large values that `run` and `ledger` name, but for `state` itself."""
+
+    def all_values(self) -> dict[str, Json]:
+        ref = self.run.root.state.ref if self.run.root and self.run.root.state else None
+        return self.values | ({ref: self.state} if ref else {})
+
+
+async def export(look: Look, vault: Vault | None, keys: Keyring | None) -> dict[str, Json]:
+    journal, history = look.journal, look.journal.history
+    # A step that has finished counts, though no worker has been told yet: it must not run again.
+    fold = history.fold.then(history.waiting(look.at_ms, answers=True))
+    source, chronicle = fold.run, journal.chronicle_of(fold)
+    if source.root is None or source.root.state is None:
+        raise InvalidValue(f"Run {journal.run_id} has no checkpoint: no worker has started it.")
+    unknown = set()
+    efforts = [(site.visit, site.visit.node) for site in sites(source.root, held=True)]
+    for effort, node in [*efforts, *((undo, undo.effect.node) for undo in source.undos)]:
+        if effort.doing in ("Perform", "Undo") and (effort.job or 0) <= history.fold.run.jobs:
+            safe = source.graph.nodes[node].idempotent and (
+                not effort.doubt or effort.doubt.idempotent
+            )
+            effort.doubt = Doubt(since_ms=look.at_ms, idempotent=safe)
+            unknown.add(effort.key)
+        effort.job = effort.doing = None
+    run = Run(
+        root=without_decisions(source.root, efforts=True),
+        **{n: getattr(source, n) for n in _CARRIED},
+    )
+    for message in run.inbox:
+        message.body = Parcel(value=await unpack(message.body, journal.run_id, vault))
+    ledger = [
+        _trimmed(effect.with_status("unknown") if effect.key in unknown else effect, run)
+        for effect in await chronicle.ledger()
+    ]
+    refs = set(refs_in([run, *ledger])) - {source.root.state.ref}
+    checkpoint = Checkpoint(
+        schema_version=SCHEMA_VERSION,
+        format=FORMAT,
+        id=journal.run_id,
+        strategy=run.graph.name,
+        version=run.graph.version,
+        step=run.step,
+        state=await chronicle.value(source.root.state),
+        run=run,
+        ledger=ledger,
+        values={ref: await chronicle.value(Handle(ref=ref)) for ref in sorted(refs)},
+    )
+    document: dict[str, Json] = from_json(to_json(checkpoint.to_json()))
+    document["checksum"] = _checksum(document)
+    if keys is None:
+        return document
+    sealed = base64.b64encode(keys.seal(to_json(document))).decode()
+    return {"schema_version": SCHEMA_VERSION, "sealed": sealed}
+
+
+def _trimmed(effect: LedgerEntry, run: Run) -> LedgerEntry:
+    """Keeps only the states that an undo or a reuse may yet call for."""
+    if effect.status == "kept":
+        return effect
+    owed = (
+        effect.status == "done"
+        and effect.node in run.graph.nodes
+        and run.graph.nodes[effect.node].undo
+    )
+    return effect.model_copy(update={"before": None, "after": effect.after if owed else None})
+
+
+def read(document: Json, keys: Keyring | None) -> Checkpoint:
+    version = document.get("schema_version") if isinstance(document, dict) else None
+    if not isinstance(version, int) or version < 1:
+        raise InvalidValue(
+            "That is not a checkpoint: it has no schema_version. Make one with `perdure export`."
+        )
+    if version > SCHEMA_VERSION:
+        raise InvalidValue(
+            f"The checkpoint has schema_version {version}, and this Perdure reads up to "
+            f"{SCHEMA_VERSION}. Upgrade Perdure."
+        )
+    altered = InvalidValue(
+        "The checkpoint does not match its checksum, so it was altered or damaged. Export it "
+        "again. To change its state, import it as it is and use `perdure rollback --set`."
+    )
+    if "sealed" in document:
+        try:
+            sealed = base64.b64decode(document["sealed"], validate=True)
+        except (ValueError, TypeError):
+            raise altered from None
+        return read(from_json(require_keys(keys).open(sealed)), keys)
+    if document.get("checksum") != _checksum(document):
+        raise altered
+    wire.check_format(document.get("format"), "The checkpoint")
+    try:
+        checkpoint = Checkpoint.model_validate(document)
+    except ValidationError as error:
+        raise InvalidValue(f"The checkpoint is malformed: {explain(error)}.") from None
+    run = checkpoint.run
+    placed = run.manifest and run.root and run.root.state and "" in run.graph.graphs
+    if (
+        not placed
+        or any(site.visit.node not in run.graph.nodes for site in sites(run.root, held=True))
+        or not set(refs_in([run, *checkpoint.ledger])) <= checkpoint.all_values().keys()
+    ):
+        raise InvalidValue("The checkpoint is malformed: it names a node or a value that it lacks.")
+    return checkpoint
+
+
+def _checksum(document: dict[str, Json]) -> str:
+    """It catches accidents, not forgery. How the file is indented does not matter to it."""
+    content = {key: value for key, value in document.items() if key != "checksum"}
+    return "sha256:" + hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,37 @@
+"""What `Run.result` raises for a run that has no result."""
+
+from perdure.client.views import Status
+from perdure_strategies.errors import PerdureError
+
+
+class RunStopped(PerdureError):
+    """The run did not complete. `status` says where it stopped, and `reason` why."""
+
+    def __init__(self, status: Status) -> None:
+        super().__init__(f"Run {status.id} is {status.status}: {status.reason}")
+        self.status = status
+        self.reason = status.reason
+
+
+class RunBlocked(RunStopped):
+    """The run is still open, and goes on once the cause is mended."""
+
+
+class RunRejected(RunStopped):
+    """A request was rejected or expired, and no edge takes that outcome."""
+
+
+class RunFailed(RunStopped):
+    """A node raised `Fail`, or the input was not valid."""
+
+
+class RunCanceled(RunStopped):
+    """Someone canceled the run."""
+
+
+BY_STATUS: dict[str, type[RunStopped]] = {
+    "blocked": RunBlocked,
+    "rejected": RunRejected,
+    "failed": RunFailed,
+    "canceled": RunCanceled,
+}

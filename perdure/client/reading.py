@@ -1,0 +1,153 @@
+"""Looks at a run as it is now, commands that no worker has seen yet included."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from temporalio.api.enums.v1 import PendingActivityState, PendingWorkflowTaskState
+from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionResponse
+from temporalio.client import Client
+
+from perdure.client.views import Status
+from perdure_activities.store.vault import Vault
+from perdure_strategies.decisions import ApprovalRequest
+from perdure_worker.journal import Journal, RunNotFound, describe, now_ms
+from perdure_worker.visibility import workers
+from perdure_workflows import wire
+from perdure_workflows.chronicle import Chronicle
+from perdure_workflows.fold import Fold
+from perdure_workflows.machine.approvals import open_requests
+from perdure_workflows.machine.run import Run, Verdict
+from perdure_workflows.machine.standing import positions, standing
+from perdure_workflows.machine.turn import PENDING
+
+_FAR_FUTURE_MS = 2**47
+_UNATTENDED_MS = 5_000
+_FAILING_TASK_ATTEMPTS = 3
+
+
+@dataclass
+class Look:
+    """It holds until its reader reads on."""
+
+    journal: Journal
+    at_ms: int
+
+    @cached_property
+    def fold(self) -> Fold:
+        history = self.journal.history
+        waiting = [] if history.closed else history.waiting(self.at_ms)
+        return history.fold.then(waiting) if waiting else history.fold
+
+    @property
+    def run(self) -> Run:
+        return self.fold.run
+
+    @cached_property
+    def chronicle(self) -> Chronicle:
+        return self.journal.chronicle_of(self.fold)
+
+    def verdict(self, command: str) -> Verdict | None:
+        """None if the command has not shown in history yet."""
+        history = self.journal.history
+        verdict = self.run.verdicts.get(command)
+        if verdict is None or command in history.fold.run.verdicts:
+            return verdict
+        # A decision with no stamp before it is judged by when a worker comes, which may be never.
+        later = history.fold.then(history.waiting(_FAR_FUTURE_MS)).run.verdicts.get(command)
+        return verdict if later and later.outcome == verdict.outcome else PENDING
+
+    def status(self) -> Status:
+        run, history, run_id = self.run, self.journal.history, self.journal.run_id
+        state, reason = standing(run)
+        asked = [] if history.closed or run.ending else open_requests(run)
+        live = [(s, r) for s, r in asked if r.expires_ms is None or r.expires_ms > self.at_ms]
+        if history.closed and not run.closed:
+            state, reason = "canceled", history.closing
+        elif not history.closed and (not history.settled or run.closed or len(live) < len(asked)):
+            state, reason = "working", reason if state == "working" else None
+        return Status(
+            id=run_id,
+            strategy=history.strategy,
+            version=run.manifest.version if run.manifest else None,
+            status=state,
+            at=[] if history.closed else positions(run),
+            step=run.step,
+            reason=reason,
+            usage=run.usage,
+            approvals=[ApprovalRequest.of(r, run_id, s.path, self.at_ms) for s, r in live],
+            pinned=run.pinned,
+        )
+
+
+class Reader:
+    """Follows a run from one execution to the next. It serves one task at a time."""
+
+    def __init__(self, temporal: Client, vault: Vault | None, run_id: str) -> None:
+        self._temporal, self._vault, self._run_id = temporal, vault, run_id
+        self._journal: Journal | None = None
+        self._description = DescribeWorkflowExecutionResponse()
+
+    async def look(self) -> Look:
+        self._description = await describe(self._temporal, self._run_id)
+        info = self._description.workflow_execution_info
+        if wire.MEMO not in info.memo.fields and info.task_queue != info.type.name:
+            raise RunNotFound(
+                f"'{self._run_id}' is a Temporal workflow, but not a run of Perdure's."
+            )
+        journal = self._follow(info.execution.run_id)
+        await journal.read(until=lambda history: history.length >= info.history_length)
+        return await self._latest(journal)
+
+    async def next(self) -> Look:
+        """Waits for the run's history to grow, unless it has closed."""
+        if (journal := self._journal) is None:
+            return await self.look()
+        length = journal.history.length
+        await journal.read(until=lambda history: history.length > length)
+        return await self._latest(journal)
+
+    def _follow(self, execution: str) -> Journal:
+        if self._journal is None or self._journal.execution != execution:
+            self._journal = Journal(self._temporal, self._vault, self._run_id, execution)
+        return self._journal
+
+    async def _latest(self, journal: Journal) -> Look:
+        while (successor := journal.history.successor) is not None:
+            journal = self._follow(successor)
+            await journal.read(until=lambda history: history.length > 0)
+        return Look(journal, now_ms())
+
+    async def status(self) -> Status:
+        """Also says why a run that should be working is not."""
+        look = await self.look()
+        status, task = look.status(), self._description.pending_workflow_task
+        failure = look.journal.history.task_failure
+        if status.status != "working":
+            return status
+        if failure and task.attempt >= _FAILING_TASK_ATTEMPTS:
+            status.status = "blocked"
+            status.reason = f"Its workers cannot read it: {failure.rstrip('.')}. See their logs."
+        elif (since := self._unattended_since()) is not None:
+            overdue = look.at_ms - since > _UNATTENDED_MS
+            if overdue or not await workers(self._temporal, status.strategy):
+                status.reason = no_worker(status.strategy)
+        return status
+
+    def _unattended_since(self) -> int | None:
+        """When a task was put on the queue, if no worker is at work on the run."""
+        activities, task = (
+            self._description.pending_activities,
+            self._description.pending_workflow_task,
+        )
+        if any(a.state == PendingActivityState.PENDING_ACTIVITY_STATE_STARTED for a in activities):
+            return None
+        times = [activity.scheduled_time.ToMilliseconds() for activity in activities]
+        if task.state == PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_SCHEDULED:
+            times.append(task.scheduled_time.ToMilliseconds())
+        return min(times, default=None)
+
+
+def no_worker(strategy: str) -> str:
+    return (
+        f"No worker serves '{strategy}', or none is free. Start one with `perdure worker TARGET`."
+    )
