@@ -1,0 +1,86 @@
+"""What every command is made with: one decorator, and the parameters that many share.
+
+commands = typer.Typer()
+
+@command(commands)
+async def status(id: RunId, json: JsonFlag = False) -> None:
+    ...
+"""
+
+import functools
+import getpass
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Annotated, Any, NoReturn, TypeVar
+
+import typer
+
+from perdure.cli import output
+from perdure_strategies.errors import PerdureError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_TARGET = "file.py, file.py:name, module or module:name."
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]
+Target = Annotated[str, typer.Argument(metavar="TARGET", help=_TARGET)]
+Targets = Annotated[list[str], typer.Argument(metavar="TARGET...", help=_TARGET)]
+By = Annotated[
+    str | None,
+    typer.Option("--by", metavar="WHO", help="For the log. By default your login name."),
+]
+
+
+def command(group: typer.Typer, name: str | None = None) -> Callable[[F], F]:
+    """Adds a function, sync or async, as a command. A PerdureError ends it with exit 1."""
+
+    def add(function: F) -> F:
+        @functools.wraps(function)
+        def guarded(**arguments: Any) -> None:
+            output.start_logging()
+            try:
+                if inspect.iscoroutinefunction(function):
+                    import asyncio
+
+                    asyncio.run(function(**arguments))
+                else:
+                    function(**arguments)
+            except KeyboardInterrupt:
+                raise typer.Exit(130) from None
+            except Exception as error:
+                if (message := _explained(error)) is None:
+                    raise
+                fail(message)
+
+        group.command(name)(guarded)
+        return function
+
+    return add
+
+
+def fail(message: str) -> NoReturn:
+    """Ends the command with exit 1, and the cause on standard error."""
+    output.note(message)
+    raise typer.Exit(1)
+
+
+def who(by: str | None) -> str | None:
+    """The value of `--by`, or else the login name."""
+    try:
+        return by or getpass.getuser()
+    except (OSError, KeyError):  # A container's user may have no name.
+        return None
+
+
+def _explained(error: BaseException) -> str | None:
+    """What to tell the user about an error that is no bug of Perdure's."""
+    if isinstance(error, BaseExceptionGroup):
+        return _explained(error.exceptions[0])
+    if isinstance(error, PerdureError):
+        return str(error)
+    service = sys.modules.get("temporalio.service")
+    if service and isinstance(error, service.RPCError):
+        return f"Temporal did not take the request: {error}. `perdure doctor` may say why."
+    return None

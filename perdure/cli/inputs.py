@@ -1,0 +1,88 @@
+"""Reads what users hand to the command: JSON on the command line, in a file or from a pipe."""
+
+import codecs
+import json
+import os
+import sys
+from typing import Any, NoReturn
+
+from perdure_strategies import limits
+from perdure_strategies.errors import InvalidValue
+
+JSON_METAVAR = "JSON|@FILE|-"
+
+# UTF-32's little-endian mark begins with UTF-16's, so it must be tried first.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+def read_json(given: str, what: str, *, most: int = limits.STATE_BYTES) -> Any:
+    """The value of an option that is JSON itself, `@FILE`, or `-` for standard input."""
+    if given == "-" or given.startswith("@"):
+        return read_json_file(given.removeprefix("@"), most=most)
+    if given.endswith(".json") and os.path.isfile(given):
+        raise InvalidValue(f"{what} takes JSON. To read it from that file, write @{given}.")
+    return _parsed(decoded(os.fsencode(given), what), what)
+
+
+def read_object(given: str, what: str) -> dict[str, Any]:
+    value = read_json(given, what)
+    if not isinstance(value, dict):
+        raise InvalidValue(f'{what} must be a JSON object, such as {{"field": "value"}}.')
+    return value
+
+
+def read_json_file(path: str, *, most: int) -> Any:
+    name = "Standard input" if path == "-" else path
+    return _parsed(decoded(read_bytes(path, most=most), name), name)
+
+
+def read_bytes(path: str, *, most: int) -> bytes:
+    """The bytes of a file, or of standard input for `-`."""
+    try:
+        if path == "-":
+            data = sys.stdin.buffer.read(most + 1)
+        else:
+            with open(os.path.expanduser(path), "rb") as file:
+                data = file.read(most + 1)
+    except OSError as error:
+        raise InvalidValue(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > most:
+        name = "Standard input" if path == "-" else path
+        raise InvalidValue(f"{name} is over the limit of {most // limits.MB} MB.")
+    return data
+
+
+def decoded(data: bytes, name: str) -> str:
+    """Text in UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    marked = (encoding for mark, encoding in _MARKS.items() if data.startswith(mark))
+    encoding = next(marked, None) or json.detect_encoding(data)
+    try:
+        return data.decode(encoding).lstrip("\ufeff")
+    except UnicodeDecodeError as error:
+        raise InvalidValue(
+            f"{name} is not {error.encoding.upper()} text (at byte {error.start}). "
+            "Save it as UTF-8."
+        ) from None
+
+
+def _parsed(source: str, name: str) -> Any:
+    def refuse(constant: str) -> NoReturn:
+        raise InvalidValue(f"{name} is not valid JSON: it has {constant}, which JSON does not.")
+
+    if not source.strip():
+        raise InvalidValue(f"{name} is empty, where JSON was expected.")
+    try:
+        return json.loads(source, parse_constant=refuse)
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        cause = error.msg.removesuffix(" at")
+        raise InvalidValue(f"{name} is not valid JSON: {cause} at {place}.") from None
+    except RecursionError:
+        raise InvalidValue(f"{name} may be nested at most {limits.JSON_DEPTH} deep.") from None
+    except ValueError:
+        raise InvalidValue(f"{name} has a number that is too long to read.") from None

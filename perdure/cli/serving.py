@@ -1,0 +1,111 @@
+"""The worker."""
+
+import logging
+import os
+import signal
+from typing import TYPE_CHECKING, Annotated, Any, cast
+
+import typer
+
+from perdure.cli import output
+from perdure.cli.base import JsonFlag, Targets, command
+from perdure.cli.connecting import open_client
+from perdure.cli.targets import load_targets
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from perdure_worker.service import WorkerOptions
+
+commands = typer.Typer()
+
+
+def _setting(name: str, metavar: str, help: str) -> Any:
+    variable = f"PERDURE_{name.upper().replace('-', '_')}"
+    return typer.Option(f"--{name}", metavar=metavar, envvar=variable, help=help)
+
+
+@command(commands)
+async def worker(
+    targets: Targets,
+    heartbeat_timeout: Annotated[
+        float | None,
+        _setting("heartbeat-timeout", "S", "Silence after which its steps go to another (2.5)."),
+    ] = None,
+    sticky_timeout: Annotated[
+        float | None,
+        _setting("sticky-timeout", "S", "A run's wait for the worker that has it in memory (1)."),
+    ] = None,
+    graceful_timeout: Annotated[
+        float | None,
+        _setting("graceful-timeout", "S", "Time for running steps to finish at a stop (25)."),
+    ] = None,
+    migration_timeout: Annotated[
+        float | None, _setting("migration-timeout", "S", "Time for one run's migration (20).")
+    ] = None,
+    max_concurrent_steps: Annotated[
+        int | None, _setting("max-concurrent-steps", "N", "For each strategy (100).")
+    ] = None,
+    max_cached_runs: Annotated[
+        int | None, _setting("max-cached-runs", "N", "For each strategy (500).")
+    ] = None,
+    segment_events: Annotated[
+        int | None,
+        _setting("segment-events", "N", "Events after which a run begins a new history (500)."),
+    ] = None,
+    json: JsonFlag = False,
+) -> None:
+    """Serve strategies. Their nodes run in this process.
+
+    SIGTERM or Ctrl-C lets running steps finish, and a second one stops at once.
+    """
+    from perdure.worker import Worker
+    from perdure_strategies.compiler import compile_strategy
+
+    given = {
+        "heartbeat_timeout": heartbeat_timeout,
+        "sticky_timeout": sticky_timeout,
+        "graceful_timeout": graceful_timeout,
+        "migration_timeout": migration_timeout,
+        "max_concurrent_steps": max_concurrent_steps,
+        "max_cached_runs": max_cached_runs,
+        "segment_events": segment_events,
+    }
+    options = cast("WorkerOptions", {k: v for k, v in given.items() if v is not None})
+    output.start_logging(logging.INFO, stamped=True)
+    strategies = load_targets(targets)
+    for strategy in strategies:  # A faulty one is refused before any server is started.
+        compile_strategy(strategy)
+    client = await open_client()
+    address = client.temporal.service_client.config.target_host
+    async with Worker(client, strategies, **options):
+        stopping = stop_signal()
+        if json:
+            served = [{"strategy": each.name, "version": each.version} for each in strategies]
+            fields = {"message": "Serving", "strategies": served, "address": address}
+            output.print_json(fields, compact=True)
+        else:
+            names = ", ".join(f"{each.name} (version {each.version})" for each in strategies)
+            output.say(f"Serving {names} from Temporal at {address}.")
+        await stopping.wait()
+        output.note("Stopping once the running steps have finished.")
+
+
+def stop_signal() -> "asyncio.Event":
+    """An event that the first SIGTERM or SIGINT sets. The second ends the process."""
+    import asyncio
+
+    loop, stopping, asked = asyncio.get_running_loop(), asyncio.Event(), False
+
+    # Not the loop's own handlers, which a node that blocks the loop would hold up.
+    def stop(number: int, frame: object) -> None:
+        nonlocal asked
+        if asked:
+            os._exit(128 + number)
+        asked = True
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(stopping.set)
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, stop)
+    return stopping
