@@ -8,7 +8,14 @@ from perdure_activities.work import Work
 from perdure_strategies import jobs, nodes, patches
 from perdure_strategies.answers import BEGAN, BEGAN_IDEMPOTENT, Answer, Done, Faulted, Refused
 from perdure_strategies.context import NodeError
-from perdure_strategies.errors import Fail, InvalidValue, NotDone, PermanentError, RetryAfter
+from perdure_strategies.errors import (
+    Abstained,
+    Fail,
+    InvalidValue,
+    NotDone,
+    PermanentError,
+    RetryAfter,
+)
 from perdure_strategies.ledger import LedgerEntry
 from perdure_strategies.manifest import parent
 from perdure_strategies.migration.chain import Chain, Unmovable
@@ -33,8 +40,10 @@ async def perform(work: Work[nodes.Effect], task: jobs.Perform) -> Answer:
     await _begin(work)
     try:
         await work.change(node.function, state)
-    except (NotDone, RetryAfter, Fail):
+    except (NotDone, RetryAfter, Fail) as error:
         work.fate = "not_done" if doubt is None else None  # It speaks for this attempt alone.
+        if isinstance(error, Abstained):
+            return work.finished(state, fate=work.fate)
         raise
     return work.finished(state, fate="done")
 
