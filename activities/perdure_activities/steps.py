@@ -35,6 +35,7 @@ async def act(work: Work[nodes.Plain], task: jobs.Act) -> Answer:
             attempt=1,
             visit=task.passed.get(following, 0) + ran.count(following) + 1,
             error=None,
+            last_error=None,
         )
         work.ctx.spend(usage)
         try:

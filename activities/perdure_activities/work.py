@@ -51,6 +51,7 @@ class Work(Generic[N]):
             attempt=place.attempt,
             visit=place.visit,
             error=place.error,
+            last_error=place.last_error,
             _world=NodeWorld(self.services),
         )
 

@@ -62,6 +62,8 @@ class Context(Generic[D_co]):
     """The latest decision in this graph."""
     error: NodeError | None = None
     """Set in the node that an error edge leads to."""
+    last_error: NodeError | None = None
+    """In a retry, what the node raised before."""
     outer: Any = None
     """A copy of the enclosing graph's state, in a node declared with `outer=True`."""
     usage: Usage = field(default_factory=Usage, init=False)

@@ -143,6 +143,7 @@ class Place(Record):
     delays: int = 0
     decision: Decision | None = None
     error: NodeError | None = None
+    last_error: NodeError | None = None
     lean: bool = False
     """It is one of many items, so even a small state must travel by reference."""
 

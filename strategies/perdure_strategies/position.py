@@ -45,6 +45,7 @@ class Effort(Record):
     not_before_ms: int | None = None
     trouble: str | None = None
     """Why the last try came to nothing."""
+    last_error: NodeError | None = None
     blocked: bool = False
     key: str | None = None
     intended: bool = False
@@ -54,7 +55,7 @@ class Effort(Record):
 
     def start_afresh(self) -> None:
         self.failures = self.crashes = self.delays = 0
-        self.not_before_ms = self.trouble = None
+        self.not_before_ms = self.trouble = self.last_error = None
         self.blocked = False
 
 

@@ -284,6 +284,7 @@ class _Walk:
             delays=visit.delays,
             decision=frame.decision,
             error=frame.error,
+            last_error=visit.last_error,
             lean=any(b and b is not visit.block and b.count > limits.INLINE_ITEMS for b in blocks),
         )
         plain = isinstance(task, jobs.Act | jobs.Perform | jobs.Deliver)

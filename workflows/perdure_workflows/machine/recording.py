@@ -109,6 +109,8 @@ def _faulted(
     error = answer.error
     effort.failures += answer.counted
     effort.delays += not answer.counted
+    if answer.counted:
+        effort.last_error = error
     what = {"Notify": "notice", "Undo": "undo"}.get(doing, "try")
     summary = f"{what} failed ({error.type})" if answer.counted else "waits before the next try"
     path = {} if site else {"path": error.node or None}
