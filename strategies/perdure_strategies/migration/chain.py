@@ -1,6 +1,7 @@
 """What the declared migrations say, taken together, about a run of some earlier versions."""
 
 import copy
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -169,8 +170,10 @@ def _takes_inner(function: Function) -> bool:
 
 
 def _renamed(migration: Migration, name: str, seen: Mapping[Migration, Json]) -> str | None:
-    """The longest match counts, so a renamed block takes the nodes inside it along."""
-    matches = [old for old in migration.nodes if is_within(name, old)]
+    """The longest match counts, so a renamed block takes the nodes inside it along, and a renamed
+    tool those that are named after it."""
+    stem = re.sub(r"\.(approval|effect)$", "", name)
+    matches = [old for old in migration.nodes if is_within(name, old) or old == stem]
     if not matches or name == END:
         return name
     old = max(matches, key=len)

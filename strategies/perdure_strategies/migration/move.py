@@ -118,6 +118,8 @@ class _Mover:
         """The graph and the node at which the line will stand."""
         tip = _base(last)
         name = self.chain.rename(tip.node, rulings.seen) if tip else END
+        if name is None and self.program.graphs[graph]._generated and len(rulings.spots) == 1:
+            name = END  # A call of a tool that is declared gone. Its agent tells the model.
         if name == END:
             if tip is not None:
                 self._refuse_to_drop(tip, END)
