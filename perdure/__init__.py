@@ -13,6 +13,11 @@ if TYPE_CHECKING:
     from perdure.client.views import Effect, LogEntry, RollbackPlan, RunSummary, Status
     from perdure.worker import Worker
     from perdure_activities.store.protocol import Store
+    from perdure_strategies.agents.history import Summary, Window
+    from perdure_strategies.agents.messages import Message, ToolCall
+    from perdure_strategies.agents.models import Model, Prices
+    from perdure_strategies.agents.planner import Plan
+    from perdure_strategies.agents.tools import MCPTools, Tool, ToolError, tool
     from perdure_strategies.context import Context, NodeError
     from perdure_strategies.decisions import ApprovalRequest, Decision
     from perdure_strategies.errors import (
@@ -39,6 +44,11 @@ _MODULES = {
     "perdure.client.views": "Effect LogEntry RollbackPlan RunSummary Status",
     "perdure.worker": "Worker",
     "perdure_activities.store.protocol": "Store",
+    "perdure_strategies.agents.history": "Summary Window",
+    "perdure_strategies.agents.messages": "Message ToolCall",
+    "perdure_strategies.agents.models": "Model Prices",
+    "perdure_strategies.agents.planner": "Plan",
+    "perdure_strategies.agents.tools": "MCPTools Tool ToolError tool",
     "perdure_strategies.context": "Context NodeError",
     "perdure_strategies.decisions": "ApprovalRequest Decision",
     "perdure_strategies.errors": "DefinitionError Fail InvalidValue NotDone PerdureError "
@@ -64,11 +74,16 @@ __all__ = [
     "Fail",
     "InvalidValue",
     "LogEntry",
+    "MCPTools",
+    "Message",
+    "Model",
     "NodeError",
     "NotDone",
     "PerdureError",
     "PermanentError",
+    "Plan",
     "Plugin",
+    "Prices",
     "RetryAfter",
     "RollbackPlan",
     "Run",
@@ -82,12 +97,18 @@ __all__ = [
     "Status",
     "Store",
     "Strategy",
+    "Summary",
+    "Tool",
+    "ToolCall",
+    "ToolError",
     "Unavailable",
     "Usage",
     "Verdict",
+    "Window",
     "Worker",
     "connect",
     "embedded",
+    "tool",
 ]
 
 if not TYPE_CHECKING:  # Or a type checker would accept any misspelt name.

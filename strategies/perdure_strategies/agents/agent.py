@@ -30,7 +30,7 @@ from perdure_strategies.agents.models import (
     ModelReply,
     ModelRequest,
 )
-from perdure_strategies.agents.toolbox import Toolbox
+from perdure_strategies.agents.toolbox import Toolbox, generated_graph
 from perdure_strategies.context import Context
 from perdure_strategies.errors import InvalidValue, PermanentError
 from perdure_strategies.graph import Graph
@@ -73,8 +73,7 @@ class Agent:
         self._form = Form.of(self.output) if self.output else None
 
     def graph(self, state: type[BaseModel]) -> Graph[Any, Any]:
-        # max_turns is the bound that speaks, so max_steps must never come first.
-        graph: Graph[Any, Any] = Graph("agent", state, max_steps=10**9)
+        graph = generated_graph("agent", state)
         graph.node(name="model", metered=True, **self.options)(self._take_turn)
 
         def lead_to_model(source: str) -> None:
@@ -159,12 +158,15 @@ class Agent:
         return None
 
     def _open_calls(self, state: BaseModel) -> list[Call]:
-        return [self.toolbox.open(call, state) for call in self._all(state)[-1].tool_calls]
+        messages = self._all(state)
+        return [self.toolbox.open(call, state) for call in messages[_caller(messages)].tool_calls]
 
     def _add_results(self, state: BaseModel, finished: list[Call]) -> None:
         messages = self._all(state)
-        pairs = zip(messages[-1].tool_calls, finished, strict=True)
-        messages += [result_of(wanted, self.toolbox.report(call)) for wanted, call in pairs]
+        index = _caller(messages)
+        pairs = zip(messages[index].tool_calls, finished, strict=True)
+        results = [result_of(wanted, self.toolbox.report(call)) for wanted, call in pairs]
+        messages[index + 1 : index + 1] = results
 
     async def _summarize(self, state: BaseModel, ctx: Context[Any]) -> None:
         assert isinstance(self.history, Summary)
@@ -177,3 +179,11 @@ class Agent:
         if not reply.message.text.strip():
             raise ModelFault("The model wrote an empty summary.")
         self.messages.set(state, split.summarized(reply.message.text))
+
+
+def _caller(messages: list[Message]) -> int:
+    """Where the open calls are: in the last message, unless a migration has added one since."""
+    for index in reversed(range(len(messages))):
+        if messages[index].tool_calls:
+            return index
+    raise PermanentError("The message with the open tool calls is gone. Roll back to the model")

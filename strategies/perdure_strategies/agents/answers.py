@@ -106,9 +106,8 @@ async def ask_once(
     ctx: Context[Any], request: ModelRequest, form: Form, stream: bool = False
 ) -> Any:
     """One request for an answer of that form. A bad one fails the try, and the next is told why."""
-    if ctx.error and ctx.error.type == BadAnswer.__name__ and ctx.error.node == ctx.node:
-        *earlier, question = request.messages
-        again = f"{question.text}\n\nYou have answered this before. {ctx.error.message}"
-        request = ModelRequest(request.model, [*earlier, Message.user(again)])
-    request = ModelRequest(request.model, request.messages, output=form.schema)
+    *earlier, question = request.messages
+    if (error := ctx.last_error) and error.type == BadAnswer.__name__:
+        question = Message.user(f"{question.text}\n\nYour last try failed. {error.message}")
+    request = ModelRequest(request.model, [*earlier, question], output=form.schema)
     return form.read(await ask(ctx, request, stream))

@@ -1,10 +1,15 @@
 """One tool call on its way through the graph, and what the model is told of its end."""
 
 import json
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
 
 from pydantic import BaseModel
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from perdure_strategies.agents.tools import ToolError
+from perdure_strategies.errors import Abstained
 from perdure_strategies.records import digest
 
 UNKNOWN = "unknown_tool"
@@ -20,12 +25,36 @@ class Call(BaseModel):
     asked: str = ""
     """A digest of the arguments as the model gave them, by which an edit shows."""
     needs_approval: bool = True
+    ran: bool = False
     result: Any = None
     error: str | None = None
 
     @property
     def was_edited(self) -> bool:
         return self.asked != digest(self.arguments)
+
+    @property
+    def is_over(self) -> bool:
+        return self.ran or self.error is not None
+
+    def finish(self, returned: object) -> None:
+        self.ran = True
+        # This must not fail: the tool has run, and an exception would put an effect in doubt.
+        try:
+            self.result = to_jsonable_python(returned, inf_nan_mode="strings", fallback=str)
+        except (PydanticSerializationError, ValueError):
+            self.result = repr(returned)
+
+    @contextmanager
+    def keeping_errors(self, *, effect: bool = False, in_doubt: bool = False) -> Iterator[None]:
+        """Makes a ToolError the call's outcome. An effect that ends so is not counted as done."""
+        try:
+            yield
+        except ToolError as error:
+            warning = " But an earlier try of this call may have gone through." if in_doubt else ""
+            self.error = f"{error}{warning}"
+            if effect:
+                raise Abstained(self.error) from error
 
     def report(self, tool_exists: bool) -> str:
         if self.error is not None:
@@ -34,12 +63,18 @@ class Call(BaseModel):
             outcome = self.result
         elif self.result is not None:
             outcome = json.dumps(self.result, ensure_ascii=False)
+        elif self.ran or tool_exists:  # It returned None, or a person resolved it as done.
+            outcome = "Done."
         else:
-            outcome = "Done." if tool_exists else "No result was recorded, and the tool is gone."
+            outcome = f"Error: '{self.tool}' is no longer offered, and this call has no result."
         if not self.was_edited:
             return outcome
         arguments = json.dumps(self.arguments, ensure_ascii=False)
         return f"A reviewer changed this call's arguments to {arguments}.\n{outcome}"
+
+
+WayIn: TypeAlias = tuple[str, Callable[[Call], bool]]
+"""A node at which a call may begin, and the condition for it."""
 
 
 def question(call: Call) -> str:

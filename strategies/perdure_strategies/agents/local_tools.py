@@ -1,21 +1,20 @@
 """Gives a tool its nodes: one named after it, behind an approval if it needs one."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from pydantic import BaseModel
-from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from perdure_strategies.agents.calls import DECLINED, Call, question
+from perdure_strategies.agents.calls import DECLINED, Call, WayIn, question
 from perdure_strategies.agents.models import Schema
 from perdure_strategies.agents.parameters import Arguments, Signature
-from perdure_strategies.agents.tools import StrategyTool, Tool, ToolError
+from perdure_strategies.agents.tools import StrategyTool, Tool
 from perdure_strategies.context import Context
 from perdure_strategies.errors import InvalidValue
 from perdure_strategies.graph import Graph
 from perdure_strategies.manifest import END
-from perdure_strategies.records import Json, digest
+from perdure_strategies.records import digest
 
 
 class LocalTool:
@@ -44,11 +43,11 @@ class LocalTool:
         if test := self.hooks.get("approval"):
             call.needs_approval = bool(test.call(values, None, state))
 
-    def add_to(self, graph: Graph[Call, Any]) -> list[tuple[str, Callable[[Call], bool]]]:
+    def add_to(self, graph: Graph[Call, Any]) -> list[WayIn]:
         """Adds the nodes, and returns the ways in, each with its condition."""
         self._add_body(graph)
         graph.edge(self.name, END)
-        ways_in: list[tuple[str, Callable[[Call], bool]]] = [(self.name, lambda call: True)]
+        ways_in: list[WayIn] = [(self.name, lambda call: True)]
         if not (approval := self.options.get("approval")):
             return ways_in
         gate = graph.approval(
@@ -71,21 +70,21 @@ class LocalTool:
                 self.name,
                 tool.strategy,
                 input=lambda call: tool(**self.arguments.parse(call.arguments)),
-                output=lambda call, final: _keep_result(call, tool.output(final)),
+                output=lambda call, final: call.finish(tool.output(final)),
             )
             return
         passed_on = {"retries", "timeout", "backoff", "idempotent", "settle"}
         options: dict[str, Any] = {k: v for k, v in self.options.items() if k in passed_on}
-        readers = (self.signature, self.hooks.get("undo"), self.hooks.get("reconcile"))
+        readers = (self.signature, self.hooks.get("reconcile"))
         options["outer"] = any(reader and reader.state for reader in readers)
-        body = self._as_node(self.signature, _keep_result)
+        body = self._as_node(self.signature, Call.finish)
         if not self.tool.is_effect:
             graph.node(name=self.name, **options)(body)
             return
         if undo := self.hooks.get("undo"):
             options["undo"] = self._as_node(undo, lambda call, returned: None)
         if reconcile := self.hooks.get("reconcile"):
-            options["reconcile"] = self._as_node(reconcile, _keep_if_found)
+            options["reconcile"] = self._as_node(reconcile, _finish_if_found)
         graph.effect(name=self.name, any_item=True, **options)(body)
 
     def _as_node(
@@ -99,12 +98,18 @@ class LocalTool:
                 values["result"] = signature.result(call.result)
             return signature.call(values, ctx, ctx.outer)
 
+        def errors(call: Call, ctx: Context[Any]) -> AbstractContextManager[None]:
+            if signature is not self.signature:
+                return nullcontext()  # The model is not there to hear of an undo or a look-up.
+            in_doubt = self.options.get("idempotent", False) and ctx.attempt > 1
+            return call.keeping_errors(effect=self.tool.is_effect, in_doubt=in_doubt)
+
         def node(call: Call, ctx: Context[Any]) -> Any:
-            with reporting_errors(call, ctx, signature is self.signature):
+            with errors(call, ctx):
                 return finish(call, start(call, ctx))
 
         async def async_node(call: Call, ctx: Context[Any]) -> Any:
-            with reporting_errors(call, ctx, signature is self.signature):
+            with errors(call, ctx):
                 return finish(call, await start(call, ctx))
 
         return async_node if signature.is_async else node
@@ -117,6 +122,8 @@ class LocalTool:
             yield from (f"in its {option}, {problem}" for problem in hook.problems(known, deps))
         if (test := self.hooks.get("approval")) and (test.is_async or test.context):
             yield "its approval must be a plain function of the arguments and the state"
+        if (undo := self.hooks.get("undo")) and undo.state:
+            yield "its undo cannot take the state, which has moved on by then. Use `result`"
         if unknown := sorted(set(self.options.get("editable", ())) - names):
             yield f"editable= names {', '.join(unknown)}, which it does not take"
         if isinstance(self.tool, StrategyTool) and (
@@ -125,31 +132,8 @@ class LocalTool:
             yield "it must be a plain function of the model's arguments alone"
 
 
-@contextmanager
-def reporting_errors(call: Call, ctx: Context[Any], wanted: bool = True) -> Iterator[None]:
-    """Makes a ToolError the call's outcome."""
-    try:
-        yield
-    except ToolError as error:
-        if not wanted:
-            raise
-        call.error = str(error)
-
-
-def _keep_result(call: Call, returned: Any) -> None:
-    call.result = _as_json(returned)
-
-
-def _keep_if_found(call: Call, found: Any) -> bool:
+def _finish_if_found(call: Call, found: Any) -> bool:
     if found is None or found is False:
         return False
-    call.result = None if found is True else _as_json(found)
+    call.finish(None if found is True else found)
     return True
-
-
-def _as_json(returned: Any) -> Json:
-    # This must not fail: the tool has run, and an exception would put an effect in doubt.
-    try:
-        return to_jsonable_python(returned, inf_nan_mode="strings", fallback=str)
-    except (PydanticSerializationError, ValueError):
-        return repr(returned)

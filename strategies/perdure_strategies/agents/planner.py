@@ -22,6 +22,7 @@ from perdure_strategies.agents.answers import (
 )
 from perdure_strategies.agents.messages import Message
 from perdure_strategies.agents.models import ModelRequest
+from perdure_strategies.agents.toolbox import generated_graph
 from perdure_strategies.context import Context
 from perdure_strategies.errors import InvalidValue
 from perdure_strategies.graph import Graph
@@ -81,7 +82,7 @@ class Planner:
             raise InvalidValue("max_tasks must be 1 or more")
 
     def graph(self, state: type[BaseModel]) -> Graph[Any, Any]:
-        graph: Graph[Any, Any] = Graph("planner", state, max_steps=10**9)
+        graph = generated_graph("planner", state)
         graph.node(name="plan", metered=True, **self.worker.options)(self._make_plan)
         graph.subgraph("work", self.worker.graph(state))
         graph.node(name="assess", metered=True, **self.worker.options)(self._assess)

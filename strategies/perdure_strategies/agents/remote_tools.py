@@ -7,11 +7,9 @@ NAME looks the tool up. It runs a read-only call itself, and passes any other on
 """
 
 import re
-from collections.abc import Callable
 from typing import Any
 
-from perdure_strategies.agents.calls import DECLINED, Call, question
-from perdure_strategies.agents.local_tools import reporting_errors
+from perdure_strategies.agents.calls import DECLINED, Call, WayIn, question
 from perdure_strategies.agents.models import Schema
 from perdure_strategies.agents.tools import NAME_CHARS, MCPTools, RemoteTool, ToolError
 from perdure_strategies.context import Context
@@ -31,13 +29,13 @@ class RemoteTools:
             for alias, tool in (await self._offered(ctx)).items()
         ]
 
-    def add_to(self, graph: Graph[Call, Any]) -> list[tuple[str, Callable[[Call], bool]]]:
+    def add_to(self, graph: Graph[Call, Any]) -> list[WayIn]:
         """Adds the nodes, and returns the ways in, each with its condition."""
         options: dict[str, Any] = {"timeout": self.server.timeout} if self.server.timeout else {}
         effect = f"{self.name}.effect"
         graph.node(name=self.name, **options)(self._sort)
         graph.effect(name=effect, any_item=True, **options)(self._act)
-        graph.edge(self.name, END, when=lambda call: (call.result, call.error) != (None, None))
+        graph.edge(self.name, END, when=lambda call: call.is_over)
         graph.chain(self.name, effect, END)
         if self.server.approval:
             gate = graph.approval(f"{self.name}.approval", question=question, subject="arguments")
@@ -47,7 +45,7 @@ class RemoteTools:
         return [(self.name, lambda call: True)]
 
     async def _sort(self, call: Call, ctx: Context[Any]) -> None:
-        with reporting_errors(call, ctx):
+        with call.keeping_errors():
             tool = (await self._offered(ctx)).get(_without_server(call.tool))
             if tool is None:
                 raise ToolError(f"There is no tool named '{call.tool}'.")
@@ -60,12 +58,12 @@ class RemoteTools:
             else:
                 call.needs_approval = tool.name in gated
             if read_only and not call.needs_approval:
-                call.result = await ctx.world.call_tool(self.server, tool.name, call.arguments)
+                call.finish(await ctx.world.call_tool(self.server, tool.name, call.arguments))
 
     async def _act(self, call: Call, ctx: Context[Any]) -> None:
-        with reporting_errors(call, ctx):
+        with call.keeping_errors(effect=True):
             name = _without_server(call.tool)
-            call.result = await ctx.world.call_tool(self.server, name, call.arguments)
+            call.finish(await ctx.world.call_tool(self.server, name, call.arguments))
 
     async def _offered(self, ctx: Context[Any]) -> dict[str, RemoteTool]:
         server = self.server

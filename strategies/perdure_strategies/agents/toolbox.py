@@ -13,7 +13,7 @@ from perdure_strategies.agents.remote_tools import RemoteTools
 from perdure_strategies.agents.tools import MCPTools, Tool, ToolError
 from perdure_strategies.context import Context
 from perdure_strategies.errors import InvalidValue
-from perdure_strategies.graph import Graph
+from perdure_strategies.graph import Graph, S
 from perdure_strategies.manifest import END, START
 from perdure_strategies.records import digest
 
@@ -55,21 +55,19 @@ class Toolbox:
         call = self._call(
             tool=wanted.name, arguments=arguments or {}, asked=digest(arguments or {})
         )
-        try:
+        with call.keeping_errors():
             if arguments is None:
                 raise ToolError("The arguments are not a JSON object.")
             if tool := self._local.get(call.tool):
                 tool.prepare(call, state)
-        except ToolError as error:
-            call.error = str(error)
         return call
 
     def report(self, call: Call) -> str:
         return call.report(tool_exists=self._owner(call) is not None)
 
     def graph(self) -> Graph[Call, Any]:
-        graph: Graph[Call, Any] = Graph("call", self._call)
-        graph.edge(START, END, when=lambda call: call.error is not None)
+        graph: Graph[Call, Any] = generated_graph("call", self._call)
+        graph.edge(START, END, when=lambda call: call.is_over)
         owners: dict[str, LocalTool | RemoteTools] = {**self._local, **self._remote}
         for name in sorted(owners):  # The order of the tools is no part of the fingerprint.
             for node, condition in owners[name].add_to(graph):
@@ -97,8 +95,7 @@ class Toolbox:
             @model_validator(mode="after")
             def edits_fit_the_tool(self) -> Self:
                 """An edit that fails here reopens the approval, so it never reaches the tool."""
-                is_open = self.result is None and self.error is None
-                if is_open and self.was_edited and self.tool in tools:
+                if not self.is_over and self.was_edited and self.tool in tools:
                     try:
                         tools[self.tool].arguments.parse(self.arguments)
                     except ToolError as error:
@@ -106,6 +103,14 @@ class Toolbox:
                 return self
 
         return ToolCallState
+
+
+def generated_graph(name: str, state: type[S]) -> Graph[S, Any]:
+    """A graph whose nodes follow from a block's options."""
+    # The block has bounds of its own, which explain themselves better than max_steps would.
+    graph: Graph[S, Any] = Graph(name, state, max_steps=10**9)
+    graph._generated = True
+    return graph
 
 
 def _no_such_tool(call: Call) -> None:

@@ -45,8 +45,10 @@ class ToolOptions(TypedDict, total=False):
 
 
 class EffectOptions(ToolOptions, total=False):
-    """`approval`, `undo` and `reconcile` name what they need of the call's arguments, and may
-    take `ctx` and the state as a tool does."""
+    """`approval`, `undo` and `reconcile` take what they need of the call's arguments, by name.
+
+    As a tool does, the first and last may take the state, and the last two `ctx`.
+    """
 
     approval: bool | str | Callable[..., bool]
     """True, or the question to ask, or a function that says whether this call needs approval."""
