@@ -17,20 +17,14 @@ from perdure_strategies.agents.models import (
     Prices,
 )
 from perdure_strategies.errors import InvalidValue, PermanentError, RetryAfter
+from tests.agents.scripts import error
 
 KEY = "sk-test-0123456789"
 
 
 @pytest.fixture
-def standin(monkeypatch):
-    with StandIn(lambda request: "Hello there.") as standin:
-        monkeypatch.setenv("OPENAI_BASE_URL", standin.url)
-        monkeypatch.setenv("OPENAI_API_KEY", KEY)
-        yield standin
-
-
-@pytest.fixture
-async def ask(standin):
+async def ask(standin, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
     gateway = ModelGateway()
 
     async def ask(reply=None, model="small", **listeners):
@@ -41,10 +35,6 @@ async def ask(standin):
 
     yield ask
     await gateway.aclose()
-
-
-def error(status, headers=(), **fields):
-    return Raw({"error": {"message": "No.", **fields}}, status, dict(headers))
 
 
 def piece(name=None, arguments=None, **fields):

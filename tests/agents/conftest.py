@@ -1,0 +1,37 @@
+"""Only the model is faked here: a stand-in serves scripted replies to the real openai client."""
+
+import uuid
+from contextlib import AsyncExitStack
+
+import pytest
+
+import perdure
+from perdure.standin import StandIn
+
+
+@pytest.fixture
+def standin(monkeypatch):
+    """The model's server, for workers in this process. Set its `script`."""
+    with StandIn(lambda request: "Hello there.") as standin:
+        for name, value in standin.env.items():
+            monkeypatch.setenv(name, value)
+        yield standin
+
+
+@pytest.fixture
+def name():
+    """A strategy's name, and so a task queue, that no other test has."""
+    return f"s{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture
+async def start(client, standin):
+    """Starts a worker for a strategy, and a run of it."""
+    async with AsyncExitStack() as workers:
+
+        async def start(strategy, input=None, **options):
+            await workers.enter_async_context(perdure.Worker(client, [strategy]))
+            input = input or {"messages": [{"role": "user", "content": "Help me."}]}
+            return await client.start(strategy, input, **options)
+
+        yield start
