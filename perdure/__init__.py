@@ -10,6 +10,14 @@ if TYPE_CHECKING:
     from perdure.client.client import Client, connect, embedded
     from perdure.client.errors import RunBlocked, RunCanceled, RunFailed, RunRejected, RunStopped
     from perdure.client.run import Run
+    from perdure.client.streaming import (
+        DataEvent,
+        LogEvent,
+        ResetEvent,
+        StatusEvent,
+        StreamEvent,
+        TextEvent,
+    )
     from perdure.client.views import Effect, LogEntry, RollbackPlan, RunSummary, Status
     from perdure.worker import Worker
     from perdure_activities.store.protocol import Store
@@ -38,6 +46,7 @@ if TYPE_CHECKING:
     from perdure_workflows.machine.run import Verdict
 
 _MODULES = {
+    "perdure.client.streaming": "DataEvent LogEvent ResetEvent StatusEvent StreamEvent TextEvent",
     "perdure.client.client": "Client connect embedded",
     "perdure.client.errors": "RunBlocked RunCanceled RunFailed RunRejected RunStopped",
     "perdure.client.run": "Run",
@@ -68,12 +77,14 @@ __all__ = [
     "Budget",
     "Client",
     "Context",
+    "DataEvent",
     "Decision",
     "DefinitionError",
     "Effect",
     "Fail",
     "InvalidValue",
     "LogEntry",
+    "LogEvent",
     "MCPTools",
     "Message",
     "Model",
@@ -84,6 +95,7 @@ __all__ = [
     "Plan",
     "Plugin",
     "Prices",
+    "ResetEvent",
     "RetryAfter",
     "RollbackPlan",
     "Run",
@@ -95,9 +107,12 @@ __all__ = [
     "RunStopped",
     "RunSummary",
     "Status",
+    "StatusEvent",
     "Store",
     "Strategy",
+    "StreamEvent",
     "Summary",
+    "TextEvent",
     "Tool",
     "ToolCall",
     "ToolError",

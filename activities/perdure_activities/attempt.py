@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from perdure_activities.live import Feeds
 from perdure_activities.mcp import MCPGateway
 from perdure_activities.models import ModelGateway
 from perdure_activities.states import StateCache
@@ -61,6 +62,7 @@ class Services:
     models: ModelGateway = field(default_factory=ModelGateway)
     mcp: MCPGateway = field(default_factory=MCPGateway)
     cache: StateCache = field(default_factory=StateCache)
+    feeds: Feeds = field(default_factory=Feeds)
     searchable: bool = False
     segment_events: int = limits.SEGMENT_EVENTS
     migration_timeout: float = limits.MIGRATION_SECONDS

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from perdure_activities import approvals, blocks, chores, effects, steps
@@ -71,7 +72,7 @@ class Executor:
                     states,
                 )
                 started = time.monotonic()
-                answer, changes = await _try(work)
+                answer, changes = await _watched(work)
                 usage = work.ctx.usage + Usage(seconds=time.monotonic() - started)
         except Unavailable as error:
             reason = f"{str(error).rstrip('.')}. The run then goes on by itself."
@@ -128,6 +129,20 @@ def _gate(job: Job, program: Program, run_id: str) -> Answer | None:
     if same or binding or isinstance(task, jobs.Migrate | jobs.Plan):
         return None
     return answers.Outdated()
+
+
+async def _watched(work: Work[Any]) -> tuple[Answer, Parcel | None]:
+    """Tries the node, and takes back its live output if the try comes to nothing."""
+    failed = True
+    try:
+        answer, changes = await _try(work)
+        failed = isinstance(answer, Faulted) or bool(getattr(answer, "error", None))
+    finally:
+        work.world.close(failed=failed)
+    # Even a worker that is stopping must give this answer, since an effect may have happened.
+    with suppress(asyncio.CancelledError):
+        await work.world.settled()
+    return answer, changes
 
 
 async def _try(work: Work[Any]) -> tuple[Answer, Parcel | None]:

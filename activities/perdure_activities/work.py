@@ -38,11 +38,13 @@ class Work(Generic[N]):
     states: States
     fate: Fate | None = None
     """What this try has learned of its effect so far."""
+    world: NodeWorld = field(init=False)
     ctx: Context[Any] = field(init=False)
 
     def __post_init__(self) -> None:
         place = self.place
         provider = self.program.provider(parent(place.node))
+        self.world = NodeWorld(self.services, self.attempt.run_id, self.job, lambda: self.ctx.node)
         self.ctx = Context(
             deps=self.services.deps[provider] if provider else None,
             run_id=self.attempt.run_id,
@@ -52,7 +54,7 @@ class Work(Generic[N]):
             visit=place.visit,
             error=place.error,
             last_error=place.last_error,
-            _world=NodeWorld(self.services),
+            _world=self.world,
         )
 
     @property

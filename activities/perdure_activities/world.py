@@ -4,18 +4,32 @@ from collections.abc import Callable
 from typing import Any
 
 from perdure_activities.attempt import Services
+from perdure_activities.live import Outlet
 from perdure_strategies.agents.models import ModelReply, ModelRequest
 from perdure_strategies.agents.tools import MCPTools, RemoteTool
+from perdure_strategies.jobs import Job
 from perdure_strategies.records import Json
 from perdure_strategies.usage import Usage
 
 
 class NodeWorld:
-    def __init__(self, services: Services) -> None:
-        self._services = services
+    def __init__(self, services: Services, run_id: str, job: Job, node: Callable[[], str]) -> None:
+        """`node` gives the path of the node that is running, since local nodes share a job."""
+        self._services, self._node = services, node
+        vault = services.vault
+        self._outlet = Outlet(vault, services.feeds, run_id, job) if vault else None
 
     def emit(self, data: Json) -> None:
-        pass
+        if self._outlet is not None:
+            self._outlet.emit(self._node(), data)
+
+    def close(self, *, failed: bool) -> None:
+        if self._outlet is not None:
+            self._outlet.close(failed=failed)
+
+    async def settled(self) -> None:
+        if self._outlet is not None:
+            await self._outlet.written()
 
     async def complete(
         self,

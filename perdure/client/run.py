@@ -1,14 +1,14 @@
 """A handle on one run."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, cast
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 from typing_extensions import TypeVar
 
-from perdure.client import branching, checkpoints, errors, schemas, sending
+from perdure.client import branching, checkpoints, errors, schemas, sending, streaming
 from perdure.client.reading import Look, Reader
 from perdure.client.views import Effect, LogEntry, RollbackPlan, Status
 from perdure_activities.states import pack
@@ -105,6 +105,13 @@ class Run(Generic[S]):
             if len(log) > told or status != last:
                 yield [LogEntry.of(entry, abandoned=False) for entry in log[told:]], status
             told, last = max(told, len(log)), status
+
+    def stream(self, *, after: int | None = None) -> AsyncGenerator[streaming.StreamEvent]:
+        """Live output, log and status, from the start or from `after` a step, until it closes.
+
+        With no store, there is no live output, and the rest is the same.
+        """
+        return streaming.stream(self._reader(), self._client._vault, self.id, after)
 
     async def effects(self) -> list[Effect]:
         """The ledger: each effect that the run intended, and what became of it."""

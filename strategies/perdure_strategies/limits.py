@@ -13,6 +13,7 @@ JSON_DEPTH = 64
 SHOWN_BYTES = 64 * KB
 ERROR_CHARS = 2_000
 COMMAND_BYTES = 256 * KB
+LIVE_BYTES = 4 * MB  # What one try of one node may emit.
 CHECKPOINT_FILE_BYTES = 256 * MB
 
 # Graphs
