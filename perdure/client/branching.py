@@ -6,6 +6,7 @@ from temporalio.client import Client
 
 from perdure.client import sending
 from perdure.client.checkpoints import Checkpoint
+from perdure.client.errors import RunExists
 from perdure.client.reading import Look, Reader
 from perdure.client.schemas import check_changes
 from perdure_activities.states import StateCache, States, pack
@@ -27,21 +28,26 @@ from perdure_workflows.rewind import rewind
 
 async def reopen(temporal: Client, reader: Reader, look: Look, rollback: Rollback) -> Verdict:
     """Rolls a closed run back, in a new execution under the same id."""
-    journal, run = look.journal, look.run.model_copy(deep=True)
-    if not run.closed:
+    journal = look.journal
+    if not look.run.closed:
         return refused(
             f"Run {journal.run_id} was closed from outside, so it cannot be reopened. "
             f"Go on from one of its steps with `perdure fork {journal.run_id}`."
         )
+    await start_reopened(temporal, look, rollback)
+    look = await reader.look()
+    if rollback.command not in look.run.verdicts:
+        return refused(f"Another rollback of run {journal.run_id} came first. Look at its log.")
+    return await sending.verdict_of(temporal, reader, look, rollback.command)
+
+
+async def start_reopened(temporal: Client, look: Look, rollback: Rollback) -> None:
+    journal, run = look.journal, look.run.model_copy(deep=True)
     run.closed, run.rollback, run.segment = False, rollback, Segment()
     run.previous, run.verdicts[rollback.command] = Link(execution=journal.execution), PENDING
     opening = Opening(format=FORMAT, run=run)
     strategy = journal.history.strategy
     await sending.start(temporal, strategy, journal.run_id, None, opening, after=journal.execution)
-    look = await reader.look()
-    if rollback.command not in look.run.verdicts:
-        return refused(f"Another rollback of run {journal.run_id} came first. Look at its log.")
-    return await sending.verdict_of(temporal, reader, look, rollback.command)
 
 
 async def fork(
@@ -134,4 +140,4 @@ async def _start_paused(
 
 
 def _taken(run_id: str) -> InvalidValue:
-    return InvalidValue(f"There already is a run {run_id}. Choose another id.")
+    return RunExists(f"There already is a run {run_id}. Choose another id.")

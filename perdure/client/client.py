@@ -11,6 +11,7 @@ import temporalio.client
 from pydantic import BaseModel
 
 from perdure.client import branching, checkpoints, listing, sending
+from perdure.client.errors import RunExists
 from perdure.client.reading import Reader
 from perdure.client.run import Run, as_json, checked_id
 from perdure.client.views import RunSummary
@@ -97,13 +98,16 @@ class Client:
         parcel = await pack(value, run_id, self._vault, most=limits.PAYLOAD_BYTES - limits.KB)
         opening.address, opening.origin = parcel.address, digest(value)
         if not await sending.start(self.temporal, name, run_id, parcel.value, opening):
-            look = await Reader(self.temporal, self._vault, run_id).look()
+            look = await self._reader(run_id).look()
             if (look.journal.history.strategy, look.run.origin) != (name, opening.origin):
-                raise InvalidValue(
+                raise RunExists(
                     f"There already is a run {run_id}, with another input or strategy. Choose "
                     "another id."
                 )
         return Run(self, run_id, state)
+
+    def _reader(self, run_id: str) -> Reader:
+        return Reader(self.temporal, self._vault, run_id)
 
     def _program(self, strategy: Graph[Any, Any]) -> Program:
         if strategy not in self._programs:
@@ -131,7 +135,7 @@ class Client:
 
         async def requests(run_id: str) -> list[ApprovalRequest]:
             try:
-                return (await Reader(self.temporal, self._vault, run_id).look()).status().approvals
+                return (await self._reader(run_id).look()).status().approvals
             except RunNotFound:  # Erased since it was listed.
                 return []
 

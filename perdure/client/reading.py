@@ -1,5 +1,6 @@
 """Looks at a run as it is now, commands that no worker has seen yet included."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -82,8 +83,10 @@ class Look:
 class Reader:
     """Follows a run from one execution to the next. It serves one task at a time."""
 
-    def __init__(self, temporal: Client, vault: Vault | None, run_id: str) -> None:
-        self._temporal, self._vault, self._run_id = temporal, vault, run_id
+    def __init__(
+        self, temporal: Client, vault: Vault | None, run_id: str, clock: Callable[[], int] = now_ms
+    ) -> None:
+        self._temporal, self._vault, self._run_id, self._clock = temporal, vault, run_id, clock
         self._journal: Journal | None = None
         self._description = DescribeWorkflowExecutionResponse()
 
@@ -115,7 +118,7 @@ class Reader:
         while (successor := journal.history.successor) is not None:
             journal = self._follow(successor)
             await journal.read(until=lambda history: history.length > 0)
-        return Look(journal, now_ms())
+        return Look(journal, self._clock())
 
     async def status(self) -> Status:
         """Also says why a run that should be working is not."""

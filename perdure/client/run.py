@@ -44,7 +44,7 @@ class Run(Generic[S]):
         return f"<Run {self.id!r}>"
 
     def _reader(self) -> Reader:
-        return Reader(self._client.temporal, self._client._vault, self.id)
+        return self._client._reader(self.id)
 
     # Reading
 

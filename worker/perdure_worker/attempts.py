@@ -56,29 +56,14 @@ class Journals:
 
 
 @dataclass
-class TemporalAttempt:
+class HistoryAttempt:
+    """The part of an attempt that reads the run's history."""
+
     run_id: str
     execution: str
     job: int
     temporal: Client
     journals: Journals
-    heart: Heart
-    pulse: Pulse
-    mark: str | None = None
-    """Set once user code may have begun."""
-
-    async def fence(self, mark: str | None) -> None:
-        details = await self.temporal.data_converter.encode([mark] if mark else [])
-        try:
-            wanted = await self.heart.mark(self.pulse, details)
-        except RPCError:
-            wanted = False
-        if not wanted:
-            raise Superseded
-        self.mark = mark
-
-    def expect(self, seconds: float) -> None:
-        self.pulse.deadline = time.monotonic() + seconds + _GRACE_SECONDS
 
     async def value(self, handle: Handle) -> Json:
         async with self.journals.up_to(self.run_id, self.execution, self.job) as journal:
@@ -112,3 +97,24 @@ class TemporalAttempt:
         else:
             await (journal := self.journals.fresh(self.run_id, execution)).read()
         return Archive(format=FORMAT, events=journal.history.fold.events[:events]).to_json()
+
+
+@dataclass
+class TemporalAttempt(HistoryAttempt):
+    heart: Heart
+    pulse: Pulse
+    mark: str | None = None
+    """Set once user code may have begun."""
+
+    async def fence(self, mark: str | None) -> None:
+        details = await self.temporal.data_converter.encode([mark] if mark else [])
+        try:
+            wanted = await self.heart.mark(self.pulse, details)
+        except RPCError:
+            wanted = False
+        if not wanted:
+            raise Superseded
+        self.mark = mark
+
+    def expect(self, seconds: float) -> None:
+        self.pulse.deadline = time.monotonic() + seconds + _GRACE_SECONDS

@@ -25,11 +25,12 @@ from perdure_strategies.graph import Graph
 from perdure_strategies.jobs import Job
 from perdure_strategies.program import Program
 from perdure_strategies.records import FORMAT, Duration, seconds
+from perdure_worker import telemetry
 from perdure_worker.attempts import Journals, TemporalAttempt
 from perdure_worker.heartbeats import Heart, Pulse
 from perdure_worker.search_attributes import ensure_search_attributes
 from perdure_workflows import wire
-from perdure_workflows.workflow import EagerControl, workflow_class
+from perdure_workflows.workflow import EagerControl, Witness, workflow_class
 
 logger = logging.getLogger("perdure.worker")
 
@@ -94,13 +95,16 @@ class Service:
             migration_timeout=seconds(self.options["migration_timeout"]),
         )
         self._running: _Running | None = None
+        self._witness: Callable[[], Witness | None] = lambda: None
 
     def config(self, name: str) -> WorkerConfig:
         """The settings of the Temporal worker for one strategy."""
         options = self.options
         return WorkerConfig(
             task_queue=name,
-            workflows=[workflow_class(_delta(options["heartbeat_timeout"]))],
+            workflows=[
+                workflow_class(_delta(options["heartbeat_timeout"]), lambda: self._witness())
+            ],
             activities=[self._activity(Executor(self.programs[name], self._services))],
             interceptors=[EagerControl()],
             sticky_queue_schedule_to_start_timeout=_delta(options["sticky_timeout"]),
@@ -118,6 +122,8 @@ class Service:
             stack.push_async_callback(services.models.aclose)
             stack.push_async_callback(services.mcp.aclose)
             await self._open_lifespans(stack)
+            if telemetry.in_use():
+                await self._open_telemetry(stack, temporal)
             heart = stack.enter_context(Heart(temporal))
             self._running = _Running(temporal, heart, Journals(temporal, services.vault))
             workers = [Worker(temporal, **self.config(name)) for name in names]  # type: ignore[misc]
@@ -127,6 +133,15 @@ class Service:
                 yield
             finally:  # All at once, so that they share one grace period.
                 await asyncio.gather(*(worker.shutdown() for worker in workers))
+
+    async def _open_telemetry(self, stack: AsyncExitStack, temporal: Client) -> None:
+        from perdure_worker.telemetry.recorder import Recorder
+
+        services = self._services
+        recorder = Recorder(temporal, list(self.programs), searchable=services.searchable)
+        await stack.enter_async_context(recorder)
+        services.observer = services.models.observer = recorder.observer
+        self._witness = recorder.witness
 
     async def _open_lifespans(self, stack: AsyncExitStack) -> None:
         programs = (program for versions in self.programs.values() for program in versions)
@@ -150,7 +165,7 @@ class Service:
                 report = Report(format=FORMAT, answer=answers.HandedBack(reason=reason))
             else:
                 report = await self._attempt(executor, Job.model_validate(given))
-            if _keeps_waiting(given.get("parked"), report, activity.info().attempt):
+            if keeps_waiting(given.get("parked"), report, activity.info().attempt):
                 raise ApplicationError(
                     "The run is parked: see `perdure status`.",
                     category=ApplicationErrorCategory.BENIGN,
@@ -189,7 +204,7 @@ class Service:
             running.heart.pulses.discard(pulse)
 
 
-def _keeps_waiting(parked: str | None, report: Report, attempt: int) -> bool:
+def keeps_waiting(parked: str | None, report: Report, attempt: int) -> bool:
     answer = report.answer
     if parked is None or not isinstance(answer, answers.HandedBack | answers.Stalled):
         return False
