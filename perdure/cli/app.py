@@ -1,12 +1,23 @@
 """Puts the groups of commands together."""
 
+import sys
 from importlib import import_module
+from io import TextIOWrapper
 
 import typer
 
 # Each names a module of this package that has a `commands`. Their order is that of the help.
 GROUPS = [
+    "demo",
+    "starting",
     "serving",
+    "reading",
+    "steering",
+    "rewinding",
+    "drawing",
+    "server",
+    "doctor",
+    "api",
 ]
 
 app = typer.Typer(
@@ -22,4 +33,6 @@ for group in GROUPS:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):  # A model may write what the terminal cannot show.
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="perdure")

@@ -26,7 +26,7 @@ def read_json(given: str, what: str, *, most: int = limits.STATE_BYTES) -> Any:
         return read_json_file(given.removeprefix("@"), most=most)
     if given.endswith(".json") and os.path.isfile(given):
         raise InvalidValue(f"{what} takes JSON. To read it from that file, write @{given}.")
-    return _parsed(decoded(os.fsencode(given), what), what)
+    return parsed(decoded(os.fsencode(given), what), what)
 
 
 def read_object(given: str, what: str) -> dict[str, Any]:
@@ -38,7 +38,7 @@ def read_object(given: str, what: str) -> dict[str, Any]:
 
 def read_json_file(path: str, *, most: int) -> Any:
     name = "Standard input" if path == "-" else path
-    return _parsed(decoded(read_bytes(path, most=most), name), name)
+    return parsed(decoded(read_bytes(path, most=most), name), name)
 
 
 def read_bytes(path: str, *, most: int) -> bytes:
@@ -70,7 +70,7 @@ def decoded(data: bytes, name: str) -> str:
         ) from None
 
 
-def _parsed(source: str, name: str) -> Any:
+def parsed(source: str, name: str) -> Any:
     def refuse(constant: str) -> NoReturn:
         raise InvalidValue(f"{name} is not valid JSON: it has {constant}, which JSON does not.")
 

@@ -22,7 +22,7 @@ Cell: TypeAlias = "str | int | Text | None"
 _UNSAFE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 )
-_PIPE_COLUMNS = 400  # So that `grep` finds a row on one line.
+_PIPE_COLUMNS = 1_000  # So that `grep` finds a row on one line.
 
 
 def safe(value: object) -> str:
@@ -44,15 +44,16 @@ def note(line: object) -> None:
     print(safe(line), file=sys.stderr, flush=True)
 
 
-def print_json(value: Any, *, compact: bool = False) -> None:
+def print_json(value: Any, *, compact: bool = False, ascii_only: bool = False) -> None:
     """Prints JSON, or records and whatever else pydantic can turn into it."""
-    print(to_json(value, indent=None if compact else 2), flush=True)
+    ascii_only = ascii_only or "utf" not in (sys.stdout.encoding or "utf").lower()
+    print(to_json(value, indent=None if compact else 2, ascii_only=ascii_only), flush=True)
 
 
-def to_json(value: Any, *, indent: int | None = None) -> str:
+def to_json(value: Any, *, indent: int | None = None, ascii_only: bool = False) -> str:
     from pydantic_core import to_jsonable_python
 
-    written = json.dumps(value, default=to_jsonable_python, indent=indent, ensure_ascii=False)
+    written = json.dumps(value, default=to_jsonable_python, indent=indent, ensure_ascii=ascii_only)
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", written)
 
 
@@ -71,7 +72,7 @@ def text(value: object, style: str = "") -> "Text":
     return Text(safe(value), style=style)
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], *, stderr: bool = False) -> None:
     """Prints a table. Make a cell with `text` to give it a style."""
     from rich.table import Table
 
@@ -80,7 +81,9 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
         made.add_column(header.upper(), overflow="fold")
     for row in rows:
         made.add_row(*map(_cell, row))
-    console().print(made)
+    with (screen := console(stderr=stderr)).capture() as captured:
+        screen.print(made)
+    print(*map(str.rstrip, captured.get().splitlines()), sep="\n", file=screen.file, flush=True)
 
 
 def _cell(cell: Cell) -> "Text":

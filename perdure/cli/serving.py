@@ -3,7 +3,8 @@
 import logging
 import os
 import signal
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 import typer
 
@@ -53,6 +54,15 @@ async def worker(
         int | None,
         _setting("segment-events", "N", "Events after which a run begins a new history (500)."),
     ] = None,
+    health_port: Annotated[
+        int | None, _setting("health-port", "P", "Answer /livez and /readyz on this port.")
+    ] = None,
+    health_host: Annotated[
+        str, _setting("health-host", "HOST", "The address for --health-port.")
+    ] = "127.0.0.1",
+    log_format: Annotated[
+        Literal["text", "json"], _setting("log-format", "text|json", "Of standard error.")
+    ] = "text",
     json: JsonFlag = False,
 ) -> None:
     """Serve strategies. Their nodes run in this process.
@@ -61,6 +71,9 @@ async def worker(
     """
     from perdure.worker import Worker
     from perdure_strategies.compiler import compile_strategy
+    from perdure_worker.health import Probes
+    from perdure_worker.telemetry.environment import telemetry_from_environment
+    from perdure_worker.telemetry.logs import tag_log
 
     given = {
         "heartbeat_timeout": heartbeat_timeout,
@@ -73,13 +86,18 @@ async def worker(
     }
     options = cast("WorkerOptions", {k: v for k, v in given.items() if v is not None})
     output.start_logging(logging.INFO, stamped=True)
+    tag_log(as_json=log_format == "json")
     strategies = load_targets(targets)
     for strategy in strategies:  # A faulty one is refused before any server is started.
         compile_strategy(strategy)
-    client = await open_client()
-    address = client.temporal.service_client.config.target_host
-    async with Worker(client, strategies, **options):
+    async with AsyncExitStack() as stack:
+        probes = await stack.enter_async_context(Probes(health_host, health_port))
+        stack.enter_context(telemetry_from_environment("perdure-worker"))
+        client = await open_client()
+        address = client.temporal.service_client.config.target_host
+        await stack.enter_async_context(Worker(client, strategies, **options))
         stopping = stop_signal()
+        probes.serving(client.temporal)
         if json:
             served = [{"strategy": each.name, "version": each.version} for each in strategies]
             fields = {"message": "Serving", "strategies": served, "address": address}
@@ -88,6 +106,7 @@ async def worker(
             names = ", ".join(f"{each.name} (version {each.version})" for each in strategies)
             output.say(f"Serving {names} from Temporal at {address}.")
         await stopping.wait()
+        probes.stopping()
         output.note("Stopping once the running steps have finished.")
 
 

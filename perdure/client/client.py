@@ -90,7 +90,7 @@ class Client:
             name, state, value = strategy, None, as_json(input)
         else:
             program = self._program(strategy)
-            name, state, value = strategy.name, strategy.state, _validated(program, input)
+            name, state, value = strategy.name, strategy.state, validated(program, input)
             opening.versions = program.manifest.versions
         if deeper_than(value, limits.JSON_DEPTH):
             raise InvalidValue(f"An input may be nested at most {limits.JSON_DEPTH} deep.")
@@ -154,7 +154,7 @@ class Client:
         return self.run(id)
 
 
-def _validated(program: Program, input: BaseModel | Mapping[str, Any]) -> Json:
+def validated(program: Program, input: BaseModel | Mapping[str, Any]) -> Json:
     model = program.models[""]
     given = None if isinstance(input, model.cls) else as_json(input)
     try:

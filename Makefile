@@ -1,0 +1,51 @@
+# Each target makes .venv and installs what it needs. All it takes is Python 3.11 or later.
+
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+PYTEST := $(BIN)/python -m pytest
+
+.PHONY: demo test test-slow test-model lint bench constraints
+
+demo: .venv/.core
+	@$(BIN)/perdure demo $(if $(MODEL),--model "$(MODEL)")
+
+test: .venv/.dev
+	$(PYTEST) -n 3 --dist worksteal
+
+# The full size of each large scenario.
+test-slow: .venv/.dev
+	$(PYTEST) -m "slow and not model" --timeout 1800
+
+# Needs OPENAI_API_KEY, or OPENAI_BASE_URL.
+test-model: .venv/.dev
+	$(PYTEST) -m model
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks
+
+# Pins the newest versions that pyproject.toml allows.
+constraints:
+	$(PYTHON) -m venv --clear .venv/pinning
+	.venv/pinning/bin/python -m pip install --quiet --disable-pip-version-check -e ".[dev]"
+	.venv/pinning/bin/python -m pip freeze --exclude-editable > constraints.txt
+	rm -rf .venv/pinning
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "Perdure needs Python 3.11 or later. Name one: make PYTHON=python3.12" >&2; exit 1; }
+	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
+
+.venv/.core: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e .
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e ".[dev]"
+	@touch $@ .venv/.core

@@ -1,0 +1,126 @@
+"""How a status, a request and a verdict read at a terminal."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from perdure.cli import output
+from perdure.cli.base import fail
+from perdure.cli.output import Cell, one_line, text
+
+if TYPE_CHECKING:
+    from perdure import ApprovalRequest, Status, Usage, Verdict
+
+_COLORS = {
+    "working": "cyan",
+    "waiting": "yellow",
+    "paused": "yellow",
+    "blocked": "bold red",
+    "completed": "green",
+    "rejected": "magenta",
+    "failed": "red",
+    "canceled": "magenta",
+}
+_SPANS = [("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1)]
+_PATHS_SHOWN = 5
+_REQUESTS_SHOWN = 10
+
+
+def colored(status: str) -> Cell:
+    return text(status, _COLORS.get(status, ""))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def relative(moment: datetime) -> str:
+    """Such as "3 min ago" or "in 2 d"."""
+    ahead = (moment - datetime.now(UTC)).total_seconds()
+    unit, length = next((span for span in _SPANS if abs(ahead) >= span[1]), _SPANS[-1])
+    amount = f"{int(abs(ahead) / length)} {unit}"
+    return f"in {amount}" if ahead > 0 else f"{amount} ago"
+
+
+def paths(at: Sequence[str]) -> str:
+    more = f" and {len(at) - _PATHS_SHOWN} more" if len(at) > _PATHS_SHOWN else ""
+    return ", ".join(at[:_PATHS_SHOWN]) + more
+
+
+def spending(usage: "Usage") -> str:
+    parts = [count(usage.requests, "model request")] if usage.requests else []
+    parts += [count(usage.tokens, "token")] if usage.tokens else []
+    parts += [f"cost {usage.cost:.6g}"] if usage.cost else []
+    return ", ".join([*parts, f"{usage.seconds:.2f} s in nodes"])
+
+
+def show_status(status: "Status") -> None:
+    version = "" if status.version is None else f", version {status.version}"
+    rows: list[tuple[str, Cell]] = [
+        ("Run", text(one_line(status.id), "bold")),
+        ("Strategy", status.strategy + version + (", pinned" if status.pinned else "")),
+        ("Status", colored(status.status)),
+        ("At", paths(status.at)),
+        ("Step", str(status.step)),
+        ("Reason", status.reason and text(status.reason)),
+        ("Usage", spending(status.usage)),
+    ]
+    for request in status.approvals[:_REQUESTS_SHOWN]:
+        rows += [("", " "), *request_rows(request)]
+    if len(status.approvals) > _REQUESTS_SHOWN:
+        rows += [("", " "), ("", "`perdure approvals` lists the other requests.")]
+    if advice := next_command(status):
+        rows += [("", " "), ("Next", advice)]
+    fields([row for row in rows if row[1]])
+
+
+def fields(rows: Sequence[tuple[str, Cell]], *, stderr: bool = False) -> None:
+    output.table(["", ""], ([text(label, "dim"), value] for label, value in rows), stderr=stderr)
+
+
+def request_rows(request: "ApprovalRequest") -> Iterator[tuple[str, Cell]]:
+    """Nothing is cut short here, since a yes is given for all that was shown."""
+    yield "Request", f"{request.id} at {request.node}, opened {relative(request.opened_at)}"
+    yield "Question", text(one_line(request.question), "bold")
+    for index, (name, value) in enumerate(request.shown.items()):
+        yield "" if index else "Shown", f"{name} = {output.to_json(value)}"
+    if request.editable:
+        yield "Editable", ", ".join(request.editable)
+    if request.answer_schema is not None:
+        yield "Answer", output.to_json(request.answer_schema)
+    if request.approvers is not None:
+        yield "Approvers", ", ".join(request.approvers) + " (escalated)" * request.escalated
+    if request.quorum > 1:
+        voters = f": {', '.join(request.votes)}" if request.votes else ""
+        yield "Votes", f"{len(request.votes)} of {request.quorum}{voters}"
+    if request.expires_at:
+        yield "Expires", relative(request.expires_at)
+
+
+def next_command(status: "Status") -> str | None:
+    """What moves a run on that waits for a person. A blocked one's reason says that itself."""
+    run = shlex.quote(status.id)
+    if status.approvals:
+        first = status.approvals[0]
+        answer = "" if first.answer_schema is None else " --answer JSON"
+        return f"perdure approve {run} --request {shlex.quote(first.id)}{answer}"
+    commands = {"waiting": f"perdure send {run} JSON", "paused": f"perdure resume {run}"}
+    return commands.get(status.status)
+
+
+def report(run_id: str, verdict: "Verdict", done: str, *, json: bool, **more: object) -> None:
+    """Tells what became of a command, and exits with 1 if it was refused."""
+    if json:
+        output.print_json({"id": run_id, **verdict.model_dump(), **more})
+    if verdict.outcome == "refused":
+        fail(verdict.reason or f"Run {run_id} refused the command.")
+    if json:
+        return
+    if verdict.accepted:
+        output.say(f"{done} {verdict.reason or ''}".rstrip())
+    else:
+        output.say(
+            f"Delivered to run {run_id}, and pending until a worker settles it. "
+            f"`perdure log {shlex.quote(run_id)}` will show the outcome."
+        )

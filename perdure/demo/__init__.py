@@ -1,0 +1,1 @@
+"""What `perdure demo` runs: two versions of a refund agent, their shop, and the story."""
