@@ -1,7 +1,11 @@
-"""What `Run.result` raises for a run that has no result."""
+"""What a start raises for an id that is taken, and `Run.result` for a run with no result."""
 
 from perdure.client.views import Status
-from perdure_strategies.errors import PerdureError
+from perdure_strategies.errors import InvalidValue, PerdureError
+
+
+class RunExists(InvalidValue):
+    """The id is that of another run."""
 
 
 class RunStopped(PerdureError):

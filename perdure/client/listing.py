@@ -41,14 +41,14 @@ async def summaries(
             seen.add(info.execution.workflow_id)
             [given] = await temporal.data_converter.decode([info.memo.fields[wire.MEMO]])
             summary = Summary.model_validate(given)
-            listed = _listed(info, summary)
+            listed = listed_as(info, summary)
             if status in (None, listed.status) and (
                 not asking or summary.asking or summary.status == "working"
             ):
                 yield listed
 
 
-def _listed(info: WorkflowExecutionInfo, summary: Summary) -> RunSummary:
+def listed_as(info: WorkflowExecutionInfo, summary: Summary) -> RunSummary:
     fields = summary.model_dump(exclude={"asking"})
     running = info.status == WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
     if not running and summary.status in OPEN:

@@ -1,0 +1,93 @@
+"""Puts the routes together behind the gate."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fastapi import APIRouter, FastAPI, HTTPException
+from fastapi.responses import FileResponse
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.service import RPCError
+
+from perdure.api import codec, commands, reading, session
+from perdure.api.access import Credentials
+from perdure.api.backend import Backend, Behind
+from perdure.api.gate import Gate
+from perdure.api.problems import Answer, Problem, explain_errors
+from perdure.api.settings import Settings
+from perdure.client.client import Client
+from perdure_strategies.compiler import compile_strategy
+from perdure_strategies.errors import Unavailable
+from perdure_strategies.graph import Graph
+
+# Spelt out, since some systems' tables call a script plain text, which no browser runs.
+_MEDIA = {
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".css": "text/css",
+    ".svg": "image/svg+xml",
+}
+_CONSOLE = {f.name: f for f in (Path(__file__).parent / "console").iterdir() if f.suffix in _MEDIA}
+
+_site = APIRouter(tags=["Health"])
+
+
+@_site.get("/healthz")
+async def health() -> dict[str, str]:
+    """The process is up. Needs no credential."""
+    return {"status": "ok"}
+
+
+@_site.get("/readyz")
+async def readiness(backend: Behind) -> dict[str, str]:
+    """Temporal answers. Needs no credential."""
+    temporal = backend.client.temporal
+    try:
+        await temporal.workflow_service.describe_namespace(
+            DescribeNamespaceRequest(namespace=temporal.namespace), timeout=timedelta(seconds=3)
+        )
+    except RPCError:
+        raise Unavailable("Temporal does not answer. Try `perdure doctor`.") from None
+    return {"status": "ok"}
+
+
+@_site.get("/", include_in_schema=False)
+async def console() -> FileResponse:
+    return await console_file("index.html")
+
+
+@_site.get("/console/{name}", include_in_schema=False)
+async def console_file(name: str) -> FileResponse:
+    if name not in _CONSOLE:
+        raise HTTPException(404)
+    return FileResponse(_CONSOLE[name], media_type=_MEDIA[_CONSOLE[name].suffix])
+
+
+def create_app(
+    client: Client, settings: Settings, strategies: Sequence[Graph[Any, Any]] = ()
+) -> FastAPI:
+    """Each of `strategies` is also an A2A agent. Of several versions of one, the newest is."""
+    app = FastAPI(
+        title="Perdure",
+        version=version("perdure"),
+        default_response_class=Answer,
+        responses={"4XX": {"model": Problem}, 503: {"model": Problem}},
+        generate_unique_id_function=lambda route: route.name,
+        redirect_slashes=False,
+        docs_url=None,  # Its page loads scripts from a CDN.
+        redoc_url=None,
+    )
+    by_age = sorted(strategies, key=lambda strategy: strategy.version)
+    programs = {strategy.name: compile_strategy(strategy) for strategy in by_age}
+    credentials = Credentials(settings)
+    app.state.backend = Backend(client, settings, credentials, programs)
+    for router in (reading.router, commands.router, session.router, codec.router):
+        app.include_router(router)
+    app.include_router(_site)
+    explain_errors(app)
+    app.add_middleware(Gate, settings=settings, credentials=credentials)
+    if settings.temporal_ui:  # Outside the gate, as a preflight request has no credential.
+        app.add_middleware(codec.CodecCors, temporal_ui=settings.temporal_ui)
+    return app

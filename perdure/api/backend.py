@@ -1,0 +1,62 @@
+"""What the routes stand on. None of it is state: any number of processes can serve side by side."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+from urllib.parse import unquote
+
+from fastapi import Depends, HTTPException, Path, Request
+
+from perdure.api.access import Caller, Credentials
+from perdure.api.settings import Settings
+from perdure.client.client import Client
+from perdure.client.run import Run
+from perdure_strategies.program import Program
+
+STREAM_SECONDS = 3_600
+
+
+@dataclass(frozen=True)
+class Backend:
+    client: Client
+    settings: Settings
+    credentials: Credentials
+    programs: Mapping[str, Program]
+    """The strategies that it was given, by name."""
+    _streams: Counter[str] = field(default_factory=Counter)
+
+    def url(self, request: Request) -> str:
+        return self.settings.url or str(request.base_url).rstrip("/")
+
+    @contextmanager
+    def streaming(self, caller: Caller) -> Iterator[float]:
+        """Counts a stream against the caller's share, and gives the seconds that it may last."""
+        if self._streams[caller.name] >= self.settings.streams:
+            raise HTTPException(
+                429, f"{caller.name} has {self.settings.streams} streams open. Close one first."
+            )
+        self._streams[caller.name] += 1
+        try:
+            yield min(STREAM_SECONDS, (caller.expires_at or float("inf")) - time.time())
+        finally:
+            self._streams.subtract([caller.name])
+            if not self._streams[caller.name]:
+                del self._streams[caller.name]
+
+
+async def _backend(request: Request) -> Backend:
+    backend: Backend = request.app.state.backend
+    return backend
+
+
+Behind = Annotated[Backend, Depends(_backend)]
+
+
+async def _run(backend: Behind, id: Annotated[str, Path(description="URL-encoded.")]) -> Run[Any]:
+    return backend.client.run(unquote(id))  # The gate leaves `%` and `/` encoded.
+
+
+TheRun = Annotated[Run[Any], Depends(_run)]

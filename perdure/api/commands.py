@@ -1,0 +1,187 @@
+"""The routes that start runs, decide their requests and steer them.
+
+No body has a `by`: who acted is always the name in the credential.
+"""
+
+from typing import Annotated, Any
+from urllib.parse import quote
+
+from fastapi import APIRouter, Header, Response
+from pydantic import BaseModel, ConfigDict, Field
+
+from perdure.api.access import Approver, Caller, Operator
+from perdure.api.backend import Behind, TheRun
+from perdure.api.problems import Answer
+from perdure.client.views import Status
+from perdure_strategies import limits
+from perdure_strategies.records import digest
+from perdure_strategies.usage import Budget
+from perdure_workflows.machine.commands import Name, Text
+from perdure_workflows.machine.run import Verdict
+
+router = APIRouter(prefix="/api/runs", tags=["Commands"])
+
+Key = Annotated[
+    str | None,
+    Header(
+        alias="Idempotency-Key",
+        max_length=256,
+        description="A request that is sent again with the same key changes nothing.",
+    ),
+]
+RunId = Annotated[str, Field(min_length=1, max_length=limits.ID_CHARS)]
+Fields = dict[str, Any]
+
+
+class Body(BaseModel):
+    # Or a misspelt `edit` would turn into a plain yes.
+    model_config = ConfigDict(extra="forbid")
+
+
+class Start(Body):
+    strategy: Annotated[str, Field(max_length=limits.NAME_CHARS, pattern=r"^\w[\w.-]*$")]
+    input: Fields
+    id: RunId | None = None
+    pinned: bool = False
+    budget: Budget | None = None
+
+
+class Reject(Body):
+    request: Name
+    """The id of the request that the person saw."""
+    comment: Text | None = None
+
+
+class Approve(Reject):
+    edit: Fields | None = None
+    answer: Any = None
+
+
+class Send(Body):
+    message: Any
+
+
+class Cancel(Body):
+    undo: bool = False
+    reason: Text | None = None
+
+
+class Resolve(Body):
+    done: bool
+    effect: Text | None = None
+    set: Fields | None = None
+
+
+class RollBack(Body):
+    to: Annotated[int, Field(ge=0, strict=True)] | Name
+    set: Fields | None = None
+    keep: list[Name] = []
+    repeat: list[Name] = []
+
+
+class Fork(RollBack):
+    id: RunId
+
+
+class Limits(Budget):
+    model_config = ConfigDict(defer_build=False)  # FastAPI warns of a body that is built late.
+
+
+class Refusal(Verdict):
+    detail: str
+
+
+def command_id(caller: Caller, key: str | None, *scope: str) -> str | None:
+    """A key is its caller's own, so that one cannot be handed another's verdict."""
+    return digest(caller.name, key, *scope) if key else None
+
+
+def _told(verdict: Verdict) -> Answer:
+    if verdict.outcome == "refused":
+        return Answer({**verdict.model_dump(), "detail": verdict.reason}, 409)
+    return Answer(verdict.model_dump(), 200 if verdict.accepted else 202)
+
+
+_VERDICT: dict[str, Any] = {
+    "response_model": Verdict,
+    "responses": {
+        202: {"model": Verdict, "description": "Delivered. Only a worker can settle it."},
+        409: {"model": Refusal, "description": "Refused. Nothing has changed."},
+    },
+}
+
+
+@router.post("", status_code=201)
+async def start(
+    body: Start, backend: Behind, caller: Operator, response: Response, key: Key = None
+) -> Status:
+    """Needs no worker. The same id or key and input is one run; another input is a 409."""
+    run_id = body.id or (key and f"{body.strategy}-{command_id(caller, key)}") or None
+    program = backend.programs.get(body.strategy)
+    strategy: Any = program.graphs[""] if program else body.strategy
+    run = await backend.client.start(
+        strategy, body.input, id=run_id, pinned=body.pinned, budget=body.budget
+    )
+    response.headers["Location"] = f"/api/runs/{quote(run.id, safe='')}"
+    return await run.status()
+
+
+@router.post("/{id}/approve", **_VERDICT)
+async def approve(caller: Approver, run: TheRun, body: Approve, key: Key = None) -> Answer:
+    """The first valid decision wins, and a later one is told who decided."""
+    id = command_id(caller, key, "approve", body.request)
+    return _told(await run.approve(**dict(body), by=caller.name, id=id))
+
+
+@router.post("/{id}/reject", **_VERDICT)
+async def reject(caller: Approver, run: TheRun, body: Reject, key: Key = None) -> Answer:
+    id = command_id(caller, key, "reject", body.request)
+    return _told(await run.reject(**dict(body), by=caller.name, id=id))
+
+
+@router.post("/{id}/send", **_VERDICT)
+async def send(caller: Operator, run: TheRun, body: Send, key: Key = None) -> Answer:
+    """Queues a message for the run's next receive node."""
+    return _told(await run.send(body.message, by=caller.name, id=command_id(caller, key, "send")))
+
+
+@router.post("/{id}/pause", **_VERDICT)
+async def pause(caller: Operator, run: TheRun) -> Answer:
+    return _told(await run.pause(by=caller.name))
+
+
+@router.post("/{id}/resume", **_VERDICT)
+async def resume(caller: Operator, run: TheRun) -> Answer:
+    """Goes on from a pause, and gives whatever is blocked a fresh set of tries."""
+    return _told(await run.resume(by=caller.name))
+
+
+@router.post("/{id}/cancel", **_VERDICT)
+async def cancel(caller: Operator, run: TheRun, body: Cancel | None = None) -> Answer:
+    """With `undo`, first takes back each effect that has an undo."""
+    return _told(await run.cancel(**dict(body or Cancel()), by=caller.name))
+
+
+@router.post("/{id}/budget", **_VERDICT)
+async def set_budget(caller: Operator, run: TheRun, body: Limits) -> Answer:
+    """Replaces the limits that the body sets, and leaves the others."""
+    return _told(await run.set_budget(body, by=caller.name))
+
+
+@router.post("/{id}/resolve", **_VERDICT)
+async def resolve(caller: Operator, run: TheRun, body: Resolve, key: Key = None) -> Answer:
+    """Says whether an effect in doubt happened. If it did not, it is tried once more."""
+    id = command_id(caller, key, "resolve")
+    return _told(await run.resolve(**dict(body), by=caller.name, id=id))
+
+
+@router.post("/{id}/rollback", **_VERDICT)
+async def rollback(caller: Operator, run: TheRun, body: RollBack) -> Answer:
+    """Undoes the effects on the way back, newest first, and goes on from there."""
+    return _told(await run.rollback(**dict(body), by=caller.name))
+
+
+@router.post("/{id}/fork", status_code=201)
+async def fork(caller: Operator, run: TheRun, body: Fork) -> Status:
+    """Starts another run, paused, from a point in this one's past."""
+    return await (await run.fork(**dict(body))).status()

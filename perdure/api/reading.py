@@ -1,0 +1,159 @@
+"""The routes that read runs."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import aclosing, suppress
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, Header, Query
+from pydantic_core import to_json
+from sse_starlette import EventSourceResponse, ServerSentEvent
+
+from perdure.api.access import OPERATE, VIEW, Viewer
+from perdure.api.backend import Behind, TheRun
+from perdure.client import overview, pages
+from perdure.client.run import Run
+from perdure.client.streaming import LogEvent
+from perdure.client.views import Effect, LogEntry, RollbackPlan, RunSummary, Status
+from perdure_strategies import limits
+from perdure_strategies.decisions import ApprovalRequest
+from perdure_strategies.errors import PerdureError
+from perdure_workflows.machine.standing import State
+
+router = APIRouter(prefix="/api", tags=["Reading"], dependencies=[VIEW])
+
+_PRINTABLE = r"^[^\x00-\x1f\x7f]*$"
+Word = Annotated[str | None, Query(max_length=limits.ID_CHARS, pattern=_PRINTABLE)]
+Cursor = Annotated[str | None, Query(max_length=2_000, description="The last page's `next`.")]
+Limit = Annotated[int, Query(ge=1, le=100)]
+Names = Annotated[list[str], Query(default_factory=list, max_length=limits.NODES)]
+_PLACE = "A step's number, a checkpoint's name, or a node, for just before its last visit."
+
+
+@router.get("/runs")
+async def list_runs(
+    backend: Behind,
+    strategy: Word = None,
+    status: State | None = None,
+    version: Annotated[int | None, Query(ge=1, lt=2**31)] = None,
+    prefix: Word = None,
+    limit: Limit = 50,
+    cursor: Cursor = None,
+) -> pages.Page[RunSummary]:
+    """Open runs first, and the newest first among them. `prefix` is what the id begins with."""
+    wanted = pages.Filter(strategy, status, version, prefix)
+    return await pages.runs(backend.client.temporal, wanted, limit, cursor)
+
+
+@router.get("/approvals")
+async def list_approvals(
+    backend: Behind, strategy: Word = None, limit: Limit = 20, cursor: Cursor = None
+) -> pages.Page[ApprovalRequest]:
+    """The open requests of the newest runs. `limit` and `total` count runs, not requests."""
+    return await overview.inbox(backend.client, strategy, limit, cursor)
+
+
+@router.get("/versions")
+async def count_by_version(backend: Behind) -> pages.Tally:
+    """The open runs, counted by strategy, version and status."""
+    return await pages.tally(backend.client.temporal)
+
+
+@router.get("/runs/{id}")
+async def get_status(run: TheRun) -> Status:
+    return await run.status()
+
+
+@router.get("/runs/{id}/overview")
+async def get_overview(run: TheRun) -> overview.Overview:
+    """The status, the state, the ledger, and the graph with the path taken, all of one moment."""
+    return await overview.overview(run)
+
+
+@router.get("/runs/{id}/state")
+async def get_state(
+    run: TheRun, at: Annotated[str | None, Query(max_length=1_000, description=_PLACE)] = None
+) -> Any:
+    return await run.state(at)
+
+
+@router.get("/runs/{id}/log")
+async def get_log(
+    run: TheRun,
+    order: Literal["oldest", "newest"] = "oldest",
+    changes: bool = False,
+    limit: Limit = 100,
+    cursor: Annotated[int | None, Query(ge=0)] = None,
+) -> pages.Page[LogEntry]:
+    """All that happened. With `changes`, each step also says what it changed."""
+    newest_first = order == "newest"
+    return await overview.log_page(run, limit, cursor, newest_first=newest_first, changes=changes)
+
+
+@router.get("/runs/{id}/effects")
+async def get_effects(run: TheRun) -> list[Effect]:
+    """The ledger: each effect that the run intended, and what became of it."""
+    return await run.effects()
+
+
+@router.get("/runs/{id}/rollback")
+async def preview_rollback(
+    run: TheRun,
+    to: Annotated[str, Query(max_length=1_000, description=_PLACE)],
+    keep: Names,
+    repeat: Names,
+) -> RollbackPlan:
+    """What a rollback would do with each effect on its way. It changes nothing."""
+    return await run.preview_rollback(to, keep=keep, repeat=repeat)
+
+
+@router.get("/runs/{id}/export", dependencies=[OPERATE])
+async def export(run: TheRun) -> dict[str, Any]:
+    """A checkpoint document for `perdure import`."""
+    return await run.export()
+
+
+async def _lifetime(backend: Behind, caller: Viewer) -> AsyncIterator[float]:
+    with backend.streaming(caller) as seconds:
+        yield seconds
+
+
+@router.get(
+    "/runs/{id}/events",
+    response_class=EventSourceResponse,
+    status_code=200,
+    responses={200: {"content": {"text/event-stream": {}}}},
+)
+async def follow(
+    run: TheRun,
+    seconds: Annotated[float, Depends(_lifetime)],
+    after: Annotated[int | None, Query(ge=0, description="Begin after this step.")] = None,
+    last_event_id: Annotated[int | None, Header(ge=0)] = None,
+) -> EventSourceResponse:
+    """Server-sent events, until the run closes: `text`, `data`, `reset`, `log` and `status`."""
+    await run.status()  # So that a missing run is a 404, and not a stream.
+    return EventSourceResponse(
+        _events(run, after if last_event_id is None else last_event_id, seconds), send_timeout=30
+    )
+
+
+async def _events(
+    run: Run[Any], after: int | None, seconds: float
+) -> AsyncIterator[ServerSentEvent]:
+    deadline = asyncio.get_running_loop().time() + seconds
+    try:
+        async with aclosing(run.stream(after=after)) as events:
+            with suppress(TimeoutError, StopAsyncIteration):
+                while True:
+                    async with asyncio.timeout_at(deadline):
+                        event = await anext(events)
+                    # A step's lines are all told only once the next step's have begun.
+                    told = event.entry.step - 1 if isinstance(event, LogEvent) else -1
+                    yield _event(event.type, event.model_dump(), told)
+    except PerdureError as error:
+        yield _event("error", {"type": "error", "detail": str(error)})
+
+
+def _event(name: str, data: object, told: int = -1) -> ServerSentEvent:
+    text = to_json(data, inf_nan_mode="strings").decode()
+    return ServerSentEvent(text, event=name, id=str(told) if told >= 0 else None)

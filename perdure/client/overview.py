@@ -1,0 +1,107 @@
+"""What a page about runs needs, in as few readings of their histories as will do."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from datetime import datetime
+from typing import Any, TypeVar
+
+from perdure.client import pages
+from perdure.client.client import Client
+from perdure.client.run import Run
+from perdure.client.trail import Drawing, draw
+from perdure.client.views import Effect, LogEntry, Status
+from perdure_strategies import patches
+from perdure_strategies.decisions import ApprovalRequest, moment
+from perdure_strategies.position import sites
+from perdure_strategies.records import Json, Record
+from perdure_strategies.usage import Budget
+from perdure_worker.journal import RunNotFound
+from perdure_workflows.rewind import abandoned_entries
+
+T = TypeVar("T")
+
+
+class Overview(Record):
+    status: Status
+    graph: Drawing
+    effects: list[Effect]
+    unresolved: list[str]
+    """The effects and undos that wait for a person to say whether they happened."""
+    budget: Budget | None
+    started_at: datetime | None
+    updated_at: datetime | None
+    state: Json
+    """None if the run never had one, or no worker has taken it yet."""
+
+
+async def overview(handle: Run[Any]) -> Overview:
+    reader = handle._reader()
+    status, look = await reader.status(), await reader.look()
+    if status.step != look.run.step or look.status().status != "working":
+        status = look.status()  # It has moved on since, and all of this must be of one moment.
+    run, chronicle = look.run, look.chronicle
+    log = await chronicle.log()
+    unresolved = [s.path for s in sites(run.root) if s.visit.doubt and s.visit.blocked]
+    unresolved += [undo.effect.path for undo in run.undos[:1] if undo.blocked]
+    return Overview(
+        status=status,
+        graph=draw(run, log),
+        effects=[Effect.of(each) for each in await chronicle.ledger()],
+        unresolved=[] if status.closed else unresolved,
+        budget=run.budget or (run.manifest.budget if run.manifest else None),
+        started_at=moment(log[0].at_ms) if log else None,
+        updated_at=moment(log[-1].at_ms) if log else None,
+        state=await chronicle.value(run.root.state) if run.root and run.root.state else None,
+    )
+
+
+async def log_page(
+    handle: Run[Any], limit: int, cursor: int | None, *, newest_first: bool, changes: bool
+) -> pages.Page[LogEntry]:
+    """The cursor is a place in the log. Only this page's changes are worked out."""
+    chronicle = (await handle._reader().look()).chronicle
+    log = await chronicle.log()
+    if newest_first:
+        end = len(log) if cursor is None else min(cursor, len(log))
+        start = max(0, end - limit)
+        following = start or None
+    else:
+        start, end = cursor or 0, (cursor or 0) + limit
+        following = end if end < len(log) else None
+    abandoned, items = abandoned_entries(log), []
+    for index, entry in enumerate(log[start:end], start):
+        items.append(LogEntry.of(entry, abandoned=index in abandoned))
+        if changes and entry.before and entry.after:
+            before = await chronicle.value(entry.before)
+            items[-1].changes = patches.diff(before, await chronicle.value(entry.after))
+    return pages.Page(
+        items=items[::-1] if newest_first else items,
+        next=None if following is None else str(following),
+        total=len(log),
+    )
+
+
+async def inbox(
+    client: Client, strategy: str | None, limit: int, cursor: str | None
+) -> pages.Page[ApprovalRequest]:
+    """The open requests of `limit` runs, newest first. Only those runs' histories are read."""
+
+    async def requests(run: Run[Any]) -> list[ApprovalRequest]:
+        return (await run._reader().look()).status().approvals
+
+    wanted = pages.Filter(strategy=strategy, asking=True)
+    page = await pages.runs(client.temporal, wanted, limit, cursor)
+    found = await read_each((client.run(run.id) for run in page.items), requests)
+    items = [request for each in found for request in each]
+    return pages.Page(items=items, next=page.next, total=page.total)
+
+
+async def read_each(runs: Iterable[Run[Any]], read: Callable[[Run[Any]], Awaitable[T]]) -> list[T]:
+    """Reads them side by side, and passes over any that was erased since it was listed."""
+    results: list[T] = []
+    for result in await asyncio.gather(*map(read, runs), return_exceptions=True):
+        if not isinstance(result, BaseException):
+            results.append(result)
+        elif not isinstance(result, RunNotFound):
+            raise result
+    return results
