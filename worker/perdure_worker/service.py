@@ -1,6 +1,7 @@
 """Serves strategies: one Temporal worker for each name, and all that those workers share."""
 
 import asyncio
+import contextvars
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -179,8 +180,15 @@ class Service:
         loop, task = asyncio.get_running_loop(), asyncio.current_task()
         assert running and task and info.workflow_id and info.workflow_run_id
         timeout = seconds(info.heartbeat_timeout or self.options["heartbeat_timeout"])
-        pulse = Pulse(info.task_token, timeout, stop=lambda: loop.call_soon_threadsafe(task.cancel))
-        attempt = TemporalAttempt(
+        context = contextvars.copy_context()
+        pulse = Pulse(
+            info.task_token,
+            timeout,
+            stop=lambda: loop.call_soon_threadsafe(task.cancel),
+            # Never bare: the SDK sends it in its own time, and could erase a later mark.
+            nudge=lambda: context.run(activity.heartbeat, attempt.mark or answers.BEGAN),
+        )
+        attempt: TemporalAttempt = TemporalAttempt(
             info.workflow_id,
             info.workflow_run_id,
             job.number,
