@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     )
     from perdure.client.views import Effect, LogEntry, RollbackPlan, RunSummary, Status
     from perdure.worker import Worker
+    from perdure_activities.facts import Fact
     from perdure_activities.store.protocol import Store
     from perdure_strategies.agents.history import Summary, Window
     from perdure_strategies.agents.messages import Message, ToolCall
@@ -39,13 +40,17 @@ if TYPE_CHECKING:
         Unavailable,
     )
     from perdure_strategies.manifest import END, START
+    from perdure_strategies.memory import Concept
     from perdure_strategies.strategy import Strategy
     from perdure_strategies.usage import Budget, Usage
     from perdure_worker.journal import RunNotFound
     from perdure_worker.plugin import Plugin
+    from perdure_worker.telemetry.logs import LogFilter
     from perdure_workflows.machine.run import Verdict
 
 _MODULES = {
+    "perdure_activities.facts": "Fact",
+    "perdure_strategies.memory": "Concept",
     "perdure.client.streaming": "DataEvent LogEvent ResetEvent StatusEvent StreamEvent TextEvent",
     "perdure.client.client": "Client connect embedded",
     "perdure.client.errors": "RunBlocked RunCanceled RunFailed RunRejected RunStopped",
@@ -67,6 +72,7 @@ _MODULES = {
     "perdure_strategies.usage": "Budget Usage",
     "perdure_worker.journal": "RunNotFound",
     "perdure_worker.plugin": "Plugin",
+    "perdure_worker.telemetry.logs": "LogFilter",
     "perdure_workflows.machine.run": "Verdict",
 }
 
@@ -76,15 +82,18 @@ __all__ = [
     "ApprovalRequest",
     "Budget",
     "Client",
+    "Concept",
     "Context",
     "DataEvent",
     "Decision",
     "DefinitionError",
     "Effect",
+    "Fact",
     "Fail",
     "InvalidValue",
     "LogEntry",
     "LogEvent",
+    "LogFilter",
     "MCPTools",
     "Message",
     "Model",

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from perdure_activities.live import Feeds
 from perdure_activities.mcp import MCPGateway
 from perdure_activities.models import ModelGateway
+from perdure_activities.observer import Observer
 from perdure_activities.states import StateCache
 from perdure_activities.store.vault import Vault
 from perdure_strategies import limits
@@ -63,6 +64,7 @@ class Services:
     mcp: MCPGateway = field(default_factory=MCPGateway)
     cache: StateCache = field(default_factory=StateCache)
     feeds: Feeds = field(default_factory=Feeds)
+    observer: Observer = field(default_factory=Observer)
     searchable: bool = False
     segment_events: int = limits.SEGMENT_EVENTS
     migration_timeout: float = limits.MIGRATION_SECONDS

@@ -39,12 +39,14 @@ class StreamedCompletion:
         self._message: dict[str, Any] = {}
         self._calls: list[dict[str, Any]] = []
         self._call_at: dict[int, dict[str, Any]] = {}
+        self._about: dict[str, Any] = {}
         self.finish_reason: str | None = None
         self.usage: Json = None
 
     def add(self, chunk: Mapping[str, Any]) -> str:
         """Takes a chunk, and returns the text that it adds to the answer."""
         self.usage = chunk.get("usage") or self.usage
+        self._about |= {name: chunk[name] for name in ("id", "model") if chunk.get(name)}
         if not chunk.get("choices"):
             return ""
         choice = chunk["choices"][0]
@@ -59,7 +61,7 @@ class StreamedCompletion:
     def whole(self) -> dict[str, Any]:
         message = {**self._message, "tool_calls": self._calls}
         choice = {"message": message, "finish_reason": self.finish_reason}
-        return {"choices": [choice], "usage": self.usage}
+        return {**self._about, "choices": [choice], "usage": self.usage}
 
     def _add_to_call(self, piece: dict[str, Any]) -> None:
         index = piece.pop("index", None)

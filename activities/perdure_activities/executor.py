@@ -9,6 +9,7 @@ from typing import Any
 
 from perdure_activities import approvals, blocks, chores, effects, steps
 from perdure_activities.attempt import Attempt, Services
+from perdure_activities.observer import Try
 from perdure_activities.states import States, StoreTrouble
 from perdure_activities.work import Work, described, printable
 from perdure_strategies import answers, jobs
@@ -49,9 +50,17 @@ class Executor:
         self._services = services
 
     async def run(self, job: Job, attempt: Attempt) -> Report:
-        services, program = self._services, self._program(job)
+        program, place = self._program(job), job.place
         if (verdict := _gate(job, program, attempt.run_id)) is not None:
             return Report(format=job.format, answer=verdict)
+        path = (place.path or place.node) if place else None
+        current = Try(program.manifest.name, attempt.run_id, attempt.execution, job, path)
+        with self._services.observer.job(current):
+            current.report = await self._answer(job, program, attempt)
+        return current.report
+
+    async def _answer(self, job: Job, program: Program, attempt: Attempt) -> Report:
+        services = self._services
         states = States(attempt.run_id, attempt.value, services.cache, services.vault)
         usage = Usage()
         try:
@@ -159,7 +168,12 @@ async def _try(work: Work[Any]) -> tuple[Answer, Parcel | None]:
             if deadline.expired():
                 raise TimeoutError(f"it ran past its timeout of {timeout:g} s") from None
             raise
-        return answer, await work.states.changes()
+        changes = await work.states.changes()
+        if work.world.has_memories and not isinstance(answer, Faulted):
+            if not isinstance(task, jobs.Perform | jobs.Undo):  # A stale try must write nothing.
+                await work.attempt.fence(answers.BEGAN)
+            await work.world.save_memories(work.place.key)
+        return answer, changes
     except Fail as fail:
         if not isinstance(task, jobs.Notify):
             return answers.Ended(

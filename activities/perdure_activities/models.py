@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from perdure_activities.completions import StreamedCompletion, request_fields
 from perdure_activities.model_faults import diagnose
+from perdure_activities.observer import ModelCall, Observer
 from perdure_strategies.agents.messages import Message
 from perdure_strategies.agents.models import (
     Model,
@@ -38,6 +39,7 @@ class ModelGateway:
     def __init__(self) -> None:
         self._clients: dict[_Endpoint, AsyncOpenAI] = {}
         self._opening = asyncio.Lock()
+        self.observer = Observer()
 
     async def complete(
         self,
@@ -62,7 +64,7 @@ class ModelGateway:
                 logger.warning("%s Asking '%s' instead.", faults[-1], model.name)
             exchange = _Exchange(request, model, on_text)
             try:
-                reply = await exchange.run(await self._client(exchange.endpoint, model))
+                reply = await self._ask(exchange)
                 return replace(reply, usage=spent + reply.usage)
             except ModelRefused:
                 raise  # A refusal is an answer, not an outage.
@@ -78,6 +80,17 @@ class ModelGateway:
         fault_to_raise = min(faults, key=lambda fault: isinstance(fault, PermanentError))
         fault_to_raise.args = (" ".join(map(str, faults)),)
         raise fault_to_raise
+
+    async def _ask(self, exchange: "_Exchange") -> ModelReply:
+        model, endpoint = exchange.model, exchange.endpoint
+        client = await self._client(endpoint, model)
+        call = ModelCall(exchange.request, model, endpoint.url, stream=bool(exchange.on_text))
+        with self.observer.model(call):
+            try:
+                call.reply = await exchange.run(client)
+            finally:
+                call.usage, call.completion = exchange.usage, exchange.completion
+        return call.reply
 
     async def aclose(self) -> None:
         while self._clients:
@@ -146,13 +159,15 @@ class _Exchange:
         self.endpoint = _Endpoint.of(model)
         self.who = f"Model '{model.name}' at {self.endpoint.host}"
         self.usage = Usage()
+        self.completion: Json = None
         self.text_was_shown = False
 
     async def run(self, client: "AsyncOpenAI") -> ModelReply:
         import openai
 
         try:
-            return self._read(await self._send(client))
+            self.completion = await self._send(client)
+            return self._read(self.completion)
         except openai.APIStatusError as error:
             self.usage = self.model.usage()
             raise self._diagnose(error.status_code, error.body, error.response.headers) from None

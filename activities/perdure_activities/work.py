@@ -44,7 +44,9 @@ class Work(Generic[N]):
     def __post_init__(self) -> None:
         place = self.place
         provider = self.program.provider(parent(place.node))
-        self.world = NodeWorld(self.services, self.attempt.run_id, self.job, lambda: self.ctx.node)
+        self.world = NodeWorld(
+            self.services, self.program.manifest.name, self.attempt.run_id, self.job, lambda: self.ctx.node
+        )
         self.ctx = Context(
             deps=self.services.deps[provider] if provider else None,
             run_id=self.attempt.run_id,
@@ -54,7 +56,9 @@ class Work(Generic[N]):
             visit=place.visit,
             error=place.error,
             last_error=place.last_error,
+            subject=self.job.subject,
             _world=self.world,
+            _memory=self.world.memory,
         )
 
     @property
@@ -88,7 +92,8 @@ class Work(Generic[N]):
             raise InvalidValue(f"its saved state no longer validates: {error}") from None
 
     async def change(self, function: Function, state: Any, *arguments: Any) -> None:
-        result = await call(function, state, *arguments, ctx=self.ctx)
+        with self.services.observer.node(self.ctx.node, state):
+            result = await call(function, state, *arguments, ctx=self.ctx)
         if result is not None:
             raise InvalidValue(
                 f"it returned a {type(result).__name__}. Change the state in place and return None"

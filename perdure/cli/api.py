@@ -40,6 +40,7 @@ async def api(
     """
     from perdure.api.settings import ROLES, Settings, Token
     from perdure_worker.embedded import EmbeddedServer
+    from perdure_worker.telemetry.environment import telemetry_from_environment
 
     settings, secret = Settings.from_env(), None
     try:
@@ -53,7 +54,7 @@ async def api(
         token = Token(who(None) or "local", frozenset(ROLES), secret)
         settings = dataclasses.replace(settings, tokens=(token,))
     strategies = load_targets(targets or [])
-    with server.listen(host, port) as listener:
+    with server.listen(host, port) as listener, telemetry_from_environment("perdure-api"):
         client, embedded = await open_client(), EmbeddedServer().info()
         if embedded and embedded.address == client.temporal.service_client.config.target_host:
             ui = settings.temporal_ui or embedded.ui_url

@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -27,6 +27,10 @@ NewId = Annotated[
     str | None,
     typer.Option("--id", metavar="ID", help="The same id and input twice is one run."),
 ]
+Subject = Annotated[
+    str | None,
+    typer.Option(metavar="WHO", help="The person it is about, for memory and `erase --subject`."),
+]
 Pinned = Annotated[bool, typer.Option("--pinned", help="Finish on the version that it starts on.")]
 
 
@@ -36,6 +40,7 @@ async def run(
     input: Input = None,
     id: NewId = None,
     pinned: Pinned = False,
+    subject: Subject = None,
     tokens: budgets.Tokens = None,
     cost: budgets.Cost = None,
     requests: budgets.Requests = None,
@@ -52,18 +57,21 @@ async def run(
     from perdure.client.client import validated
     from perdure.worker import Worker
     from perdure_strategies.compiler import compile_strategy
+    from perdure_worker.telemetry.environment import telemetry_from_environment
 
     value = {} if input is None else read_object(input, "--input")
     budget = budgets.budget_of(tokens, cost, requests, seconds)
-    with redirect_stdout(sys.stderr):  # What the user's code prints is no part of the result.
+    # What the user's code prints is no part of the result.
+    with redirect_stdout(sys.stderr), ExitStack() as stack:
         strategy = load_one(target)
+        stack.enter_context(telemetry_from_environment("perdure-run"))
         program = compile_strategy(strategy)
         if input is not None or id is None:  # Refused before any server is started.
             validated(program, value)
         client = await open_client()
         handle = await _existing(client, id, strategy.name) if id and input is None else None
         if handle is None:
-            started = await client.start(strategy, value, id=id, pinned=pinned, budget=budget)
+            started = await client.start(strategy, value, id=id, pinned=pinned, budget=budget, subject=subject)
             handle = client.run(started.id)
         output.note(f"Run {handle.id}")
         async with Worker(client, [strategy]):
@@ -110,6 +118,7 @@ async def start(
     input: Input = None,
     id: NewId = None,
     pinned: Pinned = False,
+    subject: Subject = None,
     tokens: budgets.Tokens = None,
     cost: budgets.Cost = None,
     requests: budgets.Requests = None,
@@ -125,7 +134,7 @@ async def start(
     value = {} if input is None else read_object(input, "--input")
     budget = budgets.budget_of(tokens, cost, requests, seconds)
     client = await open_client()
-    handle = await client.start(name, value, id=id, pinned=pinned, budget=budget)
+    handle = await client.start(name, value, id=id, pinned=pinned, budget=budget, subject=subject)
     if json:
         output.print_json(await handle.status())
     else:

@@ -1,41 +1,33 @@
 """Serves strategies: one Temporal worker for each name, and all that those workers share."""
 
 import asyncio
-import contextvars
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Any, TypedDict
 
-from temporalio import activity
 from temporalio.client import Client
-from temporalio.common import RawValue
-from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import Worker, WorkerConfig
 
-from perdure_activities.attempt import Services, Superseded
+from perdure_activities.attempt import Services
 from perdure_activities.executor import Executor
 from perdure_activities.store.vault import Vault
-from perdure_strategies import answers, limits
-from perdure_strategies.answers import Report
+from perdure_strategies import limits
 from perdure_strategies.compiler import compile_strategy
 from perdure_strategies.errors import InvalidValue, PerdureError
 from perdure_strategies.graph import Graph
-from perdure_strategies.jobs import Job
 from perdure_strategies.program import Program
-from perdure_strategies.records import FORMAT, Duration, seconds
+from perdure_strategies.records import Duration, seconds
 from perdure_worker import telemetry
-from perdure_worker.attempts import Journals, TemporalAttempt
-from perdure_worker.heartbeats import Heart, Pulse
+from perdure_worker.activity import Runtime, job_activity
+from perdure_worker.attempts import Journals
+from perdure_worker.heartbeats import Heart
+from perdure_worker.homes import note_home
 from perdure_worker.search_attributes import ensure_search_attributes
-from perdure_workflows import wire
 from perdure_workflows.workflow import EagerControl, Witness, workflow_class
 
 logger = logging.getLogger("perdure.worker")
-
-_QUIET_TRIES = 8  # A parked job looks this often for a better worker before it reports.
 
 
 class WorkerOptions(TypedDict, total=False):
@@ -67,27 +59,12 @@ _DEFAULTS: WorkerOptions = {
 _LEAST = {"heartbeat_timeout": 1, "sticky_timeout": 1, "max_cached_runs": 2, "segment_events": 5}
 
 
-@dataclass
-class _Running:
-    temporal: Client
-    heart: Heart
-    journals: Journals
-
-
 class Service:
     def __init__(
         self, strategies: Sequence[Graph[Any, Any]], vault: Vault | None, options: WorkerOptions
     ) -> None:
         self.options = _checked(options)
-        self.programs: dict[str, list[Program]] = {}
-        for strategy in dict.fromkeys(strategies):
-            versions = self.programs.setdefault(strategy.name, [])
-            if any(program.manifest.version == strategy.version for program in versions):
-                raise InvalidValue(
-                    f"Two strategies are both version {strategy.version} of '{strategy.name}'. "
-                    "Give one another name or version."
-                )
-            versions.append(compile_strategy(strategy))
+        self.programs = programs_by_name(strategies)
         if not self.programs:
             raise InvalidValue("A worker needs at least one strategy.")
         self._services = Services(
@@ -95,18 +72,18 @@ class Service:
             segment_events=self.options["segment_events"],
             migration_timeout=seconds(self.options["migration_timeout"]),
         )
-        self._running: _Running | None = None
+        self._runtime: Runtime | None = None
         self._witness: Callable[[], Witness | None] = lambda: None
 
     def config(self, name: str) -> WorkerConfig:
         """The settings of the Temporal worker for one strategy."""
-        options = self.options
+        options, executor = self.options, Executor(self.programs[name], self._services)
         return WorkerConfig(
             task_queue=name,
             workflows=[
                 workflow_class(_delta(options["heartbeat_timeout"]), lambda: self._witness())
             ],
-            activities=[self._activity(Executor(self.programs[name], self._services))],
+            activities=[job_activity(executor, self._current_runtime)],
             interceptors=[EagerControl()],
             sticky_queue_schedule_to_start_timeout=_delta(options["sticky_timeout"]),
             graceful_shutdown_timeout=_delta(options["graceful_timeout"]),
@@ -122,11 +99,17 @@ class Service:
             services.searchable = await ensure_search_attributes(temporal)
             stack.push_async_callback(services.models.aclose)
             stack.push_async_callback(services.mcp.aclose)
-            await self._open_lifespans(stack)
+            if services.vault is not None:
+                noting = asyncio.create_task(note_home(temporal, services.vault.store))
+                stack.callback(noting.cancel)
+            for programs in self.programs.values():
+                await open_lifespans(programs, services.deps, stack)
             if telemetry.in_use():
                 await self._open_telemetry(stack, temporal)
             heart = stack.enter_context(Heart(temporal))
-            self._running = _Running(temporal, heart, Journals(temporal, services.vault))
+            journals = Journals(temporal, services.vault)
+            grace = seconds(self.options["graceful_timeout"])
+            self._runtime = Runtime(temporal, heart, journals, grace)
             workers = [Worker(temporal, **self.config(name)) for name in names]  # type: ignore[misc]
             for worker in workers:
                 await stack.enter_async_context(worker)
@@ -144,79 +127,38 @@ class Service:
         services.observer = services.models.observer = recorder.observer
         self._witness = recorder.witness
 
-    async def _open_lifespans(self, stack: AsyncExitStack) -> None:
-        programs = (program for versions in self.programs.values() for program in versions)
-        for graph in dict.fromkeys(g for program in programs for g in program.graphs.values()):
-            if graph._lifespan is not None:
-                try:
-                    deps = await stack.enter_async_context(asynccontextmanager(graph._lifespan)())
-                except Exception as error:
-                    raise PerdureError(
-                        f"The lifespan of '{graph.name}' raised {type(error).__name__}: {error}"
-                    ) from error
-                self._services.deps[graph] = deps
+    def _current_runtime(self) -> Runtime:
+        assert self._runtime is not None
+        return self._runtime
 
-    def _activity(self, executor: Executor) -> Callable[[Sequence[RawValue]], Awaitable[RawValue]]:
-        # It is dynamic, so that it can also answer for a node that this graph no longer has.
-        @activity.defn(dynamic=True)
-        async def run_job(arguments: Sequence[RawValue]) -> RawValue:
-            given = wire.decode(arguments[0].payload)
-            if given["format"] > FORMAT:
-                reason = f"The run is in format {given['format']}. Upgrade Perdure on its workers."
-                report = Report(format=FORMAT, answer=answers.HandedBack(reason=reason))
-            else:
-                report = await self._attempt(executor, Job.model_validate(given))
-            if keeps_waiting(given.get("parked"), report, activity.info().attempt):
-                raise ApplicationError(
-                    "The run is parked: see `perdure status`.",
-                    category=ApplicationErrorCategory.BENIGN,
+
+def programs_by_name(strategies: Sequence[Graph[Any, Any]]) -> dict[str, list[Program]]:
+    programs: dict[str, list[Program]] = {}
+    for strategy in dict.fromkeys(strategies):
+        versions = programs.setdefault(strategy.name, [])
+        if any(program.manifest.version == strategy.version for program in versions):
+            raise InvalidValue(
+                f"Two strategies are both version {strategy.version} of '{strategy.name}'. "
+                "Give one another name or version."
+            )
+        versions.append(compile_strategy(strategy))
+    return programs
+
+
+async def open_lifespans(
+    programs: Sequence[Program], deps: dict[Graph[Any, Any], object], stack: AsyncExitStack
+) -> None:
+    """Adds to `deps` what each lifespan yields, unless it is there already."""
+    for graph in (graph for program in programs for graph in program.graphs.values()):
+        if graph._lifespan is not None and graph not in deps:
+            try:
+                deps[graph] = await stack.enter_async_context(
+                    asynccontextmanager(graph._lifespan)()
                 )
-            return wire.encode(report.to_json())
-
-        return run_job
-
-    async def _attempt(self, executor: Executor, job: Job) -> Report:
-        running, info = self._running, activity.info()
-        loop, task = asyncio.get_running_loop(), asyncio.current_task()
-        assert running and task and info.workflow_id and info.workflow_run_id
-        timeout = seconds(info.heartbeat_timeout or self.options["heartbeat_timeout"])
-        context = contextvars.copy_context()
-        pulse = Pulse(
-            info.task_token,
-            timeout,
-            stop=lambda: loop.call_soon_threadsafe(task.cancel),
-            # Never bare: the SDK sends it in its own time, and could erase a later mark.
-            nudge=lambda: context.run(activity.heartbeat, attempt.mark or answers.BEGAN),
-        )
-        attempt: TemporalAttempt = TemporalAttempt(
-            info.workflow_id,
-            info.workflow_run_id,
-            job.number,
-            running.temporal,
-            running.journals,
-            running.heart,
-            pulse,
-        )
-        running.heart.pulses.add(pulse)
-        try:
-            # A worker that was frozen or blocked wakes to attempts that others have since made.
-            if (datetime.now(UTC) - info.started_time).total_seconds() > timeout / 2:
-                await attempt.fence(None)
-            return await executor.run(job, attempt)
-        except (Superseded, asyncio.CancelledError):
-            stopping = activity.is_worker_shutdown()
-            reason = "its worker was stopped" if stopping else "it was interrupted"
-            answer = answers.Interrupted(reason=reason, mark=attempt.mark, crashed=not stopping)
-            return Report(format=job.format, answer=answer)
-        finally:
-            running.heart.pulses.discard(pulse)
-
-
-def keeps_waiting(parked: str | None, report: Report, attempt: int) -> bool:
-    answer = report.answer
-    if parked is None or not isinstance(answer, answers.HandedBack | answers.Stalled):
-        return False
-    return answer.reason == parked or attempt < _QUIET_TRIES
+            except Exception as error:
+                raise PerdureError(
+                    f"The lifespan of '{graph.name}' raised {type(error).__name__}: {error}"
+                ) from error
 
 
 def _checked(options: WorkerOptions) -> WorkerOptions:

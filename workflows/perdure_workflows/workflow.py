@@ -4,10 +4,10 @@ No user code runs here, so one class serves every strategy and no deploy can bre
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy, SearchAttributeKey, SearchAttributeUpdate
@@ -24,6 +24,7 @@ from perdure_workflows import wire
 from perdure_workflows.machine import events
 from perdure_workflows.machine.core import Machine
 from perdure_workflows.machine.events import Event, Output, Summary
+from perdure_workflows.machine.run import Run
 
 STATUS = SearchAttributeKey.for_keyword("PerdureStatus")
 VERSION = SearchAttributeKey.for_int("PerdureVersion")
@@ -40,10 +41,19 @@ _UNTIL_SERVED = RetryPolicy(
 _NO_DEADLINE = timedelta(days=3650)
 
 
+class Witness(Protocol):
+    """Looks on for telemetry, in replay too. It changes nothing, and raises nothing."""
+
+    def saw(self, event: Event, outputs: Sequence[Output], run: Run) -> None: ...
+
+    def task_ends(self, *, last: bool) -> None: ...
+
+
 class RunWorkflow:
     """See `workflow_class`."""
 
     heartbeat_timeout: timedelta
+    new_witness: "staticmethod[[], Witness | None]"
 
     def __init__(self) -> None:
         self.machine = Machine(workflow.info().workflow_id)
@@ -51,6 +61,7 @@ class RunWorkflow:
         self.activities: dict[int, workflow.ActivityHandle[Any]] = {}
         self.summary: Summary | None = None
         self.eager = True
+        self.witness = self.new_witness()
 
     @workflow.signal(dynamic=True)
     def signal(self, name: str, arguments: Sequence[RawValue]) -> None:
@@ -69,9 +80,14 @@ class RunWorkflow:
             for event in events.in_task_order(batch, at_ms=workflow.time_ns() // 1_000_000):
                 if isinstance(event, events.Answered):
                     self.activities.pop(event.job, None)
-                for output in self.machine.handle(event):
+                outputs = self.machine.handle(event)
+                if self.witness:
+                    self.witness.saw(event, outputs, self.machine.run)
+                for output in outputs:
                     self.carry_out(output)
                     last = output if isinstance(output, events.Continue | events.Close) else last
+            if self.witness:
+                self.witness.task_ends(last=last is not None)
             if isinstance(last, events.Continue):
                 memo = {wire.MEMO: self.summary.to_json()} if self.summary else None
                 arguments = [wire.encode(None), wire.encode(last.opening.to_json())]
@@ -140,7 +156,9 @@ class RunWorkflow:
         return result
 
 
-def workflow_class(heartbeat_timeout: timedelta) -> type:
+def workflow_class(
+    heartbeat_timeout: timedelta, witness: Callable[[], Witness | None] = lambda: None
+) -> type:
     """The workflow, for a worker's settings. It is dynamic: its type is the strategy's name."""
 
     class PerdureRun(RunWorkflow):
@@ -148,6 +166,7 @@ def workflow_class(heartbeat_timeout: timedelta) -> type:
             return await self.drive(arguments)
 
     PerdureRun.heartbeat_timeout = heartbeat_timeout
+    PerdureRun.new_witness = staticmethod(witness)
     PerdureRun.run.__qualname__ = "PerdureRun.run"  # The SDK refuses a local class by its name.
     workflow.run(PerdureRun.run)
     return workflow.defn(dynamic=True, sandboxed=False)(PerdureRun)

@@ -44,6 +44,7 @@ class Machine:
         match event:
             case Started():
                 _start(turn, event)
+                _note_opening(turn)
             case Signaled():
                 judging.judge(turn, event)
             case Answered():
@@ -69,7 +70,7 @@ def _start(turn: Turn, event: Started) -> None:
         turn.outputs += opening.log
         return
     run = turn.run
-    run.pinned, run.budget = opening.pinned, opening.budget
+    run.pinned, run.budget, run.subject = opening.pinned, opening.budget, opening.subject
     if event.problem:
         turn.end("failed", event.problem)
     elif event.size > limits.PAYLOAD_BYTES or deeper_than(event.input, limits.JSON_DEPTH):
@@ -79,6 +80,13 @@ def _start(turn: Turn, event: Started) -> None:
         run.origin = opening.origin or digest(event.input)
         given = Parcel(value=event.input, address=opening.address)
         run.bind = Bind(input=given, versions=opening.versions)
+
+
+def _note_opening(turn: Turn) -> None:
+    run = turn.run
+    reopens = run.rollback is not None and run.rollback.reopens
+    if reopens or not run.opened_ms:
+        run.opened_ms, run.reopened = turn.now_ms, reopens
 
 
 def _tick(turn: Turn) -> None:
@@ -105,6 +113,7 @@ def _publish(turn: Turn) -> None:
         status=status,
         version=run.manifest.version if run.manifest else None,
         asking=bool(approvals.open_requests(run)),
+        subject=run.subject,
     )
     if status != "working":  # Or every step would write a summary.
         summary.at = positions(run)[:_SUMMARY_PATHS]

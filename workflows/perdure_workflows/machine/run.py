@@ -116,6 +116,12 @@ class Run(Record):
     """Tells it from any other run that ever had its id. An import shares its source's."""
     origin: str = ""
     """A digest of what it was started with."""
+    opened_ms: int = 0
+    """When it began, or was last reopened."""
+    reopened: bool = False
+    """It had closed, and a rollback opened it again."""
+    subject: str | None = None
+    """The person whom it is about."""
     bind: Bind | None = None
     manifest: Manifest | None = None
     left: list[str] = []

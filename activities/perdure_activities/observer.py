@@ -1,0 +1,77 @@
+"""Where telemetry may look on. Nothing here records anything, or imports OpenTelemetry."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from perdure_strategies.agents.models import Model, ModelReply, ModelRequest
+from perdure_strategies.answers import Report
+from perdure_strategies.jobs import Job
+from perdure_strategies.records import Json
+from perdure_strategies.usage import Usage
+
+
+@dataclass
+class Try:
+    """One job while this process works on it."""
+
+    strategy: str
+    run_id: str
+    execution: str
+    job: Job
+    path: str | None
+    """Of the node at work. It moves on through local nodes that share a job."""
+    report: Report | None = None
+
+
+@dataclass
+class ModelCall:
+    """One request to one model. The gateway fills in what it learns, however the request ends."""
+
+    request: ModelRequest
+    model: Model
+    url: str
+    stream: bool
+    usage: Usage | None = None
+    completion: Json = None
+    reply: ModelReply | None = None
+
+
+@dataclass
+class RemoteCall:
+    """One call of an MCP server's tool."""
+
+    tool: str
+    arguments: dict[str, Any]
+    result: str | None = None
+
+
+current_try: ContextVar[Try | None] = ContextVar("perdure_try", default=None)
+
+_UNSEEN = nullcontext()
+
+
+class Observer:
+    """Sees nothing. A worker that has telemetry uses a subclass."""
+
+    @contextmanager
+    def job(self, current: Try) -> Iterator[None]:
+        token = current_try.set(current)
+        try:
+            yield
+        finally:
+            current_try.reset(token)
+
+    def node(self, path: str, state: object) -> AbstractContextManager[None]:
+        """Around a node's own function."""
+        if (current := current_try.get()) is not None:
+            current.path = path
+        return _UNSEEN
+
+    def model(self, call: ModelCall) -> AbstractContextManager[None]:
+        return _UNSEEN
+
+    def remote_tool(self, call: RemoteCall) -> AbstractContextManager[None]:
+        return _UNSEEN

@@ -1,0 +1,203 @@
+"""What a run's history records, as spans and metrics: its root, its waits, its lost workers.
+
+A witness sits beside the machine in the workflow. It follows every event, so that it knows what is
+open, but reports only those that are not being replayed. It does no I/O: its reports are functions,
+which the worker calls on its own thread.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from opentelemetry.metrics import Counter
+from temporalio import workflow
+
+from perdure_strategies.answers import Interrupted
+from perdure_strategies.decisions import Request
+from perdure_strategies.jobs import Job
+from perdure_strategies.position import Site
+from perdure_worker.telemetry import ids
+from perdure_worker.telemetry.instruments import Instruments
+from perdure_worker.telemetry.spans import (
+    Attributes,
+    Spans,
+    has_span,
+    job_attributes,
+    job_name,
+    present,
+)
+from perdure_workflows.machine import events
+from perdure_workflows.machine.approvals import open_requests
+from perdure_workflows.machine.run import Entry, Run
+
+logger = logging.getLogger("perdure.telemetry")
+
+Note = Callable[[], None]
+
+
+@dataclass(frozen=True)
+class LastTask:
+    """A workflow task that means to end its execution. A signal that races it makes it void."""
+
+    run_id: str
+    execution: str
+    started_event: int
+
+
+class RunWitness:
+    def __init__(
+        self,
+        spans: Spans,
+        instruments: Instruments,
+        deliver: Callable[[list[Note], LastTask | None], None],
+    ) -> None:
+        self._spans, self._instruments, self._deliver = spans, instruments, deliver
+        self._info = workflow.info()
+        self._labels = {"perdure.strategy": self._info.workflow_type}
+        self._run = Run()
+        self._jobs: dict[int, Job] = {}
+        self._requests: dict[str, tuple[Site, Request]] = {}
+        self._blocked = False
+        self._notes: list[Note] = []
+
+    def saw(self, event: events.Event, outputs: Sequence[events.Output], run: Run) -> None:
+        self._run = run
+        try:
+            self._follow(event, outputs)
+        except Exception:  # No fault in telemetry may hold up a run.
+            logger.exception("Run %s: its telemetry is incomplete", self._info.workflow_id)
+
+    def task_ends(self, *, last: bool) -> None:
+        notes, self._notes = self._notes, []
+        if notes and not workflow.unsafe.is_replaying():
+            info = workflow.info()
+            task = LastTask(info.workflow_id, info.run_id, info.get_current_history_length())
+            self._deliver(notes, task if last else None)
+
+    def _follow(self, event: events.Event, outputs: Sequence[events.Output]) -> None:
+        continues = isinstance(event, events.Started) and event.opening.run is not None
+        if isinstance(event, events.Answered):
+            self._answered(event)
+        for output in outputs:
+            match output:
+                case events.Schedule(job=job):
+                    self._jobs[job.number] = job
+                case events.Abandon():
+                    self._jobs.pop(output.job, None)
+                case events.Publish(summary=summary):
+                    was, self._blocked = self._blocked, summary.status == "blocked"
+                    if self._blocked and not was and not continues:
+                        self._count(self._instruments.blocked)
+                case Entry() if not _is_carried(output, event):
+                    self._logged(output)
+        self._follow_requests(event.at_ms)
+
+    def _answered(self, event: events.Answered) -> None:
+        """Stands in for a dead worker's span, so that what it did export has a parent."""
+        job = self._jobs.pop(event.job, None)
+        unanswered = isinstance(event.report.answer, Interrupted) and not event.size
+        if job and unanswered and has_span(job):
+            self._count(self._instruments.lost, {"perdure.node": job.place and job.place.node})
+            key, times = (self._info.run_id, job.number), (job.now_ms, event.at_ms)
+            self._span(job_name(job), key, times, job_attributes(job), ("WorkerLost", None))
+
+    def _logged(self, entry: Entry) -> None:
+        instruments, node = self._instruments, {"perdure.node": entry.node}
+        if usage := entry.usage:
+            for kind, count in (("input", usage.input_tokens), ("output", usage.output_tokens)):
+                self._count(instruments.tokens, node | {"gen_ai.token.type": kind}, count)
+            self._count(instruments.cost, node, usage.cost)
+        match entry.kind:
+            case "start":
+                self._count(instruments.started)
+            case "step":
+                for name in (entry.node, *entry.also):
+                    self._count(instruments.steps, {"perdure.node": name})
+            case "migration":
+                self._count(instruments.migrations, {"perdure.version": self._run.graph.version})
+                self._moment("migrated", entry)
+            case "rollback":
+                self._count(instruments.rollbacks)
+                self._moment("rolled back", entry)
+            case "blocked" if self._run.uid:
+                self._moment("blocked", entry, ("Blocked", entry.detail))
+            case "end":
+                self._ended(entry)
+
+    def _moment(self, name: str, entry: Entry, error: tuple[str, str | None] | None = None) -> None:
+        key = (name, self._info.run_id, self._run.segment.events, entry.path)
+        attributes = {"perdure.node": entry.node, "perdure.path": entry.path}
+        self._span(name, key, (entry.at_ms, entry.at_ms), attributes, error)
+
+    def _ended(self, entry: Entry) -> None:
+        run = self._run
+        assert run.ending is not None
+        status = {"perdure.status": run.ending.status}
+        self._count(self._instruments.closed, status)
+        attributes = status | {
+            "perdure.steps": run.step,
+            "perdure.usage.input_tokens": run.usage.input_tokens,
+            "perdure.usage.output_tokens": run.usage.output_tokens,
+            "perdure.usage.cost": run.usage.cost,
+        }
+        error = ("RunFailed", entry.detail) if run.ending.status == "failed" else None
+        # A run that a rollback reopened has its root already.
+        verb, key = ("reopen", (self._info.run_id,)) if run.reopened else ("run", ())
+        times = (run.opened_ms, entry.at_ms)
+        self._span(f"{verb} {self._info.workflow_type}", key, times, attributes, error)
+
+    def _follow_requests(self, now_ms: int) -> None:
+        before = self._requests
+        self._requests = {request.id: (site, request) for site, request in open_requests(self._run)}
+        for site, request in (before[gone] for gone in before.keys() - self._requests.keys()):
+            past = self._run.past.get(request.id)
+            decision = past.decision if past else None
+            # A decision bears the clock of its client, and a worker may see it much later.
+            end_ms = min(max(decision.at_ms, request.opened_ms), now_ms) if decision else now_ms
+            labels = {
+                "perdure.node": site.visit.node,
+                "perdure.approval.outcome": decision.outcome if decision else "withdrawn",
+            }
+            waited = (end_ms - request.opened_ms) / 1000
+            record = self._instruments.approval_wait.record
+            self._notes.append(partial(record, waited, self._labels | labels))
+            attributes = labels | {"perdure.path": site.path, "perdure.approval.id": request.id}
+            times = (request.opened_ms, end_ms)
+            self._span(f"approval {site.visit.node}", (request.id,), times, attributes)
+
+    def _count(self, counter: Counter, labels: Attributes | None = None, amount: float = 1) -> None:
+        if amount:
+            self._notes.append(partial(counter.add, amount, self._labels | present(labels or {})))
+
+    def _span(
+        self,
+        name: str,
+        key: tuple[object, ...],
+        times_ms: tuple[int, int],
+        attributes: Attributes,
+        error: tuple[str, str | None] | None = None,
+    ) -> None:
+        run, run_id, spans = self._run, self._info.workflow_id, self._spans
+        # A run whose input was refused never got a uid.
+        trace_id = ids.trace_id(run_id, run.uid or self._info.run_id)
+        version = run.manifest and run.manifest.version
+        whole = {**self._labels, "perdure.run.id": run_id, "perdure.version": version, **attributes}
+
+        def note() -> None:
+            span_id = ids.span_id(trace_id, *key)
+            span = spans.start(
+                name, whole, trace_id=trace_id, span_id=span_id, start_ms=times_ms[0]
+            )
+            if error:
+                spans.fail(span, *error)
+            span.end(times_ms[1] * 1_000_000)
+
+        self._notes.append(note)
+
+
+def _is_carried(entry: Entry, event: events.Event) -> bool:
+    """Whether the previous segment has reported it. A fork's first line is new, though."""
+    if not isinstance(event, events.Started) or entry.kind == "start":
+        return False
+    return any(entry is carried for carried in event.opening.log)
