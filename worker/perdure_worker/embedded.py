@@ -36,6 +36,8 @@ _POLL_S = 0.03
 _TUNING = {
     "system.enableActivityEagerExecution": True,
     "history.transferProcessorMaxPollRPS": 1000,
+    # Or no timer fires in under a second, and a lost worker is noticed that much later.
+    "history.timerProcessorMaxTimeShift": "100ms",
     "matching.numTaskqueueReadPartitions": 1,
     "matching.numTaskqueueWritePartitions": 1,
 }

@@ -26,13 +26,10 @@ class Pulse:
     timeout: float
     stop: Callable[[], object]
     """Called, from any thread, once the server no longer wants this attempt."""
-    nudge: Callable[[], object]
-    """Beats through the SDK, which drops an attempt five seconds past a timeout without that."""
     mark: Sequence[Payload] = ()
     """Every beat repeats it, since a bare one would erase it."""
     deadline: float = math.inf
     last: float = field(default_factory=time.monotonic)
-    nudged: float = field(default_factory=time.monotonic)
     sending: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -72,9 +69,6 @@ class Heart:
                 if due and now < pulse.deadline and pulse.sending.acquire(blocking=False):
                     beats.add(beat := asyncio.create_task(self._beat(pulse)))
                     beat.add_done_callback(beats.discard)
-                if pulse.nudged + pulse.timeout <= now < pulse.deadline:
-                    pulse.nudged = now
-                    pulse.nudge()
             await asyncio.sleep(_LOOK_EVERY_SECONDS)
 
     async def _beat(self, pulse: Pulse) -> None:

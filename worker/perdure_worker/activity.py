@@ -1,0 +1,132 @@
+"""The one Temporal activity, which runs every job of a strategy."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from temporalio import activity
+from temporalio.client import Client
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.service import RPCError
+
+from perdure_activities.attempt import Superseded
+from perdure_activities.executor import Executor
+from perdure_strategies import answers
+from perdure_strategies.answers import Report
+from perdure_strategies.jobs import Job
+from perdure_strategies.records import FORMAT
+from perdure_worker.attempts import Journals, TemporalAttempt
+from perdure_worker.heartbeats import Heart, Pulse
+from perdure_workflows import wire
+
+_QUIET_TRIES = 8  # A parked job looks this often for a better worker before it reports.
+
+
+@dataclass
+class Runtime:
+    """What activities need of a worker that is running."""
+
+    temporal: Client
+    heart: Heart
+    journals: Journals
+    graceful_seconds: float
+
+
+def job_activity(
+    executor: Executor, runtime: Callable[[], Runtime]
+) -> Callable[[Sequence[RawValue]], Awaitable[RawValue]]:
+    """It is dynamic, so that it can also answer for a node that this graph no longer has.
+
+    Heartbeats go straight to the server, so the SDK sees none. Five seconds past the heartbeat
+    timeout it therefore cancels the activity, and drops its result. That cancellation is ignored
+    here, and a slow job hands in its result itself.
+    """
+
+    @activity.defn(dynamic=True)
+    async def run_job(arguments: Sequence[RawValue]) -> RawValue:
+        answering = asyncio.create_task(_answer(executor, runtime(), arguments[0]))
+        try:
+            await asyncio.wait([answering])
+        except asyncio.CancelledError:
+            details = activity.cancellation_details()
+            if details and details.timed_out:
+                await _outlast(answering, runtime().graceful_seconds)
+            answering.cancel()
+        result = await answering
+        return activity.raise_complete_async() if result is None else result
+
+    return run_job
+
+
+async def _outlast(answering: "asyncio.Task[RawValue | None]", graceful_seconds: float) -> None:
+    """Waits for a job that the SDK has given up on, and so will not cancel again at shutdown."""
+    stopping = asyncio.create_task(activity.wait_for_worker_shutdown())
+    try:
+        await asyncio.wait([answering, stopping], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([answering], timeout=graceful_seconds)
+    finally:
+        stopping.cancel()
+
+
+async def _answer(executor: Executor, runtime: Runtime, argument: RawValue) -> RawValue | None:
+    """None if the result has been handed in already."""
+    info, given, began = activity.info(), wire.decode(argument.payload), time.monotonic()
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task and info.heartbeat_timeout
+    timeout = info.heartbeat_timeout.total_seconds()
+    pulse = Pulse(info.task_token, timeout, stop=lambda: loop.call_soon_threadsafe(task.cancel))
+    runtime.heart.pulses.add(pulse)
+    try:
+        if given["format"] > FORMAT:
+            reason = f"The run is in format {given['format']}. Upgrade Perdure on its workers."
+            report = Report(format=FORMAT, answer=answers.HandedBack(reason=reason))
+        else:
+            report = await _attempt(executor, runtime, Job.model_validate(given), pulse)
+        if keeps_waiting(given.get("parked"), report, info.attempt):
+            message = "The run is parked: see `perdure status`."
+            raise ApplicationError(message, category=ApplicationErrorCategory.BENIGN)
+        result = wire.encode(report.to_json())
+        if time.monotonic() - began < timeout:
+            return result
+        handle = runtime.temporal.get_async_activity_handle(task_token=info.task_token)
+        # If this fails, the server has timed the attempt out, or soon will.
+        with contextlib.suppress(RPCError, asyncio.CancelledError):
+            await handle.complete(result)
+        return None
+    finally:
+        runtime.heart.pulses.discard(pulse)
+
+
+async def _attempt(executor: Executor, runtime: Runtime, job: Job, pulse: Pulse) -> Report:
+    info = activity.info()
+    assert info.workflow_id and info.workflow_run_id
+    attempt = TemporalAttempt(
+        info.workflow_id,
+        info.workflow_run_id,
+        job.number,
+        runtime.temporal,
+        runtime.journals,
+        runtime.heart,
+        pulse,
+    )
+    try:
+        # A worker that was frozen or blocked wakes to attempts that others have since made.
+        if (datetime.now(UTC) - info.started_time).total_seconds() > pulse.timeout / 2:
+            await attempt.fence(None)
+        return await executor.run(job, attempt)
+    except (Superseded, asyncio.CancelledError):
+        stopping = activity.is_worker_shutdown()
+        reason = "its worker was stopped" if stopping else "it was interrupted"
+        answer = answers.Interrupted(reason=reason, mark=attempt.mark, crashed=not stopping)
+        return Report(format=job.format, answer=answer)
+
+
+def keeps_waiting(parked: str | None, report: Report, attempt: int) -> bool:
+    answer = report.answer
+    if parked is None or not isinstance(answer, answers.HandedBack | answers.Stalled):
+        return False
+    return answer.reason == parked or attempt < _QUIET_TRIES
