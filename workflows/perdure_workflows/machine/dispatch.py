@@ -81,6 +81,7 @@ def _schedule(
         task=task,
         place=place,
         uid=run.uid,
+        subject=run.subject,
         now_ms=turn.now_ms,
         left=list(run.left),
         pinned=run.pinned,
@@ -235,7 +236,7 @@ class _Walk:
             return jobs.Conclude(
                 decision=request.ballots[0].decision,
                 binding=request.terms.binding,
-                final=len(request.votes) + 1 >= request.terms.quorum,
+                final=request.terms.quorum == 1,
             )
         if site.visit.verify:
             return jobs.Ask()
