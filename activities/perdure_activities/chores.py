@@ -2,8 +2,9 @@
 
 import asyncio
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from pydantic_core import to_json
 
@@ -13,14 +14,20 @@ from perdure_activities.states import NeedsStore, States, unpack
 from perdure_activities.work import printable
 from perdure_strategies import answers, jobs, limits, patches
 from perdure_strategies.answers import Answer, Link, Moved
-from perdure_strategies.errors import InvalidValue
+from perdure_strategies.errors import Fail, InvalidValue
 from perdure_strategies.manifest import END, START, Manifest
-from perdure_strategies.migration.chain import Chain, Unmovable
+from perdure_strategies.migration.chain import Backward, Chain, Unmovable
 from perdure_strategies.migration.move import migrate
 from perdure_strategies.position import Frame
 from perdure_strategies.program import Program
 from perdure_strategies.records import Json
 from perdure_strategies.values import Handle, refs_in
+
+T = TypeVar("T")
+
+
+class Hung(Unmovable):
+    """A migration ran past its time."""
 
 
 @dataclass
@@ -35,12 +42,13 @@ async def bind(chore: Chore, task: jobs.Bind) -> Answer:
     program, services, model = chore.program, chore.services, chore.program.models[""]
     given = await unpack(task.input, chore.attempt.run_id, services.vault)
     try:
-        if task.versions and task.versions != program.manifest.versions:
-            given = Chain(task.versions, program).convert("", given, {}).new
-        value = model.accept(given)
+        value = await first_state(program, given, task.versions, services.migration_timeout)
         state = chore.states.save(value, None)
+    except Backward as error:
+        return answers.HandedBack(reason=f"Run {chore.attempt.run_id} cannot start: {error}.")
     except Unmovable as error:
-        return answers.Stalled(reason=f"Run {chore.attempt.run_id} cannot start: {error}.")
+        reason = f"Run {chore.attempt.run_id} cannot start: {error}."
+        return answers.Stalled(reason=printable(reason))
     except InvalidValue as error:
         reason = f"The input is not a valid {model.cls.__name__}: {error}."
         return answers.Ended(status="failed", reason=printable(reason))
@@ -52,6 +60,32 @@ async def bind(chore: Chore, task: jobs.Bind) -> Answer:
         searchable=services.searchable,
         segment_events=services.segment_events,
     )
+
+
+async def first_state(
+    program: Program, given: Json, versions: dict[str, int] | None, timeout: float
+) -> Json:
+    """An input that was written for those versions. Raises Unmovable, or InvalidValue."""
+    if versions and versions != program.manifest.versions:
+        chain, old = Chain(versions, program), given
+        given = await _in_time(lambda: chain.convert("", old, {}).new, timeout)
+    return program.models[""].accept(given)
+
+
+async def _in_time(migration: Callable[[], T], timeout: float) -> T:
+    try:
+        async with asyncio.timeout(timeout) as deadline:
+            return await in_thread(migration)
+    except Unmovable:
+        raise
+    except (Exception, Fail) as error:  # From a question, a condition or an input=.
+        if deadline.expired():
+            raise Hung(
+                f"its migration did not finish in {timeout:g} s. Mend it and deploy again"
+            ) from None
+        raise Unmovable(
+            f"the new graph raised {type(error).__name__}: {error}. Mend it and deploy again"
+        ) from error
 
 
 async def move(
@@ -71,19 +105,11 @@ async def move(
         return states.save(value, base, lean=bool(base and base.ref))
 
     def run() -> Moved:
-        return migrate(old, program, root, owed=owed, load=states.loaded, save=save)
+        return migrate(
+            old, Chain(old.versions, program), root, owed=owed, load=states.loaded, save=save
+        )
 
-    try:
-        async with asyncio.timeout(timeout):
-            moved = await in_thread(run)
-    except TimeoutError:
-        raise Unmovable(
-            f"its migration did not finish in {timeout:g} s. Mend it and deploy again"
-        ) from None
-    except Unmovable:
-        raise
-    except Exception as error:  # From a question, a condition or an input= of the new graph.
-        raise Unmovable(f"the new graph raised {type(error).__name__}: {error}") from error
+    moved = await _in_time(run, timeout)
     if len(to_json(moved.to_json())) > limits.PAYLOAD_BYTES:
         raise Unmovable(
             "too many finished items of a map would have to catch up at once. List the new node "
@@ -109,7 +135,9 @@ async def migrate_run(chore: Chore, task: jobs.Migrate) -> Answer:
     except Unmovable as error:
         chore.states.discard()
         reason = cannot_move(chore.attempt.run_id, task.manifest, chore.program, error)
-        return answers.Stalled(reason=reason)
+        # A run that is ahead in a nested strategy is not blocked: a newer worker may be up.
+        kind = answers.HandedBack if isinstance(error, Backward) else answers.Stalled
+        return kind(reason=reason)
 
 
 def _same_graph(manifest: Manifest, program: Program) -> bool:

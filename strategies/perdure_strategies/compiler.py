@@ -37,6 +37,7 @@ def compile_strategy(strategy: Graph[Any, Any]) -> Program:
         if not isinstance(program.nodes.get(name), nodes.Parallel):
             inside = {n.removeprefix(f"{name}/") for n in program.nodes if n.startswith(name)}
             problems += rules.migration_problems(graph, inside)
+    problems += rules.namesake_problems(program.graphs.values())
     if problems:
         raise DefinitionError(strategy.name, list(dict.fromkeys(problems)))
     program.manifest = _manifest(program)

@@ -230,7 +230,7 @@ class Graph(Generic[S, D]):
         *,
         from_version: int,
         to_version: int | None = None,
-        nodes: Mapping[str, str | Callable[[dict[str, Any]], str] | None] | None = None,
+        nodes: Mapping[str, str | Callable[[dict[str, Any]], str | None] | None] | None = None,
         catch_up: Sequence[str] = (),
         skip: Sequence[str] = (),
         ask_again: Sequence[str] = (),

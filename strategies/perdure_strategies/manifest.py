@@ -76,7 +76,8 @@ class Manifest(Record):
     @property
     def versions(self) -> dict[str, int]:
         """The version of each nested strategy, by its name, and the outermost's under no name."""
-        nested = {graph.name: graph.version for graph in self.graphs.values()}
+        # A ready block's graph is always version 1, and must not hide a strategy of its name.
+        nested = {g.name: g.version for g in sorted(self.graphs.values(), key=lambda g: g.version)}
         return nested | {"": self.version}
 
     def edges(self, node: str) -> list[EdgeSpec]:
@@ -88,15 +89,25 @@ class Manifest(Record):
             graph = parent(graph)
         return graph
 
+    def home(self, graph: str) -> str:
+        """The graph that declares the state which `graph` works on, or on a copy of."""
+        while graph and (self.graphs[graph].state is None or self.nodes[graph].kind == "parallel"):
+            graph = parent(graph)
+        return graph
+
     def within(self, block: str) -> Iterator[str]:
         """The node `block` and every node nested in it."""
+        if block in self.nodes and self.nodes[block].kind not in BLOCKS:
+            return iter([block])
         return (name for name in self.nodes if is_within(name, block))
+
+    def effects(self, node: str) -> list[str]:
+        """The node itself if it is an effect, or those inside it."""
+        return [name for name in self.within(node) if self.nodes[name].kind == "effect"]
 
     def acts(self, node: str) -> bool:
         """Whether the node is an effect, or a block with one inside."""
-        if self.nodes[node].kind not in BLOCKS:
-            return self.nodes[node].kind == "effect"
-        return any(self.nodes[name].kind == "effect" for name in self.within(node))
+        return bool(self.effects(node))
 
     def reachable(self, starts: Iterable[str], *, without: str | None = None) -> set[str]:
         """`starts` and the nodes of their graph that edges lead to, not entering `without`."""
@@ -108,6 +119,17 @@ class Manifest(Record):
                 found.add(node)
                 pending += [edge.to for edge in self.edges(node)]
         return found
+
+    def avoids(self, nodes: set[str], node: str, graph: str) -> bool:
+        """Whether some way from START to `node`, which may be END, goes round all of `nodes`."""
+        seen, pending = set(nodes), [edge.to for edge in self.graphs[graph].entry]
+        while pending:
+            if (name := pending.pop()) == node:
+                return True
+            if name != END and name not in seen:
+                seen.add(name)
+                pending += [edge.to for edge in self.edges(name)]
+        return False
 
     def after(self, node: str) -> set[str]:
         """The nodes that a run may still come to once it has left `node`."""
@@ -125,13 +147,12 @@ class Manifest(Record):
             elif name not in seen:
                 seen.add(name)
                 pending += [(name, True), *((edge.to, False) for edge in self.edges(name))]
-        leading = {node}
-        while more := {
-            name
-            for name in order
-            if name not in leading and any(edge.to in leading for edge in self.edges(name))
-        }:
-            leading |= more
+        leading, known = {node}, 0
+        while len(leading) > known:  # Successors come first, so only a cycle takes another round.
+            known = len(leading)
+            for name in order:
+                if any(edge.to in leading for edge in self.edges(name)):
+                    leading.add(name)
         return [name for name in reversed(order) if name in leading]
 
 

@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, get_args
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter
@@ -152,6 +152,14 @@ def migration_problems(graph: Graph[Any, Any], names: set[str]) -> Iterator[str]
             for name in [*targets, *migration.catch_up, *migration.skip, *migration.ask_again]:
                 if name not in names:
                     yield f"{label} names '{name}', which is not a node of version {graph.version}"
+
+
+def namesake_problems(graphs: Iterable[Graph[Any, Any]]) -> Iterator[str]:
+    """A run remembers the version of each nested strategy under its name."""
+    versions: dict[str, object] = {}
+    for graph in (graph for graph in graphs if not graph._generated):
+        if versions.setdefault(graph.name, graph.version) != graph.version:
+            yield f"two strategies named '{graph.name}' differ in version. Give one another name"
 
 
 def accepts(function: Function, count: int) -> bool:

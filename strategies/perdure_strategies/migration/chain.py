@@ -2,31 +2,50 @@
 
 import copy
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from functools import cached_property
+from typing import Literal, NamedTuple
 
 from perdure_strategies import nodes
 from perdure_strategies.errors import Fail, InvalidValue, PerdureError
-from perdure_strategies.manifest import END, is_within, join, parent
+from perdure_strategies.manifest import END, START, is_within, join, parent
 from perdure_strategies.nodes import Function, Migration
 from perdure_strategies.program import Program
 from perdure_strategies.records import Json
 from perdure_strategies.rules import accepts
 from perdure_strategies.state import strays
 
+Seen = Mapping[Migration, Json]
+"""The state that each migration was given, on which its mapping of a node may depend."""
+
 
 class Unmovable(PerdureError):
     """Why a run cannot move, and the mend."""
 
 
+class Backward(Unmovable):
+    """The run is ahead of this graph, so it is a matter for a newer worker."""
+
+
 @dataclass(frozen=True)
 class Converted:
-    """A state before and after, and what each migration so far was given."""
+    """A state before and after its migrations."""
 
     old: Json = None
     new: Json = None
-    seen: Mapping[Migration, Json] = field(default_factory=dict)
+    seen: Seen = field(default_factory=dict)
+
+
+class Lead(NamedTuple):
+    """Where the migrations lead an old node."""
+
+    name: str | None
+    """It may be END, or a name that the new graph lacks. None if the node is declared gone."""
+    declared: bool = False
+    """A migration names this very node, and so allows its kind to change."""
+    undecided: bool = False
+    """It depends on a state that was not at hand."""
 
 
 @dataclass
@@ -35,14 +54,17 @@ class Chain:
     """The run's, as `Manifest.versions` gives them."""
     program: Program
 
-    def steps(self, graph: str) -> list[Migration]:
-        """The migrations that lead to this graph's version. One not declared changes nothing."""
-        if isinstance(self.program.nodes.get(graph), nodes.Parallel):
+    @cached_property
+    def steps(self) -> dict[str, list[Migration]]:
+        """By graph, the migrations that lead to its version. One not declared changes nothing."""
+        return {graph: self._steps(graph) for graph in self.program.graphs}
+
+    def _steps(self, graph: str) -> list[Migration]:
+        if not self._versioned(graph):
             return []
-        strategy = self.program.graphs[graph]
-        version = self._version(graph)
+        strategy, version = self.program.graphs[graph], self._version(graph)
         if version > strategy.version:
-            raise Unmovable(
+            raise Backward(
                 f"it is on version {version} of '{strategy.name}', and no run moves backward. "
                 f"Deploy that graph again as version {version + 1}"
             )
@@ -53,92 +75,93 @@ class Chain:
                 version = migration.to_version
         return found
 
+    def _versioned(self, graph: str) -> bool:
+        """Whether it is a strategy that the user wrote, and so could declare a migration on."""
+        parallel = isinstance(self.program.nodes.get(graph), nodes.Parallel)
+        return not (parallel or self.program.graphs[graph]._generated)
+
     def _version(self, graph: str) -> int:
         strategy = self.program.graphs[graph]
         return self.versions.get(strategy.name if graph else "", strategy.version)
 
-    def where(self, graph: str) -> str:
-        """Names the place in which to mend a fault of this graph."""
-        while graph and (
-            self.program.graphs[graph]._generated
-            or isinstance(self.program.nodes[graph], nodes.Parallel)
-            or not self._version(graph) < self.program.graphs[graph].version
-        ):
-            graph = parent(graph)
-        strategy, version = self.program.graphs[graph], self._version(graph)
-        place = f"@{strategy.name}.migration(from_version={max(version, strategy.version - 1)})"
-        if version == strategy.version:
-            return f"{place}, with version={version + 1}"
-        return f"{place}, where names are relative to '{graph}'" if graph else place
-
-    def rename(self, node: str, seen: Mapping[Migration, Json]) -> str | None:
-        """A node's new name, which may be END or may not exist. None if it is declared gone."""
-        graph = ""
-        while graph in self.program.graphs:
-            name: str | None = node.removeprefix(f"{graph}/")
-            for migration in self.steps(graph):
-                name = name and _renamed(migration, name, seen)
-            if name is None or name == END:
-                return name
-            node = join(graph, name)
-            if "/" not in name:
-                break
-            graph = join(graph, name.partition("/")[0])
-        return node
-
-    def mapped(self, node: str) -> bool:
-        """Whether a migration names this new node as where an old one leads."""
-        return any(
-            callable(to) or (to is not None and join(graph, to) == node)
-            for graph, migration in self._all()
-            for to in migration.nodes.values()
-        )
-
-    def listed(self, ruling: Literal["catch_up", "skip", "ask_again"]) -> set[str]:
-        """The nodes under that ruling, by their newest names."""
-        found = set()
-        for graph in self.program.graphs:
-            names: list[str] = []
-            for migration in self.steps(graph):
-                later = (_renamed(migration, name, {}) for name in names)
-                names = [*filter(None, later), *getattr(migration, ruling)]
-            found |= {join(graph, name) for name in names}
-        return found
-
-    def vouches(self, approval: str) -> bool:
-        """Whether a declared migration stands behind the meaning of what this approval shows."""
-        home = self.home(parent(approval))
-        declared = any(is_within(approval, g) or self.home(g) == home for g, _ in self._all())
-        return declared and not self.asks_again(approval)
-
-    def asks_again(self, approval: str) -> bool:
-        return any(is_within(approval, name) for name in self.listed("ask_again"))
-
-    def _all(self) -> Iterator[tuple[str, Migration]]:
-        return ((graph, step) for graph in self.program.graphs for step in self.steps(graph))
-
-    def home(self, graph: str) -> str:
-        """The graph that declares the state which this one works on, or on a copy of."""
-        manifest = self.program.manifest
-        while graph and (
-            manifest.graphs[graph].state is None or manifest.nodes[graph].kind == "parallel"
+    def raised(self, graph: str) -> str:
+        """The nearest graph, from this one outwards, whose version rose. Or else the outermost."""
+        while graph and not (
+            self._versioned(graph) and self._version(graph) < self.program.graphs[graph].version
         ):
             graph = parent(graph)
         return graph
 
+    def where(self, graph: str, *, state: bool = False) -> str:
+        """Names the place in which to mend this graph's nodes, or else its state."""
+        # Any migration around a graph may rename its nodes, but only its own sees its state.
+        graph = graph if state and self._versioned(graph) else self.raised(graph)
+        strategy, version = self.program.graphs[graph], self._version(graph)
+        last = max([version, *(step.from_version for step in self.steps[graph])])
+        place = f"@{strategy.name}.migration(from_version={last})"
+        if version == strategy.version:
+            return f"{place}, with version={version + 1}"
+        return f"{place}, where names are relative to '{graph}'" if graph and not state else place
+
+    # Nodes
+
+    def lead(self, node: str, seen: Seen) -> Lead:
+        """Asks the migrations of each graph around the node, outermost first."""
+        lead, graph = Lead(node), ""
+        while lead.name and graph in self.steps and lead.name != graph:
+            lead = lead._replace(name=lead.name.removeprefix(f"{graph}/"))
+            written = ""
+            for migration in self.steps[graph]:
+                lead, target = _renamed(migration, lead, seen)
+                written = (
+                    target if migration.to_version == self.program.graphs[graph].version else ""
+                )
+            if lead.name is None or lead.name == END:
+                break
+            # What the last migration wrote out is in the newest names already.
+            inner = join(graph, written or lead.name.partition("/")[0])
+            lead, graph = lead._replace(name=join(graph, lead.name)), inner
+        return lead
+
+    def rename(self, node: str, seen: Seen) -> str | None:
+        return self.lead(node, seen).name
+
+    def listed(self, ruling: Literal["catch_up", "skip", "ask_again"]) -> set[str]:
+        """The nodes under that ruling, by their newest names."""
+        found = set()
+        for graph, steps in self.steps.items():
+            names: list[str] = []
+            for migration in steps:
+                later = (_renamed(migration, Lead(name), {})[0].name for name in names)
+                names = [*filter(None, later), *getattr(migration, ruling)]
+            found |= {join(graph, name) for name in names}
+        return found
+
+    def asks_again(self, approval: str) -> bool:
+        return any(is_within(approval, name) for name in self.listed("ask_again"))
+
+    # States
+
+    def home(self, graph: str) -> str:
+        """The graph that declares the state which this one works on, or on a copy of."""
+        return self.program.manifest.home(graph)
+
+    def converters(self, graph: str) -> list[Function]:
+        return [step.convert for step in self._over(graph) if step.convert]
+
     def takes_inner(self, graph: str) -> bool:
-        return any(m.convert and _takes_inner(m.convert) for m in self._converters(graph))
+        return any(map(_takes_inner, self.converters(graph)))
 
-    def _converters(self, graph: str) -> list[Migration]:
+    def _over(self, graph: str) -> list[Migration]:
+        """The migrations of all the graphs that work on this one's state, outermost first."""
         home = self.home(graph)
-        return list(dict.fromkeys(step for g, step in self._all() if self.home(g) == home))
+        found = (s for g, steps in self.steps.items() for s in steps if self.home(g) == home)
+        return list(dict.fromkeys(found))
 
-    def convert(
-        self, graph: str, old: Json, seen: Mapping[Migration, Json], inner: Json = None
-    ) -> Converted:
+    def convert(self, graph: str, old: Json, seen: Seen, inner: Json = None) -> Converted:
         """Runs the converters, then makes sure that the result is valid and nothing is lost."""
         value, seen = old, dict(seen)
-        for migration in self._converters(graph):
+        for migration in self._over(graph):
             seen[migration] = value
             if migration.convert is not None:
                 arguments = (value, inner) if _takes_inner(migration.convert) else (value,)
@@ -148,41 +171,64 @@ class Chain:
                         f"the migration from version {migration.from_version} returned "
                         f"{type(value).__name__}. It must return the new state as a dict"
                     )
-        model, mend = self.program.models[graph], f"Convert it in {self.where(self.home(graph))}"
+        model = self.program.models[graph]
         try:
             state = model.load(value)
             lost = [name for name, held in strays(value, state) if held is not None]
             new, _ = model.save(state)
         except (InvalidValue, ValueError) as error:
-            raise Unmovable(
-                f"its state does not fit {model.cls.__name__}: {error}. {mend}"
-            ) from None
-        if lost:
-            raise Unmovable(
-                f"field '{lost[0]}' holds a value and version "
-                f"{self.program.graphs[graph].version} has no such field. {mend}"
-            )
-        return Converted(old, new, seen)
+            fault = f"its state does not fit {model.cls.__name__}: {error}"
+        else:
+            if not lost:
+                return Converted(old, new, seen)
+            version = self.program.graphs[graph].version
+            fault = f"field '{lost[0]}' holds a value and version {version} has no such field"
+        raise Unmovable(f"{fault}. Convert it in {self.where(self.home(graph), state=True)}")
+
+    def enter(self, block: str, around: Converted) -> Converted:
+        """The state of a subgraph that the run now finds itself inside."""
+        node = self.program.nodes[block]
+        assert isinstance(node, nodes.Subgraph) and node.input is not None
+        made = node.input(self.program.model_at(block).load(around.new))
+        return Converted(around.old, self.program.models[block].save(made)[0], around.seen)
+
+    def first(self, graph: str, state: Converted) -> str:
+        """Where the new graph begins for that state."""
+        loaded = self.program.models[graph].load(state.new)
+        return self.program.choose(join(graph, START), loaded) or END
 
 
 def _takes_inner(function: Function) -> bool:
     return not accepts(function, 1)
 
 
-def _renamed(migration: Migration, name: str, seen: Mapping[Migration, Json]) -> str | None:
-    """The longest match counts, so a renamed block takes the nodes inside it along, and a renamed
-    tool those that are named after it."""
+def _renamed(migration: Migration, lead: Lead, seen: Seen) -> tuple[Lead, str]:
+    """Also returns the name that the migration wrote, if it had one for the node.
+
+    The longest match counts, so a renamed block takes the nodes inside it along, and a renamed
+    tool those that are named after it.
+    """
+    if (name := lead.name) is None or name == END or not migration.nodes:
+        return lead, ""
     stem = re.sub(r"\.(approval|effect)$", "", name)
     matches = [old for old in migration.nodes if is_within(name, old) or old == stem]
-    if not matches or name == END:
-        return name
+    if not matches:
+        return lead, ""
     old = max(matches, key=len)
     new = migration.nodes[old]
     if callable(new):
         if migration not in seen:
-            return name
-        new = str(_call(migration, new, seen[migration]))
-    return new if new is None or new == END else new + name.removeprefix(old)
+            return lead._replace(undecided=True), ""
+        new = _call(migration, new, seen[migration])
+        if not isinstance(new, str | None):
+            raise Unmovable(
+                f"the migration from version {migration.from_version} maps '{old}' to "
+                f"{type(new).__name__}. Its function must return a node's name, END or None"
+            )
+    lead = lead._replace(declared=lead.declared or old in (name, stem))
+    if new is None or new == END:
+        return lead._replace(name=new), ""
+    return lead._replace(name=new + name.removeprefix(old)), new
 
 
 def _call(migration: Migration, function: Function, *arguments: Json) -> Json:

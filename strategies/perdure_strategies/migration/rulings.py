@@ -1,62 +1,75 @@
 """What a run would miss or repeat at its new position. This looks at names alone."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
 
-from perdure_strategies.manifest import BLOCKS, END, Manifest, is_within, parent
-from perdure_strategies.migration.chain import Chain, Unmovable
-from perdure_strategies.nodes import Migration
-from perdure_strategies.records import Json
-
-Spot = tuple[str, str]
-"""A graph, and a node of it or END."""
+from perdure_strategies.manifest import BLOCKS, END, Manifest, is_within, leaf, parent
+from perdure_strategies.migration.chain import Chain, Lead, Seen, Unmovable
+from perdure_strategies.migration.lines import position
+from perdure_strategies.position import Frame
 
 
 @dataclass
 class Rulings:
-    """For one line of nested frames, which stood at `spots` in the old graph."""
+    """For one line of frames of the old graph."""
 
     old: Manifest
     chain: Chain
-    spots: list[Spot]
-    passed: Iterable[str]
-    seen: Mapping[Migration, Json]
+    frames: list[Frame]
+    seen: Seen
+    _leads: dict[str, Lead] = field(default_factory=dict)
 
     @property
     def new(self) -> Manifest:
         return self.chain.program.manifest
 
+    def lead(self, node: str) -> Lead:
+        if node not in self._leads:
+            self._leads[node] = self.chain.lead(node, self.seen)
+        return self._leads[node]
+
     def successor(self, node: str) -> str | None:
         """The node of the new graph that stands for an old one, if any does."""
-        name = self.chain.rename(node, self.seen)
-        if name is None or name not in self.new.nodes:
+        name, declared, _ = self.lead(node)
+        if node not in self.old.nodes or name is None or name not in self.new.nodes:
             return None
-        alike = self.new.nodes[name].kind == self.old.nodes[node].kind
-        return name if alike or self.chain.mapped(name) else None
+        return name if declared or self.new.nodes[name].kind == self.old.nodes[node].kind else None
 
     def _successors(self, nodes: Iterable[str]) -> set[str]:
-        inside = {name for node in nodes if node != END for name in self.old.within(node)}
+        inside = {
+            name for node in nodes if node in self.old.nodes for name in self.old.within(node)
+        }
         return {new for name in inside if (new := self.successor(name))}
 
     @cached_property
+    def _passed(self) -> set[str]:
+        """The nodes that the run went through, or is about to catch up on."""
+        errands = (visit.node for frame in self.frames for visit in frame.stack if visit.errand)
+        return self._successors({*errands, *(n for frame in self.frames for n in frame.passed)})
+
+    @cached_property
     def _behind(self) -> set[str]:
-        """The nodes that the run went through, or had its chance to."""
-        before = (name for graph, node in self.spots for name in self.old.before(node, graph))
-        return self._successors({*before, *self.passed})
+        """Also those that it went round, by a branch of the old graph."""
+        before = {n for frame in self.frames for n in self.old.before(position(frame), frame.graph)}
+        return self._successors(before) | self._passed
 
     def catch_ups(self, graph: str, node: str) -> tuple[list[str], list[str]]:
         """The nodes before a new position that must be caught up on, and those to skip."""
         catch_up, skip = self.chain.listed("catch_up"), self.chain.listed("skip")
         errands, skipped = [], []
         for name in self.new.before(node, graph):
-            missed = self._missed(name)
+            # To have gone round a node is no excuse once the graph or the migration insists on it.
+            insisted = self._passed.isdisjoint(self.new.within(name)) and (
+                name in catch_up or not self.new.avoids({name}, node, graph)
+            )
+            missed = [name] if insisted else self._missed(name)
             if missed and name in catch_up:
                 errands.append(name)
                 continue
             for each in missed:
                 if not any(is_within(each, ruled) for ruled in skip):
-                    raise Unmovable(self._unruled(each, name, node, graph))
+                    raise Unmovable(self._unruled(each, name, graph))
             skipped += missed
         return errands, skipped
 
@@ -67,29 +80,39 @@ class Rulings:
             return []  # A tool added to an agent that has finished was not skipped.
         if self._behind.isdisjoint(self.new.within(name)):
             return [name]
-        inside = (node for node in self.new.nodes if parent(node) == name)
+        inside = (node for node in self.new.within(name) if parent(node) == name)
         return [missed for node in inside for missed in self._missed(node)]
 
-    def _unruled(self, missed: str, holder: str, node: str, graph: str) -> str:
-        fault = f"'{missed}' now comes before '{node}', and the run did not pass it"
-        where = self.chain.where(graph)
+    def _unruled(self, missed: str, holder: str, graph: str) -> str:
+        fault = f"'{missed}' now comes before its position, and it did not pass that node"
         if missed == holder:
-            return f"{fault}. List it under catch_up or skip in {where}"
-        return f"{fault}. List it under skip, or all of '{holder}' under catch_up, in {where}"
+            return f"{fault}. List it under catch_up or skip in {self.chain.where(graph)}"
+        return (
+            f"{fault}. List it under skip in {self.chain.where(parent(missed))}; or all of "
+            f"'{holder}' under catch_up in {self.chain.where(graph)}"
+        )
 
-    def refuse_repeats(self, acted: Iterable[str], to_run: set[str]) -> None:
+    def refuse_repeats(self, acted: Iterable[str], to_run: Iterable[str]) -> None:
         """An effect that is done must not come to lie ahead, unless it did in the old graph."""
-        for node in acted:
-            effects = (n for n in self.old.within(node) if self.old.nodes[n].kind == "effect")
-            for effect in effects:
-                new = self.successor(effect)
-                could_recur = any(is_within(effect, n) for n in self._old_ahead())
-                if new and not could_recur and any(is_within(new, n) for n in to_run):
-                    raise Unmovable(
-                        f"effect '{effect}' is done, and the new graph would do it again as "
-                        f"'{new}'. Map the run's position past it with nodes= in "
-                        f"{self.chain.where(parent(new))}"
-                    )
+        done = [n for node in acted if node in self.old.nodes for n in self.old.effects(node)]
+        ahead = {name for node in to_run for name in self.new.within(node)} if done else set()
+        for effect in done:
+            if self.lead(effect).name is None or effect in self._old_ahead:
+                continue
+            new = self.successor(effect) or self._namesake(effect, ahead)
+            if new in ahead:
+                raise Unmovable(
+                    f"effect '{effect}' is done, and the new graph would do it again as '{new}'. "
+                    f"Map the run's position past it with nodes= in {self.chain.where('')}"
+                )
 
+    def _namesake(self, effect: str, ahead: set[str]) -> str | None:
+        """An effect that moved into or out of a block, though no migration says so."""
+        new = (n for n in sorted(ahead) if n not in self.old.nodes and leaf(n) == leaf(effect))
+        return next((name for name in new if self.new.nodes[name].kind == "effect"), None)
+
+    @cached_property
     def _old_ahead(self) -> set[str]:
-        return {name for _, node in self.spots if node != END for name in self.old.after(node)}
+        standing = (node for frame in self.frames if (node := position(frame)) != END)
+        after = {name for node in standing for name in self.old.after(node)}
+        return {name for node in after for name in self.old.within(node)}

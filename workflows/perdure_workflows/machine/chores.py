@@ -65,10 +65,7 @@ def undone(turn: Turn, summary: str) -> None:
 def _migrate(turn: Turn, moved: Moved) -> None:
     run = turn.run
     if moved.root is not None:
-        surviving = {s.visit.request.id for s in sites(moved.root, held=True) if s.visit.request}
-        for site in sites(run.root, held=True):
-            if site.visit.request and site.visit.request.id not in surviving:
-                turn.withdraw(site, "the migration changed what it asks")
+        _let_go(turn, moved.root)
     summary = f"migrated from version {run.graph.version} to {moved.manifest.version}"
     before = run.root and run.root.state
     _adopt(turn, moved)
@@ -79,6 +76,23 @@ def _migrate(turn: Turn, moved: Moved) -> None:
         after=run.root and run.root.state,
         renames=moved.renames,
     )
+
+
+def _let_go(turn: Turn, root: Frame) -> None:
+    """Answers for the intents, requests and resolutions that a migration leaves behind."""
+    visits = [site.visit for site in sites(root, held=True)]
+    keys = {visit.key for visit in visits}
+    requests = {visit.request.id for visit in visits if visit.request}
+    resolutions = {visit.resolution.command for visit in visits if visit.resolution}
+    for site in sites(turn.run.root, held=True):
+        visit = site.visit
+        if visit.request and visit.request.id not in requests:
+            turn.withdraw(site, "the migration changed what it asks")
+        if visit.resolution and visit.resolution.command not in resolutions:
+            reason = "The run has moved to another version. Give --set again, for its new state."
+            turn.settle(visit.resolution.command, refused(reason))
+        if visit.intended and visit.key not in keys:
+            turn.account(site, "not_done", "not done: the migration went past it")
 
 
 def _adopt(turn: Turn, moved: Moved) -> None:

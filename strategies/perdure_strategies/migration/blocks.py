@@ -1,0 +1,110 @@
+"""Carries a half-finished map or parallel block, or a subgraph that is failing, child by child."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from perdure_strategies.manifest import END, Manifest
+from perdure_strategies.migration.chain import Chain, Converted, Unmovable
+from perdure_strategies.migration.lines import THIS_STEP, child, refuse_to_drop
+from perdure_strategies.position import Block, Frame, Result, Visit, sites
+from perdure_strategies.records import Json, digest
+from perdure_strategies.values import Handle
+
+Load = Callable[[Handle], Json]
+Save = Callable[[Json, Handle | None], Handle]
+"""Takes a new value, and the handle of the one that it replaces."""
+
+
+def no_source() -> Handle:
+    """For a started subgraph with a state of its own. Nothing reads its first state again."""
+    return Handle(value=[None])
+
+
+@dataclass
+class Blocks:
+    old: Manifest
+    chain: Chain
+    load: Load
+    save: Save
+    move: Callable[[Frame, str, Converted], Frame]
+    """Moves the line that starts at a frame into a graph, given the state around it."""
+
+    def carry(self, visit: Visit, old: Block, node: str, scope: Converted) -> Block:
+        shared = self.chain.program.manifest.graphs[node].state is None
+        if shared != (self.old.graphs[visit.node].state is None):
+            refuse_to_drop(visit, f"'{node}', which works on another state")
+        block = Block(kind=old.kind, count=old.count, firsts=[END], started=old.started)
+        block.error, slots = old.error, {index: index for index in range(old.started)}
+        if old.kind == "parallel":
+            slots = self._branches(visit, old, block, node, scope)
+        elif old.kind == "map":
+            self._items(old, block, node, scope)
+        else:
+            block.source, block.started, slots = None if shared else no_source(), 1, {0: 0}
+        block.failing = {slots[i]: error for i, error in old.failing.items() if i in slots}
+        for index, slot in slots.items():
+            result = old.results.get(index)
+            if result is not None and result.error is not None:
+                block.results[slot] = result
+                continue
+            # A finished child may have to catch up, and is then a frame again.
+            moved = self.move(child(visit, old, index, self.old), node, scope)
+            if moved.stack or result is None:
+                block.frames[slot] = moved
+            else:
+                block.results[slot] = Result(state=moved.state)
+        return block
+
+    def _items(self, old: Block, block: Block, node: str, scope: Converted) -> None:
+        assert old.source is not None
+        items = [self.chain.convert(node, item, scope.seen) for item in self.load(old.source)]
+        block.source = self.save([item.new for item in items], old.source)
+        firsts = [
+            self._first(old.first(index), node, item)
+            for index, item in enumerate(items[old.started :], old.started)
+        ]
+        if firsts:
+            block.firsts = firsts[:1] if len(set(firsts)) == 1 else [END] * old.started + firsts
+
+    def _first(self, old: str, graph: str, item: Converted) -> str:
+        """An item that has not started begins where the new graph says.
+
+        A call of a renamed tool still bears the old name, so it keeps to the node it was given.
+        """
+        program = self.chain.program
+        if old != END and program.graphs[graph]._generated:
+            name = self.chain.rename(old, item.seen)
+            for edge in program.manifest.graphs[graph].entry:
+                if edge.to == name and edge.conditional:
+                    return edge.to
+        return self.chain.first(graph, item)
+
+    def _branches(
+        self, visit: Visit, old: Block, block: Block, node: str, scope: Converted
+    ) -> dict[int, int]:
+        """Starts the branches that are new. Returns the new index of each old one."""
+        assert old.source is not None
+        base = self.chain.convert(node, self.load(old.source), scope.seen)
+        block.source = self.save(base.new, old.source)
+        block.firsts = [edge.to for edge in self.chain.program.manifest.graphs[node].entry]
+        block.count = block.started = len(block.firsts)
+        slots: dict[int, int] = {}
+        for index, branch in enumerate(old.firsts):
+            name = self.chain.rename(branch, scope.seen)
+            if name in block.firsts and block.firsts.index(name) not in slots.values():
+                slots[index] = block.firsts.index(name)
+            elif name is not None:
+                raise Unmovable(
+                    f"the work of branch '{branch}' would be lost. Map it with nodes= in "
+                    f"{self.chain.where(node)}: to a branch of its own, or to None"
+                )
+            else:
+                for site in sites(old.frames.get(index), held=True):
+                    if site.visit.block is None:
+                        refuse_to_drop(site.visit, "nothing")
+        for slot, branch in enumerate(block.firsts):
+            if slot not in slots.values():
+                stack = [Visit(node=branch, since=THIS_STEP)]
+                trail = digest(visit.key, branch, self.old.version)
+                block.frames[slot] = Frame(graph=node, state=block.source, stack=stack, trail=trail)
+        return slots

@@ -1,0 +1,160 @@
+"""Where a line of frames comes to stand on the new graph, and with which states."""
+
+from dataclasses import dataclass
+
+from perdure_strategies.manifest import END, Manifest, is_within, parent
+from perdure_strategies.migration.blocks import Load, Save
+from perdure_strategies.migration.chain import Chain, Converted, Seen, Unmovable
+from perdure_strategies.migration.lines import Level, position, refuse_to_drop, standing, way_down
+from perdure_strategies.migration.rulings import Rulings
+from perdure_strategies.position import Frame
+from perdure_strategies.records import digest
+
+
+@dataclass
+class _Survivor:
+    """An old frame whose graph lives on."""
+
+    frame: Frame
+    scope: Converted | None
+    """None unless it has a state of its own, in the old graph and in the new."""
+
+
+@dataclass
+class Landing:
+    old: Manifest
+    chain: Chain
+    load: Load
+    save: Save
+
+    @property
+    def new(self) -> Manifest:
+        return self.chain.program.manifest
+
+    def land(
+        self, frames: list[Frame], graph: str, around: Converted
+    ) -> tuple[list[Level], Rulings]:
+        """The new line, which starts in `graph`. Its frames have their states, and no visits."""
+        survivors, seen = self._convert(frames, graph, around, inside=None)
+        rulings = Rulings(self.old, self.chain, frames, seen)
+        inside, node = self._target(graph, rulings)
+        if not all(is_within(inside, name) for name in survivors):
+            # Only now is it known that the run leaves a subgraph, whose state a converter needs.
+            survivors, _ = self._convert(frames, graph, around, inside=inside)
+        self._refuse_lost_states(frames, survivors)
+
+        way = way_down(graph, inside)
+        levels: list[Level] = []
+        for name, at in zip(way, [*way[1:], node], strict=True):
+            outer = levels[-1].scope if levels else around
+            old, scope = (
+                (found.frame, found.scope) if (found := survivors.get(name)) else (None, None)
+            )
+            frame = Frame(graph=name)
+            if old is not None:
+                frame.trail, frame.keyed, frame.steps = old.trail, dict(old.keyed), old.steps
+            else:
+                frame.trail = digest(
+                    levels[-1].frame.trail, name, self.new.versions, self.new.fingerprint
+                )
+            if old is not None and scope is not None:
+                frame.state = self.save(scope.new, old.state)
+            elif self.new.graphs[name].state is not None:
+                scope = self.chain.enter(name, outer)
+                frame.state = self.save(scope.new, None)
+            scope = scope or outer
+            levels.append(Level(frame, Converted(scope.old, scope.new, seen), at, old))
+        return levels, rulings
+
+    def _convert(
+        self, frames: list[Frame], graph: str, around: Converted, *, inside: str | None
+    ) -> tuple[dict[str, _Survivor], Seen]:
+        """The survivors, by their graphs' new names. With `inside`, only those around it."""
+
+        def survives(frame: Frame, seen: Seen) -> str | None:
+            if frame is frames[0]:
+                return graph
+            name = self.chain.rename(frame.graph, seen) or ""
+            spec = self.new.nodes.get(name)
+            left = inside is not None and not is_within(inside, name)
+            return name if spec and spec.kind == "subgraph" and not left else None
+
+        def keeps_state(name: str | None) -> bool:
+            return name is not None and self.new.graphs[name].state is not None
+
+        survivors, seen = {}, around.seen
+        for depth, frame in enumerate(frames):
+            if (name := survives(frame, seen)) is None or name in survivors:
+                continue
+            scope = None
+            if frame.state is not None and keeps_state(name):
+                below = next((each for each in frames[depth + 1 :] if each.state), None)
+                left = below.state if below and not keeps_state(survives(below, seen)) else None
+                inner = self.load(left) if left else None
+                scope = self.chain.convert(name, self.load(frame.state), seen, inner)
+                seen = scope.seen
+            survivors[name] = _Survivor(frame, scope)
+        return survivors, seen
+
+    def _refuse_lost_states(self, frames: list[Frame], survivors: dict[str, _Survivor]) -> None:
+        kept = {id(each.frame): name for name, each in survivors.items() if each.scope}
+        taker = None  # The graph whose converter would get the next state, should that be left.
+        for frame in (each for each in frames if each.state is not None):
+            if id(frame) not in kept and (taker is None or not self.chain.takes_inner(taker)):
+                mend = (
+                    "Move it out of one subgraph a version"
+                    if taker is None
+                    else "Take that state as a second argument, (old, inner), in "
+                    + self.chain.where(self.chain.home(taker), state=True)
+                )
+                raise Unmovable(f"it leaves '{frame.graph}', whose state would be lost. {mend}")
+            taker = kept.get(id(frame))
+
+    def _target(self, graph: str, rulings: Rulings) -> tuple[str, str]:
+        """The graph and the node at which the line will stand."""
+        top, last = rulings.frames[0], rulings.frames[-1]
+        inside, node = last.graph, position(last)
+        name = END if node == END else rulings.lead(node).name
+        if name is None and last is top and self.chain.program.graphs[graph]._generated:
+            name = END  # A call of a tool that is declared gone. Its agent tells the model.
+        if name == END and (visit := standing(last)):
+            refuse_to_drop(visit, END)
+        while name == END and inside != top.graph and not self._is_subgraph(inside, rulings):
+            inside, node = parent(inside), self._after_dissolved(inside)
+            name = END if node == END else rulings.lead(node).name
+        if name == END:
+            into = graph if inside == top.graph else rulings.lead(inside).name or ""
+        elif name in self.new.nodes:
+            into = parent(name)
+        else:
+            raise Unmovable(
+                f"it stands at '{node}', and version {self.new.version} has no such node. Map it "
+                f"with nodes= in {self.chain.where(self._nearest(node, rulings))}"
+            )
+        blocks = way_down(graph, into)[1:] if is_within(into, graph) else None
+        if blocks is None or any(self.new.nodes[block].kind != "subgraph" for block in blocks):
+            raise Unmovable(
+                f"it cannot go from '{node}' to '{name}', into or out of a map or parallel block. "
+                "Map the position to the block itself, or keep the block until its runs have left"
+            )
+        return into, name
+
+    def _is_subgraph(self, block: str, rulings: Rulings) -> bool:
+        spec = self.new.nodes.get(rulings.lead(block).name or "")
+        return spec is not None and spec.kind == "subgraph"
+
+    def _after_dissolved(self, block: str) -> str:
+        """Where a run goes that has just finished a subgraph which the new graph lacks."""
+        ways = {edge.to for edge in self.old.edges(block) if edge.on is None}
+        if len(ways) > 1:
+            raise Unmovable(
+                f"it has finished '{block}', which is gone, and has yet to choose an edge out of "
+                "it. Let a worker of its own version take that step first"
+            )
+        return ways.pop()
+
+    def _nearest(self, node: str, rulings: Rulings) -> str:
+        """The innermost graph around an old node that the new graph has too."""
+        while (node := parent(node)) and rulings.lead(node).name not in self.new.graphs:
+            pass
+        return (node and rulings.lead(node).name) or ""
