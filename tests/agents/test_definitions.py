@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import BaseModel, Field
 
+from perdure_strategies.agents.calls import Call
 from perdure_strategies.agents.local_tools import LocalTool
 from perdure_strategies.agents.messages import Message
 from perdure_strategies.agents.tools import MCPTools, ToolError, tool
@@ -76,6 +77,13 @@ def test_a_model_can_set_only_a_tools_own_parameters_within_their_bounds(field):
 
 def test_a_tool_can_still_be_called_in_a_unit_test():
     assert search("cats", Chat(), Context(deps=Deps("t"))) == "cats t"
+
+
+@pytest.mark.parametrize("returned", ["a\ud800", {"raw": b"\xff"}, [object()], float("nan")])
+def test_whatever_a_tool_returns_can_be_saved(returned):
+    call = Call(tool="odd")
+    call.finish(returned)
+    assert Call.model_validate_json(call.model_dump_json()).result
 
 
 def test_each_tool_is_a_node_named_after_it():

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from pydantic import BaseModel
-from pydantic_core import PydanticSerializationError, to_jsonable_python
+from pydantic_core import to_json
 
 from perdure_strategies.agents.tools import ToolError
 from perdure_strategies.errors import Abstained
@@ -41,9 +41,9 @@ class Call(BaseModel):
         self.ran = True
         # This must not fail: the tool has run, and an exception would put an effect in doubt.
         try:
-            self.result = to_jsonable_python(returned, inf_nan_mode="strings", fallback=str)
-        except (PydanticSerializationError, ValueError):
-            self.result = repr(returned)
+            self.result = json.loads(to_json(returned, inf_nan_mode="strings", fallback=str))
+        except ValueError:
+            self.result = str(returned).encode(errors="replace").decode()
 
     @contextmanager
     def keeping_errors(self, *, effect: bool = False, in_doubt: bool = False) -> Iterator[None]:
