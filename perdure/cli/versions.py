@@ -1,0 +1,190 @@
+"""The commands for a deploy that changes a graph."""
+
+from collections import Counter
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from perdure.cli import inputs, output, version_reports
+from perdure.cli.base import By, JsonFlag, Target, Targets, command, fail, who
+from perdure.cli.connecting import open_client
+from perdure.cli.targets import AnyGraph, load_one, load_targets
+from perdure_strategies import limits
+from perdure_strategies.errors import InvalidValue
+
+if TYPE_CHECKING:
+    from perdure_strategies.manifest import Manifest
+    from perdure_strategies.program import Program
+
+commands = typer.Typer()
+
+Against = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--against",
+        metavar="FILE",
+        help="What `perdure manifest` printed, or a file.py with the old graph. Needs no server.",
+    ),
+]
+
+
+@command(commands)
+async def check(
+    targets: Targets,
+    against: Against = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    migration_timeout: Annotated[
+        float,
+        typer.Option(
+            "--migration-timeout",
+            metavar="S",
+            envvar="PERDURE_MIGRATION_TIMEOUT",
+            help="Time for one run's migration.",
+        ),
+    ] = limits.MIGRATION_SECONDS,
+    json: JsonFlag = False,
+) -> None:
+    """Say what deploying TARGET would do to each open run. Exit 1 if any would be blocked.
+
+    It runs the migrations on the runs' real states. It runs no node, and writes nothing.
+    """
+    from perdure.versions import documents
+
+    strategies = load_targets(targets)
+    programs = _compiled(strategies)
+    if against:
+        report = documents.check(programs, _manifests(against))
+    else:
+        report = await (await open_client()).check(*strategies, timeout=migration_timeout)
+    if json:
+        output.print_json(report)
+    else:
+        version_reports.check(report, live=not against)
+    if blocked := sum(run.verdict == "blocked" for run in report.runs):
+        fail(f"{version_reports.runs(blocked)} would be blocked.")
+    if not report.ok:
+        fail("Runs of an old version could be blocked.")
+    if strict and any(finding.level == "warning" for finding in report.findings):
+        fail("There are warnings, and --strict is set.")
+
+
+@command(commands)
+def manifest(targets: Targets, json: JsonFlag = False) -> None:
+    """Print the graphs as a JSON document, to keep for `check --against` and `diff --against`."""
+    from perdure.versions import documents
+
+    output.print_json(documents.write(_compiled(load_targets(targets))))
+
+
+@command(commands)
+async def diff(target: Target, against: Against = None, json: JsonFlag = False) -> None:
+    """Show what changed since the versions that open runs are on, and a migration to start from."""
+    from perdure.versions import census
+    from perdure_strategies.migration import changes, draft
+    from perdure_strategies.migration.chain import Backward, Chain
+
+    [program] = _compiled([load_one(target)])
+    name = program.manifest.name
+    if against:
+        olds = [old for old in _manifests(against) if old.name == name]
+        if not olds:
+            raise InvalidValue(f"There is no strategy '{name}' in {', '.join(against)}.")
+    else:
+        olds = await census.manifests(await open_client(), name)
+    found = []
+    for old in (old for old in olds if old.fingerprint != program.manifest.fingerprint):
+        chain = Chain(old.versions, program)
+        try:
+            changed = changes.compare(old, chain)
+        except Backward as error:
+            raise InvalidValue(f"TARGET is older than what it is compared with: {error}.") from None
+        found.append((changed, draft.draft(old, chain, changed)))
+    if json:
+        output.print_json({"diffs": [{**dict(each), "migration": text} for each, text in found]})
+    elif not olds:
+        output.say(f"No run of '{name}' is open. To compare with a file, give --against.")
+    elif not found:
+        output.say("The nodes, the edges and the shape of the state are the same.")
+    for changed, text in [] if json else found:
+        version_reports.diff(changed, text)
+
+
+@command(commands)
+async def migrate(
+    target: Target,
+    ids: Annotated[
+        list[str] | None,
+        typer.Option("--id", metavar="PATTERN", help="Only these runs, as in 'refund-eu-*'."),
+    ] = None,
+    from_version: Annotated[
+        int | None, typer.Option("--from", metavar="N", help="Only runs on this version.")
+    ] = None,
+    at: Annotated[
+        str | None, typer.Option("--at", metavar="NODE", help="Only runs at this old node.")
+    ] = None,
+    unpin: Annotated[bool, typer.Option("--unpin", help="Move pinned runs too.")] = False,
+    batch: Annotated[int, typer.Option("--batch", metavar="N", help="Runs at a time.")] = 50,
+    wait: Annotated[
+        float, typer.Option("--wait", metavar="S", help="How long a batch may take to move.")
+    ] = 30,
+    by: By = None,
+    json: JsonFlag = False,
+) -> None:
+    """Move open runs to TARGET now. Deploy it first. It is safe to interrupt, and to repeat.
+
+    A run that would be blocked is left as it is, and the exit code is then 1.
+    """
+    strategy = load_one(target)
+    _compiled([strategy])
+    report = await (await open_client()).migrate(
+        strategy,
+        ids=ids or (),
+        from_version=from_version,
+        at=at,
+        unpin=unpin,
+        batch=batch,
+        wait=wait,
+        by=who(by),
+        progress=lambda done, total: output.note(f"{done} of {version_reports.runs(total)}"),
+    )
+    if json:
+        output.print_json(report)
+    else:
+        version_reports.migrate(report)
+    counts = Counter(run.outcome for run in report.runs)
+    if pending := next((run for run in report.runs if run.outcome == "pending"), None):
+        output.note(f"{version_reports.runs(counts['pending'])} yet to move. {pending.reason}")
+    if not report.ok:
+        fail(f"{version_reports.runs(counts['blocked'] + counts['left'])} did not move.")
+
+
+@command(commands)
+async def versions(targets: Targets, json: JsonFlag = False) -> None:
+    """Count open runs by version, and say which migrations can be deleted."""
+    strategies = sorted(load_targets(targets), key=lambda strategy: strategy.version)
+    _compiled(strategies)
+    client = await open_client()
+    reports = [await client.versions(each) for each in {s.name: s for s in strategies}.values()]
+    if json:
+        output.print_json({"strategies": reports})
+    for report in [] if json else reports:
+        version_reports.versions(report)
+
+
+def _compiled(strategies: list[AnyGraph]) -> "list[Program]":
+    """A faulty strategy is refused here, before any server is started."""
+    from perdure_worker.service import programs_by_name
+
+    return [program for each in programs_by_name(strategies).values() for program in each]
+
+
+def _manifests(files: list[str]) -> "list[Manifest]":
+    from perdure.versions import documents
+
+    found: list[Manifest] = []
+    for file in files:
+        if file.endswith(".py") or ".py:" in file:
+            found += (program.manifest for program in _compiled(load_targets([file])))
+        else:
+            found += documents.read(inputs.read_json_file(file, most=documents.MOST_BYTES), file)
+    return found

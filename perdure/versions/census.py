@@ -1,0 +1,82 @@
+"""Counts the open runs of a strategy by version, and finds the migrations that they still need."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from perdure.versions.scanning import for_each, graph_of, look_at, open_ids
+from perdure.versions.views import MigrationUse, VersionCount, VersionsReport
+from perdure_strategies.manifest import Manifest
+from perdure_strategies.migration.chain import Backward, Chain
+from perdure_strategies.nodes import Migration
+from perdure_strategies.program import Program
+from perdure_workflows.machine.standing import standing
+
+if TYPE_CHECKING:
+    from perdure.client.client import Client
+
+
+async def count(client: "Client", program: Program) -> VersionsReport:
+    mine = program.manifest
+    counts = {
+        graph_of(mine): VersionCount(
+            version=mine.version, fingerprint=mine.fingerprint, current=True
+        )
+    }
+    uses = {
+        step: MigrationUse(
+            strategy=graph.name, from_version=step.from_version, to_version=step.to_version
+        )
+        for graph in program.graphs.values()
+        for step in sorted(graph._migrations, key=lambda each: each.from_version)
+    }
+
+    async def tally(run_id: str) -> None:
+        if (look := await look_at(client, run_id)) is None:
+            return
+        run = look.run
+        written_for = run.bind.versions if run.bind else None
+        version, fingerprint = graph_of(run.graph) if run.manifest else (0, "")
+        row = counts.setdefault(
+            (version, fingerprint),
+            VersionCount(version=version or None, fingerprint=fingerprint or None, current=False),
+        )
+        row.runs += 1
+        row.pinned += run.pinned
+        row.blocked += standing(run)[0] == "blocked"
+        ahead = _needed(run.graph.versions if run.manifest else written_for or {}, program)
+        behind: set[Migration] = set()
+        if uses and (run.owed or run.kept):  # Its ledger holds states as their versions wrote them.
+            for effect in await look.chronicle.ledger():
+                if effect.status == "kept" or (effect.status == "done" and effect.node in run.owed):
+                    behind |= {step for step in _needed(effect.versions, program) if step.convert}
+        for step in ahead | behind:
+            uses[step].runs += step in ahead
+            uses[step].undos += step not in ahead
+            uses[step].deletable = False
+
+    await for_each(await open_ids(client, mine.name), tally)
+    return VersionsReport(
+        strategy=mine.name,
+        version=mine.version,
+        versions=[counts[key] for key in sorted(counts)],
+        migrations=list(uses.values()),
+    )
+
+
+async def manifests(client: "Client", strategy: str) -> list[Manifest]:
+    """One of each graph that open runs are on, oldest first."""
+    found: dict[tuple[int, str], Manifest] = {}
+
+    async def note(run_id: str) -> None:
+        if (look := await look_at(client, run_id)) and look.run.manifest:
+            found.setdefault(graph_of(look.run.graph), look.run.graph)
+
+    await for_each(await open_ids(client, strategy), note)
+    return [found[key] for key in sorted(found)]
+
+
+def _needed(versions: Mapping[str, int], program: Program) -> set[Migration]:
+    try:
+        return {step for steps in Chain(versions, program).steps.values() for step in steps}
+    except Backward:
+        return set()

@@ -1,0 +1,152 @@
+"""Moves open runs now, in place of when each next takes a step.
+
+It keeps no record of its own. Each run is told by one signal and moves in one event, so it can be
+stopped at any point, and done again.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
+
+from perdure.client import sending
+from perdure.client.reading import Look, no_worker
+from perdure.versions.checking import Checker
+from perdure.versions.scanning import for_each, graph_of, look_at, open_ids
+from perdure.versions.views import MigratedRun, MigrateReport, Outcome
+from perdure_strategies import limits
+from perdure_strategies.errors import InvalidValue, Unavailable
+from perdure_strategies.manifest import is_within
+from perdure_strategies.position import sites
+from perdure_strategies.program import Program
+from perdure_worker.visibility import workers
+from perdure_workflows.machine.run import Run
+
+if TYPE_CHECKING:
+    from perdure.client.client import Client
+
+BATCH = 50
+MOST_IN_A_BATCH = 500
+WAIT_SECONDS = 30.0
+
+Progress = Callable[[int, int], object]
+"""It is told how many of the open runs have been looked at, and how many there are."""
+
+
+@dataclass(frozen=True)
+class Order:
+    ids: Sequence[str]
+    """Patterns, as in a shell. With none, every id matches."""
+    from_version: int | None
+    at: str | None
+    unpin: bool
+    batch: int
+    wait: float
+    by: str | None
+
+    def names(self, run_id: str) -> bool:
+        return not self.ids or any(run_id == id or fnmatchcase(run_id, id) for id in self.ids)
+
+    def selects(self, run: Run) -> bool:
+        if self.from_version not in (None, run.manifest and run.manifest.version):
+            return False
+        nodes = (site.visit.node for site in sites(run.root, held=True))
+        return self.at is None or any(is_within(node, self.at) for node in nodes)
+
+
+async def migrate(
+    client: "Client", program: Program, order: Order, progress: Progress | None
+) -> MigrateReport:
+    if not 1 <= order.batch <= MOST_IN_A_BATCH:
+        raise InvalidValue(f"A batch has 1 to {MOST_IN_A_BATCH} runs.")
+    if not 0 < order.wait <= limits.WAIT_SECONDS:
+        raise InvalidValue("The wait for a batch must be above zero, and finite.")
+    name = program.manifest.name
+    ids = [run_id for run_id in await open_ids(client, name) if order.names(run_id)]
+    mover = _Mover(client, program, order, served=bool(await workers(client.temporal, name)))
+    runs: list[MigratedRun] = []
+    for start in range(0, len(ids), order.batch):
+        batch = ids[start : start + order.batch]
+        runs += await mover.batch(batch)
+        if progress is not None:
+            progress(start + len(batch), len(ids))
+    return MigrateReport(strategy=name, version=program.manifest.version, runs=runs)
+
+
+class _Mover:
+    def __init__(self, client: "Client", program: Program, order: Order, *, served: bool) -> None:
+        self._client, self._order, self._served = client, order, served
+        self._name, self._target = program.manifest.name, graph_of(program.manifest)
+        self._checker = Checker([program], limits.MIGRATION_SECONDS)
+        self._told: list[Outcome] = []
+        self._stopped = False
+
+    async def batch(self, ids: list[str]) -> list[MigratedRun]:
+        self._told = []
+        runs = await for_each(ids, self._one, at_once=len(ids))
+        # A run that is told to move waits for the right worker. If the workers that are up do not
+        # have this graph, one batch should learn that, and not all the runs.
+        self._stopped |= self._served and bool(self._told) and "moved" not in self._told
+        return runs
+
+    async def _one(self, run_id: str) -> MigratedRun | None:
+        version = None
+        try:
+            look = await look_at(self._client, run_id)
+            if look is None or not self._order.selects(look.run):
+                return None
+            version = look.run.manifest.version if look.run.manifest else None
+            outcome, reason = await self._hindrance(look) or await self._tell(look)
+        except Unavailable as error:
+            outcome, reason = "blocked", str(error)
+        return MigratedRun(id=run_id, version=version, outcome=outcome, reason=reason)
+
+    async def _hindrance(self, look: Look) -> tuple[Outcome, str | None] | None:
+        """Why the run is not to be told. One that would be blocked is better off as it is."""
+        run, unpins = look.run, look.run.pinned and self._order.unpin
+        if run.manifest and graph_of(run.graph) == self._target and not unpins:
+            return "current", None
+        if run.pinned and not unpins:
+            return "pinned", "It is pinned to its version. Add --unpin to move it."
+        judgment = await self._checker.judge(look, unpin=True)
+        if judgment.verdict == "blocked":
+            return "blocked", judgment.reason
+        if run.manifest is None and not unpins:
+            return "pending", "It starts on the version of the first worker that takes it."
+        if self._stopped:
+            return "left", "No run of an earlier batch moved. Start workers that have this graph."
+        return None
+
+    async def _tell(self, look: Look) -> tuple[Outcome, str | None]:
+        reader = self._client._reader(look.journal.run_id)
+        if look.run.target != self._target:  # Or else an earlier attempt told it.
+            version, fingerprint = self._target
+            body = {"version": version, "fingerprint": fingerprint, "unpin": self._order.unpin}
+            body |= {"id": sending.new_id(), "by": self._order.by}
+            verdict = await sending.deliver(self._client.temporal, reader, look, "migrate", body)
+            if verdict.outcome == "refused":
+                return "blocked", verdict.reason
+        found: tuple[Outcome, str | None] = "pending", no_worker(self._name)
+        if self._served:
+            found = "pending", "It was told to move, and no worker has moved it yet."
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._order.wait):
+                    look = await reader.look()
+                    while (settled := self._settled(look)) is None:
+                        look = await reader.next()
+                    found = settled
+        self._told.append(found[0])
+        return found
+
+    def _settled(self, look: Look) -> tuple[Outcome, str | None] | None:
+        run = look.run
+        # A worker with a graph that is newer still moves the run all the way.
+        if run.manifest and (
+            graph_of(run.graph) == self._target or run.graph.version > self._target[0]
+        ):
+            return "moved", None
+        if look.journal.history.closed:
+            return "current", "It closed before it could move."
+        return ("blocked", run.stall) if run.stall else None

@@ -1,0 +1,56 @@
+"""Reads the open runs of a strategy. Only a few histories are in memory at any time."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING, TypeVar
+
+from perdure.client.reading import Look
+from perdure_strategies.manifest import Manifest
+from perdure_worker.journal import RunNotFound
+
+if TYPE_CHECKING:
+    from perdure.client.client import Client
+
+T = TypeVar("T")
+
+_AT_ONCE = 16
+
+
+async def open_ids(client: "Client", strategy: str) -> list[str]:
+    """All are listed before any is read, since a run that changes may change its page."""
+    return sorted([each.id async for each in client.runs(strategy=strategy, only_open=True)])
+
+
+async def look_at(client: "Client", run_id: str) -> Look | None:
+    """None if the run has closed, or was erased, since it was listed."""
+    try:
+        look = await client._reader(run_id).look()
+    except RunNotFound:
+        return None
+    return None if look.journal.history.closed or look.run.closed else look
+
+
+async def for_each(
+    ids: Iterable[str], work: Callable[[str], Awaitable[T | None]], *, at_once: int = _AT_ONCE
+) -> list[T]:
+    """The results that are not None, in the order of the ids. The first error ends it all."""
+    results: dict[int, T] = {}
+    pending = enumerate(ids)
+
+    async def drain() -> None:
+        for index, run_id in pending:
+            if (result := await work(run_id)) is not None:
+                results[index] = result
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(at_once):
+                group.create_task(drain())
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    return [results[index] for index in sorted(results)]
+
+
+def graph_of(manifest: Manifest) -> tuple[int, str]:
+    """What tells one graph of a strategy from another."""
+    return manifest.version, manifest.fingerprint
