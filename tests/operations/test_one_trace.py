@@ -61,6 +61,7 @@ async def test_a_run_is_one_trace_across_a_kill_a_migration_and_new_histories(
     # What a process has not yet exported dies with it, so let it send what it has so far.
     await eventually(lambda: bank.calls("pay") and collector.named("prepare"))
     await eventually(lambda: collector.total("perdure.steps") == 2)
+    await eventually(lambda: collector.total("perdure.approval.wait"))
     first.kill()
     bank.release("pay")
 

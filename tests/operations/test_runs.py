@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 import perdure
 from perdure import END, START, Context, Fail, PermanentError, Strategy
+from perdure_worker.attempts import TemporalAttempt
 from perdure_worker.telemetry import recorder, runs
 from perdure_worker.telemetry.spans import CAPTURE
 from perdure_workflows.workflow import RunWorkflow
@@ -70,6 +71,34 @@ async def test_a_reopened_run_keeps_its_one_root_and_a_fork_gets_its_own(client,
     assert reopened.parent.span_id == rolled_back.parent.span_id == first.context.span_id
     assert reopened.start_time >= first.end_time
     assert recorded.total("perdure.runs.started") == 2
+
+
+async def test_what_is_logged_during_a_seal_is_not_reported_again_by_the_next_history(
+    client, recorded, name, monkeypatch
+):
+    sealing, decided, archive = asyncio.Event(), asyncio.Event(), TemporalAttempt.archive
+
+    async def slow_archive(self, *arguments):
+        sealing.set()
+        await decided.wait()
+        return await archive(self, *arguments)
+
+    monkeypatch.setattr(TemporalAttempt, "archive", slow_archive)
+    monkeypatch.setattr(runs.RunWitness, "_logged", lambda self, entry: seen.append(entry.summary))
+    seen, strategy = [], Strategy(name, Order)
+    for node in "abcdef":
+        strategy.node(name=node)(lambda state: None)
+    strategy.chain(START, *"abcdef", END)
+    async with perdure.Worker(client, [strategy], segment_events=5):
+        run = await client.start(strategy, Order())
+        await sealing.wait()
+        await run.pause()
+        await eventually(lambda: "pause" in seen)
+        decided.set()
+        assert (await run.wait()).status == "paused"
+        await run.resume()
+        await run.result()
+    assert seen.count("pause") == 1
 
 
 async def test_a_run_is_sampled_whole_or_not_at_all(client, recorded, name):
