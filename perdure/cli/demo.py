@@ -42,7 +42,8 @@ async def demo(
     narrator = _Narrator(stderr=json)
     try:
         async with staged(model) as stage:
-            narrator.line(f"A real Temporal server runs in {stage.folder}.", "dim")
+            server = f"A real Temporal server (process {stage.server.pid})"
+            narrator.line(f"{server} runs in {stage.folder}.", "dim")
             narrator.line(f"The model is {model or _STAND_IN}.", "dim")
             figures = await Story(stage, narrator).tell()
     except asyncio.CancelledError:

@@ -1,6 +1,5 @@
 """Reads what users hand to the command: JSON on the command line, in a file or from a pipe."""
 
-import codecs
 import json
 import os
 import sys
@@ -10,14 +9,6 @@ from perdure_strategies import limits
 from perdure_strategies.errors import InvalidValue
 
 JSON_METAVAR = "JSON|@FILE|-"
-
-# UTF-32's little-endian mark begins with UTF-16's, so it must be tried first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 def read_json(given: str, what: str, *, most: int = limits.STATE_BYTES) -> Any:
@@ -59,10 +50,8 @@ def read_bytes(path: str, *, most: int) -> bytes:
 
 def decoded(data: bytes, name: str) -> str:
     """Text in UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
-    marked = (encoding for mark, encoding in _MARKS.items() if data.startswith(mark))
-    encoding = next(marked, None) or json.detect_encoding(data)
     try:
-        return data.decode(encoding).lstrip("\ufeff")
+        return data.decode(json.detect_encoding(data)).lstrip("\ufeff")
     except UnicodeDecodeError as error:
         raise InvalidValue(
             f"{name} is not {error.encoding.upper()} text (at byte {error.start}). "

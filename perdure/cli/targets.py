@@ -23,6 +23,7 @@ AnyGraph: TypeAlias = "Graph[Any, Any]"
 
 SOURCE_BYTES = 16 * limits.MB
 
+loaded: list[str] = []  # The files and modules that were asked for.
 _folders: list[str] = []  # Those of the files that were loaded so far.
 
 
@@ -77,6 +78,7 @@ def _bodies(graph: AnyGraph, seen: set[AnyGraph]) -> Iterator[AnyGraph]:
 
 def _load(source: str) -> ModuleType:
     is_module = all(map(str.isidentifier, source.split("."))) and not source.endswith(".py")
+    loaded.append(source)
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     try:
@@ -114,7 +116,7 @@ def _load_file(source: str) -> ModuleType:
     if not path.is_file():
         raise InvalidValue(f"There is no file {source}. TARGET is file.py, module or module:name.")
     for module in list(sys.modules.values()):
-        if vars(module).get("__file__") == str(path) if isinstance(module, ModuleType) else False:
+        if isinstance(module, ModuleType) and vars(module).get("__file__") == str(path):
             return module
     _look_first_in(str(path.parent))
     name = _free_name(path)

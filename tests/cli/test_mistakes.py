@@ -1,0 +1,74 @@
+"""Each mistake gets a short message with its cause. A traceback would fail these tests."""
+
+import socket
+from pathlib import Path
+
+import pytest
+
+from tests.cli.conftest import SHOP
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ("{order_id: 1}", "--input is not valid JSON: Expecting property name"),
+        ('{"order_id": NaN}', "it has NaN"),
+        ("[" * 100_000, "nested at most"),
+        ("[]", "must be a JSON object"),
+        ("@absent.json", "Cannot read absent.json"),
+        ("{}", "order_id"),
+        ('{"order_id": "A1", "amuont": 1}', "amuont"),
+    ],
+    ids=lambda value: value[:24],
+)
+async def test_bad_input_is_refused_before_any_server_starts(perdure, monkeypatch, given, cause):
+    monkeypatch.setenv("STRATEGY", "refund")
+    message = await perdure.refusal("run", SHOP, "--input", given)
+    assert cause in message and len(message) < 300
+    assert not Path(".perdure").exists()
+
+
+async def test_input_that_a_worker_finds_invalid_fails_the_run(cli, project, worker):
+    await cli("start", project.name, "--id", project.name, "--input", '{"order_id": "A", "x": 1}')
+    status = await cli.json("wait", project.name)
+    assert status["status"] == "failed" and "'x'" in status["reason"]
+    assert "another input" in await cli.refusal("start", project.name, "--id", project.name)
+
+
+async def test_an_unknown_run_is_named(cli):
+    for name in ("status", "wait", "log", "state", "approve", "pause", "cancel", "export"):
+        message = await cli.refusal(name, "no-such-run")
+        assert "no-such-run" in message and message.count("\n") == 1
+
+
+async def test_an_unreachable_server_is_named(perdure, monkeypatch):
+    with socket.socket() as ours:  # Bound and not listening, so that nothing else can answer.
+        ours.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{ours.getsockname()[1]}"
+        monkeypatch.setenv("TEMPORAL_ADDRESS", address)
+        assert f"Cannot reach Temporal at {address}" in await perdure.refusal("list")
+        assert "To mend: server" in await perdure.refusal("doctor")
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["status"], ["list", "--status", "lost"], ["budget", "r"], ["budget", "r", "--cost", "nan"]],
+    ids=" ".join,
+)
+async def test_wrong_usage_exits_with_2(perdure, arguments):
+    assert "Usage:" in (await perdure(*arguments, code=2)).err
+
+
+async def test_the_doctor_names_each_fault_and_no_secret(cli, project, monkeypatch):
+    await cli("start", project.name)
+    healthy = await cli.json("doctor")
+    results = {each["check"]: each["result"] for each in healthy["checks"]}
+    assert healthy["ok"] and results["model"] == "warning"
+    assert {results[name] for name in ("binary", "server", "search attributes", "store")} == {"ok"}
+
+    monkeypatch.setenv("PERDURE_KEYS", "SECRET")
+    monkeypatch.setenv("PERDURE_STORE", "mystery://user:SECRET@")
+    monkeypatch.setenv("OPENAI_BASE_URL", "SECRET")
+    sick = await cli("doctor", code=1)
+    assert "To mend: store, keys, model" in sick.err and "SECRET" not in sick.out
+    assert "perdure keygen" in sick.out

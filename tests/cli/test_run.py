@@ -1,0 +1,114 @@
+"""`perdure run`, as a real process: with no terminal, and at a real pseudo-terminal."""
+
+import os
+import pty
+import signal
+import subprocess
+
+import pytest
+
+from tests.cli.conftest import CHAT, ORDER, SHOP
+from tests.support.processes import PERDURE
+from tests.support.waiting import eventually
+
+
+class Terminal:
+    def __init__(self, project, arguments):
+        self._ours, theirs = pty.openpty()
+        self.process = subprocess.Popen(
+            [*PERDURE, "run", *arguments],
+            env=project.env | {"NO_COLOR": "1", "TERM": "dumb"},
+            stdin=theirs,
+            stdout=theirs,
+            stderr=theirs,
+        )
+        os.close(theirs)
+        os.set_blocking(self._ours, False)
+        self._unread = ""
+
+    async def shows(self, words):
+        def arrived():
+            try:
+                self._unread += os.read(self._ours, 1 << 16).decode()
+            except OSError:  # Nothing is there yet, or the process has ended.
+                assert words in self._unread or self.process.poll() is None, self._unread
+            return words in self._unread
+
+        await eventually(arrived, timeout=60)
+        self._unread = self._unread.partition(words)[2]
+
+    async def answer(self, prompt, line):
+        await self.shows(prompt)
+        os.write(self._ours, f"{line}\n".encode())
+
+    async def exit_code(self):
+        await eventually(lambda: self.process.poll() is not None)
+        return self.process.returncode
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        os.close(self._ours)
+
+
+@pytest.fixture
+def at_terminal(project):
+    opened = []
+    yield lambda *arguments: opened.append(Terminal(project, arguments)) or opened[-1]
+    for terminal in opened:
+        terminal.close()
+
+
+async def test_with_no_terminal_a_run_is_left_waiting_and_taken_up_later(cli, project, bank):
+    first = await project.perdure("run", SHOP, "--input", "-", "--json", stdin=ORDER.encode())
+    run = first.json["id"]
+    assert (first.code, first.json["status"]) == (0, "waiting")
+    assert first.json["state"]["amount"] == 4200
+    assert f"perdure approve {run}" in first.err and "looking it up" in first.err
+
+    await cli("approve", run)
+    second = await project.perdure("run", SHOP, "--id", run)
+    assert second.code == 0 and second.json["receipt"] == bank.done("pay")[0]["receipt"]
+    assert bank.names() == ["lookup", "pay", "email"]
+
+
+async def test_a_run_that_blocks_exits_with_its_reason(project, bank):
+    bank.fail("lookup")
+    done = await project.perdure("run", SHOP, "--input", ORDER)
+    assert (done.code, done.out) == (1, "")
+    assert "is blocked" in done.err and "lookup is down" in done.err
+
+
+async def test_at_a_terminal_it_asks_and_asks_again_after_a_bad_edit(at_terminal, bank):
+    terminal = at_terminal(SHOP, "--input", ORDER)
+    await terminal.shows("amount = 4200")
+    await terminal.answer("Approve?", "e")
+    await terminal.answer("New values", '{"amount": "lots"}')
+    await terminal.shows("field 'amount'")
+    await terminal.answer("Approve?", "edit")
+    await terminal.answer("New values", '{"amount": 4000}')
+    await terminal.shows('"receipt"')
+    assert await terminal.exit_code() == 0
+    assert [payment["amount"] for payment in bank.calls("pay")] == [4000]
+
+
+async def test_at_a_terminal_it_takes_messages_and_notices_a_decision_from_elsewhere(
+    at_terminal, cli, project
+):
+    terminal = at_terminal(CHAT, "--id", project.name)
+    await terminal.answer("text (Ctrl-D", "hello")
+    await terminal.shows("you said hello")
+    await terminal.answer("text (Ctrl-D", "bye")
+    await terminal.shows("Approve?")
+    await cli("approve", project.name, "--answer", 4)
+    await terminal.shows('"stars": 4')
+    assert await terminal.exit_code() == 0
+
+
+async def test_ctrl_c_at_a_question_leaves_the_run_waiting(at_terminal, cli, project):
+    terminal = at_terminal(SHOP, "--input", ORDER, "--id", project.name)
+    await terminal.shows("Approve?")
+    terminal.process.send_signal(signal.SIGINT)
+    await terminal.shows(f"Run {project.name} is saved at review")
+    assert await terminal.exit_code() == 130
+    assert (await cli.json("status", project.name))["status"] == "waiting"
