@@ -20,16 +20,23 @@ from perdure_strategies.position import Site, sites
 from perdure_strategies.records import Duration, Json, seconds
 from perdure_strategies.state import StateModel
 from perdure_strategies.usage import Budget
+from perdure_worker.visibility import workers
 from perdure_workflows.machine.approvals import open_requests
 from perdure_workflows.machine.run import Entry, Rollback, Verdict
 from perdure_workflows.machine.turn import refused
-from perdure_workflows.rewind import abandoned_entries, find_step, rewind
+from perdure_workflows.rewind import Rewind, abandoned_entries, find_step, rewind
 
 if TYPE_CHECKING:
+    from temporalio.client import Client as Temporal
+
     from perdure.client.client import Client
 
 S = TypeVar("S", default=dict[str, Any])
 Changes = Mapping[str, Any]
+
+# Seconds between looks at a working run. Its closing is noticed at once either way.
+_WAIT_LOOKS_EVERY = 0.2
+_RESULT_LOOKS_EVERY = 2.0
 
 
 class Run(Generic[S]):
@@ -53,19 +60,20 @@ class Run(Generic[S]):
 
     async def wait(self, timeout: Duration | None = None) -> Status:
         """Returns once the run is not `working`. Raises TimeoutError if that takes too long."""
-        reader = self._reader()
         async with asyncio.timeout(None if timeout is None else seconds(timeout)):
-            while (status := (await reader.next()).status()).status == "working":
-                pass
-        return status
+            return (await anext(self._reader().rests(_WAIT_LOOKS_EVERY))).status()
 
     async def result(self, timeout: Duration | None = None) -> S:
         """Waits through pauses for the final state. Raises a RunStopped if there is none."""
         reader = self._reader()
         async with asyncio.timeout(None if timeout is None else seconds(timeout)):
-            while (status := (look := await reader.next()).status()).status != "completed":
-                if status.status in errors.BY_STATUS:
+            if (state := await reader.lull(_RESULT_LOOKS_EVERY)) is not None:
+                return self._typed(state)
+            async for look in reader.rests(_RESULT_LOOKS_EVERY):
+                if (status := look.status()).status in errors.BY_STATUS:
                     raise errors.BY_STATUS[status.status](status)
+                if status.closed:
+                    break
         return self._typed(await _state_at(look, None))
 
     async def state(self, at: int | str | None = None) -> S:
@@ -283,6 +291,8 @@ class Run(Generic[S]):
             order = await _order(look, to, set, keep, repeat)
             plan = await rewind(look.chronicle, order)
             plan.require_decided("there is no undo for that", landing=True)
+            if order.set:
+                await _check_unattended(temporal, look, plan, order.set)
         except InvalidValue as error:
             return refused(str(error))
         body = _body(None, by=by, intents=look.run.intents, **order.to_json())
@@ -344,6 +354,17 @@ async def _check_changes(look: Look, site: Site, changes: dict[str, Json], what:
         manifest = look.run.graph
         schema = manifest.graphs[manifest.owner(parent(site.visit.node))].state
         schemas.check_changes(await look.chronicle.value(site.state), changes, schema, what)
+
+
+async def _check_unattended(
+    temporal: "Temporal", look: Look, plan: Rewind, changes: dict[str, Json]
+) -> None:
+    """A worker checks --set by its own version. With none, the run's is the only one known."""
+    unmoved = plan.manifest.fingerprint == look.run.graph.fingerprint
+    state = plan.root and plan.root.state
+    if state and unmoved and not await workers(temporal, plan.manifest.name):
+        schema = plan.manifest.graphs[""].state
+        schemas.check_changes(await look.chronicle.value(state), changes, schema, "--set")
 
 
 def _problem(message: Json, schema: Json) -> str | None:
