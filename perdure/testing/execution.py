@@ -1,0 +1,139 @@
+"""One Temporal execution in memory. It plays the workflow's part, and writes a real history."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from temporalio.api.common.v1 import Payload
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.converter import DataConverter
+from temporalio.exceptions import TimeoutError, TimeoutType
+
+from perdure_strategies.answers import Report
+from perdure_strategies.jobs import Job
+from perdure_workflows import wire
+from perdure_workflows.machine import events
+from perdure_workflows.machine.core import Machine
+from perdure_workflows.machine.events import Event, Opening, Output, Summary
+from perdure_workflows.machine.run import Run
+
+Watcher = Callable[[Event, list[Output], Run], None]
+
+
+@dataclass(eq=False)
+class Activity:
+    execution: "Execution"
+    job: Job
+    scheduled: int
+    """The id of the event that scheduled it."""
+    mark: str | None = None
+    tries: int = 0
+    dormant: bool = False
+    """It is parked, and trying it again is of no use until something outside the run changes."""
+
+    @property
+    def wanted(self) -> bool:
+        return self.execution.activities.get(self.job.number) is self
+
+
+class Execution:
+    def __init__(
+        self,
+        id: str,
+        run_id: str,
+        strategy: str,
+        arguments: Sequence[Payload],
+        clock: Callable[[], int],
+    ) -> None:
+        self.id, self.run_id, self.strategy, self._clock = id, run_id, strategy, clock
+        self.machine = Machine(run_id)
+        self.history: list[HistoryEvent] = []
+        self.arrived: list[Event] = [wire.started(arguments)]
+        self.activities: dict[int, Activity] = {}
+        self.timers: list[int] = []
+        self.summary = Summary(status="working")
+        self.open = True
+        self._write(
+            "workflow_execution_started",
+            workflow_type={"name": strategy},
+            input={"payloads": arguments},
+        )
+
+    def signal(self, name: str, arguments: Sequence[Payload]) -> None:
+        self._write("workflow_execution_signaled", signal_name=name, input={"payloads": arguments})
+        self.arrived.append(wire.signaled(name, arguments))
+
+    def complete(self, activity: Activity, report: Report) -> None:
+        if activity.wanted:
+            del self.activities[activity.job.number]
+            payload = wire.encode(report.to_json()).payload
+            self._write(
+                "activity_task_completed",
+                scheduled_event_id=activity.scheduled,
+                result={"payloads": [payload]},
+            )
+            self.arrived.append(wire.answered(activity.job.number, payload))
+
+    def time_out(self, activity: Activity) -> None:
+        """Its worker fell silent. Temporal itself retries a parked job, and writes nothing."""
+        if activity.wanted and activity.job.parked is None:
+            del self.activities[activity.job.number]
+            marks = [activity.mark] if activity.mark else []
+            error = TimeoutError("", type=TimeoutType.HEARTBEAT, last_heartbeat_details=marks)
+            event = self._write("activity_task_timed_out", scheduled_event_id=activity.scheduled)
+            failure, converter = (
+                event.activity_task_timed_out_event_attributes.failure,
+                DataConverter.default,
+            )
+            converter.failure_converter.to_failure(error, converter.payload_converter, failure)
+            self.arrived.append(wire.failed(activity.job.number, error))
+
+    def fire_timers(self) -> None:
+        while self.timers and min(self.timers) <= self._clock():
+            self.timers.remove(min(self.timers))
+            self._write("timer_fired", timer_id="")
+            self.arrived.append(events.Ticked())
+
+    def work(self, watch: Watcher | None) -> Opening | None:
+        """One workflow task. Returns the next execution's opening, if it continues as new."""
+        batch, self.arrived, following = self.arrived, [], None
+        self._write("workflow_task_started", identity="")
+        self._write("workflow_task_completed", identity="")
+        for event in events.in_task_order(batch, at_ms=self._clock()):
+            outputs = self.machine.handle(event)
+            if watch is not None:
+                watch(event, outputs, self.machine.run)
+            for output in outputs:
+                match output:
+                    case events.Schedule():
+                        self._schedule(output.job)
+                    case events.Abandon():
+                        self.activities.pop(output.job, None)
+                    case events.SetTimer():
+                        self.timers.append(self._clock() + output.delay_ms)
+                    case events.Publish():
+                        self.summary = output.summary
+                    case events.Continue():
+                        following = output.opening
+                    case events.Close():
+                        self.close("workflow_execution_completed")
+        return following
+
+    def close(self, kind: str, **attributes: Any) -> None:
+        self.open, self.activities, self.timers = False, {}, []
+        self._write(kind, **attributes)
+
+    def _schedule(self, job: Job) -> None:
+        event = self._write("activity_task_scheduled", activity_id=str(job.number))
+        sent = Job.model_validate(wire.decode(wire.encode(job.to_json()).payload))
+        self.activities[job.number] = Activity(self, sent, event.event_id)
+
+    def _write(self, kind: str, **attributes: Any) -> HistoryEvent:
+        seconds, ms = divmod(self._clock(), 1000)
+        fields: dict[str, Any] = {
+            "event_id": len(self.history) + 1,
+            "event_time": {"seconds": seconds, "nanos": ms * 1_000_000},
+            f"{kind}_event_attributes": attributes,
+        }
+        self.history.append(HistoryEvent(**fields))
+        return self.history[-1]

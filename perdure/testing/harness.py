@@ -1,0 +1,211 @@
+"""A client whose server and workers are in this process, under a clock that the test controls."""
+
+import asyncio
+import tempfile
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Self, get_args
+from weakref import WeakKeyDictionary
+
+from perdure.client import sending
+from perdure.client.client import Client
+from perdure.client.reading import Reader
+from perdure.testing.execution import Activity, Execution
+from perdure.testing.models import Script, ScriptedGateway
+from perdure.testing.server import Server
+from perdure.testing.worker import LocalWorker, Moment
+from perdure_activities.attempt import Services
+from perdure_activities.store.sql import SqlStore
+from perdure_activities.store.vault import Vault
+from perdure_strategies import limits
+from perdure_strategies.decisions import moment as moment_of
+from perdure_strategies.errors import InvalidValue
+from perdure_strategies.graph import Graph
+from perdure_strategies.program import Program
+from perdure_strategies.records import Duration, seconds
+from perdure_worker.journal import now_ms
+from perdure_worker.service import open_lifespans, programs_by_name
+from perdure_workflows.machine.standing import positions, standing
+
+
+@dataclass(frozen=True)
+class _Crash:
+    at: str
+    moment: Moment
+
+
+class Harness(Client):
+    """Runs strategies with the real machine and executor, and no server. Use it with `async with`.
+
+    A run moves only while the test waits for it, one job at a time. Waiting for a run that has
+    nothing to do before a timer skips to that timer.
+
+    Args:
+        strategies: Those to serve. `start` adds the one it is given, if none has that name.
+        model: Writes the reply to every model request. It must depend on the request alone.
+        deps: Given to nodes as `ctx.deps`, in place of what the lifespans would yield.
+        seed: Harnesses with the same seed give their runs the same effect keys.
+    """
+
+    def __init__(
+        self,
+        *strategies: Graph[Any, Any],
+        model: Script | None = None,
+        deps: object = None,
+        seed: str | None = None,
+    ) -> None:
+        self.deps = deps
+        self._server = Server(seed or sending.new_id(), now_ms(), self._idle)
+        self._stack = AsyncExitStack()
+        folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="perdure-"))
+        store = SqlStore(f"sqlite:///{folder}/store.db")
+        # Not the client's own set-up, which would open the store and keys of the environment.
+        self.temporal, self._keys, self._vault = self._server.client, None, Vault(store, None)
+        self._programs = WeakKeyDictionary()
+        self._gateway = ScriptedGateway(model)
+        self._services = Services(vault=self._vault, models=self._gateway)
+        self._stack.callback(store.close)
+        self._stack.push_async_callback(self._gateway.aclose)
+        self._stack.push_async_callback(self._services.mcp.aclose)
+        self._workers: dict[str, LocalWorker] = {}
+        self._crashes: list[_Crash] = []
+        self._moving = asyncio.Lock()
+        if strategies:
+            self.deploy(*strategies)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        await self._stack.aclose()
+        if kind is None and self._crashes:
+            crash = self._crashes[0]
+            raise AssertionError(
+                f"The crash {crash.moment} '{crash.at}' never happened: no run came to that node."
+            )
+
+    @property
+    def model(self) -> Script | None:
+        return self._gateway.script
+
+    @model.setter
+    def model(self, script: Script | None) -> None:
+        self._gateway.script = script
+
+    @property
+    def now(self) -> datetime:
+        """The time as runs see it. The clocks that nodes read are not changed."""
+        return moment_of(self._server.now_ms)
+
+    def deploy(self, *strategies: Graph[Any, Any]) -> None:
+        """Replaces the workers of these strategies. Older versions among them serve pinned runs."""
+        for name, programs in programs_by_name(strategies).items():
+            self._workers[name] = LocalWorker(self._server, programs, self._services)
+        self._wake_parked()
+
+    def crash(self, at: str, moment: Moment = "after") -> None:
+        """Kills the worker once, the next time that it works on the node of that name or path.
+
+        `before`: none of the node has run. `during`: an effect is marked as begun, and has not
+        been called. `after`: the node has run, and its result is lost.
+        """
+        if moment not in get_args(Moment):
+            raise InvalidValue('The moment of a crash is "before", "during" or "after".')
+        self._crashes.append(_Crash(at, moment))
+
+    async def advance(self, duration: Duration = 0) -> None:
+        """Lets that much time pass, in which every run does all that it can."""
+        if not 0 <= seconds(duration) <= limits.WAIT_SECONDS:
+            raise InvalidValue("Time moves forward, by a hundred years at most.")
+        end_ms = self._server.now_ms + round(seconds(duration) * 1000)
+        self._wake_parked()
+        async with self._moving:
+            while await self._move() or self._skip(end_ms):
+                pass
+            self._server.pass_time(end_ms)
+
+    def _reader(self, run_id: str) -> Reader:
+        return _Reader(self.temporal, self._vault, run_id, lambda: self._server.now_ms)
+
+    def _program(self, strategy: Graph[Any, Any]) -> Program:
+        if strategy.name not in self._workers:
+            self.deploy(strategy)
+        served = self._workers[strategy.name].programs
+        return next((p for p in served if p.graphs[""] is strategy), None) or super()._program(
+            strategy
+        )
+
+    def _wake_parked(self) -> None:
+        for execution in self._server.latest.values():
+            for activity in execution.activities.values():
+                activity.dormant = False
+
+    async def _idle(self, awaited: Execution) -> None:
+        """Someone waits for a run's history to grow."""
+        length = len(awaited.history)
+        await asyncio.sleep(0)  # So that a timeout can end the wait, and other tasks get a turn.
+        async with self._moving:
+            if len(awaited.history) > length or await self._move():
+                return
+            if not (awaited.timers and self._skip(min(awaited.timers))):
+                raise TimeoutError(self._why_for_ever(awaited))
+
+    def _why_for_ever(self, awaited: Execution) -> str:
+        run, opening = awaited.machine.run, f"Run {awaited.run_id} would keep you waiting for ever"
+        if awaited.strategy not in self._workers:
+            return f"{opening}: nothing serves '{awaited.strategy}'. Give it to `deploy`."
+        return (
+            f"{opening}: it is {standing(run)[0]} at {', '.join(positions(run))}. Use `wait()`, "
+            "and then give it the decision, message or command that it needs."
+        )
+
+    def _skip(self, limit_ms: int) -> bool:
+        """Moves the clock to the next timer, unless that lies past the limit."""
+        timers = (due for execution in self._server.latest.values() for due in execution.timers)
+        due = min(timers, default=None)
+        if due is None or due > limit_ms:
+            return False
+        self._server.pass_time(due)
+        return True
+
+    async def _move(self) -> bool:
+        """Runs one workflow task or one job. False if there is none."""
+        for execution in self._server.latest.values():
+            if not (execution.open and execution.strategy in self._workers):
+                continue
+            if execution.arrived:
+                self._server.work(execution)
+                return True
+            for activity in execution.activities.values():
+                if not activity.dormant:
+                    await self._serve(activity, self._fate(activity))
+                    return True
+        return False
+
+    def _fate(self, activity: Activity) -> Moment | None:
+        """The crash that this job is to meet, if any."""
+        place = activity.job.place
+        for crash in self._crashes:
+            if place is not None and crash.at in (place.node, place.path):
+                self._crashes.remove(crash)
+                return crash.moment
+        return None
+
+    async def _serve(self, activity: Activity, crash: Moment | None) -> None:
+        worker, deps = self._workers[activity.execution.strategy], self._services.deps
+        if self.deps is None:
+            await open_lifespans(worker.programs, deps, self._stack)
+        else:
+            graphs = (graph for program in worker.programs for graph in program.graphs.values())
+            deps.update(dict.fromkeys(graphs, self.deps))
+        try:
+            await worker.serve(activity, crash)
+        except BaseException:  # The wait was canceled, perhaps in the middle of an effect.
+            activity.execution.time_out(activity)
+            raise
+
+
+class _Reader(Reader):
+    async def _summary_says_working(self) -> bool:
+        return False  # Here it is reading the history that makes a run move.

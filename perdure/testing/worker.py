@@ -1,0 +1,88 @@
+"""A worker with no process of its own: the real executor, which can be made to die mid-job."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from perdure.testing.execution import Activity
+from perdure.testing.server import Server
+from perdure_activities.attempt import Services, Superseded
+from perdure_activities.executor import Executor
+from perdure_activities.states import StateCache
+from perdure_strategies import answers
+from perdure_strategies.answers import Report
+from perdure_strategies.program import Program
+from perdure_worker.activity import keeps_waiting
+from perdure_worker.attempts import HistoryAttempt, Journals
+
+Moment = Literal["before", "during", "after"]
+"""When a worker dies. `before`: it has taken the job. `during`: it has told the server that an
+effect begins, and has not called it. `after`: the code has run, and its result is not recorded."""
+
+
+@dataclass
+class LocalAttempt(HistoryAttempt):
+    activity: Activity
+    fenced: Callable[[], Awaitable[None]] | None
+    """Called between the fence and the user's code."""
+
+    async def fence(self, mark: str) -> None:
+        if not self.activity.wanted:
+            raise Superseded
+        self.activity.mark = mark
+        if self.fenced is not None:
+            await self.fenced()
+
+    def expect(self, seconds: float) -> None:
+        pass
+
+
+class LocalWorker:
+    def __init__(self, server: Server, programs: Sequence[Program], services: Services) -> None:
+        self.programs, self._server, self._services = programs, server, services
+        self.restart()
+
+    def restart(self) -> None:
+        """Forgets every state and history that it had in memory."""
+        self._executor = Executor(self.programs, replace(self._services, cache=StateCache()))
+        self._journals = Journals(self._server.client, self._services.vault)
+
+    async def attempt(
+        self, activity: Activity, fenced: Callable[[], Awaitable[None]] | None = None
+    ) -> Report | None:
+        """Runs a job, and tells the server nothing of its end. None if it has nothing to say."""
+        execution, job = activity.execution, activity.job
+        attempt = LocalAttempt(
+            run_id=execution.run_id,
+            execution=execution.id,
+            job=job.number,
+            temporal=self._server.client,
+            journals=self._journals,
+            activity=activity,
+            fenced=fenced,
+        )
+        activity.tries += 1
+        try:
+            report = await self._executor.run(job, attempt)
+        except Superseded:
+            return None
+        if isinstance(report.answer, answers.Bound):  # One seed then gives the same effect keys.
+            report.answer.uid = execution.id[:16]
+        if keeps_waiting(job.parked, report, activity.tries):
+            activity.dormant = getattr(report.answer, "reason", None) == job.parked
+            return None
+        return report
+
+    async def serve(self, activity: Activity, crash: Moment | None = None) -> None:
+        if crash is None:
+            if (report := await self.attempt(activity)) is not None:
+                activity.execution.complete(activity, report)
+            return
+        if crash != "before":
+            await self.attempt(activity, _die if crash == "during" else None)
+        activity.execution.time_out(activity)
+        self.restart()
+
+
+async def _die() -> None:
+    raise Superseded

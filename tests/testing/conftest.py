@@ -1,0 +1,3 @@
+from perdure.pytest_plugin import harness
+
+__all__ = ["harness"]
