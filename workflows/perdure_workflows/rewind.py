@@ -114,6 +114,8 @@ async def rewind(chronicle: Chronicle, order: RollbackOrder, *, undoing: bool = 
     begun = {site.visit.key for site in sites(then.root, held=True) if site.visit.intended}
     flying = {effort.key for effort in run.efforts() if effort.job is not None}
     assert then.root is not None
+    if then.ending and then.ending.status != "completed" and not then.root.stack:
+        raise InvalidValue(f"By step {order.to} the run had ended. Choose an earlier step.")
     plan = Rewind(then.graph, without_decisions(then.root, efforts=False))
     keepable = ("done", "intended") if undoing else ("done",)
     unused = {*order.keep, *order.repeat}
@@ -121,6 +123,12 @@ async def rewind(chronicle: Chronicle, order: RollbackOrder, *, undoing: bool = 
         raise InvalidValue(f"'{min(both)}' is under both --keep and --repeat. Choose one.")
     for effect in reversed(await chronicle.ledger()):
         past = effect.step > order.to or effect.step in abandoned or effect.key in begun
+        undone = effect.status == "undone" or (effect.status == "unknown" and effect.after)
+        if undone and not past:
+            raise InvalidValue(
+                f"The undo of '{effect.path}' was run when the run ended, and step {order.to} "
+                f"still counts on that effect. Go back to before it, with --to {effect.node}."
+            )
         stands = effect.status in ("done", "unknown") or effect.key in flying
         if effect.status != "kept" and not (past and stands):
             continue

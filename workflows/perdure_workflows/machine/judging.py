@@ -113,6 +113,8 @@ def _unpark(turn: Turn) -> None:
 def _cancel(turn: Turn, command: commands.Cancel) -> None:
     run = turn.run
     who = f" by {command.by}" if command.by else ""
+    if command.undo and run.ending and run.ending.status == "completed":
+        run.ending = None  # It has not closed yet, and with its effects undone it is not complete.
     turn.end("canceled", command.reason or f"Canceled{who}.", undo=command.undo)
     assert run.ending is not None
     run.ending.undo = command.undo and run.manifest is not None
@@ -123,7 +125,10 @@ def _cancel(turn: Turn, command: commands.Cancel) -> None:
     _unpark(turn)
     if not command.undo:
         for undo in run.undos:
-            if undo.job is None:
+            if undo.job is None and undo.doubt:  # Or a later rollback would undo it again.
+                effect = undo.effect.with_status("unknown")
+                turn.log("undo", "its undo's outcome is unknown", path=effect.path, effect=effect)
+            elif undo.job is None:
                 turn.log("undo", "not undone: the run was canceled", path=undo.effect.path)
         run.undos = [undo for undo in run.undos if undo.job is not None]
 
