@@ -102,8 +102,9 @@ class Blocks:
                 for site in sites(old.frames.get(index), held=True):
                     if site.visit.block is None:
                         refuse_to_drop(site.visit, "nothing")
+        begun = {slot for index, slot in slots.items() if index < old.started}
         for slot, branch in enumerate(block.firsts):
-            if slot not in slots.values():
+            if slot not in begun:
                 stack = [Visit(node=branch, since=THIS_STEP)]
                 trail = digest(visit.key, branch, self.old.version)
                 block.frames[slot] = Frame(graph=node, state=block.source, stack=stack, trail=trail)
