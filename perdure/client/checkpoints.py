@@ -24,6 +24,7 @@ from perdure_workflows.rewind import without_decisions
 SCHEMA_VERSION = 1
 
 _CARRIED = {"uid", "origin", "manifest", "left", "pinned", "step", "usage", "budget", "held"}
+_CARRIED |= {"subject"}
 _CARRIED |= {"ending", "epoch", "intents", "owed", "kept", "undos", "inbox", "segment_events"}
 
 
@@ -131,9 +132,11 @@ def read(document: Json, keys: Keyring | None) -> Checkpoint:
         raise altered
     wire.check_format(document.get("format"), "The checkpoint")
     try:
-        checkpoint = Checkpoint.model_validate(document)
+        checkpoint = Checkpoint.model_validate(from_json(to_json(document)))
     except ValidationError as error:
         raise InvalidValue(f"The checkpoint is malformed: {explain(error)}.") from None
+    except ValueError as error:  # Nested too deep, or text that is not Unicode.
+        raise InvalidValue(f"The checkpoint is malformed: {error}.") from None
     run = checkpoint.run
     placed = run.manifest and run.root and run.root.state and "" in run.graph.graphs
     if (

@@ -41,7 +41,7 @@ class Tagged:
         def read(value: Any) -> Any:
             if isinstance(value, Record):
                 return value
-            if not isinstance(value, dict) or value.get("is") not in classes:
+            if not isinstance(value, dict) or str(value.get("is")) not in classes:
                 raise ValueError("not a record that this release knows")
             return classes[value["is"]].model_validate(value)
 
