@@ -1,0 +1,302 @@
+"""Random strategies. A shape is drawn from a seed, and built as version 1 and as version 2.
+
+Version 2 renames a field of every state and some of the nodes, and may put a new node in the way.
+Each node signs the state's trail with the name it has in the shape, whatever it is called.
+"""
+
+import random
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import count
+
+from pydantic import BaseModel
+
+from perdure import END, START, Strategy
+from perdure_strategies.compiler import compile_strategy
+
+WORLD = ContextVar("world")
+EFFECTS = ("idempotent", "reconciled", "bare")
+SETTLE_SECONDS = 30
+NEWCOMER = "newcomer"
+
+
+class Base(BaseModel):
+    where: str = ""
+    lap: int = 0
+    amount: int = 1
+    ballast: str = ""
+
+
+class Old(Base):
+    trail: list[str] = []
+
+
+class New(Base):
+    signed: list[str] = []
+
+    @property
+    def trail(self):
+        return self.signed
+
+
+class Note(BaseModel):
+    text: str
+
+
+@dataclass
+class Part:
+    kind: str
+    name: str
+    inside: list["Part"] = field(default_factory=list)
+    renamed: bool = False
+    handled: bool = False
+    """Its failure, rejection or expiry has an edge, to a node that signs `name!`."""
+    undo: bool = False
+    local: bool = False
+    timed: bool = False
+    """A wait that expires, or a map that skips the items that fail."""
+    quorum: int = 1
+    gate: str | None = None
+    """The approval that guards this effect."""
+    named: bool = False
+    """An approval that names the effect it guards."""
+    editable: bool = False
+    looped: bool = False
+    items: int = 0
+
+    def walk(self):
+        yield self
+        for part in self.inside:
+            yield from part.walk()
+
+
+@dataclass
+class Shape:
+    root: Part
+    newcomer: Part
+    place: int
+    ruling: str | None
+    diverts: bool
+    """The newcomer's edge leads to END."""
+    options: dict
+
+    def __post_init__(self):
+        self.parts = {part.name: part for part in (*self.root.walk(), self.newcomer)}
+        self.programs = [compile_strategy(_Builder(self, v).root()) for v in (1, 2)]
+
+
+@lru_cache(maxsize=4)
+def shape(seed):
+    rng, numbers = random.Random(f"shape {seed}"), count()
+
+    def draw(kinds, depth, *, merged, looped):
+        """With `merged`, it works on a parallel branch's copy, where only appending is safe."""
+        kind = rng.choice(kinds)
+        part = Part(kind, f"{kind}{next(numbers)}", looped=looped)
+        part.renamed, part.handled, part.local, part.timed, part.named = (
+            rng.random() < chance for chance in (0.25, 0.4, 0.4, 0.5, 0.5)
+        )
+        part.undo, part.items = rng.random() < 0.65, rng.choice((0, 2, 2, 3))
+        if kind == "approval":
+            part.editable, part.quorum = not merged, rng.choice((1, 1, 2))
+            effect = draw(EFFECTS, depth, merged=merged, looped=looped)
+            effect.gate = part.name
+            bumps = [] if merged or rng.random() < 0.7 else [Part("bump", f"bump{next(numbers)}")]
+            part.inside = [*bumps, effect]
+        elif kind == "parallel":
+            kinds = ("node", *EFFECTS, "shared")
+            part.inside = [draw(kinds, depth + 1, merged=True, looped=looped) for _ in range(2)]
+            for branch in part.inside:
+                branch.handled = False
+        elif kind in ("loop", "shared", "subgraph", "map"):
+            merged &= kind == "shared"
+            part.inside = line(kind, depth + 1, merged=merged, looped=looped or kind == "loop")
+        return part
+
+    def line(kind, depth, **where):
+        kinds = ["node", "node", *EFFECTS, "approval", "approval", "receive", "sleep"]
+        kinds += ["shared", "subgraph", "map", "map", "parallel"] if depth < 2 else []
+        kinds += ["loop"] if kind == "root" else []
+        return [draw(kinds, depth, **where) for _ in range(rng.randint(1, 2) + (kind == "root"))]
+
+    root = Part("root", "simulated", line("root", 0, merged=False, looped=False))
+    ruling = rng.choice((None, "catch_up", "catch_up", "skip"))
+    newcomer = Part(rng.choice(("node", *EFFECTS)), NEWCOMER, undo=rng.random() < 0.5)
+    options = {"undo_on_failure": rng.random() < 0.3, "max_steps": rng.choice((3, 100, 100))}
+    place, diverts = rng.randrange(len(root.inside)), rng.random() < 0.25
+    return Shape(root, newcomer, place, ruling, diverts, options)
+
+
+class _Builder:
+    def __init__(self, shape, version):
+        self.shape, self.version = shape, version
+        self.state = Old if version == 1 else New
+
+    def root(self):
+        shape, parts = self.shape, list(self.shape.root.inside)
+        if self.version == 2 and shape.ruling:
+            parts.insert(shape.place, shape.newcomer)
+        ruling = {shape.ruling: [NEWCOMER]} if shape.ruling else {}
+        graph = self.graph(shape.root, parts, ruling, **shape.options)
+        if shape.newcomer in parts and shape.diverts:
+            graph.edge(NEWCOMER, END, when=lambda state: True)
+        return graph
+
+    def graph(self, block, parts, ruling=None, **options):
+        graph = Strategy(block.name, self.state, version=self.version, **options)
+        graph.edge(START, self.line(graph, parts, END))
+        if self.version == 2:
+            again = [
+                self.name(part) for part in parts if part.kind == "approval" and not part.items
+            ]
+            migration = graph.migration(
+                from_version=1, nodes=_renames(parts), ask_again=again, **ruling or {}
+            )
+            if block.kind != "shared":
+                migration(_convert)
+        return graph
+
+    def line(self, graph, parts, following):
+        """Adds parts in a row, last first, and returns the node that leads into them."""
+        for part in reversed(parts):
+            if part.kind == "loop":
+                lap = graph.node(name=part.name)(_body(part))
+                first = self.line(graph, part.inside, lap)
+                graph.edge(lap, first, when=lambda state: state.lap % 2)
+                graph.edge(lap, following)
+                following = first
+                continue
+            node = self.node(graph, part)
+            approval = part.kind == "approval"
+            graph.edge(node, self.line(graph, part.inside, following) if approval else following)
+            if part.handled:
+                handler = graph.node(name=f"{part.name}_else")(_body(Part("node", f"{part.name}!")))
+                graph.edge(handler, following)
+                outcomes = {"approval": ("rejected", "expired"), "receive": ("expired",)}
+                for outcome in outcomes.get(part.kind, ("error",)):
+                    graph.edge(node, handler, on=outcome)
+            following = node
+        return following
+
+    def name(self, part):
+        return f"{part.name}_v2" if part.renamed and self.version == 2 else part.name
+
+    def node(self, graph, part):
+        name, model = self.name(part), self.state
+
+        def child(state, index=0):
+            where = f"{state.where}{part.name}@{state.lap}[{index}]/"
+            return model(where=where, ballast=state.ballast[:2500])
+
+        def take(state, results):
+            for result in results:
+                state.trail.extend(["(", *result.trail, ")"])
+
+        match part.kind:
+            case "node" | "bump":
+                graph.node(name=name, retries=1, local=part.local)(_body(part))
+            case "idempotent" | "reconciled" | "bare":
+                graph.effect(name=name, retries=1, **_effect_options(part))(_effect(part))
+            case "approval":
+                graph.approval(
+                    name,
+                    question=part.name,
+                    show=["where", "amount"],
+                    editable=["amount"] if part.editable else [],
+                    guards=[self.name(part.inside[-1])] if part.named else None,
+                    quorum=part.quorum,
+                    expires=600 if part.timed else None,
+                    escalate_after=100 if part.undo else None,
+                    notify=_notify if part.local else None,
+                    retries=1,
+                )
+            case "receive":
+                wait = 300 if part.timed else None
+                graph.receive(Note, name=name, timeout=wait, retries=1)(_receive(part))
+            case "sleep":
+                graph.sleep(name, 45)
+            case "shared":
+                graph.subgraph(name, self.graph(part, part.inside))
+            case "subgraph":
+                body = self.graph(part, part.inside)
+                graph.subgraph(name, body, input=child, output=lambda s, end: take(s, [end]))
+            case "map":
+                graph.map(
+                    name,
+                    self.graph(part, part.inside),
+                    over=lambda state: [child(state, index) for index in range(part.items)],
+                    into=take,
+                    concurrency=2,
+                    on_error="skip" if part.timed else "block",
+                )
+            case "parallel":
+                graph.parallel(name, *(self.node(graph, branch) for branch in part.inside))
+        return name
+
+
+def _renames(parts, old="", new=""):
+    found = {}
+    for part in parts:
+        name = f"{part.name}_v2" if part.renamed and part.kind != "loop" else part.name
+        if name != part.name:
+            found[old + part.name] = new + name
+        if part.kind == "parallel":
+            found |= _renames(part.inside, f"{part.name}/", f"{name}/")
+        elif part.kind in ("loop", "approval"):
+            found |= _renames(part.inside)
+    return found
+
+
+def _convert(old):
+    old["signed"] = old.pop("trail")
+    return old
+
+
+def _body(part):
+    async def body(state, ctx):
+        WORLD.get().compute(part, ctx)
+        state.trail.append(part.name)
+        if part.kind == "loop":
+            state.lap += 1
+        elif part.kind == "bump":
+            state.amount += 1
+
+    return body
+
+
+def _receive(part):
+    async def body(state, note, ctx):
+        WORLD.get().compute(part, ctx)
+        state.trail.append(f"{part.name}={note.text}")
+
+    return body
+
+
+def _effect(part):
+    async def body(state, ctx):
+        WORLD.get().act(part, state, ctx)
+        state.trail.append(f"{part.name}={ctx.key}")
+
+    return body
+
+
+def _effect_options(part):
+    async def undo(state, ctx):
+        WORLD.get().undo(part, state.trail[-1].partition("=")[2], ctx)
+
+    async def reconcile(state, ctx):
+        if happened := WORLD.get().look_up(ctx.key):
+            state.trail.append(f"{part.name}={ctx.key}")
+        return happened
+
+    return {
+        "idempotent": part.kind == "idempotent",
+        "undo": undo if part.undo else None,
+        "reconcile": reconcile if part.kind == "reconciled" else None,
+        "settle": SETTLE_SECONDS,
+    }
+
+
+async def _notify(request):
+    WORLD.get().misfortune()

@@ -1,0 +1,176 @@
+"""The seven promises, checked against what the world counted and what people were told."""
+
+from collections import Counter, defaultdict
+
+from perdure_strategies import jobs
+from perdure_strategies.position import sites
+from perdure_workflows import wire
+from perdure_workflows.machine.events import Schedule
+from perdure_workflows.machine.run import Entry, Run
+from perdure_workflows.rewind import abandoned_steps
+from tests.simulation.graphs import EFFECTS, NEWCOMER
+from tests.simulation.trails import fits
+
+_SNAPSHOTS = (jobs.Bind, jobs.Migrate, jobs.Plan, jobs.Seal, jobs.Open)
+
+
+class Judge:
+    def __init__(self, shape, world, people, server, ballast):
+        self.shape, self.world, self.people, self.server = shape, world, people, server
+        self.ballast = ballast.encode()
+        self.verdicts = {}
+        self.judged_acts = self.judged_calls = 0
+        self.recorded = set()
+        """The keys of the visits that have finished."""
+        self.spent = set()
+        """The requests whose yes an effect has used."""
+        self.told = defaultdict(set)
+        """All that the log has said of each effect, by its key."""
+        self.keys = {}
+        self.version, self.unwinding = 0, False
+
+    def saw(self, event, outputs, run):
+        """Hears of each event as the machine handles it."""
+        for output in outputs:
+            if isinstance(output, Schedule) and output.job.place:
+                self.keys[output.job.number] = output.job.place.key
+                halted = run.paused or run.ending
+                assert isinstance(output.job.task, jobs.Undo) or not halted, "it will not stop"
+            elif isinstance(output, Entry):
+                self._read(output, event)
+
+    def _read(self, entry, event):
+        if entry.effect is not None:
+            self.told[entry.effect.key].add(entry.effect.status)
+        if entry.kind == "step" and entry.summary == "finished":
+            self.recorded.add(self.keys[event.job])
+        elif entry.kind == "command" and entry.summary == "cancel":
+            self.unwinding = event.body["undo"]
+        elif entry.summary.startswith("rolled back"):
+            self.unwinding = False
+
+    def after_task(self, run):
+        for command, verdict in run.verdicts.items():
+            told = self.verdicts.get(command)
+            if told is not None and told.outcome != "pending" and told.outcome != verdict.outcome:
+                # A message is accepted into the inbox, and may yet be turned down there.
+                assert self.people.sent[command][0] == "send", f"{told} became {verdict}"
+            self.verdicts[command] = verdict
+        if run.manifest is not None:
+            assert run.graph.version >= self.version, "promise 3: it moved backward"
+            self.version = run.graph.version
+
+    def after_attempt(self, activity, report, *, stale=False):
+        world, job = self.world, activity.job
+        calls, self.judged_calls = world.calls[self.judged_calls :], len(world.calls)
+        acts, self.judged_acts = world.acts[self.judged_acts :], len(world.acts)
+        # A plain node that a frozen worker holds may run late, to no effect: its answer is refused.
+        assert stale or self.recorded.isdisjoint(calls), f"promise 1: job {job.number} ran before"
+        if report is not None and self.ballast and not isinstance(job.task, _SNAPSHOTS):
+            written = wire.encode([job.to_json(), report.to_json()]).payload.data
+            assert self.ballast not in written, f"promise 7: job {job.number} copies the state"
+        for act in acts:
+            self._not_repeated(act)
+            self._approved(act)
+
+    def _not_repeated(self, act):
+        for other in self.world.acts[: self.world.acts.index(act) + 1]:
+            if other is act:
+                return
+            assert other.key != act.key, f"promise 4: {act} was done twice under one key"
+            if other.purpose == act.purpose and not other.undone:
+                told = self.told[other.key]
+                # In a loop, a kept outcome goes to whichever lap comes to it first.
+                allowed = {"left", "kept"} if self.shape.parts[act.part].looped else {"left"}
+                assert told & allowed, f"promise 4: {act} silently repeats {other}, which is {told}"
+
+    def _approved(self, act):
+        if (gate := self.shape.parts[act.part].gate) is None:
+            return
+        for command, (name, body) in self.people.sent.items():
+            verdict = self.verdicts.get(command)
+            if name == "approve" and verdict and verdict.accepted and not verdict.reason:
+                terms = self.people.seen[body["request"]].terms
+                saw = terms.question, terms.shown | body.get("edit", {})
+                wanted = gate, {"where": act.where, "amount": act.amount}
+                if saw == wanted and body["request"] not in self.spent:
+                    self.spent.add(body["request"])
+                    return
+        raise AssertionError(f"promise 5: no unused yes covers {act}")
+
+    def at_rest(self, look):
+        """Nothing is scheduled and no timer is set, so only a person can move the run."""
+        status, run = look.status(), look.run
+        assert status.status != "working", f"promise 6: stuck in silence at {status.at}"
+        if status.status == "waiting":
+            kinds = {run.graph.nodes[site.visit.node].kind for site in sites(run.root)}
+            assert status.approvals or "receive" in kinds, "promise 6: it waits for nothing"
+            self._all_answered(run)
+        elif status.status == "blocked":
+            assert "`perdure " in status.reason, f"promise 6: no mend in: {status.reason}"
+
+    def _all_answered(self, run):
+        pending = [self.people.sent[c] for c, v in run.verdicts.items() if v.outcome == "pending"]
+        assert not pending, f"promise 6: no verdict will ever come for {pending}"
+
+    async def end(self, look):
+        run, chronicle = look.run, look.chronicle
+        live = self.server.latest[look.journal.run_id].machine.run
+        assert run == live, "promise 2: the history does not fold into the run"
+        written = wire.decode(wire.encode(run.to_json()).payload)
+        assert Run.model_validate(written) == run, "the run does not survive JSON"
+        self._all_answered(run)
+        self._decided_once()
+        ledger, log = await chronicle.ledger(), await chronicle.log()
+        self._accounted(run, ledger, log)
+        self._taken_back(ledger)
+        if run.ending.status == "completed":
+            state = await chronicle.value(run.root.state)
+            self._whole(run, state["trail" if run.graph.version == 1 else "signed"], log)
+
+    def _decided_once(self):
+        final = Counter()
+        for command, (name, body) in self.people.sent.items():
+            verdict = self.verdicts.get(command)
+            if name in ("approve", "reject") and verdict and verdict.accepted:
+                expires_ms = self.people.seen[body["request"]].expires_ms
+                assert not expires_ms or body.get("at_ms", 0) < expires_ms, "promise 5: too late"
+                final[body["request"]] += not verdict.reason  # A vote short of a quorum has one.
+        assert max(final.values(), default=0) <= 1, f"promise 5: decided twice: {final}"
+
+    def _accounted(self, run, ledger, log):
+        statuses = {effect.key: effect.status for effect in ledger}
+        for act in self.world.acts:
+            status = statuses.get(act.key)
+            assert act.undone <= 1, f"promise 4: {act} was undone twice"
+            true = ("undone",) if act.undone else ("done", "kept", "left", "unknown")
+            doubted = status in ("unknown", "left") and "unknown" in self.told[act.key]
+            assert doubted or status in true, f"promise 4: the ledger says {status} of {act}"
+        abandoned = abandoned_steps(log)
+        for effect in ledger:
+            assert effect.status != "intended", f"promise 4: {effect.path} was never settled"
+            if effect.status in ("done", "kept", "undone"):
+                assert self.world.find(effect.key), f"promise 4: {effect.path} never happened"
+            if effect.status == "done" and effect.step in abandoned:
+                told = any(e.path == effect.path and "not undone" in e.summary for e in log)
+                assert told, f"promise 4: a rollback passed over {effect.path} in silence"
+
+    def _taken_back(self, ledger):
+        """After `cancel --undo`, each effect is undone or is said to be left."""
+        if self.unwinding:
+            for effect in ledger:
+                assert effect.status not in ("done", "kept"), f"promise 4: {effect.path} stands"
+
+    def _whole(self, run, trail, log):
+        names = [signature.partition("=")[0] for signature in trail]
+        caught_up = run.graph.version == 2 and self.shape.ruling == "catch_up"
+        assert caught_up <= names.count(NEWCOMER) <= 1, f"promise 3: the newcomer: {names}"
+        diverted = self.shape.diverts and NEWCOMER in names
+        assert diverted or fits(self.shape.root, [n for n in names if n != NEWCOMER]), (
+            f"promises 1 and 3: a step is lost or doubled in {names}"
+        )
+        given = [signature.partition("=") for signature in trail if "=" in signature]
+        assert len(set(given)) == len(given), f"an effect or a message counts twice in {trail}"
+        for name, _, key in given:
+            if self.shape.parts[name].kind in EFFECTS:
+                assert not self.world.find(key).undone, f"promise 4: {name} counts, yet is undone"

@@ -1,0 +1,331 @@
+"""One schedule: a storm of faults and commands, then a calm in which the run must come to an end.
+
+The machine, the executor, the migrations and the client's fold are real. The server is the testing
+kit's, and every choice that a real one leaves to chance is drawn from the seed.
+"""
+
+import json
+import random
+
+from perdure.client import checkpoints, sending
+from perdure.client.branching import import_checkpoint, start_reopened
+from perdure.client.reading import Look, Reader
+from perdure.testing.server import Server
+from perdure.testing.worker import LocalWorker
+from perdure_activities.attempt import Services, Superseded
+from perdure_strategies.jobs import Perform, RollbackOrder
+from perdure_strategies.records import FORMAT
+from perdure_workflows import wire
+from perdure_workflows.machine.events import Opening, Signaled
+from perdure_workflows.machine.run import Rollback
+from perdure_workflows.machine.standing import standing
+from tests.simulation import graphs
+from tests.simulation.people import People
+from tests.simulation.promises import Judge
+from tests.simulation.world import World
+
+SCHEDULES_PER_SHAPE = 5
+CALM_MOVES = 1500
+BALLAST = "ballast " * 400
+TROUBLES = {
+    "crash": 6,
+    "freeze": 2,
+    "thaw": 2,
+    "linger": 2,
+    "emigrate": 0.5,
+    "tarry": 3,
+    "decide": 6,
+    "send": 2,
+    "resolve": 4,
+    "resend": 2,
+    "pause": 1,
+    "resume": 2,
+    "cancel": 1,
+    "roll_back": 2,
+    "deploy": 2,
+    "migrate": 0.5,
+}
+
+
+class Schedule:
+    def __init__(self, seed):
+        rng = self.rng = random.Random(seed)
+        self.shape = graphs.shape(seed // SCHEDULES_PER_SHAPE)
+        self.world = World(rng)
+        self.people = People(rng, self.world)
+        self.server = Server(str(seed), 1_800_000_000_000, _superseded)
+        services = Services(segment_events=rng.choice((500, 500, 8, 20)))
+        self.workers = [LocalWorker(self.server, [p], services) for p in self.shape.programs]
+        self.fleet, self.deployed = self.workers[:1], False
+        self.follow("run")
+        self.judge = Judge(self.shape, self.world, self.people, self.server, BALLAST[:2000])
+        self.reports = {}
+        """Of jobs that have run, and whose answer has not reached the server."""
+        self.frozen, self.mail, self.delivered, self.story = [], [], [], []
+
+    def follow(self, run_id):
+        self.id = run_id
+        self.reader = Reader(self.server.client, None, run_id, lambda: self.server.now_ms)
+
+    @property
+    def execution(self):
+        return self.server.latest[self.id]
+
+    async def run(self):
+        rng = self.rng
+        graphs.WORLD.set(self.world)
+        given = graphs.Old(ballast=BALLAST if rng.random() < 0.25 else "").model_dump()
+        opening = Opening(format=FORMAT, versions=self.shape.programs[0].manifest.versions)
+        await sending.start(self.server.client, "simulated", self.id, given, opening)
+        # Each storm has only some of the troubles, or the common ones would hide the rare.
+        troubles = {
+            name: w * rng.choice((1, 3)) for name, w in TROUBLES.items() if rng.random() < 0.6
+        }
+        self.world.fault_rate = rng.choice((0, 0.1, 0.3))
+        for _ in range(rng.choice((30, 60, 120))):
+            run = self.execution.machine.run
+            delicate = run.undos or run.rollback or run.ending or run.outdated
+            if troubles and rng.random() < (0.5 if delicate else 0.25):
+                [trouble] = rng.choices(list(troubles), troubles.values())
+                await getattr(self, trouble)()
+            elif not (await self.progress() or self.execution.open or "roll_back" in troubles):
+                break
+        await self.calm()
+        await self.judge.end(await self.look())
+
+    async def calm(self):
+        self.world.fault_rate = 0
+        self.serve(self.workers[self.deployed])
+        while self.frozen:
+            await self.thaw()
+        for _ in range(CALM_MOVES):
+            if not await self.progress():
+                if not self.execution.open:
+                    return
+                await self.help()
+        raise AssertionError(f"promise 6: it never ends: {standing(self.execution.machine.run)}")
+
+    async def help(self):
+        """Does what the status of a run that has come to rest asks for."""
+        look = await self.look()
+        status, people = look.status(), self.people
+        self.judge.at_rest(look)
+        self.story.append(f"at rest: {status.status}: {status.reason}")
+        if status.status == "waiting":
+            command = people.decide(look, kindly=True) or people.send(look)
+        elif "perdure resolve" in (status.reason or ""):
+            command = await people.resolve(look)
+        elif status.status == "paused" or "perdure resume" in status.reason:
+            command = people.write("resume")
+        else:
+            command = None
+        assert command, f"promise 6: nothing mends this: {status.reason}"
+        self.mail.append(command)
+
+    async def look(self):
+        """The run as the client folds it, without the commands that no worker has seen."""
+        look = await self.reader.look()
+        seen = Look(look.journal, look.at_ms)
+        seen.fold = look.journal.history.fold
+        seen.chronicle = look.journal.chronicle
+        return seen
+
+    # What servers and workers do
+
+    def ready(self):
+        activities = self.execution.activities.values()
+        return [each for each in activities if not each.dormant and each not in self.reports]
+
+    async def progress(self, *, clock=True):
+        """Makes one of the moves that can be made. False if there is none."""
+        execution, ready = self.execution, self.ready()
+        moves = [self.workflow_task] * (execution.open and bool(execution.arrived))
+        moves += [self.work] * bool(ready) + [self.report] * bool(self.reports)
+        moves += [self.deliver] * bool(self.mail)
+        if moves:
+            await self.rng.choice(moves)()
+        elif clock and execution.timers:
+            self.server.pass_time(min(execution.timers))
+        return bool(moves or (execution.arrived and execution.open))
+
+    async def workflow_task(self):
+        execution = self.execution
+        self.story.append(f"task at {self.server.now_ms % 10**8}: {_told(execution.arrived)}")
+        self.server.work(execution, self.judge.saw)
+        self.judge.after_task(execution.machine.run)
+
+    async def work(self):
+        activity, worker = self.rng.choice(self.ready()), self.rng.choice(self.fleet)
+        self.tell(f"v{worker.programs[0].manifest.version} runs", activity)
+        report = await worker.attempt(activity)
+        self.judge.after_attempt(activity, report)
+        if report is not None:
+            self.reports[activity] = report
+            if self.rng.random() < 0.5:
+                await self.report(activity)
+
+    async def report(self, activity=None):
+        activity = activity or self.rng.choice(list(self.reports))
+        activity.execution.complete(activity, self.reports.pop(activity))
+
+    async def deliver(self):
+        name, body = command = self.mail.pop(self.rng.randrange(len(self.mail)))
+        if self.execution.open:
+            self.execution.signal(name, [wire.encode(body).payload])
+            self.delivered.append(command)
+
+    def tell(self, what, activity):
+        job = activity.job
+        place = job.place and (job.place.path or job.place.node)
+        self.story.append(f"{what} job {job.number}: {type(job.task).__name__} {place or ''}")
+
+    # Troubles
+
+    async def crash(self):
+        if running := list(self.reports):
+            activity = self.rng.choice(running)
+            del self.reports[activity]
+            activity.execution.time_out(activity)
+            self.tell("a crash loses the answer to", activity)
+        elif ready := self.ready():
+            activity, moment = (
+                self.rng.choice(ready),
+                self.rng.choice(("before", "during", "after")),
+            )
+            self.tell(f"a crash comes {moment}", activity)
+            await self.rng.choice(self.fleet).serve(activity, moment)
+            self.judge.after_attempt(activity, None)
+
+    async def freeze(self):
+        """A worker takes a job and stops. The server gives up on it, and it does not know."""
+        if ready := [each for each in self.ready() if each.job.parked is None]:
+            self.frozen.append(activity := self.rng.choice(ready))
+            self.tell("a frozen worker holds", activity)
+            activity.execution.time_out(activity)
+
+    async def thaw(self):
+        if self.frozen:
+            activity = self.frozen.pop(self.rng.randrange(len(self.frozen)))
+            self.tell("a worker wakes to", activity)
+            await self.rng.choice(self.fleet).attempt(activity)
+            self.judge.after_attempt(activity, None, stale=True)
+
+    async def linger(self):
+        """A worker stops between its fence and its call, and wakes before `settle` is over."""
+
+        async def stop():
+            activity.execution.time_out(activity)
+            for _ in range(self.rng.randint(1, 8)):
+                await self.progress(clock=False)
+            self.tell("a worker wakes past the fence of", activity)
+
+        if effects := [each for each in self.ready() if isinstance(each.job.task, Perform)]:
+            activity, worker = self.rng.choice(effects), self.rng.choice(self.fleet)
+            if (report := await worker.attempt(activity, stop)) is not None:
+                activity.execution.complete(activity, report)
+            self.judge.after_attempt(activity, None, stale=True)
+
+    async def emigrate(self):
+        """The run is exported, its server is lost, and it is imported under another id."""
+        execution = self.execution
+        unjudged = any(isinstance(event, Signaled) for event in execution.arrived)
+        if execution.open and execution.machine.run.root and self.id == "run" and not unjudged:
+            document = await checkpoints.export(await self.reader.look(), None, None)
+            self.execution.close("workflow_execution_terminated")
+            self.story.append("exported and imported")
+            self.mail, self.delivered = [], []
+            self.follow("copy")
+            checkpoint = checkpoints.read(json.loads(json.dumps(document)), None)
+            await import_checkpoint(self.server.client, None, checkpoint, self.id)
+
+    async def tarry(self):
+        self.server.pass_time(self.server.now_ms + self.rng.choice((1, 20, 150, 700)) * 1000)
+
+    async def deploy(self):
+        """A rolling deploy begins or ends, or is taken back."""
+        old, new = self.workers
+        self.serve(*self.rng.choice(([old, new], [old, new], [new], [new], [old])))
+
+    def serve(self, *fleet):
+        self.fleet, self.deployed = fleet, self.deployed or self.workers[1] in fleet
+        self.story.append(f"versions {[self.workers.index(each) + 1 for each in fleet]} serve")
+        for activity in self.execution.activities.values():
+            activity.dormant = False
+
+    async def migrate(self):
+        if self.workers[1] in self.fleet:
+            fingerprint = self.shape.programs[1].manifest.fingerprint
+            self.post(self.people.write("migrate", version=2, fingerprint=fingerprint))
+
+    def post(self, command):
+        if command is not None:
+            self.mail.append(command)
+
+    async def decide(self):
+        look = await self.look()
+        for _ in range(self.rng.choice((1, 1, 2, 3))):
+            self.post(self.people.decide(look))
+
+    async def send(self):
+        self.post(self.people.send(None))
+
+    async def resolve(self):
+        self.post(await self.people.resolve(await self.look()))
+
+    async def resend(self):
+        self.post(self.rng.choice(self.delivered) if self.delivered else None)
+
+    async def pause(self):
+        self.post(self.people.write("pause"))
+
+    async def resume(self):
+        self.post(self.people.write("resume"))
+
+    async def cancel(self):
+        self.post(self.people.write("cancel", undo=self.rng.random() < 0.6))
+
+    async def roll_back(self):
+        look = await self.look()
+        command = await self.people.order_rollback(look)
+        if command is None or self.execution.open:
+            return self.post(command)
+        body = command[1]
+        order = RollbackOrder(to=body["to"], keep=body["keep"], repeat=body["repeat"])
+        self.story.append(f"reopened: {body}")
+        await start_reopened(
+            self.server.client, look, Rollback(command=body["id"], order=order, reopens=True)
+        )
+        return None
+
+
+async def _superseded(execution):
+    """Only a stale attempt waits for history that is not there, until its worker stops it."""
+    raise Superseded
+
+
+def _told(events):
+    told = []
+    for event in events:
+        if hasattr(event, "report"):
+            answer = event.report.answer
+            shown = {k: v for k, v in answer.to_json().items() if k in _SHOWN}
+            told.append(f"job {event.job} {type(answer).__name__} {shown}")
+        else:
+            told.append(
+                f"{event.name} {event.body}" if hasattr(event, "body") else type(event).__name__
+            )
+    return "; ".join(told)
+
+
+_SHOWN = {"next", "fate", "reason", "error", "mark", "retry_seconds"}
+
+
+async def simulate(seed):
+    schedule = Schedule(seed)
+    try:
+        await schedule.run()
+    except Exception as error:
+        error.add_note("\n".join(schedule.story[-300:]))
+        error.add_note(f"To see this again: python -m tests.simulation {seed}")
+        raise
+    return schedule

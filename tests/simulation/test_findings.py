@@ -1,0 +1,110 @@
+"""What the simulation has found, each in its shortest form. Its seeds shift as it grows."""
+
+from pydantic import BaseModel
+
+from perdure import END, START, Strategy
+from perdure.testing import Harness, migrate_everywhere
+from tests.testing.test_same_as_real import Order, shop
+
+
+class Words(BaseModel):
+    said: list[str] = []
+
+
+def saying(graph, word):
+    graph.node(name=word)(lambda words: words.said.append(word))
+    return word
+
+
+async def paid(harness, world):
+    run = await harness.start(shop("shop", world), Order())
+    await run.wait()
+    await run.approve()
+    await run.wait()
+    return run
+
+
+async def test_no_rollback_counts_on_an_effect_that_a_cancel_undid():
+    async with Harness() as harness:
+        run = await paid(harness, world := [])
+        await run.cancel(undo=True)
+        await run.wait()
+        assert "--to pay" in (await run.rollback(2)).reason
+        assert (await run.rollback("pay")).accepted
+        assert (await run.wait()).approvals and world == [100, -100]
+
+
+async def test_a_rollback_to_the_end_of_a_canceled_run_does_not_complete_it():
+    async with Harness() as harness:
+        run = await harness.start(shop("shop", []), Order())
+        await run.wait()
+        await run.cancel(undo=True)
+        assert "had ended" in (await run.rollback((await run.wait()).step)).reason
+
+
+async def test_a_run_whose_effects_a_cancel_undid_is_not_called_completed():
+    async with Harness() as harness:
+        run = await paid(harness, world := [])
+        await run.send({"text": "thanks"})
+        await run.result()
+        workers, harness._workers = harness._workers, {}
+        assert (await run.rollback("listen")).outcome == "pending"
+        await run.cancel(undo=True)
+        harness._workers = workers
+        assert (await run.wait()).status == "canceled" and world == [100, -100]
+
+
+async def test_a_paused_run_whose_edit_waits_past_the_deadline_says_that_it_is_paused():
+    async with Harness() as harness:
+        run = await harness.start(shop("shop", [], expires=60), Order())
+        await run.wait()
+        await run.pause()
+        await run.approve(edit={"cents": 1})
+        await harness.advance(120)
+        assert (await run.status()).status == "paused"
+
+
+def nested(version):
+    outer, inner = Strategy("outer", Words, version=version), Strategy("inner", Words)
+    inner.chain(START, inner.parallel("both", saying(inner, "a"), saying(inner, "b")), END)
+    block = outer.subgraph(
+        "block", inner, input=lambda _: Words(), output=lambda s, end: s.said.extend(end.said)
+    )
+    outer.chain(START, block, END)
+    return outer
+
+
+async def test_a_migration_inside_a_subgraph_keeps_its_output():
+    async def scenario(harness):
+        return await (await harness.start(nested(1), Words())).result()
+
+    assert (await migrate_everywhere(scenario, to=nested(2))).outcome.said == ["a", "b"]
+
+
+async def test_a_parallel_block_migrates_before_its_branches_have_begun():
+    async with Harness() as harness:
+        run = await harness.start(nested(1), Words())
+        async for log, _ in run.follow():
+            if any(entry.node == "block" for entry in log):
+                break
+        await run.pause()
+        assert (await run.wait()).at == ["block/both"]
+        harness.deploy(new := nested(2))
+        fingerprint = harness._program(new).manifest.fingerprint
+        await run._command("migrate", version=2, fingerprint=fingerprint)
+        assert (await run.wait()).version == 2
+        await run.resume()
+        assert (await run.result()).said == ["a", "b"]
+
+
+async def test_an_undo_in_doubt_is_not_forgotten_by_a_cancel():
+    async with Harness() as harness:
+        run = await paid(harness, world := [])
+        harness.crash(at="pay")
+        await run.rollback("pay")
+        assert (await run.wait()).status == "blocked"
+        await run.cancel()
+        await run.wait()
+        assert [effect.status for effect in await run.effects()] == ["unknown"]
+        assert "is not known" in (await run.rollback(START)).reason
+        assert world == [100, -100]

@@ -1,0 +1,81 @@
+import logging
+
+import pytest
+
+from perdure.testing.worker import LocalAttempt
+from perdure_strategies.jobs import Migrate
+from perdure_strategies.records import digest
+from perdure_workflows.machine import dispatch
+from tests.simulation.schedule import simulate
+
+
+@pytest.fixture(autouse=True)
+def quiet(caplog):
+    caplog.set_level(logging.ERROR, logger="perdure")
+
+
+async def test_the_promises_hold_in_a_slice_of_schedules():
+    for seed in range(120):
+        await simulate(seed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", range(0, 10_000, 500))
+async def test_the_promises_hold_in_ten_thousand_schedules(first):
+    for seed in range(first, first + 500):
+        await simulate(seed)
+
+
+async def test_a_seed_tells_the_same_story_each_time():
+    for seed in range(3):
+        assert (await simulate(seed)).story == (await simulate(seed)).story
+
+
+def without_the_fence(monkeypatch):
+    async def fence(self, mark):
+        self.activity.mark = mark  # It still leaves its mark, but lets a stale attempt through.
+
+    monkeypatch.setattr(LocalAttempt, "fence", fence)
+
+
+def without_the_mark(monkeypatch):
+    fence = LocalAttempt.fence
+    monkeypatch.setattr(LocalAttempt, "fence", lambda self, mark: fence(self, None))
+
+
+def with_a_new_key_for_each_try(monkeypatch):
+    schedule = dispatch._schedule
+
+    def rekeyed(turn, effort, task, name, place=None):
+        if place is not None and place.attempt > 1 and getattr(task, "doubt", None):
+            place.key = digest(place.key, place.attempt)
+        schedule(turn, effort, task, name, place)
+
+    monkeypatch.setattr(dispatch, "_schedule", rekeyed)
+
+
+def without_the_barrier(monkeypatch):
+    advance = dispatch.advance
+
+    def hasty(turn):
+        advance(turn)
+        if turn.run.chore.job is None and isinstance(task := dispatch._chore(turn.run), Migrate):
+            dispatch._schedule(turn, turn.run.chore, task, "perdure.migrate")
+
+    monkeypatch.setattr(dispatch, "advance", hasty)
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "complaint"),
+    [
+        (without_the_fence, "promise 4"),
+        (without_the_mark, "promise 4"),
+        (with_a_new_key_for_each_try, "promise 4"),
+        (without_the_barrier, "promise [36]"),
+    ],
+)
+async def test_the_checks_fail_when_a_guard_is_broken(monkeypatch, sabotage, complaint):
+    sabotage(monkeypatch)
+    with pytest.raises(AssertionError, match=f"^{complaint}"):
+        for seed in range(1000):
+            await simulate(seed)

@@ -1,0 +1,59 @@
+"""The outside of a simulated run: it counts what is done to it, and sometimes fails."""
+
+from dataclasses import dataclass
+
+from perdure import Fail, NotDone, RetryAfter
+
+
+@dataclass
+class Act:
+    part: str
+    where: str
+    lap: int
+    amount: int
+    key: str
+    undone: int = 0
+
+    @property
+    def purpose(self):
+        """What it was for. This comes from the state, so it does not trust the key."""
+        return self.part, self.where, self.lap
+
+
+class World:
+    def __init__(self, rng):
+        self.rng, self.fault_rate = rng, 0.0
+        self.acts = []
+        self.calls = []
+        """The key of each call of a node's function."""
+        self.undo_keys = set()
+
+    def misfortune(self, *faults):
+        if self.rng.random() < self.fault_rate:
+            fatal = self.rng.random() < 0.08
+            raise Fail("hopeless") if fatal else self.rng.choice((OSError("down"), *faults))
+
+    def compute(self, part, ctx):
+        self.calls.append(ctx.key)
+        self.misfortune(OSError("down"), RetryAfter(20))
+
+    def act(self, part, state, ctx):
+        self.calls.append(ctx.key)
+        self.misfortune(NotDone("refused"), RetryAfter(20))
+        if not (part.kind == "idempotent" and self.find(ctx.key)):
+            self.acts.append(Act(part.name, state.where, state.lap, state.amount, ctx.key))
+        if self.rng.random() < self.fault_rate:
+            raise OSError("the answer was lost")
+
+    def undo(self, part, key, ctx):
+        self.misfortune(NotDone("refused"))
+        if not (part.kind == "idempotent" and ctx.key in self.undo_keys):
+            self.undo_keys.add(ctx.key)
+            self.find(key).undone += 1
+
+    def look_up(self, key):
+        self.misfortune()
+        return self.find(key) is not None
+
+    def find(self, key):
+        return next((act for act in self.acts if act.key == key), None)
