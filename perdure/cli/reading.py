@@ -1,12 +1,15 @@
 """The commands that only read. None of them needs a worker."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from perdure.cli import output, showing, timeline
 from perdure.cli.base import JsonFlag, RunId, command, fail
 from perdure.cli.connecting import open_client
+
+if TYPE_CHECKING:
+    from perdure import ApprovalRequest, RunSummary
 
 commands = typer.Typer()
 
@@ -56,7 +59,8 @@ async def list_runs(
     json: JsonFlag = False,
 ) -> None:
     """List runs, the open and the newest first."""
-    client, runs = await open_client(), []
+    client = await open_client()
+    runs: list[RunSummary] = []
     async for run in client.runs(strategy=strategy, status=status, only_open=only_open):
         if limit and len(runs) == limit:
             output.note(f"There are more than {limit} runs. --limit 0 lists them all.")
@@ -88,7 +92,7 @@ async def approvals(
     strategy: OfStrategy = None, limit: Limit = 100, json: JsonFlag = False
 ) -> None:
     """List the requests that wait for a decision."""
-    requests = []
+    requests: list[ApprovalRequest] = []
     async for request in (await open_client()).approvals(strategy=strategy):
         if limit and len(requests) == limit:
             output.note(f"There are more than {limit} requests. --limit 0 lists them all.")
