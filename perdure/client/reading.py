@@ -1,6 +1,7 @@
 """Looks at a run as it is now, commands that no worker has seen yet included."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,7 +12,8 @@ from temporalio.client import Client
 from perdure.client.views import Status
 from perdure_activities.store.vault import Vault
 from perdure_strategies.decisions import ApprovalRequest
-from perdure_worker.journal import Journal, RunNotFound, describe, now_ms
+from perdure_strategies.records import Json
+from perdure_worker.journal import Journal, RunNotFound, closing_state, describe, now_ms
 from perdure_worker.visibility import workers
 from perdure_workflows import wire
 from perdure_workflows.chronicle import Chronicle
@@ -22,6 +24,7 @@ from perdure_workflows.machine.standing import positions, standing
 from perdure_workflows.machine.turn import PENDING
 
 _FAR_FUTURE_MS = 2**47
+_FIRST_LOOKS_PER_INTERVAL = 4
 _UNATTENDED_MS = 5_000
 _FAILING_TASK_ATTEMPTS = 3
 
@@ -62,9 +65,11 @@ class Look:
         state, reason = standing(run)
         asked = [] if history.closed or run.ending else open_requests(run)
         live = [(s, r) for s, r in asked if r.expires_ms is None or r.expires_ms > self.at_ms]
+        # A request past its deadline is about to expire, unless a decision made in time waits.
+        expiring = any((s, r) not in live and not r.ballots for s, r in asked)
         if history.closed and not run.closed:
             state, reason = "canceled", history.closing
-        elif not history.closed and (not history.settled or run.closed or len(live) < len(asked)):
+        elif not history.closed and (not history.settled or run.closed or expiring):
             state, reason = "working", reason if state == "working" else None
         return Status(
             id=run_id,
@@ -108,6 +113,44 @@ class Reader:
         length = journal.history.length
         await journal.read(until=lambda history: history.length > length)
         return await self._latest(journal)
+
+    async def rests(self, every: float) -> AsyncIterator[Look]:
+        """Yields whenever the run is seen not to be working. `every` is as for `lull`."""
+        while True:
+            await self.lull(every)
+            look = await self.look()
+            while look.status().status != "working":
+                yield look
+                look = await self.next()
+            if not await self._summary_says_working():  # So the next lull would end at once.
+                await self.next()
+
+    async def lull(self, every: float) -> Json:
+        """Returns once the run closes or its summary says that it is not working.
+
+        That costs far less than following a busy history. The summary is read at growing
+        intervals of up to `every` seconds. The result is the final state, if Temporal has it.
+        """
+        pause = every / _FIRST_LOOKS_PER_INTERVAL
+        while await self._summary_says_working():
+            closing = asyncio.create_task(closing_state(self._temporal, self._run_id))
+            try:
+                while not (await asyncio.wait([closing], timeout=pause))[0]:
+                    if not await self._summary_says_working():
+                        return None
+                    pause = min(every, pause * 2)
+                if (state := closing.result()) is not None:
+                    return state
+            finally:
+                closing.cancel()
+        return None
+
+    async def _summary_says_working(self) -> bool:
+        info = (await describe(self._temporal, self._run_id)).workflow_execution_info
+        if info.HasField("close_time") or wire.MEMO not in info.memo.fields:
+            return False
+        [summary] = await self._temporal.data_converter.decode([info.memo.fields[wire.MEMO]])
+        return bool(summary.get("status") == "working")
 
     def _follow(self, execution: str) -> Journal:
         if self._journal is None or self._journal.execution != execution:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.enums.v1 import HistoryEventFilterType
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice.v1 import (
     DescribeWorkflowExecutionRequest,
@@ -106,6 +107,25 @@ async def describe(
         return await temporal.workflow_service.describe_workflow_execution(request, retry=True)
     except RPCError as error:
         raise translated(error, run_id) from error
+
+
+async def closing_state(temporal: Client, run_id: str) -> Json:
+    """Waits for a run's latest execution to end. Gives a small final state, if it completed."""
+    request = GetWorkflowExecutionHistoryRequest(
+        namespace=temporal.namespace,
+        execution=WorkflowExecution(workflow_id=run_id),
+        wait_new_event=True,
+        history_event_filter_type=HistoryEventFilterType.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT,
+    )
+    try:
+        page = await temporal.workflow_service.get_workflow_execution_history(request, retry=True)
+    except RPCError as error:
+        raise translated(error, run_id) from error
+    for event in page.history.events:
+        payloads = event.workflow_execution_completed_event_attributes.result.payloads
+        for result in await temporal.data_converter.decode(payloads):
+            return result["state"] if result["status"] == "completed" else None
+    return None
 
 
 def translated(error: RPCError, run_id: str) -> PerdureError:
