@@ -3,8 +3,9 @@ import textwrap
 
 import pytest
 
-from perdure.testing.harness import Harness
+from perdure.testing import Harness
 from tests.support.waiting import eventually
+from tests.versions.building import World
 
 HEADER = "from tests.versions.refunds import *\n"
 
@@ -45,3 +46,8 @@ async def reaches(run, status, timeout=60):
         return found if found.status == status else None
 
     return await eventually(check, timeout)
+
+
+@pytest.fixture
+def world():
+    return World()

@@ -1,0 +1,110 @@
+"""Small graphs for tests in this process, written as a line of names."""
+
+from pydantic import BaseModel
+
+from perdure import END, START, Strategy
+
+
+class Order(BaseModel):
+    amount: int = 5
+    big: bool = False
+    trail: list[str] = []
+
+
+class World:
+    """Builds graphs whose nodes sign the state, and remembers what they did."""
+
+    def __init__(self):
+        self.did, self.keys, self.undone, self.failing = [], [], [], set()
+
+    def graph(self, version, *steps, state=Order, name="order", **asking):
+        """A chain. `ask?` is an approval, `pay!` an effect, `pay!!` one with an undo, and a
+        function adds a node of its own."""
+        graph = Strategy(name, state, version=version)
+        graph.chain(START, *(self.add(graph, step, **asking) for step in steps), END)
+        return graph
+
+    def add(self, graph, step, question="Go on?", show=("amount",), **asking):
+        if callable(step):
+            return step(graph)
+        name = step.rstrip("?!")
+
+        def work(state, ctx):
+            self.did.append(name)
+            self.keys.append(ctx.key)
+            if name in self.failing:
+                raise ConnectionError("down")
+            state.trail.append(name)
+
+        def undo(state):
+            self.undone.append((name, state.model_dump(exclude={"trail", "big"})))
+
+        if step.endswith("?"):
+            shown = [field for field in show if field in graph.state.model_fields]
+            graph.approval(name, question=question, show=shown, **asking)
+        elif step.endswith("!"):
+            graph.effect(name=name, idempotent=True, undo=undo if "!!" in step else None)(work)
+        else:
+            graph.node(name=name, backoff=60)(work)
+        return name
+
+
+def shared(name, body):
+    return lambda graph: graph.subgraph(name, body)
+
+
+def own(name, body):
+    return lambda graph: graph.subgraph(
+        name,
+        body,
+        input=lambda state: body.state(),
+        output=lambda state, inner: state.trail.extend(inner.trail),
+    )
+
+
+def each(name, body, amounts=(1, 2, 3)):
+    return lambda graph: graph.map(
+        name,
+        body,
+        over=lambda state: [body.state.model_validate({"amount": n}) for n in amounts],
+        into=lambda state, items: state.trail.extend(" ".join(item.trail) for item in items),
+        concurrency=1,
+    )
+
+
+class Cents(BaseModel):
+    cents: int
+    big: bool = False
+    trail: list[str] = []
+
+
+def to_cents(old):
+    old["cents"] = old.pop("amount") * 100
+    return old
+
+
+async def parked(harness, strategy, input=None, **options):
+    harness.deploy(strategy)
+    run = await harness.start(strategy, input or {}, **options)
+    assert (await run.wait()).status == "waiting"
+    return harness.run(run.id)
+
+
+async def finished(run):
+    """Approves whatever is asked, and returns the final state."""
+    while (status := await run.wait()).status == "waiting":
+        await run.approve(status.approvals[0].id)
+    return await run.result()
+
+
+async def refusal(harness, strategy):
+    """Why the one open run cannot move."""
+    [checked] = (await harness.check(strategy)).runs
+    assert checked.verdict == "blocked", checked
+    return checked.reason
+
+
+async def moved(harness, strategy):
+    harness.deploy(strategy)
+    report = await harness.migrate(strategy)
+    assert {run.outcome for run in report.runs} == {"moved"}, report

@@ -1,0 +1,160 @@
+"""Undos, rollbacks, forks and imports across versions; pinned runs; and a reverted deploy."""
+
+import pytest
+
+from perdure import RunBlocked
+from perdure.testing import Harness
+from tests.versions.building import Cents, finished, moved, own, parked, refusal, to_cents
+
+
+@pytest.fixture
+def first(world):
+    return world.graph(1, "lookup", "pay!!", "ask?")
+
+
+@pytest.fixture
+def second(world):
+    new = world.graph(2, "lookup", "send!!", "review?", state=Cents, show=["cents"])
+    new.migration(from_version=1, nodes={"pay": "send", "ask": "review"})(to_cents)
+    return new
+
+
+async def test_a_renamed_effect_is_undone_by_the_new_code_on_converted_state(
+    harness, world, first, second
+):
+    run = await parked(harness, first)
+    await moved(harness, second)
+    await run.cancel(undo=True)
+    await run.wait()
+    assert world.undone == [("send", {"cents": 500})]
+
+
+async def test_an_undo_that_is_owed_is_let_go_only_by_declaration(harness, world, first):
+    run = await parked(harness, first)
+    new = world.graph(2, "lookup", "ask?")
+    assert "nothing in the new graph could undo it" in await refusal(harness, new)
+    new.migration(from_version=1, nodes={"pay": None})
+    await moved(harness, new)
+    await run.cancel(undo=True)
+    assert "Not undone: pay" in (await run.wait()).reason
+
+
+async def test_an_undo_that_is_owed_cannot_move_to_another_state(harness, world, first):
+    await parked(harness, first)
+    new = world.graph(2, "lookup", own("sub", world.graph(1, "pay!!", name="sub")), "ask?")
+    new.migration(from_version=1, nodes={"pay": "sub/pay"})
+    assert "takes another state than the one that it left" in await refusal(harness, new)
+
+
+@pytest.mark.parametrize("has_moved", [True, False])
+async def test_a_rollback_to_a_step_of_the_old_version_goes_on_in_the_new(
+    harness, world, first, second, has_moved
+):
+    run = await parked(harness, first)
+    await (moved(harness, second) if has_moved else harness.advance())
+    harness.deploy(second)
+    assert (await run.rollback("send" if has_moved else "pay")).accepted
+    assert await finished(run) == {"cents": 500, "big": False, "trail": ["lookup", "send"]}
+    assert world.undone == [("send", {"cents": 500})]
+
+
+async def test_a_run_that_closed_on_the_old_version_is_reopened_on_the_new(
+    harness, world, first, second
+):
+    run = await parked(harness, first)
+    await finished(run)
+    harness.deploy(second)
+    assert (await run.rollback("pay", keep=["pay"], set={"cents": 1})).accepted
+    assert await finished(run) == {"cents": 1, "big": False, "trail": ["lookup", "pay"]}
+    assert (world.did, world.undone) == (["lookup", "pay"], [])
+
+
+async def test_a_rollback_that_cannot_be_migrated_is_refused_before_any_undo(harness, world, first):
+    run = await parked(harness, first)
+    await moved(harness, world.graph(2, "pay!!", "ask?"))
+    verdict = await run.rollback("lookup")
+    assert "it stands at 'lookup', and version 2 has no such node" in verdict.reason
+    assert (world.undone, (await run.wait()).at) == ([], ["ask"])
+
+
+async def test_a_fork_from_a_step_of_the_old_version_migrates(harness, world, first, second):
+    run = await parked(harness, first)
+    await moved(harness, second)
+    fork = await run.fork("send", id="fork", keep=["send"])
+    await fork.resume()
+    assert await finished(fork) == {"cents": 500, "big": False, "trail": ["lookup", "pay"]}
+    assert world.did == ["lookup", "pay"]
+
+
+async def test_a_checkpoint_of_the_old_version_is_imported_where_only_the_new_runs(
+    harness, world, first, second
+):
+    document = await (await parked(harness, first)).export()
+    async with Harness(second) as elsewhere:
+        run = await elsewhere.import_checkpoint(document, id="copy")
+        assert [each.verdict for each in (await elsewhere.check(second)).runs] == ["migrates"]
+        await run.resume()
+        assert [each.shown for each in (await run.wait()).approvals] == [{"cents": 500}]
+        await run.cancel(undo=True)
+        await run.wait()
+    assert world.undone == [("send", {"cents": 500})]
+
+
+async def test_a_pinned_run_finishes_on_its_own_version_beside_one_that_moves(
+    harness, first, second
+):
+    pinned = await parked(harness, first, id="pinned", pinned=True)
+    free = await parked(harness, first, id="unpinned")
+    verdicts = {run.id: run.verdict for run in (await harness.check(first, second)).runs}
+    assert verdicts == {"pinned": "current", "unpinned": "migrates"}
+    harness.deploy(first, second)
+    assert ((await finished(pinned))["amount"], (await finished(free))["cents"]) == (5, 500)
+
+
+async def test_a_pinned_run_whose_version_is_gone_blocks_until_it_is_unpinned(
+    harness, first, second
+):
+    run = await parked(harness, first, pinned=True)
+    assert "pinned to version 1" in await refusal(harness, second)
+    harness.deploy(second)
+    await run.approve()
+    with pytest.raises(RunBlocked, match="perdure migrate --unpin"):
+        await run.result()
+    assert [each.outcome for each in (await harness.migrate(second)).runs] == ["pinned"]
+    assert [each.outcome for each in (await harness.migrate(second, unpin=True)).runs] == ["moved"]
+    assert (await run.result())["cents"] == 500
+
+
+async def test_a_revert_blocks_the_runs_that_moved_until_the_old_graph_gets_a_new_number(
+    harness, world, first, second
+):
+    stayed = await parked(harness, first, id="stayed")
+    went = await parked(harness, second, {"cents": 700}, id="went")
+    verdicts = {run.id: run.verdict for run in (await harness.check(first)).runs}
+    assert verdicts == {"stayed": "current", "went": "blocked"}
+    harness.deploy(first)
+    await went.approve()
+    with pytest.raises(RunBlocked, match="deploy this graph again as version 3"):
+        await went.result()
+
+    third = world.graph(3, "lookup", "pay!!", "ask?")
+    third.migration(from_version=1, to_version=3)
+
+    @third.migration(from_version=2, nodes={"send": "pay", "review": "ask"})
+    def to_dollars(old):
+        old["amount"] = old.pop("cents") // 100
+        return old
+
+    harness.deploy(third)
+    await harness.advance()
+    assert ((await went.result())["amount"], (await finished(stayed))["amount"]) == (7, 5)
+
+
+async def test_a_revert_frees_the_runs_that_the_bad_version_had_blocked(harness, world, first):
+    run = await parked(harness, first)
+    harness.deploy(world.graph(2, "lookup"))
+    await run.approve()
+    assert (await run.wait()).status == "blocked"
+    harness.deploy(first)
+    await harness.advance()
+    assert (await run.status()).status == "completed"
