@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         TextEvent,
     )
     from perdure.client.views import Effect, LogEntry, RollbackPlan, RunSummary, Status
+    from perdure.versions.views import CheckReport, MigrateReport, VersionsReport
     from perdure.worker import Worker
     from perdure_activities.facts import Fact
     from perdure_activities.store.protocol import Store
@@ -56,6 +57,7 @@ _MODULES = {
     "perdure.client.errors": "RunBlocked RunCanceled RunFailed RunRejected RunStopped",
     "perdure.client.run": "Run",
     "perdure.client.views": "Effect LogEntry RollbackPlan RunSummary Status",
+    "perdure.versions.views": "CheckReport MigrateReport VersionsReport",
     "perdure.worker": "Worker",
     "perdure_activities.store.protocol": "Store",
     "perdure_strategies.agents.history": "Summary Window",
@@ -81,6 +83,7 @@ __all__ = [
     "START",
     "ApprovalRequest",
     "Budget",
+    "CheckReport",
     "Client",
     "Concept",
     "Context",
@@ -96,6 +99,7 @@ __all__ = [
     "LogFilter",
     "MCPTools",
     "Message",
+    "MigrateReport",
     "Model",
     "NodeError",
     "NotDone",
@@ -128,6 +132,7 @@ __all__ = [
     "Unavailable",
     "Usage",
     "Verdict",
+    "VersionsReport",
     "Window",
     "Worker",
     "connect",

@@ -7,12 +7,14 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from pydantic_core import to_json
+
 from perdure_activities import approvals, blocks, chores, effects, steps
 from perdure_activities.attempt import Attempt, Services
 from perdure_activities.observer import Try
-from perdure_activities.states import States, StoreTrouble
+from perdure_activities.states import States, StoreTrouble, pack
 from perdure_activities.work import Work, described, printable
-from perdure_strategies import answers, jobs
+from perdure_strategies import answers, jobs, limits
 from perdure_strategies.answers import Answer, Faulted, Report
 from perdure_strategies.errors import Fail, InvalidValue, NotDone, RetryAfter, Unavailable
 from perdure_strategies.jobs import Job
@@ -68,6 +70,10 @@ class Executor:
                 chore = chores.Chore(program, attempt, services, states)
                 answer = await _HANDLERS[type(job.task)](chore, job.task)
                 changes = await states.changes()
+                # The codec will store a large answer. Were that to fail there, none could say why.
+                whole = Report(format=job.format, answer=answer, changes=changes).to_json()
+                if len(to_json(whole)) > limits.EVENT_BYTES:
+                    await pack(whole, attempt.run_id, services.vault)
             else:
                 for ref in set(refs_in([job.place, job.task])):
                     await states.load(Handle(ref=ref))
@@ -168,7 +174,7 @@ async def _try(work: Work[Any]) -> tuple[Answer, Parcel | None]:
             if deadline.expired():
                 raise TimeoutError(f"it ran past its timeout of {timeout:g} s") from None
             raise
-        changes = await work.states.changes()
+        changes = await work.states.changes(crowd=work.place.crowd)
         if work.world.has_memories and not isinstance(answer, Faulted):
             if not isinstance(task, jobs.Perform | jobs.Undo):  # A stale try must write nothing.
                 await work.attempt.fence(answers.BEGAN)

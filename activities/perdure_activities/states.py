@@ -108,11 +108,12 @@ class States:
     def discard(self) -> None:
         self._made.clear()
 
-    async def changes(self) -> Parcel | None:
+    async def changes(self, *, crowd: int = 0) -> Parcel | None:
         if not self._made:
             return None
         changes = [dict(change) for change, _, _ in self._made.values()]
-        parcel = await pack(changes, self._run_id, self._vault)
+        most = min(limits.PAYLOAD_BYTES, limits.CROWD_BYTES // (crowd + 1))
+        parcel = await pack(changes, self._run_id, self._vault, most=most)
         for ref, (change, value, size) in self._made.items():
             if size:
                 self._cache.put(ref, value, size, replaces=change.base)

@@ -45,7 +45,11 @@ class Work(Generic[N]):
         place = self.place
         provider = self.program.provider(parent(place.node))
         self.world = NodeWorld(
-            self.services, self.program.manifest.name, self.attempt.run_id, self.job, lambda: self.ctx.node
+            self.services,
+            self.program.manifest.name,
+            self.attempt.run_id,
+            self.job,
+            lambda: self.ctx.node,
         )
         self.ctx = Context(
             deps=self.services.deps[provider] if provider else None,

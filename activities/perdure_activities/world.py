@@ -19,7 +19,9 @@ from perdure_strategies.usage import Usage
 
 
 class NodeWorld:
-    def __init__(self, services: Services, strategy: str, run_id: str, job: Job, node: Callable[[], str]) -> None:
+    def __init__(
+        self, services: Services, strategy: str, run_id: str, job: Job, node: Callable[[], str]
+    ) -> None:
         """`node` gives the path of the node that is running, since local nodes share a job."""
         self._services, self._node = services, node
         self._strategy, self._run_id = strategy, run_id

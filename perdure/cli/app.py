@@ -1,10 +1,13 @@
 """Puts the groups of commands together."""
 
+import gc
 import sys
 from importlib import import_module
 from io import TextIOWrapper
 
 import typer
+
+from perdure.cli import targets
 
 # Each names a module of this package that has a `commands`. Their order is that of the help.
 GROUPS = [
@@ -12,8 +15,11 @@ GROUPS = [
     "starting",
     "serving",
     "reading",
+    "watching",
     "steering",
     "rewinding",
+    "keeping",
+    "versions",
     "drawing",
     "server",
     "doctor",
@@ -35,4 +41,11 @@ for group in GROUPS:
 def main() -> None:
     if isinstance(sys.stdout, TextIOWrapper):  # A model may write what the terminal cannot show.
         sys.stdout.reconfigure(errors="backslashreplace")
-    app(prog_name="perdure")
+    # Most commands are little but imports, whose objects all live to the end. Looking among them
+    # for garbage, as they load and again at exit, would take a fifth of such a command's time.
+    gc.set_threshold(100_000)
+    try:
+        app(prog_name="perdure")
+    finally:
+        if not targets.loaded:  # A user's objects may need finalizing, as an open file does.
+            gc.freeze()

@@ -71,7 +71,9 @@ async def run(
         client = await open_client()
         handle = await _existing(client, id, strategy.name) if id and input is None else None
         if handle is None:
-            started = await client.start(strategy, value, id=id, pinned=pinned, budget=budget, subject=subject)
+            started = await client.start(
+                strategy, value, id=id, pinned=pinned, budget=budget, subject=subject
+            )
             handle = client.run(started.id)
         output.note(f"Run {handle.id}")
         async with Worker(client, [strategy]):

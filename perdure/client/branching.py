@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from temporalio.client import Client
 
-from perdure.client import sending
+from perdure.client import sending, subjects
 from perdure.client.checkpoints import Checkpoint
 from perdure.client.errors import RunExists
 from perdure.client.reading import Look, Reader
@@ -71,6 +71,7 @@ async def fork(
         origin=digest(parent.uid, order.to_json()),
         manifest=plan.manifest,
         pinned=parent.pinned,
+        subject=parent.subject,
         root=plan.root,
         step=order.to,
         usage=(await chronicle.at(order.to)).usage,
@@ -98,7 +99,7 @@ async def import_checkpoint(
         pass
     else:
         raise _taken(run_id)
-    name = f"perdure.import.{digest(run.uid, run.epoch, run.step)}"
+    name = claim_name(run)
     if not await sending.claim(temporal, name, run_id):
         memo = (await describe(temporal, name)).workflow_execution_info.memo
         [holder] = await temporal.data_converter.decode([memo.fields["holder"]])
@@ -112,6 +113,11 @@ async def import_checkpoint(
     await _start_paused(temporal, vault, run_id, run, values, ledger, summary, checkpoint.id)
 
 
+def claim_name(run: Run) -> str:
+    """Names the workflow that says who imported the run as it stands here."""
+    return f"perdure.import.{digest(run.uid, run.epoch, run.step)}"
+
+
 async def _start_paused(
     temporal: Client,
     vault: Vault | None,
@@ -123,6 +129,7 @@ async def _start_paused(
     source: str,
 ) -> None:
     """Its source may still be running, so a person says when it goes on."""
+    await subjects.note(vault, run.subject, run_id)
     run.paused, run.searchable = True, await has_search_attributes(temporal)
     for site in sites(run.root, held=True):
         site.visit.since = run.step

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, overload
 from weakref import WeakKeyDictionary
@@ -10,11 +10,14 @@ from weakref import WeakKeyDictionary
 import temporalio.client
 from pydantic import BaseModel
 
-from perdure.client import branching, checkpoints, listing, sending
+from perdure.client import branching, checkpoints, collecting, erasing, listing, sending, subjects
 from perdure.client.errors import RunExists
 from perdure.client.reading import Reader
 from perdure.client.run import Run, as_json, checked_id
 from perdure.client.views import RunSummary
+from perdure.versions import census, checking, migrating
+from perdure.versions.views import CheckReport, MigrateReport, VersionsReport
+from perdure_activities.facts import Fact
 from perdure_activities.states import pack
 from perdure_activities.store.keys import Keyring
 from perdure_activities.store.protocol import Store
@@ -23,12 +26,14 @@ from perdure_strategies.compiler import compile_strategy
 from perdure_strategies.decisions import ApprovalRequest
 from perdure_strategies.errors import InvalidValue
 from perdure_strategies.graph import Graph
+from perdure_strategies.memory import checked_subject
 from perdure_strategies.program import Program
-from perdure_strategies.records import FORMAT, Json, deeper_than, digest
+from perdure_strategies.records import FORMAT, Duration, Json, deeper_than, digest, seconds
 from perdure_strategies.usage import Budget
 from perdure_worker.connection import configured_address, connect_temporal, with_keys
 from perdure_worker.embedded import EmbeddedServer
 from perdure_worker.journal import RunNotFound
+from perdure_worker.overflow import with_overflow
 from perdure_worker.storage import open_vault
 from perdure_workflows.machine.events import Opening
 from perdure_workflows.machine.standing import State
@@ -50,7 +55,7 @@ class Client:
         self._keys = Keyring.from_env()
         self._vault = open_vault(store, self._keys)
         self._programs: WeakKeyDictionary[Graph[Any, Any], Program] = WeakKeyDictionary()
-        self.temporal = with_keys(temporal, self._keys)
+        self.temporal = with_overflow(with_keys(temporal, self._keys), self._vault)
 
     @overload
     async def start(
@@ -61,6 +66,7 @@ class Client:
         id: str | None = ...,
         pinned: bool = ...,
         budget: Budget | None = ...,
+        subject: str | None = ...,
     ) -> Run[S]: ...
     @overload
     async def start(
@@ -71,6 +77,7 @@ class Client:
         id: str | None = ...,
         pinned: bool = ...,
         budget: Budget | None = ...,
+        subject: str | None = ...,
     ) -> Run[dict[str, Any]]: ...
     async def start(
         self,
@@ -80,12 +87,15 @@ class Client:
         id: str | None = None,
         pinned: bool = False,
         budget: Budget | None = None,
+        subject: str | None = None,
     ) -> Run[Any]:
         """Needs no worker. The same id and input twice is one run; another input is refused.
 
-        A `pinned` run finishes on the version that it starts on.
+        A `pinned` run finishes on the version that it starts on. `subject` is the person whom
+        it is about, for memory and for erasure.
         """
         opening = Opening(format=FORMAT, pinned=pinned, budget=budget)
+        opening.subject = checked_subject(subject)
         if isinstance(strategy, str):
             name, state, value = strategy, None, as_json(input)
         else:
@@ -95,14 +105,16 @@ class Client:
         if deeper_than(value, limits.JSON_DEPTH):
             raise InvalidValue(f"An input may be nested at most {limits.JSON_DEPTH} deep.")
         run_id = checked_id(f"{name}-{sending.new_id()[:10]}" if id is None else id)
+        await subjects.note(self._vault, subject, run_id)
         parcel = await pack(value, run_id, self._vault, most=limits.PAYLOAD_BYTES - limits.KB)
         opening.address, opening.origin = parcel.address, digest(value)
         if not await sending.start(self.temporal, name, run_id, parcel.value, opening):
             look = await self._reader(run_id).look()
-            if (look.journal.history.strategy, look.run.origin) != (name, opening.origin):
+            found = look.journal.history.strategy, look.run.origin, look.run.subject
+            if found != (name, opening.origin, subject):
                 raise RunExists(
-                    f"There already is a run {run_id}, with another input or strategy. Choose "
-                    "another id."
+                    f"There already is a run {run_id}, with another input or strategy, or "
+                    "about someone else. Choose another id."
                 )
         return Run(self, run_id, state)
 
@@ -145,6 +157,44 @@ class Client:
                 for request in found:
                     yield request
 
+    async def check(
+        self, *strategies: Graph[Any, Any], timeout: Duration = limits.MIGRATION_SECONDS
+    ) -> CheckReport:
+        """What deploying these would do to each open run. It runs no node and writes nothing.
+
+        As for a worker, older versions among them are for pinned runs. `timeout` is the time for
+        one run's migration.
+        """
+        from perdure_worker.service import programs_by_name  # Few clients need a worker's imports.
+
+        return await checking.check(self, programs_by_name(strategies), seconds(timeout))
+
+    async def migrate(
+        self,
+        strategy: Graph[Any, Any],
+        *,
+        ids: Sequence[str] = (),
+        from_version: int | None = None,
+        at: str | None = None,
+        unpin: bool = False,
+        batch: int = migrating.BATCH,
+        wait: Duration = migrating.WAIT_SECONDS,
+        by: str | None = None,
+        progress: migrating.Progress | None = None,
+    ) -> MigrateReport:
+        """Moves open runs to a strategy that is deployed. It is safe to cancel, and to repeat.
+
+        `ids` (patterns, as in a shell), `from_version` and `at` (an old node) narrow down the
+        runs. One that would be blocked is left as it is. Each batch may take `wait` to move.
+        """
+        patterns = [ids] if isinstance(ids, str) else ids
+        order = migrating.Order(patterns, from_version, at, unpin, batch, seconds(wait), by)
+        return await migrating.migrate(self, compile_strategy(strategy), order, progress)
+
+    async def versions(self, strategy: Graph[Any, Any]) -> VersionsReport:
+        """Counts open runs by version, and says which of its migrations they still need."""
+        return await census.count(self, compile_strategy(strategy))
+
     async def import_checkpoint(
         self, document: Mapping[str, Any], *, id: str
     ) -> Run[dict[str, Any]]:
@@ -152,6 +202,34 @@ class Client:
         checkpoint = checkpoints.read(document, self._keys)
         await branching.import_checkpoint(self.temporal, self._vault, checkpoint, checked_id(id))
         return self.run(id)
+
+    async def facts(self, *, subject: str | None = None, concept: str | None = None) -> list[Fact]:
+        """What memory holds, oldest first."""
+        return await subjects.facts(self._vault).listed(checked_subject(subject), concept)
+
+    async def forget(
+        self, *, subject: str | None = None, concept: str | None = None, id: str | None = None
+    ) -> int:
+        """Forgets the facts that match all that is given, and returns how many."""
+        return await subjects.forget(self._vault, subject, concept, id)
+
+    async def erase(self, id: str, *, end: bool = False) -> erasing.Erasure:
+        """Removes a run from Temporal and the store. An open one is refused, unless `end`."""
+        return await erasing.erase_run(self.temporal, self._vault, checked_id(id), end=end)
+
+    async def erase_subject(self, subject: str, *, end: bool = False) -> erasing.Erasure:
+        """Erases each run that was started with this subject, and each fact about them."""
+        return await erasing.erase_subject(self.temporal, self._vault, subject, end=end)
+
+    async def gc(
+        self, *, older_than: Duration | None = None, dry_run: bool = False, adopt: bool = False
+    ) -> collecting.Collected:
+        """Clears the store of runs that Temporal no longer has, and of expired facts.
+
+        `older_than` first erases the runs that closed that long ago. `adopt` vouches that no
+        other Temporal uses this store.
+        """
+        return await collecting.collect(self.temporal, self._vault, older_than, dry_run, adopt)
 
 
 def validated(program: Program, input: BaseModel | Mapping[str, Any]) -> Json:

@@ -49,7 +49,7 @@ async def summaries(
 
 
 def listed_as(info: WorkflowExecutionInfo, summary: Summary) -> RunSummary:
-    fields = summary.model_dump(exclude={"asking"})
+    fields = summary.model_dump(exclude={"asking", "subject"})
     running = info.status == WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
     if not running and summary.status in OPEN:
         fields |= {"status": "canceled", "at": [], "reason": "Closed through Temporal."}

@@ -4,7 +4,6 @@ import asyncio
 import uuid
 from datetime import timedelta
 
-from pydantic_core import to_json
 from temporalio.api.common.v1 import Memo, Payload, Payloads, WorkflowExecution, WorkflowType
 from temporalio.api.enums.v1 import WorkflowIdReusePolicy
 from temporalio.api.taskqueue.v1 import TaskQueue
@@ -13,11 +12,10 @@ from temporalio.api.workflowservice.v1 import (
     StartWorkflowExecutionRequest,
 )
 from temporalio.client import Client
+from temporalio.converter import WorkflowSerializationContext
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.client.reading import Look, Reader
-from perdure_strategies import limits
-from perdure_strategies.errors import InvalidValue
 from perdure_strategies.records import Json
 from perdure_worker.journal import translated
 from perdure_worker.visibility import workers
@@ -29,7 +27,6 @@ from perdure_workflows.machine.turn import PENDING, refused
 _SHOW_SECONDS = 30  # A signal is hidden for ten while a dead worker holds a task.
 _NOTICE_SECONDS = 6
 _SETTLE_SECONDS = 30
-_OPENING_BYTES = 3 * limits.MB // 2
 
 
 def new_id() -> str:
@@ -109,12 +106,9 @@ async def start(
     after: str | None = None,
 ) -> bool:
     """Returns False if the id is taken. `after` is the closed execution that this one reopens."""
-    written = opening.to_json()
-    if len(to_json(written)) > _OPENING_BYTES:
-        raise InvalidValue(f"Run {run_id} would start with more positions and effects than fit.")
-    summary = Summary(status="working").to_json()
+    summary = Summary(status="working", subject=(opening.run or opening).subject).to_json()
     request = _start_request(temporal, strategy, run_id, await _payloads(temporal, summary))
-    request.input.CopyFrom(await _payloads(temporal, input, written))
+    request.input.CopyFrom(await _payloads(temporal, input, opening.to_json(), owner=run_id))
     if after is not None:
         # The server takes all starts with one request id for one, so of two rollbacks one wins.
         request.request_id = str(uuid.uuid5(uuid.NAMESPACE_OID, after))
@@ -160,6 +154,11 @@ async def _send_start(temporal: Client, request: StartWorkflowExecutionRequest) 
     return True
 
 
-async def _payloads(temporal: Client, *values: Json) -> Payloads:
-    encoded: list[Payload] = await temporal.data_converter.encode([wire.encode(v) for v in values])
+async def _payloads(temporal: Client, *values: Json, owner: str | None = None) -> Payloads:
+    """`owner` is the run that keeps any of them that is too large for Temporal."""
+    converter = temporal.data_converter
+    if owner is not None:
+        context = WorkflowSerializationContext(namespace=temporal.namespace, workflow_id=owner)
+        converter = converter.with_context(context)
+    encoded: list[Payload] = await converter.encode([wire.encode(v) for v in values])
     return Payloads(payloads=encoded)

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, cast
+from typing import TYPE_CHECKING, Any, Generic, Protocol, cast
 
 from typing_extensions import TypeVar
 
-from perdure_strategies.agents.models import ModelReply, ModelRequest
-from perdure_strategies.agents.tools import MCPTools, RemoteTool
 from perdure_strategies.decisions import Decision
 from perdure_strategies.errors import InvalidValue, PerdureError
 from perdure_strategies.limits import NAME_CHARS
+from perdure_strategies.memory import Memory
 from perdure_strategies.records import Json, Record
 from perdure_strategies.usage import Usage
+
+if TYPE_CHECKING:  # Reading a run needs this module, and none of the agents'.
+    from perdure_strategies.agents.models import ModelReply, ModelRequest
+    from perdure_strategies.agents.tools import MCPTools, RemoteTool
 
 D_co = TypeVar("D_co", covariant=True, default=object)
 
@@ -35,14 +38,14 @@ class World(Protocol):
 
     async def complete(
         self,
-        request: ModelRequest,
+        request: "ModelRequest",
         on_text: Callable[[str], None] | None,
         on_usage: Callable[[Usage], None],
-    ) -> ModelReply: ...
+    ) -> "ModelReply": ...
 
-    async def list_tools(self, server: MCPTools) -> list[RemoteTool]: ...
+    async def list_tools(self, server: "MCPTools") -> "list[RemoteTool]": ...
 
-    async def call_tool(self, server: MCPTools, name: str, arguments: dict[str, Any]) -> str: ...
+    async def call_tool(self, server: "MCPTools", name: str, arguments: dict[str, Any]) -> str: ...
 
 
 @dataclass(kw_only=True)
@@ -51,6 +54,8 @@ class Context(Generic[D_co]):
 
     deps: D_co = field(default=cast(Any, None))
     run_id: str = ""
+    subject: str | None = None
+    """The person whom the run is about, if it was started with one."""
     node: str = ""
     """The node's path, such as `research[17]/fetch`."""
     key: str = ""
@@ -69,6 +74,7 @@ class Context(Generic[D_co]):
     usage: Usage = field(default_factory=Usage, init=False)
     """What this try has spent so far."""
     _world: World | None = field(default=None, repr=False)
+    _memory: Memory | None = field(default=None, repr=False)
     _checkpoint: str | None = field(default=None, init=False, repr=False)
 
     @property
@@ -76,6 +82,13 @@ class Context(Generic[D_co]):
         if self._world is None:
             raise PerdureError("This Context was made by hand, so no worker stands behind it.")
         return self._world
+
+    @property
+    def memory(self) -> Memory:
+        """Facts that outlive the run. A Context made by hand knows only what it has been told."""
+        if self._memory is None:
+            self._memory = Memory(self.subject)
+        return self._memory
 
     def checkpoint(self, name: str) -> None:
         """Names the checkpoint that this step ends with, for `rollback --to` and `fork --to`."""

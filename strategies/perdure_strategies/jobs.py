@@ -144,6 +144,8 @@ class Place(Record):
     decision: Decision | None = None
     error: NodeError | None = None
     last_error: NodeError | None = None
+    crowd: int = 0
+    """How many other jobs were in flight. Their answers must all fit in one history."""
     lean: bool = False
     """It is one of many items, so even a small state must travel by reference."""
 
@@ -153,6 +155,7 @@ class Job(Record):
     task: Annotated[NodeTask | RunTask, Tagged()]
     place: Place | None = None
     uid: str = ""
+    subject: str | None = None
     now_ms: int = 0
     version: int = 0
     fingerprint: str = ""

@@ -8,12 +8,15 @@ INLINE_STATE_BYTES = 2 * KB  # A larger state travels by reference, and changes 
 INLINE_ITEMS = 32  # In a larger map, even a small state does.
 STORE_FROM_BYTES = 8 * KB  # With a store, a larger patch, input or message is kept there.
 PAYLOAD_BYTES = 1 * MB  # The most that goes into one history event. Temporal's own limit is 2 MB.
+EVENT_BYTES = 3 * MB // 2  # A larger job, answer or opening goes to the store whole.
 STATE_BYTES = 128 * MB
 JSON_DEPTH = 64
 SHOWN_BYTES = 64 * KB
 ERROR_CHARS = 2_000
 COMMAND_BYTES = 256 * KB
 LIVE_BYTES = 4 * MB  # What one try of one node may emit.
+FACT_BYTES = 16 * KB
+FACTS = 1_000  # Of one concept about one subject.
 CHECKPOINT_FILE_BYTES = 256 * MB
 
 # Graphs
@@ -39,4 +42,7 @@ REMEMBERED_REQUESTS = 100
 SEGMENT_EVENTS = 500
 SEGMENT_BYTES = 8 * MB
 HISTORY_EVENTS = 5_000
-HISTORY_BYTES = 32 * MB
+HISTORY_BYTES = 24 * MB  # Temporal ends one at 50 MB. The rest is for the answers still to come.
+CROWD_BYTES = 4 * MB  # With no store, the nth step in flight may save an nth of this.
+HEAVY_JOB_BYTES = 8 * KB
+HEAVY_JOBS_BYTES = 3 * MB // 2  # In flight. Temporal ends a run that schedules 4 MB at once.

@@ -5,6 +5,7 @@ from typing import ParamSpec, Unpack
 
 from perdure_strategies.agents.agent import DEFAULT_CONCURRENCY, DEFAULT_MAX_TURNS, Agent
 from perdure_strategies.agents.answers import Form, StateField, Text, ask_once, instructed, written
+from perdure_strategies.agents.facts import Concepts, extracting, loading
 from perdure_strategies.agents.history import Summary, Window
 from perdure_strategies.agents.messages import Message
 from perdure_strategies.agents.models import Model, ModelRequest
@@ -140,6 +141,35 @@ class Strategy(Graph[S, D]):
         except InvalidValue as problem:
             return self._faulty(name, problem)
         return self.subgraph(name, planner.graph(self.state))
+
+    def remember(
+        self,
+        name: str,
+        *,
+        model: Model | str,
+        concepts: Concepts,
+        source: Text[S],
+        instructions: Text[S] | None = None,
+        **options: Unpack[TryOptions],
+    ) -> Node:
+        """Has the model pick facts of these concepts out of `source`, and keeps them in memory."""
+        try:
+            body = extracting(concepts, Model.of(model), source, instructions)
+        except InvalidValue as problem:
+            return self._faulty(name, problem)
+        self.node(name=name, metered=True, **options)(body)
+        return self._nodes[-1]
+
+    def recall(
+        self, name: str, *, concepts: Concepts, into: str, **options: Unpack[TryOptions]
+    ) -> Node:
+        """Writes what memory holds of these concepts into a `str` field, for use in a prompt."""
+        try:
+            body = loading(concepts, StateField(self.state, into))
+        except InvalidValue as problem:
+            return self._faulty(name, problem)
+        self.node(name=name, **options)(body)
+        return self._nodes[-1]
 
     def as_tool(
         self, *, output: Callable[[S], object], name: str | None = None

@@ -1,9 +1,34 @@
+import asyncio
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import perdure
+from perdure_worker.embedded import EmbeddedServer
 from tests.storage.support import DictStore
+
+
+def serving(folder):
+    server = EmbeddedServer(folder)
+    try:
+        with ThreadPoolExecutor(1) as thread:
+            info = thread.submit(asyncio.run, server.ensure()).result()
+        yield info
+    finally:
+        server.stop()
+
+
+@pytest.fixture(scope="package")
+def temporal(tmp_path_factory):
+    """Not the other tests' server, since erasure reads every run that a server has."""
+    yield from serving(tmp_path_factory.mktemp("temporal"))
+
+
+@pytest.fixture(scope="package")
+def sealed(tmp_path_factory):
+    """A server for runs under keys, which a client without those keys could not list."""
+    yield from serving(tmp_path_factory.mktemp("sealed"))
 
 
 @pytest.fixture

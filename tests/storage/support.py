@@ -86,12 +86,15 @@ class DictStore:
         self._reach()
         return dict(self.touched)
 
-    async def release(self, owner):
+    async def release(self, owner, unless_after=None):
         self._reach()
+        if unless_after and self.touched.get(owner, unless_after) > unless_after:
+            return False
         for address in self.claims.pop(owner, set()).difference(*self.claims.values()):
             self.values.pop(address, None)
         self.touched.pop(owner, None)
         self.feeds.pop(owner, None)
+        return True
 
     async def put_record(self, key, data, expires=None):
         self._reach()

@@ -38,6 +38,10 @@ _TUNING = {
     "history.transferProcessorMaxPollRPS": 1000,
     # Or no timer fires in under a second, and a lost worker is noticed that much later.
     "history.timerProcessorMaxTimeShift": "100ms",
+    # A run is deleted only once its close is acknowledged, or `erase` would take half a minute.
+    "history.transferProcessorUpdateAckInterval": "1s",
+    # Or a run that fills a history in under a second waits out the rest of it.
+    "history.workflowIdReuseMinimalInterval": "0s",
     "matching.numTaskqueueReadPartitions": 1,
     "matching.numTaskqueueWritePartitions": 1,
 }

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Unpack
 
+from temporalio.client import Client
 from temporalio.plugin import SimplePlugin
 from temporalio.worker import Worker, WorkerConfig
 
@@ -10,6 +11,7 @@ from perdure_activities.store.keys import Keyring
 from perdure_activities.store.protocol import Store
 from perdure_strategies.graph import Graph
 from perdure_worker.connection import with_keys
+from perdure_worker.overflow import with_overflow
 from perdure_worker.service import Service, WorkerOptions
 from perdure_worker.storage import open_vault
 
@@ -31,7 +33,8 @@ class Plugin(SimplePlugin):
     ) -> None:
         super().__init__("perdure")
         self._keys = Keyring.from_env()
-        self._service = Service(strategies, open_vault(store, self._keys), options)
+        self._vault = open_vault(store, self._keys)
+        self._service = Service(strategies, self._vault, options)
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         queue = config.get("task_queue", "")
@@ -44,7 +47,7 @@ class Plugin(SimplePlugin):
         # A worker with nothing at all to do would refuse to start, so it serves a strategy too.
         own = self._service.config(queue if hosted else next(iter(self._service.programs)))
         merged = config | own
-        merged["client"] = with_keys(config["client"], self._keys)
+        merged["client"] = self._equipped(config["client"])
         merged["workflows"] = [*config.get("workflows", ()), *own["workflows"]]
         merged["activities"] = [*config.get("activities", ()), *own["activities"]]
         merged["interceptors"] = [*config.get("interceptors", ()), *own["interceptors"]]
@@ -54,5 +57,8 @@ class Plugin(SimplePlugin):
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         others = [name for name in self._service.programs if name != worker.task_queue]
-        async with self._service.serving(with_keys(worker.client, self._keys), others):
+        async with self._service.serving(self._equipped(worker.client), others):
             await next(worker)
+
+    def _equipped(self, client: Client) -> Client:
+        return with_overflow(with_keys(client, self._keys), self._vault)

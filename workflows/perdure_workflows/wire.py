@@ -14,16 +14,21 @@ from temporalio.exceptions import ApplicationError, TimeoutError
 
 from perdure_strategies.answers import BEGAN, Interrupted, Report
 from perdure_strategies.errors import InvalidValue, Unavailable
+from perdure_strategies.limits import EVENT_BYTES
 from perdure_strategies.records import FORMAT, Json
 from perdure_strategies.state import explain
 from perdure_workflows.machine.events import Answered, Opening, Signaled, Started
 
 MEMO = "perdure"
+LARGE = "perdure-large"
+"""Marks a payload that the codec must put in the store."""
 CANCEL_REQUEST = Signaled(name="cancel", body={"reason": "Canceled through Temporal."})
 
 
 def encode(value: Json) -> RawValue:
-    return RawValue(Payload(metadata={"encoding": b"json/plain"}, data=to_json(value)))
+    data = to_json(value)
+    marks = {LARGE: b""} if len(data) > EVENT_BYTES else {}
+    return RawValue(Payload(metadata={"encoding": b"json/plain", **marks}, data=data))
 
 
 def decode(payload: Payload) -> Json:

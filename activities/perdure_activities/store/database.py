@@ -56,6 +56,12 @@ class Database:
         """An insert that can be told what to do on a conflict."""
         return sqlite.insert(table) if self._is_sqlite else postgresql.insert(table)
 
+    def scrub(self) -> None:
+        """Deleted rows linger in SQLite's write-ahead log, until that is emptied."""
+        if self._is_sqlite:
+            with self._connect() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()
+
     def close(self) -> None:
         self._engine.dispose()
 

@@ -29,8 +29,11 @@ class Store(Protocol):
     async def owners(self) -> dict[str, datetime]:
         """Each owner, with the time of its last `claim`, `put` or `append`."""
 
-    async def release(self, owner: str) -> None:
-        """Forgets an owner, its feed, and the values that have no other owner."""
+    async def release(self, owner: str, unless_after: datetime | None = None) -> bool:
+        """Forgets an owner, its feed, and the values that have no other owner.
+
+        If its time in `owners` is later than `unless_after`, it does nothing and returns False.
+        """
 
     # Records are named by their writer, and belong to no run.
 

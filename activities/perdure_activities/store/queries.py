@@ -72,6 +72,10 @@ class Queries:
                 ]
                 connection.execute(upsert, rows)
                 self._own(connection, owner_id, batch)
+            # An upload that has landed needs no more grace: once replaced, it goes at next sweep.
+            for batch in _batches(names.values()):
+                landed = objects.c.name.in_(batch)
+                connection.execute(objects.update().where(landed).values(spare_until=0))
 
     def get(self, addresses: Collection[str]) -> dict[str, bytes]:
         found: dict[str, bytes] = {}
@@ -93,7 +97,7 @@ class Queries:
             rows = connection.execute(select(owners))
             return {row.name: datetime.fromtimestamp(row.written_at, UTC) for row in rows}
 
-    def release(self, owner: str) -> None:
+    def release(self, owner: str, unless_after: datetime | None) -> bool:
         owner_id = select(owners.c.id).where(owners.c.name == owner).scalar_subquery()
         others = claims.alias()
         shared = exists().where(
@@ -104,12 +108,17 @@ class Queries:
         )
         doomed_objects = objects.c.name.in_(select(values.c.object).where(doomed))
         with self.database.writing(alone=True) as connection:
+            written = connection.scalar(select(owners.c.written_at).where(owners.c.name == owner))
+            if unless_after and written and datetime.fromtimestamp(written, UTC) > unless_after:
+                return False
             connection.execute(objects.update().where(doomed_objects).values(spare_until=0))
             connection.execute(values.delete().where(doomed))
             connection.execute(claims.delete().where(claims.c.owner_id == owner_id))
             connection.execute(feeds.delete().where(feeds.c.owner_id == owner_id))
             connection.execute(owners.delete().where(owners.c.name == owner))
+        self.database.scrub()
         self._sweep_bucket()
+        return True
 
     def put_record(self, key: str, data: bytes, expires: datetime | None) -> None:
         fields = {"data": data, "expires_at": expires.timestamp() if expires else None}
@@ -132,6 +141,7 @@ class Queries:
             connection.execute(records.delete().where(records.c.expires_at <= time.time()))
             for batch in _batches(key.encode() for key in keys):
                 connection.execute(records.delete().where(records.c.key.in_(batch)))
+        self.database.scrub()
 
     def append(self, owner: str, entries: Sequence[bytes]) -> None:
         with self.database.writing() as connection:

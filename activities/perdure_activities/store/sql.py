@@ -44,8 +44,8 @@ class SqlStore:
     async def owners(self) -> dict[str, datetime]:
         return await self._run(lambda queries: queries.owners())
 
-    async def release(self, owner: str) -> None:
-        await self._run(lambda queries: queries.release(owner))
+    async def release(self, owner: str, unless_after: datetime | None = None) -> bool:
+        return await self._run(lambda queries: queries.release(owner, unless_after))
 
     async def put_record(self, key: str, data: bytes, expires: datetime | None = None) -> None:
         await self._run(lambda queries: queries.put_record(key, data, expires))

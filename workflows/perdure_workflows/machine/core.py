@@ -56,7 +56,7 @@ class Machine:
         self.continued = any(isinstance(output, Continue) for output in turn.outputs)
         if not (self.continued or run.closed):
             run.segment.events += 1
-            run.segment.size += event.size
+            run.segment.size += min(event.size, limits.EVENT_BYTES)
             dispatch.advance(turn)
             _set_timer(turn)
             _publish(turn)
@@ -66,7 +66,7 @@ class Machine:
 def _start(turn: Turn, event: Started) -> None:
     opening = event.opening
     if opening.run is not None:
-        turn.run = opening.run.model_copy(deep=True)
+        turn.run = opening.run.clone()
         turn.outputs += opening.log
         return
     run = turn.run

@@ -2,6 +2,8 @@
 
 from itertools import islice
 
+from pydantic_core import to_json
+
 from perdure_strategies import jobs, limits
 from perdure_strategies.decisions import ApprovalRequest, Request
 from perdure_strategies.jobs import Job, NodeTask, Place, RunTask
@@ -28,7 +30,8 @@ def advance(turn: Turn) -> None:
         for site in sites(run.root, held=True):
             if site.visit.doing not in _ACTING:
                 turn.abandon(site.visit)
-    in_flight = sum(effort.job is not None for effort in run.efforts())
+    in_flight = len(flying := {e.job for e in run.efforts() if e.job is not None})
+    run.segment.heavy = {job: size for job, size in run.segment.heavy.items() if job in flying}
     if run.chore.job is not None:
         return
     if run.ending and not (run.rollback or run.undos or run.ending.undo):
@@ -41,7 +44,8 @@ def advance(turn: Turn) -> None:
     elif run.undos:
         _undo(turn)
     elif run.root is not None and not (run.paused or run.held):
-        _Walk(turn, limits.CONCURRENCY - in_flight).frame(run.root, None, 0)
+        laden = sum(run.segment.heavy.values()) >= limits.HEAVY_JOBS_BYTES
+        _Walk(turn, 0 if laden else limits.CONCURRENCY - in_flight).frame(run.root, None, 0)
 
 
 def _chore(run: Run) -> RunTask | None:
@@ -91,6 +95,10 @@ def _schedule(
     if run.manifest is not None:
         job.version, job.fingerprint = run.graph.version, run.graph.fingerprint
         job.options = run.graph.options
+    size = min(len(to_json(job.to_json())), limits.EVENT_BYTES)
+    run.segment.size += size
+    if size > limits.HEAVY_JOB_BYTES:
+        run.segment.heavy[job.number] = size
     turn.outputs.append(Schedule(job, name, eager=run.segment.eager and job.parked is None))
 
 
@@ -286,12 +294,15 @@ class _Walk:
             decision=frame.decision,
             error=frame.error,
             last_error=visit.last_error,
+            crowd=limits.CONCURRENCY - self.room,
             lean=any(b and b is not visit.block and b.count > limits.INLINE_ITEMS for b in blocks),
         )
         plain = isinstance(task, jobs.Act | jobs.Perform | jobs.Deliver)
         name = visit.node if plain else f"{visit.node}:{type(task).__name__.lower()}"
         self.room -= 1
         _schedule(self.turn, visit, task, name, place)
+        if sum(run.segment.heavy.values()) >= limits.HEAVY_JOBS_BYTES:
+            self.room = 0
 
     def may_start(self, site: Site, task: NodeTask) -> bool:
         """Holds a run to its budget and to max_steps. An effect in doubt is always settled."""

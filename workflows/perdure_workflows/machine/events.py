@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from typing import Annotated
 
+from pydantic import Field
+
 from perdure_strategies.answers import Report
 from perdure_strategies.jobs import Job
 from perdure_strategies.ledger import LedgerEntry
+from perdure_strategies.limits import ID_CHARS
 from perdure_strategies.records import Json, Record, Tagged
 from perdure_strategies.usage import Budget
 from perdure_strategies.values import Parcel
@@ -22,6 +25,7 @@ class Opening(Record):
     address: str | None = None
     """Of an input that was too large to pass."""
     origin: str | None = None
+    subject: Annotated[str, Field(min_length=1, max_length=ID_CHARS)] | None = None
 
     run: Run | None = None
     """Set for a run that goes on from an earlier history, a fork's parent or a checkpoint file."""
@@ -79,6 +83,7 @@ class Summary(Record):
     at: list[str] = []
     reason: str | None = None
     asking: bool = False
+    subject: str | None = None
 
 
 @dataclass(frozen=True)

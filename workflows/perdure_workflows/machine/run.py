@@ -1,5 +1,6 @@
 """All that the machine remembers. It is plain data, so that it can cross into a new history."""
 
+import copy
 from collections.abc import Iterator
 from typing import Literal
 
@@ -105,6 +106,8 @@ class Segment(Record):
     postponed: int = 0
     """No seal is tried before this many events."""
     timers: list[int] = []
+    heavy: dict[int, int] = {}
+    """The sizes of the large jobs in flight, by their numbers."""
     eager: bool = True
     published: str | None = None
     late: list[Entry] = []
@@ -170,6 +173,10 @@ class Run(Record):
         """The manifest of a run that is bound."""
         assert self.manifest is not None
         return self.manifest
+
+    def clone(self) -> "Run":
+        """A copy that can be changed. It shares the manifest, which never is."""
+        return copy.deepcopy(self, {id(self.manifest): self.manifest})
 
     def efforts(self) -> Iterator[Effort]:
         yield self.chore

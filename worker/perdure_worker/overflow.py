@@ -1,0 +1,72 @@
+"""Keeps in the store any payload that is too large for Temporal.
+
+States never get that large, since they travel by reference. But a run's position can: a hundred
+open requests with their shown values, or a rollback's two thousand undos.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Self
+
+from pydantic_core import from_json, to_json
+from temporalio.api.common.v1 import Payload
+from temporalio.client import Client
+from temporalio.converter import (
+    PayloadCodec,
+    SerializationContext,
+    WithSerializationContext,
+)
+
+from perdure_activities.states import pack, unpack
+from perdure_activities.store.vault import Vault
+from perdure_strategies.values import Parcel
+from perdure_workflows import wire
+
+ENCODING = b"json/perdure-stored"
+
+
+class OverflowCodec(PayloadCodec, WithSerializationContext):
+    """Wraps the codec that seals. It touches only the payloads that `wire` has marked as large."""
+
+    def __init__(self, inner: PayloadCodec, vault: Vault | None, run_id: str = "") -> None:
+        self.inner, self._vault, self._run_id = inner, vault, run_id
+
+    def with_context(self, context: SerializationContext) -> Self:
+        inner = self.inner
+        if isinstance(inner, WithSerializationContext):
+            inner = inner.with_context(context)
+        return type(self)(inner, self._vault, getattr(context, "workflow_id", None) or "")
+
+    async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        return await self.inner.encode([await self._stored(each) for each in payloads])
+
+    async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        return [await self._fetched(each) for each in await self.inner.decode(payloads)]
+
+    async def _stored(self, payload: Payload) -> Payload:
+        if wire.LARGE not in payload.metadata:
+            return payload
+        parcel = await pack(wire.decode(payload), self._run_id, self._vault)
+        assert parcel.address is not None and self._run_id
+        return Payload(
+            metadata={"encoding": ENCODING}, data=to_json([self._run_id, parcel.address])
+        )
+
+    async def _fetched(self, payload: Payload) -> Payload:
+        if payload.metadata.get("encoding") != ENCODING:
+            return payload
+        run_id, address = from_json(payload.data)
+        return wire.encode(await unpack(Parcel(address=address), run_id, self._vault)).payload
+
+
+def with_overflow(client: Client, vault: Vault | None) -> Client:
+    """The same client with this store, once it has been through `with_keys`."""
+    codec = client.data_converter.payload_codec
+    assert codec is not None
+    inner = codec.inner if isinstance(codec, OverflowCodec) else codec
+    config = client.config(active_config=True)
+    config["plugins"] = []  # They have already had their say in the active configuration.
+    config["data_converter"] = dataclasses.replace(
+        client.data_converter, payload_codec=OverflowCodec(inner, vault)
+    )
+    return Client(**config)
