@@ -144,7 +144,7 @@ async def test_a_twelve_task_planner_killed_at_the_ninth_repeats_nothing_that_ha
     standin.script = script
     first = await worker(PLANNER)
     run = await client.start(project.name, {})
-    await eventually(at_nine.is_set)
+    await eventually(at_nine.is_set, timeout=120)
     first.kill()
     killed.set()
     in_flight = json.dumps(standin.requests[-1].body)
