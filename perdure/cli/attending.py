@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+from contextlib import suppress
 from typing import Any
 
 from perdure.cli import output, showing, timeline
@@ -17,6 +18,7 @@ from perdure_strategies.records import Json
 from perdure_workflows.machine.run import Verdict
 
 _LINE_BYTES = 1 << 16
+_UNPARK_S = 25  # A parked run looks at least every 15 s.
 
 
 class Attendant:
@@ -42,6 +44,7 @@ class Attendant:
         # The question is a task of its own, since someone elsewhere may answer it first.
         question: asyncio.Task[None] | None = None
         asked: Status | None = None
+        await self._unpark()
         try:
             async for entries, status in self._run.follow():
                 if question and status != asked:
@@ -60,6 +63,16 @@ class Attendant:
         finally:
             if question:
                 question.cancel()
+
+    async def _unpark(self) -> None:
+        """A run that no earlier worker could serve looks for a better one only now and then."""
+        reader = self._run._reader()
+        if (await reader.look()).run.stall:
+            output.note("The run is parked. Waiting for it to try this version.")
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_UNPARK_S):
+                    while (await reader.next()).run.stall:
+                        pass
 
     async def _ask(self, status: Status, leaving: asyncio.Event) -> None:
         if status.approvals:

@@ -4,6 +4,7 @@ import os
 import pty
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -70,6 +71,21 @@ async def test_with_no_terminal_a_run_is_left_waiting_and_taken_up_later(cli, pr
     second = await project.perdure("run", SHOP, "--id", run)
     assert second.code == 0 and second.json["receipt"] == bank.done("pay")[0]["receipt"]
     assert bank.names() == ["lookup", "pay", "email"]
+
+
+@pytest.mark.slow
+async def test_a_run_that_could_not_migrate_is_taken_up_once_it_can(cli, project):
+    source = Path(SHOP).read_text().replace("Refund)\n\n", "Refund, version=2)\n\n", 1)
+    renamed = source.replace('"review"', '"check"')
+    run = ("run", "next.py", "--id", project.name)
+    await project.perdure("run", SHOP, "--input", ORDER, "--id", project.name)
+    await cli("approve", project.name)
+    project.write("next.py", renamed)
+    assert "is blocked" in (await project.perdure(*run)).err
+    project.write(
+        "next.py", renamed + 'refund.migration(from_version=1, nodes={"review": "check"})'
+    )
+    assert (await project.perdure(*run)).json["receipt"]
 
 
 async def test_a_run_that_blocks_exits_with_its_reason(project, bank):
