@@ -117,6 +117,7 @@ async def test_a_failed_request_and_its_fallback_each_have_a_span(converse, reco
     assert failed.attributes["gen_ai.request.model"] == "big"
 
 
+@pytest.mark.slow
 async def test_a_call_of_an_mcp_tool_has_one_span(converse, recorded, name, tmp_path):
     notes = MCPTools("notes", command=[*MCP_SERVER, str(tmp_path / "notes")])
     await converse(agent(name, notes), turns(calls(("notes__add", {"text": "milk"})), "Done."))

@@ -65,6 +65,7 @@ async def test_a_worker_is_alive_throughout_and_ready_only_while_it_serves(proje
     assert await worker.exited() == 0
 
 
+@pytest.mark.slow
 async def test_without_temporal_a_worker_is_alive_and_not_ready(tmp_path):
     server, port = EmbeddedServer(tmp_path), free_port()
     try:
