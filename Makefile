@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: demo test test-slow test-model lint bench constraints
+.PHONY: demo test test-browser test-slow test-model chaos lint bench constraints
 
 demo: .venv/.core
 	@$(BIN)/perdure demo $(if $(MODEL),--model "$(MODEL)")
@@ -13,9 +13,17 @@ demo: .venv/.core
 test: .venv/.dev
 	$(PYTEST) -n 3 --dist worksteal
 
+# The console. Needs Chromium, on PATH or in PERDURE_TEST_CHROMIUM.
+test-browser: .venv/.dev
+	$(PYTEST) -m browser tests/api
+
 # The full size of each large scenario.
 test-slow: .venv/.dev
 	$(PYTEST) -m "slow and not model" --timeout 1800
+
+# Real processes under 100 faults. For another size: make chaos CHAOS="--runs 20 --faults 5".
+chaos: .venv/.dev
+	$(BIN)/python -m tests.chaos $(CHAOS)
 
 # Needs OPENAI_API_KEY, or OPENAI_BASE_URL.
 test-model: .venv/.dev

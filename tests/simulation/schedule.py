@@ -24,7 +24,8 @@ from tests.simulation.people import People
 from tests.simulation.promises import Judge
 from tests.simulation.world import World
 
-SCHEDULES_PER_SHAPE = 5
+SCHEDULES_PER_SHAPE = 10
+ROLLBACKS = 4  # Each folds the whole past again, which is most of what a schedule costs.
 CALM_MOVES = 1500
 BALLAST = "ballast " * 400
 TROUBLES = {
@@ -59,6 +60,7 @@ class Schedule:
         self.fleet, self.deployed = self.workers[:1], False
         self.follow("run")
         self.judge = Judge(self.shape, self.world, self.people, self.server, BALLAST[:2000])
+        self.rollbacks = ROLLBACKS
         self.reports = {}
         """Of jobs that have run, and whose answer has not reached the server."""
         self.frozen, self.mail, self.delivered, self.story = [], [], [], []
@@ -82,13 +84,14 @@ class Schedule:
             name: w * rng.choice((1, 3)) for name, w in TROUBLES.items() if rng.random() < 0.6
         }
         self.world.fault_rate = rng.choice((0, 0.1, 0.3))
-        for _ in range(rng.choice((30, 60, 120))):
+        for _ in range(rng.choice((25, 50, 100))):
             run = self.execution.machine.run
+            reopens = self.rollbacks and "roll_back" in troubles
             delicate = run.undos or run.rollback or run.ending or run.outdated
             if troubles and rng.random() < (0.5 if delicate else 0.25):
                 [trouble] = rng.choices(list(troubles), troubles.values())
                 await getattr(self, trouble)()
-            elif not (await self.progress() or self.execution.open or "roll_back" in troubles):
+            elif not (await self.progress() or self.execution.open or reopens):
                 break
         await self.calm()
         await self.judge.end(await self.look())
@@ -285,6 +288,9 @@ class Schedule:
         self.post(self.people.write("cancel", undo=self.rng.random() < 0.6))
 
     async def roll_back(self):
+        if not self.rollbacks:
+            return None
+        self.rollbacks -= 1
         look = await self.look()
         command = await self.people.order_rollback(look)
         if command is None or self.execution.open:

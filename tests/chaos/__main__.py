@@ -1,0 +1,154 @@
+"""Real workers and servers on loopback, under faults, judged by the bank's count of their calls.
+
+It exits 1 if a run is lost, a recorded step runs again, or an effect is doubled or missed.
+"""
+
+import argparse
+import asyncio
+import os
+import random
+import sys
+import tempfile
+import time
+from collections import Counter, defaultdict
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import perdure
+from perdure_worker.embedded import EmbeddedServer
+from tests.chaos.faults import FAULTS, Fleet
+from tests.conftest import ROOT, SETTINGS
+from tests.support.bank import Bank
+from tests.support.postgres import Postgres
+from tests.support.processes import Project
+
+STEPS, EFFECTS = ("draft", "stock", "fraud", "file"), ("pay", "ship", "mail")
+
+
+class Operator:
+    """Sees each run through, and does for it only what its status asks for."""
+
+    def __init__(self, client, fleet, bank):
+        self.client, self.fleet, self.bank = client, fleet, bank
+        self.states, self.last_seen, self.helped = {}, {}, Counter()
+
+    async def see_through(self, run_id):
+        while run_id not in self.states:
+            with suppress(perdure.Unavailable, TimeoutError):
+                await self.attend(run_id)
+            await asyncio.sleep(1)
+
+    async def attend(self, run_id):
+        if run_id not in self.last_seen:
+            await self.client.start("orders", {}, id=run_id)
+            self.last_seen[run_id] = "started"
+        run = self.client.run(run_id)
+        status = await run.wait(timeout=30)
+        self.last_seen[run_id] = f"{status.status} at {status.at}: {status.reason}"
+        if status.closed:
+            self.states[run_id] = await run.state() if status.status == "completed" else None
+        elif status.approvals:
+            await run.approve(status.approvals[0].id)
+        elif "perdure resolve" in (status.reason or ""):
+            if self.fleet.awake:
+                [name] = status.at
+                done = any(call["run"] == run_id for call in self.bank.done(name))
+                self.helped["resolve"] += (await run.resolve(done=done)).accepted
+        elif "lost its worker" in (status.reason or ""):
+            self.helped["resume"] += (await run.resume()).accepted
+
+
+def violations(run_ids, operator, calls):
+    by_run = defaultdict(list)
+    for call in calls:
+        by_run[call["run"], call["name"]].append(call)
+    for run_id in run_ids:
+        if (state := operator.states.get(run_id)) is None:
+            yield f"{run_id} is lost: {operator.last_seen.get(run_id)}"
+            continue
+        if state["bulk"] != run_id * 3_000:
+            yield f"{run_id} lost its stored value"
+        for name in STEPS:
+            last = max((call["attempt"] for call in by_run[run_id, name]), default=0)
+            if last != state["attempts"].get(name):
+                yield f"{run_id}: attempt {last} of {name} ran, and not as the one recorded"
+        for name in EFFECTS:
+            if (times := sum(call["done"] for call in by_run[run_id, name])) != 1:
+                yield f"{run_id}: {name} happened {times} times"
+
+
+async def storm(options, fleet, operator, run_ids, faults):
+    """Starts a share of the runs before each fault. Every kind of fault comes at least once."""
+    rng = fleet.rng
+    kinds = [*FAULTS, *rng.choices(list(FAULTS), FAULTS.values(), k=options.faults)]
+    async with asyncio.TaskGroup() as runs:
+        for number, kind in enumerate(kinds[: options.faults]):
+            await fleet.fill()
+            for run_id in run_ids[number :: options.faults]:
+                runs.create_task(operator.see_through(run_id))
+            await asyncio.sleep(rng.uniform(0.5, 4))
+            print(
+                f"fault {number + 1}: {kind}, with {len(operator.states)} runs closed", flush=True
+            )
+            await getattr(fleet, kind)()
+            faults[kind] += 1
+        await fleet.fill()
+
+
+async def main(options, stack):
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="chaos-")))
+    postgres = Postgres(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pg-"))))
+    postgres.start()
+    stack.callback(_stop, postgres)
+    temporal, bank = EmbeddedServer(folder / "temporal"), Bank()
+    stack.callback(temporal.stop)
+    stack.callback(bank.close)
+    os.environ["BANK"] = bank.url
+    address, store = (await temporal.ensure()).address, postgres.new_database()
+    env = {"TEMPORAL_ADDRESS": address, "PERDURE_STORE": store, "PYTHONPATH": str(ROOT)}
+    project = Project(folder, env)
+    stack.callback(lambda: [process.kill() for process in project.processes])
+
+    fleet = Fleet(random.Random(options.seed), project, temporal, postgres)
+    operator = Operator(await perdure.connect(address, store=store), fleet, bank)
+    run_ids, faults = [f"order-{number}" for number in range(options.runs)], Counter()
+    began, problems = time.monotonic(), []
+    try:
+        async with asyncio.timeout(options.minutes * 60):
+            await storm(options, fleet, operator, run_ids, faults)
+    except* Exception as errors:
+        problems += [f"stopped by {error!r}" for error in errors.exceptions]
+    calls = bank.calls()
+    problems += violations(run_ids, operator, calls)
+    if problems:
+        project.close()  # It prints the workers' logs.
+    print(
+        f"{len(operator.states)} of {options.runs} runs closed in {time.monotonic() - began:.0f} s"
+    )
+    print(f"faults: {dict(faults)}; a person's help: {dict(operator.helped)}")
+    print(f"calls made again after a fault: {len(calls) - options.runs * len(STEPS + EFFECTS)}")
+    print("\n".join(problems) or "no run lost, no recorded step repeated, no effect doubled")
+    return bool(problems)
+
+
+def _stop(postgres):
+    with suppress(AssertionError):  # Time ran out while it was down.
+        postgres.stop()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
+    parser.add_argument("--runs", type=int, default=500)
+    parser.add_argument("--faults", type=int, default=100)
+    parser.add_argument("--minutes", type=float, default=30, help="the most that it may take")
+    parser.add_argument(
+        "--seed", type=int, default=0, help="of the faults' order, not their timing"
+    )
+    given = parser.parse_args()
+    if min(given.runs, given.faults) < 1:
+        parser.error("--runs and --faults are at least 1")
+    for name in [name for name in os.environ if name.startswith(SETTINGS)]:
+        del os.environ[name]  # It must reach no server and no store but its own.
+    os.environ["TEMPORAL_CONFIG_FILE"] = os.devnull
+    with ExitStack() as resources:
+        sys.exit(asyncio.run(main(given, resources)))
