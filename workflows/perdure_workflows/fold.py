@@ -52,7 +52,8 @@ class Fold:
     def then(self, events: Iterable[Event]) -> "Fold":
         """A copy that has gone on through more events."""
         other = copy.copy(self)
-        other.machine = copy.deepcopy(self.machine)
+        other.machine = copy.copy(self.machine)
+        other.machine.run = self.run.clone()
         other.events, other.log, other.steps = list(self.events), list(self.log), dict(self.steps)
         other.parcels = {ref: list(parcels) for ref, parcels in self.parcels.items()}
         for event in events:
