@@ -13,6 +13,7 @@ from perdure_strategies.records import Json, deeper_than
 from perdure_strategies.values import Change, Handle, Parcel, split_ref
 
 _CACHE_BYTES = 64 * limits.MB
+_ESTIMATED_FROM_BYTES = 256 * limits.KB
 _CACHE_ENTRY_BYTES = 1 * limits.KB  # What Python spends on even the smallest value.
 
 
@@ -39,6 +40,9 @@ class StateCache:
             return None
         self._entries.move_to_end(ref)
         return self._entries[ref][0]
+
+    def size(self, ref: str) -> int:
+        return self._entries[ref][1] - _CACHE_ENTRY_BYTES if ref in self._entries else 0
 
     def put(self, ref: str, value: Json, size: int, *, replaces: str | None = None) -> None:
         if replaces and replaces in self._entries:  # Only a retry or a branch will want it again.
@@ -85,7 +89,7 @@ class States:
         patch = [["set", [], value]] if base is None else patches.diff(self.loaded(base), value)
         if base is not None and not patch:
             return base
-        size = len(to_json(value))
+        size = self._size(value, base, patch)
         if size > limits.STATE_BYTES or deeper_than(patch, limits.JSON_DEPTH):
             raise InvalidValue(
                 f"a state holds at most {limits.STATE_BYTES // limits.MB} MB, nested at most "
@@ -99,6 +103,14 @@ class States:
         self._made[ref] = Change(ref=ref, base=origin, patch=patch), value, size
         self._loaded[ref] = value
         return Handle(ref=ref)
+
+    def _size(self, value: Json, base: Handle | None, patch: patches.Patch) -> int:
+        """Far from both limits, an estimate saves writing a large state out once more."""
+        if base and base.ref and (before := self._cache.size(base.ref)) > _ESTIMATED_FROM_BYTES:
+            size = before + patches.growth(self.loaded(base), patch)
+            if _ESTIMATED_FROM_BYTES < size < limits.STATE_BYTES // 2:
+                return size
+        return len(to_json(value))
 
     async def restate(self, ref: str) -> None:
         """Writes a value out whole, so that it no longer rests on earlier changes."""
@@ -118,6 +130,15 @@ class States:
             if size:
                 self._cache.put(ref, value, size, replaces=change.base)
         return parcel
+
+
+def check_size(value: Json, what: str) -> None:
+    """For what a client sends, before any of it is written."""
+    if len(to_json(value)) > limits.STATE_BYTES:
+        raise InvalidValue(
+            f"{what} holds at most {limits.STATE_BYTES // limits.MB} MB. Keep bulk data "
+            "elsewhere, and send its address."
+        )
 
 
 async def pack(

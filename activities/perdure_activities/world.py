@@ -7,8 +7,8 @@ from typing import Any
 from perdure_activities.attempt import Services
 from perdure_activities.facts import Facts
 from perdure_activities.live import Outlet
-from perdure_activities.states import NeedsStore, StoreTrouble
 from perdure_activities.observer import RemoteCall
+from perdure_activities.states import NeedsStore, StoreTrouble
 from perdure_strategies.agents.models import ModelReply, ModelRequest
 from perdure_strategies.agents.tools import MCPTools, RemoteTool
 from perdure_strategies.errors import Unavailable

@@ -18,7 +18,7 @@ from perdure.client.views import RunSummary
 from perdure.versions import census, checking, migrating
 from perdure.versions.views import CheckReport, MigrateReport, VersionsReport
 from perdure_activities.facts import Fact
-from perdure_activities.states import pack
+from perdure_activities.states import check_size, pack
 from perdure_activities.store.keys import Keyring
 from perdure_activities.store.protocol import Store
 from perdure_strategies import limits
@@ -104,6 +104,7 @@ class Client:
             opening.versions = program.manifest.versions
         if deeper_than(value, limits.JSON_DEPTH):
             raise InvalidValue(f"An input may be nested at most {limits.JSON_DEPTH} deep.")
+        check_size(value, "An input")
         run_id = checked_id(f"{name}-{sending.new_id()[:10]}" if id is None else id)
         await subjects.note(self._vault, subject, run_id)
         parcel = await pack(value, run_id, self._vault, most=limits.PAYLOAD_BYTES - limits.KB)

@@ -11,7 +11,7 @@ from typing_extensions import TypeVar
 from perdure.client import branching, checkpoints, errors, schemas, sending, streaming
 from perdure.client.reading import Look, Reader
 from perdure.client.views import Effect, LogEntry, RollbackPlan, Status
-from perdure_activities.states import pack
+from perdure_activities.states import check_size, pack
 from perdure_strategies import limits, patches
 from perdure_strategies.errors import InvalidValue
 from perdure_strategies.jobs import RollbackOrder
@@ -185,6 +185,7 @@ class Run(Generic[S]):
         problems = [_problem(value, spec.accepts) for spec in specs if spec.kind == "receive"]
         if problems and all(problems):
             return refused(problems[0] or "")
+        check_size(value, "A message")
         most = limits.COMMAND_BYTES - limits.KB
         parcel = await pack(value, self.id, self._client._vault, most=most)
         body = _body(id, by=by, message=parcel.value, address=parcel.address)

@@ -26,9 +26,31 @@ _APPEND_FROM_CHARS = 64  # A shorter string is set whole, which reads better in 
 
 def same(a: Json, b: Json) -> bool:
     """Equality as JSON has it: unlike `==`, 1 is not True and the order of keys counts."""
+    # Texts are most of a large state, and comparing them is far quicker than writing them out.
+    kind = type(a) if type(a) is type(b) else None
+    if kind is str or kind is int:
+        return bool(a == b)
+    if kind is dict:
+        return a is b or (list(a) == list(b) and all(map(same, a.values(), b.values())))
+    if kind is list:
+        return a is b or (len(a) == len(b) and all(map(same, a, b)))
     if isinstance(a, str) or isinstance(b, str):
         return bool(a == b)
     return a is b or to_json(a) == to_json(b)
+
+
+def growth(old: Json, patch: Patch) -> int:
+    """The bytes that a patch from `diff` adds to a value's JSON, give or take a few for each."""
+    total = 0
+    for kind, path, *arguments in patch:
+        was = old
+        for key in path:
+            was = was.get(key) if isinstance(was, dict) else was[key]
+        if kind == "splice":
+            was = was[arguments[0] : arguments[0] + arguments[1]]
+        total += len(to_json(arguments[-1])) if arguments else 0
+        total -= 1 if kind == "append" else len(to_json(was))
+    return total
 
 
 def diff(old: Json, new: Json) -> Patch:
