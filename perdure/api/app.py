@@ -12,6 +12,7 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.service import RPCError
 
 from perdure.api import codec, commands, reading, session
+from perdure.api.a2a import routes as a2a
 from perdure.api.access import Credentials
 from perdure.api.backend import Backend, Behind
 from perdure.api.gate import Gate
@@ -78,13 +79,18 @@ def create_app(
         redirect_slashes=False,
         docs_url=None,  # Its page loads scripts from a CDN.
         redoc_url=None,
+        telemetry={
+            "operation_spans": False,
+            # Probes are noise, and an issuer sends its sign-in code in the query of the front page.
+            "exclude": lambda scope: scope["path"] in ("/healthz", "/readyz", "/"),
+        },
     )
     by_age = sorted(strategies, key=lambda strategy: strategy.version)
     programs = {strategy.name: compile_strategy(strategy) for strategy in by_age}
     credentials = Credentials(settings)
     app.state.backend = Backend(client, settings, credentials, programs)
-    for router in (reading.router, commands.router, session.router, codec.router):
-        app.include_router(router)
+    for module in (reading, commands, session, codec, a2a):
+        app.include_router(module.router)
     app.include_router(_site)
     explain_errors(app)
     app.add_middleware(Gate, settings=settings, credentials=credentials)

@@ -1,11 +1,12 @@
 """What the routes stand on. None of it is state: any number of processes can serve side by side."""
 
+import asyncio
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 from urllib.parse import unquote
 
 from fastapi import Depends, HTTPException, Path, Request
@@ -15,6 +16,8 @@ from perdure.api.settings import Settings
 from perdure.client.client import Client
 from perdure.client.run import Run
 from perdure_strategies.program import Program
+
+T = TypeVar("T")
 
 STREAM_SECONDS = 3_600
 
@@ -45,6 +48,16 @@ class Backend:
             self._streams.subtract([caller.name])
             if not self._streams[caller.name]:
                 del self._streams[caller.name]
+
+
+async def within(events: AsyncIterator[T], seconds: float) -> AsyncIterator[T]:
+    """Those that come in time. No timeout spans a `yield`, where it would hit the consumer."""
+    deadline = asyncio.get_running_loop().time() + seconds
+    with suppress(TimeoutError, StopAsyncIteration):
+        while True:
+            async with asyncio.timeout_at(deadline):
+                event = await anext(events)
+            yield event
 
 
 async def _backend(request: Request) -> Backend:

@@ -23,8 +23,9 @@ class Problem(BaseModel):
 
 class Answer(JSONResponse):
     def render(self, content: Any) -> bytes:
-        # A state may hold NaN, which JSON has no word for, and which must not take a page down.
-        return to_json(content, inf_nan_mode="strings")
+        # A state may hold NaN, which JSON has no word for. FastAPI's own writing makes it null.
+        plain = content.model_dump() if isinstance(content, BaseModel) else content
+        return to_json(plain, inf_nan_mode="strings")
 
 
 def problem_for(error: Exception) -> Answer:

@@ -1,22 +1,21 @@
 """The routes that read runs."""
 
-import asyncio
 from collections.abc import AsyncIterator
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, Header, Query
+from fastapi import APIRouter, Depends, Header, Query, Response
 from pydantic_core import to_json
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
 from perdure.api.access import OPERATE, VIEW, Viewer
-from perdure.api.backend import Behind, TheRun
+from perdure.api.backend import Behind, TheRun, within
+from perdure.api.problems import Answer
 from perdure.client import overview, pages
 from perdure.client.run import Run
 from perdure.client.streaming import LogEvent
 from perdure.client.views import Effect, LogEntry, RollbackPlan, RunSummary, Status
 from perdure_strategies import limits
-from perdure_strategies.decisions import ApprovalRequest
 from perdure_strategies.errors import PerdureError
 from perdure_workflows.machine.standing import State
 
@@ -45,12 +44,12 @@ async def list_runs(
     return await pages.runs(backend.client.temporal, wanted, limit, cursor)
 
 
-@router.get("/approvals")
+@router.get("/approvals", response_model=overview.Inbox)
 async def list_approvals(
     backend: Behind, strategy: Word = None, limit: Limit = 20, cursor: Cursor = None
-) -> pages.Page[ApprovalRequest]:
+) -> Answer:
     """The open requests of the newest runs. `limit` and `total` count runs, not requests."""
-    return await overview.inbox(backend.client, strategy, limit, cursor)
+    return Answer(await overview.inbox(backend.client, strategy, limit, cursor))
 
 
 @router.get("/versions")
@@ -59,35 +58,35 @@ async def count_by_version(backend: Behind) -> pages.Tally:
     return await pages.tally(backend.client.temporal)
 
 
-@router.get("/runs/{id}")
-async def get_status(run: TheRun) -> Status:
-    return await run.status()
+@router.get("/runs/{id}", response_model=Status)
+async def get_status(run: TheRun) -> Answer:
+    return Answer(await run.status())
 
 
-@router.get("/runs/{id}/overview")
-async def get_overview(run: TheRun) -> overview.Overview:
+@router.get("/runs/{id}/overview", response_model=overview.Overview)
+async def get_overview(run: TheRun) -> Answer:
     """The status, the state, the ledger, and the graph with the path taken, all of one moment."""
-    return await overview.overview(run)
+    return Answer(await overview.overview(run))
 
 
 @router.get("/runs/{id}/state")
 async def get_state(
     run: TheRun, at: Annotated[str | None, Query(max_length=1_000, description=_PLACE)] = None
-) -> Any:
-    return await run.state(at)
+) -> Answer:
+    return Answer(await run.state(at))
 
 
-@router.get("/runs/{id}/log")
+@router.get("/runs/{id}/log", response_model=pages.Page[LogEntry])
 async def get_log(
     run: TheRun,
     order: Literal["oldest", "newest"] = "oldest",
     changes: bool = False,
     limit: Limit = 100,
     cursor: Annotated[int | None, Query(ge=0)] = None,
-) -> pages.Page[LogEntry]:
+) -> Answer:
     """All that happened. With `changes`, each step also says what it changed."""
-    newest_first = order == "newest"
-    return await overview.log_page(run, limit, cursor, newest_first=newest_first, changes=changes)
+    newest = order == "newest"
+    return Answer(await overview.log_page(run, limit, cursor, newest_first=newest, changes=changes))
 
 
 @router.get("/runs/{id}/effects")
@@ -108,9 +107,9 @@ async def preview_rollback(
 
 
 @router.get("/runs/{id}/export", dependencies=[OPERATE])
-async def export(run: TheRun) -> dict[str, Any]:
+async def export(run: TheRun) -> Response:
     """A checkpoint document for `perdure import`."""
-    return await run.export()
+    return Response(to_json(await run.export()), media_type="application/json")
 
 
 async def _lifetime(backend: Behind, caller: Viewer) -> AsyncIterator[float]:
@@ -140,16 +139,12 @@ async def follow(
 async def _events(
     run: Run[Any], after: int | None, seconds: float
 ) -> AsyncIterator[ServerSentEvent]:
-    deadline = asyncio.get_running_loop().time() + seconds
     try:
         async with aclosing(run.stream(after=after)) as events:
-            with suppress(TimeoutError, StopAsyncIteration):
-                while True:
-                    async with asyncio.timeout_at(deadline):
-                        event = await anext(events)
-                    # A step's lines are all told only once the next step's have begun.
-                    told = event.entry.step - 1 if isinstance(event, LogEvent) else -1
-                    yield _event(event.type, event.model_dump(), told)
+            async for event in within(events, seconds):
+                # A step's lines are all told only once the next step's have begun.
+                told = event.entry.step - 1 if isinstance(event, LogEvent) else -1
+                yield _event(event.type, event.model_dump(), told)
     except PerdureError as error:
         yield _event("error", {"type": "error", "detail": str(error)})
 

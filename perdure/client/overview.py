@@ -12,6 +12,7 @@ from perdure.client.trail import Drawing, draw
 from perdure.client.views import Effect, LogEntry, Status
 from perdure_strategies import patches
 from perdure_strategies.decisions import ApprovalRequest, moment
+from perdure_strategies.errors import PerdureError
 from perdure_strategies.position import sites
 from perdure_strategies.records import Json, Record
 from perdure_strategies.usage import Budget
@@ -81,9 +82,12 @@ async def log_page(
     )
 
 
-async def inbox(
-    client: Client, strategy: str | None, limit: int, cursor: str | None
-) -> pages.Page[ApprovalRequest]:
+class Inbox(pages.Page[ApprovalRequest]):
+    unreadable: dict[str, str]
+    """The runs of this page whose requests could not be read, each with the reason."""
+
+
+async def inbox(client: Client, strategy: str | None, limit: int, cursor: str | None) -> Inbox:
     """The open requests of `limit` runs, newest first. Only those runs' histories are read."""
 
     async def requests(run: Run[Any]) -> list[ApprovalRequest]:
@@ -91,17 +95,25 @@ async def inbox(
 
     wanted = pages.Filter(strategy=strategy, asking=True)
     page = await pages.runs(client.temporal, wanted, limit, cursor)
-    found = await read_each((client.run(run.id) for run in page.items), requests)
+    found, unreadable = await read_each((client.run(run.id) for run in page.items), requests)
     items = [request for each in found for request in each]
-    return pages.Page(items=items, next=page.next, total=page.total)
+    return Inbox(items=items, next=page.next, total=page.total, unreadable=unreadable)
 
 
-async def read_each(runs: Iterable[Run[Any]], read: Callable[[Run[Any]], Awaitable[T]]) -> list[T]:
-    """Reads them side by side, and passes over any that was erased since it was listed."""
-    results: list[T] = []
-    for result in await asyncio.gather(*map(read, runs), return_exceptions=True):
-        if not isinstance(result, BaseException):
-            results.append(result)
-        elif not isinstance(result, RunNotFound):
-            raise result
-    return results
+async def read_each(
+    runs: Iterable[Run[Any]], read: Callable[[Run[Any]], Awaitable[T]]
+) -> tuple[list[T], dict[str, str]]:
+    """Reads them side by side. Gives the results, and why the others could not be read."""
+    unreadable: dict[str, str] = {}
+
+    async def attempt(run: Run[Any]) -> list[T]:
+        try:
+            return [await read(run)]
+        except RunNotFound:  # Erased since it was listed.
+            return []
+        except PerdureError as error:
+            unreadable[run.id] = str(error)
+            return []
+
+    results = await asyncio.gather(*map(attempt, runs))
+    return [each for result in results for each in result], unreadable

@@ -11,11 +11,12 @@ from pydantic import BaseModel
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.api.workflowservice.v1 import ListWorkflowExecutionsRequest
 from temporalio.client import Client
+from temporalio.converter import decode_search_attributes
 from temporalio.service import RPCError
 
-from perdure.client.listing import OPEN, listed_as, summaries
+from perdure.client.listing import OPEN, listed_as
 from perdure.client.views import RunSummary
-from perdure_strategies.errors import InvalidValue
+from perdure_strategies.errors import InvalidValue, Unavailable
 from perdure_strategies.records import Record
 from perdure_worker.journal import translated
 from perdure_worker.search_attributes import has_search_attributes
@@ -46,9 +47,11 @@ class Filter:
     prefix: str | None = None
     """What a run's id begins with."""
     asking: bool = False
+    only_open: bool = False
 
     def query(self, *, indexed: bool) -> str:
-        terms = ["ExecutionStatus = 'Running'" if self.asking or self.status in OPEN else _LATEST]
+        only_open = self.only_open or self.asking or self.status in OPEN
+        terms = ["ExecutionStatus = 'Running'" if only_open else _LATEST]
         terms += [f"WorkflowType = {quoted(self.strategy)}"] if self.strategy else []
         terms += [f"WorkflowId STARTS_WITH {quoted(self.prefix)}"] if self.prefix else []
         if not indexed:
@@ -86,8 +89,7 @@ async def runs(
             request.page_size = limit - len(found)
             page = await temporal.workflow_service.list_workflow_executions(request, retry=True)
             for info in await _current(temporal, page.executions):
-                [given] = await temporal.data_converter.decode([info.memo.fields[wire.MEMO]])
-                summary = Summary.model_validate(given)
+                summary = await _summary(temporal, info)
                 if wanted.admits(run := listed_as(info, summary), summary):
                     found.append(run)
             request.next_page_token = page.next_page_token
@@ -96,6 +98,20 @@ async def runs(
     except RPCError as error:
         raise translated(error, "") from error
     return Page(items=found, next=_cursor(request.next_page_token), total=total)
+
+
+async def _summary(temporal: Client, info: WorkflowExecutionInfo) -> Summary:
+    """One run that is sealed with another key must not hide the rest, nor be hidden itself."""
+    try:
+        [given] = await temporal.data_converter.decode([info.memo.fields[wire.MEMO]])
+    except Unavailable as error:
+        plain = decode_search_attributes(info.search_attributes)
+        [status], [version] = (
+            plain.get("PerdureStatus", ["blocked"]),
+            plain.get("PerdureVersion", [None]),
+        )
+        given = {"status": status, "version": version, "reason": str(error), "asking": True}
+    return Summary.model_validate(given)
 
 
 async def _current(
@@ -148,10 +164,12 @@ async def tally(temporal: Client) -> Tally:
     """The open runs, counted by strategy, version and status."""
     counts: dict[tuple[str, int], Counter[str]] = {}
     left = TALLIED_RUNS
-    async for run in summaries(temporal, only_open=True):
+    async for info in search(temporal, "ExecutionStatus = 'Running'", page_size=1_000):
         if (left := left - 1) < 0:
             break
-        counts.setdefault((run.strategy, -(run.version or 0)), Counter())[run.status] += 1
+        if wire.MEMO in info.memo.fields:
+            run = await _summary(temporal, info)
+            counts.setdefault((info.type.name, -(run.version or 0)), Counter())[run.status] += 1
     items = [
         VersionCount(strategy=name, version=-negated or None, runs=dict(statuses))
         for (name, negated), statuses in sorted(counts.items())

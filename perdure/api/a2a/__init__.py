@@ -1,0 +1,1 @@
+"""A strategy as an A2A agent, and a run as its task."""

@@ -1,0 +1,109 @@
+"""A run, told as an A2A task. Nothing is stored: the task's id is the run's."""
+
+from datetime import datetime
+
+from a2a.types import Artifact, Message, Part, Role, Task, TaskState, TaskStatus
+from google.protobuf.json_format import ParseDict
+from google.protobuf.struct_pb2 import Value
+from pydantic_core import from_json, to_json
+
+from perdure.client.overview import Overview
+from perdure.client.views import Status
+from perdure_strategies.records import Json, digest
+
+# A paused or blocked run is not over, and waits for a person, so a client must not wait on it.
+STATES = {
+    "working": TaskState.TASK_STATE_WORKING,
+    "waiting": TaskState.TASK_STATE_INPUT_REQUIRED,
+    "paused": TaskState.TASK_STATE_INPUT_REQUIRED,
+    "blocked": TaskState.TASK_STATE_INPUT_REQUIRED,
+    "completed": TaskState.TASK_STATE_COMPLETED,
+    "rejected": TaskState.TASK_STATE_REJECTED,
+    "failed": TaskState.TASK_STATE_FAILED,
+    "canceled": TaskState.TASK_STATE_CANCELED,
+}
+
+_ROLES = {"user": Role.ROLE_USER, "assistant": Role.ROLE_AGENT}
+_HISTORY = 100
+
+
+def task_id(strategy: str, context: str, name: str) -> str:
+    """A caller's own context is kept in the id, which is all that Temporal can search by."""
+    return f"{context}~{name}" if context else f"{strategy}-{name}"
+
+
+def context_of(run_id: str) -> str:
+    return run_id.rpartition("~")[0] or run_id
+
+
+def task_of(seen: Overview) -> Task:
+    status, turns = seen.status, _conversation(seen.state)
+    reply = turns[-1][2] if turns and turns[-1][1] == Role.ROLE_AGENT else None
+    said = [Part(text=reply)] if reply else []
+    result = Artifact(artifact_id="result", name="result", parts=[*said, _data(seen.state)])
+    return Task(
+        id=status.id,
+        context_id=context_of(status.id),
+        status=status_of(status, seen.updated_at, reply),
+        artifacts=[result] if status.status == "completed" else [],
+        history=[
+            _message(status.id, f"turn-{index}", [Part(text=text)], role)
+            for index, role, text in turns[-_HISTORY:]
+        ],
+    )
+
+
+def unknown_task(run_id: str, reason: str) -> Task:
+    """For a run that is listed and cannot be read."""
+    why = _message(run_id, "unreadable", [Part(text=reason)], Role.ROLE_AGENT)
+    return Task(id=run_id, context_id=context_of(run_id), status=TaskStatus(message=why))
+
+
+def status_of(status: Status, at: datetime | None, reply: str | None = None) -> TaskStatus:
+    """Its message has words for a person or a model, and the run's whole status for a program."""
+    words = status.reason
+    if status.approvals:
+        asks = (
+            f"{r.question} {to_json(r.shown).decode()} (request {r.id})" for r in status.approvals
+        )
+        words = "\n".join([*asks, "Answer 'approve' or 'reject'."])
+    elif status.status == "waiting":
+        words = reply or "It waits for a message."
+    elif status.status == "paused":
+        words = "It is paused. An operator can resume it."
+    parts = [*([Part(text=words)] if words else []), _data(status.model_dump())]
+    untaken = status.status == "working" and status.version is None
+    told = TaskStatus(
+        state=TaskState.TASK_STATE_SUBMITTED if untaken else STATES[status.status],
+        message=_message(status.id, digest(status.model_dump_json()), parts, Role.ROLE_AGENT),
+    )
+    if at is not None:
+        told.timestamp.FromDatetime(at)
+    return told
+
+
+def _message(run_id: str, name: str, parts: list[Part], role: Role) -> Message:
+    return Message(
+        message_id=digest(run_id, name),
+        task_id=run_id,
+        context_id=context_of(run_id),
+        role=role,
+        parts=parts,
+    )
+
+
+def _data(value: Json) -> Part:
+    return Part(data=ParseDict(from_json(to_json(value, inf_nan_mode="strings")), Value()))
+
+
+def _conversation(state: Json) -> list[tuple[int, Role, str]]:
+    """What the user and the agent said, from the first field that holds a conversation."""
+    for value in state.values() if isinstance(state, dict) else ():
+        listed = value if isinstance(value, list) else []
+        if listed and all(isinstance(m, dict) and isinstance(m.get("role"), str) for m in listed):
+            return [
+                (index, _ROLES[m["role"]], m["content"])
+                for index, m in enumerate(listed)
+                if m["role"] in _ROLES and m.get("content") and isinstance(m["content"], str)
+            ]
+    return []
