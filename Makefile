@@ -35,7 +35,8 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 
-bench: .venv/.dev
+bench: .venv/.core
+	$(INSTALL) -e ".[bench]"
 	$(BIN)/python -m benchmarks
 
 # Pins the newest versions that pyproject.toml allows.

@@ -1,0 +1,133 @@
+"""What a step costs: `python -m benchmarks.steps [--peers] [--chart FILE]`.
+
+Contenders take turns, round by round, in this one process. A figure is the wall time from start to
+result, divided by the steps: so it includes starting a run and reading its result.
+"""
+
+import argparse
+import asyncio
+import base64
+import os
+import statistics
+import sys
+import tempfile
+import time
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from temporalio.testing import WorkflowEnvironment
+
+from benchmarks import chart, contenders
+from perdure_worker.binary import ensure_temporal
+from perdure_worker.embedded import EmbeddedServer
+
+HAND, PLUGIN = "hand-written workflow", "temporalio-langgraph"
+
+
+@dataclass
+class Work:
+    title: str
+    ours: str
+    targets: dict[str, float]
+    """For each rival, the most that our time may be as a multiple of theirs."""
+    steps: int = 100
+    runs: int = 1
+    ballast: str = ""
+    times_ms: dict[str, list[float]] = field(default_factory=dict)
+
+
+def works():
+    megabyte = base64.b64encode(os.urandom(750_000)).decode()
+    return [
+        Work("A durable step", "Perdure", {HAND: 1.05, PLUGIN: 1}),
+        Work("With 1 MB of state", "Perdure", {PLUGIN: 1 / 3}, steps=40, ballast=megabyte),
+        Work("Out of the box", "Perdure", {f"{PLUGIN}, stock server": 1 / 3}, steps=50),
+        Work("30 runs at once", "Perdure", {HAND: 1 / 0.95}, steps=10, runs=30),
+        Work("Local steps", "Perdure, local", {"LangGraph": 1 / 2, "DBOS": 1 / 2}, steps=500),
+    ]
+
+
+async def line_up(stack, folder, *, peers):
+    server = EmbeddedServer(folder / "embedded")
+    stack.callback(server.stop)
+    address = (await server.ensure()).address
+    entrants = {
+        "Perdure": contenders.ours(address, server.store_url),
+        "Perdure, local": contenders.ours(address, server.store_url, local=True),
+        HAND: contenders.hand_written(address),
+    }
+    if peers:
+        from benchmarks import peers
+
+        stock = await WorkflowEnvironment.start_local(
+            dev_server_existing_path=str(await ensure_temporal()),
+            dev_server_database_filename=str(folder / "stock.db"),
+            dev_server_log_level="never",
+        )
+        stack.push_async_callback(stock.shutdown)
+        stock_address = stock.client.service_client.config.target_host
+        entrants |= {
+            PLUGIN: peers.temporal_langgraph(address),
+            f"{PLUGIN}, stock server": peers.temporal_langgraph(stock_address),
+            "LangGraph": peers.langgraph_on_sqlite(folder),
+            "DBOS": peers.dbos_on_sqlite(folder),
+        }
+    return {name: await stack.enter_async_context(each) for name, each in entrants.items()}
+
+
+async def measure(work, runners, rounds):
+    names = [work.ours, *(name for name in work.targets if name in runners)]
+    for name in names:
+        await runners[name](3, work.ballast)  # To warm up.
+    for turn in range(rounds):
+        for name in names[::-1] if turn % 2 else names:
+            began = time.perf_counter()
+            counts = await asyncio.gather(
+                *(runners[name](work.steps, work.ballast) for _ in range(work.runs))
+            )
+            assert counts == [work.steps] * work.runs
+            elapsed_ms = 1000 * (time.perf_counter() - began)
+            work.times_ms.setdefault(name, []).append(elapsed_ms / work.steps / work.runs)
+
+
+def report(work):
+    """Returns whether every target was met."""
+    print(f"\n{work.title}: ms a step, median (least to most)")
+    medians = {name: statistics.median(times) for name, times in work.times_ms.items()}
+    met = True
+    for name, times in work.times_ms.items():
+        line = f"  {name:36} {medians[name]:6.1f} ({min(times):.1f} to {max(times):.1f})"
+        if name in work.targets:
+            ratio, target = medians[work.ours] / medians[name], work.targets[name]
+            met &= ratio <= target
+            verdict = "met" if ratio <= target else "MISSED"
+            line += f"  ours is {ratio:.2f} times this; target {target:.2f}: {verdict}"
+        print(line, flush=True)
+    return met
+
+
+async def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", action="store_true", help="needs the `bench` extra")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--only", default="", help="a part of a title")
+    parser.add_argument("--chart", type=Path, help="an SVG file to write")
+    options = parser.parse_args()
+    async with AsyncExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        runners = await line_up(stack, folder, peers=options.peers)
+        chosen = [
+            w for w in works() if options.only in w.title and runners.keys() & w.targets.keys()
+        ]
+        met = True
+        for work in chosen:
+            await measure(work, runners, options.rounds)
+            met &= report(work)
+    if options.chart:
+        options.chart.write_text(chart.bars({work.title: work.times_ms for work in chosen}))
+    return 0 if met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(asyncio.run(main()))

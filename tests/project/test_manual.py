@@ -1,0 +1,128 @@
+"""The manual's code runs as it is printed."""
+
+import os
+import re
+import subprocess
+import sys
+from datetime import timedelta
+from pathlib import Path
+from unittest.mock import Mock
+
+import pytest
+
+from perdure.testing import Harness
+from perdure_worker.embedded import EmbeddedServer
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+def follow(page, folder):
+    """Saves the page's files and types its commands, in order. Returns what they print."""
+    script = ["set -e", "trap 'kill $(jobs -p) 2>/dev/null || true' EXIT"]
+    for language, text in blocks(page):
+        if language == "python":
+            script.append(f"cat >> {re.match(r'# ([a-z0-9]+.py)', text)[1]} <<'END'\n{text}\nEND")
+        elif not text.startswith("make"):
+            script.append(text)
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    with (folder / "output").open("w") as output:
+        try:
+            done = subprocess.run(
+                ["bash", "-c", "\n".join(script)],
+                cwd=folder,
+                env=os.environ | {"PATH": path},
+                stdout=output,
+                stderr=output,
+            )
+        finally:
+            EmbeddedServer(folder / ".perdure").stop()
+    printed = (folder / "output").read_text()
+    assert done.returncode == 0, printed
+    return printed
+
+
+def test_the_readme_gets_a_run_to_completion(tmp_path):
+    assert "completed" in follow("README.md", tmp_path)
+
+
+def test_the_tutorial_does_what_it_says(tmp_path):
+    printed = follow("docs/tutorial.md", tmp_path)
+    assert "Field 'amount' holds a value" in printed and "Not yet." in printed
+    assert (tmp_path / "bank.txt").read_text().splitlines() == [
+        "paid 4250 cents",
+        "took back 4250 cents",
+        "paid 2000 cents",
+    ]
+
+
+def run_code(page, **outside):
+    namespace = {"__name__": __name__, **outside}
+    exec("\n".join(text for language, text in blocks(page) if language == "python"), namespace)
+    return namespace
+
+
+async def test_the_strategies_page():
+    page = run_code("docs/strategies.md")
+    async with Harness() as harness:
+        run = await harness.start(page["report"], {"topic": "owls"})
+        await run.send({"text": "thanks"})
+        notes = (await run.result()).notes
+    assert notes == ["OWLS 0", "OWLS 1", "OWLS 2", "facts hold", "reads well", "thanks"]
+
+
+async def test_the_effects_page():
+    payments, mail = Mock(**{"charge.return_value": "re_1"}), Mock()
+    carrier = Mock(**{"book.return_value": "p_1", "find.return_value": "p_1"})
+    page = run_code("docs/effects.md", payments=payments, carrier=carrier, mail=mail)
+    async with Harness() as harness:
+        harness.crash(at="ship")
+        run = await harness.start(page["order"], {"cents": 900})
+        await run.result()
+        verdict = await run.rollback("pay", keep=["ship"], repeat=["email"], set={"cents": 500})
+        assert verdict.accepted
+        await run.result()
+    assert [(name, args) for name, args, _ in payments.mock_calls] == [
+        ("charge", (900,)),
+        ("reverse", ("re_1",)),
+        ("charge", (500,)),
+    ]
+    assert (carrier.book.call_count, mail.send.call_count) == (1, 2)
+
+
+async def test_the_approvals_page():
+    chat, payments, orders = Mock(), Mock(), Mock(**{"refunded.return_value": False})
+    page = run_code("docs/approvals.md", chat=chat, payments=payments, orders=orders)
+    async with Harness() as harness:
+        run = await harness.start(page["refund"], {"order_id": "A1", "cents": 3000})
+        await harness.advance(timedelta(hours=5))
+        assert (await run.approve(by="finance-lead", edit={"cents": 1500})).accepted
+        await run.result()
+    assert [len(each.args[0]) for each in chat.post.mock_calls] == [1, 2]
+    assert [each.args for each in payments.refund.mock_calls] == [("A1", 1500)]
+
+
+def test_the_client_page(tmp_path):
+    [refund] = [text for language, text in blocks("README.md") if language == "python"]
+    [(_, program)] = blocks("docs/client.md")
+    (tmp_path / "refund.py").write_text(refund)
+    command = [sys.executable, "-c", f"{program}\nimport asyncio; print(asyncio.run(main()))"]
+    try:
+        subprocess.run([sys.executable, "-m", "perdure", "server", "start"], check=True)
+        assert b"receipt='paid-" in subprocess.check_output(command)
+    finally:
+        EmbeddedServer(tmp_path / ".perdure").stop()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
