@@ -34,6 +34,7 @@ class NodeWorld:
             self._outlet.emit(self._node(), data)
 
     def close(self, *, failed: bool) -> None:
+        self._node = str  # It closes a cycle through the try, which would keep its states alive.
         if self._outlet is not None:
             self._outlet.close(failed=failed)
 

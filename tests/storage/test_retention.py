@@ -103,7 +103,7 @@ async def test_an_open_run_is_ended_only_if_asked_and_its_step_leaves_nothing(ow
     async with Worker(own, [busy]):
         run = await own.start(busy, File(pages=[noise(10_000)]))
         await eventually(began.is_set)
-        with pytest.raises(InvalidValue, match="still open.*--yes"):
+        with pytest.raises(InvalidValue, match=r"still open.*--yes"):
             await own.erase(run.id)
         store.down = True
         with pytest.raises(perdure.Unavailable):
