@@ -108,3 +108,22 @@ async def test_an_undo_in_doubt_is_not_forgotten_by_a_cancel():
         assert [effect.status for effect in await run.effects()] == ["unknown"]
         assert "is not known" in (await run.rollback(START)).reason
         assert world == [100, -100]
+
+
+async def test_a_rollback_to_the_step_that_closed_a_run_sees_the_effect_it_left_in_doubt():
+    both = Strategy("both", Words)
+
+    @both.effect(idempotent=True)
+    def lost(words):
+        raise OSError("no answer")
+
+    landed = both.effect(name="landed")(lambda words: None)
+    both.chain(START, both.parallel("pair", lost, landed), END)
+    async with Harness() as harness:
+        run = await harness.start(both, Words())
+        async for log, _ in run.follow():
+            if any(entry.kind == "try" for entry in log):
+                break
+        await run.cancel()
+        verdict = await run.rollback((await run.wait()).step)
+        assert "'pair/lost' is not known" in (verdict.reason or "")

@@ -111,7 +111,7 @@ async def rewind(chronicle: Chronicle, order: RollbackOrder, *, undoing: bool = 
     run = chronicle.latest.run
     then = await chronicle.at(await find_step(chronicle, order.to))
     abandoned = abandoned_steps(await chronicle.log())
-    begun = {site.visit.key for site in sites(then.root, held=True) if site.visit.intended}
+    begun = {site.visit.key for site in sites(then.root, held=True)}
     flying = {effort.key for effort in run.efforts() if effort.job is not None}
     assert then.root is not None
     if then.ending and then.ending.status != "completed" and not then.root.stack:
