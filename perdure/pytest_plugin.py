@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 try:
     from pytest_asyncio import fixture
 except ImportError:  # Then anyio's plugin can run it.
-    from pytest import fixture  # type: ignore[assignment]
+    from pytest import fixture  # type: ignore[no-redef]
 
 if TYPE_CHECKING:
     from perdure.testing import Harness

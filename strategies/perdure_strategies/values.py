@@ -36,7 +36,7 @@ class Parcel(Record):
 def split_ref(ref: str) -> tuple[str, int | None]:
     """The name of a whole value, and the index if `ref` names one of its items."""
     whole, _, index = ref.partition("#")
-    return whole, int(index) if index else None
+    return (whole, int(index)) if index.isdecimal() else (ref, None)
 
 
 def refs_in(part: object) -> Iterator[str]:

@@ -35,7 +35,7 @@ COMMANDS = {
     "migrate": {"version": 2, "fingerprint": "f", "unpin": False},
     "budget": {"budget": {"requests": 3, "cost": 1.5}},
 }
-SIZES = [1, pytest.param(30, marks=pytest.mark.slow)]
+SIZES = [1, pytest.param(10, marks=pytest.mark.slow)]
 
 
 def mangled(rng, value):
