@@ -68,11 +68,12 @@ async def first_state(
     """An input that was written for those versions. Raises Unmovable, or InvalidValue."""
     if versions and versions != program.manifest.versions:
         chain, old = Chain(versions, program), given
-        given = await _in_time(lambda: chain.convert("", old, {}).new, timeout)
+        given = await in_time(lambda: chain.convert("", old, {}).new, timeout)
     return program.models[""].accept(given)
 
 
-async def _in_time(migration: Callable[[], T], timeout: float) -> T:
+async def in_time(migration: Callable[[], T], timeout: float) -> T:
+    """Runs users' converters off the event loop, so that one which hangs holds up no other run."""
     try:
         async with asyncio.timeout(timeout) as deadline:
             return await in_thread(migration)
@@ -109,7 +110,7 @@ async def move(
             old, Chain(old.versions, program), root, owed=owed, load=states.loaded, save=save
         )
 
-    moved = await _in_time(run, timeout)
+    moved = await in_time(run, timeout)
     if len(to_json(moved.to_json())) > limits.PAYLOAD_BYTES:
         raise Unmovable(
             "too many finished items of a map would have to catch up at once. List the new node "

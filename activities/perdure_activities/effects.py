@@ -4,6 +4,7 @@ from typing import Any
 
 from perdure_activities.approvals import outgrown
 from perdure_activities.calling import call
+from perdure_activities.chores import in_time
 from perdure_activities.work import Work
 from perdure_strategies import jobs, nodes, patches
 from perdure_strategies.answers import BEGAN, BEGAN_IDEMPOTENT, Answer, Done, Faulted, Refused
@@ -36,12 +37,15 @@ async def perform(work: Work[nodes.Effect], task: jobs.Perform) -> Answer:
     if doubt is None and (stale := await outgrown(work, task.grants, state)):
         return stale.model_copy(update={"fate": work.fate})
     if task.kept is not None:
-        return _reuse(work, task.kept)
+        return await _reuse(work, task.kept)
     await _begin(work)
     try:
         await work.change(node.function, state)
     except (NotDone, RetryAfter, Fail) as error:
-        work.fate = "not_done" if doubt is None else None  # It speaks for this attempt alone.
+        # It speaks for this attempt alone. An earlier one may be why this one has nothing to do.
+        work.fate = "not_done" if doubt is None else None
+        if isinstance(error, Abstained | Fail) and doubt is not None:
+            raise PermanentError(f"its retry said: {error}") from error
         if isinstance(error, Abstained):
             return work.finished(state, fate=work.fate)
         raise
@@ -56,7 +60,7 @@ async def undo(work: Work[nodes.Effect], task: jobs.Undo) -> Answer:
         )
     if task.doubt is not None and not _repeatable(node, task.doubt):
         return _unknown(work)
-    state = work.model.load(_converted(work, work.before, task.versions))
+    state = work.model.load(await _converted(work, work.before, task.versions))
     await _begin(work)
     try:
         await call(node.undo, state, ctx=work.ctx)
@@ -81,10 +85,8 @@ def judged(work: Work[nodes.Effect], task: jobs.Perform | jobs.Undo, fault: Faul
 
 
 def in_doubt(work: Work[nodes.Effect], task: jobs.Perform) -> bool:
-    """Whether only a person or `reconcile` can now say what happened."""
-    if work.fate is None and task.doubt is not None:
-        return not _repeatable(work.node, task.doubt)
-    return work.fate == "unknown" and not work.node.idempotent
+    """Whether the effect may have happened, in which case the run must not leave its node."""
+    return task.doubt is not None if work.fate is None else work.fate == "unknown"
 
 
 def _repeatable(node: nodes.Effect, doubt: Doubt) -> bool:
@@ -128,12 +130,10 @@ def _resolve(work: Work[nodes.Effect], changes: dict[str, Json]) -> Answer:
     return work.finished(work.model.load(value), fate="resolved")
 
 
-def _reuse(work: Work[nodes.Effect], kept: LedgerEntry) -> Answer:
+async def _reuse(work: Work[nodes.Effect], kept: LedgerEntry) -> Answer:
     assert kept.before is not None and kept.after is not None
-    before, after = (
-        _converted(work, work.states.loaded(handle), kept.versions)
-        for handle in (kept.before, kept.after)
-    )
+    before = await _converted(work, work.states.loaded(kept.before), kept.versions)
+    after = await _converted(work, work.states.loaded(kept.after), kept.versions)
     try:
         value = patches.apply(work.before, patches.diff(before, after))
     except (LookupError, TypeError, AttributeError):
@@ -143,11 +143,13 @@ def _reuse(work: Work[nodes.Effect], kept: LedgerEntry) -> Answer:
     return work.finished(work.model.load(value), fate="reused")
 
 
-def _converted(work: Work[nodes.Effect], value: Json, versions: dict[str, int]) -> Any:
+async def _converted(work: Work[nodes.Effect], value: Json, versions: dict[str, int]) -> Any:
     """A state from the ledger, which an earlier version may have written."""
     if versions == work.program.manifest.versions:
         return value
+    chain, graph = Chain(versions, work.program), parent(work.place.node)
     try:
-        return Chain(versions, work.program).convert(parent(work.place.node), value, {}).new
+        timeout = work.services.migration_timeout
+        return await in_time(lambda: chain.convert(graph, value, {}).new, timeout)
     except Unmovable as error:
         raise PermanentError(f"the state that it left cannot be converted: {error}") from error
