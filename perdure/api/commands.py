@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from perdure.api.access import Approver, Caller, Operator
 from perdure.api.backend import Behind, TheRun
 from perdure.api.problems import Answer
+from perdure.client.run import Run
 from perdure.client.views import Status
 from perdure_strategies import limits
 from perdure_strategies.records import digest
@@ -119,7 +120,7 @@ async def start(
     run_id = body.id or (key and f"{body.strategy}-{command_id(caller, key)}") or None
     program = backend.programs.get(body.strategy)
     strategy: Any = program.graphs[""] if program else body.strategy
-    run = await backend.client.start(
+    run: Run[Any] = await backend.client.start(
         strategy, body.input, id=run_id, pinned=body.pinned, budget=body.budget
     )
     response.headers["Location"] = f"/api/runs/{quote(run.id, safe='')}"

@@ -12,6 +12,7 @@ from google.protobuf.json_format import MessageToDict
 import perdure
 from perdure.api import oidc
 from perdure.client import pages
+from perdure_worker.binary import find_temporal
 from perdure_worker.journal import Journal
 from tests.api import shop
 from tests.api.conftest import bearer
@@ -260,6 +261,14 @@ async def test_the_codec_opens_an_encrypted_run_for_temporals_ui(serve, temporal
     assert b'"4242"' not in first((await api.post("/codec/encode", json=opened.json())).json())
     sealed["payloads"][0]["data"] = base64.b64encode(first(sealed)[:-1]).decode()
     assert (await api.post("/codec/decode", json=sealed)).status_code == 422
+
+    show = await asyncio.create_subprocess_exec(
+        *(find_temporal(), "workflow", "show", "--workflow-id", run.id, "--detailed"),
+        *("--address", temporal.address, "--codec-endpoint", f"{api.url}/codec"),
+        *("--codec-auth", bearer("otto")["Authorization"]),
+        stdout=asyncio.subprocess.PIPE,
+    )
+    assert b"card: 4242" in (await show.communicate())[0]
 
     async def preflight(path, origin):
         asks = {"Origin": origin, "Access-Control-Request-Method": "POST"}

@@ -224,7 +224,7 @@ async def _updates(
     run: Run[Any], last: Status, seconds: float, *, to_the_end: bool
 ) -> AsyncGenerator[Event]:
     """Live text and each change of state, until the task needs input, or else until it is over."""
-    ids = {"task_id": run.id, "context_id": context_of(run.id)}
+    ids: dict[str, Any] = {"task_id": run.id, "context_id": context_of(run.id)}
     begun: set[str] = set()
     # What the step in progress has written so far is told from its start.
     async with aclosing(run.stream(after=last.step)) as events:

@@ -73,5 +73,12 @@ export async function inboxPage(parameters, signal) {
   append(first);
   await refresh(first);
   poll(POLL_MS, signal, async () => refresh(await load()));
-  return h(".narrow", h(".heading", h("", h("h1", "Inbox"), summary), news), troubles, nothing, list, more);
+  return h(
+    ".narrow",
+    h(".heading", h("", h("h1", "Inbox"), summary), news),
+    troubles,
+    nothing,
+    list,
+    more,
+  );
 }

@@ -4,6 +4,9 @@ import { get, post, random, runPath, session } from "./api.js";
 import { button, fill, h, notice, runLink, when } from "./dom.js";
 import { field, fields, form } from "./values.js";
 
+const PENDING =
+  "Your decision is recorded. The request stays open until a worker has found it valid.";
+
 const pick = (shown, name) =>
   shown[name] ?? name.split(".").reduce((value, key) => value?.[key], shown);
 
@@ -121,11 +124,7 @@ export class RequestCard {
         body.edit &&
         Object.entries(body.edit).map(([name, value]) => `${name} = ${JSON.stringify(value)}`);
       const did = `You ${how === "approve" ? "approved" : "rejected"} this${edits ? `, with ${edits.join(", ")}` : ""}.`;
-      if (verdict.outcome === "pending")
-        this.#close(
-          "waiting",
-          "Your decision is recorded. It counts once a worker has checked it.",
-        );
+      if (verdict.outcome === "pending") fill(this.#outcome, notice("waiting", PENDING));
       else
         this.#close(
           how === "approve" ? "completed" : "rejected",

@@ -108,7 +108,8 @@ export async function runPage(id, signal) {
   }
 
   async function read() {
-    [seen] = await Promise.all([get(runPath(id, "overview"), {}, signal), log.refresh()]);
+    seen = await get(runPath(id, "overview"), {}, signal);
+    await log.refresh(); // Second, so that the log of a run seen to be closed is whole.
     const { status, graph, state } = seen;
     const { [conversationField(state)]: _, ...rest } = state ?? {};
     draw("head", [status, seen.unresolved, seen.budget], () =>
