@@ -88,8 +88,8 @@ class Outlet:
             self._room -= size
             value = CUT if self._room < 0 else value
             speaker, last = self._items[-1] if self._items else (None, None)
-            texts = isinstance(last, str) and isinstance(value, str)
-            if texts and speaker == node and len(last) < _JOINED_CHARS:
+            joins = speaker == node and isinstance(value, str)
+            if joins and isinstance(last, str) and len(last) < _JOINED_CHARS:
                 self._items[-1] = node, last + value
             else:
                 self._items.append((node, value))

@@ -38,7 +38,7 @@ async def list_facts(
             f"strategy {fact.strategy}" if fact.strategy else fact.scope,
             fact.concept,
             output.one_line(output.to_json(fact.value), _VALUE_CHARS),
-            fact.expires_at and showing.relative(fact.expires_at),
+            showing.relative(fact.expires_at) if fact.expires_at else None,
         ]
         for fact in facts
     )

@@ -88,3 +88,11 @@ async def test_a_missing_client_names_its_extra(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "boto3", None)
     with pytest.raises(Unavailable, match=r"perdure\[s3\]"):
         await SqlStore(f"sqlite:///{tmp_path}/store.db", s3="s3://bucket").owners()
+
+
+async def test_an_object_that_was_replaced_leaves_with_its_owner_too(bucket, tmp_path):
+    store = open_store(f"sqlite:///{tmp_path}/store.db")
+    await store.put("run", VALUES)
+    await store.put("run", VALUES)
+    await store.release("run")
+    assert list(bucket.objects.all()) == []

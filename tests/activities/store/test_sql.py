@@ -220,3 +220,13 @@ print({"sqlalchemy", "cryptography", "temporalio.worker"} & sys.modules.keys())
 """
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path) == b"set()\n"
     assert list(tmp_path.iterdir()) == []
+
+
+async def test_a_release_spares_an_owner_that_has_written_since(store):
+    await store.put("run", {"old": b"o"})
+    seen = (await store.owners())["run"]
+    await store.put("run", {"new": b"n"})
+    assert not await store.release("run", unless_after=seen)
+    assert len(await store.get(["old", "new"])) == 2
+    assert await store.release("run", unless_after=(await store.owners())["run"])
+    assert await store.get(["old", "new"]) == {}
