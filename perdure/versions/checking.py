@@ -222,6 +222,8 @@ class _Check:
 async def check(
     client: "Client", programs: dict[str, list[Program]], timeout: float
 ) -> CheckReport:
+    if not programs:
+        raise InvalidValue("A check needs at least one strategy.")
     report = CheckReport(runs=[], groups=[], findings=[])
     for name, versions in programs.items():
         one = _Check(client, versions, timeout)

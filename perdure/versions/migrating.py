@@ -121,7 +121,8 @@ class _Mover:
 
     async def _tell(self, look: Look) -> tuple[Outcome, str | None]:
         reader = self._client._reader(look.journal.run_id)
-        if look.run.target != self._target:  # Or else an earlier attempt told it.
+        # An earlier attempt may have told it. If it has stalled since, a new signal makes it retry.
+        if look.run.target != self._target or look.run.stall:
             version, fingerprint = self._target
             body = {"version": version, "fingerprint": fingerprint, "unpin": self._order.unpin}
             body |= {"id": sending.new_id(), "by": self._order.by}

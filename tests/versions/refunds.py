@@ -1,4 +1,4 @@
-"""Versions of one refund, for workers in other processes. All that its nodes do goes to the bank."""
+"""Versions of one refund, for workers in other processes. Its nodes call the bank."""
 
 import os
 

@@ -117,8 +117,8 @@ async def test_migrate_stops_after_one_batch_if_the_workers_lack_the_graph(harne
     report = await harness.migrate(world.graph(2, "ask?"), batch=1)
     assert ([run.outcome for run in report.runs], report.ok) == (["blocked", "left", "left"], False)
     assert "perdure resume run-0" in report.runs[0].reason
-    await runs[0].resume()
-    assert [(await run.wait()).status for run in runs] == ["waiting"] * 3
+    assert [(await run.wait()).status for run in runs] == ["blocked", "waiting", "waiting"]
+    await moved(harness, world.graph(2, "ask?"))
 
 
 @pytest.mark.parametrize("options", [{"batch": 0}, {"batch": 501}, {"wait": float("nan")}])

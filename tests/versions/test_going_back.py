@@ -1,5 +1,7 @@
 """Undos, rollbacks, forks and imports across versions; pinned runs; and a reverted deploy."""
 
+import time
+
 import pytest
 
 from perdure import RunBlocked
@@ -158,3 +160,36 @@ async def test_a_revert_frees_the_runs_that_the_bad_version_had_blocked(harness,
     harness.deploy(first)
     await harness.advance()
     assert (await run.status()).status == "completed"
+
+
+async def test_a_run_never_returns_to_a_graph_that_it_left_under_the_same_number(harness, world):
+    left, right = world.graph(1, "ask?", "left"), world.graph(1, "ask?", "right")
+    run = await parked(harness, left)
+    await moved(harness, right)
+    assert "Deploy it again as version 2" in await refusal(harness, left)
+    harness.deploy(left)
+    await run.approve()
+    with pytest.raises(RunBlocked, match="a later graph, also numbered 1"):
+        await run.result()
+    harness.deploy(world.graph(2, "ask?", "left"))
+    await harness.advance()
+    assert (await run.result())["trail"] == ["left"]
+
+
+async def test_a_converter_that_hangs_on_the_state_of_an_undo_blocks_that_undo(harness, world):
+    run = await parked(harness, world.graph(1, "pay!!", "note", "ask?"))
+    new = world.graph(2, "pay!!", "note", "ask?")
+
+    @new.migration(from_version=1)
+    def convert(old):
+        while "note" not in old["trail"]:
+            time.sleep(0.01)
+        return old
+
+    await moved(harness, new)
+    harness._services.migration_timeout = 0.2
+    harness.deploy(new)
+    await run.cancel(undo=True)
+    status = await run.wait()
+    assert (status.status, world.undone) == ("blocked", [])
+    assert "did not finish in 0.2 s" in status.reason

@@ -110,20 +110,16 @@ async def test_two_graphs_under_one_number_send_no_run_back_and_forth(
     run = await client.start(project.name, {})
     await run.wait()
     worker.kill()
-    worker = await project.worker(right)
+    await project.worker(right)
     await run.send({})
     await eventually(lambda: bank.calls("right"))
     await run.wait()
 
-    worker.kill()
     await project.worker(left)
-    await run.send({})
-    assert "a later graph, also numbered 1" in (await reaches(run, "blocked")).reason
-
-    await project.worker(right)
-    for _ in range(5):
+    for _ in range(8):  # Each time the run has come to rest, either worker may get the next step.
         await run.send({})
-    await eventually(lambda: len(bank.calls()) == 7, timeout=90)
+        await reaches(run, "waiting")
+    assert len(bank.calls()) == 9
     assert set(bank.names()) == {"right"}
     assert len(migrations(await run.log())) == 1
 
