@@ -42,7 +42,7 @@ async def reaches(run, status, timeout=60):
     """Unlike `wait`, this waits through a block, which a deploy may be about to mend."""
 
     async def check():
-        found = await run.status()
+        found = await run.wait(timeout)
         return found if found.status == status else None
 
     return await eventually(check, timeout)

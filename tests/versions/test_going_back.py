@@ -31,12 +31,14 @@ async def test_a_renamed_effect_is_undone_by_the_new_code_on_converted_state(
     assert world.undone == [("send", {"cents": 500})]
 
 
-async def test_an_undo_that_is_owed_is_let_go_only_by_declaration(harness, world, first):
+@pytest.mark.parametrize("steps, to", [(["ask?"], None), (["pay!", "ask?"], "pay")])
+async def test_an_undo_that_is_owed_is_let_go_only_by_declaration(harness, world, first, steps, to):
     run = await parked(harness, first)
-    new = world.graph(2, "lookup", "ask?")
+    new = world.graph(2, "lookup", *steps)
     assert "nothing in the new graph could undo it" in await refusal(harness, new)
-    new.migration(from_version=1, nodes={"pay": None})
+    new.migration(from_version=1, nodes={"pay": to})
     await moved(harness, new)
+    await moved(harness, world.graph(3, "lookup", *steps))
     await run.cancel(undo=True)
     assert "Not undone: pay" in (await run.wait()).reason
 

@@ -139,13 +139,15 @@ VERSIONS = [
 
 
 @pytest.mark.parametrize(
-    "count", [15, pytest.param(200, marks=[pytest.mark.slow, pytest.mark.timeout(900)])]
+    "count", [15, pytest.param(200, marks=[pytest.mark.slow, pytest.mark.timeout(1200)])]
 )
 async def test_runs_at_mixed_positions_come_through_two_rolling_deploys_with_kills(
     client, project, source, bank, count
 ):
     first, second, third = map(source, VERSIONS)
-    patience, few = 60 + 2 * count, asyncio.Semaphore(10)
+    patience, few = 60 + 3 * count, asyncio.Semaphore(10)
+    # Many steps are held open, and on a busy machine their heartbeats must not pass for deaths.
+    options = f"--max-concurrent-steps={count}", f"--heartbeat-timeout={max(4, count / 8)}"
 
     async def each(runs, action):
         async def one(run):
@@ -161,15 +163,15 @@ async def test_runs_at_mixed_positions_come_through_two_rolling_deploys_with_kil
     async def start(number):
         return await client.start(project.name, {"amount": number, "order": f"A{number}"})
 
-    async def arrived(names, runs):
+    async def arrived(name, runs):
         ids = {run.id for run in runs}
-        await eventually(
-            lambda: ids <= {call["run"] for call in bank.calls() if call["name"] in names}, patience
-        )
+        async with asyncio.timeout(patience):
+            while not ids <= {call["run"] for call in bank.calls(name)}:
+                await asyncio.sleep(count / 200)  # The list of calls is long.
 
     # A fifth each: inside an effect, inside the node before it, inside the first node, and twice
     # at the approval. No worker of version 1 will finish the step that it is in.
-    old = await project.worker(first, f"--max-concurrent-steps={count}")
+    old = await project.worker(first, *options)
     numbers = list(range(1, count + 1))
     random.Random(count).shuffle(numbers)
     fifth = count // 5
@@ -179,20 +181,20 @@ async def test_runs_at_mixed_positions_come_through_two_rolling_deploys_with_kil
     for name, group in (("pay", paying), ("score", scoring)):
         bank.hold(name)
         await each(group, approve)
-        await arrived([name], group)
+        await arrived(name, group)
     bank.hold("lookup")
     starting = await each(numbers[:fifth], start)
-    await arrived(["lookup"], starting)
+    await arrived("lookup", starting)
 
-    middle = await project.worker(second)
+    middle = await project.worker(second, *options)
     await each(early, approve)  # These meet workers of both versions.
-    await arrived(["score"], early)
+    await arrived("score", early)
     old.kill()
     bank.release("lookup")
     bank.release("score")
-    await arrived(["pay"], scoring + early)  # Now inside the effect, on version 2.
+    await arrived("pay", scoring + early)  # Now inside the effect, on version 2.
 
-    await project.worker(third)
+    await project.worker(third, *options)
     await each(starting, approve)
     middle.kill()
     bank.release("pay")

@@ -78,7 +78,7 @@ def forecast(old: Manifest, program: Program) -> dict[str, Obstacle]:
 def _frame(old: Manifest, graph: str, node: str, inner: Frame | None) -> Frame:
     frame = Frame(graph=graph, state=None if old.graphs[graph].state is None else _UNKNOWN)
     if node != END:
-        frame.stack = [Visit(node=node, block=inner and _block(old, node, inner))]
+        frame.stack = [Visit(node=node, block=_block(old, node, inner) if inner else None)]
     return frame
 
 

@@ -28,9 +28,8 @@ def migrate(
     mover = _Mover(old, chain, load, save)
     top = mover.line(root, "", Converted()) if root else None
     seen = top.scope.seen if top else {}
-    for node in owed:
-        _require_undo(old, chain, node, seen)
     names = {node: _ledger_name(chain, node, seen) for node in old.nodes}
+    names |= {node: _undoer(old, chain, node, seen) for node in owed}
     return Moved(
         manifest=chain.program.manifest,
         root=top.frame if top else None,
@@ -39,20 +38,24 @@ def migrate(
     )
 
 
-def _require_undo(old: Manifest, chain: Chain, effect: str, seen: Seen) -> None:
-    new, name = chain.program.manifest, chain.rename(effect, seen)
-    if name is None:
-        return
+def _undoer(old: Manifest, chain: Chain, effect: str, seen: Seen) -> str | None:
+    """The effect whose undo takes back one that is done. None if a migration lets go of that."""
+    new, (name, declared, _) = chain.program.manifest, chain.lead(effect, seen)
+    undoes = name is not None and name in new.nodes and new.nodes[name].undo
+    if name is None or (declared and name == effect and not undoes):
+        return None
     home = old.home(parent(effect))
-    if name not in new.nodes or not new.nodes[name].undo:
+    if not undoes:
         fault = "nothing in the new graph could undo it"
     elif new.home(parent(name)) != (home and chain.rename(home, seen)):
         fault = f"the undo of '{name}' takes another state than the one that it left"
     else:
-        return
+        return name
+    stays = effect in new.nodes and not undoes
     raise Unmovable(
         f"effect '{effect}' is done, and {fault}. Map it with nodes= in {chain.where('')}: to an "
-        "effect with undo= on the same state, or to None to let go of its undo"
+        f"effect with undo= on the same state, or to {'itself' if stays else 'None'} to let go of "
+        "its undo"
     )
 
 
