@@ -48,8 +48,15 @@ async def conclude(work: Work[nodes.Approval], task: jobs.Conclude) -> Answer:
             terms=terms, state=work.states.save(value, work.place.state, lean=work.place.lean)
         )
     guards = work.program.guards.get(name)
-    grant = Grant(node=name, question=terms.question, shown=digest(terms.shown), guards=guards)
-    return work.finished(work.model.load(value), grant=grant)
+    answer = work.finished(work.model.load(value))
+    answer.grant = Grant(
+        node=name,
+        question=terms.question,
+        shown=digest(terms.shown),
+        guards=guards,
+        route=answer.next,
+    )
+    return answer
 
 
 def _edited(work: Work[nodes.Approval], decision: Decision) -> Json:
@@ -76,8 +83,5 @@ async def outgrown(work: Work[Node], grants: list[Grant], state: Any) -> Outgrow
         # A recheck that only refreshes the state returns None, and leaves it to the comparison.
         vetoed = holds is not None and not holds
         if vetoed or (terms.question, digest(terms.shown)) != (grant.question, grant.shown):
-            handle = work.states.save(value, work.place.state, lean=work.place.lean)
-            return Outgrown(
-                approval=grant.node, state=None if handle is work.place.state else handle
-            )
+            return Outgrown(approval=grant.node, state=work.changed(value))
     return None

@@ -10,9 +10,12 @@ from perdure_strategies.answers import Answer, Faulted, Opened
 from perdure_strategies.errors import InvalidValue
 from perdure_strategies.manifest import END, START, join, leaf
 from perdure_strategies.position import Result
+from perdure_strategies.records import digest
 from perdure_strategies.values import Handle
 
 Block = nodes.Subgraph | nodes.Map | nodes.Parallel
+
+_MARK_CHARS = 12
 
 
 async def open_block(work: Work[Block], task: jobs.Open) -> Answer:
@@ -20,6 +23,7 @@ async def open_block(work: Work[Block], task: jobs.Open) -> Answer:
     state, entry = work.state(), join(name, START)
     if stale := await outgrown(work, task.grants, state):
         return stale
+    refreshed = work.changed(work.model.save(state)[0]) if task.grants else None
     if isinstance(node, nodes.Parallel):
         branches = [route.to for route in program.routes[entry]]
         return Opened(source=work.place.state, count=len(branches), firsts=branches)
@@ -40,7 +44,10 @@ async def open_block(work: Work[Block], task: jobs.Open) -> Answer:
     saved = [model.save(item) for item in items]
     firsts = [program.choose(entry, item) or END for _, item in saved]
     lean = work.place.lean or len(items) > limits.INLINE_ITEMS
+    acts = isinstance(node, nodes.Map) and program.manifest.acts(name)
     return Opened(
+        state=refreshed,
+        marks=[digest(value)[:_MARK_CHARS] for value, _ in saved] if acts else [],
         source=work.states.save([value for value, _ in saved], None, lean=lean),
         count=len(items),
         firsts=firsts if len(set(firsts)) > 1 else firsts[:1],

@@ -21,6 +21,7 @@ from perdure_strategies.nodes import Function, Node
 from perdure_strategies.program import Program
 from perdure_strategies.records import Json
 from perdure_strategies.state import StateModel
+from perdure_strategies.values import Handle
 
 N = TypeVar("N", bound=Node, covariant=True)
 
@@ -118,9 +119,13 @@ class Work(Generic[N]):
         return self.stepped(self.state(), on=on) or Ended(status="rejected", reason=reason)
 
     def answer(self, value: Json, following: str, **more: Any) -> Stepped:
-        handle = self.states.save(value, self.place.state, lean=self.place.lean)
-        state = None if handle is self.place.state else handle
+        state = self.changed(value)
         return Stepped(next=following, state=state, checkpoint=self.ctx._checkpoint, **more)
+
+    def changed(self, value: Json) -> Handle | None:
+        """Saves the state. None if it is as it was."""
+        handle = self.states.save(value, self.place.state, lean=self.place.lean)
+        return None if handle is self.place.state else handle
 
     def fault(self, error: BaseException) -> Faulted:
         """Decides whether and when the node is tried again."""

@@ -42,7 +42,9 @@ async def overview(handle: Run[Any]) -> Overview:
         status = look.status()  # It has moved on since, and all of this must be of one moment.
     run, chronicle = look.run, look.chronicle
     log = await chronicle.log()
-    unresolved = [s.path for s in sites(run.root) if s.visit.doubt and s.visit.blocked]
+    unresolved = [
+        s.path for s in sites(run.root, held=True) if s.visit.unsettled and s.visit.blocked
+    ]
     unresolved += [undo.effect.path for undo in run.undos[:1] if undo.blocked]
     return Overview(
         status=status,

@@ -231,7 +231,9 @@ class Run(Generic[S]):
         look = await (reader := self._reader()).look()
         if id and id in look.run.verdicts:
             return await sending.verdict_of(self._client.temporal, reader, look, id)
-        doubts = [(s.visit, s.path, s) for s in sites(look.run.root) if s.visit.doubt]
+        doubts = [
+            (s.visit, s.path, s) for s in sites(look.run.root, held=True) if s.visit.unsettled
+        ]
         undos = [(undo, undo.effect.path, None) for undo in look.run.undos[:1]]
         found = [
             (e, path, s)

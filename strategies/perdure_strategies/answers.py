@@ -91,6 +91,9 @@ class Opened(Record):
     source: Handle | None = None
     count: int = 1
     firsts: list[str]
+    marks: list[str] = []
+    state: Handle | None = None
+    """The enclosing state, if a recheck refreshed it."""
 
 
 class Done(Record):

@@ -222,7 +222,7 @@ def _spec(node: Node, routes: list[Route]) -> NodeSpec:
             spec.local, spec.metered = node.local, node.metered
         case nodes.Effect():
             spec.idempotent = node.idempotent
-            spec.undo, spec.any_item = node.undo is not None, node.any_item
+            spec.undo = node.undo is not None
         case nodes.Approval():
             spec.show, spec.subject = node.show, node.subject
             spec.accepts = None if node.answer is None else TypeAdapter(node.answer).json_schema()

@@ -89,6 +89,11 @@ class Grant(Record):
     """A digest of the values that were approved. None if the yes is void and must be asked for."""
     guards: list[str] | None = None
     """The effects it guards. None: the next one."""
+    route: str | None = None
+    """The node that the yes led to."""
+
+    def void(self) -> "Grant":
+        return Grant(node=self.node, guards=self.guards, route=self.route)
 
 
 class ApprovalRequest(Record):

@@ -93,7 +93,6 @@ class Graph(Generic[S, D]):
         undo: Hook[S, None, D] | None = ...,
         reconcile: Hook[S, bool, D] | None = ...,
         settle: Duration = ...,
-        any_item: bool = ...,
         **options: Unpack[NodeOptions],
     ) -> NodeDecorator[S, D]: ...
     def effect(self, function: Function | None = None, **options: Any) -> Any:

@@ -22,7 +22,7 @@ class LedgerEntry(Record):
     key: str
     node: str
     path: str
-    items: list[int] = []
+    items: list[str] = []
     status: Literal["intended", "done", "not_done", "unknown", "undone", "kept", "left"]
     step: int
     """The step that recorded it, or the next to come if none has."""

@@ -36,7 +36,6 @@ class NodeSpec(Record):
     outer: bool = False
     idempotent: bool = False
     undo: bool = False
-    any_item: bool = False
     concurrency: int = 1
     tolerant: bool = False
     wait_seconds: float | None = None

@@ -53,9 +53,6 @@ class Effect(Node):
     undo: Function | None = None
     reconcile: Function | None = None
     settle: float = DEFAULT_SETTLE
-    any_item: bool = False
-    """Its place in a map means nothing (a tool call's doesn't), so an outcome that a rollback
-    kept is reused by whichever item comes to it next."""
 
 
 @dataclass(kw_only=True, eq=False)

@@ -71,11 +71,18 @@ class Visit(Effort):
     """An earlier request for this visit was superseded."""
     verify: bool = False
     """The state may have changed under its request."""
+    twin: str | None = None
+    """The key of an effect that was kept for another item, which a person must tell from this."""
     wake_ms: int | None = None
     message: str | None = None
     block: "Block | None" = None
     acted: bool = False
     """An effect was done by it or inside it."""
+
+    @property
+    def unsettled(self) -> bool:
+        """Whether `resolve` may have something to say about it."""
+        return self.doubt is not None or self.twin is not None
 
 
 class Result(Record):
@@ -93,6 +100,8 @@ class Block(Record):
     count: int = 1
     firsts: list[str]
     """Each child's first node, or a single one for all."""
+    marks: list[str] = []
+    """In a map with effects, a short digest of each item. It knows an item in another order."""
     started: int = 0
     frames: dict[int, "Frame"] = {}
     results: dict[int, Result] = {}
@@ -103,6 +112,9 @@ class Block(Record):
 
     def first(self, index: int) -> str:
         return self.firsts[index % len(self.firsts)]
+
+    def mark(self, index: int) -> str:
+        return self.marks[index] if self.marks else str(index)
 
     def state(self, index: int) -> Handle | None:
         if self.source is None or self.kind == "parallel":
@@ -157,14 +169,24 @@ class Site:
         return state
 
     @property
-    def in_map(self) -> bool:
-        block = self.above.visit.block if self.above else None
-        return block is not None and block.kind == "map"
+    def home(self) -> "Site":
+        """The nearest site whose frame has a state that is neither shared nor a branch's copy."""
+        owners = (site for site in self.outwards() if site.frame.state is not None)
+        return next(site for site in owners if not (site.block and site.block.kind == "parallel"))
 
     @property
-    def items(self) -> list[int]:
-        """Its index in each map around it, outermost first."""
-        return [site.index for site in self.outwards() if site.in_map][::-1]
+    def block(self) -> Block | None:
+        """The block of which its frame is a child."""
+        return self.above.visit.block if self.above else None
+
+    @property
+    def in_map(self) -> bool:
+        return self.block is not None and self.block.kind == "map"
+
+    @property
+    def items(self) -> list[str]:
+        """The mark of its item in each map around it, innermost first."""
+        return [s.block.mark(s.index) for s in self.outwards() if s.block and s.in_map]
 
     @property
     def path(self) -> str:

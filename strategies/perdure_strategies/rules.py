@@ -10,7 +10,7 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
 from perdure_strategies import limits, nodes
 from perdure_strategies.graph import Graph
-from perdure_strategies.manifest import END, START, EdgeSpec, Kind
+from perdure_strategies.manifest import BLOCKS, END, START, EdgeSpec, Kind
 from perdure_strategies.nodes import Function, Node
 
 _NAME = re.compile(rf"(?!\d+$)\w[\w.-]{{0,{limits.NAME_CHARS - 1}}}")
@@ -115,6 +115,8 @@ def edge_problems(
                 yield f"'{source}' has {fallbacks[on]} {which}edges with no when=. Keep one"
             elif on is None and not fallbacks[on]:
                 yield f"'{source}' has no plain edge to fall back on. Add one, to END if need be"
+            elif on == "error" and kind in BLOCKS and not fallbacks[on]:
+                yield f"'{source}' is a block, so one of its error edges must have no when="
             elif on and kind not in _OUTCOMES.get(on, ()):
                 yield f"'{source}' has an {which}edge, but it never has that outcome"
     targets = {source: {edge.to for edge in specs} for source, specs in edges.items()}

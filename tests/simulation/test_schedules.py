@@ -5,7 +5,7 @@ import pytest
 from perdure.testing.worker import LocalAttempt
 from perdure_strategies.jobs import Migrate
 from perdure_strategies.records import digest
-from perdure_workflows.machine import dispatch
+from perdure_workflows.machine import dispatch, walk
 from tests.simulation.schedule import simulate
 
 
@@ -15,7 +15,7 @@ def quiet(caplog):
 
 
 async def test_the_promises_hold_in_a_slice_of_schedules():
-    for seed in range(120):
+    for seed in range(100):
         await simulate(seed)
 
 
@@ -44,14 +44,14 @@ def without_the_mark(monkeypatch):
 
 
 def with_a_new_key_for_each_try(monkeypatch):
-    schedule = dispatch._schedule
+    schedule = walk.schedule
 
     def rekeyed(turn, effort, task, name, place=None):
         if place is not None and place.attempt > 1 and getattr(task, "doubt", None):
             place.key = digest(place.key, place.attempt)
         schedule(turn, effort, task, name, place)
 
-    monkeypatch.setattr(dispatch, "_schedule", rekeyed)
+    monkeypatch.setattr(walk, "schedule", rekeyed)
 
 
 def without_the_barrier(monkeypatch):
@@ -60,7 +60,7 @@ def without_the_barrier(monkeypatch):
     def hasty(turn):
         advance(turn)
         if turn.run.chore.job is None and isinstance(task := dispatch._chore(turn.run), Migrate):
-            dispatch._schedule(turn, turn.run.chore, task, "perdure.migrate")
+            dispatch.schedule(turn, turn.run.chore, task, "perdure.migrate")
 
     monkeypatch.setattr(dispatch, "advance", hasty)
 

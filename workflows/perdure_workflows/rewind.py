@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 
 from perdure_strategies import limits
 from perdure_strategies.answers import Moved, Planned
-from perdure_strategies.decisions import Grant
 from perdure_strategies.errors import InvalidValue
 from perdure_strategies.jobs import RollbackOrder
 from perdure_strategies.ledger import LedgerEntry
@@ -116,6 +115,12 @@ async def rewind(chronicle: Chronicle, order: RollbackOrder, *, undoing: bool = 
     assert then.root is not None
     if then.ending and then.ending.status != "completed" and not then.root.stack:
         raise InvalidValue(f"By step {order.to} the run had ended. Choose an earlier step.")
+    inside = (s for s in sites(then.root, held=True) if s.visit.block and s.visit.block.source)
+    if order.set and (site := next(inside, None)):
+        raise InvalidValue(
+            f"Step {order.to} is inside '{site.path}', which already has its input, so --set "
+            f"would not reach it. Go back to before it, with --to {site.path}."
+        )
     plan = Rewind(then.graph, without_decisions(then.root, efforts=False))
     keepable = ("done", "intended") if undoing else ("done",)
     unused = {*order.keep, *order.repeat}
@@ -162,7 +167,7 @@ async def _unwind(chronicle: Chronicle) -> Rewind:
     for effect in reversed(await chronicle.ledger()):
         if effect.status in ("done", "kept") and _has_undo(run, effect):
             plan.undo.append(effect)
-        elif effect.status in ("done", "kept", "unknown") and not effect.inherited:
+        elif effect.status in ("done", "kept", "unknown", "left") and not effect.inherited:
             plan.leave.append(effect)
     return plan
 
@@ -180,12 +185,12 @@ def without_decisions(root: Frame, *, efforts: bool) -> Frame:
     root = root.model_copy(deep=True)
     found = list(sites(root, held=True))
     for frame in {id(f): f for f in (root, *(site.frame for site in found))}.values():
-        frame.grants = [Grant(node=grant.node, guards=grant.guards) for grant in frame.grants]
+        frame.grants = [grant.void() for grant in frame.grants]
     for site in found:
         old = site.visit
         kept = {"node", "since", "errand", "abandons", "acted", "block"}
         if efforts:
-            kept |= {"key", "intended", "doubt", "attempts", "wake_ms", "message"}
+            kept |= {"key", "intended", "doubt", "twin", "attempts", "wake_ms", "message"}
         elif old.block is not None:
             kept.add("key")
         fresh = Visit(**{name: getattr(old, name) for name in kept})

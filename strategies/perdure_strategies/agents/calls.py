@@ -46,13 +46,12 @@ class Call(BaseModel):
             self.result = str(returned).encode(errors="replace").decode()
 
     @contextmanager
-    def keeping_errors(self, *, effect: bool = False, in_doubt: bool = False) -> Iterator[None]:
+    def keeping_errors(self, *, effect: bool = False) -> Iterator[None]:
         """Makes a ToolError the call's outcome. An effect that ends so is not counted as done."""
         try:
             yield
         except ToolError as error:
-            warning = " But an earlier try of this call may have gone through." if in_doubt else ""
-            self.error = f"{error}{warning}"
+            self.error = str(error)
             if effect:
                 raise Abstained(self.error) from error
 

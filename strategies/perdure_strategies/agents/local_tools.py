@@ -85,7 +85,7 @@ class LocalTool:
             options["undo"] = self._as_node(undo, lambda call, returned: None)
         if reconcile := self.hooks.get("reconcile"):
             options["reconcile"] = self._as_node(reconcile, _finish_if_found)
-        graph.effect(name=self.name, any_item=True, **options)(body)
+        graph.effect(name=self.name, **options)(body)
 
     def _as_node(
         self, signature: Signature, finish: Callable[[Call, Any], Any]
@@ -98,18 +98,17 @@ class LocalTool:
                 values["result"] = signature.result(call.result)
             return signature.call(values, ctx, ctx.outer)
 
-        def errors(call: Call, ctx: Context[Any]) -> AbstractContextManager[None]:
+        def errors(call: Call) -> AbstractContextManager[None]:
             if signature is not self.signature:
                 return nullcontext()  # The model is not there to hear of an undo or a look-up.
-            in_doubt = self.options.get("idempotent", False) and ctx.attempt > 1
-            return call.keeping_errors(effect=self.tool.is_effect, in_doubt=in_doubt)
+            return call.keeping_errors(effect=self.tool.is_effect)
 
         def node(call: Call, ctx: Context[Any]) -> Any:
-            with errors(call, ctx):
+            with errors(call):
                 return finish(call, start(call, ctx))
 
         async def async_node(call: Call, ctx: Context[Any]) -> Any:
-            with errors(call, ctx):
+            with errors(call):
                 return finish(call, await start(call, ctx))
 
         return async_node if signature.is_async else node

@@ -34,7 +34,7 @@ class RemoteTools:
         options: dict[str, Any] = {"timeout": self.server.timeout} if self.server.timeout else {}
         effect = f"{self.name}.effect"
         graph.node(name=self.name, **options)(self._sort)
-        graph.effect(name=effect, any_item=True, **options)(self._act)
+        graph.effect(name=effect, **options)(self._act)
         graph.edge(self.name, END, when=lambda call: call.is_over)
         graph.chain(self.name, effect, END)
         if self.server.approval:

@@ -34,6 +34,7 @@ class Blocks:
         if shared != (self.old.graphs[visit.node].state is None):
             refuse_to_drop(visit, f"'{node}', which works on another state")
         block = Block(kind=old.kind, count=old.count, firsts=[END], started=old.started)
+        block.marks = old.marks
         block.error, slots = old.error, {index: index for index in range(old.started)}
         if old.kind == "parallel":
             slots = self._branches(visit, old, block, node, scope)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from perdure_strategies.decisions import Decision, Grant, Request, Terms, shown_values
-from perdure_strategies.manifest import Manifest, parent
+from perdure_strategies.manifest import END, Manifest, parent
 from perdure_strategies.migration.chain import Chain, Converted
 from perdure_strategies.migration.lines import Level
 from perdure_strategies.migration.rulings import Rulings
@@ -47,11 +47,16 @@ class Consent:
             node = rulings.successor(grant.node)
             if node is None or program.manifest.nodes[node].kind != "approval":
                 continue
-            owner = program.manifest.owner(parent(node))
+            owner = self.chain.home(parent(node))
             level = next((each for each in levels if each.frame.graph == owner), None)
             if level is None:
                 continue
             carried = Grant(node=node, guards=program.guards.get(node))
+            if grant.route is not None:
+                route = END if grant.route == END else rulings.successor(grant.route)
+                # If no edge leads there now, the rulings have spoken for what took its place.
+                targets = {edge.to for edge in program.manifest.edges(node) if edge.on is None}
+                carried.route = route if route in targets else None
             if carried.guards is not None and grant.guards is not None:
                 # One yes is split into grants as its effects are done. Each keeps to its own part.
                 others = (each for each in grants if each.node == grant.node and each is not grant)

@@ -6,9 +6,13 @@
     commands    what people can send
     judging     how a command changes the run
     recording   how a worker's answer changes the run
+    setbacks    the same, for a try that came to nothing
     chores      the same, for work on the run as a whole
     dispatch    what to do next
+    walk        the same, among the nodes
+    scheduling  how a task becomes a job
     approvals   the life of a request
+    grants      what a yes is good for
     turn        the small moves that all of these share
     standing    the status that follows from a run
 

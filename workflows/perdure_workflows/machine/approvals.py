@@ -20,6 +20,9 @@ def open_requests(run: Run) -> list[tuple[Site, Request]]:
 def ask(turn: Turn, site: Site, terms: Terms) -> Request:
     turn.withdraw(site, "its question or values changed")
     turn.run.requests += 1
+    withdrawn = turn.run.withdrawn.pop(site.visit.node, terms.binding)
+    if any(visit.block for visit in site.frame.stack):  # Its input is made, and past editing.
+        terms = terms.model_copy(update={"editable": []})
 
     def after(seconds: float | None) -> int | None:
         return None if seconds is None else turn.now_ms + round(seconds * 1000)
@@ -31,7 +34,7 @@ def ask(turn: Turn, site: Site, terms: Terms) -> Request:
         expires_ms=after(terms.expires_seconds),
         escalates_ms=after(terms.escalate_seconds),
         notice_due=terms.notify,
-        supersedes=site.visit.reasked,
+        supersedes=site.visit.reasked or withdrawn != terms.binding,
     )
     shown = f" {to_json(terms.shown).decode()}" if terms.shown else ""
     turn.log("request", f"asked, as request {request.id}", site, detail=terms.question + shown)

@@ -5,6 +5,7 @@ from perdure_strategies.answers import Moved, Planned, Report
 from perdure_strategies.ledger import Undoing
 from perdure_strategies.position import Effort, Frame, sites
 from perdure_strategies.records import FORMAT, digest
+from perdure_workflows.machine.approvals import open_requests
 from perdure_workflows.machine.events import Continue, Opening
 from perdure_workflows.machine.run import Run, Segment
 from perdure_workflows.machine.turn import ACCEPTED, Turn, refused
@@ -121,6 +122,7 @@ def _follow(turn: Turn, plan: Planned) -> None:
     run = turn.run
     rollback, version = run.rollback, run.graph.version
     before = run.root and run.root.state
+    run.withdrawn |= {site.visit.node: asked.terms.binding for site, asked in open_requests(run)}
     turn.drop(
         sites(run.root, held=True), "the run was rolled back" if rollback else "the run ended"
     )

@@ -137,14 +137,20 @@ def _resolve(turn: Turn, command: commands.Resolve) -> Verdict:
     run = turn.run
     effort = next((e for e in run.efforts() if e.key == command.key and e.blocked), None)
     visit = effort if isinstance(effort, Visit) else None
-    if effort is None or effort.attempts != command.attempt or (visit and not visit.doubt):
+    if effort is None or effort.attempts != command.attempt or (visit and not visit.unsettled):
         return refused(
             f"That attempt no longer waits to be resolved. See `perdure status {turn.id}`."
         )
-    if command.set and (command.outcome == "retry" or visit is None):
-        return refused("--set goes with --done, and with an effect, not its undo.")
+    if command.set and (command.outcome == "retry" or visit is None or visit.twin):
+        return refused("--set goes with --done, for an effect whose outcome was not recorded.")
+    twins = (each.key for each in run.kept if visit and each.key == visit.twin)
+    twin = next((key for key in twins if all(key != e.key for e in run.efforts())), None)
+    if visit and visit.twin and command.outcome == "done" and twin is None:
+        return refused("The kept outcome has gone to another item. Use --retry, or roll back.")
     effort.start_afresh()
-    if command.outcome == "retry":
+    if visit and visit.twin:
+        visit.key, visit.twin = twin if command.outcome == "done" else visit.key, None
+    elif command.outcome == "retry":
         effort.doubt = None
     elif visit is None:
         undone(turn, "undone, by a person's word")

@@ -1,18 +1,15 @@
 """How a worker's answer changes a run."""
 
-from perdure_strategies import answers, limits
-from perdure_strategies.answers import Asked, Fate, Faulted, Interrupted, Report, Stepped
+from perdure_strategies import answers
+from perdure_strategies.answers import Asked, Report, Stepped
 from perdure_strategies.context import NodeError
-from perdure_strategies.decisions import Grant
-from perdure_strategies.jobs import Probe
-from perdure_strategies.manifest import is_within, parent
-from perdure_strategies.position import Block, Doubt, Effort, Site, sites
+from perdure_strategies.manifest import parent
+from perdure_strategies.position import Block, Site, sites
 from perdure_strategies.values import Handle
-from perdure_workflows.machine import approvals, chores
+from perdure_workflows.machine import approvals, chores, grants, setbacks
 from perdure_workflows.machine.events import Answered
 from perdure_workflows.machine.turn import ACCEPTED, Turn, refused
 
-_HAND_BACKS_BEFORE_PARKING = 12
 _HAPPENED = {
     "done": "done",
     "reconciled": "done, as reconcile found",
@@ -40,11 +37,11 @@ def record(turn: Turn, event: Answered) -> bool:
             effort.attempts -= 1
         case answers.HandedBack() | answers.Stalled():
             effort.attempts -= 1
-            _hold(turn, doing, answer, site)
+            setbacks.hold(turn, doing, answer, site)
         case answers.Interrupted():
-            _interrupted(turn, effort, doing, answer, site)
+            setbacks.interrupted(turn, effort, doing, answer, site)
         case answers.Faulted():
-            _faulted(turn, effort, doing, answer, site, report)
+            setbacks.faulted(turn, effort, doing, answer, site, report)
         case _ if effort is run.chore:
             chores.record(turn, doing, report)
         case _ if site is None:
@@ -53,122 +50,6 @@ def record(turn: Turn, event: Answered) -> bool:
             assert site is not None
             _progress(turn, site, doing, report)
     return True
-
-
-def _hold(
-    turn: Turn, doing: str, answer: answers.HandedBack | answers.Stalled, site: Site | None
-) -> None:
-    """No user code ran, and none can until another worker comes or something is mended."""
-    run = turn.run
-    if isinstance(answer, answers.HandedBack):
-        run.segment.eager = False  # Or the same worker would get every try.
-        run.handed_back += 1
-        if run.probe is None:
-            if run.handed_back >= _HAND_BACKS_BEFORE_PARKING:
-                run.probe = Probe()
-            return
-    elif doing == "Seal" and chores.postpone_seal(turn):
-        return
-    elif run.probe is None:
-        run.probe = Probe(needs=[site.state] if site else [], store=answer.store)
-        if site is not None:  # Should the probe pass and the step stall again, it must not spin.
-            site.visit.delays += 1
-            site.visit.not_before_ms = turn.now_ms + _pause_ms(site.visit)
-    if run.stall != answer.reason:
-        run.stall = answer.reason
-        turn.log("blocked", "blocked", site, detail=answer.reason)
-
-
-def _interrupted(
-    turn: Turn, effort: Effort, doing: str, answer: Interrupted, site: Site | None
-) -> None:
-    turn.log("try", answer.reason, site)
-    if answer.mark and doing in ("Perform", "Undo"):
-        _learn(turn, effort, site, "unknown", idempotent=answer.mark == answers.BEGAN_IDEMPOTENT)
-    effort.crashes += bool(answer.mark and answer.crashed)
-    effort.delays += 1
-    effort.trouble = f"Its last try came to nothing: {answer.reason}."
-    if effort.crashes >= limits.LOST_WORKERS:
-        reason = (
-            f"{_name(turn, effort, site)} lost its worker {effort.crashes} times in a row, so it "
-            "may be what kills them. Look at the workers' logs and memory, then run "
-            f"`perdure resume {turn.id}`."
-        )
-        turn.block(effort, reason, site)
-    elif effort.delays > 2:
-        effort.not_before_ms = turn.now_ms + _pause_ms(effort)
-
-
-def _pause_ms(effort: Effort) -> int:
-    return min(30_000, 25 << min(effort.delays, 12))
-
-
-def _faulted(
-    turn: Turn, effort: Effort, doing: str, answer: Faulted, site: Site | None, report: Report
-) -> None:
-    error = answer.error
-    effort.failures += answer.counted
-    effort.delays += not answer.counted
-    if answer.counted:
-        effort.last_error = error
-    what = {"Notify": "notice", "Undo": "undo"}.get(doing, "try")
-    summary = f"{what} failed ({error.type})" if answer.counted else "waits before the next try"
-    path = {} if site else {"path": error.node or None}
-    turn.log("try", summary, site, detail=error.message, usage=report.usage, **path)
-    _learn(turn, effort, site, answer.fate, idempotent=answer.idempotent)
-    name = _name(turn, effort, site)
-    if answer.retry_seconds is not None:
-        effort.not_before_ms = turn.now_ms + round(answer.retry_seconds * 1000)
-        effort.trouble = f"{name} will be tried again, after: {error}"
-    elif doing == "Notify" and site and site.visit.request:
-        site.visit.request.notice_due = False
-        effort.start_afresh()
-        turn.log("request", "nobody was notified", site)
-    elif effort.doubt and not (answer.idempotent and effort.doubt.idempotent):
-        reason = (
-            f"{name} may or may not have happened (key {effort.key}; {error}). Look it up, then "
-            f"run `perdure resolve {turn.id} --done` or `perdure resolve {turn.id} --retry`."
-        )
-        turn.block(effort, reason, site)
-    elif not (site and _escalate(turn, site, error.model_copy(update={"node": site.path}))):
-        tries = "" if effort.failures < 2 else f" {effort.failures} times"
-        mend = f"Mend the cause, then run `perdure resume {turn.id}`."
-        turn.block(effort, f"{name} failed{tries}: {str(error).rstrip('.')}. {mend}", site)
-
-
-def _name(turn: Turn, effort: Effort, site: Site | None) -> str:
-    if site is not None:
-        return f"{'Effect' if effort.intended else 'Node'} '{site.path}'"
-    if effort is turn.run.chore:
-        return f"Run {turn.id}"
-    return f"The undo of '{turn.run.undos[0].effect.path}'"
-
-
-def _learn(
-    turn: Turn, effort: Effort, site: Site | None, fate: Fate | None, *, idempotent: bool = False
-) -> None:
-    """Takes in what a try that did not succeed says about its effect."""
-    if fate == "not_done":
-        effort.doubt = None
-    elif fate == "unknown":
-        effort.doubt = Doubt(since_ms=turn.now_ms, idempotent=idempotent)
-        if site is not None:
-            turn.account(site, "unknown", "outcome unknown")
-
-
-def _escalate(turn: Turn, site: Site, error: NodeError, *, edges: bool = True) -> bool:
-    """Passes a failure out to the nearest block that takes it. Returns whether one does."""
-    for inner in site.outwards():
-        if inner.above is None or (block := inner.above.visit.block) is None:
-            break
-        spec = turn.run.graph.nodes[inner.above.visit.node]
-        if spec.tolerant or (edges and any(edge.on == "error" for edge in spec.edges)):
-            # The frame winds down: dispatch lets its effects in flight land, then reports it.
-            block.failing[inner.index] = error
-            if not spec.tolerant:
-                block.error = block.error or error
-            return True
-    return False
 
 
 def _progress(turn: Turn, site: Site, doing: str, report: Report) -> None:
@@ -180,30 +61,31 @@ def _progress(turn: Turn, site: Site, doing: str, report: Report) -> None:
         case answers.Ended():
             _accept_ballot(turn, site)
             _consume(turn, site)
-            _learn(turn, visit, site, answer.fate)
+            setbacks.learn(turn, visit, site, answer.fate)
             visit.request = None
             turn.log("try", answer.status, site, detail=answer.reason, usage=report.usage)
             error = NodeError(node=site.path, type="Fail", message=answer.reason)
-            if answer.status == "rejected" or not _escalate(turn, site, error, edges=False):
+            if answer.status == "rejected" or not setbacks.escalate(turn, site, error, edges=False):
                 turn.end(answer.status, answer.reason)
         case answers.Asked():
             _asked(turn, site, answer)
         case answers.Outgrown():
-            _learn(turn, visit, site, answer.fate)
+            setbacks.learn(turn, visit, site, answer.fate)
             _amend(turn, site, answer.state, "rechecked")
             if visit.intended:
                 turn.account(site, "not_done", "held back: its approval no longer holds")
                 visit.intended = False
-            turn.ask_again(site, answer.approval, supersedes=True)
+            grants.ask_again(turn, site, answer.approval, supersedes=True)
         case answers.Refused():
             _refused(turn, site, answer.reason)
         case answers.Dozing():
             visit.wake_ms = answer.until_ms
         case answers.Opened():
+            _amend(turn, site, answer.state, "rechecked")
             kind = turn.run.graph.nodes[visit.node].kind
             visit.block = Block.model_validate({"kind": kind, **dict(answer)})
             turn.run.step += 1
-            items = f" with {answer.count} items" if kind == "map" else ""
+            items = f" with {answer.count} item{'s' * (answer.count != 1)}" if kind == "map" else ""
             turn.log("step", f"entered{items}", site, since=visit.since)
         case answers.Done() if doing == "Notify" and request:
             request.notice_due = False
@@ -281,18 +163,15 @@ def _step(turn: Turn, site: Site, answer: Stepped, report: Report) -> None:
     if answer.fate in _HAPPENED:
         _acted(turn, site, answer.fate, before)
     elif visit.intended:
-        _learn(turn, visit, site, answer.fate)
-        if visit.doubt:  # Should the run come back here, the same key makes the retry safe.
-            frame.keyed[visit.node] = frame.keyed.get(visit.node, 1) - 1
-        else:
-            turn.account(site, "not_done", "not done", step=run.step)
+        visit.doubt = None
+        turn.account(site, "not_done", "not done", step=run.step)
     if visit.acted:
-        _spend_grants(turn, site)
+        grants.spend(run.graph, site)
         frame.acted = list(dict.fromkeys([*frame.acted, visit.node]))
+    route = grants.route(site)
     if visit.request:
         frame.decision = visit.request.decision
-        others = [grant for grant in owner.grants if grant.node != visit.node]
-        owner.grants = [*others, answer.grant] if answer.grant else others
+        grants.give(site, answer.grant)
     for node in (visit.node, *answer.also):
         frame.passed[node] = frame.passed.get(node, 0) + 1
     frame.steps += 1 + len(answer.also)
@@ -301,7 +180,7 @@ def _step(turn: Turn, site: Site, answer: Stepped, report: Report) -> None:
     if visit.errand is None:
         turn.go(frame, answer.next)
     else:
-        _return(turn, site, answer)
+        _return(turn, site, answer, route)
 
 
 def _acted(turn: Turn, site: Site, fate: str, before: Handle) -> None:
@@ -316,27 +195,19 @@ def _acted(turn: Turn, site: Site, fate: str, before: Handle) -> None:
         run.owed.append(visit.node)
     for each in site.outwards():
         each.visit.acted = True
+    if run.ending and run.ending.reason and not run.ending.undo:
+        run.ending.reason += f" Effect '{site.path}' was on its way, and was done."
 
 
-def _spend_grants(turn: Turn, site: Site) -> None:
-    """A yes counts once. An effect that it names needs a new one before it can run again."""
-    node, owner = site.visit.node, site.owner.frame
-    for grant in turn.guards(site):
-        owner.grants.remove(grant)
-        used = [n for n in grant.guards or [] if is_within(n, node)]
-        rest = [n for n in grant.guards or [] if n not in used]
-        if used:
-            owner.grants.append(Grant(node=grant.node, guards=used))
-        if rest:
-            owner.grants.append(grant.model_copy(update={"guards": rest}))
+def _return(turn: Turn, site: Site, answer: Stepped, route: str | None) -> None:
+    """After an errand, the run goes on where it stood, or turns onto the route just chosen.
 
-
-def _return(turn: Turn, site: Site, answer: Stepped) -> None:
-    """After an errand, the run goes on where it stood, or turns onto the route just chosen."""
+    `route` is where an approval that was asked again had led the time before.
+    """
     errand, frame, manifest = site.visit, site.frame, turn.run.graph
     standing = {visit.node for visit in frame.stack}
     if errand.errand == "ask_again":
-        stays = answer.grant is not None
+        stays = answer.grant is not None and route in (None, answer.next)
     else:
         stays = answer.next in standing or answer.next in frame.passed
         bypassed = manifest.after(errand.node) - manifest.reachable([answer.next])
@@ -346,17 +217,26 @@ def _return(turn: Turn, site: Site, answer: Stepped) -> None:
         for held in sites(frame, held=True):
             held.visit.verify = held.visit.request is not None
         return
-    home = next((s for s in site.outwards() if s.frame.graph == parent(errand.node)), None)
+    # A branch's siblings are still at work, so no route leads out of one.
+    way = (each for each in site.outwards() if each.owner.frame is site.owner.frame)
+    home = next((each for each in way if each.frame.graph == parent(errand.node)), None)
     if home is None:
-        turn.end("rejected", f"'{errand.node}' was asked again and not approved.")
+        how = "decided otherwise" if answer.grant else "not approved"
+        turn.end("rejected", f"'{errand.node}' was asked again and {how}.")
         return
-    turn.drop(sites(home.frame, home.above, home.index, held=True), "the run took another route")
+    dropped = list(sites(home.frame, home.above, home.index, held=True))
+    behind = [*errand.abandons, *(each.path for each in dropped if each.visit.doubt)]
+    if errand.errand == "ask_again" and answer.grant:
+        done = [*home.frame.acted, *(v.node for v in home.frame.stack if v.acted)]
+        behind += [node for node in done if node in manifest.after(errand.node)]
+    turn.drop(dropped, "the run took another route")
     home.frame.decision = frame.decision
     turn.go(home.frame, answer.next)
-    if errand.abandons:
+    if behind:
         turn.run.held = (
-            f"Catching up on '{site.path}' leads to {answer.next}, a route that leaves behind the "
-            f"effect of {', '.join(errand.abandons)}. Run `perdure cancel {turn.id} --undo` to "
-            f"take that back, or `perdure resume {turn.id}` to go on and let it stand."
+            f"{'Catching up on' if errand.errand == 'catch_up' else 'The new decision at'} "
+            f"'{site.path}' leads to {answer.next}, a route that leaves behind the effect of "
+            f"{', '.join(dict.fromkeys(behind))}. Run `perdure cancel {turn.id} --undo` to take "
+            f"that back, or `perdure resume {turn.id}` to go on and let it stand."
         )
         turn.log("blocked", "blocked", site, detail=turn.run.held)

@@ -153,6 +153,8 @@ class Run(Record):
     verdicts: dict[str, Verdict] = {}
     requests: int = 0
     past: dict[str, Past] = {}
+    withdrawn: dict[str, str] = {}
+    """By node, the binding of a request that a rollback took from whoever was reading it."""
 
     jobs: int = 0
     chore: Effort = Effort()

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from perdure_strategies import limits
-from perdure_strategies.decisions import Decision, Grant
+from perdure_strategies.decisions import Decision
 from perdure_strategies.ledger import LedgerEntry
-from perdure_strategies.manifest import BLOCKS, END, is_within
+from perdure_strategies.manifest import END
 from perdure_strategies.position import Effort, Frame, Site, Visit
 from perdure_workflows.machine.events import Abandon, Output
 from perdure_workflows.machine.run import Closed, Ending, Entry, EntryKind, Past, Run, Verdict
@@ -96,29 +96,6 @@ class Turn:
             self.retire(request.id, None)
             self.log("request", f"request {request.id} is void: {why}", site)
             site.visit.request, site.visit.reasked = None, True
-
-    def guards(self, site: Site) -> list[Grant]:
-        """The grants that must still hold when the visit at `site` begins.
-
-        A block with a state of its own is guarded as a whole, since nothing inside it can change
-        the values that were approved.
-        """
-        node, manifest = site.visit.node, self.run.graph
-        grants = site.owner.frame.grants
-        if not grants or not manifest.acts(node):
-            return []
-        if manifest.nodes[node].kind in BLOCKS and manifest.graphs[node].state is None:
-            return []
-        return [
-            grant
-            for grant in grants
-            if grant.guards is None
-            or any(is_within(node, name) or is_within(name, node) for name in grant.guards)
-        ]
-
-    def ask_again(self, site: Site, approval: str, *, supersedes: bool) -> None:
-        errand = Visit(node=approval, since=self.run.step, errand="ask_again", reasked=supersedes)
-        site.frame.stack.append(errand)
 
 
 _UNREMEMBERED = {"comment": None, "edit": None, "answer": None}

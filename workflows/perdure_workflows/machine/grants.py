@@ -1,0 +1,85 @@
+"""What a yes is good for: which effects it guards, and when it is used up.
+
+A grant is kept beside the state that was approved, and is checked against that state, or against a
+parallel branch's copy of it, when an effect comes up. A block with a state of its own is guarded as
+a whole, when it is entered, since its first state is made from what was approved.
+"""
+
+from perdure_strategies.decisions import Grant
+from perdure_strategies.manifest import Manifest, is_within, parent
+from perdure_strategies.position import Site, Visit
+from perdure_workflows.machine.turn import Turn
+
+
+def guarding(manifest: Manifest, site: Site) -> list[Grant]:
+    """The grants that must still hold when the visit at `site` begins."""
+    node = site.visit.node
+    if not site.home.frame.grants or not manifest.acts(node) or _is_open_to_grants(manifest, node):
+        return []
+    return _covering(manifest, site)
+
+
+def give(site: Site, grant: Grant | None) -> None:
+    """A decision replaces all that earlier decisions of that approval gave."""
+    frame = site.home.frame
+    others = [each for each in frame.grants if each.node != site.visit.node]
+    frame.grants = [*others, grant] if grant else others
+
+
+def route(site: Site) -> str | None:
+    """Where the last yes of the approval at `site` led."""
+    return next((g.route for g in site.home.frame.grants if g.node == site.visit.node), None)
+
+
+def spend(manifest: Manifest, site: Site) -> None:
+    """The visit at `site` has finished, and did an effect. A yes counts once."""
+    node, grants = site.visit.node, site.home.frame.grants
+    for grant in _covering(manifest, site):
+        if grant.guards is None:
+            if _is_next(manifest, grant, node):
+                grants.remove(grant)
+        elif used := [name for name in grant.guards if is_within(name, node)]:
+            # Should the run come back to these, the void grant has it ask again.
+            grants.remove(grant)
+            grants.append(grant.void().model_copy(update={"guards": used}))
+            if rest := [name for name in grant.guards if name not in used]:
+                grants.append(grant.model_copy(update={"guards": rest}))
+
+
+def ask_again(turn: Turn, site: Site, approval: str, *, supersedes: bool) -> None:
+    errand = Visit(node=approval, since=turn.run.step, errand="ask_again", reasked=supersedes)
+    site.frame.stack.append(errand)
+
+
+def _is_open_to_grants(manifest: Manifest, node: str) -> bool:
+    """Whether it is a block whose effects work on the approved state, and are each checked."""
+    kind = manifest.nodes[node].kind
+    return kind == "parallel" or (kind == "subgraph" and manifest.graphs[node].state is None)
+
+
+def _covering(manifest: Manifest, site: Site) -> list[Grant]:
+    node = site.visit.node
+
+    def covers(grant: Grant) -> bool:
+        if grant.guards is not None:
+            return any(is_within(node, name) or is_within(name, node) for name in grant.guards)
+        # One branch's approval is not on the path of another branch.
+        common = next(block for block in _blocks(node) if is_within(grant.node, block))
+        return not common or manifest.nodes[common].kind != "parallel"
+
+    return [grant for grant in site.home.frame.grants if covers(grant)]
+
+
+def _is_next(manifest: Manifest, grant: Grant, node: str) -> bool:
+    """Whether `node` is the next effect after the yes. All of a parallel block counts as one."""
+    entered = (block for block in _blocks(node) if not is_within(grant.node, block))
+    if any(manifest.nodes[block].kind == "parallel" for block in entered):
+        return False
+    if manifest.nodes[node].kind == "parallel":
+        return not is_within(grant.node, node)
+    return not _is_open_to_grants(manifest, node)
+
+
+def _blocks(node: str) -> list[str]:
+    """The blocks around a node, innermost first, and then the outermost graph."""
+    return [parent(node), *_blocks(parent(node))] if node else []
