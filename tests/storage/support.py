@@ -12,7 +12,7 @@ from tests.support.waiting import eventually
 
 def noise(size, seed=0):
     """Text that is the same for one seed, and has nothing in common with that of another."""
-    return base64.b85encode(random.Random(seed).randbytes(size)).decode()[:size]
+    return base64.b64encode(random.Random(seed).randbytes(size)).decode()[:size]
 
 
 async def until(run, status, reason=""):

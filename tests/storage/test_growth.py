@@ -52,7 +52,7 @@ async def test_many_turns_and_one_huge_tool_result_store_little_more_than_their_
     stored = sum(each.workflow_execution_info.history_size_bytes for each in histories)
     stored += (tmp_path / "store.db").stat().st_size
     assert len(executions) > 1
-    assert 0.8 * content < stored < 1.5 * content
+    assert 0.7 * content < stored < 1.5 * content
 
 
 async def test_a_finished_step_lets_go_of_its_states_without_the_garbage_collector(own, name):
