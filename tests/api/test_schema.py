@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from perdure_worker.embedded import EmbeddedServer
 from tests.api.conftest import secret
 
 CHECKS = "not_a_server_error,status_code_conformance,response_schema_conformance"
@@ -25,6 +26,16 @@ requests = {{ values = {requests} }}
 "path.strategy" = {{ dictionary = "agents", probability = 0.8 }}
 "body.request" = {{ dictionary = "requests", probability = 0.8 }}
 """
+
+
+@pytest.fixture
+async def temporal(tmp_path):
+    """A server of its own, since Schemathesis acts on every run that it sees listed."""
+    server = EmbeddedServer(tmp_path / "temporal")
+    try:
+        yield await server.ensure()
+    finally:
+        server.stop()
 
 
 @pytest.mark.parametrize(
