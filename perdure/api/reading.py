@@ -12,6 +12,7 @@ from perdure.api.access import OPERATE, VIEW, Viewer
 from perdure.api.backend import Behind, TheRun, within
 from perdure.api.problems import Answer
 from perdure.client import overview, pages
+from perdure.client.listing import Filter
 from perdure.client.run import Run
 from perdure.client.streaming import LogEvent
 from perdure.client.views import Effect, LogEntry, RollbackPlan, RunSummary, Status
@@ -40,7 +41,7 @@ async def list_runs(
     cursor: Cursor = None,
 ) -> pages.Page[RunSummary]:
     """Open runs first, and the newest first among them. `prefix` is what the id begins with."""
-    wanted = pages.Filter(strategy, status, version, prefix)
+    wanted = Filter(strategy, status, version, prefix)
     return await pages.runs(backend.client.temporal, wanted, limit, cursor)
 
 

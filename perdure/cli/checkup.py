@@ -155,7 +155,9 @@ async def _workers(temporal: Client | None) -> Finding:
     runs: Counter[str] = Counter()
     blocked = False
     try:
-        async for run in listing.summaries(temporal, only_open=True):
+        async for run in listing.summaries(temporal, listing.Filter(only_open=True)):
+            if "PERDURE_KEYS" in (run.reason or ""):  # Its summary could not be read.
+                return Finding("workers", "failed", f"Run {run.id}: {run.reason}")
             runs[run.strategy] += 1
             blocked |= run.status == "blocked"
             if runs.total() == _RUNS_LOOKED_AT:

@@ -139,9 +139,8 @@ class Client:
         self, *, strategy: str | None = None, status: State | None = None, only_open: bool = False
     ) -> AsyncIterator[RunSummary]:
         """Open runs first, and the newest first among them. The list may lag by a second or so."""
-        return listing.summaries(
-            self.temporal, strategy=strategy, status=status, only_open=only_open
-        )
+        wanted = listing.Filter(strategy=strategy, status=status, only_open=only_open)
+        return listing.summaries(self.temporal, wanted)
 
     async def approvals(self, *, strategy: str | None = None) -> AsyncIterator[ApprovalRequest]:
         """The requests that are open now, of the newest runs first."""
@@ -152,7 +151,8 @@ class Client:
             except RunNotFound:  # Erased since it was listed.
                 return []
 
-        runs = listing.summaries(self.temporal, strategy=strategy, asking=True)
+        wanted = listing.Filter(strategy=strategy, asking=True, or_working=True)
+        runs = listing.summaries(self.temporal, wanted)
         while batch := [each.id for _ in range(_READ_AT_ONCE) if (each := await anext(runs, None))]:
             for found in await asyncio.gather(*map(requests, batch)):
                 for request in found:

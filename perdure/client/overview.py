@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from perdure.client import pages
 from perdure.client.client import Client
+from perdure.client.listing import Filter
 from perdure.client.run import Run
 from perdure.client.trail import Drawing, draw
 from perdure.client.views import Effect, LogEntry, Status
@@ -95,7 +96,7 @@ async def inbox(client: Client, strategy: str | None, limit: int, cursor: str | 
     async def requests(run: Run[Any]) -> list[ApprovalRequest]:
         return (await run._reader().look()).status().approvals
 
-    wanted = pages.Filter(strategy=strategy, asking=True)
+    wanted = Filter(strategy=strategy, asking=True)
     page = await pages.runs(client.temporal, wanted, limit, cursor)
     found, unreadable = await read_each((client.run(run.id) for run in page.items), requests)
     items = [request for each in found for request in each]

@@ -4,31 +4,27 @@ import base64
 import zlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from pydantic import BaseModel
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.api.workflowservice.v1 import ListWorkflowExecutionsRequest
 from temporalio.client import Client
-from temporalio.converter import decode_search_attributes
 from temporalio.service import RPCError
 
-from perdure.client.listing import OPEN, listed_as
+from perdure.client.listing import LATEST, Filter, listed_as, summary_of
 from perdure.client.views import RunSummary
-from perdure_strategies.errors import InvalidValue, Unavailable
+from perdure_strategies.errors import InvalidValue
 from perdure_strategies.records import Record
 from perdure_worker.journal import translated
 from perdure_worker.search_attributes import has_search_attributes
 from perdure_worker.visibility import quoted, search
 from perdure_workflows import wire
-from perdure_workflows.machine.events import Summary
 
 T = TypeVar("T")
 
 TALLIED_RUNS = 10_000
 _FETCHES = 10  # For one page. Only what the index cannot filter makes it take more than one.
-_LATEST = "ExecutionStatus != 'ContinuedAsNew'"
 
 
 class Page(BaseModel, Generic[T]):
@@ -37,41 +33,6 @@ class Page(BaseModel, Generic[T]):
     """The cursor of the next page. A page may be short, even empty, and still have one."""
     total: int
     """Of all pages. For runs it is Temporal's count, which may be too high."""
-
-
-@dataclass(frozen=True)
-class Filter:
-    strategy: str | None = None
-    status: str | None = None
-    version: int | None = None
-    prefix: str | None = None
-    """What a run's id begins with."""
-    asking: bool = False
-    only_open: bool = False
-
-    def query(self, *, indexed: bool) -> str:
-        only_open = self.only_open or self.asking or self.status in OPEN
-        terms = ["ExecutionStatus = 'Running'" if only_open else _LATEST]
-        terms += [f"WorkflowType = {quoted(self.strategy)}"] if self.strategy else []
-        terms += [f"WorkflowId STARTS_WITH {quoted(self.prefix)}"] if self.prefix else []
-        if not indexed:
-            return " AND ".join(terms)
-        terms += ["PerdureAsking = true"] if self.asking else []
-        terms += [f"PerdureVersion = {self.version}"] if self.version else []
-        if self.status == "working":  # A run that no worker has taken is not in the index yet.
-            terms.append("(PerdureStatus = 'working' OR PerdureStatus IS NULL)")
-        elif self.status == "canceled":
-            terms.append("(PerdureStatus = 'canceled' OR ExecutionStatus = 'Terminated')")
-        elif self.status:
-            terms.append(f"PerdureStatus = {quoted(self.status)}")
-        return " AND ".join(terms)
-
-    def admits(self, run: RunSummary, summary: Summary) -> bool:
-        return (
-            self.status in (None, run.status)
-            and self.version in (None, run.version)
-            and (summary.asking or not self.asking)
-        )
 
 
 async def runs(
@@ -89,7 +50,7 @@ async def runs(
             request.page_size = limit - len(found)
             page = await temporal.workflow_service.list_workflow_executions(request, retry=True)
             for info in await _current(temporal, page.executions):
-                summary = await _summary(temporal, info)
+                summary = await summary_of(temporal, info)
                 if wanted.admits(run := listed_as(info, summary), summary):
                     found.append(run)
             request.next_page_token = page.next_page_token
@@ -100,20 +61,6 @@ async def runs(
     return Page(items=found, next=_cursor(request.next_page_token), total=total)
 
 
-async def _summary(temporal: Client, info: WorkflowExecutionInfo) -> Summary:
-    """One run that is sealed with another key must not hide the rest, nor be hidden itself."""
-    try:
-        [given] = await temporal.data_converter.decode([info.memo.fields[wire.MEMO]])
-    except Unavailable as error:
-        plain = decode_search_attributes(info.search_attributes)
-        [status], [version] = (
-            plain.get("PerdureStatus", ["blocked"]),
-            plain.get("PerdureVersion", [None]),
-        )
-        given = {"status": status, "version": version, "reason": str(error), "asking": True}
-    return Summary.model_validate(given)
-
-
 async def _current(
     temporal: Client, infos: Sequence[WorkflowExecutionInfo]
 ) -> list[WorkflowExecutionInfo]:
@@ -122,7 +69,7 @@ async def _current(
     closed = {quoted(info.execution.workflow_id) for info in ours if info.HasField("close_time")}
     newest: dict[str, int] = {}
     if closed:
-        async for info in search(temporal, f"{_LATEST} AND WorkflowId IN ({', '.join(closed)})"):
+        async for info in search(temporal, f"{LATEST} AND WorkflowId IN ({', '.join(closed)})"):
             run_id = info.execution.workflow_id
             newest[run_id] = max(newest.get(run_id, 0), info.start_time.ToNanoseconds())
     return [
@@ -168,7 +115,7 @@ async def tally(temporal: Client) -> Tally:
         if (left := left - 1) < 0:
             break
         if wire.MEMO in info.memo.fields:
-            run = await _summary(temporal, info)
+            run = await summary_of(temporal, info)
             counts.setdefault((info.type.name, -(run.version or 0)), Counter())[run.status] += 1
     items = [
         VersionCount(strategy=name, version=-negated or None, runs=dict(statuses))

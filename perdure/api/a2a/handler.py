@@ -25,6 +25,7 @@ from perdure.api.access import Caller
 from perdure.api.backend import Backend, within
 from perdure.api.commands import command_id
 from perdure.client import pages
+from perdure.client.listing import Filter
 from perdure.client.overview import Overview, overview, read_each
 from perdure.client.run import Run
 from perdure.client.streaming import ResetEvent, StatusEvent, TextEvent
@@ -107,7 +108,7 @@ class Agent(RequestHandler):
         validate_history_length(params)
         validate_page_size(size := params.page_size if params.HasField("page_size") else _PAGE)
         statuses = [name for name, state in STATES.items() if state == params.status]
-        wanted = pages.Filter(
+        wanted = Filter(
             strategy=self._name,
             status=statuses[0] if len(statuses) == 1 else None,
             only_open=len(statuses) > 1,
