@@ -51,8 +51,11 @@ class Plugin(SimplePlugin):
         merged["workflows"] = [*config.get("workflows", ()), *own["workflows"]]
         merged["activities"] = [*config.get("activities", ()), *own["activities"]]
         merged["interceptors"] = [*config.get("interceptors", ()), *own["interceptors"]]
+        # How much the worker takes on is its owner's to say, and a tuner allows no other word.
         if config.get("tuner") or config.get("max_concurrent_activities"):
             merged["max_concurrent_activities"] = config.get("max_concurrent_activities")
+        if config.get("tuner") or config.get("max_concurrent_workflow_tasks"):
+            merged["max_concurrent_workflow_tasks"] = config.get("max_concurrent_workflow_tasks")
         return merged
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:

@@ -89,6 +89,8 @@ class Service:
             graceful_shutdown_timeout=_delta(options["graceful_timeout"]),
             max_concurrent_activities=options["max_concurrent_steps"],
             max_cached_workflows=options["max_cached_runs"],
+            # After a kill, many runs replay at once. More than this would starve each other.
+            max_concurrent_workflow_tasks=min(32, options["max_cached_runs"]),
         )
 
     @asynccontextmanager
