@@ -1,0 +1,95 @@
+"""What any release stored still opens, whole. `record.py` says where these files come from."""
+
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from temporalio.client import WorkflowHistory
+from temporalio.converter import DataConverter
+from temporalio.worker import Replayer
+
+import perdure
+from perdure_strategies.records import FORMAT
+from perdure_worker.journal import Journal
+from perdure_worker.service import Service
+from perdure_workflows import wire
+from perdure_workflows.history import History
+from perdure_workflows.machine.core import Machine
+from perdure_workflows.machine.events import Schedule
+from perdure_workflows.rewind import abandoned_entries
+from tests.compatibility.record import RUN
+from tests.compatibility.story import story
+
+pytestmark = pytest.mark.parametrize(
+    "folder",
+    [Path(__file__).parent / f"format-{n}" for n in range(1, FORMAT + 1)],
+    ids=lambda p: p.name,
+)
+
+
+def read(folder, name):
+    return json.loads((folder / f"{name}.json").read_text())
+
+
+def histories(folder):
+    """Newest first."""
+    return [WorkflowHistory.from_json(RUN, each) for each in read(folder, "histories").values()]
+
+
+async def folded(recorded):
+    history = History(RUN, DataConverter.default)
+    for event in recorded.events:
+        history.take(event, await history.decode(event))
+    return history.fold
+
+
+async def test_recorded_histories_replay(folder):
+    replayer = Replayer(workflows=Service([story(2)], None, {}).config("story")["workflows"])
+    recorded = histories(folder)
+    assert len(recorded) >= 3
+    for history in recorded:
+        await replayer.replay_workflow(history)
+
+
+async def test_the_machine_still_asks_for_the_very_same_jobs(folder):
+    """A replay compares only the names of activities, and would miss a changed key."""
+    for history in histories(folder):
+        scheduled = (event.activity_task_scheduled_event_attributes for event in history.events)
+        recorded = [wire.decode(each.input.payloads[0]) for each in scheduled if each.activity_id]
+        machine = Machine(RUN)
+        outputs = [out for event in (await folded(history)).events for out in machine.handle(event)]
+        jobs = [wire.encode(out.job.to_json()) for out in outputs if isinstance(out, Schedule)]
+        assert [wire.decode(job.payload) for job in jobs] == recorded
+
+
+async def test_the_log_ledger_and_state_are_read_from_the_last_history_and_the_store(
+    folder, temporal, tmp_path
+):
+    with closing(sqlite3.connect(tmp_path / "old.db")) as store:
+        store.executescript((folder / "store.sql").read_text())
+    client = await perdure.connect(temporal.address, store=f"sqlite:///{tmp_path / 'old.db'}")
+    fold, expected = await folded(histories(folder)[0]), read(folder, "expected")
+    chronicle = Journal(client.temporal, client._vault, RUN, "").chronicle_of(fold)
+
+    log = await chronicle.log()
+    abandoned = abandoned_entries(log)
+    assert [[e.step, e.kind, e.path, e.by, i in abandoned] for i, e in enumerate(log)] == expected[
+        "log"
+    ]
+    assert [perdure.Effect.of(e).model_dump() for e in await chronicle.ledger()] == expected[
+        "effects"
+    ]
+    assert await chronicle.value(fold.run.root.state) == expected["state"]
+
+
+async def test_a_recorded_checkpoint_is_imported_and_migrates(folder, client):
+    async with perdure.Worker(client, [story(2)]):
+        run = await client.import_checkpoint(read(folder, "checkpoint"), id=folder.name)
+        await run.resume()
+        [request] = (await run.wait()).approvals
+        assert (request.node, request.shown) == ("review", {"cents": 500})
+        assert (await run.state())["notes"][1:] == ["left", "right", "A", "B", "hello", "check"]
+        await run.cancel()
+        await run.wait()

@@ -1,0 +1,81 @@
+"""The names, arguments, flags and routes that users' programs rest on.
+
+A line of surface.txt is kept for ever. `python -m tests.compatibility.test_surface` adds new ones.
+"""
+
+import dataclasses
+import inspect
+from pathlib import Path
+from unittest.mock import Mock
+
+import typer.main
+from pydantic import BaseModel
+
+import perdure
+import perdure.testing
+from perdure.api.app import create_app
+from perdure.api.settings import Settings
+from perdure.cli.app import app
+
+PINNED = Path(__file__).with_name("surface.txt")
+
+
+def parameters(name, function):
+    yield name
+    listed = inspect.signature(function).parameters.values()
+    for place, each in enumerate(each for each in listed if each.name not in ("self", "cls")):
+        position = f"{place}:" if each.kind is each.POSITIONAL_OR_KEYWORD else ""
+        if not each.name.startswith("_") and each.kind not in (
+            each.VAR_POSITIONAL,
+            each.VAR_KEYWORD,
+        ):
+            yield f"{name}({position}{each.name})"
+
+
+def members(name, cls):
+    yield name
+    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    names = cls.model_fields if issubclass(cls, BaseModel) else [field.name for field in fields]
+    yield from (f"{name}.{field}" for field in names if not field.startswith("_"))
+    for base in cls.__mro__:
+        for member, value in vars(base).items() if base.__module__.startswith("perdure") else ():
+            if member == "__init__" and inspect.isfunction(value) and not fields:
+                yield from parameters(name, value)
+            elif not member.startswith(("_", "model_")):
+                if inspect.isfunction(value):
+                    yield from parameters(f"{name}.{member}", value)
+                elif isinstance(value, property):
+                    yield f"{name}.{member}"
+
+
+def flags(name, command):
+    yield name
+    for parameter in command.params:
+        yield from (f"{name} {flag}" for flag in parameter.opts if flag.startswith("-"))
+    for word, inner in getattr(command, "commands", {}).items():
+        yield from flags(f"{name} {word}", inner)
+
+
+def surface():
+    lines = set(flags("$ perdure", typer.main.get_command(app)))
+    paths = create_app(Mock(), Settings()).openapi()["paths"]
+    lines.update(
+        f"{method.upper()} {path}" for path, methods in paths.items() for method in methods
+    )
+    for module in (perdure, perdure.testing):
+        for name in module.__all__:
+            value, full = getattr(module, name), f"{module.__name__}.{name}"
+            if inspect.isclass(value):
+                lines.update(members(full, value))
+            else:
+                lines.update(parameters(full, value) if inspect.isfunction(value) else [full])
+    return lines
+
+
+def test_nothing_public_has_gone_and_nothing_has_become_public_by_accident():
+    assert surface() == set(PINNED.read_text().splitlines())
+
+
+if __name__ == "__main__":
+    kept = set(PINNED.read_text().splitlines()) if PINNED.exists() else set()
+    PINNED.write_text("".join(f"{line}\n" for line in sorted(kept | surface())))
