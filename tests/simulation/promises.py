@@ -34,8 +34,9 @@ class Judge:
         for output in outputs:
             if isinstance(output, Schedule) and output.job.place:
                 self.keys[output.job.number] = output.job.place.key
-                halted = run.paused or run.ending
-                assert isinstance(output.job.task, jobs.Undo) or not halted, "it will not stop"
+                task, halted = output.job.task, run.paused or run.ending
+                resolving = isinstance(task, jobs.Perform) and task.resolved is not None
+                assert isinstance(task, jobs.Undo) or resolving or not halted, "it will not stop"
             elif isinstance(output, Entry):
                 self._read(output, event)
 
