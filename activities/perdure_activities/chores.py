@@ -159,6 +159,8 @@ async def plan(chore: Chore, task: jobs.Plan) -> Answer:
         rewound = await chore.attempt.rewind(task)
         if isinstance(rewound, answers.Overtaken):
             return rewound.model_copy(update={"previous": await _archived(chore, rewound.previous)})
+        if task.canceled:
+            raise InvalidValue(f"Run {chore.attempt.run_id} was canceled first.")
         planned, then = rewound.plan, rewound.plan.moved
         renamed = await _move(chore, rewound.manifest, None, {e.node for e in planned.undo})
         moved = await _move(chore, then.manifest, then.root, ())

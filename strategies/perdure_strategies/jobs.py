@@ -108,6 +108,8 @@ class Plan(Record):
 
     order: RollbackOrder | None = None
     reopens: bool = False
+    canceled: bool = False
+    """All that is left to do is to verify the past that it reopens."""
 
 
 class Seal(Record):

@@ -252,3 +252,20 @@ async def test_a_fork_starts_paused_and_never_undoes_its_parents_effects(serve, 
     assert bank.names()[3:] == ["undo ship"]
     assert bank.calls("undo ship")[0]["of"] == bank.calls("ship")[1]["receipt"]
     assert await run.status() == parent
+
+
+async def test_a_cancel_does_not_make_a_stale_reopening_the_runs_past(client, bank):
+    strategy = shop("pay")
+    async with perdure.Worker(client, [strategy]):
+        run = await client.start(strategy, Order(amount=5))
+        await run.result()
+        stale = (reader := run._reader(), await reader.look())
+        for amount in (6, 7):
+            await run.rollback("pay", set={"amount": amount})
+            final = await run.result()
+    rollback = Rollback(command="stale", order=RollbackOrder(to=1), reopens=True)
+    assert (await branching.reopen(client.temporal, *stale, rollback)).outcome == "pending"
+    await run.cancel(undo=True)
+    async with perdure.Worker(client, [strategy]):
+        assert await run.result() == final
+    assert len(bank.calls("undo pay")) == 2

@@ -52,7 +52,7 @@ def _chore(run: Run) -> RunTask | None:
     if run.bind is not None:
         return run.bind
     if run.rollback is not None and run.rollback.reopens:  # It must verify its past before all.
-        return jobs.Plan(order=run.rollback.order, reopens=True)
+        return jobs.Plan(order=run.rollback.order, reopens=True, canceled=run.rollback.canceled)
     if full and overdue:
         return jobs.Seal(events=segment.events, refs=list(dict.fromkeys(refs_in(run))))
     if run.rollback is not None:

@@ -120,7 +120,9 @@ def _cancel(turn: Turn, command: commands.Cancel) -> None:
     run.ending.undo = command.undo and run.manifest is not None
     if run.rollback:
         turn.settle(run.rollback.command, refused(f"Run {turn.id} was canceled first."))
-        run.rollback = None
+        # A reopening must still learn whether its past is the true one, before anything follows.
+        run.rollback.canceled = True
+        run.rollback = run.rollback if run.rollback.reopens else None
     turn.abandon(run.chore)
     _unpark(turn)
     if not command.undo:

@@ -84,6 +84,7 @@ class Rollback(Record):
     order: RollbackOrder
     by: str | None = None
     reopens: bool = False
+    canceled: bool = False
 
 
 class Message(Record):
