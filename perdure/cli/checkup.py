@@ -166,7 +166,8 @@ async def _workers(temporal: Client | None) -> Finding:
     except PerdureError as error:
         return Finding("workers", "failed", str(error))
     said = [
-        f"'{name}' has {count(runs[name], 'open run')} and {count(number, 'worker')}."
+        f"'{name}' has {count(runs[name], 'open run')}, and had {count(number, 'worker')} in "
+        "the last minute."
         for name, number in serving.items()
     ]
     mends = [] if all(serving.values()) else ["Start one with `perdure worker TARGET`."]

@@ -1,10 +1,11 @@
 """The commands that decide for a run or steer it. Each is kept until a worker comes."""
 
+import shlex
 from typing import Annotated
 
 import typer
 
-from perdure.cli import budgets
+from perdure.cli import budgets, output
 from perdure.cli.base import By, JsonFlag, RunId, command, who
 from perdure.cli.connecting import open_client
 from perdure.cli.inputs import JSON_METAVAR, read_json, read_object
@@ -92,9 +93,18 @@ async def cancel(
     json: JsonFlag = False,
 ) -> None:
     """Close a run as canceled."""
-    verdict = await (await open_client()).run(id).cancel(undo=undo, reason=reason, by=who(by))
+    from perdure_worker.visibility import workers
+
+    run = (client := await open_client()).run(id)
+    verdict = await run.cancel(undo=undo, reason=reason, by=who(by))
     closes = "once its effects are undone" if undo else "once no step is in flight"
     report(id, verdict, f"Run {id} will close as canceled {closes}.", json=json)
+    status = await run.status()
+    if not status.closed and not await workers(client.temporal, status.strategy):
+        output.note(
+            f"That takes a worker, and none serves '{status.strategy}'. If none ever will, "
+            f"`perdure erase {shlex.quote(id)} --yes` removes the run."
+        )
 
 
 @command(commands)

@@ -96,7 +96,9 @@ def _load(source: str) -> ModuleType:
 
 def _place(error: BaseException) -> str:
     """The last line of the user's own code that the error went through."""
-    ours = (sys.prefix, sys.base_prefix, "<", str(Path(__file__).parent))
+    packages = (m for name, m in list(sys.modules.items()) if name.startswith("perdure"))
+    folders = (folder for package in packages for folder in getattr(package, "__path__", ()))
+    ours = (sys.prefix, sys.base_prefix, "<", *(f"{folder}{os.sep}" for folder in folders))
     frames = traceback.extract_tb(error.__traceback__)
     theirs = [frame for frame in frames if not frame.filename.startswith(ours)]
     return f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""

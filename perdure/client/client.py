@@ -1,6 +1,6 @@
 """The client: a connection to Temporal, with the store and the keys that go with it."""
 
-import asyncio
+import logging
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from perdure.client import branching, checkpoints, collecting, erasing, listing, sending, subjects
 from perdure.client.errors import RunExists
+from perdure.client.many import open_requests, read_each
 from perdure.client.reading import Reader
 from perdure.client.run import Run, as_json, checked_id
 from perdure.client.views import RunSummary
@@ -32,13 +33,14 @@ from perdure_strategies.records import FORMAT, Duration, Json, deeper_than, dige
 from perdure_strategies.usage import Budget
 from perdure_worker.connection import configured_address, connect_temporal, with_keys
 from perdure_worker.embedded import EmbeddedServer
-from perdure_worker.journal import RunNotFound
 from perdure_worker.overflow import with_overflow
 from perdure_worker.storage import open_vault
 from perdure_workflows.machine.events import Opening
 from perdure_workflows.machine.standing import State
 
 S = TypeVar("S", bound=BaseModel)
+
+logger = logging.getLogger("perdure.client")
 
 _READ_AT_ONCE = 20
 
@@ -143,19 +145,18 @@ class Client:
         return listing.summaries(self.temporal, wanted)
 
     async def approvals(self, *, strategy: str | None = None) -> AsyncIterator[ApprovalRequest]:
-        """The requests that are open now, of the newest runs first."""
+        """The requests that are open now, of the newest runs first.
 
-        async def requests(run_id: str) -> list[ApprovalRequest]:
-            try:
-                return (await self._reader(run_id).look()).status().approvals
-            except RunNotFound:  # Erased since it was listed.
-                return []
-
+        A run that cannot be read, as for want of its key, is named in a warning and left out.
+        """
         wanted = listing.Filter(strategy=strategy, asking=True, or_working=True)
         runs = listing.summaries(self.temporal, wanted)
         while batch := [each.id for _ in range(_READ_AT_ONCE) if (each := await anext(runs, None))]:
-            for found in await asyncio.gather(*map(requests, batch)):
-                for request in found:
+            found, unreadable = await read_each(map(self.run, batch), open_requests)
+            for run_id, why in unreadable.items():
+                logger.warning("Run %s is left out: %s", run_id, why)
+            for requests in found:
+                for request in requests:
                     yield request
 
     async def check(

@@ -94,7 +94,7 @@ async def _erase(
     if opened and not end:
         raise InvalidValue(
             f"Nothing was erased, since run {', '.join(opened[:10])} is still open. Cancel it "
-            "first, or add --yes (end=True) to end it where it stands, with nothing undone."
+            "first, or add --yes (in Python, end=True) to end it with nothing undone."
         )
     if vault is not None and None in runs.values():
         await require_home(temporal, vault.store)

@@ -1,26 +1,21 @@
 """What a page about runs needs, in as few readings of their histories as will do."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Iterable
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any
 
 from perdure.client import pages
 from perdure.client.client import Client
 from perdure.client.listing import Filter
+from perdure.client.many import open_requests, read_each
 from perdure.client.run import Run
 from perdure.client.trail import Drawing, draw
 from perdure.client.views import Effect, LogEntry, Status
 from perdure_strategies import patches
 from perdure_strategies.decisions import ApprovalRequest, moment
-from perdure_strategies.errors import PerdureError
 from perdure_strategies.position import sites
 from perdure_strategies.records import Json, Record
 from perdure_strategies.usage import Budget
-from perdure_worker.journal import RunNotFound
 from perdure_workflows.rewind import abandoned_entries
-
-T = TypeVar("T")
 
 
 class Overview(Record):
@@ -92,31 +87,8 @@ class Inbox(pages.Page[ApprovalRequest]):
 
 async def inbox(client: Client, strategy: str | None, limit: int, cursor: str | None) -> Inbox:
     """The open requests of `limit` runs, newest first. Only those runs' histories are read."""
-
-    async def requests(run: Run[Any]) -> list[ApprovalRequest]:
-        return (await run._reader().look()).status().approvals
-
     wanted = Filter(strategy=strategy, asking=True)
     page = await pages.runs(client.temporal, wanted, limit, cursor)
-    found, unreadable = await read_each((client.run(run.id) for run in page.items), requests)
+    found, unreadable = await read_each((client.run(run.id) for run in page.items), open_requests)
     items = [request for each in found for request in each]
     return Inbox(items=items, next=page.next, total=page.total, unreadable=unreadable)
-
-
-async def read_each(
-    runs: Iterable[Run[Any]], read: Callable[[Run[Any]], Awaitable[T]]
-) -> tuple[list[T], dict[str, str]]:
-    """Reads them side by side. Gives the results, and why the others could not be read."""
-    unreadable: dict[str, str] = {}
-
-    async def attempt(run: Run[Any]) -> list[T]:
-        try:
-            return [await read(run)]
-        except RunNotFound:  # Erased since it was listed.
-            return []
-        except PerdureError as error:
-            unreadable[run.id] = str(error)
-            return []
-
-    results = await asyncio.gather(*map(attempt, runs))
-    return [each for result in results for each in result], unreadable

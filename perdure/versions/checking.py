@@ -156,7 +156,7 @@ def _not_served(version: int) -> Unmovable:
 
 
 def unreadable(error: Unavailable) -> Judgment:
-    cause = "it cannot be read, so it was not checked"
+    cause = "it cannot be read, so it was not checked. See PERDURE_KEYS and PERDURE_STORE"
     return Judgment("blocked", cause, printable(f"It cannot be read: {error}"))
 
 

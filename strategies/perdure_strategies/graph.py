@@ -1,7 +1,8 @@
 """The builder. It only collects what it is told: `compiler` checks it all at once."""
 
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from datetime import datetime
+from dataclasses import fields
+from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import Any, Generic, Literal, Unpack, overload
 
@@ -259,9 +260,24 @@ class Graph(Generic[S, D]):
         return add if function is None else add(function)
 
     def _add(self, kind: type[Node], **options: Any) -> Node:
-        for key in _DURATIONS & options.keys():
-            if options[key] is not None and not callable(options[key]):
-                options[key] = seconds(options[key])
+        known = [field.name for field in fields(kind) if field.name != "function"]
+        for key, value in list(options.items()):
+            if key not in known and key != "function":
+                self._problems.append(
+                    f"'{options['name']}' cannot take {key}=. It takes: {', '.join(known)}"
+                )
+                del options[key]
+            elif key in _DURATIONS and isinstance(value, int | float | timedelta):
+                options[key] = seconds(value)
+            elif (
+                key in _DURATIONS
+                and value is not None
+                and not (key == "duration" and callable(value))
+            ):
+                self._problems.append(
+                    f"{key} of '{options['name']}' must be seconds or a timedelta"
+                )
+                options[key] = 1.0  # So that the other faults can be found too.
         self._nodes.append(kind(**options))
         return self._nodes[-1]
 

@@ -152,8 +152,8 @@ class Memory:
     def _topic(self, concept: Concept[Any], subject: str | None) -> Topic:
         if subject is None and concept.scope == "user" and (subject := self._subject) is None:
             raise InvalidValue(
-                f"'{concept.name}' is about a user, and this run has no subject. Start runs with "
-                "subject=, or pass subject= here"
+                f"'{concept.name}' is about a user, and this run has no subject. Cancel it and "
+                "start it again with --subject, or pass subject= in the node"
             )
         return Topic(checked_subject(subject), concept.scope, concept.name)
 

@@ -47,6 +47,8 @@ class Effort(Record):
     """Why the last try came to nothing."""
     last_error: NodeError | None = None
     blocked: bool = False
+    stalled: bool = False
+    """Its last try lacked the store or a key. It is tried again by itself, ever less often."""
     key: str | None = None
     intended: bool = False
     """The ledger holds its key."""
@@ -56,7 +58,7 @@ class Effort(Record):
     def start_afresh(self) -> None:
         self.failures = self.crashes = self.delays = 0
         self.not_before_ms = self.trouble = self.last_error = None
-        self.blocked = False
+        self.blocked = self.stalled = False
 
 
 class Visit(Effort):

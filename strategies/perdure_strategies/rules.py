@@ -88,9 +88,14 @@ def _approval_problems(node: nodes.Approval, path: str, state: type[BaseModel]) 
         yield f"'{path}' has into= but no answer= to put there"
     if node.answer is not None:
         try:
-            TypeAdapter(node.answer).json_schema()
+            given = TypeAdapter(node.answer).json_schema().get("type")
+            field = state.model_fields.get(node.into or "")
+            wanted = TypeAdapter(field.annotation).json_schema().get("type") if field else None
         except PydanticUserError:
             yield f"the answer of '{path}' must be a type that JSON can hold"
+        else:
+            if given and wanted and given != wanted and (given, wanted) != ("integer", "number"):
+                yield f"no answer of '{path}' could go into '{node.into}', as their types differ"
     people = None if node.approvers is None else len({*node.approvers, *node.escalate_to})
     if node.quorum < 1 or (people is not None and node.quorum > people):
         yield f"the quorum of '{path}' must be from 1 to the number of its approvers"

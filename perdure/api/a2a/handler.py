@@ -26,7 +26,8 @@ from perdure.api.backend import Backend, within
 from perdure.api.commands import command_id
 from perdure.client import pages
 from perdure.client.listing import Filter
-from perdure.client.overview import Overview, overview, read_each
+from perdure.client.many import read_each
+from perdure.client.overview import Overview, overview
 from perdure.client.run import Run
 from perdure.client.streaming import ResetEvent, StatusEvent, TextEvent
 from perdure.client.views import Status

@@ -23,7 +23,7 @@ def schedule(
     run = turn.run
     run.jobs += 1
     effort.job, effort.doing, effort.not_before_ms = run.jobs, type(task).__name__, None
-    effort.attempts += 1
+    effort.attempts, effort.stalled = effort.attempts + 1, False
     job = Job(
         format=FORMAT,
         number=run.jobs,

@@ -29,6 +29,7 @@ def hold(
         run.probe = Probe(needs=[site.state] if site else [], store=answer.store)
         if site is not None:  # Should the probe pass and the step stall again, it must not spin.
             site.visit.delays += 1
+            site.visit.stalled, site.visit.trouble = True, answer.reason
             site.visit.not_before_ms = turn.now_ms + _pause_ms(site.visit)
     if run.stall != answer.reason:
         run.stall = answer.reason

@@ -20,7 +20,7 @@ def standing(run: Run) -> tuple[State, str | None]:
     visits = [] if run.ending or run.rollback or run.undos else [s.visit for s in sites(run.root)]
     held = [s.visit for s in sites(run.root, held=True) if s.visit.doubt and visits]
     efforts = list({id(e): e for e in [run.chore, *run.undos[:1], *visits, *held]}.values())
-    blocked = [effort.trouble for effort in efforts if effort.blocked]
+    blocked = [effort.trouble for effort in efforts if effort.blocked or effort.stalled]
     trouble = next((e.trouble for e in efforts if e.trouble and not e.blocked), None)
     busy = any(effort.doing not in (None, "Notify") for effort in run.efforts())
     if run.chore.job is not None or (busy and run.outdated):

@@ -1,0 +1,35 @@
+"""Reads many runs at once, so that one which cannot be read does not hide the rest."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, TypeVar
+
+from perdure.client.run import Run
+from perdure_strategies.decisions import ApprovalRequest
+from perdure_strategies.errors import PerdureError
+from perdure_worker.journal import RunNotFound
+
+T = TypeVar("T")
+
+
+async def open_requests(run: Run[Any]) -> list[ApprovalRequest]:
+    return (await run._reader().look()).status().approvals
+
+
+async def read_each(
+    runs: Iterable[Run[Any]], read: Callable[[Run[Any]], Awaitable[T]]
+) -> tuple[list[T], dict[str, str]]:
+    """Reads them side by side. Gives the results, and why the others could not be read."""
+    unreadable: dict[str, str] = {}
+
+    async def attempt(run: Run[Any]) -> list[T]:
+        try:
+            return [await read(run)]
+        except RunNotFound:  # Erased since it was listed.
+            return []
+        except PerdureError as error:
+            unreadable[run.id] = str(error)
+            return []
+
+    results = await asyncio.gather(*map(attempt, runs))
+    return [each for result in results for each in result], unreadable
