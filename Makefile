@@ -10,7 +10,9 @@ PYTEST := $(BIN)/python -m pytest
 demo: .venv/.core
 	@$(BIN)/perdure demo $(if $(MODEL),--model "$(MODEL)")
 
+# The tests start hundreds of processes, which should not each compile the source anew.
 test: .venv/.dev
+	@$(BIN)/python -m compileall -q perdure activities strategies worker workflows
 	$(PYTEST) -n 3 --dist worksteal
 
 # The console. Needs Chromium, on PATH or in PERDURE_TEST_CHROMIUM.

@@ -32,6 +32,9 @@ async def main():
     }
     times = {name: [] for name in commands}
     async with parked(1) as (environment, _):
+        # An installed package has its bytecode, so a first round may write that of a checkout.
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        subprocess.run(commands["perdure status"], env=environment, check=True, capture_output=True)
         for _ in range(ROUNDS):
             for name, command in commands.items():
                 began = time.perf_counter()
