@@ -111,6 +111,7 @@ async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", action="store_true", help="needs the `bench` extra")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--steps", type=int, help="in each run, in place of each work's own")
     parser.add_argument("--only", default="", help="a part of a title")
     parser.add_argument("--chart", type=Path, help="an SVG file to write")
     options = parser.parse_args()
@@ -122,6 +123,7 @@ async def main():
         ]
         met = True
         for work in chosen:
+            work.steps = options.steps or work.steps
             await measure(work, runners, options.rounds)
             met &= report(work)
     if options.chart:
