@@ -90,7 +90,8 @@ def _approval_problems(node: nodes.Approval, path: str, state: type[BaseModel]) 
         try:
             given = TypeAdapter(node.answer).json_schema().get("type")
             field = state.model_fields.get(node.into or "")
-            wanted = TypeAdapter(field.annotation).json_schema().get("type") if field else None
+            declared: Any = field.annotation if field else Any
+            wanted = TypeAdapter(declared).json_schema().get("type")
         except PydanticUserError:
             yield f"the answer of '{path}' must be a type that JSON can hold"
         else:
