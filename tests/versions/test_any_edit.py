@@ -67,6 +67,10 @@ async def migrate_from_every_position(seed):
     return verdicts
 
 
+async def test_a_node_that_is_new_inside_a_finished_parallel_branch_needs_a_ruling():
+    assert (await migrate_from_every_position(81))["blocked"]
+
+
 def check_counts(case, ran, context):
     for part, _, times in case.new.walk():
         if part.kind in ("node", "effect"):

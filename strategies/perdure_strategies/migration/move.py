@@ -184,7 +184,7 @@ class _Mover:
         for level in levels:
             graph = level.frame.graph
             finished_call = level.position == END and self.chain.program.graphs[graph]._generated
-            if not (finished_call or (graph and self.new.nodes[graph].kind == "parallel")):
+            if not finished_call:
                 later |= self._catch_up(level, rulings)
                 later |= self.new.after(level.position) if level.position != END else set()
         acted = [node for frame in rulings.frames for node in frame.acted]

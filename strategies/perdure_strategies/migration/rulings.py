@@ -58,7 +58,10 @@ class Rulings:
         """The nodes before a new position that must be caught up on, and those to skip."""
         catch_up, skip = self.chain.listed("catch_up"), self.chain.listed("skip")
         errands, skipped = [], []
-        for name in self.new.before(node, graph):
+        way = self.new.before(node, graph)
+        if graph and self.new.nodes[graph].kind == "parallel":  # A branch answers for itself alone.
+            way = [name for name in way if name in self._passed]
+        for name in way:
             # To have gone round a node is no excuse once the graph or the migration insists on it.
             insisted = self._passed.isdisjoint(self.new.within(name)) and (
                 name in catch_up or not self.new.avoids({name}, node, graph)
