@@ -71,6 +71,10 @@ async def test_a_node_that_is_new_inside_a_finished_parallel_branch_needs_a_ruli
     assert (await migrate_from_every_position(81))["blocked"]
 
 
+async def test_a_parallel_block_that_is_wrapped_in_a_new_state_is_blocked_as_check_said():
+    assert (await migrate_from_every_position(287))["blocked"]
+
+
 def check_counts(case, ran, context):
     for part, _, times in case.new.walk():
         if part.kind in ("node", "effect"):

@@ -3,6 +3,8 @@
 import pytest
 
 from perdure import END, RunBlocked
+from perdure.versions import documents
+from perdure_strategies.compiler import compile_strategy
 from tests.versions.building import (
     Cents,
     each,
@@ -99,6 +101,95 @@ async def test_the_work_of_a_removed_branch_is_dropped_only_by_declaration(harne
     new.migration(from_version=1, nodes={"both/lookup": None})
     await moved(harness, new)
     assert (await finished(run))["trail"] == []
+
+
+def nested(world, version, wrappers, block):
+    """A graph of one block, inside subgraphs that are given by name, outermost first."""
+    for name, wrap in reversed(wrappers.items()):
+        block = wrap(name, world.graph(version, block, name=name))
+    return world.graph(version, block)
+
+
+def take_inner(old, inner):
+    return inner or old
+
+
+@pytest.mark.parametrize(
+    "was, now, nodes",
+    [
+        pytest.param({}, {"a": own}, {"both": "a/both"}, id="in"),
+        pytest.param({"a": own}, {}, {"a/both": "both"}, id="out"),
+        pytest.param({"a": own}, {"b": own}, {"a/both": "b/both"}, id="across"),
+        pytest.param({"a": shared}, {"a": own}, {}, id="its subgraph gains a state"),
+        pytest.param({"a": own}, {"a": shared}, {}, id="its subgraph loses its state"),
+        pytest.param({"a": shared}, {"b": own, "a": shared}, {"a": "b/a"}, id="with its subgraph"),
+        pytest.param({"a": own, "b": own}, {"a": own}, {"a/b": "a"}, id="two subgraphs merge"),
+    ],
+)
+async def test_a_half_finished_parallel_block_cannot_move_to_another_state(
+    harness, world, was, now, nodes
+):
+    def graph(version, wrappers):
+        return nested(world, version, wrappers, both(world, "pay!", "ask?"))
+
+    old, new = graph(1, was), graph(2, now)
+    new.migration(from_version=1, nodes=nodes)(take_inner)
+    if "a" in now:
+        compile_strategy(new).graphs["/".join(now)].migration(from_version=1)(take_inner)
+    run = await parked(harness, old)
+    reason = await refusal(harness, new)
+    assert "the work of its branches could not be joined. Keep the block on its state" in reason
+    offline = documents.check([compile_strategy(new)], [compile_strategy(old).manifest])
+    foreseen = [f for f in offline.findings if "could not be joined" in f.reason]
+    assert [(f.level, f.at) for f in foreseen] == [
+        ("blocks", ["/".join([*was, "both", branch]) for branch in ("pay", "ask")])
+    ]
+
+    harness.deploy(new)
+    await run.approve()
+    assert (await run.wait()).reason == reason
+    harness.deploy(old)
+    await harness.advance()
+    assert (await run.result())["trail"] == world.did == ["pay"]
+
+
+@pytest.mark.parametrize(
+    "was, now, nodes",
+    [
+        pytest.param({}, {"a": shared}, {"both": "a/both"}, id="in"),
+        pytest.param({"a": shared}, {}, {"a/both": "both"}, id="out"),
+        pytest.param({"a": own}, {"b": own}, {"a": "b"}, id="its subgraph is renamed"),
+        pytest.param({"a": own}, {"b": own, "a": own}, {"a": "b/a"}, id="with its subgraph"),
+    ],
+)
+async def test_a_half_finished_parallel_block_moves_if_it_keeps_its_state(
+    harness, world, was, now, nodes
+):
+    run = await parked(harness, nested(world, 1, was, both(world, "pay!", "ask?")))
+    new = nested(world, 2, now, both(world, "pay!", "ask?"))
+    new.migration(from_version=1, nodes=nodes)
+    await moved(harness, new)
+    assert (await finished(run))["trail"] == world.did == ["pay"]
+
+
+@pytest.mark.parametrize("inwards", [True, False])
+@pytest.mark.parametrize(
+    "kind, trail", [(each, ["pay note"] * 3), (own, ["pay", "note"]), (shared, ["pay", "note"])]
+)
+async def test_a_half_finished_map_or_subgraph_moves_to_another_state_with_its_work(
+    harness, world, kind, trail, inwards
+):
+    block = kind("work", world.graph(1, "pay!", "ask?", "note", name="work"))
+    was, now = ({}, {"a": own}) if inwards else ({"a": own}, {})
+    run = await parked(harness, nested(world, 1, was, block))
+    if kind is each:
+        await run.approve()
+        await run.wait()
+    new = nested(world, 2, now, block)
+    nodes = {"work": "a/work"} if inwards else {"a/work": "work"}
+    new.migration(from_version=1, nodes=nodes)(take_inner)
+    await moved(harness, new)
+    assert (await finished(run))["trail"] == trail
 
 
 async def test_an_outer_and_a_nested_strategy_each_migrate_their_own_part(harness, world):

@@ -84,6 +84,13 @@ class Blocks:
         self, visit: Visit, old: Block, block: Block, node: str, scope: Converted
     ) -> dict[int, int]:
         """Starts the branches that are new. Returns the new index of each old one."""
+        if not self.chain.keeps_state(self.old, visit.node, node, scope.seen):
+            # Until the join, a branch's work is only in its copy, and input= may leave that out.
+            raise Unmovable(
+                f"it is inside parallel block '{visit.node}', and '{node}' works on another state, "
+                "so the work of its branches could not be joined. Keep the block on its state "
+                "until its runs have left it"
+            )
         assert old.source is not None
         base = self.chain.convert(node, self.load(old.source), scope.seen)
         block.source = self.save(base.new, old.source)

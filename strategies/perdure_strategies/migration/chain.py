@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from perdure_strategies import nodes
 from perdure_strategies.errors import Fail, InvalidValue, PerdureError
-from perdure_strategies.manifest import END, START, is_within, join, parent
+from perdure_strategies.manifest import END, START, Manifest, is_within, join, parent
 from perdure_strategies.nodes import Function, Migration
 from perdure_strategies.program import Program
 from perdure_strategies.records import Json
@@ -145,6 +145,15 @@ class Chain:
     def home(self, graph: str) -> str:
         """The graph that declares the state which this one works on, or on a copy of."""
         return self.program.manifest.home(graph)
+
+    def keeps_state(self, old: Manifest, node: str, successor: str, seen: Seen) -> bool:
+        """Whether an old node's successor works on what converters make of that node's state."""
+        home, new_home = old.home(parent(node)), self.home(parent(successor))
+        if not home:
+            return not new_home
+        # Of several nested graphs that become one, the outermost gives it its state.
+        around = (graph for graph in old.graphs if graph and is_within(home, graph))
+        return [graph for graph in around if self.rename(graph, seen) == new_home] == [home]
 
     def converters(self, graph: str) -> list[Function]:
         return [step.convert for step in self._over(graph) if step.convert]

@@ -9,6 +9,7 @@ from functools import cache
 
 from perdure_strategies.manifest import BLOCKS, END, Manifest, parent
 from perdure_strategies.migration.chain import Chain, Converted, Seen, Unmovable
+from perdure_strategies.migration.lines import way_down
 from perdure_strategies.migration.move import migrate
 from perdure_strategies.position import Block, Frame, Result, Visit, sites
 from perdure_strategies.program import Program
@@ -69,7 +70,9 @@ def forecast(old: Manifest, program: Program) -> dict[str, Obstacle]:
         try:
             migrate(old, chain, frame, owed=owed, load=lambda _: [None], save=lambda *_: _UNKNOWN)
         except Unmovable as error:
-            involved = (leads[name] for name in (*behind, graph, node) if name in leads)
+            involved = (
+                leads[name] for name in (*behind, *way_down("", graph), node) if name in leads
+            )
             certain = not any(lead.undecided for lead in involved)
             found[f"{graph}/{END}" if node == END else node] = Obstacle(str(error), certain)
     return found

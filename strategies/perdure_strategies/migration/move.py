@@ -44,10 +44,9 @@ def _undoer(old: Manifest, chain: Chain, effect: str, seen: Seen) -> str | None:
     undoes = name is not None and name in new.nodes and new.nodes[name].undo
     if name is None or (declared and name == effect and not undoes):
         return None
-    home = old.home(parent(effect))
     if not undoes:
         fault = "nothing in the new graph could undo it"
-    elif new.home(parent(name)) != (home and chain.rename(home, seen)):
+    elif not chain.keeps_state(old, effect, name, seen):
         fault = f"the undo of '{name}' takes another state than the one that it left"
     else:
         return name
