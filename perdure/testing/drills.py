@@ -82,8 +82,7 @@ class _Disturbed(Harness):
         moment = self._disturb(self) or super()._fate(activity)
         name = _name(activity.job)
         count = self._counts[name] = self._counts.get(name, 0) + 1
-        acts = isinstance(activity.job.task, jobs.Perform | jobs.Undo)
-        self.jobs.append((name if count == 1 else f"{name} #{count}", acts))
+        self.jobs.append((name if count == 1 else f"{name} #{count}", activity.acts))
         return moment
 
     @property
@@ -120,6 +119,11 @@ def _deploy(index: int, strategy: Graph[Any, Any]) -> _Disturbance:
 async def _compare(
     drill: Drill[T], scenario: Scenario[T], seed: str, trials: dict[str, _Disturbance], calm: str
 ) -> Drill[T]:
+    if not trials:
+        raise AssertionError(
+            "The scenario runs no job that could be disturbed. A run moves only while it is "
+            "waited for, as by `await run.result()`."
+        )
     faults = []
     for name, disturbance in trials.items():
         harness = _Disturbed(seed, disturbance)

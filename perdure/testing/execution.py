@@ -10,7 +10,7 @@ from temporalio.converter import DataConverter
 from temporalio.exceptions import TimeoutError, TimeoutType
 
 from perdure_strategies.answers import Report
-from perdure_strategies.jobs import Job
+from perdure_strategies.jobs import Job, Perform, Undo
 from perdure_workflows import wire
 from perdure_workflows.machine import events
 from perdure_workflows.machine.core import Machine
@@ -30,6 +30,11 @@ class Activity:
     tries: int = 0
     dormant: bool = False
     """It is parked, and trying it again is of no use until something outside the run changes."""
+
+    @property
+    def acts(self) -> bool:
+        """It is an effect or an undo, so it has a moment between its fence and its call."""
+        return isinstance(self.job.task, Perform | Undo)
 
     @property
     def wanted(self) -> bool:

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 
 from perdure.client import sending
 from perdure.client.client import Client
+from perdure.client.collecting import Collected
 from perdure.client.reading import Reader
 from perdure.testing.execution import Activity, Execution
 from perdure.testing.models import Script, ScriptedGateway
@@ -81,8 +82,10 @@ class Harness(Client):
         await self._stack.aclose()
         if kind is None and self._crashes:
             crash = self._crashes[0]
+            missing = "an effect or an undo" if crash.moment == "during" else "a job of its own"
             raise AssertionError(
-                f"The crash {crash.moment} '{crash.at}' never happened: no run came to that node."
+                f"The crash {crash.moment} '{crash.at}' never happened: no node of that name or "
+                f"path ran as {missing}."
             )
 
     @property
@@ -124,6 +127,12 @@ class Harness(Client):
             while await self._move() or self._skip(end_ms):
                 pass
             self._server.pass_time(end_ms)
+
+    async def gc(
+        self, *, older_than: Duration | None = None, dry_run: bool = False, adopt: bool = False
+    ) -> Collected:
+        """The store is the harness's own, so there is no need to `adopt` it."""
+        return await super().gc(older_than=older_than, dry_run=dry_run, adopt=True)
 
     def _reader(self, run_id: str) -> Reader:
         return _Reader(self.temporal, self._vault, run_id, lambda: self._server.now_ms)
@@ -187,7 +196,8 @@ class Harness(Client):
         """The crash that this job is to meet, if any."""
         place = activity.job.place
         for crash in self._crashes:
-            if place is not None and crash.at in (place.node, place.path):
+            possible = activity.acts or crash.moment != "during"
+            if possible and place is not None and crash.at in (place.node, place.path):
                 self._crashes.remove(crash)
                 return crash.moment
         return None

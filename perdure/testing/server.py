@@ -6,6 +6,7 @@ whose owner decides what happens next.
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
+from itertools import count
 from typing import Any, cast
 
 from temporalio.api.common.v1 import Payload
@@ -41,6 +42,7 @@ class Server:
         self._seed, self._idle = seed, idle
         self._memos: dict[str, dict[str, Payload]] = {}
         self._requests: set[str] = set()
+        self._numbers = count()
 
     @property
     def client(self) -> Client:
@@ -61,7 +63,7 @@ class Server:
             execution.fire_timers()
 
     def _begin(self, run_id: str, strategy: str, arguments: Sequence[Payload]) -> Execution:
-        id = digest(self._seed, len(self.executions))
+        id = digest(self._seed, next(self._numbers))
         execution = Execution(id, run_id, strategy, arguments, lambda: self.now_ms)
         self.executions[id] = self.latest[run_id] = execution
         return execution
@@ -83,6 +85,7 @@ class Server:
         return WorkflowExecutionInfo(
             task_queue=execution.strategy,
             start_time=execution.history[0].event_time,
+            close_time=None if execution.open else execution.history[-1].event_time,
             history_length=len(execution.history),
             status=WorkflowExecutionStatus.Value(f"WORKFLOW_EXECUTION_STATUS_{status}"),
             **fields,
@@ -111,6 +114,21 @@ class Server:
         if not execution.open:
             raise RPCError("already completed", RPCStatusCode.NOT_FOUND, b"")
         execution.signal(request.signal_name, request.input.payloads)
+
+    async def terminate_workflow_execution(
+        self, request: api.TerminateWorkflowExecutionRequest, **_: Any
+    ) -> None:
+        if (execution := self._find(request.workflow_execution.workflow_id)).open:
+            execution.close("workflow_execution_terminated", reason=request.reason)
+
+    async def delete_workflow_execution(
+        self, request: api.DeleteWorkflowExecutionRequest, **_: Any
+    ) -> None:
+        named = request.workflow_execution
+        execution = self._find(named.workflow_id, named.run_id)
+        del self.executions[execution.id]
+        if self.latest.get(execution.run_id) is execution:
+            del self.latest[execution.run_id]
 
     async def describe_workflow_execution(
         self, request: api.DescribeWorkflowExecutionRequest, **_: Any
@@ -153,6 +171,9 @@ class Server:
         queue = api.DescribeTaskQueueResponse()
         queue.pollers.add(identity=self.identity).last_access_time.GetCurrentTime()
         return queue
+
+    async def describe_namespace(self, *_: Any, **__: Any) -> api.DescribeNamespaceResponse:
+        return api.DescribeNamespaceResponse()
 
     async def count_workflows(self, *_: Any, **__: Any) -> None:
         raise RPCError("no search attributes", RPCStatusCode.INVALID_ARGUMENT, b"")

@@ -35,10 +35,11 @@ async def test_a_crash_strikes_an_effect_at_the_moment_named(harness, moment, ca
     assert ((await run.wait()).status, len(made)) == (status, calls)
 
 
-async def test_a_crash_that_never_happens_fails_the_test():
-    with pytest.raises(AssertionError, match="after 'wrok' never happened"):
+@pytest.mark.parametrize(("at", "moment"), [("wrok", "after"), ("work", "during")])
+async def test_a_crash_that_never_happens_fails_the_test(at, moment):
+    with pytest.raises(AssertionError, match=f"{moment} '{at}' never happened"):
         async with Harness() as harness:
-            harness.crash(at="wrok")
+            harness.crash(at, moment)
             await (await harness.start(one("node", lambda job: None), Job())).result()
 
 
@@ -91,6 +92,22 @@ async def test_runs_and_their_requests_are_listed(harness):
     assert [run.id async for run in harness.runs(status="completed")] == ["b"]
 
 
+async def test_runs_are_erased_and_collected_and_their_ids_are_free_again(harness):
+    strategy = asking()
+    for id in ("open", "ann's", "closed"):
+        await harness.start(strategy, Job(text=id * 100_000), id=id, subject=id)
+    await harness.run("closed").wait()
+    await harness.run("closed").approve()
+    await harness.advance()
+    assert (await harness.erase("open", end=True)).ended == ["open"]
+    assert (await harness.erase_subject("ann's", end=True)).runs == ["ann's"]
+    again = await harness.start(strategy, Job(), id="open")
+    assert (await harness.gc(older_than=3_600)).expired == []
+    assert (await harness.gc(older_than=0)).released == ["closed"]
+    assert [run.id async for run in harness.runs()] == ["open"]
+    assert (await again.wait()).status == "waiting"
+
+
 async def test_a_run_that_cannot_move_goes_on_once_it_can(harness):
     old, new = asking(), Strategy("asking", Job, version=2)
     new.chain(START, new.approval("fine", question="Go?"), END)
@@ -134,6 +151,11 @@ async def test_the_crash_drill_lists_the_crashes_that_need_a_person():
     drill = await crash_everywhere(counting("effect"))
     assert drill.in_doubt == ["crash during work", "crash after work"]
     assert "crash before work" in drill.passed
+
+
+async def test_a_drill_that_could_disturb_nothing_does_not_pass():
+    with pytest.raises(AssertionError, match="runs no job"):
+        await crash_everywhere(lambda harness: harness.start(asking(), Job()))
 
 
 async def test_the_migration_drill_refuses_a_strategy_that_nothing_runs():
