@@ -1,8 +1,8 @@
 """Checks what the builder collected, and turns it into a program."""
 
-from typing import Any
+from typing import Any, get_args
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import TypeAdapter
 
 from perdure_strategies import limits, nodes, rules
 from perdure_strategies.errors import DefinitionError
@@ -14,6 +14,7 @@ from perdure_strategies.manifest import (
     GraphSpec,
     Manifest,
     NodeSpec,
+    On,
     join,
     parent,
 )
@@ -35,7 +36,8 @@ def compile_strategy(strategy: Graph[Any, Any]) -> Program:
         if graph._deps is not None and program.provider(name) is None:
             problems.append(f"'{graph.name}' declares deps but has no @lifespan to make them")
         if not isinstance(program.nodes.get(name), nodes.Parallel):
-            inside = {n.removeprefix(f"{name}/") for n in program.nodes if n.startswith(name)}
+            prefix = join(name, "")
+            inside = {n.removeprefix(prefix) for n in program.nodes if n.startswith(prefix)}
             problems += rules.migration_problems(graph, inside)
     problems += rules.namesake_problems(program.graphs.values())
     if problems:
@@ -58,7 +60,7 @@ class _Compiler:
             )
             return
         self.problems += rules.graph_problems(graph, nested=bool(block))
-        if not (isinstance(graph.state, type) and issubclass(graph.state, BaseModel)):
+        if not rules.is_model(graph.state):
             self.problems.append(f"the state of '{graph.name}' must be a pydantic BaseModel class")
             return
         self.problems += [f"in {graph.state.__name__}, {p}" for p in unfit_fields(graph.state)]
@@ -124,7 +126,7 @@ class _Compiler:
 
         for edge in graph._edges:
             source, target = end(edge.source, START), end(edge.target, END)
-            if source and target:
+            if source and target and edge.on in (None, *get_args(On)):
                 routes[source].append(Route(target, edge.on, edge.when))
         own = {path: node for node, path in paths.items() if parent(path) == block}
         edges = {name: _edges(routes[name]) for name in (join(block, START), *own)}

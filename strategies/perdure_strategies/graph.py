@@ -63,9 +63,7 @@ class Graph(Generic[S, D]):
         self._migrations: list[Migration] = []
         self._lifespan: Callable[[], AsyncIterator[D]] | None = None
         self._generated = False  # A ready block made it, so its nodes follow from options.
-        self._problems: list[
-            str
-        ] = []  # Found by what builds on the blocks; reported with the rest.
+        self._problems: list[str] = []  # Found while building, and reported with the rest.
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r} version {self.version}>"
@@ -267,22 +265,10 @@ class Graph(Generic[S, D]):
                     f"'{options['name']}' cannot take {key}=. It takes: {', '.join(known)}"
                 )
                 del options[key]
-            elif key in _DURATIONS and isinstance(value, int | float | timedelta):
+            elif key in nodes.DURATIONS and isinstance(value, int | float | timedelta):
                 options[key] = seconds(value)
-            elif (
-                key in _DURATIONS
-                and value is not None
-                and not (key == "duration" and callable(value))
-            ):
-                self._problems.append(
-                    f"{key} of '{options['name']}' must be seconds or a timedelta"
-                )
-                options[key] = 1.0  # So that the other faults can be found too.
         self._nodes.append(kind(**options))
         return self._nodes[-1]
-
-
-_DURATIONS = {"timeout", "backoff", "settle", "expires", "escalate_after", "wait", "duration"}
 
 
 def _listed(values: Sequence[Any] | None) -> Any:

@@ -2,14 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
 from pydantic import BaseModel
 
 from perdure_strategies.manifest import Kind, On
-
-if TYPE_CHECKING:
-    from perdure_strategies.graph import Graph
 
 Function: TypeAlias = Callable[..., Any]
 F = TypeVar("F", bound=Callable[..., dict[str, Any]])
@@ -18,6 +15,9 @@ DEFAULT_RETRIES = 3
 DEFAULT_TIMEOUT = 600.0
 DEFAULT_BACKOFF = 1.0
 DEFAULT_SETTLE = 30.0
+
+DURATIONS = ("timeout", "backoff", "settle", "expires", "escalate_after", "wait", "duration")
+"""The fields that hold seconds."""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -96,7 +96,8 @@ class Sleep(Node):
 class Subgraph(Node):
     kind = "subgraph"
 
-    body: "Graph[Any, Any]"
+    body: object
+    """A `Graph`, unless the compiler finds otherwise."""
     input: Function | None = None
     """None if the body works on the enclosing graph's own state."""
     output: Function | None = None
@@ -106,7 +107,7 @@ class Subgraph(Node):
 class Map(Node):
     kind = "map"
 
-    body: "Graph[Any, Any]"
+    body: object
     over: Function
     into: Function | None = None
     concurrency: int = 1

@@ -9,11 +9,7 @@ from perdure_strategies import limits, nodes
 from perdure_strategies.decisions import Terms, shown_values
 from perdure_strategies.errors import InvalidValue
 from perdure_strategies.graph import Graph
-from perdure_strategies.manifest import (
-    Manifest,
-    On,
-    parent,
-)
+from perdure_strategies.manifest import Manifest, On, parent
 from perdure_strategies.nodes import Function, Node
 from perdure_strategies.records import Json
 from perdure_strategies.state import StateModel

@@ -12,12 +12,23 @@ from perdure_strategies import limits, nodes
 from perdure_strategies.graph import Graph
 from perdure_strategies.manifest import BLOCKS, END, START, EdgeSpec, Kind
 from perdure_strategies.nodes import Function, Node
+from perdure_strategies.usage import Budget
 
 _NAME = re.compile(rf"(?!\d+$)\w[\w.-]{{0,{limits.NAME_CHARS - 1}}}")
 _NAME_RULE = (
     f"use up to {limits.NAME_CHARS} letters, digits, '_', '-' and '.', and not digits alone"
 )
 _OUTCOMES = {"rejected": ("approval",), "expired": ("approval", "receive"), "error": get_args(Kind)}
+# These are called and never awaited, so an `async def` would silently do nothing.
+_PLAIN_FUNCTIONS = {
+    "question": ("state",),
+    "duration": ("state",),
+    "input": ("state",),
+    "output": ("state", "final"),
+    "over": ("state",),
+    "into": ("state", "results"),
+    "on_error": ("item", "error"),
+}
 
 
 def graph_problems(graph: Graph[Any, Any], *, nested: bool) -> Iterator[str]:
@@ -32,24 +43,66 @@ def graph_problems(graph: Graph[Any, Any], *, nested: bool) -> Iterator[str]:
     for option, value in counts.items():
         if not isinstance(value, int) or value < 1:
             yield f"{option} of '{graph.name}' must be a whole number from 1"
+    if not isinstance(graph._budget, Budget | None):
+        yield f"the budget of '{graph.name}' must be a Budget, such as Budget(tokens=100_000)"
     if nested and (graph._budget or graph._undo_on_failure):
         yield f"'{graph.name}' is nested: set budget and undo_on_failure on the outermost strategy"
     if graph._lifespan and not inspect.isasyncgenfunction(graph._lifespan):
         yield f"the lifespan of '{graph.name}' must be an `async def` that yields once"
     for edge in graph._edges:
-        if edge.when and (inspect.iscoroutinefunction(edge.when) or not accepts(edge.when, 1)):
+        if edge.when and not _is_plain(edge.when, 1):
             yield f"a when= of '{graph.name}' must be a plain function of the state alone"
+        if edge.on not in (None, *_OUTCOMES):
+            yield f'on="{edge.on}" is not an outcome. Use one of: {", ".join(_OUTCOMES)}'
 
 
 def node_problems(node: Node, path: str, graph: Graph[Any, Any]) -> Iterator[str]:
     if node.name in (START, END) or not _NAME.fullmatch(node.name):
         yield f"'{path}' is not a valid name for a node: {_NAME_RULE}"
-    if node.retries < 0:
-        yield f"retries of '{path}' cannot be negative"
-    for option in ("timeout", "backoff", "settle", "expires", "escalate_after", "wait", "duration"):
-        value = getattr(node, option, None)
-        if isinstance(value, float) and not 0 <= value <= limits.WAIT_SECONDS:
-            yield f"{option} of '{path}' must be between zero and a hundred years"
+    yield from _function_problems(node, path)
+    if problems := list(_number_problems(node, path)):
+        yield from problems
+        return  # The rules below count on the numbers.
+    match node:
+        case nodes.Effect(idempotent=True) if node.reconcile:
+            yield f"'{path}' is idempotent, so it is simply retried. Remove reconcile="
+        case nodes.Approval():
+            yield from _approval_problems(node, path, graph.state)
+        case nodes.Receive() if not is_model(node.message):
+            yield f"the message type of '{path}' must be a pydantic BaseModel class"
+        case nodes.Subgraph() | nodes.Map() if not isinstance(node.body, Graph):
+            yield f"the body of '{path}' must be a Strategy"
+        case nodes.Subgraph(input=None, body=Graph() as body) if (
+            body.state is not graph.state or node.output
+        ):
+            yield f"'{path}' needs input=, or a body on {graph.state.__name__} and no output="
+        case nodes.Map():
+            if not 1 <= node.concurrency <= limits.CONCURRENCY:
+                yield f"concurrency of '{path}' must be from 1 to {limits.CONCURRENCY}"
+            if node.on_error not in ("block", "skip") and not callable(node.on_error):
+                yield f'on_error of \'{path}\' must be "block", "skip" or a function'
+        case nodes.Parallel() if not 1 <= len(node.branches) <= limits.CONCURRENCY:
+            yield f"'{path}' must have from 1 to {limits.CONCURRENCY} branches"
+
+
+def _number_problems(node: Node, path: str) -> Iterator[str]:
+    for option in ("retries", "concurrency", "quorum"):
+        if not isinstance(count := getattr(node, option, 0), int):
+            yield f"{option} of '{path}' must be a whole number"
+        elif count < 0:
+            yield f"{option} of '{path}' cannot be negative"
+    for option in nodes.DURATIONS:
+        value, name = getattr(node, option, 0.0), "timeout" if option == "wait" else option
+        unset = value is None and option in ("expires", "escalate_after", "wait")
+        if unset or (option == "duration" and callable(value)):
+            continue
+        if not isinstance(value, float):
+            yield f"{name} of '{path}' must be seconds or a timedelta"
+        elif not 0 <= value <= limits.WAIT_SECONDS:
+            yield f"{name} of '{path}' must be between zero and a hundred years"
+
+
+def _function_problems(node: Node, path: str) -> Iterator[str]:
     for option in ("function", "undo", "reconcile", "notify", "recheck"):
         count = 2 if isinstance(node, nodes.Receive) else 1
         if (function := getattr(node, option, None)) is None:
@@ -59,24 +112,10 @@ def node_problems(node: Node, path: str, graph: Graph[Any, Any]) -> Iterator[str
             yield f"the {option} of '{path}' must take ({first}) or ({first}, ctx)"
         elif inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             yield f"the {option} of '{path}' yields, so its body would never run"
-    match node:
-        case nodes.Effect(idempotent=True) if node.reconcile:
-            yield f"'{path}' is idempotent, so it is simply retried. Remove reconcile="
-        case nodes.Approval():
-            yield from _approval_problems(node, path, graph.state)
-        case nodes.Receive() if not _is_model(node.message):
-            yield f"the message type of '{path}' must be a pydantic BaseModel class"
-        case nodes.Subgraph() | nodes.Map() if not isinstance(node.body, Graph):
-            yield f"the body of '{path}' must be a Strategy"
-        case nodes.Subgraph(input=None) if node.body.state is not graph.state or node.output:
-            yield f"'{path}' needs input=, or a body on {graph.state.__name__} and no output="
-        case nodes.Map():
-            if not 1 <= node.concurrency <= limits.CONCURRENCY:
-                yield f"concurrency of '{path}' must be from 1 to {limits.CONCURRENCY}"
-            if node.on_error not in ("block", "skip") and not callable(node.on_error):
-                yield f'on_error of \'{path}\' must be "block", "skip" or a function'
-        case nodes.Parallel() if not 1 <= len(node.branches) <= limits.CONCURRENCY:
-            yield f"'{path}' must have from 1 to {limits.CONCURRENCY} branches"
+    for option, parameters in _PLAIN_FUNCTIONS.items():
+        function = getattr(node, option, None)
+        if callable(function) and not _is_plain(function, len(parameters)):
+            yield f"the {option} of '{path}' must be a plain `def` of ({', '.join(parameters)})"
 
 
 def _approval_problems(node: nodes.Approval, path: str, state: type[BaseModel]) -> Iterator[str]:
@@ -181,13 +220,17 @@ def accepts(function: Function, count: int) -> bool:
     return True
 
 
-def _is_model(cls: object) -> bool:
+def _is_plain(function: Function, count: int) -> bool:
+    return accepts(function, count) and not inspect.iscoroutinefunction(function)
+
+
+def is_model(cls: object) -> bool:
     return isinstance(cls, type) and issubclass(cls, BaseModel)
 
 
 def _has_field(model: Any, name: str) -> bool:
     for part in name.split("."):
-        if not _is_model(model):
+        if not is_model(model):
             return True  # A dict or a union: what it holds is known only when it runs.
         if part not in model.model_fields:
             return False

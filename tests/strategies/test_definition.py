@@ -15,6 +15,10 @@ def nothing(state):
     pass
 
 
+async def later(*arguments):
+    pass
+
+
 def problems(strategy):
     with pytest.raises(DefinitionError) as caught:
         compile_strategy(strategy)
@@ -74,6 +78,14 @@ def test_every_fault_of_a_definition_is_reported_at_once():
         (lambda s: s.node(name="c", retry=2)(nothing), "'c' cannot take retry="),
         (lambda s: s.node(name="c", timeout="30s")(nothing), "timeout of 'c' must be seconds"),
         (lambda s: s.approval("c", question="?", answer=State, into="count"), "types differ"),
+        (lambda s: s.node(name="c", timeout=None)(nothing), "timeout of 'c' must be seconds"),
+        (lambda s: s.receive(State, name="c", timeout="1d")(max), "timeout of 'c' must be seconds"),
+        (lambda s: s.node(name="c", retries=None)(nothing), "retries of 'c' must be a whole"),
+        (lambda s: s.edge("a", END, on="failed"), 'on="failed" is not an outcome'),
+        (lambda s: s.map("c", line(), over=list, into=later), "into of 'c' must be a plain"),
+        (lambda s: s.map("c", line(), over=list, into=nothing), "into of 'c' must be a plain"),
+        (lambda s: s.subgraph("c", line(), input=id, output=later), "output of 'c' must be a"),
+        (lambda s: s.approval("c", question=later), "question of 'c' must be a plain"),
         (lambda s: s.subgraph("c", s), "contains itself"),
         (lambda s: s.parallel("c", "a"), "takes no edges"),
         (lambda s: s.migration(from_version=1), "Raise version="),
@@ -83,6 +95,22 @@ def test_a_fault_is_named(spoil, expected):
     strategy = line("a", "b")
     spoil(strategy)
     assert expected in problems(strategy)
+
+
+def test_a_budget_is_not_a_bare_number():
+    strategy = Strategy("thrifty", State, budget=1000)
+    strategy.edge(START, END)
+    assert "must be a Budget" in problems(strategy)
+
+
+def test_a_nested_strategys_migration_names_only_its_own_nodes():
+    inner = Strategy("inner", State, version=2)
+    inner.edge(START, END)
+    inner.migration(from_version=1, catch_up=["check_twice"])
+    outer = Strategy("outer", State)
+    outer.node(name="check_twice")(nothing)
+    outer.chain(START, outer.subgraph("check", inner), "check_twice", END)
+    assert "names 'check_twice', which is not a node" in problems(outer)
 
 
 def test_dependencies_need_a_lifespan():
