@@ -7,11 +7,12 @@ from perdure_strategies.agents.agent import DEFAULT_CONCURRENCY, DEFAULT_MAX_TUR
 from perdure_strategies.agents.answers import Form, StateField, Text, ask_once, instructed, written
 from perdure_strategies.agents.facts import Concepts, extracting, loading
 from perdure_strategies.agents.history import Summary, Window
+from perdure_strategies.agents.local_tools import StrategyTool
 from perdure_strategies.agents.messages import Message
 from perdure_strategies.agents.models import Model, ModelRequest
 from perdure_strategies.agents.planner import DEFAULT_MAX_TASKS, Plan, Planner
 from perdure_strategies.agents.toolbox import Toolbox, Tools
-from perdure_strategies.agents.tools import EffectOptions, StrategyTool, Tool
+from perdure_strategies.agents.tools import EffectOptions, Tool
 from perdure_strategies.context import Context
 from perdure_strategies.errors import InvalidValue
 from perdure_strategies.graph import D, Graph, S
@@ -86,14 +87,14 @@ class Strategy(Graph[S, D]):
         An answer that does not fit uses up a retry, in which the model is told what was wrong.
         """
         try:
-            field = StateField(self.state, output)
+            field, chosen = StateField(self.state, output), Model.of(model)
         except InvalidValue as problem:
             return self._faulty(name, problem)
         form = Form.of(field)
 
         async def request(state: S, ctx: Context[D]) -> None:
             system = instructed(written(instructions, state), form.instructions)
-            asked = ModelRequest(Model.of(model), [*system, Message.user(written(prompt, state))])
+            asked = ModelRequest(chosen, [*system, Message.user(written(prompt, state))])
             field.set(state, await ask_once(ctx, asked, form, stream))
 
         self.node(name=name, metered=True, **options)(request)

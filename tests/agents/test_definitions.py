@@ -48,9 +48,9 @@ def search(
 def refund(amount: int) -> None: ...
 
 
-def manifest(**options):
+def manifest(model="m", **options):
     strategy = Strategy("chat", Chat)
-    strategy.chain(START, strategy.agent("support", model="m", **options), END)
+    strategy.chain(START, strategy.agent("support", model=model, **options), END)
     return compile_strategy(strategy).manifest
 
 
@@ -127,6 +127,24 @@ def test_every_fault_of_an_agent_is_reported_at_once():
         "'plan' is not a field of Chat",
     ]:
         assert problem in str(raised.value)
+
+
+def pages():
+    yield "The first page."
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"tools": [tool.effect(pages)]}, "it yields"),
+        ({"tools": [tool.effect(expires=60)(refund.function)]}, "expires= needs approval="),
+        ({"history": 20}, "history must be a Window or a Summary"),
+        ({"model": None}, "model must be a name or a Model"),
+    ],
+)
+def test_what_an_agent_could_not_honour_is_refused(options, expected):
+    with pytest.raises(DefinitionError, match=expected):
+        manifest(**options)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Tool calls on a real Temporal server: parallel, gated, faulty and nested."""
 
 import asyncio
+import functools
 
 import pytest
 from pydantic import BaseModel
@@ -237,3 +238,26 @@ async def test_an_agent_can_be_the_tool_of_another(start, standin, name, refund,
     await run.result()
     assert (standin.requests[-1].results, ran) == (["I refunded it."], [7])
     assert (await run.status()).usage.requests == 4
+
+
+async def test_an_async_tool_behind_a_plain_decorator_is_awaited(start, standin, name, ran):
+    async def pay(amount: int) -> str:
+        if amount > 10:
+            raise ToolError("Too much.")
+        ran.append(amount)
+        return "Paid."
+
+    wrapped = tool.effect(functools.wraps(pay)(lambda **arguments: pay(**arguments)))
+    standin.script = turns(calls(("pay", {"amount": 7}), ("pay", {"amount": 70})), "Done.")
+    await (await start(agent(name, wrapped))).result()
+    assert (standin.requests[-1].results, ran) == (["Paid.", "Error: Too much."], [7])
+
+
+async def test_the_model_is_told_when_a_strategys_tool_refuses_its_arguments(start, standin, name):
+    @agent("clerk").as_tool(output=lambda chat: chat.messages[-1].text)
+    def ask_clerk(task: str) -> Chat:
+        raise ToolError("Say more.")
+
+    standin.script = turns(calls(("ask_clerk", {"task": ""})), "Done.")
+    await (await start(agent(name, ask_clerk))).result()
+    assert standin.requests[-1].results == ["Error: Say more."]

@@ -68,6 +68,8 @@ class Agent:
             problems.append(f"'{self.messages.name}' must be declared as list[Message]")
         if self.max_turns < 1:
             problems.append("max_turns must be 1 or more")
+        if not isinstance(self.history, Window | Summary | None):
+            problems.append("history must be a Window or a Summary, such as Window(messages=20)")
         if problems:
             raise InvalidValue("; ".join(problems))
         self._form = Form.of(self.output) if self.output else None

@@ -1,6 +1,7 @@
 """Gives a tool its nodes: one named after it, behind an approval if it needs one."""
 
-from collections.abc import Callable, Iterator
+import inspect
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -9,12 +10,27 @@ from pydantic import BaseModel
 from perdure_strategies.agents.calls import DECLINED, Call, WayIn, question
 from perdure_strategies.agents.models import Schema
 from perdure_strategies.agents.parameters import Arguments, Signature
-from perdure_strategies.agents.tools import StrategyTool, Tool
+from perdure_strategies.agents.tools import EffectOptions, P, R_co, Tool
 from perdure_strategies.context import Context
 from perdure_strategies.errors import InvalidValue
 from perdure_strategies.graph import Graph
 from perdure_strategies.manifest import END
 from perdure_strategies.records import digest
+
+
+class StrategyTool(Tool[P, R_co]):
+    """A strategy as a tool. The function makes its first state, and `output` reads its last."""
+
+    def __init__(
+        self,
+        function: Callable[P, R_co],
+        options: EffectOptions,
+        strategy: Graph[Any, Any],
+        output: Callable[[Any], object],
+    ) -> None:
+        super().__init__(function, options, effect=False)
+        self.strategy = strategy
+        self.output = output
 
 
 class LocalTool:
@@ -37,6 +53,8 @@ class LocalTool:
     def prepare(self, call: Call, state: BaseModel) -> None:
         """Raises ToolError for bad arguments, so that nobody is asked to approve them."""
         values = self.arguments.parse(call.arguments)
+        if isinstance(self.tool, StrategyTool):
+            self.tool(**values)  # Once its block is being entered, the model can be told nothing.
         if self.options.get("approval"):
             call.arguments = self.arguments.with_defaults(call.arguments)
             call.asked = digest(call.arguments)
@@ -105,7 +123,15 @@ class LocalTool:
 
         def node(call: Call, ctx: Context[Any]) -> Any:
             with errors(call):
-                return finish(call, start(call, ctx))
+                returned = start(call, ctx)
+                # A plain decorator hides that the function inside it is async.
+                if inspect.isawaitable(returned):
+                    return awaited(call, returned)
+                return finish(call, returned)
+
+        async def awaited(call: Call, returned: Awaitable[Any]) -> Any:
+            with errors(call):
+                return finish(call, await returned)
 
         async def async_node(call: Call, ctx: Context[Any]) -> Any:
             with errors(call):
@@ -125,6 +151,9 @@ class LocalTool:
             yield "its undo cannot take the state, which has moved on by then. Use `result`"
         if unknown := sorted(set(self.options.get("editable", ())) - names):
             yield f"editable= names {', '.join(unknown)}, which it does not take"
+        if not self.options.get("approval"):
+            gating = (option for option in ("editable", "expires") if self.options.get(option))
+            yield from (f"{option}= needs approval=" for option in gating)
         if isinstance(self.tool, StrategyTool) and (
             self.signature.is_async or self.signature.context or self.signature.state
         ):

@@ -56,6 +56,8 @@ class Model:
 
     @classmethod
     def of(cls, model: "Model | str") -> "Model":
+        if not isinstance(model, Model | str):
+            raise InvalidValue("model must be a name or a Model")
         return cls(model) if isinstance(model, str) else model
 
     def with_fallbacks(self) -> "list[Model]":

@@ -63,6 +63,8 @@ class Signature:
         return TypeAdapter(self.hints.get("result", Any)).validate_json(to_json(stored))
 
     def problems(self, known: set[str], deps: type | None) -> Iterator[str]:
+        if inspect.isgeneratorfunction(self.function) or inspect.isasyncgenfunction(self.function):
+            yield "it yields, so its body would not run as a part of the call. Return a value"
         for name, parameter in self.others.items():
             if name not in known and parameter.default is parameter.empty:
                 yield f"'{name}' is not one of the tool's arguments"

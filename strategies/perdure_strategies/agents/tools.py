@@ -4,23 +4,10 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import update_wrapper
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    Generic,
-    ParamSpec,
-    TypedDict,
-    TypeVar,
-    Unpack,
-    cast,
-    overload,
-)
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, cast, overload
 
 from perdure_strategies.errors import InvalidValue, NotDone
 from perdure_strategies.records import Duration
-
-if TYPE_CHECKING:
-    from perdure_strategies.graph import Graph
 
 NAME_CHARS = 64
 SERVER_NAME_CHARS = 32
@@ -87,21 +74,6 @@ class Tool(Generic[P, R_co]):
 
     def __repr__(self) -> str:
         return f"<tool {self.name}>"
-
-
-class StrategyTool(Tool[P, R_co]):
-    """A strategy as a tool. The function makes its first state, and `output` reads its last."""
-
-    def __init__(
-        self,
-        function: Callable[P, R_co],
-        options: EffectOptions,
-        strategy: "Graph[Any, Any]",
-        output: Callable[[Any], object],
-    ) -> None:
-        super().__init__(function, options, effect=False)
-        self.strategy = strategy
-        self.output = output
 
 
 class _Decorator:
