@@ -1,6 +1,7 @@
 """What a deploy will do to the runs in flight, and the means to move them.
 
-    checking    tries the real migration on every open run, and writes nothing
+    judging     tries the real migration on one run, and writes nothing
+    checking    judges every open run, and reports by verdict and cause
     findings    what can be told from two graphs alone
     documents   manifests as a file, for a check with no server
     migrating   moves open runs now, in batches

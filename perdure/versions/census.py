@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from perdure.versions.scanning import for_each, graph_of, look_at, open_ids
+from perdure.versions.scanning import for_each, graph_of, look_at, open_ids, standing_effects
 from perdure.versions.views import MigrationUse, VersionCount, VersionsReport
 from perdure_strategies.manifest import Manifest
 from perdure_strategies.migration.chain import Backward, Chain
@@ -45,10 +45,8 @@ async def count(client: "Client", program: Program) -> VersionsReport:
         row.blocked += standing(run)[0] == "blocked"
         ahead = _needed(run.graph.versions if run.manifest else written_for or {}, program)
         behind: set[Migration] = set()
-        if uses and (run.owed or run.kept):  # Its ledger holds states as their versions wrote them.
-            for effect in await look.chronicle.ledger():
-                if effect.status == "kept" or (effect.status == "done" and effect.node in run.owed):
-                    behind |= {step for step in _needed(effect.versions, program) if step.convert}
+        for effect in await standing_effects(look) if uses else ():
+            behind |= {step for step in _needed(effect.versions, program) if step.convert}
         for step in ahead | behind:
             uses[step].runs += step in ahead
             uses[step].undos += step not in ahead

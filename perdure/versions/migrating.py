@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from perdure.client import sending
 from perdure.client.reading import Look, no_worker
-from perdure.versions.checking import Checker
+from perdure.versions.judging import Judge
 from perdure.versions.scanning import for_each, graph_of, look_at, open_ids
 from perdure.versions.views import MigratedRun, MigrateReport, Outcome
 from perdure_strategies import limits
@@ -79,7 +79,7 @@ class _Mover:
     def __init__(self, client: "Client", program: Program, order: Order, *, served: bool) -> None:
         self._client, self._order, self._served = client, order, served
         self._name, self._target = program.manifest.name, graph_of(program.manifest)
-        self._checker = Checker([program], limits.MIGRATION_SECONDS)
+        self._judge = Judge([program], limits.MIGRATION_SECONDS)
         self._told: list[Outcome] = []
         self._stopped = False
 
@@ -110,7 +110,7 @@ class _Mover:
             return "current", None
         if run.pinned and not unpins:
             return "pinned", "It is pinned to its version. Add --unpin to move it."
-        judgment = await self._checker.judge(look, unpin=True)
+        judgment = await self._judge.judgment(look, unpin=True)
         if judgment.verdict == "blocked":
             return "blocked", judgment.reason
         if run.manifest is None and not unpins:

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, TypeVar
 
 from perdure.client.reading import Look
+from perdure_strategies.ledger import LedgerEntry
 from perdure_strategies.manifest import Manifest
 from perdure_worker.journal import RunNotFound
 
@@ -28,6 +29,19 @@ async def look_at(client: "Client", run_id: str) -> Look | None:
     except RunNotFound:
         return None
     return None if look.journal.history.closed or look.run.closed else look
+
+
+async def standing_effects(look: Look) -> list[LedgerEntry]:
+    """Those that may yet be undone or reused. Their states are as their own versions wrote them."""
+    run = look.run
+    if not (run.owed or run.kept):  # The ledger takes the whole of a run's history to read.
+        return []
+    return [
+        effect
+        for effect in await look.chronicle.ledger()
+        if effect.status == "kept"
+        or (effect.status == "done" and effect.node in run.owed and not effect.inherited)
+    ]
 
 
 async def for_each(

@@ -33,7 +33,7 @@ class Finding(Record):
 
     strategy: str
     version: int
-    kind: Literal["position", "state", "same_number", "not_checked"]
+    kind: Literal["position", "state", "undo", "same_number", "not_checked"]
     level: Literal["blocks", "warning", "note"]
     at: list[str] = []
     """The old positions that it concerns."""

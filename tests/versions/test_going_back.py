@@ -178,6 +178,72 @@ async def test_a_run_never_returns_to_a_graph_that_it_left_under_the_same_number
     assert (await run.result())["trail"] == ["left"]
 
 
+def fussy(world):
+    """Its converter takes the state at the approval, and not the one that `pay` left."""
+    new = world.graph(2, "send!!", "note", "ask?")
+    convert = new.migration(from_version=1, nodes={"pay": "send"})
+    convert(lambda old: {**old, "big": old["trail"][1] == "note"})
+    return new
+
+
+async def test_check_warns_of_an_undo_whose_state_cannot_be_converted(harness, world):
+    old, new = world.graph(1, "pay!!", "note", "ask?"), fussy(world)
+    run, _ = [await parked(harness, old, id=id) for id in ("a", "b")]
+    report = await harness.check(new)
+    [finding] = report.findings
+    assert ({run.verdict for run in report.runs}, report.ok) == ({"migrates"}, True)
+    assert (finding.kind, finding.level, finding.version, finding.runs) == ("undo", "warning", 1, 2)
+    assert "'send' would block run a and 1 more" in finding.reason
+    assert "raised IndexError" in finding.reason
+
+    await moved(harness, new)
+    await run.cancel(undo=True)
+    assert "raised IndexError" in (await run.wait()).reason
+    report = await harness.check(new)
+    assert [(f.level, f.runs) for f in report.findings] == [("blocks", 1), ("warning", 1)]
+    assert not report.ok
+
+    mended = world.graph(2, "send!!", "note", "ask?")
+    mended.migration(from_version=1, nodes={"pay": "send"})
+    assert (await harness.check(mended)).findings == []
+    harness.deploy(mended)
+    await run.resume()
+    assert ((await run.wait()).status, world.undone) == ("canceled", [("send", {"amount": 5})])
+
+
+async def test_check_warns_when_a_converter_that_an_undo_needs_was_deleted(
+    harness, world, first, second
+):
+    await parked(harness, first)
+    await moved(harness, second)
+    assert (await harness.check(second)).findings == []
+    bare = world.graph(2, "lookup", "send!!", "review?", state=Cents, show=["cents"])
+    report = await harness.check(bare)
+    assert [run.verdict for run in report.runs] == ["current"]
+    assert "Convert it in @order.migration(from_version=1)" in report.findings[0].reason
+
+
+async def test_check_fails_on_a_kept_outcome_that_cannot_be_converted(harness, world):
+    run = await parked(harness, world.graph(1, "ask?", "note", "pay!", "again?"))
+    await run.approve()
+    await run.wait()
+    await run.rollback("ask", keep=["pay"])
+    await run.wait()
+    new = world.graph(2, "ask?", "note", "pay!", "again?")
+    new.migration(from_version=1)(lambda old: None if old["trail"] == ["note"] else old)
+    report = await harness.check(new)
+    assert ([run.verdict for run in report.runs], report.ok) == (["migrates"], False)
+    assert "'pay' will block" in report.findings[0].reason
+
+
+async def test_check_does_not_try_the_state_of_an_undo_that_is_let_go(harness, world):
+    await parked(harness, world.graph(1, "pay!!", "note", "ask?"))
+    new = world.graph(2, "pay!", "note", "ask?")
+    convert = new.migration(from_version=1, nodes={"pay": "pay"})
+    convert(lambda old: old if "note" in old["trail"] else None)
+    assert (await harness.check(new)).findings == []
+
+
 async def test_a_converter_that_hangs_on_the_state_of_an_undo_blocks_that_undo(harness, world):
     run = await parked(harness, world.graph(1, "pay!!", "note", "ask?"))
     new = world.graph(2, "pay!!", "note", "ask?")
