@@ -137,6 +137,17 @@ def _apply(value: Json, kind: str, path: Path, arguments: list[Json]) -> Json:
     return copy
 
 
+class Conflict(InvalidValue):
+    """Two branches changed one field in ways that cannot both stand."""
+
+    def __init__(self, first: str, second: str, place: str) -> None:
+        super().__init__(
+            f"Branches '{first}' and '{second}' both changed '{place}', in different ways. Give "
+            "each a field of its own, or append to a list."
+        )
+        self.place = place
+
+
 def merge(base: Json, branches: Mapping[str, Json]) -> Json:
     """Joins what each branch made of `base`: appends in order, and sets that do not conflict."""
     accepted: list[tuple[str, Operation]] = []
@@ -148,11 +159,7 @@ def merge(base: Json, branches: Mapping[str, Json]) -> Json:
                 continue
             for rival, other in rivals:
                 if _conflict(operation, other):
-                    place = dotted(min(operation[1], other[1], key=len))
-                    raise InvalidValue(
-                        f"Branches '{rival}' and '{name}' both changed '{place}', in different "
-                        "ways. Give each a field of its own, or append to a list."
-                    )
+                    raise Conflict(rival, name, dotted(min(operation[1], other[1], key=len)))
             accepted.append((name, operation))
     return apply(base, [operation for _, operation in accepted])
 

@@ -1,12 +1,16 @@
 """A run is moved from inside a half-finished map, a parallel block or a nested strategy."""
 
+import uuid
+
 import pytest
+from pydantic import Field
 
 from perdure import END, RunBlocked
 from perdure.versions import documents
 from perdure_strategies.compiler import compile_strategy
 from tests.versions.building import (
     Cents,
+    Order,
     each,
     finished,
     moved,
@@ -101,6 +105,29 @@ async def test_the_work_of_a_removed_branch_is_dropped_only_by_declaration(harne
     new.migration(from_version=1, nodes={"both/lookup": None})
     await moved(harness, new)
     assert (await finished(run))["trail"] == []
+
+
+class Ticketed(Order):
+    ticket: str = Field(default_factory=lambda: uuid.uuid4().hex)
+
+
+async def test_branches_that_could_not_be_joined_once_converted_block_the_move(harness, world):
+    run = await parked(harness, world.graph(1, both(world, "pay!", "ask?")))
+    new = world.graph(2, both(world, "pay!", "ask?"), state=Ticketed)
+    assert "would come to differ in 'ticket'" in await refusal(harness, new)
+    new.migration(from_version=1)(lambda old: {**old, "ticket": "none"})
+    await moved(harness, new)
+    assert await finished(run) == {"amount": 5, "big": False, "trail": ["pay"], "ticket": "none"}
+
+
+async def test_branches_that_were_in_conflict_before_do_not_block_the_move(harness, world):
+    def rivals(graph):
+        graph.node(name="low")(lambda state: setattr(state, "amount", 1))
+        graph.node(name="high")(lambda state: setattr(state, "amount", 9))
+        return graph.parallel("both", "low", "high", world.add(graph, "ask?"))
+
+    await parked(harness, world.graph(1, rivals))
+    await moved(harness, world.graph(2, rivals, "note"))
 
 
 def nested(world, version, wrappers, block):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from perdure_strategies import patches
 from perdure_strategies.manifest import END, Manifest
 from perdure_strategies.migration.chain import Chain, Converted, Unmovable
 from perdure_strategies.migration.lines import THIS_STEP, child, refuse_to_drop
@@ -34,8 +35,8 @@ class Blocks:
         if shared != (self.old.graphs[visit.node].state is None):
             refuse_to_drop(visit, f"'{node}', which works on another state")
         block = Block(kind=old.kind, count=old.count, firsts=[END], started=old.started)
-        block.marks = old.marks
-        block.error, slots = old.error, {index: index for index in range(old.started)}
+        block.marks, block.error = old.marks, old.error
+        slots = {index: index for index in range(old.started)}
         if old.kind == "parallel":
             slots = self._branches(visit, old, block, node, scope)
         elif old.kind == "map":
@@ -54,7 +55,31 @@ class Blocks:
                 block.frames[slot] = moved
             else:
                 block.results[slot] = Result(state=moved.state)
+        if old.kind == "parallel" and old.error is None:
+            self._refuse_new_conflict(old, block, node, scope)
         return block
+
+    def _refuse_new_conflict(self, old: Block, block: Block, node: str, scope: Converted) -> None:
+        """Each copy of the state is converted alone, so copies that would join may cease to."""
+        conflict = self._conflict(block, scope.new)
+        if conflict is not None and self._conflict(old, scope.old) is None:
+            raise Unmovable(
+                f"the branches of '{node}' could not be joined, as their copies of the state would "
+                f"come to differ in '{conflict}'. Give that one value for all of them in "
+                f"{self.chain.where(self.chain.home(node), state=True)}, or let the block finish "
+                "on its own version"
+            )
+
+    def _conflict(self, block: Block, around: Json) -> str | None:
+        """The field over which a parallel block's join would fail, were it to come now."""
+        assert block.source is not None
+        children: dict[int, Frame | Result] = {**block.frames, **block.results}
+        copies = {block.first(i): self.load(c.state) for i, c in children.items() if c.state}
+        try:
+            patches.merge(self.load(block.source), {"": around, **copies})
+        except patches.Conflict as conflict:
+            return conflict.place
+        return None
 
     def _items(self, old: Block, block: Block, node: str, scope: Converted) -> None:
         assert old.source is not None
