@@ -3,6 +3,8 @@
 import dataclasses
 import logging
 import secrets
+import sys
+from contextlib import redirect_stdout
 from typing import Annotated
 
 import typer
@@ -10,8 +12,8 @@ import typer
 from perdure.cli import output
 from perdure.cli.base import JsonFlag, command, fail, who
 from perdure.cli.connecting import open_client
-from perdure.cli.serving import stop_signal
-from perdure.cli.targets import load_targets
+from perdure.cli.signals import stop_signal
+from perdure.cli.targets import compiled, load_targets
 
 commands = typer.Typer()
 
@@ -53,7 +55,8 @@ async def api(
         secret = secrets.token_urlsafe(24)
         token = Token(who(None) or "local", frozenset(ROLES), secret)
         settings = dataclasses.replace(settings, tokens=(token,))
-    strategies = load_targets(targets or [])
+    with redirect_stdout(sys.stderr):
+        compiled(strategies := load_targets(targets or []))
     with server.listen(host, port) as listener, telemetry_from_environment("perdure-api"):
         client, embedded = await open_client(), EmbeddedServer().info()
         if embedded and embedded.address == client.temporal.service_client.config.target_host:

@@ -1,13 +1,13 @@
 """The demo."""
 
 import os
-import signal
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from perdure.cli import output, showing, timeline
 from perdure.cli.base import JsonFlag, command, fail
+from perdure.cli.signals import cancel_on_signals
 
 if TYPE_CHECKING:
     from perdure import LogEntry
@@ -38,7 +38,7 @@ async def demo(
 
     if model and not (os.environ.get("OPENAI_API_KEY") or os.environ.get("OPENAI_BASE_URL")):
         fail("--model needs OPENAI_API_KEY, or OPENAI_BASE_URL for another server.")
-    _cancel_on_signals()
+    cancel_on_signals()
     narrator = _Narrator(stderr=json)
     try:
         async with staged(model) as stage:
@@ -55,16 +55,6 @@ async def demo(
         narrator.line("\nWhat happened, as the shop and the run's history counted it:", "bold")
         showing.fields(_rows(figures, model))
         narrator.line("\nNow try a file of your own: `perdure run FILE.py --input JSON`.", "dim")
-
-
-def _cancel_on_signals() -> None:
-    """Only the first signal counts, so that a second cannot cut the cleaning up short."""
-    import asyncio
-
-    task = asyncio.current_task()
-    assert task
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        task.get_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
 
 
 def _rows(figures: "Figures", model: str | None) -> list[tuple[str, output.Cell]]:

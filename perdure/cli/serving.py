@@ -1,8 +1,6 @@
 """The worker."""
 
 import logging
-import os
-import signal
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
@@ -11,11 +9,10 @@ import typer
 from perdure.cli import output
 from perdure.cli.base import JsonFlag, Targets, command
 from perdure.cli.connecting import open_client
-from perdure.cli.targets import load_targets
+from perdure.cli.signals import stop_signal
+from perdure.cli.targets import compiled, load_targets
 
 if TYPE_CHECKING:
-    import asyncio
-
     from perdure_worker.service import WorkerOptions
 
 commands = typer.Typer()
@@ -70,7 +67,6 @@ async def worker(
     SIGTERM or Ctrl-C lets running steps finish, and a second one stops at once.
     """
     from perdure.worker import Worker
-    from perdure_strategies.compiler import compile_strategy
     from perdure_worker.health import Probes
     from perdure_worker.telemetry.environment import telemetry_from_environment
     from perdure_worker.telemetry.logs import tag_log
@@ -87,9 +83,7 @@ async def worker(
     options = cast("WorkerOptions", {k: v for k, v in given.items() if v is not None})
     output.start_logging(logging.INFO, stamped=True)
     tag_log(as_json=log_format == "json")
-    strategies = load_targets(targets)
-    for strategy in strategies:  # A faulty one is refused before any server is started.
-        compile_strategy(strategy)
+    compiled(strategies := load_targets(targets))
     async with AsyncExitStack() as stack:
         probes = await stack.enter_async_context(Probes(health_host, health_port))
         stack.enter_context(telemetry_from_environment("perdure-worker"))
@@ -108,23 +102,3 @@ async def worker(
         await stopping.wait()
         probes.stopping()
         output.note("Stopping once the running steps have finished.")
-
-
-def stop_signal() -> "asyncio.Event":
-    """An event that the first SIGTERM or SIGINT sets. The second ends the process."""
-    import asyncio
-
-    loop, stopping, asked = asyncio.get_running_loop(), asyncio.Event(), False
-
-    # Not the loop's own handlers, which a node that blocks the loop would hold up.
-    def stop(number: int, frame: object) -> None:
-        nonlocal asked
-        if asked:
-            os._exit(128 + number)
-        asked = True
-        if not loop.is_closed():
-            loop.call_soon_threadsafe(stopping.set)
-
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, stop)
-    return stopping

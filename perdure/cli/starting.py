@@ -11,8 +11,8 @@ from perdure.cli import budgets, output, showing
 from perdure.cli.base import By, JsonFlag, Target, command, fail, who
 from perdure.cli.connecting import open_client
 from perdure.cli.inputs import JSON_METAVAR, read_object
-from perdure.cli.serving import stop_signal
-from perdure.cli.targets import load_one
+from perdure.cli.signals import stop_signal
+from perdure.cli.targets import load_one, names_python_file
 
 if TYPE_CHECKING:
     from perdure import Client, Run, Status
@@ -131,7 +131,7 @@ async def start(
     from perdure.client.reading import no_worker
     from perdure_worker.visibility import workers
 
-    if name.endswith(".py") or ".py:" in name:
+    if names_python_file(name):
         fail(f"`start` takes a strategy's name, not a file. For a file, use `perdure run {name}`.")
     value = {} if input is None else read_object(input, "--input")
     budget = budgets.budget_of(tokens, cost, requests, seconds)

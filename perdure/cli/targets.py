@@ -18,6 +18,7 @@ from perdure_strategies.errors import InvalidValue, PerdureError
 
 if TYPE_CHECKING:
     from perdure_strategies.graph import Graph
+    from perdure_strategies.program import Program
 
 AnyGraph: TypeAlias = "Graph[Any, Any]"
 
@@ -28,7 +29,8 @@ _folders: list[str] = []  # Those of the files that were loaded so far.
 
 
 def load_targets(targets: Iterable[str]) -> list[AnyGraph]:
-    return list(dict.fromkeys(graph for target in targets for graph in load_target(target)))
+    """With no name, a module's strategies, but for those that are only the body of another."""
+    return list(dict.fromkeys(graph for target in targets for graph in _named(target).values()))
 
 
 def load_one(target: str) -> AnyGraph:
@@ -42,9 +44,15 @@ def load_one(target: str) -> AnyGraph:
     return next(iter(found.values()))
 
 
-def load_target(target: str) -> list[AnyGraph]:
-    """With no name, the module's strategies, but for those that are only the body of another."""
-    return list(_named(target).values())
+def compiled(strategies: list[AnyGraph]) -> "list[Program]":
+    """Call it before opening the client, so that a faulty strategy starts no server."""
+    from perdure_worker.service import programs_by_name
+
+    return [program for each in programs_by_name(strategies).values() for program in each]
+
+
+def names_python_file(target: str) -> bool:
+    return target.endswith(".py") or ".py:" in target
 
 
 def _named(target: str) -> dict[str, AnyGraph]:

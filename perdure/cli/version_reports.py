@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from perdure.cli import output
 from perdure.cli.output import one_line, say
+from perdure.cli.showing import count
 
 if TYPE_CHECKING:
     from perdure.versions.views import CheckReport, MigrateReport, VersionsReport
@@ -14,10 +15,6 @@ if TYPE_CHECKING:
 
 _NAMES = 5
 _GROUPS = 20  # Of one verdict. A converter's error may differ from run to run.
-
-
-def runs(count: int) -> str:
-    return "1 run" if count == 1 else f"{count} runs"
 
 
 def _some(names: Sequence[str]) -> str:
@@ -36,16 +33,16 @@ def check(report: "CheckReport", *, live: bool) -> None:
         groups = [group for group in report.groups if group.verdict == verdict]
         for group in groups[:_GROUPS]:
             on = f" on version {group.version}" if group.version else ""
-            heading = f"{runs(len(group.runs))} of {group.strategy}{on}: {_some(group.runs)}"
-            _entry(verdict, heading, group.cause)
+            runs = count(len(group.runs), "run")
+            _entry(verdict, f"{runs} of {group.strategy}{on}: {_some(group.runs)}", group.cause)
         if rest := sum(len(group.runs) for group in groups[_GROUPS:]):
-            _entry(verdict, f"{runs(rest)} for other causes. --json lists them all.", None)
+            _entry(verdict, f"{count(rest, 'run')} for other causes. --json lists them all.", None)
     for finding in report.findings:
         heading = f"{finding.strategy}, version {finding.version}"
         if finding.at:
             heading += f", at {_some(finding.at)}"
         if finding.at and finding.runs:
-            heading += f", where old workers may yet take {runs(finding.runs)}"
+            heading += f", where old workers may yet take {count(finding.runs, 'run')}"
         _entry(finding.level, heading, finding.reason)
     if live and not report.runs:
         say("No run is open.")
@@ -58,9 +55,10 @@ def migrate(report: "MigrateReport") -> None:
     for run in report.runs:
         groups[run.outcome, run.reason and run.reason.replace(f" {run.id} ", " ID ")].append(run)
     for (outcome, _), found in list(groups.items())[:_GROUPS]:
-        _entry(outcome, f"{runs(len(found))}: {_some([run.id for run in found])}", found[0].reason)
+        ids = [run.id for run in found]
+        _entry(outcome, f"{count(len(ids), 'run')}: {_some(ids)}", found[0].reason)
     if rest := sum(map(len, list(groups.values())[_GROUPS:])):
-        say(f"And {runs(rest)} more. --json lists them all.")
+        say(f"And {count(rest, 'run')} more. --json lists them all.")
     if not report.runs:
         say(f"No open run of '{report.strategy}' matches.")
 
@@ -79,8 +77,8 @@ def versions(report: "VersionsReport") -> None:
     ]
     output.table(["strategy", "version", "fingerprint", "open", "pinned", "blocked"], rows)
     for use in report.migrations:
-        needs = [f"{runs(use.runs)} yet to move"] * bool(use.runs)
-        needs += [f"the undos of {runs(use.undos)}"] * bool(use.undos)
+        needs = [f"{count(use.runs, 'run')} yet to move"] * bool(use.runs)
+        needs += [f"the undos of {count(use.undos, 'run')}"] * bool(use.undos)
         fate = "can be deleted" if use.deletable else f"is needed for {' and '.join(needs)}"
         say(f"The migration of {use.strategy} from version {use.from_version} {fate}.")
     if any(use.deletable for use in report.migrations):

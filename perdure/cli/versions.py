@@ -1,6 +1,11 @@
-"""The commands for a deploy that changes a graph."""
+"""The commands for a deploy that changes a graph.
 
+They load the user's files and call their migrations. What those print goes to standard error.
+"""
+
+import sys
 from collections import Counter
+from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -8,13 +13,13 @@ import typer
 from perdure.cli import inputs, output, version_reports
 from perdure.cli.base import By, JsonFlag, Target, Targets, command, fail, who
 from perdure.cli.connecting import open_client
-from perdure.cli.targets import AnyGraph, load_one, load_targets
+from perdure.cli.showing import count
+from perdure.cli.targets import compiled, load_one, load_targets, names_python_file
 from perdure_strategies import limits
 from perdure_strategies.errors import InvalidValue
 
 if TYPE_CHECKING:
     from perdure_strategies.manifest import Manifest
-    from perdure_strategies.program import Program
 
 commands = typer.Typer()
 
@@ -50,18 +55,18 @@ async def check(
     """
     from perdure.versions import documents
 
-    strategies = load_targets(targets)
-    programs = _compiled(strategies)
-    if against:
-        report = documents.check(programs, _manifests(against))
-    else:
-        report = await (await open_client()).check(*strategies, timeout=migration_timeout)
+    with redirect_stdout(sys.stderr):
+        programs = compiled(strategies := load_targets(targets))
+        if against:
+            report = documents.check(programs, _manifests(against))
+        else:
+            report = await (await open_client()).check(*strategies, timeout=migration_timeout)
     if json:
         output.print_json(report)
     else:
         version_reports.check(report, live=not against)
     if blocked := sum(run.verdict == "blocked" for run in report.runs):
-        fail(f"{version_reports.runs(blocked)} would be blocked.")
+        fail(f"{count(blocked, 'run')} would be blocked.")
     if not report.ok:
         fail("Runs of an old version could be blocked.")
     if strict and any(finding.level == "warning" for finding in report.findings):
@@ -73,7 +78,9 @@ def manifest(targets: Targets, json: JsonFlag = False) -> None:
     """Print the graphs as a JSON document, to keep for `check --against` and `diff --against`."""
     from perdure.versions import documents
 
-    output.print_json(documents.write(_compiled(load_targets(targets))))
+    with redirect_stdout(sys.stderr):
+        programs = compiled(load_targets(targets))
+    output.print_json(documents.write(programs))
 
 
 @command(commands)
@@ -83,10 +90,11 @@ async def diff(target: Target, against: Against = None, json: JsonFlag = False) 
     from perdure_strategies.migration import changes, draft
     from perdure_strategies.migration.chain import Backward, Chain
 
-    [program] = _compiled([load_one(target)])
+    with redirect_stdout(sys.stderr):
+        [program], given = compiled([load_one(target)]), _manifests(against or [])
     name = program.manifest.name
     if against:
-        olds = [old for old in _manifests(against) if old.name == name]
+        olds = [old for old in given if old.name == name]
         if not olds:
             raise InvalidValue(f"There is no strategy '{name}' in {', '.join(against)}.")
     else:
@@ -134,35 +142,36 @@ async def migrate(
 
     A run that would be blocked is left as it is, and the exit code is then 1.
     """
-    strategy = load_one(target)
-    _compiled([strategy])
-    report = await (await open_client()).migrate(
-        strategy,
-        ids=ids or (),
-        from_version=from_version,
-        at=at,
-        unpin=unpin,
-        batch=batch,
-        wait=wait,
-        by=who(by),
-        progress=lambda done, total: output.note(f"{done} of {version_reports.runs(total)}"),
-    )
+    with redirect_stdout(sys.stderr):
+        compiled([strategy := load_one(target)])
+        report = await (await open_client()).migrate(
+            strategy,
+            ids=ids or (),
+            from_version=from_version,
+            at=at,
+            unpin=unpin,
+            batch=batch,
+            wait=wait,
+            by=who(by),
+            progress=lambda done, total: output.note(f"{done} of {count(total, 'run')}"),
+        )
     if json:
         output.print_json(report)
     else:
         version_reports.migrate(report)
     counts = Counter(run.outcome for run in report.runs)
     if pending := next((run for run in report.runs if run.outcome == "pending"), None):
-        output.note(f"{version_reports.runs(counts['pending'])} yet to move. {pending.reason}")
+        output.note(f"{count(counts['pending'], 'run')} yet to move. {pending.reason}")
     if not report.ok:
-        fail(f"{version_reports.runs(counts['blocked'] + counts['left'])} did not move.")
+        fail(f"{count(counts['blocked'] + counts['left'], 'run')} did not move.")
 
 
 @command(commands)
 async def versions(targets: Targets, json: JsonFlag = False) -> None:
     """Count open runs by version, and say which migrations can be deleted."""
-    strategies = sorted(load_targets(targets), key=lambda strategy: strategy.version)
-    _compiled(strategies)
+    with redirect_stdout(sys.stderr):
+        strategies = sorted(load_targets(targets), key=lambda strategy: strategy.version)
+        compiled(strategies)
     client = await open_client()
     reports = [await client.versions(each) for each in {s.name: s for s in strategies}.values()]
     if json:
@@ -171,20 +180,13 @@ async def versions(targets: Targets, json: JsonFlag = False) -> None:
         version_reports.versions(report)
 
 
-def _compiled(strategies: list[AnyGraph]) -> "list[Program]":
-    """A faulty strategy is refused here, before any server is started."""
-    from perdure_worker.service import programs_by_name
-
-    return [program for each in programs_by_name(strategies).values() for program in each]
-
-
 def _manifests(files: list[str]) -> "list[Manifest]":
     from perdure.versions import documents
 
     found: list[Manifest] = []
     for file in files:
-        if file.endswith(".py") or ".py:" in file:
-            found += (program.manifest for program in _compiled(load_targets([file])))
+        if names_python_file(file):
+            found += (program.manifest for program in compiled(load_targets([file])))
         else:
             found += documents.read(inputs.read_json_file(file, most=documents.MOST_BYTES), file)
     return found

@@ -1,5 +1,6 @@
 """TARGETs and JSON files, as people really name and save them; and the graph of a strategy."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ from typer.main import get_command
 from perdure import InvalidValue
 from perdure.cli.app import app
 from perdure.cli.inputs import read_json
-from perdure.cli.targets import load_target, load_targets
+from perdure.cli.targets import load_targets
 
 APP = """
 from pydantic import BaseModel
@@ -51,7 +52,7 @@ def write(name, source=f"VERSION = 1{APP}", **options):
 )
 def test_a_target_is_a_file_or_a_module_and_leaves_out_bodies(target, name):
     write("trips.py")
-    assert [strategy.name for strategy in load_target(target)] == [name]
+    assert [strategy.name for strategy in load_targets([target])] == [name]
 
 
 def test_files_of_one_name_load_side_by_side_each_with_its_neighbours():
@@ -65,14 +66,14 @@ def test_files_of_one_name_load_side_by_side_each_with_its_neighbours():
 def test_a_file_in_a_package_may_import_relatively():
     write("trips/__init__.py", "VERSION = 3")
     write("trips/app.py", f"from . import VERSION{APP}")
-    assert load_target("trips/app.py")[0].version == 3
+    assert load_targets(["trips/app.py"])[0].version == 3
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
 def test_files_read_alike_however_they_were_saved(encoding):
     write("my trip.py", f"\n\nVERSION = 1{APP}\n", encoding=encoding, newline="\r\n")
     write("input.json", '\n{"city":\n\n"Tromsø"}\n\n', encoding=encoding, newline="\r\n")
-    assert load_target("my trip.py")[0].state().city == "Tromsø"
+    assert load_targets(["my trip.py"])[0].state().city == "Tromsø"
     assert read_json("@input.json", "--input") == {"city": "Tromsø"}
 
 
@@ -104,6 +105,25 @@ async def test_a_bad_target_is_explained(perdure, target, source, cause):
     write("app.py", source)
     message = await perdure.refusal("graph", target)
     assert all(part in message for part in cause.split(".*"))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "graph new.py",
+        "manifest new.py",
+        "check new.py --against old.py",
+        "diff new.py --against old.py",
+        "check new.py",
+        "migrate new.py",
+        "versions new.py",
+    ],
+)
+async def test_what_a_target_prints_is_no_part_of_the_json(cli, command):
+    for version, name in enumerate(("old.py", "new.py"), start=1):
+        write(name, f"print('loading')\nVERSION = {version}{APP}")
+    done = await cli(*command.split(), "--json")
+    assert json.loads(done.out) and "loading" in done.err
 
 
 async def test_the_graph_nests_blocks_and_labels_edges(perdure):
