@@ -88,7 +88,7 @@ class Executor:
                 )
                 started = time.monotonic()
                 answer, changes = await _watched(work)
-                usage = work.ctx.usage + Usage(seconds=time.monotonic() - started)
+                usage = work.ctx._usage + Usage(seconds=time.monotonic() - started)
         except Unavailable as error:
             reason = f"{str(error).rstrip('.')}. The run then goes on by itself."
             answer = answers.Stalled(

@@ -5,7 +5,7 @@ import json
 import logging
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -19,6 +19,7 @@ from perdure_strategies.agents.models import (
     ModelRefused,
     ModelReply,
     ModelRequest,
+    Prices,
 )
 from perdure_strategies.errors import PermanentError, RetryAfter
 from perdure_strategies.records import Json
@@ -58,14 +59,12 @@ class ModelGateway:
             PermanentError: No try will succeed until someone mends the cause.
         """
         faults: list[Exception] = []
-        spent = Usage()
-        for model in request.model.with_fallbacks():
+        for model in _with_fallbacks(request.model):
             if faults:
                 logger.warning("%s Asking '%s' instead.", faults[-1], model.name)
             exchange = _Exchange(request, model, on_text)
             try:
-                reply = await self._ask(exchange)
-                return replace(reply, usage=spent + reply.usage)
+                return await self._ask(exchange)
             except ModelRefused:
                 raise  # A refusal is an answer, not an outage.
             except _FAULTS as fault:
@@ -73,7 +72,6 @@ class ModelGateway:
                 if exchange.text_was_shown:
                     break  # Only a new try makes watchers discard half an answer.
             finally:
-                spent += exchange.usage
                 if on_usage:
                     on_usage(exchange.usage)
         # The run blocks only if there is no hope in any of the models.
@@ -169,7 +167,7 @@ class _Exchange:
             self.completion = await self._send(client)
             return self._read(self.completion)
         except openai.APIStatusError as error:
-            self.usage = self.model.usage()
+            self.usage = _usage(self.model)
             raise self._diagnose(error.status_code, error.body, error.response.headers) from None
         except openai.APIConnectionError as error:
             cause = type(error.__cause__ or error).__name__
@@ -190,7 +188,7 @@ class _Exchange:
         raw = await client.chat.completions.with_raw_response.create(
             model=self.model.name, messages=[], stream=bool(self.on_text), extra_body=fields
         )
-        self.usage = self.model.usage()
+        self.usage = _usage(self.model)
         if self.on_text and "text/event-stream" in raw.headers.get("content-type", ""):
             async with raw.parse(to=AsyncStream[object]) as chunks:
                 return await self._join(chunks, self.on_text)
@@ -239,12 +237,12 @@ class _Exchange:
             )
         if self.on_text and message.text and not self.text_was_shown:
             self.on_text(message.text)  # The server ignored `stream`.
-        return ModelReply(message, self.usage, cut_off=finish == "length")
+        return ModelReply(message, cut_off=finish == "length")
 
     def _count(self, usage: Json) -> None:
         if isinstance(usage, dict):
             counts = (usage.get("prompt_tokens"), usage.get("completion_tokens"))
-            self.usage = self.model.usage(*(n if isinstance(n, int) else 0 for n in counts))
+            self.usage = _usage(self.model, *(n if isinstance(n, int) else 0 for n in counts))
 
     def _diagnose(self, status: int, error: Json, headers: Any) -> Exception:
         error = json.loads(self.endpoint.redact(json.dumps(error)))
@@ -255,3 +253,14 @@ class _Exchange:
             f"{self.who} answered 200, but not with a completion: "
             f"{self.endpoint.redact(text)[:200]!r}. If it goes on, check the base URL."
         )
+
+
+def _with_fallbacks(model: Model) -> list[Model]:
+    return [model, *(_with_fallbacks(Model.of(model.fallback)) if model.fallback else [])]
+
+
+def _usage(model: Model, input_tokens: int = 0, output_tokens: int = 0) -> Usage:
+    """Of one request."""
+    prices = model.prices or Prices(input=0, output=0)
+    cost = (input_tokens * prices.input + output_tokens * prices.output) / 1e6
+    return Usage(requests=1, input_tokens=input_tokens, output_tokens=output_tokens, cost=cost)

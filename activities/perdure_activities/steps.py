@@ -27,7 +27,7 @@ async def act(work: Work[nodes.Plain], task: jobs.Act) -> Answer:
         node = work.program.nodes.get(following)
         if not (isinstance(node, nodes.Plain) and node.local) or node.metered or node.outer:
             break
-        first, usage = work.ctx, work.ctx.usage
+        first, usage = work.ctx, work.ctx._usage
         work.ctx = replace(
             first,
             node=first.node.removesuffix(leaf(ran[-1])) + node.name,

@@ -71,17 +71,11 @@ class Context(Generic[D_co]):
     """In a retry, what the node raised before."""
     outer: Any = None
     """A copy of the enclosing graph's state, in a node declared with `outer=True`."""
-    usage: Usage = field(default_factory=Usage, init=False)
+    _usage: Usage = field(default_factory=Usage, init=False, repr=False)
     """What this try has spent so far."""
     _world: World | None = field(default=None, repr=False)
     _memory: Memory | None = field(default=None, repr=False)
     _checkpoint: str | None = field(default=None, init=False, repr=False)
-
-    @property
-    def world(self) -> World:
-        if self._world is None:
-            raise PerdureError("This Context was made by hand, so no worker stands behind it.")
-        return self._world
 
     @property
     def memory(self) -> Memory:
@@ -100,9 +94,16 @@ class Context(Generic[D_co]):
 
     def spend(self, usage: Usage) -> None:
         """Counts towards the run's usage and budget, even if this try then fails."""
-        self.usage += usage
+        self._usage += usage
 
     def emit(self, data: Json) -> None:
         """Shows `data` to whoever watches the run. It does not go into history."""
         if self._world is not None:
             self._world.emit(data)
+
+
+def world_of(ctx: Context[Any]) -> World:
+    """For the nodes of ready blocks, which ask models and MCP servers."""
+    if ctx._world is None:
+        raise PerdureError("This Context was made by hand, so no worker stands behind it.")
+    return ctx._world

@@ -43,20 +43,22 @@ def piece(name=None, arguments=None, **fields):
 
 async def test_a_reply_carries_its_tokens_and_cost(ask, standin):
     model = Model("small", settings={"temperature": 0}, prices=Prices(input=1e6, output=2e6))
-    reply = await ask(model=model)
+    spent = []
+    reply = await ask(model=model, on_usage=spent.append)
     assert reply.message == Message.assistant("Hello there.")
-    assert reply.usage.requests == 1
-    assert reply.usage.cost == reply.usage.input_tokens + 2 * reply.usage.output_tokens > 0
+    [usage] = spent
+    assert usage.requests == 1
+    assert usage.cost == usage.input_tokens + 2 * usage.output_tokens > 0
     assert standin.requests[0].body["temperature"] == 0
     assert standin.requests[0].messages == [{"role": "user", "content": "Hi"}]
 
 
 async def test_a_streamed_reply_arrives_in_pieces_and_whole(ask):
-    pieces = []
-    reply = await ask(on_text=pieces.append)
+    pieces, spent = [], []
+    reply = await ask(on_text=pieces.append, on_usage=spent.append)
     assert pieces == ["Hello ", "there."]
     assert reply.message.text == "Hello there."
-    assert reply.usage.output_tokens > 0
+    assert spent[0].output_tokens > 0
 
 
 async def test_a_server_that_ignores_stream_still_feeds_the_listener(ask):
@@ -182,12 +184,14 @@ async def test_a_reply_that_ran_out_of_tokens_says_so(ask):
 
 
 async def test_the_fallback_answers_when_the_model_fails(ask):
+    spent = []
     reply = await ask(
         lambda request: error(500) if request.body["model"] == "big" else "From small.",
         Model("big", fallback="small"),
+        on_usage=spent.append,
     )
     assert reply.message.text == "From small."
-    assert reply.usage.requests == 2
+    assert [usage.requests for usage in spent] == [1, 1]
 
 
 async def test_a_run_does_not_block_while_one_model_may_recover(ask):

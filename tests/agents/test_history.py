@@ -3,7 +3,16 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from perdure_strategies.agents.history import Split, Summary, Window, halved, with_every_result
+from perdure_strategies.agents.history import (
+    Split,
+    Summary,
+    Window,
+    fitting,
+    halved,
+    is_due,
+    split_for,
+    with_every_result,
+)
 from perdure_strategies.agents.messages import Message, give_distinct_ids, result_of
 
 
@@ -47,14 +56,14 @@ def test_halving_ends_at_the_last_question(turns):
 
 def test_a_limit_of_tokens_counts_from_the_newest_message():
     messages = [Message.user("x" * 400) for _ in range(10)]
-    assert Window(tokens=350).fitting(messages) == 3
+    assert fitting(Window(tokens=350), messages) == 3
 
 
 def test_a_new_summary_covers_the_one_before():
     limit = Summary(messages=4)
-    once = limit.split(conversation([[], [], []])).summarized("First summary")
-    assert not limit.is_due(once)
-    assert "First summary" in limit.split(once + conversation([[], []])[1:]).transcript()
+    once = split_for(limit, conversation([[], [], []])).summarized("First summary")
+    assert not is_due(limit, once)
+    assert "First summary" in split_for(limit, once + conversation([[], []])[1:]).transcript()
 
 
 def test_a_call_that_was_left_without_a_result_gets_one_in_the_prompt():

@@ -21,7 +21,15 @@ from perdure_strategies.agents.answers import (
     written,
 )
 from perdure_strategies.agents.calls import Call
-from perdure_strategies.agents.history import Split, Summary, Window, halved, with_every_result
+from perdure_strategies.agents.history import (
+    Summary,
+    Window,
+    halved,
+    is_due,
+    split_for,
+    windowed,
+    with_every_result,
+)
 from perdure_strategies.agents.messages import Message, give_distinct_ids, result_of
 from perdure_strategies.agents.models import (
     ContextOverflow,
@@ -80,7 +88,7 @@ class Agent:
 
         def lead_to_model(source: str) -> None:
             if isinstance(history := self.history, Summary):
-                graph.edge(source, "summarize", when=lambda s: history.is_due(self._all(s)))
+                graph.edge(source, "summarize", when=lambda s: is_due(history, self._all(s)))
             graph.edge(source, "model")
 
         lead_to_model(START)
@@ -113,7 +121,7 @@ class Agent:
             )
         messages = self._all(state)
         if isinstance(self.history, Window):
-            messages[:] = Split.of(messages, self.history.fitting(messages)).without_old()
+            messages[:] = windowed(self.history, messages)
         reply = await self._ask(state, ctx)
         give_distinct_ids(reply.message, messages)
         messages.append(reply.message)
@@ -172,7 +180,7 @@ class Agent:
 
     async def _summarize(self, state: BaseModel, ctx: Context[Any]) -> None:
         assert isinstance(self.history, Summary)
-        split = self.history.split(self._all(state))
+        split = split_for(self.history, self._all(state))
         prompt = [Message.system(self.history.instructions), Message.user(split.transcript())]
         try:
             reply = await ask(ctx, ModelRequest(Model.of(self.history.model or self.model), prompt))

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, ValidationError, create_model
 from perdure_strategies.agents.messages import Message
 from perdure_strategies.agents.models import ModelReply, ModelRequest, Schema
 from perdure_strategies.agents.parameters import schema_of
-from perdure_strategies.context import Context
+from perdure_strategies.context import Context, world_of
 from perdure_strategies.errors import InvalidValue
 from perdure_strategies.state import explain
 
@@ -34,7 +34,7 @@ def instructed(*instructions: str) -> list[Message]:
 
 
 async def ask(ctx: Context[Any], request: ModelRequest, stream: bool = False) -> ModelReply:
-    return await ctx.world.complete(request, ctx.emit if stream else None, ctx.spend)
+    return await world_of(ctx).complete(request, ctx.emit if stream else None, ctx.spend)
 
 
 class StateField:

@@ -23,18 +23,6 @@ class Limit:
         if not given or min(given) < 1:
             raise InvalidValue(f"{type(self).__name__} needs `messages` or `tokens`, of 1 or more.")
 
-    def fitting(self, messages: Sequence[Message], share: float = 1) -> int:
-        """How many of the newest messages fit in that share of the limit."""
-        tokens = 0.0
-        for count, message in enumerate(reversed(messages)):
-            if self.messages and count >= self.messages * share:
-                return count
-            if self.tokens:
-                tokens += len(_as_line(message)) / CHARS_PER_TOKEN
-                if tokens > self.tokens * share:
-                    return count
-        return len(messages)
-
 
 @dataclass(frozen=True, kw_only=True)
 class Window(Limit):
@@ -52,12 +40,6 @@ class Summary(Limit):
         "wants, the facts, names, numbers and decisions, what tools have already done, and what "
         "is still open."
     )
-
-    def split(self, messages: Sequence[Message]) -> "Split":
-        return Split.of(messages, self.fitting(messages, 0.5))
-
-    def is_due(self, messages: Sequence[Message]) -> bool:
-        return self.fitting(messages) < len(messages) and bool(self.split(messages).old)
 
 
 @dataclass(frozen=True)
@@ -93,6 +75,31 @@ class Split:
     def transcript(self) -> str:
         """What a summary must cover."""
         return "\n\n".join(_as_line(message) for message in (*self.summary, *self.old))
+
+
+def fitting(limit: Limit, messages: Sequence[Message], share: float = 1) -> int:
+    """How many of the newest messages fit in that share of the limit."""
+    tokens = 0.0
+    for count, message in enumerate(reversed(messages)):
+        if limit.messages and count >= limit.messages * share:
+            return count
+        if limit.tokens:
+            tokens += len(_as_line(message)) / CHARS_PER_TOKEN
+            if tokens > limit.tokens * share:
+                return count
+    return len(messages)
+
+
+def windowed(window: Window, messages: Sequence[Message]) -> list[Message]:
+    return Split.of(messages, fitting(window, messages)).without_old()
+
+
+def split_for(summary: Summary, messages: Sequence[Message]) -> Split:
+    return Split.of(messages, fitting(summary, messages, 0.5))
+
+
+def is_due(summary: Summary, messages: Sequence[Message]) -> bool:
+    return fitting(summary, messages) < len(messages) and bool(split_for(summary, messages).old)
 
 
 def halved(messages: Sequence[Message]) -> list[Message] | None:

@@ -7,7 +7,6 @@ from typing import Any
 
 from perdure_strategies.agents.messages import Message
 from perdure_strategies.errors import InvalidValue, PermanentError
-from perdure_strategies.usage import Usage
 
 _SET_BY_PERDURE = {"model", "messages", "tools", "stream", "n"}
 
@@ -60,16 +59,6 @@ class Model:
             raise InvalidValue("model must be a name or a Model")
         return cls(model) if isinstance(model, str) else model
 
-    def with_fallbacks(self) -> "list[Model]":
-        """This model and its fallbacks, in the order that they are asked."""
-        return [self, *(Model.of(self.fallback).with_fallbacks() if self.fallback else [])]
-
-    def usage(self, input_tokens: int = 0, output_tokens: int = 0) -> Usage:
-        """The usage of one request."""
-        prices = self.prices or Prices(input=0, output=0)
-        cost = (input_tokens * prices.input + output_tokens * prices.output) / 1e6
-        return Usage(requests=1, input_tokens=input_tokens, output_tokens=output_tokens, cost=cost)
-
 
 @dataclass(frozen=True)
 class Schema:
@@ -91,8 +80,6 @@ class ModelRequest:
 @dataclass(frozen=True)
 class ModelReply:
     message: Message
-    usage: Usage
-    """Of every request that it took, those that failed before a fallback included."""
     cut_off: bool = False
     """The model ran out of tokens, so its text or its tool calls may be incomplete."""
 

@@ -12,7 +12,7 @@ from typing import Any
 from perdure_strategies.agents.calls import DECLINED, Call, WayIn, question
 from perdure_strategies.agents.models import Schema
 from perdure_strategies.agents.tools import NAME_CHARS, MCPTools, RemoteTool, ToolError
-from perdure_strategies.context import Context
+from perdure_strategies.context import Context, world_of
 from perdure_strategies.errors import PermanentError
 from perdure_strategies.graph import Graph
 from perdure_strategies.manifest import END
@@ -58,16 +58,16 @@ class RemoteTools:
             else:
                 call.needs_approval = tool.name in gated
             if read_only and not call.needs_approval:
-                call.finish(await ctx.world.call_tool(self.server, tool.name, call.arguments))
+                call.finish(await world_of(ctx).call_tool(self.server, tool.name, call.arguments))
 
     async def _act(self, call: Call, ctx: Context[Any]) -> None:
         with call.keeping_errors(effect=True):
             name = _without_server(call.tool)
-            call.finish(await ctx.world.call_tool(self.server, name, call.arguments))
+            call.finish(await world_of(ctx).call_tool(self.server, name, call.arguments))
 
     async def _offered(self, ctx: Context[Any]) -> dict[str, RemoteTool]:
         server = self.server
-        tools = {tool.name: tool for tool in await ctx.world.list_tools(server)}
+        tools = {tool.name: tool for tool in await world_of(ctx).list_tools(server)}
         gated = () if isinstance(server.approval, bool) else server.approval
         if missing := sorted({*gated, *(server.only or ())} - tools.keys()):
             # A misspelt or renamed tool must not slip past its approval.
