@@ -129,7 +129,7 @@ def cannot_move(run_id: str, old: Manifest, program: Program, error: Unmovable) 
 
 
 async def migrate_run(chore: Chore, task: jobs.Migrate) -> Answer:
-    if _same_graph(task.manifest, chore.program):
+    if task.manifest.identity == chore.program.manifest.identity:
         return answers.Done()
     try:
         return await _move(chore, task.manifest, task.root, task.owed)
@@ -141,13 +141,8 @@ async def migrate_run(chore: Chore, task: jobs.Migrate) -> Answer:
         return kind(reason=reason)
 
 
-def _same_graph(manifest: Manifest, program: Program) -> bool:
-    mine = program.manifest
-    return (manifest.version, manifest.fingerprint) == (mine.version, mine.fingerprint)
-
-
 async def _move(chore: Chore, old: Manifest, root: Frame | None, owed: Iterable[str]) -> Moved:
-    if _same_graph(old, chore.program):
+    if old.identity == chore.program.manifest.identity:
         return Moved(manifest=chore.program.manifest, root=root)
     timeout = chore.services.migration_timeout
     return await move(old, chore.program, root, owed=owed, states=chore.states, timeout=timeout)

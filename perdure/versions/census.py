@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from perdure.versions.scanning import for_each, graph_of, look_at, open_ids, standing_effects
+from perdure.versions.scanning import for_each, look_at, open_ids, standing_effects
 from perdure.versions.views import MigrationUse, VersionCount, VersionsReport
 from perdure_strategies.manifest import Manifest
 from perdure_strategies.migration.chain import Backward, Chain
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 async def count(client: "Client", program: Program) -> VersionsReport:
     mine = program.manifest
     counts = {
-        graph_of(mine): VersionCount(
+        mine.identity: VersionCount(
             version=mine.version, fingerprint=mine.fingerprint, current=True
         )
     }
@@ -35,7 +35,7 @@ async def count(client: "Client", program: Program) -> VersionsReport:
             return
         run = look.run
         written_for = run.bind.versions if run.bind else None
-        version, fingerprint = graph_of(run.graph) if run.manifest else (0, "")
+        version, fingerprint = run.graph.identity if run.manifest else (0, "")
         row = counts.setdefault(
             (version, fingerprint),
             VersionCount(version=version or None, fingerprint=fingerprint or None, current=False),
@@ -67,7 +67,7 @@ async def manifests(client: "Client", strategy: str) -> list[Manifest]:
 
     async def note(run_id: str) -> None:
         if (look := await look_at(client, run_id)) and look.run.manifest:
-            found.setdefault(graph_of(look.run.graph), look.run.graph)
+            found.setdefault(look.run.graph.identity, look.run.graph)
 
     await for_each(await open_ids(client, strategy), note)
     return [found[key] for key in sorted(found)]

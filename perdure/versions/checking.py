@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from perdure.versions import findings
 from perdure.versions.judging import Judge, Snag, unreadable
-from perdure.versions.scanning import for_each, graph_of, look_at, open_ids
+from perdure.versions.scanning import for_each, look_at, open_ids
 from perdure.versions.views import CheckedRun, CheckReport, CheckVerdict, Finding, Group
 from perdure_strategies.errors import InvalidValue, Unavailable
 from perdure_strategies.manifest import Manifest
@@ -71,13 +71,13 @@ class _Check:
 
     def _look_ahead(self, run: Run) -> None:
         """An old worker may take the run further before a new one gets it."""
-        if (old := self._olds.get(graph_of(run.graph))) is None:
+        if (old := self._olds.get(run.graph.identity)) is None:
             try:
                 found = [*findings.same_number(run.graph, self._newest)]
                 found += findings.positions(run.graph, self._newest)
             except Backward:
                 found = []
-            old = self._olds[graph_of(run.graph)] = _OldGraph(run.graph, found)
+            old = self._olds[run.graph.identity] = _OldGraph(run.graph, found)
         if old.findings and not run.ending:
             ahead = still_to_come(old.manifest, run.root)
             concern = (i for i, f in enumerate(old.findings) if not f.at or ahead & {*f.at})

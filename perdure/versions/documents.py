@@ -91,7 +91,7 @@ def check(programs: Sequence[Program], olds: Sequence[Manifest]) -> CheckReport:
             "its name, which is that of its task queue."
         )
     found: list[Finding] = []
-    for old in {(m.name, m.version, m.fingerprint): m for m in olds}.values():
+    for old in {(m.name, m.identity): m for m in olds}.values():
         if old.name in newest:
             found += findings.against(old, newest[old.name])
         else:

@@ -1,11 +1,9 @@
 """What can be told of a deploy from the old manifest and the new graph, with no run at hand."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from perdure.versions.scanning import graph_of
-from perdure.versions.views import Finding
+from perdure.versions.views import Finding, FindingKind, FindingLevel
 from perdure_strategies.manifest import Manifest
 from perdure_strategies.migration import changes
 from perdure_strategies.migration.chain import Backward, Chain
@@ -16,7 +14,7 @@ from perdure_strategies.program import Program
 
 def against(old: Manifest, program: Program) -> list[Finding]:
     """Takes it that there is a run at every position, with a value in every field."""
-    if graph_of(old) == graph_of(program.manifest):
+    if old.identity == program.manifest.identity:
         return []
     chain = Chain(old.versions, program)
     try:
@@ -39,6 +37,7 @@ def positions(old: Manifest, program: Program) -> Iterator[Finding]:
     places: defaultdict[Obstacle, list[str]] = defaultdict(list)
     for at, obstacle in forecast(old, program).items():
         places[obstacle].append(at)
+    level: FindingLevel
     for obstacle, names in places.items():
         if obstacle.certain:
             level, reason = "blocks", f"A run cannot move: {obstacle.reason}."
@@ -61,7 +60,7 @@ def _states(old: Manifest, chain: Chain) -> Iterator[Finding]:
             yield _finding(old, "state", "note", reason)
             continue
         for change in own:
-            level = "warning" if change.change == "retyped" else "blocks"
+            level: FindingLevel = "warning" if change.change == "retyped" else "blocks"
             mend = f"Convert it in {chain.where(graph, state=True)}."
             yield _finding(old, "state", level, f"In {state}, {_fault(change)}. {mend}")
 
@@ -75,7 +74,9 @@ def _fault(change: FieldChange) -> str:
     return f"{field} is gone, so its value would be lost"
 
 
-def _finding(old: Manifest, kind: Any, level: Any, reason: str, **more: Any) -> Finding:
+def _finding(
+    old: Manifest, kind: FindingKind, level: FindingLevel, reason: str, at: Sequence[str] = ()
+) -> Finding:
     return Finding(
-        strategy=old.name, version=old.version, kind=kind, level=level, reason=reason, **more
+        strategy=old.name, version=old.version, kind=kind, level=level, reason=reason, at=[*at]
     )

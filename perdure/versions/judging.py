@@ -8,7 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from perdure.client.reading import Look
-from perdure.versions.scanning import graph_of, standing_effects
+from perdure.versions.scanning import standing_effects
 from perdure.versions.views import CheckVerdict
 from perdure_activities import chores
 from perdure_activities.states import StateCache, States
@@ -72,7 +72,7 @@ class Judge:
             if run.manifest is None:
                 return await self._unbound(look, run.bind, pinned=pinned)
             program = self._pinned(run.graph.version) if pinned else self.newest
-            if graph_of(run.graph) == graph_of(program.manifest):
+            if run.graph.identity == program.manifest.identity:
                 return Judgment("current", "pinned to its version" if pinned else None)
             if pinned:
                 raise _not_served(run.graph.version)
@@ -125,7 +125,7 @@ class Judge:
 
     async def _move(self, look: Look) -> Judgment:
         run = look.run
-        if graph_of(self.newest.manifest) in ((run.graph.version, left) for left in run.left):
+        if self.newest.manifest.identity in ((run.graph.version, left) for left in run.left):
             raise Backward(
                 "it has left this graph for a later one of the same number. Deploy it again as "
                 f"version {run.graph.version + 1}"
@@ -135,7 +135,7 @@ class Judge:
         for ref in set(refs_in(root)):  # Before its turn, so that reading keeps no other waiting.
             await states.load(Handle(ref=ref))
         moved = await self._in_turn(
-            graph_of(run.graph),
+            run.graph.identity,
             lambda timeout: chores.move(
                 run.graph, self.newest, root, owed=run.owed, states=states, timeout=timeout
             ),

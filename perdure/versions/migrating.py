@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from perdure.client import sending
 from perdure.client.reading import Look, no_worker
 from perdure.versions.judging import Judge
-from perdure.versions.scanning import for_each, graph_of, look_at, open_ids
+from perdure.versions.scanning import for_each, look_at, open_ids
 from perdure.versions.views import MigratedRun, MigrateReport, Outcome
 from perdure_strategies import limits
 from perdure_strategies.errors import InvalidValue, Unavailable
@@ -78,7 +78,7 @@ async def migrate(
 class _Mover:
     def __init__(self, client: "Client", program: Program, order: Order, *, served: bool) -> None:
         self._client, self._order, self._served = client, order, served
-        self._name, self._target = program.manifest.name, graph_of(program.manifest)
+        self._name, self._target = program.manifest.name, program.manifest.identity
         self._judge = Judge([program], limits.MIGRATION_SECONDS)
         self._told: list[Outcome] = []
         self._stopped = False
@@ -106,7 +106,7 @@ class _Mover:
     async def _hindrance(self, look: Look) -> tuple[Outcome, str | None] | None:
         """Why the run is not to be told. One that would be blocked is better off as it is."""
         run, unpins = look.run, look.run.pinned and self._order.unpin
-        if run.manifest and graph_of(run.graph) == self._target and not unpins:
+        if run.manifest and run.graph.identity == self._target and not unpins:
             return "current", None
         if run.pinned and not unpins:
             return "pinned", "It is pinned to its version. Add --unpin to move it."
@@ -145,7 +145,7 @@ class _Mover:
         run = look.run
         # A worker with a graph that is newer still moves the run all the way.
         if run.manifest and (
-            graph_of(run.graph) == self._target or run.graph.version > self._target[0]
+            run.graph.identity == self._target or run.graph.version > self._target[0]
         ):
             return "moved", None
         if look.journal.history.closed:

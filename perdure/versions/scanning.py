@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, TypeVar
 
 from perdure.client.reading import Look
 from perdure_strategies.ledger import LedgerEntry
-from perdure_strategies.manifest import Manifest
 from perdure_worker.journal import RunNotFound
 
 if TYPE_CHECKING:
@@ -63,8 +62,3 @@ async def for_each(
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
     return [results[index] for index in sorted(results)]
-
-
-def graph_of(manifest: Manifest) -> tuple[int, str]:
-    """What tells one graph of a strategy from another."""
-    return manifest.version, manifest.fingerprint

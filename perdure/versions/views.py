@@ -5,6 +5,8 @@ from typing import Literal
 from perdure_strategies.records import Record
 
 CheckVerdict = Literal["current", "migrates", "blocked"]
+FindingKind = Literal["position", "state", "undo", "same_number", "not_checked"]
+FindingLevel = Literal["blocks", "warning", "note"]
 Outcome = Literal["moved", "current", "pending", "blocked", "pinned", "left"]
 
 
@@ -33,8 +35,8 @@ class Finding(Record):
 
     strategy: str
     version: int
-    kind: Literal["position", "state", "undo", "same_number", "not_checked"]
-    level: Literal["blocks", "warning", "note"]
+    kind: FindingKind
+    level: FindingLevel
     at: list[str] = []
     """The old positions that it concerns."""
     reason: str

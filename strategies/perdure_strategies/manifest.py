@@ -73,6 +73,11 @@ class Manifest(Record):
         return self.graphs[""].version
 
     @property
+    def identity(self) -> tuple[int, str]:
+        """What tells one graph of a strategy from another."""
+        return self.version, self.fingerprint
+
+    @property
     def versions(self) -> dict[str, int]:
         """The version of each nested strategy, by its name, and the outermost's under no name."""
         # A ready block's graph is always version 1, and must not hide a strategy of its name.

@@ -6,14 +6,10 @@ from dataclasses import dataclass
 from perdure_strategies import patches
 from perdure_strategies.manifest import END, Manifest
 from perdure_strategies.migration.chain import Chain, Converted, Unmovable
-from perdure_strategies.migration.lines import THIS_STEP, child, refuse_to_drop
+from perdure_strategies.migration.lines import THIS_STEP, Load, Save, child, refuse_to_drop
 from perdure_strategies.position import Block, Frame, Result, Visit, sites
 from perdure_strategies.records import Json, digest
 from perdure_strategies.values import Handle
-
-Load = Callable[[Handle], Json]
-Save = Callable[[Json, Handle | None], Handle]
-"""Takes a new value, and the handle of the one that it replaces."""
 
 
 def no_source() -> Handle:
@@ -97,10 +93,9 @@ class Blocks:
 
         A call of a renamed tool still bears the old name, so it keeps to the node it was given.
         """
-        program = self.chain.program
-        if old != END and program.graphs[graph]._generated:
+        if old != END and self.chain.generated(graph):
             name = self.chain.rename(old, item.seen)
-            for edge in program.manifest.graphs[graph].entry:
+            for edge in self.chain.program.manifest.graphs[graph].entry:
                 if edge.to == name and edge.conditional:
                     return edge.to
         return self.chain.first(graph, item)

@@ -62,7 +62,7 @@ class Chain:
     def _steps(self, graph: str) -> list[Migration]:
         if not self._versioned(graph):
             return []
-        strategy, version = self.program.graphs[graph], self._version(graph)
+        strategy, version = self.program.graphs[graph], self.old_version(graph)
         if version > strategy.version:
             raise Backward(
                 f"it is on version {version} of '{strategy.name}', and no run moves backward. "
@@ -78,16 +78,20 @@ class Chain:
     def _versioned(self, graph: str) -> bool:
         """Whether it is a strategy that the user wrote, and so could declare a migration on."""
         parallel = isinstance(self.program.nodes.get(graph), nodes.Parallel)
-        return not (parallel or self.program.graphs[graph]._generated)
+        return not (parallel or self.generated(graph))
 
-    def _version(self, graph: str) -> int:
+    def old_version(self, graph: str) -> int:
         strategy = self.program.graphs[graph]
         return self.versions.get(strategy.name if graph else "", strategy.version)
+
+    def generated(self, graph: str) -> bool:
+        """Whether Perdure built it, as it does an agent's, and not the user."""
+        return self.program.graphs[graph]._generated
 
     def raised(self, graph: str) -> str:
         """The nearest graph, from this one outwards, whose version rose. Or else the outermost."""
         while graph and not (
-            self._versioned(graph) and self._version(graph) < self.program.graphs[graph].version
+            self._versioned(graph) and self.old_version(graph) < self.program.graphs[graph].version
         ):
             graph = parent(graph)
         return graph
@@ -96,7 +100,7 @@ class Chain:
         """Names the place in which to mend this graph's nodes, or else its state."""
         # Any migration around a graph may rename its nodes, but only its own sees its state.
         graph = graph if state and self._versioned(graph) else self.raised(graph)
-        strategy, version = self.program.graphs[graph], self._version(graph)
+        strategy, version = self.program.graphs[graph], self.old_version(graph)
         last = max([version, *(step.from_version for step in self.steps[graph])])
         place = f"@{strategy.name}.migration(from_version={last})"
         if version == strategy.version:

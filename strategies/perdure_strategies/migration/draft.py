@@ -26,8 +26,7 @@ class _Writer:
         self.new, self.names = chain.program.manifest, counterparts(old, chain)
 
     def migration(self, graph: str) -> str:
-        strategy = self.chain.program.graphs[graph]
-        if strategy._generated:
+        if self.chain.generated(graph):
             return ""
         options = [*self._nodes(graph), *self._rulings(graph)]
         unfit = [each for each in self.changes.fields if each.graph == graph and not each.fits]
@@ -36,7 +35,7 @@ class _Writer:
         body = [line for each in unfit for line in _converting(each)]
         if not (options or body):
             return ""
-        version = self.old.versions.get(strategy.name if graph else "", strategy.version)
+        strategy, version = self.chain.program.graphs[graph], self.chain.old_version(graph)
         name = re.sub(r"\W|^(?=\d)", "_", strategy.name)
         lines = [f"# First give {name} version={version + 1}."] * (version == strategy.version)
         jump = [f"to_version={strategy.version},"] if strategy.version > version + 1 else []
@@ -98,7 +97,7 @@ class _Writer:
             if node in fresh
             and parent(node) not in fresh
             and self._owner(node) == graph
-            and not self.chain.program.graphs[parent(node)]._generated
+            and not self.chain.generated(parent(node))
             and (parent(node) or any(not kept.isdisjoint(new.within(n)) for n in new.after(node)))
         ]
         if not behind:

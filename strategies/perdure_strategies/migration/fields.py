@@ -15,6 +15,8 @@ Path = tuple[str, ...]
 ITEMS, VALUES = "[]", "{}"
 """In a path, each item of a list and each value of a dict."""
 
+_Change = Literal["added", "removed", "renamed", "retyped"]
+
 _MOST_PARTS = 100_000
 _MOST_DEPTH = 200
 _ANY = "any"
@@ -23,7 +25,7 @@ _ALIKE = 0.6
 
 
 class FieldChange(Record):
-    change: Literal["added", "removed", "renamed", "retyped"]
+    change: _Change
     graph: str
     """The block whose state it is, or "" for the outermost."""
     path: Path
@@ -72,7 +74,7 @@ def compare(old_schema: Json, new_schema: Json, graph: str = "") -> list[FieldCh
     added = [path for path in new if path and named(path, old)]
     found = []
 
-    def note(change: Any, path: Path, fits: bool, now: Path | None = None) -> None:
+    def note(change: _Change, path: Path, fits: bool, now: Path | None = None) -> None:
         was, becomes = old.get(path), new.get(now or path)
         found.append(
             FieldChange(

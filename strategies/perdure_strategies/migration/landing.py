@@ -3,9 +3,16 @@
 from dataclasses import dataclass
 
 from perdure_strategies.manifest import END, Manifest, is_within, parent
-from perdure_strategies.migration.blocks import Load, Save
 from perdure_strategies.migration.chain import Chain, Converted, Seen, Unmovable
-from perdure_strategies.migration.lines import Level, position, refuse_to_drop, standing, way_down
+from perdure_strategies.migration.lines import (
+    Level,
+    Load,
+    Save,
+    position,
+    refuse_to_drop,
+    standing,
+    way_down,
+)
 from perdure_strategies.migration.rulings import Rulings
 from perdure_strategies.position import Frame
 from perdure_strategies.records import digest
@@ -115,7 +122,7 @@ class Landing:
         top, last = rulings.frames[0], rulings.frames[-1]
         inside, node = last.graph, position(last)
         name = END if node == END else rulings.lead(node).name
-        if name is None and last is top and self.chain.program.graphs[graph]._generated:
+        if name is None and last is top and self.chain.generated(graph):
             name = END  # A call of a tool that is declared gone. Its agent tells the model.
         if name == END and (visit := standing(last)):
             refuse_to_drop(visit, END)

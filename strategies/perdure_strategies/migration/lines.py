@@ -4,12 +4,18 @@ A line has one position, which may move up or down the line. Each child of a map
 starts a line of its own, which nothing can leave or enter.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from perdure_strategies.manifest import END, Manifest, parent
 from perdure_strategies.migration.chain import Converted, Unmovable
 from perdure_strategies.position import Block, Frame, Visit
-from perdure_strategies.records import digest
+from perdure_strategies.records import Json, digest
+from perdure_strategies.values import Handle
+
+Load = Callable[[Handle], Json]
+Save = Callable[[Json, Handle | None], Handle]
+"""Takes a new value, and the handle of the one that it replaces."""
 
 THIS_STEP = -1
 """When a visit that the migration makes began. The machine fills in the number."""

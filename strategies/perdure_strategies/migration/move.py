@@ -6,12 +6,14 @@ from itertools import pairwise
 from perdure_strategies.answers import Moved
 from perdure_strategies.manifest import BLOCKS, END, Manifest, is_within, join, parent
 from perdure_strategies.migration import consent
-from perdure_strategies.migration.blocks import Blocks, Load, Save, no_source
+from perdure_strategies.migration.blocks import Blocks, no_source
 from perdure_strategies.migration.chain import Chain, Converted, Seen, Unmovable
 from perdure_strategies.migration.landing import Landing
 from perdure_strategies.migration.lines import (
     THIS_STEP,
     Level,
+    Load,
+    Save,
     line_from,
     position,
     refuse_to_drop,
@@ -182,7 +184,7 @@ class _Mover:
         later: set[str] = set()
         for level in levels:
             graph = level.frame.graph
-            finished_call = level.position == END and self.chain.program.graphs[graph]._generated
+            finished_call = level.position == END and self.chain.generated(graph)
             if not finished_call:
                 later |= self._catch_up(level, rulings)
                 later |= self.new.after(level.position) if level.position != END else set()

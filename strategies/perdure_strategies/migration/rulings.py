@@ -79,7 +79,7 @@ class Rulings:
     def _missed(self, name: str) -> list[str]:
         if self.new.nodes[name].kind not in BLOCKS:
             return [] if name in self._behind else [name]
-        if name in self._behind and self.chain.program.graphs[name]._generated:
+        if name in self._behind and self.chain.generated(name):
             return []  # A tool added to an agent that has finished was not skipped.
         if self._behind.isdisjoint(self.new.within(name)):
             return [name]
