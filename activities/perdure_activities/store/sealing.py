@@ -1,4 +1,4 @@
-"""JSON for the store's records and feeds, as `format, sealed?, body`."""
+"""All that the store holds is `format, sealed?, body`. In records and feeds the body is JSON."""
 
 from pydantic_core import from_json, to_json
 
@@ -8,23 +8,33 @@ from perdure_strategies.records import Json
 
 FORMAT = 1
 
-_PLAIN = bytes([FORMAT, 0])
-_SEALED = bytes([FORMAT, 1])
-
 
 def wrap(value: Json, keys: Keyring | None) -> bytes:
-    body = to_json(value)
-    return _SEALED + keys.seal(body) if keys else _PLAIN + body
+    return enclose(to_json(value), keys, FORMAT)
 
 
 def unwrap(stored: bytes, keys: Keyring | None) -> Json:
-    header, body = stored[:2], stored[2:]
-    if header and header[0] > FORMAT:
-        raise Unavailable(
-            f"The store holds a record in format {header[0]}, and this Perdure reads format "
-            f"{FORMAT}. Upgrade Perdure, or restore the store from a backup if it is corrupt."
-        )
     try:
-        return from_json(require_keys(keys).open(body) if header == _SEALED else body)
+        body, _ = disclose(stored, keys, FORMAT, "A record in the store")
+        return from_json(body)
     except ValueError:
         raise Unavailable("A record in the store is corrupt. Restore it from a backup.") from None
+
+
+def enclose(body: bytes, keys: Keyring | None, format: int) -> bytes:
+    return bytes([format, 1]) + keys.seal(body) if keys else bytes([format, 0]) + body
+
+
+def disclose(
+    stored: bytes, keys: Keyring | None, format: int, what: str
+) -> tuple[bytes, Keyring | None]:
+    """The body, and the keys if it took them to open it."""
+    header, body = stored[:2], stored[2:]
+    if header and header[0] > format:
+        raise Unavailable(
+            f"{what} is in format {header[0]}, and this Perdure reads format {format}. "
+            "Upgrade Perdure, or restore the store from a backup if it is corrupt."
+        )
+    if header != bytes([format, 1]):
+        return body, None
+    return require_keys(keys).open(body), keys

@@ -10,15 +10,13 @@ import zlib
 from collections.abc import Iterable, Mapping
 
 from perdure_activities.store.chunks import address_of, holes_in, join, split
-from perdure_activities.store.keys import Keyring, require_keys
+from perdure_activities.store.keys import Keyring
 from perdure_activities.store.protocol import Store
+from perdure_activities.store.sealing import disclose, enclose
 from perdure_strategies.errors import Unavailable
 from perdure_strategies.records import Json
 
 FORMAT = 1
-
-_PLAIN = bytes([FORMAT, 0])
-_SEALED = bytes([FORMAT, 1])
 
 
 class Vault:
@@ -61,8 +59,7 @@ class Vault:
         return {address: self._wrap(chunks[address]) for address in addresses}
 
     def _wrap(self, chunk: bytes) -> bytes:
-        body = zlib.compress(chunk, level=1)
-        return _SEALED + self.keys.seal(body) if self.keys else _PLAIN + body
+        return enclose(zlib.compress(chunk, level=1), self.keys, FORMAT)
 
     def _unwrap_all(self, found: Mapping[str, bytes]) -> tuple[dict[str, bytes], set[str]]:
         chunks: dict[str, bytes] = {}
@@ -78,15 +75,9 @@ class Vault:
         return chunks, {hole for chunk in chunks.values() for hole in holes_in(chunk)}
 
     def _unwrap(self, address: str, stored: bytes) -> bytes:
-        header, body = stored[:2], stored[2:]
-        if header and header[0] > FORMAT:
-            raise Unavailable(
-                f"Value {address} is in format {header[0]}, and this Perdure reads format "
-                f"{FORMAT}. Upgrade Perdure, or restore the store from a backup if it is corrupt."
-            )
-        keys = require_keys(self.keys) if header == _SEALED else None
+        body, keys = disclose(stored, self.keys, FORMAT, f"Value {address}")
         try:
-            chunk = zlib.decompress(keys.open(body) if keys else body)
+            chunk = zlib.decompress(body)
         except zlib.error:
             raise _corrupt(address) from None
         digests = (keys.digest(chunk, key) for key in keys.ids) if keys else [_plain_digest(chunk)]
