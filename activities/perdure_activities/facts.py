@@ -6,9 +6,10 @@ from perdure_activities.store.shelf import Item, Shelf
 from perdure_activities.store.vault import Vault
 from perdure_strategies.memory import Edit, Scope, Topic
 from perdure_strategies.records import Json, Record, digest, seconds
+from perdure_strategies.views import View
 
 
-class Fact(Record):
+class Fact(View):
     """Something that a run remembered."""
 
     id: str

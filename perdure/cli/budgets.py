@@ -27,4 +27,4 @@ def budget_of(
     if not all(math.isfinite(limit or 0) for limit in (cost, seconds)):
         raise typer.BadParameter("a budget must be a finite number.")
     budget = Budget(tokens=tokens, cost=cost, requests=requests, seconds=seconds)
-    return budget if budget.limits() else None
+    return budget if budget._limits() else None

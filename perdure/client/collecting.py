@@ -13,7 +13,8 @@ from perdure_activities.facts import Facts
 from perdure_activities.store.vault import Vault
 from perdure_strategies import limits
 from perdure_strategies.errors import InvalidValue, Unavailable
-from perdure_strategies.records import Duration, Record, seconds
+from perdure_strategies.records import Duration, seconds
+from perdure_strategies.views import View
 from perdure_worker import homes
 from perdure_worker.visibility import search
 
@@ -23,7 +24,7 @@ GRACE = timedelta(hours=1)
 _NOBODY = ""  # No run has this id. Releasing it lets a store finish what a crash has left.
 
 
-class Collected(Record):
+class Collected(View):
     """What `gc` took, or would take."""
 
     expired: list[str]

@@ -26,7 +26,7 @@ from perdure_activities.facts import Facts
 from perdure_activities.store.vault import Vault
 from perdure_strategies.errors import InvalidValue, Unavailable
 from perdure_strategies.memory import checked_subject
-from perdure_strategies.records import Record
+from perdure_strategies.views import View
 from perdure_worker.homes import require_home
 from perdure_worker.journal import RunNotFound, describe, translated
 from perdure_worker.visibility import executions
@@ -41,7 +41,7 @@ _STARTED = PendingActivityState.PENDING_ACTIVITY_STATE_STARTED
 Description = DescribeWorkflowExecutionResponse
 
 
-class Erasure(Record):
+class Erasure(View):
     """What was erased."""
 
     runs: list[str]

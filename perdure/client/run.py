@@ -207,7 +207,7 @@ class Run(Generic[S]):
 
     async def set_budget(self, budget: Budget, *, by: str | None = None) -> Verdict:
         """Replaces the limits that `budget` sets, and leaves the others."""
-        return await self._command("budget", budget=budget.limits(), by=by)
+        return await self._command("budget", budget=budget._limits(), by=by)
 
     async def _command(self, name: str, **fields: Json) -> Verdict:
         look = await (reader := self._reader()).look()

@@ -13,7 +13,8 @@ from perdure_activities.live import Batch
 from perdure_activities.store.sealing import unwrap
 from perdure_activities.store.vault import Vault
 from perdure_strategies.errors import Unavailable
-from perdure_strategies.records import Json, Record
+from perdure_strategies.records import Json
+from perdure_strategies.views import View
 from perdure_workflows.machine.run import Entry
 
 logger = logging.getLogger("perdure.client")
@@ -23,7 +24,7 @@ _IDLE_POLL_SECONDS = 1.0
 _PAGE = 500
 
 
-class TextEvent(Record):
+class TextEvent(View):
     """A model's next words, or a string given to `ctx.emit`. Join those that share an `id`."""
 
     type: Literal["text"] = "text"
@@ -33,7 +34,7 @@ class TextEvent(Record):
     text: str
 
 
-class DataEvent(Record):
+class DataEvent(View):
     """Anything but a string that was given to `ctx.emit`, as JSON."""
 
     type: Literal["data"] = "data"
@@ -42,7 +43,7 @@ class DataEvent(Record):
     data: Json
 
 
-class ResetEvent(Record):
+class ResetEvent(View):
     """A try came to nothing. Drop the text and data with this `id`: a retry may write it anew."""
 
     type: Literal["reset"] = "reset"
@@ -50,14 +51,14 @@ class ResetEvent(Record):
     node: str
 
 
-class LogEvent(Record):
+class LogEvent(View):
     """The next line of the run's log."""
 
     type: Literal["log"] = "log"
     entry: LogEntry
 
 
-class StatusEvent(Record):
+class StatusEvent(View):
     """The status has changed. A stream's last event is one of these, and its status is closed."""
 
     type: Literal["status"] = "status"

@@ -6,13 +6,13 @@ from typing import Literal
 from perdure_strategies.decisions import ApprovalRequest, moment
 from perdure_strategies.ledger import LedgerEntry
 from perdure_strategies.patches import Patch
-from perdure_strategies.records import Record
 from perdure_strategies.usage import Usage
+from perdure_strategies.views import View
 from perdure_workflows.machine.run import Entry, EntryKind
 from perdure_workflows.machine.standing import State
 
 
-class Status(Record):
+class Status(View):
     id: str
     strategy: str
     version: int | None
@@ -30,7 +30,7 @@ class Status(Record):
         return self.status in ("completed", "rejected", "failed", "canceled")
 
 
-class RunSummary(Record):
+class RunSummary(View):
     """A run as a worker last described it. `Run.status` also counts what has come since."""
 
     id: str
@@ -42,7 +42,7 @@ class RunSummary(Record):
     started_at: datetime
 
 
-class Effect(Record):
+class Effect(View):
     """An entry of a run's ledger."""
 
     node: str
@@ -55,7 +55,7 @@ class Effect(Record):
         return cls(node=entry.path, key=entry.key, step=entry.step, status=entry.status)
 
 
-class RollbackPlan(Record):
+class RollbackPlan(View):
     """What a rollback would do with each effect on its way, newest first."""
 
     to: int
@@ -66,7 +66,7 @@ class RollbackPlan(Record):
     """These have no undo, so the rollback is refused until each is kept or repeated."""
 
 
-class LogEntry(Record):
+class LogEntry(View):
     step: int
     at: datetime
     kind: EntryKind

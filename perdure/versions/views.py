@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from perdure_strategies.records import Record
+from perdure_strategies.views import View
 
 CheckVerdict = Literal["current", "migrates", "blocked"]
 FindingKind = Literal["position", "state", "undo", "same_number", "not_checked"]
@@ -10,7 +10,7 @@ FindingLevel = Literal["blocks", "warning", "note"]
 Outcome = Literal["moved", "current", "pending", "blocked", "pinned", "left"]
 
 
-class CheckedRun(Record):
+class CheckedRun(View):
     id: str
     strategy: str
     version: int | None
@@ -20,7 +20,7 @@ class CheckedRun(Record):
     reason: str | None
 
 
-class Group(Record):
+class Group(View):
     """The runs of one version that have one verdict, for one cause."""
 
     strategy: str
@@ -30,7 +30,7 @@ class Group(Record):
     runs: list[str]
 
 
-class Finding(Record):
+class Finding(View):
     """Something about an old version as a whole."""
 
     strategy: str
@@ -44,7 +44,7 @@ class Finding(Record):
     """How many open runs it may come to concern."""
 
 
-class CheckReport(Record):
+class CheckReport(View):
     runs: list[CheckedRun]
     groups: list[Group]
     findings: list[Finding]
@@ -56,7 +56,7 @@ class CheckReport(Record):
         return not blocked and all(finding.level != "blocks" for finding in self.findings)
 
 
-class MigratedRun(Record):
+class MigratedRun(View):
     """What `migrate` made of one run.
 
     moved     it is now on the graph
@@ -74,7 +74,7 @@ class MigratedRun(Record):
     reason: str | None = None
 
 
-class MigrateReport(Record):
+class MigrateReport(View):
     strategy: str
     version: int
     runs: list[MigratedRun]
@@ -84,7 +84,7 @@ class MigrateReport(Record):
         return all(run.outcome not in ("blocked", "left") for run in self.runs)
 
 
-class VersionCount(Record):
+class VersionCount(View):
     version: int | None
     fingerprint: str | None
     current: bool
@@ -93,7 +93,7 @@ class VersionCount(Record):
     blocked: int = 0
 
 
-class MigrationUse(Record):
+class MigrationUse(View):
     strategy: str
     """The one that declares it, which may be nested."""
     from_version: int
@@ -105,7 +105,7 @@ class MigrationUse(Record):
     deletable: bool = True
 
 
-class VersionsReport(Record):
+class VersionsReport(View):
     strategy: str
     version: int
     versions: list[VersionCount]

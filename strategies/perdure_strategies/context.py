@@ -10,8 +10,9 @@ from perdure_strategies.decisions import Decision
 from perdure_strategies.errors import InvalidValue, PerdureError
 from perdure_strategies.limits import NAME_CHARS
 from perdure_strategies.memory import Memory
-from perdure_strategies.records import Json, Record
+from perdure_strategies.records import Json
 from perdure_strategies.usage import Usage
+from perdure_strategies.views import View
 
 if TYPE_CHECKING:  # Reading a run needs this module, and none of the agents'.
     from perdure_strategies.agents.models import ModelReply, ModelRequest
@@ -20,7 +21,7 @@ if TYPE_CHECKING:  # Reading a run needs this module, and none of the agents'.
 D_co = TypeVar("D_co", covariant=True, default=object)
 
 
-class NodeError(Record):
+class NodeError(View):
     """The exception that sent a run along an error edge."""
 
     node: str

@@ -5,9 +5,10 @@ from typing import Literal
 
 from perdure_strategies.patches import pick
 from perdure_strategies.records import Json, Record, digest
+from perdure_strategies.views import View
 
 
-class Decision(Record):
+class Decision(View):
     """A person's answer to an approval request, or its expiry."""
 
     outcome: Literal["approved", "rejected", "expired"]
@@ -96,7 +97,7 @@ class Grant(Record):
         return Grant(node=self.node, guards=self.guards, route=self.route)
 
 
-class ApprovalRequest(Record):
+class ApprovalRequest(View):
     """An open request, as users and notify hooks see it."""
 
     id: str

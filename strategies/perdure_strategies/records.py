@@ -5,8 +5,10 @@ import json
 from datetime import timedelta
 from typing import Any, TypeAlias, get_args
 
-from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler
+from pydantic import GetCoreSchemaHandler
 from pydantic_core import core_schema
+
+from perdure_strategies.views import View
 
 FORMAT = 1
 """The version of the machine's rules, and of all that it writes to a history."""
@@ -18,13 +20,11 @@ Duration: TypeAlias = float | timedelta
 """Seconds, or a timedelta."""
 
 
-class Record(BaseModel):
+class Record(View):
     """Plain data that is written to a history, the store or a file.
 
     Defaults are left out when it is written, so a default is part of the format.
     """
-
-    model_config = ConfigDict(defer_build=True, ser_json_inf_nan="constants")
 
     def to_json(self) -> Json:
         return self.model_dump(exclude_defaults=True)

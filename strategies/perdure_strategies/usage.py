@@ -4,10 +4,10 @@ from datetime import timedelta
 
 from pydantic import ConfigDict, Field, field_validator
 
-from perdure_strategies.records import Record
+from perdure_strategies.views import View
 
 
-class Usage(Record):
+class Usage(View):
     """What a step or a run spent. `seconds` is time inside nodes, not time spent waiting."""
 
     requests: int = 0
@@ -30,7 +30,7 @@ class Usage(Record):
         )
 
 
-class Budget(Record):
+class Budget(View):
     """Limits on a run's usage, nested work included. A spent one blocks the run until raised."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -45,6 +45,6 @@ class Budget(Record):
     def _as_seconds(cls, value: float | timedelta | None) -> float | None:
         return value.total_seconds() if isinstance(value, timedelta) else value
 
-    def limits(self) -> dict[str, float]:
+    def _limits(self) -> dict[str, float]:
         """The limits that are set, under the names that `Usage` gives them."""
         return self.model_dump(exclude_none=True)

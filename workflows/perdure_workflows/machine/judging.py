@@ -64,8 +64,8 @@ def _apply(turn: Turn, command: Command, size: int) -> Verdict:
         case commands.MigrateNow():
             return _migrate(turn, command)
         case commands.SetBudget():
-            limits_before = run.budget.limits() if run.budget else {}
-            run.budget = Budget.model_validate(limits_before | command.budget.limits())
+            limits_before = run.budget._limits() if run.budget else {}
+            run.budget = Budget.model_validate(limits_before | command.budget._limits())
     return ACCEPTED
 
 

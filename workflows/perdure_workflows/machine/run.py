@@ -14,6 +14,7 @@ from perdure_strategies.position import Effort, Frame, sites
 from perdure_strategies.records import Record
 from perdure_strategies.usage import Budget, Usage
 from perdure_strategies.values import Handle, Parcel
+from perdure_strategies.views import View
 
 Closed = Literal["completed", "rejected", "failed", "canceled"]
 
@@ -58,7 +59,7 @@ class Entry(Record):
     renames: dict[str, str | None] = {}
 
 
-class Verdict(Record):
+class Verdict(View):
     """What became of a command. It is `pending` where only a worker can settle it."""
 
     outcome: Literal["accepted", "refused", "pending"]

@@ -220,7 +220,7 @@ class Walk:
 
     def affordable(self, *, metered: bool) -> bool:
         run = self.run
-        budgets = [budget.limits() for budget in (run.graph.budget, run.budget) if budget]
+        budgets = [budget._limits() for budget in (run.graph.budget, run.budget) if budget]
         for name, limit in {k: v for budget in budgets for k, v in budget.items()}.items():
             used = getattr(run.usage, name)
             if metered and name == "requests":  # Count those in flight, or a map would overshoot.
