@@ -6,12 +6,14 @@ A line of surface.txt is kept for ever. `python -m tests.compatibility.test_surf
 import dataclasses
 import inspect
 from pathlib import Path
+from typing import Unpack, get_args, get_origin, get_overloads
 from unittest.mock import Mock
 
 import typer.main
 from pydantic import BaseModel
 
 import perdure
+import perdure.standin
 import perdure.testing
 from perdure.api.app import create_app
 from perdure.api.settings import Settings
@@ -19,17 +21,24 @@ from perdure.cli.app import app
 
 PINNED = Path(__file__).with_name("surface.txt")
 
+# Perdure's own packages need these, and they are no promise: how a record is stored or is made
+# from what was stored, and the constructors of what users only receive.
+INTERNAL_METHODS = {"to_json", "of"}
+ONLY_RECEIVED = (perdure.Run, perdure.Tool)
+
 
 def parameters(name, function):
     yield name
-    listed = inspect.signature(function).parameters.values()
-    for place, each in enumerate(each for each in listed if each.name not in ("self", "cls")):
-        position = f"{place}:" if each.kind is each.POSITIONAL_OR_KEYWORD else ""
-        if not each.name.startswith("_") and each.kind not in (
-            each.VAR_POSITIONAL,
-            each.VAR_KEYWORD,
-        ):
-            yield f"{name}({position}{each.name})"
+    for variant in get_overloads(function) or [function]:
+        listed = inspect.signature(variant).parameters.values()
+        for place, each in enumerate(each for each in listed if each.name not in ("self", "cls")):
+            if get_origin(each.annotation) is Unpack:
+                [options] = get_args(each.annotation)
+                yield from (f"{name}({option})" for option in options.__annotations__)
+            elif each.kind is each.POSITIONAL_OR_KEYWORD:
+                yield f"{name}({place}:{each.name})"
+            elif each.kind is each.KEYWORD_ONLY:
+                yield f"{name}({each.name})"
 
 
 def members(name, cls):
@@ -39,11 +48,12 @@ def members(name, cls):
     yield from (f"{name}.{field}" for field in names if not field.startswith("_"))
     for base in cls.__mro__:
         for member, value in vars(base).items() if base.__module__.startswith("perdure") else ():
-            if member == "__init__" and inspect.isfunction(value) and not fields:
-                yield from parameters(name, value)
-            elif not member.startswith(("_", "model_")):
-                if inspect.isfunction(value):
-                    yield from parameters(f"{name}.{member}", value)
+            if member == "__init__" and value is cls.__init__ and inspect.isfunction(value):
+                if not (fields or issubclass(cls, ONLY_RECEIVED)):
+                    yield from parameters(name, value)
+            elif not member.startswith(("_", "model_")) and member not in INTERNAL_METHODS:
+                if inspect.isfunction(function := getattr(value, "__func__", value)):
+                    yield from parameters(f"{name}.{member}", function)
                 elif isinstance(value, property):
                     yield f"{name}.{member}"
 
@@ -62,7 +72,9 @@ def surface():
     lines.update(
         f"{method.upper()} {path}" for path, methods in paths.items() for method in methods
     )
-    for module in (perdure, perdure.testing):
+    lines.update(parameters("perdure.tool", type(perdure.tool).__call__))
+    lines.update(parameters("perdure.tool.effect", type(perdure.tool).effect))
+    for module in (perdure, perdure.testing, perdure.standin):
         for name in module.__all__:
             value, full = getattr(module, name), f"{module.__name__}.{name}"
             if inspect.isclass(value):
