@@ -2,6 +2,9 @@
 
 const TOKEN = "perdure.token";
 
+/** The statuses of a run that has not closed. */
+export const OPEN = ["working", "waiting", "paused", "blocked"];
+
 export const session = {
   me: null,
   may: (role) => session.me.roles.includes(role),

@@ -3,7 +3,7 @@
 const [GAP_X, GAP_Y, PAD, TITLE] = [22, 30, 18, 24];
 export const NAME_CHARS = 24;
 
-export const parentOf = (name) => name.slice(0, Math.max(0, name.lastIndexOf("/")));
+const parentOf = (name) => name.slice(0, Math.max(0, name.lastIndexOf("/")));
 export const leafOf = (name) => name.slice(name.lastIndexOf("/") + 1);
 const within = (block, name) => (block ? `${block}/${name}` : name);
 

@@ -1,6 +1,6 @@
 // The list of runs, and the count of open runs by version.
 
-import { get, query } from "./api.js";
+import { get, OPEN, query } from "./api.js";
 import {
   badge,
   button,
@@ -15,7 +15,6 @@ import {
   when,
 } from "./dom.js";
 
-const OPEN = ["working", "waiting", "paused", "blocked"];
 const STATUSES = [...OPEN, "completed", "rejected", "failed", "canceled"];
 
 const row = (run) =>

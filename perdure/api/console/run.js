@@ -1,6 +1,6 @@
 // One run's page. It listens to the run's events, and reads the run again when they tell of a change.
 
-import { events, get, runPath, session, sleep } from "./api.js";
+import { events, get, OPEN, runPath, session, sleep } from "./api.js";
 import { conversation, conversationField } from "./conversation.js";
 import { badge, count, fill, h, notice, panel, when } from "./dom.js";
 import { drawGraph } from "./graph.js";
@@ -9,7 +9,6 @@ import { steering } from "./steering.js";
 import { timeline } from "./timeline.js";
 import { fields } from "./values.js";
 
-const OPEN = ["working", "waiting", "paused", "blocked"];
 const [REREAD_MS, RECONNECT_MS, UNATTENDED_MS] = [400, 2_000, 10_000];
 
 /** Perdure's reasons name commands between backticks. */

@@ -1,6 +1,6 @@
 // The commands on a run's page, and the dialogs that ask before the weighty ones.
 
-import { get, post, runPath, session } from "./api.js";
+import { get, OPEN, post, runPath, session } from "./api.js";
 import { badge, button, fill, h, notice, toast } from "./dom.js";
 import { field, form } from "./values.js";
 
@@ -131,8 +131,7 @@ export function steering(id, changed) {
 
   /** The buttons that make sense for the run as it stands. */
   function buttons({ status: { status }, graph, unresolved, budget }) {
-    if (!session.may("operate") || !["working", "waiting", "paused", "blocked"].includes(status))
-      return [];
+    if (!session.may("operate") || !OPEN.includes(status)) return [];
     const receivers = graph.nodes.filter((node) => node.kind === "receive");
     const receiver = receivers.find((node) => node.active) ?? receivers[0];
     const stopped = status === "paused" || status === "blocked";
