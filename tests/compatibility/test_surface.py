@@ -21,9 +21,8 @@ from perdure.cli.app import app
 
 PINNED = Path(__file__).with_name("surface.txt")
 
-# Perdure's own packages need these, and they are no promise: how a record is stored or is made
-# from what was stored, and the constructors of what users only receive.
-INTERNAL_METHODS = {"to_json", "of"}
+# Only Perdure's own packages call these, so they are no promise: the `of` that makes a model from
+# another form, and the constructors of what users only receive.
 ONLY_RECEIVED = (perdure.Run, perdure.Tool)
 
 
@@ -51,7 +50,7 @@ def members(name, cls):
             if member == "__init__" and value is cls.__init__ and inspect.isfunction(value):
                 if not (fields or issubclass(cls, ONLY_RECEIVED)):
                     yield from parameters(name, value)
-            elif not member.startswith(("_", "model_")) and member not in INTERNAL_METHODS:
+            elif not member.startswith(("_", "model_")) and member != "of":
                 if inspect.isfunction(function := getattr(value, "__func__", value)):
                     yield from parameters(f"{name}.{member}", function)
                 elif isinstance(value, property):
