@@ -1,5 +1,6 @@
 """What a job needs from the process that runs it. `perdure_worker` supplies it over Temporal."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -10,7 +11,7 @@ from perdure_activities.observer import Observer
 from perdure_activities.states import StateCache
 from perdure_activities.store.vault import Vault
 from perdure_strategies import limits
-from perdure_strategies.answers import Overtaken, Planned
+from perdure_strategies.answers import Overtaken, Planned, Report
 from perdure_strategies.graph import Graph
 from perdure_strategies.jobs import Plan
 from perdure_strategies.manifest import Manifest
@@ -39,8 +40,9 @@ class Attempt(Protocol):
     run_id: str
     execution: str
 
-    async def fence(self, mark: str) -> None:
-        """Records on the server that user code is about to run. Raises Superseded."""
+    async def fence(self, mark: str | Report) -> None:
+        """Records on the server that user code is about to run, or else the answer that counts
+        should no other come. Raises Superseded."""
 
     def expect(self, seconds: float) -> None:
         """Past this time the worker stops vouching for the attempt, even if its loop is stuck."""
@@ -67,4 +69,5 @@ class Services:
     observer: Observer = field(default_factory=Observer)
     searchable: bool = False
     segment_events: int = limits.SEGMENT_EVENTS
+    streak_seconds: float = math.inf
     migration_timeout: float = limits.MIGRATION_SECONDS

@@ -2,14 +2,13 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from pydantic_core import to_json
 
-from perdure_activities import approvals, blocks, chores, effects, steps
+from perdure_activities import approvals, blocks, chores, effects, steps, streaks
 from perdure_activities.attempt import Attempt, Services
 from perdure_activities.observer import Try
 from perdure_activities.states import States, StoreTrouble, pack
@@ -26,7 +25,7 @@ logger = logging.getLogger("perdure.worker")
 
 Handler = Callable[[Any, Any], Awaitable[Answer]]
 _HANDLERS: dict[type, Handler] = {
-    jobs.Act: steps.act,
+    jobs.Act: streaks.act,
     jobs.Deliver: steps.deliver,
     jobs.Doze: steps.doze,
     jobs.Wake: steps.wake,
@@ -86,9 +85,8 @@ class Executor:
                     services,
                     states,
                 )
-                started = time.monotonic()
                 answer, changes = await _watched(work)
-                usage = work.ctx._usage + Usage(seconds=time.monotonic() - started)
+                usage = work.usage
         except Unavailable as error:
             reason = f"{str(error).rstrip('.')}. The run then goes on by itself."
             answer = answers.Stalled(
@@ -167,17 +165,17 @@ async def _try(work: Work[Any]) -> tuple[Answer, Parcel | None]:
         await work.attempt.fence(answers.BEGAN)
     try:
         try:
-            async with asyncio.timeout(timeout) as deadline:
+            async with asyncio.timeout(timeout) as work.deadline:
                 work.prepare()
                 answer = await _HANDLERS[type(task)](work, task)
         except TimeoutError:
-            if deadline.expired():
+            if work.deadline.expired():
                 raise TimeoutError(f"it ran past its timeout of {timeout:g} s") from None
             raise
         changes = await work.states.changes(crowd=work.place.crowd)
         if work.world.has_memories and not isinstance(answer, Faulted):
             if not isinstance(task, jobs.Perform | jobs.Undo):  # A stale try must write nothing.
-                await work.attempt.fence(answers.BEGAN)
+                await work.attempt.fence(work.saved or answers.BEGAN)
             await work.world.save_memories(work.place.key)
         return answer, changes
     except Fail as fail:
@@ -187,6 +185,8 @@ async def _try(work: Work[Any]) -> tuple[Answer, Parcel | None]:
             ), None
         return Faulted(error=described(fail, work.ctx.node)), None
     except (Exception, SystemExit) as error:
+        if work.saved is not None:  # What came after it can fail again in a job of its own.
+            return work.saved.answer, work.saved.changes
         if isinstance(error, StoreTrouble) and work.fate is None:
             raise
         expected = isinstance(error, InvalidValue | NotDone | RetryAfter)

@@ -117,15 +117,17 @@ class States:
         value = await self.load(Handle(ref=ref))
         self._made[ref] = Change(ref=ref, patch=[["set", [], value]]), value, 0
 
+    def pending(self) -> list[Json]:
+        return [dict(change) for change, _, _ in self._made.values()]
+
     def discard(self) -> None:
         self._made.clear()
 
     async def changes(self, *, crowd: int = 0) -> Parcel | None:
         if not self._made:
             return None
-        changes = [dict(change) for change, _, _ in self._made.values()]
         most = min(limits.PAYLOAD_BYTES, limits.CROWD_BYTES // (crowd + 1))
-        parcel = await pack(changes, self._run_id, self._vault, most=most)
+        parcel = await pack(self.pending(), self._run_id, self._vault, most=most)
         for ref, (change, value, size) in self._made.items():
             if size:
                 self._cache.put(ref, value, size, replaces=change.base)

@@ -1,7 +1,5 @@
-"""The tasks of plain nodes, receives and sleeps."""
+"""The tasks of receives and sleeps."""
 
-import asyncio
-from dataclasses import replace
 from datetime import datetime
 
 from pydantic_core import to_json
@@ -10,45 +8,9 @@ from perdure_activities.states import unpack
 from perdure_activities.work import Work
 from perdure_strategies import jobs, limits, nodes
 from perdure_strategies.answers import Answer, Dozing, Refused
-from perdure_strategies.errors import Fail, InvalidValue
-from perdure_strategies.manifest import leaf, parent
-from perdure_strategies.records import digest, seconds
+from perdure_strategies.errors import InvalidValue
+from perdure_strategies.records import seconds
 from perdure_strategies.state import StateModel
-
-
-async def act(work: Work[nodes.Plain], task: jobs.Act) -> Answer:
-    """Runs a node, and then the local nodes that follow a local one, under one checkpoint."""
-    name, state = work.place.node, work.state()
-    await work.change(work.node.function, state)
-    value, state = work.model.save(state)
-    following = work.program.choose(name, state) or ""
-    ran, most = [name], min(task.room, work.program.graphs[parent(name)]._checkpoint_every)
-    while len(ran) < most and work.ctx._checkpoint is None:
-        node = work.program.nodes.get(following)
-        if not (isinstance(node, nodes.Plain) and node.local) or node.metered or node.outer:
-            break
-        first, usage = work.ctx, work.ctx._usage
-        work.ctx = replace(
-            first,
-            node=first.node.removesuffix(leaf(ran[-1])) + node.name,
-            key=digest(work.place.key, len(ran)),
-            attempt=1,
-            visit=task.passed.get(following, 0) + ran.count(following) + 1,
-            error=None,
-            last_error=None,
-        )
-        work.ctx.spend(usage)
-        try:
-            async with asyncio.timeout(node.timeout):
-                await work.change(node.function, state)
-            saved, state = work.model.save(state)
-            after = work.program.choose(following, state) or ""
-        except (Exception, Fail):  # It is pure, so it can fail again as a step of its own.
-            work.ctx = first
-            break
-        ran.append(following)
-        value, following = saved, after
-    return work.answer(value, following, also=ran[1:])
 
 
 async def deliver(work: Work[nodes.Receive], task: jobs.Deliver) -> Answer:

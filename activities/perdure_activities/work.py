@@ -1,5 +1,7 @@
 """One try at one node's task: its state, its context, and what becomes of an exception."""
 
+import asyncio
+import time
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -11,7 +13,7 @@ from perdure_activities.calling import call
 from perdure_activities.states import States
 from perdure_activities.world import NodeWorld
 from perdure_strategies import limits, nodes
-from perdure_strategies.answers import Ended, Fate, Faulted, Stepped
+from perdure_strategies.answers import Ended, Fate, Faulted, Report, Stepped
 from perdure_strategies.context import Context, NodeError
 from perdure_strategies.decisions import Decision
 from perdure_strategies.errors import InvalidValue, PermanentError, RetryAfter
@@ -21,6 +23,7 @@ from perdure_strategies.nodes import Function, Node
 from perdure_strategies.program import Program
 from perdure_strategies.records import Json
 from perdure_strategies.state import StateModel
+from perdure_strategies.usage import Usage
 from perdure_strategies.values import Handle
 
 N = TypeVar("N", bound=Node, covariant=True)
@@ -39,6 +42,10 @@ class Work(Generic[N]):
     states: States
     fate: Fate | None = None
     """What this try has learned of its effect so far."""
+    saved: Report | None = None
+    """Its last checkpoint, which is its answer should it come to no better one."""
+    began: float = field(default_factory=time.monotonic)
+    deadline: asyncio.Timeout = field(init=False)
     world: NodeWorld = field(init=False)
     ctx: Context[Any] = field(init=False)
 
@@ -73,6 +80,10 @@ class Work(Generic[N]):
     @property
     def before(self) -> Json:
         return self.states.loaded(self.place.state)
+
+    @property
+    def usage(self) -> Usage:
+        return self.ctx._usage + Usage(seconds=time.monotonic() - self.began)
 
     def prepare(self) -> None:
         """The parts of the context that run users' validators, and so may raise."""

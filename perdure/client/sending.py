@@ -109,6 +109,7 @@ async def start(
     summary = Summary(status="working", subject=(opening.run or opening).subject).to_json()
     request = _start_request(temporal, strategy, run_id, await _payloads(temporal, summary))
     request.input.CopyFrom(await _payloads(temporal, input, opening.to_json(), owner=run_id))
+    request.request_eager_execution = True  # Heeded only if a worker shares this connection.
     if after is not None:
         # The server takes all starts with one request id for one, so of two rollbacks one wins.
         request.request_id = str(uuid.uuid5(uuid.NAMESPACE_OID, after))
@@ -155,10 +156,9 @@ async def _send_start(temporal: Client, request: StartWorkflowExecutionRequest) 
 
 
 async def _payloads(temporal: Client, *values: Json, owner: str | None = None) -> Payloads:
-    """`owner` is the run that keeps any of them that is too large for Temporal."""
     converter = temporal.data_converter
     if owner is not None:
         context = WorkflowSerializationContext(namespace=temporal.namespace, workflow_id=owner)
         converter = converter.with_context(context)
-    encoded: list[Payload] = await converter.encode([wire.encode(v) for v in values])
+    encoded: list[Payload] = await converter.encode([wire.encode(v, owner=owner) for v in values])
     return Payloads(payloads=encoded)

@@ -1,5 +1,6 @@
 """What the client tells about runs. The command's `--json` prints these as they are."""
 
+from collections import Counter
 from datetime import datetime
 from typing import Literal
 
@@ -84,7 +85,9 @@ class LogEntry(View):
 
     @classmethod
     def of(cls, entry: Entry, *, abandoned: bool) -> "LogEntry":
-        also = f", then {', '.join(entry.also)}" if entry.also else ""
+        counts = Counter(entry.also).items()
+        names = ", ".join(name if count == 1 else f"{name} {count} times" for name, count in counts)
+        also = f", then {names}" if names else ""
         return cls(
             step=entry.step,
             at=moment(entry.at_ms),

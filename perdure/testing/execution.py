@@ -26,7 +26,7 @@ class Activity:
     job: Job
     scheduled: int
     """The id of the event that scheduled it."""
-    mark: str | None = None
+    mark: str | Report | None = None
     tries: int = 0
     dormant: bool = False
     """It is parked, and trying it again is of no use until something outside the run changes."""
@@ -83,7 +83,7 @@ class Execution:
         """Its worker fell silent. Temporal itself retries a parked job, and writes nothing."""
         if activity.wanted and activity.job.parked is None:
             del self.activities[activity.job.number]
-            marks = [activity.mark] if activity.mark else []
+            marks = wire.heartbeat(activity.mark)
             error = TimeoutError("", type=TimeoutType.HEARTBEAT, last_heartbeat_details=marks)
             event = self._write("activity_task_timed_out", scheduled_event_id=activity.scheduled)
             failure, converter = (
@@ -111,7 +111,7 @@ class Execution:
             for output in outputs:
                 match output:
                     case events.Schedule():
-                        self._schedule(output.job)
+                        self._schedule(Job.model_validate_json(output.data))
                     case events.Abandon():
                         self.activities.pop(output.job, None)
                     case events.SetTimer():
@@ -130,8 +130,7 @@ class Execution:
 
     def _schedule(self, job: Job) -> None:
         event = self._write("activity_task_scheduled", activity_id=str(job.number))
-        sent = Job.model_validate(wire.decode(wire.encode(job.to_json()).payload))
-        self.activities[job.number] = Activity(self, sent, event.event_id)
+        self.activities[job.number] = Activity(self, job, event.event_id)
 
     def _write(self, kind: str, **attributes: Any) -> HistoryEvent:
         seconds, ms = divmod(self._clock(), 1000)

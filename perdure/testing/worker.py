@@ -26,11 +26,11 @@ class LocalAttempt(HistoryAttempt):
     fenced: Callable[[], Awaitable[None]] | None
     """Called between the fence and the user's code."""
 
-    async def fence(self, mark: str) -> None:
+    async def fence(self, mark: str | Report) -> None:
         if not self.activity.wanted:
             raise Superseded
         self.activity.mark = mark
-        if self.fenced is not None:
+        if self.fenced is not None and isinstance(mark, str):
             await self.fenced()
 
     def expect(self, seconds: float) -> None:

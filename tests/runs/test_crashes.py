@@ -3,6 +3,8 @@
 import signal
 from collections import Counter
 
+import pytest
+
 from tests.runs.helpers import APPS, arrives
 from tests.support.bank import call
 from tests.support.waiting import eventually
@@ -114,3 +116,21 @@ async def test_an_effect_before_an_approval_in_a_subgraph_is_done_once_across_a_
     assert (await run.approve()).accepted
     assert (await run.result())["found"] == [each["receipt"] for each in bank.calls("reserve")]
     assert len(bank.calls("reserve")) == 1
+
+
+@pytest.mark.parametrize("ballast", [0, 5_000], ids=["small state", "state by reference"])
+async def test_a_kill_among_local_nodes_loses_none_before_the_last_checkpoint(
+    project, client, bank, ballast
+):
+    bank.hold("tick 27")
+    worker = await project.worker(APPS / "streak.py")
+    run = await client.start(project.name, {"ballast": "x" * ballast})
+    await arrives(bank, "tick 27")
+    assert (await run.status()).step == 0  # No activity has ended: only heartbeats hold its work.
+    worker.kill()
+    bank.release("tick 27")
+    await project.worker(APPS / "streak.py")
+
+    assert list((await run.result())["seen"]) == [str(n) for n in range(1, 41)]
+    assert ran(bank, run) == {f"tick {n}": 1 + (20 < n <= 27) for n in range(1, 41)}
+    assert len((await run.state(at=1))["seen"]) == 20

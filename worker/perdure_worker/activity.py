@@ -89,7 +89,7 @@ async def _answer(executor: Executor, runtime: Runtime, argument: RawValue) -> R
         if keeps_waiting(given.get("parked"), report, info.attempt):
             message = "The run is parked: see `perdure status`."
             raise ApplicationError(message, category=ApplicationErrorCategory.BENIGN)
-        result = wire.encode(report.to_json())
+        result = wire.encode(report.to_json(), owner=info.workflow_id)
         if time.monotonic() - began < timeout:
             return result
         handle = runtime.temporal.get_async_activity_handle(task_token=info.task_token)
@@ -119,6 +119,8 @@ async def _attempt(executor: Executor, runtime: Runtime, job: Job, pulse: Pulse)
             await attempt.fence(None)
         return await executor.run(job, attempt)
     except (Superseded, asyncio.CancelledError):
+        if isinstance(attempt.mark, Report):
+            return attempt.mark
         stopping = activity.is_worker_shutdown()
         reason = "its worker was stopped" if stopping else "it was interrupted"
         answer = answers.Interrupted(reason=reason, mark=attempt.mark, crashed=not stopping)

@@ -12,7 +12,7 @@ from temporalio.service import RPCError
 
 from perdure_activities.attempt import Rewound, Superseded
 from perdure_activities.store.vault import Vault
-from perdure_strategies.answers import Link, Overtaken
+from perdure_strategies.answers import Link, Overtaken, Report
 from perdure_strategies.errors import Unavailable
 from perdure_strategies.jobs import Plan
 from perdure_strategies.records import FORMAT, Json
@@ -20,6 +20,7 @@ from perdure_strategies.values import Handle
 from perdure_worker.heartbeats import Heart, Pulse
 from perdure_worker.journal import Journal, RunNotFound
 from perdure_worker.visibility import executions
+from perdure_workflows import wire
 from perdure_workflows.machine.events import Archive
 from perdure_workflows.rewind import planned
 
@@ -103,11 +104,11 @@ class HistoryAttempt:
 class TemporalAttempt(HistoryAttempt):
     heart: Heart
     pulse: Pulse
-    mark: str | None = None
+    mark: str | Report | None = None
     """Set once user code may have begun."""
 
-    async def fence(self, mark: str | None) -> None:
-        details = await self.temporal.data_converter.encode([mark] if mark else [])
+    async def fence(self, mark: str | Report | None) -> None:
+        details = await self.temporal.data_converter.encode(wire.heartbeat(mark))
         try:
             wanted = await self.heart.mark(self.pulse, details)
         except RPCError:

@@ -28,14 +28,14 @@ ENCODING = b"json/perdure-stored"
 class OverflowCodec(PayloadCodec, WithSerializationContext):
     """Wraps the codec that seals. It touches only the payloads that `wire` has marked as large."""
 
-    def __init__(self, inner: PayloadCodec, vault: Vault | None, run_id: str = "") -> None:
-        self.inner, self._vault, self._run_id = inner, vault, run_id
+    def __init__(self, inner: PayloadCodec, vault: Vault | None) -> None:
+        self.inner, self._vault = inner, vault
 
     def with_context(self, context: SerializationContext) -> Self:
-        inner = self.inner
-        if isinstance(inner, WithSerializationContext):
-            inner = inner.with_context(context)
-        return type(self)(inner, self._vault, getattr(context, "workflow_id", None) or "")
+        """For a user's codec. A new one makes the SDK rebuild its converters, at every payload."""
+        if isinstance(self.inner, WithSerializationContext):
+            return type(self)(self.inner.with_context(context), self._vault)
+        return self
 
     async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
         return await self.inner.encode([await self._stored(each) for each in payloads])
@@ -46,17 +46,17 @@ class OverflowCodec(PayloadCodec, WithSerializationContext):
     async def _stored(self, payload: Payload) -> Payload:
         if wire.LARGE not in payload.metadata:
             return payload
-        parcel = await pack(wire.decode(payload), self._run_id, self._vault)
-        assert parcel.address is not None and self._run_id
-        return Payload(
-            metadata={"encoding": ENCODING}, data=to_json([self._run_id, parcel.address])
-        )
+        run_id = payload.metadata[wire.LARGE].decode()
+        parcel = await pack(wire.decode(payload), run_id, self._vault)
+        assert parcel.address is not None
+        return Payload(metadata={"encoding": ENCODING}, data=to_json([run_id, parcel.address]))
 
     async def _fetched(self, payload: Payload) -> Payload:
         if payload.metadata.get("encoding") != ENCODING:
             return payload
         run_id, address = from_json(payload.data)
-        return wire.encode(await unpack(Parcel(address=address), run_id, self._vault)).payload
+        value = await unpack(Parcel(address=address), run_id, self._vault)
+        return wire.encode(value, owner=run_id).payload
 
 
 def with_overflow(client: Client, vault: Vault | None) -> Client:

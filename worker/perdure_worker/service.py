@@ -70,6 +70,7 @@ class Service:
         self._services = Services(
             vault=vault,
             segment_events=self.options["segment_events"],
+            streak_seconds=limits.STREAK_SECONDS,
             migration_timeout=seconds(self.options["migration_timeout"]),
         )
         self._runtime: Runtime | None = None

@@ -21,14 +21,26 @@ from perdure_workflows.machine.events import Answered, Opening, Signaled, Starte
 
 MEMO = "perdure"
 LARGE = "perdure-large"
-"""Marks a payload that the codec must put in the store."""
+"""Marks a payload that the codec must put in the store, and names the run that keeps it there."""
+CHECKPOINT = "checkpoint"
 CANCEL_REQUEST = Signaled(name="cancel", body={"reason": "Canceled through Temporal."})
 
 
-def encode(value: Json) -> RawValue:
-    data = to_json(value)
-    marks = {LARGE: b""} if len(data) > EVENT_BYTES else {}
+def encode(value: Json, *, owner: str | None = None) -> RawValue:
+    """`owner` is the run that keeps the value, should it be too large for Temporal."""
+    return wrap(to_json(value), owner)
+
+
+def wrap(data: bytes, owner: str | None) -> RawValue:
+    marks = {LARGE: owner.encode()} if owner and len(data) > EVENT_BYTES else {}
     return RawValue(Payload(metadata={"encoding": b"json/plain", **marks}, data=data))
+
+
+def heartbeat(mark: str | Report | None) -> list[str]:
+    """The details of a heartbeat. A report goes as text, which no converter rearranges."""
+    if isinstance(mark, Report):
+        return [CHECKPOINT, to_json(mark.to_json()).decode()]
+    return [mark] if mark else []
 
 
 def decode(payload: Payload) -> Json:
@@ -86,9 +98,11 @@ def answered(job: int, payload: Payload) -> Answered:
 
 
 def failed(job: int, cause: BaseException | None) -> Answered:
-    """An activity that ended with no report. Only a timeout can show that no user code ran."""
+    """An activity that ended with no report. Only a timeout shows how far it had come."""
     if isinstance(cause, TimeoutError):
-        mark = next((str(detail) for detail in cause.last_heartbeat_details), None)
+        details = map(str, cause.last_heartbeat_details)
+        if (mark := next(details, None)) == CHECKPOINT:
+            return answered(job, wrap(next(details, "").encode(), None).payload)
         answer = Interrupted(reason="its worker was lost", mark=mark, crashed=True)
     elif isinstance(cause, ApplicationError) and cause.message == "Failed decoding arguments":
         answer = Interrupted(reason="its worker could not read the job; check PERDURE_KEYS there")

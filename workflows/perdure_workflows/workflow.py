@@ -90,7 +90,8 @@ class RunWorkflow:
                 self.witness.task_ends(last=last is not None)
             if isinstance(last, events.Continue):
                 memo = {wire.MEMO: self.summary.to_json()} if self.summary else None
-                arguments = [wire.encode(None), wire.encode(last.opening.to_json())]
+                opening = last.opening.to_json()
+                arguments = [wire.encode(None), wire.encode(opening, owner=self.machine.id)]
                 workflow.continue_as_new(args=arguments, memo=memo)
             if isinstance(last, events.Close):
                 return self.result(last)
@@ -101,7 +102,7 @@ class RunWorkflow:
                 self.eager = output.eager
                 handle = self.activities[job.number] = workflow.start_activity(
                     output.name,
-                    wire.encode(job.to_json()),
+                    wire.wrap(output.data, self.machine.id),
                     result_type=RawValue,
                     activity_id=str(job.number),
                     start_to_close_timeout=_NO_DEADLINE,

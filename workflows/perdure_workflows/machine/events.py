@@ -89,6 +89,8 @@ class Summary(Record):
 @dataclass(frozen=True)
 class Schedule:
     job: Job
+    data: bytes
+    """The job as JSON."""
     name: str
     eager: bool
 

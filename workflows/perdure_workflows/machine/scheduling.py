@@ -40,8 +40,9 @@ def schedule(
     if run.manifest is not None:
         job.version, job.fingerprint = run.graph.version, run.graph.fingerprint
         job.options = run.graph.options
-    size = min(len(to_json(job.to_json())), limits.EVENT_BYTES)
+    data = to_json(job.to_json())
+    size = min(len(data), limits.EVENT_BYTES)
     run.segment.size += size
     if size > limits.HEAVY_JOB_BYTES:
         run.segment.heavy[job.number] = size
-    turn.outputs.append(Schedule(job, name, eager=run.segment.eager and job.parked is None))
+    turn.outputs.append(Schedule(job, data, name, eager=run.segment.eager and job.parked is None))
