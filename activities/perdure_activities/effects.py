@@ -4,7 +4,7 @@ from typing import Any
 
 from perdure_activities.approvals import outgrown
 from perdure_activities.calling import call
-from perdure_activities.chores import in_time
+from perdure_activities.moving import in_time
 from perdure_activities.work import Work
 from perdure_strategies import jobs, nodes, patches
 from perdure_strategies.answers import BEGAN, BEGAN_IDEMPOTENT, Answer, Done, Faulted, Refused

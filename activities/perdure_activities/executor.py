@@ -10,9 +10,11 @@ from pydantic_core import to_json
 
 from perdure_activities import approvals, blocks, chores, effects, steps, streaks
 from perdure_activities.attempt import Attempt, Services
+from perdure_activities.faults import described, printable
 from perdure_activities.observer import Try
-from perdure_activities.states import States, StoreTrouble, pack
-from perdure_activities.work import Work, described, printable
+from perdure_activities.parcels import StoreTrouble, pack
+from perdure_activities.states import States
+from perdure_activities.work import Work
 from perdure_strategies import answers, jobs, limits
 from perdure_strategies.answers import Answer, Faulted, Report
 from perdure_strategies.errors import Fail, InvalidValue, NotDone, RetryAfter, Unavailable
@@ -97,8 +99,7 @@ class Executor:
             logger.exception("Run %s: %s failed", attempt.run_id, type(job.task).__name__)
             answer, changes = Faulted(error=described(error)), None
         mine = program.manifest
-        same = (job.version, job.fingerprint) == (mine.version, mine.fingerprint)
-        options = mine if same and job.options != mine.options else None
+        options = mine if job.identity == mine.identity and job.options != mine.options else None
         return Report(
             format=job.format, answer=answer, changes=changes, usage=usage, options=options
         )
@@ -119,7 +120,7 @@ def _gate(job: Job, program: Program, run_id: str) -> Answer | None:
     if isinstance(task, jobs.Seal):
         return None
     binding = isinstance(task, jobs.Bind)
-    same = version == mine.version and (binding or job.fingerprint == mine.fingerprint)
+    same = version == mine.version if binding else job.identity == mine.identity
     needs = None
     if job.pinned and version and not same:
         needs = f"is pinned to version {version}", "or move the run with `perdure migrate --unpin`"
@@ -131,8 +132,8 @@ def _gate(job: Job, program: Program, run_id: str) -> Answer | None:
         )
         needs = f"is on {what}", f"or deploy this graph again as version {version + 1}"
     elif isinstance(task, jobs.Migrate) and task.target:
-        target, fingerprint = task.target
-        if mine.version <= target and (mine.version, mine.fingerprint) != (target, fingerprint):
+        target = task.target[0]
+        if mine.version <= target and mine.identity != task.target:
             needs = f"is to move to version {target}", f"or run `perdure resume {run_id}` to stay"
     if needs is not None:
         return answers.HandedBack(

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from pydantic_core import to_json
 
-from perdure_activities.states import unpack
+from perdure_activities.parcels import unpack
 from perdure_activities.work import Work
 from perdure_strategies import jobs, limits, nodes
 from perdure_strategies.answers import Answer, Dozing, Refused

@@ -68,8 +68,9 @@ class _Streak:
         work.deadline.reschedule(None)  # That was the first node's.
         work.attempt.expect(node.timeout)
         try:
-            async with asyncio.timeout(node.timeout):
-                await self.run(self.following, node)
+            with work.world.forgetting_on_error():
+                async with asyncio.timeout(node.timeout):
+                    await self.run(self.following, node)
         except (Exception, Fail):
             work.ctx = last
             return False

@@ -10,11 +10,12 @@ from pydantic_core import to_json
 
 from perdure_activities.attempt import Attempt, Services
 from perdure_activities.calling import call
+from perdure_activities.faults import described
 from perdure_activities.states import States
 from perdure_activities.world import NodeWorld
 from perdure_strategies import limits, nodes
 from perdure_strategies.answers import Ended, Fate, Faulted, Report, Stepped
-from perdure_strategies.context import Context, NodeError
+from perdure_strategies.context import Context
 from perdure_strategies.decisions import Decision
 from perdure_strategies.errors import InvalidValue, PermanentError, RetryAfter
 from perdure_strategies.jobs import Job, Place
@@ -151,12 +152,3 @@ class Work(Generic[N]):
                 node.backoff * 2 ** min(place.failures, 30), max(node.backoff, _MAX_BACKOFF_SECONDS)
             )
         return Faulted(error=described(error, self.ctx.node), retry_seconds=wait, counted=counted)
-
-
-def described(error: BaseException, node: str = "") -> NodeError:
-    return NodeError(node=node, type=type(error).__name__[:60], message=printable(error))
-
-
-def printable(text: object) -> str:
-    """Short enough for history, and free of the lone surrogates that JSON cannot hold."""
-    return str(text)[: limits.ERROR_CHARS].encode(errors="replace").decode()

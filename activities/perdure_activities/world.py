@@ -8,7 +8,7 @@ from perdure_activities.attempt import Services
 from perdure_activities.facts import Facts
 from perdure_activities.live import Outlet
 from perdure_activities.observer import RemoteCall
-from perdure_activities.states import NeedsStore, StoreTrouble
+from perdure_activities.parcels import NeedsStore, StoreTrouble
 from perdure_strategies.agents.models import ModelReply, ModelRequest
 from perdure_strategies.agents.tools import MCPTools, RemoteTool
 from perdure_strategies.errors import Unavailable
@@ -45,6 +45,15 @@ class NodeWorld:
     @property
     def has_memories(self) -> bool:
         return bool(self.memory._edits)
+
+    @contextmanager
+    def forgetting_on_error(self) -> Iterator[None]:
+        before = {topic: edit.copy() for topic, edit in self.memory._edits.items()}
+        try:
+            yield
+        except BaseException:
+            self.memory._edits = before
+            raise
 
     async def save_memories(self, visit: str) -> None:
         with self._facts() as facts:

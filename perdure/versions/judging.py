@@ -10,9 +10,9 @@ from typing import TypeVar
 from perdure.client.reading import Look
 from perdure.versions.scanning import standing_effects
 from perdure.versions.views import CheckVerdict
-from perdure_activities import chores
+from perdure_activities import moving
+from perdure_activities.faults import printable
 from perdure_activities.states import StateCache, States
-from perdure_activities.work import printable
 from perdure_strategies import limits
 from perdure_strategies.errors import InvalidValue, Unavailable
 from perdure_strategies.jobs import Bind
@@ -111,12 +111,12 @@ class Judge:
             convert = partial(chain.convert, parent(node), await look.chronicle.value(state), {})
             # Counted apart, so that a hang here changes no run's verdict.
             source = "ledger", effect.versions.get("")
-            await self._in_turn(source, partial(chores.in_time, convert))
+            await self._in_turn(source, partial(moving.in_time, convert))
 
     def _blocked(self, run_id: str, run: Run, error: Unmovable) -> str:
         if run.manifest is None or run.pinned:
             return printable(f"Run {run_id} cannot go on: {error}.")
-        return chores.cannot_move(run_id, run.graph, self.newest, error)
+        return moving.cannot_move(run_id, run.graph, self.newest, error)
 
     def _pinned(self, version: int) -> Program:
         if version not in self._programs:
@@ -136,7 +136,7 @@ class Judge:
             await states.load(Handle(ref=ref))
         moved = await self._in_turn(
             run.graph.identity,
-            lambda timeout: chores.move(
+            lambda timeout: moving.move(
                 run.graph, self.newest, root, owed=run.owed, states=states, timeout=timeout
             ),
         )
@@ -150,7 +150,7 @@ class Judge:
         try:
             await self._in_turn(
                 written_for,
-                lambda timeout: chores.first_state(program, given, bind.versions, timeout),
+                lambda timeout: moving.first_state(program, given, bind.versions, timeout),
             )
         except InvalidValue as error:
             state = program.models[""].cls.__name__
@@ -172,7 +172,7 @@ class Judge:
                 )
             try:
                 return await migration(self._timeout / _HANGS if hangs else self._timeout)
-            except chores.Hung:
+            except moving.Hung:
                 self._hangs[source] += 1
                 raise
 

@@ -1,4 +1,7 @@
-"""What the machine asks of a worker. One job is one activity, and carries one task."""
+"""What the machine asks of a worker. One job is one activity, and carries one task.
+
+The names of these classes are written to histories, so they are a part of the format.
+"""
 
 from typing import Annotated
 
@@ -170,3 +173,8 @@ class Job(Record):
     parked: str | None = None
     """Set if the job waits, writing no history, until it can give a better answer than this."""
     format: int
+
+    @property
+    def identity(self) -> tuple[int, str]:
+        """That of the run's manifest."""
+        return self.version, self.fingerprint

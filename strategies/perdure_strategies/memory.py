@@ -96,6 +96,9 @@ class Edit:
     removed: set[str]
     cleared: bool = False
 
+    def copy(self) -> "Edit":
+        return Edit(self.concept, dict(self.added), set(self.removed), self.cleared)
+
     def drops(self, value: Json) -> bool:
         return self.cleared or digest(value) in self.removed
 

@@ -181,3 +181,20 @@ async def test_a_context_made_by_hand_remembers_and_refuses_what_does_not_fit():
     ]:
         with pytest.raises(InvalidValue, match=cause):
             misuse()
+
+
+async def test_a_local_node_that_fails_leaves_no_fact_and_takes_none_from_the_one_before(
+    client, name
+):
+    strategy = Strategy(name, Talk)
+
+    @strategy.node(local=True, retries=0)
+    def broken(state, ctx):
+        ctx.memory.remember(LIKES, "half")
+        raise ValueError("no")
+
+    strategy.chain(START, strategy.node(local=True)(note), broken, END)
+    async with Worker(client, [strategy]):
+        run = await client.start(strategy, Talk(said="tea"), subject=name)
+        assert (await run.wait()).at == ["broken"]
+    assert [fact.value for fact in await client.facts(subject=name)] == ["tea"]

@@ -2,14 +2,14 @@ import uuid
 
 import pytest
 from temporalio import workflow
-from temporalio.client import WorkflowFailureError
+from temporalio.client import Client, WorkflowFailureError
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import Worker
 
 from perdure_activities.store import Keyring
 from perdure_strategies.errors import Unavailable
 from perdure_worker.codec import data_converter
-from perdure_worker.connection import connect_temporal
+from perdure_worker.connection import connect_temporal, with_keys
 
 OLD, NEW = Keyring.generate("old"), Keyring.generate("new")
 
@@ -21,8 +21,12 @@ class Complain:
         raise ApplicationError(text, text)
 
 
-async def test_history_shows_no_input_memo_or_failure_text(temporal):
-    client = await connect_temporal(address=temporal.address, keys=Keyring.parse(OLD))
+@pytest.mark.parametrize("own_client", [False, True])
+async def test_history_shows_no_input_memo_or_failure_text(temporal, own_client):
+    if own_client:
+        client = with_keys(await Client.connect(temporal.address), Keyring.parse(OLD))
+    else:
+        client = await connect_temporal(address=temporal.address, keys=Keyring.parse(OLD))
     name = uuid.uuid4().hex
     async with Worker(client, task_queue=name, workflows=[Complain]):
         run = await client.start_workflow(

@@ -7,6 +7,7 @@ from datetime import timedelta
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
+from temporalio.converter import DataConverter, DefaultFailureConverter
 from temporalio.envconfig import ClientConfigProfile
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -59,12 +60,16 @@ def with_keys(client: Client, keys: Keyring | None) -> Client:
     """A user's own client, sealing with these keys unless it has a codec of its own."""
     if client.data_converter.payload_codec is not None:
         return client
-    sealing = data_converter(keys)
+    sealing, own = data_converter(keys), client.data_converter
+    if own.failure_converter_class is DefaultFailureConverter:
+        own = dataclasses.replace(own, failure_converter_class=sealing.failure_converter_class)
+    return with_converter(client, dataclasses.replace(own, payload_codec=sealing.payload_codec))
+
+
+def with_converter(client: Client, converter: DataConverter) -> Client:
     config = client.config(active_config=True)
     config["plugins"] = []  # They have already had their say in the active configuration.
-    config["data_converter"] = dataclasses.replace(
-        client.data_converter, payload_codec=sealing.payload_codec
-    )
+    config["data_converter"] = converter
     return Client(**config)
 
 

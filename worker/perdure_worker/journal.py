@@ -14,7 +14,7 @@ from temporalio.api.workflowservice.v1 import (
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
-from perdure_activities.states import unpack
+from perdure_activities.parcels import unpack
 from perdure_activities.store.vault import Vault
 from perdure_strategies.answers import Link
 from perdure_strategies.errors import PerdureError, Unavailable

@@ -17,9 +17,10 @@ from temporalio.converter import (
     WithSerializationContext,
 )
 
-from perdure_activities.states import pack, unpack
+from perdure_activities.parcels import pack, unpack
 from perdure_activities.store.vault import Vault
 from perdure_strategies.values import Parcel
+from perdure_worker.connection import with_converter
 from perdure_workflows import wire
 
 ENCODING = b"json/perdure-stored"
@@ -64,9 +65,5 @@ def with_overflow(client: Client, vault: Vault | None) -> Client:
     codec = client.data_converter.payload_codec
     assert codec is not None
     inner = codec.inner if isinstance(codec, OverflowCodec) else codec
-    config = client.config(active_config=True)
-    config["plugins"] = []  # They have already had their say in the active configuration.
-    config["data_converter"] = dataclasses.replace(
-        client.data_converter, payload_codec=OverflowCodec(inner, vault)
-    )
-    return Client(**config)
+    outer = OverflowCodec(inner, vault)
+    return with_converter(client, dataclasses.replace(client.data_converter, payload_codec=outer))

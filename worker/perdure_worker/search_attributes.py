@@ -16,10 +16,11 @@ from temporalio.api.operatorservice.v1 import (
 from temporalio.client import Client
 from temporalio.service import RPCError
 
+from perdure_workflows import wire
+
 TYPES = {
-    "PerdureStatus": IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD,
-    "PerdureVersion": IndexedValueType.INDEXED_VALUE_TYPE_INT,
-    "PerdureAsking": IndexedValueType.INDEXED_VALUE_TYPE_BOOL,
+    key.name: IndexedValueType.ValueType(key.indexed_value_type)
+    for key in (wire.STATUS, wire.VERSION, wire.ASKING)
 }
 
 _PROBE = "PerdureStatus = 'none' AND PerdureVersion = 0 AND PerdureAsking = true"

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 from temporalio.api.common.v1 import Payload
-from temporalio.common import RawValue
+from temporalio.common import RawValue, SearchAttributeKey
 from temporalio.exceptions import ApplicationError, TimeoutError
 
 from perdure_strategies.answers import BEGAN, Interrupted, Report
@@ -20,6 +20,9 @@ from perdure_strategies.state import explain
 from perdure_workflows.machine.events import Answered, Opening, Signaled, Started
 
 MEMO = "perdure"
+STATUS = SearchAttributeKey.for_keyword("PerdureStatus")
+VERSION = SearchAttributeKey.for_int("PerdureVersion")
+ASKING = SearchAttributeKey.for_bool("PerdureAsking")
 LARGE = "perdure-large"
 """Marks a payload that the codec must put in the store, and names the run that keeps it there."""
 CHECKPOINT = "checkpoint"

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from temporalio import workflow
-from temporalio.common import RawValue, RetryPolicy, SearchAttributeKey, SearchAttributeUpdate
+from temporalio.common import RawValue, RetryPolicy, SearchAttributeUpdate
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import (
     Interceptor,
@@ -25,10 +25,6 @@ from perdure_workflows.machine import events
 from perdure_workflows.machine.core import Machine
 from perdure_workflows.machine.events import Event, Output, Summary
 from perdure_workflows.machine.run import Run
-
-STATUS = SearchAttributeKey.for_keyword("PerdureStatus")
-VERSION = SearchAttributeKey.for_int("PerdureVersion")
-ASKING = SearchAttributeKey.for_bool("PerdureAsking")
 
 # The machine records every retry itself, since history keeps only an activity's last failure.
 _ONCE = RetryPolicy(maximum_attempts=1)
@@ -136,9 +132,9 @@ class RunWorkflow:
         workflow.upsert_memo({wire.MEMO: summary.to_json()})
         if searchable:
             updates: list[SearchAttributeUpdate[Any]] = [
-                STATUS.value_set(summary.status),
-                VERSION.value_set(summary.version or 0),
-                ASKING.value_set(summary.asking),
+                wire.STATUS.value_set(summary.status),
+                wire.VERSION.value_set(summary.version or 0),
+                wire.ASKING.value_set(summary.asking),
             ]
             workflow.upsert_search_attributes(updates)
 

@@ -17,7 +17,7 @@ from perdure_worker.telemetry.runs import LastTask, Note, RunWitness
 from perdure_worker.telemetry.spans import Spans
 from perdure_worker.telemetry.steps import StepObserver
 from perdure_worker.visibility import quoted
-from perdure_workflows.workflow import STATUS
+from perdure_workflows.wire import STATUS
 
 logger = logging.getLogger("perdure.telemetry")
 

@@ -12,7 +12,7 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.trace import Span, SpanContext, StatusCode, TraceFlags
 
-from perdure_activities.work import printable
+from perdure_activities.faults import printable
 from perdure_strategies import jobs
 from perdure_worker.telemetry import ids
 
