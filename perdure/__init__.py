@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from perdure.client.client import Client, connect, embedded
+    from perdure.client.collecting import Collected
+    from perdure.client.erasing import Erasure
     from perdure.client.errors import RunBlocked, RunCanceled, RunFailed, RunRejected, RunStopped
     from perdure.client.run import Run
     from perdure.client.streaming import (
@@ -54,6 +56,8 @@ _MODULES = {
     "perdure_strategies.memory": "Concept",
     "perdure.client.streaming": "DataEvent LogEvent ResetEvent StatusEvent StreamEvent TextEvent",
     "perdure.client.client": "Client connect embedded",
+    "perdure.client.collecting": "Collected",
+    "perdure.client.erasing": "Erasure",
     "perdure.client.errors": "RunBlocked RunCanceled RunFailed RunRejected RunStopped",
     "perdure.client.run": "Run",
     "perdure.client.views": "Effect LogEntry RollbackPlan RunSummary Status",
@@ -85,12 +89,14 @@ __all__ = [
     "Budget",
     "CheckReport",
     "Client",
+    "Collected",
     "Concept",
     "Context",
     "DataEvent",
     "Decision",
     "DefinitionError",
     "Effect",
+    "Erasure",
     "Fact",
     "Fail",
     "InvalidValue",

@@ -45,6 +45,8 @@ class Start(Body):
     id: RunId | None = None
     pinned: bool = False
     budget: Budget | None = None
+    subject: Annotated[str, Field(min_length=1, max_length=limits.ID_CHARS)] | None = None
+    """The person whom the run is about, for memory and for erasure."""
 
 
 class Reject(Body):
@@ -121,7 +123,12 @@ async def start(
     program = backend.programs.get(body.strategy)
     strategy: Any = program.graphs[""] if program else body.strategy
     run: Run[Any] = await backend.client.start(
-        strategy, body.input, id=run_id, pinned=body.pinned, budget=body.budget
+        strategy,
+        body.input,
+        id=run_id,
+        pinned=body.pinned,
+        budget=body.budget,
+        subject=body.subject,
     )
     response.headers["Location"] = f"/api/runs/{quote(run.id, safe='')}"
     return await run.status()

@@ -5,20 +5,21 @@ from contextlib import aclosing
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Header, Query, Response
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
+from perdure.api import overview, pages
 from perdure.api.access import OPERATE, VIEW, Viewer
 from perdure.api.backend import Behind, TheRun, within
 from perdure.api.problems import Answer
-from perdure.client import overview, pages
 from perdure.client.listing import Filter
 from perdure.client.run import Run
+from perdure.client.statuses import State
 from perdure.client.streaming import LogEvent
 from perdure.client.views import Effect, LogEntry, RollbackPlan, RunSummary, Status
 from perdure_strategies import limits
-from perdure_strategies.errors import PerdureError
-from perdure_workflows.machine.standing import State
+from perdure_strategies.errors import InvalidValue, PerdureError
 
 router = APIRouter(prefix="/api", tags=["Reading"], dependencies=[VIEW])
 
@@ -27,6 +28,7 @@ Word = Annotated[str | None, Query(max_length=limits.ID_CHARS, pattern=_PRINTABL
 Cursor = Annotated[str | None, Query(max_length=2_000, description="The last page's `next`.")]
 Limit = Annotated[int, Query(ge=1, le=100)]
 Names = Annotated[list[str], Query(default_factory=list, max_length=limits.NODES)]
+_FIELDS = TypeAdapter(dict[str, Any])
 _PLACE = "A step's number, a checkpoint's name, or a node, for just before its last visit."
 
 
@@ -102,9 +104,14 @@ async def preview_rollback(
     to: Annotated[str, Query(max_length=1_000, description=_PLACE)],
     keep: Names,
     repeat: Names,
+    set: Annotated[str | None, Query(description="Fields to change, as a JSON object.")] = None,
 ) -> RollbackPlan:
     """What a rollback would do with each effect on its way. It changes nothing."""
-    return await run.preview_rollback(to, keep=keep, repeat=repeat)
+    try:
+        changes = None if set is None else _FIELDS.validate_json(set)
+    except ValidationError:
+        raise InvalidValue('`set` must be a JSON object, such as {"field": "value"}.') from None
+    return await run.preview_rollback(to, set=changes, keep=keep, repeat=repeat)
 
 
 @router.get("/runs/{id}/export", dependencies=[OPERATE])

@@ -9,6 +9,7 @@ from typing import Any
 from perdure.cli import output, showing, timeline
 from perdure.cli.inputs import parsed
 from perdure.client.run import Run
+from perdure.client.streaming import follow
 from perdure.client.views import Status
 from perdure_strategies import patches
 from perdure_strategies.decisions import ApprovalRequest
@@ -23,7 +24,7 @@ _UNPARK_S = 25  # A parked run looks at least every 15 s.
 
 class Attendant:
     def __init__(self, run: Run[dict[str, Any]], manifest: Manifest, by: str | None) -> None:
-        self._run, self._by = run, by
+        self._run, self._reader, self._by = run, run._reader(), by
         self._accepts = [s.accepts for s in manifest.nodes.values() if s.kind == "receive"]
         self._asks = sys.platform != "win32" and sys.stdin.isatty() and sys.stderr.isatty()
         self._seen: Json = None
@@ -46,7 +47,7 @@ class Attendant:
         asked: Status | None = None
         await self._unpark()
         try:
-            async for entries, status in self._run.follow():
+            async for entries, status in follow(self._reader):
                 if question and status != asked:
                     question.cancel()
                     await asyncio.wait([question])
@@ -66,12 +67,11 @@ class Attendant:
 
     async def _unpark(self) -> None:
         """A run that no earlier worker could serve looks for a better one only now and then."""
-        reader = self._run._reader()
-        if (await reader.look()).run.stall:
+        if (await self._reader.look()).run.stall:
             output.note("The run is parked. Waiting for it to try this version.")
             with suppress(TimeoutError):
                 async with asyncio.timeout(_UNPARK_S):
-                    while (await reader.next()).run.stall:
+                    while (await self._reader.next()).run.stall:
                         pass
 
     async def _ask(self, status: Status, leaving: asyncio.Event) -> None:

@@ -1,21 +1,19 @@
 """The commands that only read. None of them needs a worker."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from collections.abc import AsyncIterator
+from typing import Annotated, Literal, TypeVar
 
 import typer
 
 from perdure.cli import output, showing, timeline
 from perdure.cli.base import JsonFlag, RunId, command, fail
 from perdure.cli.connecting import open_client
+from perdure.client.statuses import State
 
-if TYPE_CHECKING:
-    from perdure import ApprovalRequest, RunSummary
+T = TypeVar("T")
 
 commands = typer.Typer()
 
-State = Literal[
-    "working", "waiting", "paused", "blocked", "completed", "rejected", "failed", "canceled"
-]
 OfStrategy = Annotated[str | None, typer.Option(metavar="NAME", help="Only of this strategy.")]
 Limit = Annotated[int, typer.Option(min=0, metavar="N", help="At most so many. 0 is all.")]
 
@@ -60,12 +58,8 @@ async def list_runs(
 ) -> None:
     """List runs, the open and the newest first."""
     client = await open_client()
-    runs: list[RunSummary] = []
-    async for run in client.runs(strategy=strategy, status=status, only_open=only_open):
-        if limit and len(runs) == limit:
-            output.note(f"There are more than {limit} runs. --limit 0 lists them all.")
-            break
-        runs.append(run)
+    found = client.runs(strategy=strategy, status=status, only_open=only_open)
+    runs = await _first(limit, found, "runs")
     if json:
         output.print_json(runs)
     elif not runs:
@@ -79,7 +73,7 @@ async def list_runs(
                     run.strategy,
                     run.version,
                     showing.colored(run.status),
-                    showing.paths(run.at),
+                    showing.some(run.at),
                     showing.relative(run.started_at),
                 ]
                 for run in runs
@@ -92,12 +86,7 @@ async def approvals(
     strategy: OfStrategy = None, limit: Limit = 100, json: JsonFlag = False
 ) -> None:
     """List the requests that wait for a decision."""
-    requests: list[ApprovalRequest] = []
-    async for request in (await open_client()).approvals(strategy=strategy):
-        if limit and len(requests) == limit:
-            output.note(f"There are more than {limit} requests. --limit 0 lists them all.")
-            break
-        requests.append(request)
+    requests = await _first(limit, (await open_client()).approvals(strategy=strategy), "requests")
     if json:
         output.print_json(requests)
     elif not requests:
@@ -157,3 +146,14 @@ async def state(
 ) -> None:
     """Print a run's state as JSON."""
     output.print_json(await (await open_client()).run(id).state(at))
+
+
+async def _first(limit: int, items: AsyncIterator[T], noun: str) -> list[T]:
+    """As many as `--limit` allows, with a note if there are more."""
+    taken: list[T] = []
+    async for item in items:
+        if limit and len(taken) == limit:
+            output.note(f"There are more than {limit} {noun}. --limit 0 lists them all.")
+            break
+        taken.append(item)
+    return taken

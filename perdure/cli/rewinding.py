@@ -59,7 +59,8 @@ async def rollback(
     """Take a run back to an earlier point, undoing its effects since."""
     values = None if changes is None else read_object(changes, "--set")
     run, keep, repeat = (await open_client()).run(id), keep or [], repeat or []
-    plan = await run.preview_rollback(to, keep=keep, repeat=repeat)
+    # A real rollback checks --set itself, by the version of the workers if any are up.
+    plan = await run.preview_rollback(to, set=values if dry_run else None, keep=keep, repeat=repeat)
     if not dry_run:
         verdict = await run.rollback(plan.to, set=values, keep=keep, repeat=repeat, by=who(by))
         done = f"Run {id} goes back to step {plan.to}."
@@ -67,8 +68,7 @@ async def rollback(
     elif json:
         output.print_json({"id": id, **plan.model_dump()})
     else:
-        unchecked = " A dry run does not check --set." if values else ""
-        output.say(f"Run {id} would go back to step {plan.to}. Nothing was changed.{unchecked}")
+        output.say(f"Run {id} would go back to step {plan.to}. Nothing was changed.")
     if not json:
         _show_plan(plan)
 

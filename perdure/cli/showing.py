@@ -23,7 +23,7 @@ _COLORS = {
     "canceled": "magenta",
 }
 _SPANS = [("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1)]
-_PATHS_SHOWN = 5
+_NAMES_SHOWN = 5
 _REQUESTS_SHOWN = 10
 
 
@@ -43,9 +43,10 @@ def relative(moment: datetime) -> str:
     return f"in {amount}" if ahead > 0 else f"{amount} ago"
 
 
-def paths(at: Sequence[str]) -> str:
-    more = f" and {len(at) - _PATHS_SHOWN} more" if len(at) > _PATHS_SHOWN else ""
-    return ", ".join(at[:_PATHS_SHOWN]) + more
+def some(names: Sequence[str]) -> str:
+    """The first few, and how many more there are."""
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + more
 
 
 def spending(usage: "Usage") -> str:
@@ -61,7 +62,7 @@ def show_status(status: "Status") -> None:
         ("Run", text(one_line(status.id), "bold")),
         ("Strategy", status.strategy + version + (", pinned" if status.pinned else "")),
         ("Status", colored(status.status)),
-        ("At", paths(status.at)),
+        ("At", some(status.at)),
         ("Step", str(status.step)),
         ("Reason", status.reason and text(status.reason)),
         ("Usage", spending(status.usage)),

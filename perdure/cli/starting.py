@@ -54,7 +54,7 @@ async def run(
     run that waits for a person is left waiting. With --id and no --input, it takes up that run.
     """
     from perdure.cli.attending import Attendant
-    from perdure.client.client import validated
+    from perdure.client.inputs import validated
     from perdure.worker import Worker
     from perdure_strategies.compiler import compile_strategy
     from perdure_worker.telemetry.environment import telemetry_from_environment
@@ -110,7 +110,7 @@ def _conclude(status: "Status", target: str) -> None:
     if status.status == "blocked":
         fail(f"Run {status.id} is blocked: {status.reason}\nAfter that, {again} takes it up.")
     first = f"`{advice}`, then " if (advice := showing.next_command(status)) else ""
-    where = f" at {showing.paths(status.at)}" if status.at else ""
+    where = f" at {showing.some(status.at)}" if status.at else ""
     output.note(f"Run {status.id} is saved{where}. Go on with {first}{again}.")
 
 

@@ -1,25 +1,18 @@
 """How the reports on versions read in a terminal."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from perdure.cli import output
 from perdure.cli.output import one_line, say
-from perdure.cli.showing import count
+from perdure.cli.showing import count, some
 
 if TYPE_CHECKING:
     from perdure.versions.views import CheckReport, MigrateReport, VersionsReport
     from perdure_strategies.migration.changes import Changes, Edge
     from perdure_strategies.migration.fields import FieldChange
 
-_NAMES = 5
 _GROUPS = 20  # Of one verdict. A converter's error may differ from run to run.
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f", and {len(names) - _NAMES} more" if len(names) > _NAMES else ""
-    return ", ".join(names[:_NAMES]) + more
 
 
 def _entry(label: str, heading: str, detail: str | None) -> None:
@@ -34,13 +27,13 @@ def check(report: "CheckReport", *, live: bool) -> None:
         for group in groups[:_GROUPS]:
             on = f" on version {group.version}" if group.version else ""
             runs = count(len(group.runs), "run")
-            _entry(verdict, f"{runs} of {group.strategy}{on}: {_some(group.runs)}", group.cause)
+            _entry(verdict, f"{runs} of {group.strategy}{on}: {some(group.runs)}", group.cause)
         if rest := sum(len(group.runs) for group in groups[_GROUPS:]):
             _entry(verdict, f"{count(rest, 'run')} for other causes. --json lists them all.", None)
     for finding in report.findings:
         heading = f"{finding.strategy}, version {finding.version}"
         if finding.at:
-            heading += f", at {_some(finding.at)}"
+            heading += f", at {some(finding.at)}"
         if finding.at and finding.runs:
             heading += f", where old workers may yet take {count(finding.runs, 'run')}"
         _entry(finding.level, heading, finding.reason)
@@ -56,7 +49,7 @@ def migrate(report: "MigrateReport") -> None:
         groups[run.outcome, run.reason and run.reason.replace(f" {run.id} ", " ID ")].append(run)
     for (outcome, _), found in list(groups.items())[:_GROUPS]:
         ids = [run.id for run in found]
-        _entry(outcome, f"{count(len(ids), 'run')}: {_some(ids)}", found[0].reason)
+        _entry(outcome, f"{count(len(ids), 'run')}: {some(ids)}", found[0].reason)
     if rest := sum(map(len, list(groups.values())[_GROUPS:])):
         say(f"And {count(rest, 'run')} more. --json lists them all.")
     if not report.runs:

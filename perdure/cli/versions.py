@@ -98,7 +98,7 @@ async def diff(target: Target, against: Against = None, json: JsonFlag = False) 
         if not olds:
             raise InvalidValue(f"There is no strategy '{name}' in {', '.join(against)}.")
     else:
-        olds = await census.manifests(await open_client(), name)
+        olds = await census.manifests((await open_client())._connection, name)
     found = []
     for old in (old for old in olds if old.fingerprint != program.manifest.fingerprint):
         chain = Chain(old.versions, program)

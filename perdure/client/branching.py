@@ -1,16 +1,20 @@
-"""Starts an execution from a point in a run's past: reopening, forking and importing."""
+"""Goes on from a point in a run's past: rolling back, reopening, forking and importing."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from temporalio.client import Client
 
 from perdure.client import sending, subjects
 from perdure.client.checkpoints import Checkpoint
+from perdure.client.connection import Connection
 from perdure.client.errors import RunExists
+from perdure.client.inputs import Changes, as_json
 from perdure.client.reading import Look, Reader
 from perdure.client.schemas import check_changes
-from perdure_activities.states import StateCache, States, pack
-from perdure_activities.store.vault import Vault
+from perdure.client.views import Effect, RollbackPlan
+from perdure_activities.parcels import pack
+from perdure_activities.states import StateCache, States
 from perdure_strategies.answers import Link
 from perdure_strategies.errors import InvalidValue
 from perdure_strategies.jobs import RollbackOrder
@@ -20,10 +24,72 @@ from perdure_strategies.records import FORMAT, Json, digest
 from perdure_strategies.values import Change, Handle, refs_in
 from perdure_worker.journal import RunNotFound, describe, now_ms
 from perdure_worker.search_attributes import has_search_attributes
+from perdure_worker.visibility import workers
 from perdure_workflows.machine.events import Opening
 from perdure_workflows.machine.run import Entry, Rollback, Run, Segment, Verdict
 from perdure_workflows.machine.turn import PENDING, refused
-from perdure_workflows.rewind import rewind
+from perdure_workflows.rewind import Rewind, find_step, rewind
+
+
+@dataclass(frozen=True)
+class Point:
+    """Where to go on from, and how, as a caller says it."""
+
+    to: int | str
+    set: Changes | None
+    keep: Sequence[str]
+    repeat: Sequence[str]
+
+    async def order(self, look: Look) -> RollbackOrder:
+        return RollbackOrder(
+            to=await find_step(look.chronicle, self.to),
+            set=as_json(self.set) or {},
+            keep=[self.keep] if isinstance(self.keep, str) else list(self.keep),
+            repeat=[self.repeat] if isinstance(self.repeat, str) else list(self.repeat),
+        )
+
+
+async def preview(look: Look, point: Point) -> RollbackPlan:
+    order = await point.order(look)
+    plan = await rewind(look.chronicle, order)
+    await _check_set(look, plan, order)
+    groups = {
+        "undo": plan.undo,
+        "keep": plan.keep[::-1],
+        "repeat": plan.leave,
+        "undecided": plan.undecided,
+    }
+    return RollbackPlan(to=order.to, **{k: [Effect.of(e) for e in v] for k, v in groups.items()})
+
+
+async def roll_back(connection: Connection, run_id: str, point: Point, by: str | None) -> Verdict:
+    temporal, look = connection.temporal, await (reader := connection.reader(run_id)).look()
+    try:
+        order = await point.order(look)
+        plan = await rewind(look.chronicle, order)
+        plan.require_decided("there is no undo for that", landing=True)
+        # A worker checks --set by its own version. With none, the run's is the only one known.
+        if order.set and _unmoved(look, plan) and not await workers(temporal, plan.manifest.name):
+            await _check_set(look, plan, order)
+    except InvalidValue as error:
+        return refused(str(error))
+    body = sending.body_of(by=by, intents=look.run.intents, **order.to_json())
+    if not look.journal.history.closed:
+        return await sending.deliver(temporal, reader, look, "rollback", body)
+    rollback = Rollback(command=body["id"], order=order, by=by, reopens=True)
+    return await reopen(temporal, reader, look, rollback)
+
+
+def _unmoved(look: Look, plan: Rewind) -> bool:
+    return plan.manifest.fingerprint == look.run.graph.fingerprint
+
+
+async def _check_set(look: Look, plan: Rewind, order: RollbackOrder) -> None:
+    """Only a worker can migrate a state of an older version, so today's stands in for that."""
+    root = plan.root if _unmoved(look, plan) else look.run.root
+    if order.set and root and root.state:
+        schema = look.run.graph.graphs[""].state
+        check_changes(await look.chronicle.value(root.state), order.set, schema, "--set")
 
 
 async def reopen(temporal: Client, reader: Reader, look: Look, rollback: Rollback) -> Verdict:
@@ -50,10 +116,8 @@ async def start_reopened(temporal: Client, look: Look, rollback: Rollback) -> No
     await sending.start(temporal, strategy, journal.run_id, None, opening, after=journal.execution)
 
 
-async def fork(
-    temporal: Client, vault: Vault | None, look: Look, order: RollbackOrder, run_id: str
-) -> None:
-    chronicle, parent = look.chronicle, look.run
+async def fork(connection: Connection, look: Look, point: Point, run_id: str) -> None:
+    chronicle, parent, order = look.chronicle, look.run, await point.order(look)
     plan = await rewind(chronicle, order, undoing=False)
     plan.require_decided("a fork undoes nothing")
     assert plan.root is not None and plan.root.state is not None
@@ -86,13 +150,11 @@ async def fork(
         plan.root.state = states.save(changed, None)
     values = {ref: await states.load(Handle(ref=ref)) for ref in set(refs_in(run))}
     summary = f"forked from step {order.to} of another run"
-    await _start_paused(temporal, vault, run_id, run, values, kept, summary, look.journal.run_id)
+    await _start_paused(connection, run_id, run, values, kept, summary, look.journal.run_id)
 
 
-async def import_checkpoint(
-    temporal: Client, vault: Vault | None, checkpoint: Checkpoint, run_id: str
-) -> None:
-    run = checkpoint.run
+async def import_checkpoint(connection: Connection, checkpoint: Checkpoint, run_id: str) -> None:
+    temporal, run = connection.temporal, checkpoint.run
     try:
         await describe(temporal, run_id)
     except RunNotFound:
@@ -110,7 +172,7 @@ async def import_checkpoint(
             )
     values, ledger = checkpoint.all_values(), checkpoint.ledger
     summary = "imported from a checkpoint"
-    await _start_paused(temporal, vault, run_id, run, values, ledger, summary, checkpoint.id)
+    await _start_paused(connection, run_id, run, values, ledger, summary, checkpoint.id)
 
 
 def claim_name(run: Run) -> str:
@@ -119,8 +181,7 @@ def claim_name(run: Run) -> str:
 
 
 async def _start_paused(
-    temporal: Client,
-    vault: Vault | None,
+    connection: Connection,
     run_id: str,
     run: Run,
     values: dict[str, Json],
@@ -129,6 +190,7 @@ async def _start_paused(
     source: str,
 ) -> None:
     """Its source may still be running, so a person says when it goes on."""
+    temporal, vault = connection.temporal, connection.vault
     await subjects.note(vault, run.subject, run_id)
     run.paused, run.searchable = True, await has_search_attributes(temporal)
     for site in sites(run.root, held=True):

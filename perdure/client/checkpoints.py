@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
 from perdure.client.reading import Look
-from perdure_activities.states import unpack
+from perdure_activities.parcels import unpack
 from perdure_activities.store.keys import Keyring, require_keys
 from perdure_activities.store.vault import Vault
 from perdure_strategies.errors import InvalidValue

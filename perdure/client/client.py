@@ -1,42 +1,50 @@
-"""The client: a connection to Temporal, with the store and the keys that go with it."""
+"""The client: a connection to Temporal, with the store and the keys that go with it.
+
+What few callers need is imported where it is used, so that a command starts quickly.
+"""
+
+from __future__ import annotations
 
 import logging
 import os
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 from weakref import WeakKeyDictionary
 
 import temporalio.client
 from pydantic import BaseModel
 
-from perdure.client import branching, checkpoints, collecting, erasing, listing, sending, subjects
+from perdure.client import listing, sending, subjects
+from perdure.client.connection import Connection
 from perdure.client.errors import RunExists
-from perdure.client.many import open_requests, read_each
-from perdure.client.reading import Reader
-from perdure.client.run import Run, as_json, checked_id
+from perdure.client.inputs import as_json, checked_id, validated
+from perdure.client.many import approvals_of, read_each
+from perdure.client.run import Run
+from perdure.client.statuses import State
 from perdure.client.views import RunSummary
-from perdure.versions import census, checking, migrating
-from perdure.versions.views import CheckReport, MigrateReport, VersionsReport
 from perdure_activities.facts import Fact
-from perdure_activities.states import check_size, pack
+from perdure_activities.parcels import check_size, pack
 from perdure_activities.store.keys import Keyring
 from perdure_activities.store.protocol import Store
 from perdure_strategies import limits
-from perdure_strategies.compiler import compile_strategy
 from perdure_strategies.decisions import ApprovalRequest
 from perdure_strategies.errors import InvalidValue
-from perdure_strategies.graph import Graph
 from perdure_strategies.memory import checked_subject
-from perdure_strategies.program import Program
-from perdure_strategies.records import FORMAT, Duration, Json, deeper_than, digest, seconds
+from perdure_strategies.records import FORMAT, Duration, deeper_than, digest, seconds
 from perdure_strategies.usage import Budget
 from perdure_worker.connection import configured_address, connect_temporal, with_keys
 from perdure_worker.embedded import EmbeddedServer
 from perdure_worker.overflow import with_overflow
 from perdure_worker.storage import open_vault
 from perdure_workflows.machine.events import Opening
-from perdure_workflows.machine.standing import State
+
+if TYPE_CHECKING:
+    from perdure.client.collecting import Collected
+    from perdure.client.erasing import Erasure
+    from perdure.versions.views import CheckReport, MigrateReport, VersionsReport
+    from perdure_strategies.graph import Graph
+    from perdure_strategies.program import Program
 
 S = TypeVar("S", bound=BaseModel)
 
@@ -54,10 +62,18 @@ class Client:
     def __init__(
         self, temporal: temporalio.client.Client, *, store: Store | str | None = None
     ) -> None:
-        self._keys = Keyring.from_env()
-        self._vault = open_vault(store, self._keys)
+        self._connection = self._connect(temporal, store)
         self._programs: WeakKeyDictionary[Graph[Any, Any], Program] = WeakKeyDictionary()
-        self.temporal = with_overflow(with_keys(temporal, self._keys), self._vault)
+
+    def _connect(self, temporal: temporalio.client.Client, store: Store | str | None) -> Connection:
+        keys = Keyring.from_env()
+        vault = open_vault(store, keys)
+        return Connection(with_overflow(with_keys(temporal, keys), vault), vault, keys)
+
+    @property
+    def temporal(self) -> temporalio.client.Client:
+        """Temporal's own client, with the codecs that read and write Perdure's runs."""
+        return self._connection.temporal
 
     @overload
     async def start(
@@ -108,25 +124,23 @@ class Client:
             raise InvalidValue(f"An input may be nested at most {limits.JSON_DEPTH} deep.")
         check_size(value, "An input")
         run_id = checked_id(f"{name}-{sending.new_id()[:10]}" if id is None else id)
-        await subjects.note(self._vault, subject, run_id)
-        parcel = await pack(value, run_id, self._vault, most=limits.PAYLOAD_BYTES - limits.KB)
+        vault = self._connection.vault
+        await subjects.note(vault, subject, run_id)
+        parcel = await pack(value, run_id, vault, most=limits.PAYLOAD_BYTES - limits.KB)
         opening.address, opening.origin = parcel.address, digest(value)
         if not await sending.start(self.temporal, name, run_id, parcel.value, opening):
-            look = await self._reader(run_id).look()
+            look = await self._connection.reader(run_id).look()
             found = look.journal.history.strategy, look.run.origin, look.run.subject
             if found != (name, opening.origin, subject):
                 raise RunExists(
                     f"There already is a run {run_id}, with another input or strategy, or "
                     "about someone else. Choose another id."
                 )
-        return Run(self, run_id, state)
-
-    def _reader(self, run_id: str) -> Reader:
-        return Reader(self.temporal, self._vault, run_id)
+        return Run(self._connection, run_id, state)
 
     def _program(self, strategy: Graph[Any, Any]) -> Program:
         if strategy not in self._programs:
-            self._programs[strategy] = compile_strategy(strategy)
+            self._programs[strategy] = _compiled(strategy)
         return self._programs[strategy]
 
     @overload
@@ -135,7 +149,7 @@ class Client:
     def run(self, id: str, *, state: type[S]) -> Run[S]: ...
     def run(self, id: str, *, state: type[BaseModel] | None = None) -> Run[Any]:
         """A handle on a run. Whether it exists shows when the handle is used."""
-        return Run(self, checked_id(id), state)
+        return Run(self._connection, id, state)
 
     def runs(
         self, *, strategy: str | None = None, status: State | None = None, only_open: bool = False
@@ -152,7 +166,7 @@ class Client:
         wanted = listing.Filter(strategy=strategy, asking=True, or_working=True)
         runs = listing.summaries(self.temporal, wanted)
         while batch := [each.id for _ in range(_READ_AT_ONCE) if (each := await anext(runs, None))]:
-            found, unreadable = await read_each(map(self.run, batch), open_requests)
+            found, unreadable = await read_each(map(self.run, batch), approvals_of)
             for run_id, why in unreadable.items():
                 logger.warning("Run %s is left out: %s", run_id, why)
             for requests in found:
@@ -167,9 +181,12 @@ class Client:
         As for a worker, older versions among them are for pinned runs. `timeout` is the time for
         one run's migration.
         """
-        from perdure_worker.service import programs_by_name  # Few clients need a worker's imports.
+        from perdure.versions import checking
+        from perdure_worker.service import programs_by_name
 
-        return await checking.check(self, programs_by_name(strategies), seconds(timeout))
+        return await checking.check(
+            self._connection, programs_by_name(strategies), seconds(timeout)
+        )
 
     async def migrate(
         self,
@@ -179,68 +196,84 @@ class Client:
         from_version: int | None = None,
         at: str | None = None,
         unpin: bool = False,
-        batch: int = migrating.BATCH,
-        wait: Duration = migrating.WAIT_SECONDS,
+        batch: int = 50,
+        wait: Duration = 30,
         by: str | None = None,
-        progress: migrating.Progress | None = None,
+        progress: Callable[[int, int], object] | None = None,
     ) -> MigrateReport:
         """Moves open runs to a strategy that is deployed. It is safe to cancel, and to repeat.
 
         `ids` (patterns, as in a shell), `from_version` and `at` (an old node) narrow down the
         runs. One that would be blocked is left as it is. Each batch may take `wait` to move.
+        `progress` is told how many of the open runs have been looked at, and how many there are.
         """
+        from perdure.versions import migrating
+
         patterns = [ids] if isinstance(ids, str) else ids
         order = migrating.Order(patterns, from_version, at, unpin, batch, seconds(wait), by)
-        return await migrating.migrate(self, compile_strategy(strategy), order, progress)
+        return await migrating.migrate(self._connection, _compiled(strategy), order, progress)
 
     async def versions(self, strategy: Graph[Any, Any]) -> VersionsReport:
         """Counts open runs by version, and says which of its migrations they still need."""
-        return await census.count(self, compile_strategy(strategy))
+        from perdure.versions import census
+
+        return await census.count(self._connection, _compiled(strategy))
 
     async def import_checkpoint(
         self, document: Mapping[str, Any], *, id: str
     ) -> Run[dict[str, Any]]:
         """Goes on from what `Run.export` gave, as a paused run with the same effect keys."""
-        checkpoint = checkpoints.read(document, self._keys)
-        await branching.import_checkpoint(self.temporal, self._vault, checkpoint, checked_id(id))
+        from perdure.client import branching, checkpoints
+
+        checkpoint = checkpoints.read(document, self._connection.keys)
+        await branching.import_checkpoint(self._connection, checkpoint, checked_id(id))
         return self.run(id)
 
     async def facts(self, *, subject: str | None = None, concept: str | None = None) -> list[Fact]:
         """What memory holds, oldest first."""
-        return await subjects.facts(self._vault).listed(checked_subject(subject), concept)
+        return await subjects.facts(self._connection.vault).listed(
+            checked_subject(subject), concept
+        )
 
     async def forget(
         self, *, subject: str | None = None, concept: str | None = None, id: str | None = None
     ) -> int:
         """Forgets the facts that match all that is given, and returns how many."""
-        return await subjects.forget(self._vault, subject, concept, id)
+        return await subjects.forget(self._connection.vault, subject, concept, id)
 
-    async def erase(self, id: str, *, end: bool = False) -> erasing.Erasure:
+    async def erase(self, id: str, *, end: bool = False) -> Erasure:
         """Removes a run from Temporal and the store. An open one is refused, unless `end`."""
-        return await erasing.erase_run(self.temporal, self._vault, checked_id(id), end=end)
+        from perdure.client import erasing
 
-    async def erase_subject(self, subject: str, *, end: bool = False) -> erasing.Erasure:
+        return await erasing.erase_run(
+            self.temporal, self._connection.vault, checked_id(id), end=end
+        )
+
+    async def erase_subject(self, subject: str, *, end: bool = False) -> Erasure:
         """Erases each run that was started with this subject, and each fact about them."""
-        return await erasing.erase_subject(self.temporal, self._vault, subject, end=end)
+        from perdure.client import erasing
+
+        return await erasing.erase_subject(self.temporal, self._connection.vault, subject, end=end)
 
     async def gc(
         self, *, older_than: Duration | None = None, dry_run: bool = False, adopt: bool = False
-    ) -> collecting.Collected:
+    ) -> Collected:
         """Clears the store of runs that Temporal no longer has, and of expired facts.
 
         `older_than` first erases the runs that closed that long ago. `adopt` vouches that no
         other Temporal uses this store.
         """
-        return await collecting.collect(self.temporal, self._vault, older_than, dry_run, adopt)
+        from perdure.client import collecting
+
+        return await collecting.collect(
+            self.temporal, self._connection.vault, older_than, dry_run, adopt
+        )
 
 
-def validated(program: Program, input: BaseModel | Mapping[str, Any]) -> Json:
-    model = program.models[""]
-    given = None if isinstance(input, model.cls) else as_json(input)
-    try:
-        return model.save(input)[0] if given is None else model.accept(given)
-    except InvalidValue as error:
-        raise InvalidValue(f"The input is not a valid {model.cls.__name__}: {error}.") from None
+def _compiled(strategy: Graph[Any, Any]) -> Program:
+    from perdure_strategies.compiler import compile_strategy
+
+    return compile_strategy(strategy)
 
 
 async def connect(

@@ -9,6 +9,7 @@ from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.client import Client
 from temporalio.converter import decode_search_attributes
 
+from perdure.client.statuses import OPEN
 from perdure.client.views import RunSummary
 from perdure_strategies.errors import Unavailable
 from perdure_worker.search_attributes import has_search_attributes
@@ -16,7 +17,6 @@ from perdure_worker.visibility import quoted, search
 from perdure_workflows import wire
 from perdure_workflows.machine.events import Summary
 
-OPEN = ("working", "waiting", "paused", "blocked")
 LATEST = "ExecutionStatus != 'ContinuedAsNew'"
 # A run that no worker has taken is not in the index yet.
 _WORKING = "PerdureStatus = 'working' OR PerdureStatus IS NULL"

@@ -12,7 +12,7 @@ from perdure_worker.journal import RunNotFound
 T = TypeVar("T")
 
 
-async def open_requests(run: Run[Any]) -> list[ApprovalRequest]:
+async def approvals_of(run: Run[Any]) -> list[ApprovalRequest]:
     return (await run._reader().look()).status().approvals
 
 

@@ -27,6 +27,7 @@ _FAR_FUTURE_MS = 2**47
 _FIRST_LOOKS_PER_INTERVAL = 4
 _UNATTENDED_MS = 5_000
 _FAILING_TASK_ATTEMPTS = 3
+_FAILING_LOOKS_EVERY = 1.0
 
 
 @dataclass
@@ -114,6 +115,27 @@ class Reader:
         await journal.read(until=lambda history: history.length > length)
         return await self._latest(journal)
 
+    async def wait(self, every: float) -> Status:
+        """The first status that is not `working`. `every` is as for `lull`.
+
+        A run whose workflow tasks keep failing changes neither its summary nor its history. So
+        once this reader has come across a sign of that, a second one asks for the whole status.
+        """
+        resting = asyncio.ensure_future(anext(self.rests(every)))
+        second = Reader(self._temporal, self._vault, self._run_id, self._clock)
+        try:
+            while not (await asyncio.wait([resting], timeout=_FAILING_LOOKS_EVERY))[0]:
+                if self._saw_task_fail() and (status := await second.status()).status == "blocked":
+                    return status
+            return resting.result().status()
+        finally:
+            resting.cancel()
+            await asyncio.gather(resting, return_exceptions=True)
+
+    def _saw_task_fail(self) -> bool:
+        failure = self._journal and self._journal.history.task_failure
+        return bool(failure) or self._description.pending_workflow_task.attempt > 1
+
     async def rests(self, every: float) -> AsyncIterator[Look]:
         """Yields whenever the run is seen not to be working. `every` is as for `lull`."""
         while True:
@@ -146,7 +168,8 @@ class Reader:
         return None
 
     async def _summary_says_working(self) -> bool:
-        info = (await describe(self._temporal, self._run_id)).workflow_execution_info
+        self._description = await describe(self._temporal, self._run_id)
+        info = self._description.workflow_execution_info
         if info.HasField("close_time") or wire.MEMO not in info.memo.fields:
             return False
         [summary] = await self._temporal.data_converter.decode([info.memo.fields[wire.MEMO]])

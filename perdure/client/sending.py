@@ -33,6 +33,11 @@ def new_id() -> str:
     return uuid.uuid4().hex[:16]
 
 
+def body_of(id: str | None = None, **fields: Json) -> dict[str, Json]:
+    """A command's fields that are given, under its id or a new one."""
+    return {"id": id or new_id()} | {k: v for k, v in fields.items() if v is not None}
+
+
 def foresee(look: Look, name: str, body: dict[str, Json]) -> Verdict:
     """The verdict that a command would get if it arrived now."""
     run_id = look.journal.run_id

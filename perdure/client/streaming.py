@@ -97,6 +97,17 @@ async def stream(
             await asyncio.gather(looking, return_exceptions=True)
 
 
+async def follow(reader: Reader) -> AsyncGenerator[tuple[list[LogEntry], Status]]:
+    """The new lines of the log and the status, each time either changes, until the run closes."""
+    told, last = 0, None
+    while last is None or not last.closed:
+        look = await (reader.look() if last is None else reader.next())
+        log, status = await look.journal.chronicle.log(), look.status()
+        if len(log) > told or status != last:
+            yield [LogEntry.of(entry, abandoned=False) for entry in log[told:]], status
+        told, last = max(told, len(log)), status
+
+
 @dataclass(frozen=True)
 class _News:
     log: list[Entry]

@@ -4,13 +4,13 @@ from collections import Counter
 from datetime import datetime
 from typing import Literal
 
+from perdure.client.statuses import OPEN, State
 from perdure_strategies.decisions import ApprovalRequest, moment
 from perdure_strategies.ledger import LedgerEntry
 from perdure_strategies.patches import Patch
 from perdure_strategies.usage import Usage
 from perdure_strategies.views import View
 from perdure_workflows.machine.run import Entry, EntryKind
-from perdure_workflows.machine.standing import State
 
 
 class Status(View):
@@ -28,7 +28,7 @@ class Status(View):
 
     @property
     def closed(self) -> bool:
-        return self.status in ("completed", "rejected", "failed", "canceled")
+        return self.status not in OPEN
 
 
 class RunSummary(View):

@@ -6,19 +6,21 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self, get_args
-from weakref import WeakKeyDictionary
+
+from temporalio.client import Client as Temporal
 
 from perdure.client import sending
 from perdure.client.client import Client
 from perdure.client.collecting import Collected
+from perdure.client.connection import Connection
 from perdure.client.reading import Reader
 from perdure.testing.execution import Activity, Execution
 from perdure.testing.models import Script, ScriptedGateway
 from perdure.testing.server import Server
 from perdure.testing.worker import LocalWorker, Moment
 from perdure_activities.attempt import Services
+from perdure_activities.store.protocol import Store
 from perdure_activities.store.sql import SqlStore
-from perdure_activities.store.vault import Vault
 from perdure_strategies import limits
 from perdure_strategies.decisions import moment as moment_of
 from perdure_strategies.errors import InvalidValue
@@ -27,6 +29,7 @@ from perdure_strategies.program import Program
 from perdure_strategies.records import Duration, seconds
 from perdure_worker.journal import now_ms
 from perdure_worker.service import open_lifespans, programs_by_name
+from perdure_worker.storage import open_vault
 from perdure_workflows.machine.standing import positions, standing
 
 
@@ -61,11 +64,9 @@ class Harness(Client):
         self._stack = AsyncExitStack()
         folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="perdure-"))
         store = SqlStore(f"sqlite:///{folder}/store.db")
-        # Not the client's own set-up, which would open the store and keys of the environment.
-        self.temporal, self._keys, self._vault = self._server.client, None, Vault(store, None)
-        self._programs = WeakKeyDictionary()
+        super().__init__(self._server.client, store=store)
         self._gateway = ScriptedGateway(model)
-        self._services = Services(vault=self._vault, models=self._gateway)
+        self._services = Services(vault=self._connection.vault, models=self._gateway)
         self._stack.callback(store.close)
         self._stack.push_async_callback(self._gateway.aclose)
         self._stack.push_async_callback(self._services.mcp.aclose)
@@ -134,8 +135,9 @@ class Harness(Client):
         """The store is the harness's own, so there is no need to `adopt` it."""
         return await super().gc(older_than=older_than, dry_run=dry_run, adopt=True)
 
-    def _reader(self, run_id: str) -> Reader:
-        return _Reader(self.temporal, self._vault, run_id, lambda: self._server.now_ms)
+    def _connect(self, temporal: Temporal, store: Store | str | None) -> Connection:
+        """With none of the environment's keys, and by the harness's clock."""
+        return _Connection(temporal, open_vault(store, None), None, lambda: self._server.now_ms)
 
     def _program(self, strategy: Graph[Any, Any]) -> Program:
         if strategy.name not in self._workers:
@@ -214,6 +216,11 @@ class Harness(Client):
         except BaseException:  # The wait was canceled, perhaps in the middle of an effect.
             activity.execution.time_out(activity)
             raise
+
+
+class _Connection(Connection):
+    def reader(self, run_id: str) -> Reader:
+        return _Reader(self.temporal, self.vault, run_id, self.clock)
 
 
 class _Reader(Reader):

@@ -1,8 +1,8 @@
 """Counts the open runs of a strategy by version, and finds the migrations that they still need."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
+from perdure.client.connection import Connection
 from perdure.versions.scanning import for_each, look_at, open_ids, standing_effects
 from perdure.versions.views import MigrationUse, VersionCount, VersionsReport
 from perdure_strategies.manifest import Manifest
@@ -11,11 +11,8 @@ from perdure_strategies.nodes import Migration
 from perdure_strategies.program import Program
 from perdure_workflows.machine.standing import standing
 
-if TYPE_CHECKING:
-    from perdure.client.client import Client
 
-
-async def count(client: "Client", program: Program) -> VersionsReport:
+async def count(connection: Connection, program: Program) -> VersionsReport:
     mine = program.manifest
     counts = {
         mine.identity: VersionCount(
@@ -31,7 +28,7 @@ async def count(client: "Client", program: Program) -> VersionsReport:
     }
 
     async def tally(run_id: str) -> None:
-        if (look := await look_at(client, run_id)) is None:
+        if (look := await look_at(connection, run_id)) is None:
             return
         run = look.run
         written_for = run.bind.versions if run.bind else None
@@ -52,7 +49,7 @@ async def count(client: "Client", program: Program) -> VersionsReport:
             uses[step].undos += step not in ahead
             uses[step].deletable = False
 
-    await for_each(await open_ids(client, mine.name), tally)
+    await for_each(await open_ids(connection, mine.name), tally)
     return VersionsReport(
         strategy=mine.name,
         version=mine.version,
@@ -61,15 +58,15 @@ async def count(client: "Client", program: Program) -> VersionsReport:
     )
 
 
-async def manifests(client: "Client", strategy: str) -> list[Manifest]:
+async def manifests(connection: Connection, strategy: str) -> list[Manifest]:
     """One of each graph that open runs are on, oldest first."""
     found: dict[tuple[int, str], Manifest] = {}
 
     async def note(run_id: str) -> None:
-        if (look := await look_at(client, run_id)) and look.run.manifest:
+        if (look := await look_at(connection, run_id)) and look.run.manifest:
             found.setdefault(look.run.graph.identity, look.run.graph)
 
-    await for_each(await open_ids(client, strategy), note)
+    await for_each(await open_ids(connection, strategy), note)
     return [found[key] for key in sorted(found)]
 
 

@@ -4,8 +4,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
+from perdure.client.connection import Connection
 from perdure.versions import findings
 from perdure.versions.judging import Judge, Snag, unreadable
 from perdure.versions.scanning import for_each, look_at, open_ids
@@ -17,9 +17,6 @@ from perdure_strategies.migration.forecast import still_to_come
 from perdure_strategies.program import Program
 from perdure_workflows.machine.run import Run
 from perdure_workflows.machine.standing import positions
-
-if TYPE_CHECKING:
-    from perdure.client.client import Client
 
 _INDEX = re.compile(r"\.\d+(?=[.'])")
 _VERDICTS = ("blocked", "migrates", "current")
@@ -38,8 +35,8 @@ class _OldGraph:
 class _Check:
     """One pass over the open runs of one strategy."""
 
-    def __init__(self, client: "Client", programs: Sequence[Program], timeout: float) -> None:
-        self._client, self._judge = client, Judge(programs, timeout)
+    def __init__(self, connection: Connection, programs: Sequence[Program], timeout: float) -> None:
+        self._connection, self._judge = connection, Judge(programs, timeout)
         self._newest = self._judge.newest
         self._snags: dict[str, Snag] = {}
         self._olds: dict[tuple[int, str], _OldGraph] = {}
@@ -47,7 +44,7 @@ class _Check:
     async def run(self, run_id: str) -> tuple[CheckedRun, str | None] | None:
         version, at = None, []
         try:
-            look = await look_at(self._client, run_id)
+            look = await look_at(self._connection, run_id)
         except Unavailable as error:
             judgment = unreadable(error)
         else:
@@ -99,14 +96,14 @@ class _Check:
 
 
 async def check(
-    client: "Client", programs: dict[str, list[Program]], timeout: float
+    connection: Connection, programs: dict[str, list[Program]], timeout: float
 ) -> CheckReport:
     if not programs:
         raise InvalidValue("A check needs at least one strategy.")
     report = CheckReport(runs=[], groups=[], findings=[])
     for name, versions in programs.items():
-        one = _Check(client, versions, timeout)
-        checked = await for_each(await open_ids(client, name), one.run)
+        one = _Check(connection, versions, timeout)
+        checked = await for_each(await open_ids(connection, name), one.run)
         report.runs += (run for run, _ in checked)
         report.groups += _grouped(name, checked)
         report.findings += one.findings()

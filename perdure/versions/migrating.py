@@ -9,9 +9,9 @@ import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING
 
 from perdure.client import sending
+from perdure.client.connection import Connection
 from perdure.client.reading import Look, no_worker
 from perdure.versions.judging import Judge
 from perdure.versions.scanning import for_each, look_at, open_ids
@@ -24,12 +24,7 @@ from perdure_strategies.program import Program
 from perdure_worker.visibility import workers
 from perdure_workflows.machine.run import Run
 
-if TYPE_CHECKING:
-    from perdure.client.client import Client
-
-BATCH = 50
 MOST_IN_A_BATCH = 500
-WAIT_SECONDS = 30.0
 
 Progress = Callable[[int, int], object]
 """It is told how many of the open runs have been looked at, and how many there are."""
@@ -57,15 +52,17 @@ class Order:
 
 
 async def migrate(
-    client: "Client", program: Program, order: Order, progress: Progress | None
+    connection: Connection, program: Program, order: Order, progress: Progress | None
 ) -> MigrateReport:
     if not 1 <= order.batch <= MOST_IN_A_BATCH:
         raise InvalidValue(f"A batch has 1 to {MOST_IN_A_BATCH} runs.")
     if not 0 < order.wait <= limits.WAIT_SECONDS:
         raise InvalidValue("The wait for a batch must be above zero, and finite.")
     name = program.manifest.name
-    ids = [run_id for run_id in await open_ids(client, name) if order.names(run_id)]
-    mover = _Mover(client, program, order, served=bool(await workers(client.temporal, name)))
+    ids = [run_id for run_id in await open_ids(connection, name) if order.names(run_id)]
+    mover = _Mover(
+        connection, program, order, served=bool(await workers(connection.temporal, name))
+    )
     runs: list[MigratedRun] = []
     for start in range(0, len(ids), order.batch):
         batch = ids[start : start + order.batch]
@@ -76,8 +73,10 @@ async def migrate(
 
 
 class _Mover:
-    def __init__(self, client: "Client", program: Program, order: Order, *, served: bool) -> None:
-        self._client, self._order, self._served = client, order, served
+    def __init__(
+        self, connection: Connection, program: Program, order: Order, *, served: bool
+    ) -> None:
+        self._connection, self._order, self._served = connection, order, served
         self._name, self._target = program.manifest.name, program.manifest.identity
         self._judge = Judge([program], limits.MIGRATION_SECONDS)
         self._told: list[Outcome] = []
@@ -94,7 +93,7 @@ class _Mover:
     async def _one(self, run_id: str) -> MigratedRun | None:
         version = None
         try:
-            look = await look_at(self._client, run_id)
+            look = await look_at(self._connection, run_id)
             if look is None or not self._order.selects(look.run):
                 return None
             version = look.run.manifest.version if look.run.manifest else None
@@ -120,13 +119,15 @@ class _Mover:
         return None
 
     async def _tell(self, look: Look) -> tuple[Outcome, str | None]:
-        reader = self._client._reader(look.journal.run_id)
+        reader = self._connection.reader(look.journal.run_id)
         # An earlier attempt may have told it. If it has stalled since, a new signal makes it retry.
         if look.run.target != self._target or look.run.stall:
             version, fingerprint = self._target
             body = {"version": version, "fingerprint": fingerprint, "unpin": self._order.unpin}
             body |= {"id": sending.new_id(), "by": self._order.by}
-            verdict = await sending.deliver(self._client.temporal, reader, look, "migrate", body)
+            verdict = await sending.deliver(
+                self._connection.temporal, reader, look, "migrate", body
+            )
             if verdict.outcome == "refused":
                 return "blocked", verdict.reason
         found: tuple[Outcome, str | None] = "pending", no_worker(self._name)

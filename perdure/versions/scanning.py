@@ -2,29 +2,29 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
+from perdure.client.connection import Connection
+from perdure.client.listing import Filter, summaries
 from perdure.client.reading import Look
 from perdure_strategies.ledger import LedgerEntry
 from perdure_worker.journal import RunNotFound
-
-if TYPE_CHECKING:
-    from perdure.client.client import Client
 
 T = TypeVar("T")
 
 _AT_ONCE = 16
 
 
-async def open_ids(client: "Client", strategy: str) -> list[str]:
+async def open_ids(connection: Connection, strategy: str) -> list[str]:
     """All are listed before any is read, since a run that changes may change its page."""
-    return sorted([each.id async for each in client.runs(strategy=strategy, only_open=True)])
+    runs = summaries(connection.temporal, Filter(strategy=strategy, only_open=True))
+    return sorted([each.id async for each in runs])
 
 
-async def look_at(client: "Client", run_id: str) -> Look | None:
+async def look_at(connection: Connection, run_id: str) -> Look | None:
     """None if the run has closed, or was erased, since it was listed."""
     try:
-        look = await client._reader(run_id).look()
+        look = await connection.reader(run_id).look()
     except RunNotFound:
         return None
     return None if look.journal.history.closed or look.run.closed else look

@@ -10,8 +10,7 @@ import pytest
 from google.protobuf.json_format import MessageToDict
 
 import perdure
-from perdure.api import oidc
-from perdure.client import pages
+from perdure.api import oidc, pages
 from perdure_worker.binary import find_temporal
 from perdure_worker.journal import Journal
 from tests.api import shop
@@ -64,6 +63,23 @@ async def test_a_start_is_idempotent_and_checks_its_input(api, world):
     assert changed.status_code == 409
     invalid = await api.post("/api/runs", json=body | {"input": {}})
     assert invalid.status_code == 422 and "order_id" in invalid.json()["detail"]
+
+
+async def test_a_run_is_started_about_a_subject(api, world, client):
+    body = {"strategy": world.refund.name, "input": {"order_id": "A1"}, "subject": "ada"}
+    run_id = (await api.post("/api/runs", json=body)).raise_for_status().json()["id"]
+    assert (await client.run(run_id)._reader().look()).run.subject == "ada"
+    for subject, code in {"ada": 201, "bob": 409, "": 422, "a\nb": 422}.items():
+        again = await api.post("/api/runs", json=body | {"id": run_id, "subject": subject})
+        assert again.status_code == code
+
+
+async def test_a_preview_of_a_rollback_checks_what_would_be_set(api, world):
+    run, _ = await world.park()
+    codes = {'{"amount_cents": 7}': 200, '{"amount_cents": "ten"}': 422, "[]": 422, "{": 422}
+    for changes, code in codes.items():
+        answer = await api.get(f"/api/runs/{run.id}/rollback", params={"to": 1, "set": changes})
+        assert answer.status_code == code, answer.text
 
 
 async def test_of_two_approvers_one_wins_and_the_other_is_told_who(api, world, bank):

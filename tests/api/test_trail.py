@@ -4,7 +4,7 @@ from pydantic import BaseModel
 
 import perdure
 from perdure import END, START, Strategy
-from perdure.client.overview import overview
+from perdure.api.overview import overview
 
 
 class Numbers(BaseModel):

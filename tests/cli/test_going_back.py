@@ -37,6 +37,14 @@ async def test_a_rollback_is_previewed_refused_until_decided_and_logged(cli, fin
     ]
 
 
+async def test_a_dry_run_checks_what_would_be_set(cli, finished):
+    dry = ("rollback", finished, "--to", "review", "--dry-run", "--set")
+    assert "field 'amount'" in await cli.refusal(*dry, '{"amount": "seven"}')
+    assert "amonut" in await cli.refusal(*dry, '{"amonut": 7}')
+    assert nodes(await cli.json(*dry, '{"amount": 7}'))["undo"] == ["pay"]
+    assert (await cli.json("state", finished))["amount"] != 7
+
+
 async def test_a_fork_starts_paused_and_cancel_undoes_only_its_own_effects(cli, finished, bank):
     twin = f"{finished}-fork"
     fork = ("fork", finished, "--to", "pay", "--id", twin)

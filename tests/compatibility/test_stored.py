@@ -71,7 +71,7 @@ async def test_the_log_ledger_and_state_are_read_from_the_last_history_and_the_s
         store.executescript((folder / "store.sql").read_text())
     client = await perdure.connect(temporal.address, store=f"sqlite:///{tmp_path / 'old.db'}")
     fold, expected = await folded(histories(folder)[0]), read(folder, "expected")
-    chronicle = Journal(client.temporal, client._vault, RUN, "").chronicle_of(fold)
+    chronicle = Journal(client.temporal, client._connection.vault, RUN, "").chronicle_of(fold)
 
     log = await chronicle.log()
     abandoned = abandoned_entries(log)

@@ -3,6 +3,8 @@
 from pydantic import BaseModel
 
 from perdure import END, START, Strategy
+from perdure.client import steering
+from perdure.client.streaming import follow
 from perdure.testing import Harness, migrate_everywhere
 from tests.testing.test_same_as_real import Order, shop
 
@@ -84,14 +86,16 @@ async def test_a_migration_inside_a_subgraph_keeps_its_output():
 async def test_a_parallel_block_migrates_before_its_branches_have_begun():
     async with Harness() as harness:
         run = await harness.start(nested(1), Words())
-        async for log, _ in run.follow():
+        async for log, _ in follow(run._reader()):
             if any(entry.node == "block" for entry in log):
                 break
         await run.pause()
         assert (await run.wait()).at == ["block/both"]
         harness.deploy(new := nested(2))
         fingerprint = harness._program(new).manifest.fingerprint
-        await run._command("migrate", version=2, fingerprint=fingerprint)
+        await steering.command(
+            run._connection, run.id, "migrate", version=2, fingerprint=fingerprint
+        )
         assert (await run.wait()).version == 2
         await run.resume()
         assert (await run.result()).said == ["a", "b"]
@@ -121,7 +125,7 @@ async def test_a_rollback_to_the_step_that_closed_a_run_sees_the_effect_it_left_
     both.chain(START, both.parallel("pair", lost, landed), END)
     async with Harness() as harness:
         run = await harness.start(both, Words())
-        async for log, _ in run.follow():
+        async for log, _ in follow(run._reader()):
             if any(entry.kind == "try" for entry in log):
                 break
         await run.cancel()

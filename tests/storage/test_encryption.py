@@ -114,3 +114,26 @@ async def test_what_is_erased_is_gone_from_the_files_of_a_sqlite_store(client, n
     assert all(CANARY[place].encode() in contents() for place in ("fact", "subject", "emitted"))
     await client.erase_subject(CANARY["subject"], end=True)
     assert b"canary" not in contents()
+
+
+@pytest.mark.parametrize("asked", [False, True], ids=["just started", "just approved"])
+async def test_a_wait_ends_and_says_why_when_the_workers_have_the_wrong_key(
+    sealed, name, monkeypatch, asked
+):
+    async def holding(key):
+        monkeypatch.setenv("PERDURE_KEYS", Keyring.generate(key))
+        return await perdure.connect(sealed.address)
+
+    right, wrong, strategy = await holding("right"), await holding("wrong"), Strategy(name, Case)
+    strategy.chain(START, strategy.approval("review", question="Go on?"), END)
+    run = await right.start(strategy, Case(given=""))
+    if asked:
+        async with Worker(right, [strategy]):
+            await run.wait()
+        await run.approve()
+    try:
+        async with Worker(wrong, [strategy]):
+            status = await run.wait(timeout=120)
+    finally:
+        await right.erase(run.id, end=True)  # The other tests list this server's runs.
+    assert status.status == "blocked" and "Its workers cannot read it" in status.reason

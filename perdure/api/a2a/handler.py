@@ -18,16 +18,16 @@ from a2a.utils import errors
 from a2a.utils.proto_utils import validate_proto_required_fields
 from a2a.utils.task import apply_history_length, validate_history_length, validate_page_size
 
+from perdure.api import pages
 from perdure.api.a2a.cards import card
 from perdure.api.a2a.messages import Content, Ruling
 from perdure.api.a2a.tasks import STATES, context_of, status_of, task_id, task_of, unknown_task
 from perdure.api.access import Caller
 from perdure.api.backend import Backend, within
 from perdure.api.commands import command_id
-from perdure.client import pages
+from perdure.api.overview import Overview, overview
 from perdure.client.listing import Filter
 from perdure.client.many import read_each
-from perdure.client.overview import Overview, overview
 from perdure.client.run import Run
 from perdure.client.streaming import ResetEvent, StatusEvent, TextEvent
 from perdure.client.views import Status

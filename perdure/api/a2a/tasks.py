@@ -7,7 +7,7 @@ from google.protobuf.json_format import ParseDict
 from google.protobuf.struct_pb2 import Value
 from pydantic_core import from_json, to_json
 
-from perdure.client.overview import Overview
+from perdure.api.overview import Overview
 from perdure.client.views import Status
 from perdure_strategies.records import Json, digest
 

@@ -3,19 +3,18 @@
 from datetime import datetime
 from typing import Any
 
-from perdure.client import pages
+from perdure.api import pages
+from perdure.api.trail import Drawing, draw
+from perdure.client import past
 from perdure.client.client import Client
 from perdure.client.listing import Filter
-from perdure.client.many import open_requests, read_each
+from perdure.client.many import approvals_of, read_each
 from perdure.client.run import Run
-from perdure.client.trail import Drawing, draw
+from perdure.client.steering import unresolved
 from perdure.client.views import Effect, LogEntry, Status
-from perdure_strategies import patches
 from perdure_strategies.decisions import ApprovalRequest, moment
-from perdure_strategies.position import sites
 from perdure_strategies.records import Json, Record
 from perdure_strategies.usage import Budget
-from perdure_workflows.rewind import abandoned_entries
 
 
 class Overview(Record):
@@ -38,15 +37,11 @@ async def overview(handle: Run[Any]) -> Overview:
         status = look.status()  # It has moved on since, and all of this must be of one moment.
     run, chronicle = look.run, look.chronicle
     log = await chronicle.log()
-    unresolved = [
-        s.path for s in sites(run.root, held=True) if s.visit.unsettled and s.visit.blocked
-    ]
-    unresolved += [undo.effect.path for undo in run.undos[:1] if undo.blocked]
     return Overview(
         status=status,
         graph=draw(run, log),
         effects=[Effect.of(each) for each in await chronicle.ledger()],
-        unresolved=[] if status.closed else unresolved,
+        unresolved=[] if status.closed else [each.path for each in unresolved(run)],
         budget=run.budget or (run.manifest.budget if run.manifest else None),
         started_at=moment(log[0].at_ms) if log else None,
         updated_at=moment(log[-1].at_ms) if log else None,
@@ -67,12 +62,7 @@ async def log_page(
     else:
         start, end = cursor or 0, (cursor or 0) + limit
         following = end if end < len(log) else None
-    abandoned, items = abandoned_entries(log), []
-    for index, entry in enumerate(log[start:end], start):
-        items.append(LogEntry.of(entry, abandoned=index in abandoned))
-        if changes and entry.before and entry.after:
-            before = await chronicle.value(entry.before)
-            items[-1].changes = patches.diff(before, await chronicle.value(entry.after))
+    items = await past.entries(chronicle, log, changes=changes, start=start, end=end)
     return pages.Page(
         items=items[::-1] if newest_first else items,
         next=None if following is None else str(following),
@@ -89,6 +79,6 @@ async def inbox(client: Client, strategy: str | None, limit: int, cursor: str | 
     """The open requests of `limit` runs, newest first. Only those runs' histories are read."""
     wanted = Filter(strategy=strategy, asking=True)
     page = await pages.runs(client.temporal, wanted, limit, cursor)
-    found, unreadable = await read_each((client.run(run.id) for run in page.items), open_requests)
+    found, unreadable = await read_each((client.run(run.id) for run in page.items), approvals_of)
     items = [request for each in found for request in each]
     return Inbox(items=items, next=page.next, total=page.total, unreadable=unreadable)
