@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any, TypedDict
 
 from temporalio.client import Client
-from temporalio.worker import Worker, WorkerConfig
+from temporalio.worker import PollerBehaviorSimpleMaximum, Worker, WorkerConfig
 
 from perdure_activities.attempt import Services
 from perdure_activities.executor import Executor
@@ -57,6 +57,16 @@ _DEFAULTS: WorkerOptions = {
     "segment_events": limits.SEGMENT_EVENTS,
 }
 _LEAST = {"heartbeat_timeout": 1, "sticky_timeout": 1, "max_cached_runs": 2, "segment_events": 5}
+
+# For a Temporal worker that runs no workflow of the user's.
+_ALONE = WorkerConfig(
+    # All that this does here is to run the machine on the event loop, and not hand it to a thread
+    # under a watch for deadlocks. It is pure and quick, and the handing costs more than it does.
+    debug_mode=True,
+    # A task that finds no poll open goes through the server's database.
+    workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(16),
+    nonsticky_to_sticky_poll_ratio=0.125,
+)
 
 
 class Service:
@@ -113,7 +123,8 @@ class Service:
             journals = Journals(temporal, services.vault)
             grace = seconds(self.options["graceful_timeout"])
             self._runtime = Runtime(temporal, heart, journals, grace)
-            workers = [Worker(temporal, **self.config(name)) for name in names]  # type: ignore[misc]
+            configs = [self.config(name) | _ALONE for name in names]
+            workers = [Worker(temporal, **config) for config in configs]  # type: ignore[misc]
             for worker in workers:
                 await stack.enter_async_context(worker)
             try:
