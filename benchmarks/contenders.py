@@ -13,7 +13,10 @@ from temporalio.client import Client
 from temporalio.worker import Worker
 
 import perdure
+from benchmarks.relay import between_steps
 from perdure import END, START, Strategy
+
+OURS, HAND, PLUGIN = "Perdure", "hand-written workflow", "temporalio-langgraph"
 
 
 def unique():
@@ -32,6 +35,7 @@ async def ours(address, store, *, local=False):
 
     @strategy.node(local=local)
     async def step(state):
+        await between_steps(OURS)
         state.count += 1
 
     strategy.chain(START, step, step)
@@ -48,6 +52,7 @@ async def ours(address, store, *, local=False):
 
 @activity.defn
 async def add_one(count: int) -> int:
+    await between_steps(HAND)
     return count + 1
 
 

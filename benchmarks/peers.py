@@ -13,7 +13,8 @@ from temporalio.langgraph import LangGraphPlugin, graph
 from temporalio.worker import Worker
 from typing_extensions import TypedDict
 
-from benchmarks.contenders import unique
+from benchmarks.contenders import PLUGIN, unique
+from benchmarks.relay import between_steps
 
 UNBOUNDED = {"recursion_limit": 100_000}
 
@@ -29,6 +30,7 @@ def step(state: Counter):
 
 
 async def async_step(state: Counter):
+    await between_steps(PLUGIN)
     return step(state)
 
 

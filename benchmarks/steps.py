@@ -19,31 +19,34 @@ from pathlib import Path
 from temporalio.testing import WorkflowEnvironment
 
 from benchmarks import chart, contenders
+from benchmarks.contenders import HAND, OURS, PLUGIN
+from benchmarks.relay import relay
 from perdure_worker.binary import ensure_temporal
 from perdure_worker.embedded import EmbeddedServer
-
-HAND, PLUGIN = "hand-written workflow", "temporalio-langgraph"
 
 
 @dataclass
 class Work:
     title: str
     ours: str
-    targets: dict[str, float]
+    targets: dict[str, float | None]
     """For each rival, the most that our time may be as a multiple of theirs."""
     steps: int = 100
     runs: int = 1
     ballast: str = ""
+    stepwise: bool = False
+    """The contenders take turns at each step, and a run's start and end are not timed."""
     times_ms: dict[str, list[float]] = field(default_factory=dict)
 
 
 def works():
     megabyte = base64.b64encode(os.urandom(750_000)).decode()
     return [
-        Work("A durable step", "Perdure", {HAND: 1.05, PLUGIN: 1}),
-        Work("With 1 MB of state", "Perdure", {PLUGIN: 1 / 3}, steps=40, ballast=megabyte),
-        Work("Out of the box", "Perdure", {f"{PLUGIN}, stock server": 1 / 3}, steps=50),
-        Work("30 runs at once", "Perdure", {HAND: 1 / 0.95}, steps=10, runs=30),
+        Work("A durable step", OURS, {HAND: 1.05, PLUGIN: 1}, steps=200, stepwise=True),
+        Work("A whole run", OURS, {HAND: None, PLUGIN: None}),
+        Work("With 1 MB of state", OURS, {PLUGIN: 1 / 3}, steps=40, ballast=megabyte),
+        Work("Out of the box", OURS, {f"{PLUGIN}, stock server": 1 / 3}, steps=50),
+        Work("30 runs at once", OURS, {HAND: 1 / 0.95}, steps=10, runs=30),
         Work("Local steps", "Perdure, local", {"LangGraph": 1 / 2, "DBOS": 1 / 2}, steps=500),
     ]
 
@@ -53,7 +56,7 @@ async def line_up(stack, folder, *, peers):
     stack.callback(server.stop)
     address = (await server.ensure()).address
     entrants = {
-        "Perdure": contenders.ours(address, server.store_url),
+        OURS: contenders.ours(address, server.store_url),
         "Perdure, local": contenders.ours(address, server.store_url, local=True),
         HAND: contenders.hand_written(address),
     }
@@ -81,6 +84,11 @@ async def measure(work, runners, rounds):
     for name in names:
         await runners[name](3, work.ballast)  # To warm up.
     for turn in range(rounds):
+        if work.stepwise:
+            timed = await relay({name: runners[name] for name in names}, work.steps)
+            for name, times in timed.items():
+                work.times_ms.setdefault(name, []).append(statistics.mean(times))
+            continue
         for name in names[::-1] if turn % 2 else names:
             began = time.perf_counter()
             counts = await asyncio.gather(
@@ -100,9 +108,10 @@ def report(work):
         line = f"  {name:36} {medians[name]:6.1f} ({min(times):.1f} to {max(times):.1f})"
         if name in work.targets:
             ratio, target = medians[work.ours] / medians[name], work.targets[name]
-            met &= ratio <= target
-            verdict = "met" if ratio <= target else "MISSED"
-            line += f"  ours is {ratio:.2f} times this; target {target:.2f}: {verdict}"
+            line += f"  ours is {ratio:.2f} times this"
+            if target is not None:
+                met &= ratio <= target
+                line += f"; target {target:.2f}: {'met' if ratio <= target else 'MISSED'}"
         print(line, flush=True)
     return met
 

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import threading
 from importlib import import_module
 from io import TextIOWrapper
 
@@ -26,16 +27,28 @@ GROUPS = [
     "api",
 ]
 
-app = typer.Typer(
-    help="Run an agent's strategy as a Temporal workflow that survives crashes and redeploys.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,  # They would print local variables, and so secrets.
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
-for group in GROUPS:
-    app.add_typer(import_module(f"perdure.cli.{group}").commands)
+_BRIEF_SECONDS = 2
+
+
+def build_app(wanted: str | None = None) -> typer.Typer:
+    """Making a command takes time, so given one's name this leaves out the other groups."""
+    app = typer.Typer(
+        help="Run an agent's strategy as a Temporal workflow that survives crashes and redeploys.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,  # They would print local variables, and so secrets.
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    groups = []
+    for name in GROUPS:
+        groups.append(group := import_module(f"perdure.cli.{name}").commands)
+        if any(each.name == wanted for each in group.registered_commands):
+            groups = [group]
+            break
+    for group in groups:
+        app.add_typer(group)
+    return app
 
 
 def main() -> None:
@@ -43,9 +56,12 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     # Most commands are little but imports, whose objects all live to the end. Looking among them
     # for garbage, as they load and again at exit, would take a fifth of such a command's time.
-    gc.set_threshold(100_000)
+    gc.disable()
+    lasting = threading.Timer(_BRIEF_SECONDS, gc.enable)
+    lasting.daemon = True
+    lasting.start()
     try:
-        app(prog_name="perdure")
+        build_app(*sys.argv[1:2])(prog_name="perdure")
     finally:
         if not targets.loaded:  # A user's objects may need finalizing, as an open file does.
             gc.freeze()

@@ -54,7 +54,7 @@ def command(group: typer.Typer, name: str | None = None) -> Callable[[F], F]:
                     raise
                 fail(message)
 
-        group.command(name)(guarded)
+        group.command(name or function.__name__)(guarded)
         return function
 
     return add

@@ -1,14 +1,16 @@
 """Looks at a run as it is now, commands that no worker has seen yet included."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 from temporalio.api.enums.v1 import PendingActivityState, PendingWorkflowTaskState
 from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionResponse
 from temporalio.client import Client
 
+from perdure.client.errors import BY_STATUS
 from perdure.client.views import Status
 from perdure_activities.store.vault import Vault
 from perdure_strategies.decisions import ApprovalRequest
@@ -22,6 +24,8 @@ from perdure_workflows.machine.approvals import open_requests
 from perdure_workflows.machine.run import Run, Verdict
 from perdure_workflows.machine.standing import positions, standing
 from perdure_workflows.machine.turn import PENDING
+
+T = TypeVar("T")
 
 _FAR_FUTURE_MS = 2**47
 _FIRST_LOOKS_PER_INTERVAL = 4
@@ -115,22 +119,38 @@ class Reader:
         await journal.read(until=lambda history: history.length > length)
         return await self._latest(journal)
 
-    async def wait(self, every: float) -> Status:
-        """The first status that is not `working`. `every` is as for `lull`.
+    async def unless_unreadable(self, waiting: Awaitable[T]) -> T | Status:
+        """What a wait on this reader gives, or else the status of a run that no worker can read.
 
         A run whose workflow tasks keep failing changes neither its summary nor its history. So
         once this reader has come across a sign of that, a second one asks for the whole status.
         """
-        resting = asyncio.ensure_future(anext(self.rests(every)))
+        task = asyncio.ensure_future(waiting)
         second = Reader(self._temporal, self._vault, self._run_id, self._clock)
         try:
-            while not (await asyncio.wait([resting], timeout=_FAILING_LOOKS_EVERY))[0]:
+            while not (await asyncio.wait([task], timeout=_FAILING_LOOKS_EVERY))[0]:
                 if self._saw_task_fail() and (status := await second.status()).status == "blocked":
                     return status
-            return resting.result().status()
+            return task.result()
         finally:
-            resting.cancel()
-            await asyncio.gather(resting, return_exceptions=True)
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+
+    async def wait(self, every: float) -> Status:
+        """The first status that is not `working`. `every` is as for `lull`."""
+        return (await anext(self.rests(every))).status()
+
+    async def result(self, every: float) -> Json | Status:
+        """The final state, or the status of a run that has stopped without one."""
+        if (state := await self.lull(every)) is not None:
+            return state
+        async for look in self.rests(every):
+            if (status := look.status()).status in BY_STATUS:
+                return status
+            if status.closed:
+                break
+        assert look.run.root and look.run.root.state
+        return await look.chronicle.value(look.run.root.state)
 
     def _saw_task_fail(self) -> bool:
         failure = self._journal and self._journal.history.task_failure

@@ -57,21 +57,18 @@ class Run(Generic[S]):
 
     async def wait(self, timeout: Duration | None = None) -> Status:
         """Returns once the run is not `working`. Raises TimeoutError if that takes too long."""
+        reader = self._reader()
         async with asyncio.timeout(None if timeout is None else seconds(timeout)):
-            return await self._reader().wait(_WAIT_LOOKS_EVERY)
+            return await reader.unless_unreadable(reader.wait(_WAIT_LOOKS_EVERY))
 
     async def result(self, timeout: Duration | None = None) -> S:
         """Waits through pauses for the final state. Raises a RunStopped if there is none."""
         reader = self._reader()
         async with asyncio.timeout(None if timeout is None else seconds(timeout)):
-            if (state := await reader.lull(_RESULT_LOOKS_EVERY)) is not None:
-                return self._typed(state)
-            async for look in reader.rests(_RESULT_LOOKS_EVERY):
-                if (status := look.status()).status in errors.BY_STATUS:
-                    raise errors.BY_STATUS[status.status](status)
-                if status.closed:
-                    break
-        return self._typed(await past.state_at(look, None))
+            found = await reader.unless_unreadable(reader.result(_RESULT_LOOKS_EVERY))
+        if isinstance(found, Status):
+            raise errors.BY_STATUS[found.status](found)
+        return self._typed(found)
 
     async def state(self, at: int | str | None = None) -> S:
         """The state now; or after a step, at a named checkpoint, or before a node's last visit."""

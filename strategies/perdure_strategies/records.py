@@ -19,6 +19,8 @@ Json: TypeAlias = Any
 Duration: TypeAlias = float | timedelta
 """Seconds, or a timedelta."""
 
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
 
 class Record(View):
     """Plain data that is written to a history, the store or a file.
@@ -55,8 +57,7 @@ class Tagged:
 
 def digest(*parts: Json) -> str:
     """A 96-bit name for some JSON, the same in every process."""
-    text = json.dumps(parts, sort_keys=True, separators=(",", ":"))
-    return hashlib.sha256(text.encode()).hexdigest()[:24]
+    return hashlib.sha256(_canonical(parts).encode()).hexdigest()[:24]
 
 
 def seconds(duration: Duration) -> float:

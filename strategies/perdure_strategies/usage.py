@@ -10,6 +10,8 @@ from perdure_strategies.views import View
 class Usage(View):
     """What a step or a run spent. `seconds` is time inside nodes, not time spent waiting."""
 
+    model_config = ConfigDict(frozen=True)
+
     requests: int = 0
     input_tokens: int = 0
     output_tokens: int = 0

@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from perdure.cli import output, targets
-from perdure.cli.app import app
+from perdure.cli.app import build_app
 from tests.support.processes import Finished
 
 SHOP = str(Path(__file__).with_name("shop.py"))
@@ -21,7 +21,7 @@ class Command:
     async def __call__(self, *arguments, code=0, stdin=None):
         words = list(map(str, arguments))
         result = await asyncio.to_thread(
-            CliRunner().invoke, app, words, input=stdin, catch_exceptions=False
+            CliRunner().invoke, build_app(*words[:1]), words, input=stdin, catch_exceptions=False
         )
         assert result.exit_code == code, result.output
         return Finished(result.exit_code, result.stdout, result.stderr)

@@ -9,7 +9,7 @@ import pytest
 from typer.main import get_command
 
 from perdure import InvalidValue
-from perdure.cli.app import app
+from perdure.cli.app import build_app
 from perdure.cli.inputs import read_json
 from perdure.cli.targets import load_targets
 
@@ -153,7 +153,7 @@ def test_every_command_takes_json_and_is_in_the_manual():
         for each in group.commands.values():
             yield from leaves(each) if hasattr(each, "commands") else [each]
 
-    root, manual = get_command(app), Path(__file__).parents[2] / "docs/command.md"
+    root, manual = get_command(build_app()), Path(__file__).parents[2] / "docs/command.md"
     assert not [c.name for c in leaves(root) if not any("--json" in p.opts for p in c.params)]
     text = manual.read_text().replace("`perdure ", "`")
     assert not [name for name in root.commands if f"`{name}" not in text]

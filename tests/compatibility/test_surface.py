@@ -17,7 +17,7 @@ import perdure.standin
 import perdure.testing
 from perdure.api.app import create_app
 from perdure.api.settings import Settings
-from perdure.cli.app import app
+from perdure.cli.app import build_app
 
 PINNED = Path(__file__).with_name("surface.txt")
 
@@ -66,7 +66,7 @@ def flags(name, command):
 
 
 def surface():
-    lines = set(flags("$ perdure", typer.main.get_command(app)))
+    lines = set(flags("$ perdure", typer.main.get_command(build_app())))
     paths = create_app(Mock(), Settings()).openapi()["paths"]
     lines.update(
         f"{method.upper()} {path}" for path, methods in paths.items() for method in methods

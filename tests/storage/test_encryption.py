@@ -134,6 +134,8 @@ async def test_a_wait_ends_and_says_why_when_the_workers_have_the_wrong_key(
     try:
         async with Worker(wrong, [strategy]):
             status = await run.wait(timeout=120)
+            with pytest.raises(perdure.RunBlocked, match="cannot read it"):
+                await run.result(timeout=120)
     finally:
         await right.erase(run.id, end=True)  # The other tests list this server's runs.
     assert status.status == "blocked" and "Its workers cannot read it" in status.reason
