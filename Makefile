@@ -13,7 +13,7 @@ demo: .venv/.core
 # The tests start hundreds of processes, which should not each compile the source anew.
 test: .venv/.dev
 	@$(BIN)/python -m compileall -q perdure activities strategies worker workflows
-	$(PYTEST) -n 3 --dist worksteal
+	$(PYTEST) -n 4 --dist worksteal
 
 # The console. Needs Chromium, on PATH or in PERDURE_TEST_CHROMIUM.
 test-browser: .venv/.dev
@@ -21,7 +21,7 @@ test-browser: .venv/.dev
 
 # The full size of each large scenario.
 test-slow: .venv/.dev
-	$(PYTEST) -m "slow and not model" --timeout 1800
+	$(PYTEST) -n 3 --dist worksteal -m "slow and not model" --timeout 1800
 
 # Real processes under 100 faults. For another size: make chaos CHAOS="--runs 20 --faults 5".
 chaos: .venv/.dev

@@ -144,7 +144,9 @@ class _Builder:
         return graph
 
     def graph(self, block, parts, ruling=None, **options):
-        graph = Strategy(block.name, self.state, version=self.version, **options)
+        graph = Strategy(
+            block.name, self.state, version=self.version, checkpoint_every=1, **options
+        )
         graph.edge(START, self.line(graph, parts, END))
         if self.version == 2:
             again = [

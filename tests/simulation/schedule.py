@@ -9,7 +9,8 @@ import random
 
 from perdure.client import checkpoints, sending
 from perdure.client.branching import import_checkpoint, start_reopened
-from perdure.client.reading import Look, Reader
+from perdure.client.connection import Connection
+from perdure.client.reading import Look
 from perdure.testing.server import Server
 from perdure.testing.worker import LocalWorker
 from perdure_activities.attempt import Services, Superseded
@@ -55,6 +56,7 @@ class Schedule:
         self.world = World(rng)
         self.people = People(rng, self.world)
         self.server = Server(str(seed), 1_800_000_000_000, _superseded)
+        self.connection = Connection(self.server.client, None, None, lambda: self.server.now_ms)
         services = Services(segment_events=rng.choice((500, 500, 8, 20)))
         self.workers = [LocalWorker(self.server, [p], services) for p in self.shape.programs]
         self.fleet, self.deployed = self.workers[:1], False
@@ -67,7 +69,7 @@ class Schedule:
 
     def follow(self, run_id):
         self.id = run_id
-        self.reader = Reader(self.server.client, None, run_id, lambda: self.server.now_ms)
+        self.reader = self.connection.reader(run_id)
 
     @property
     def execution(self):
@@ -239,7 +241,7 @@ class Schedule:
             self.mail, self.delivered = [], []
             self.follow("copy")
             checkpoint = checkpoints.read(json.loads(json.dumps(document)), None)
-            await import_checkpoint(self.server.client, None, checkpoint, self.id)
+            await import_checkpoint(self.connection, checkpoint, self.id)
 
     async def tarry(self):
         self.server.pass_time(self.server.now_ms + self.rng.choice((1, 20, 150, 700)) * 1000)

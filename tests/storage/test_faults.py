@@ -137,7 +137,8 @@ async def test_workers_and_clients_without_the_key_say_so_and_harm_nothing(
     assert lacking in status.reason
     assert "PERDURE_KEYS" in status.reason
     async with Worker(await holding(f"{Keyring.generate('new')},{key}"), [strategy]) as worker:
-        final = await worker._client.run(run.id, state=Book).result()
+        await until(run := worker._client.run(run.id, state=Book), "completed")
+        final = await run.result()
     assert (final.pages, ran) == (pages(), ["first", "second"])
 
 
