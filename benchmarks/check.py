@@ -16,6 +16,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 import perdure
+from benchmarks.parking import park
 from perdure import END, START, Strategy
 from perdure_worker.embedded import EmbeddedServer
 
@@ -67,15 +68,9 @@ def to_cents(state):
     return state
 
 
-async def park(client, numbers):
-    pending = iter(numbers)
-
-    async def one_by_one():
-        for number in pending:
-            await (await client.start(old, {"amount": number}, id=f"refund-{number}")).wait()
-
+async def fill(client, numbers):
     async with perdure.Worker(client, [old]):
-        await asyncio.gather(*(one_by_one() for _ in range(16)))
+        await park(client, old, numbers, lambda number: {"amount": number})
     while len([run async for run in client.runs(only_open=True)]) < numbers.stop:
         await asyncio.sleep(0.5)
 
@@ -105,9 +100,9 @@ async def main(runs):
         try:
             address = (await server.ensure()).address
             client, few = await perdure.connect(address), runs // 4
-            await park(client, range(few))
+            await fill(client, range(few))
             small = measure(address, few)
-            await park(client, range(few, runs))
+            await fill(client, range(few, runs))
             large = measure(address, runs)
         finally:
             server.stop()

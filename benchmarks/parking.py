@@ -55,7 +55,8 @@ async def parked(runs):
             memory = []
             try:
                 for quarter in range(4):
-                    await park(client, range(runs * quarter // 4, runs * (quarter + 1) // 4))
+                    numbers = range(runs * quarter // 4, runs * (quarter + 1) // 4)
+                    await park(client, refund, numbers, lambda number: {"order_id": f"A{number}"})
                     held = subprocess.check_output(["ps", "-o", "rss=", "-p", str(worker.pid)])
                     memory.append(int(held) / 1024)
             finally:
@@ -68,12 +69,12 @@ async def parked(runs):
             EmbeddedServer(Path(folder)).stop()
 
 
-async def park(client, numbers):
+async def park(client, strategy, numbers, input_of):
+    """Starts a run for each number, and waits until each has come to rest."""
     pending = iter(numbers)
 
     async def one_by_one():
         for number in pending:
-            order = Refund(order_id=f"A{number}")
-            await (await client.start(refund, order, id=f"refund-{number}")).wait()
+            await (await client.start(strategy, input_of(number), id=f"refund-{number}")).wait()
 
     await asyncio.gather(*(one_by_one() for _ in range(AT_ONCE)))

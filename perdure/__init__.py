@@ -10,7 +10,14 @@ if TYPE_CHECKING:
     from perdure.client.client import Client, connect, embedded
     from perdure.client.collecting import Collected
     from perdure.client.erasing import Erasure
-    from perdure.client.errors import RunBlocked, RunCanceled, RunFailed, RunRejected, RunStopped
+    from perdure.client.errors import (
+        RunBlocked,
+        RunCanceled,
+        RunExists,
+        RunFailed,
+        RunRejected,
+        RunStopped,
+    )
     from perdure.client.run import Run
     from perdure.client.streaming import (
         DataEvent,
@@ -58,7 +65,7 @@ _MODULES = {
     "perdure.client.client": "Client connect embedded",
     "perdure.client.collecting": "Collected",
     "perdure.client.erasing": "Erasure",
-    "perdure.client.errors": "RunBlocked RunCanceled RunFailed RunRejected RunStopped",
+    "perdure.client.errors": "RunBlocked RunCanceled RunExists RunFailed RunRejected RunStopped",
     "perdure.client.run": "Run",
     "perdure.client.views": "Effect LogEntry RollbackPlan RunSummary Status",
     "perdure.versions.views": "CheckReport MigrateReport VersionsReport",
@@ -120,6 +127,7 @@ __all__ = [
     "Run",
     "RunBlocked",
     "RunCanceled",
+    "RunExists",
     "RunFailed",
     "RunNotFound",
     "RunRejected",

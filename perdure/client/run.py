@@ -4,7 +4,8 @@ What few callers need is imported where it is used, so that a command starts qui
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any, Generic, cast
 
 from pydantic import BaseModel
@@ -58,17 +59,26 @@ class Run(Generic[S]):
     async def wait(self, timeout: Duration | None = None) -> Status:
         """Returns once the run is not `working`. Raises TimeoutError if that takes too long."""
         reader = self._reader()
-        async with asyncio.timeout(None if timeout is None else seconds(timeout)):
+        async with self._within(timeout):
             return await reader.unless_unreadable(reader.wait(_WAIT_LOOKS_EVERY))
 
     async def result(self, timeout: Duration | None = None) -> S:
         """Waits through pauses for the final state. Raises a RunStopped if there is none."""
         reader = self._reader()
-        async with asyncio.timeout(None if timeout is None else seconds(timeout)):
+        async with self._within(timeout):
             found = await reader.unless_unreadable(reader.result(_RESULT_LOOKS_EVERY))
         if isinstance(found, Status):
             raise errors.BY_STATUS[found.status](found)
         return self._typed(found)
+
+    @asynccontextmanager
+    async def _within(self, timeout: Duration | None) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(None if timeout is None else seconds(timeout)):
+                yield
+        except TimeoutError:
+            message = f"The wait for run {self.id} timed out. Its status() says what it is doing."
+            raise TimeoutError(message) from None
 
     async def state(self, at: int | str | None = None) -> S:
         """The state now; or after a step, at a named checkpoint, or before a node's last visit."""

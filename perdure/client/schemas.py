@@ -10,14 +10,19 @@ from perdure_strategies.records import Json
 
 def check_value(value: Json, schema: Json, what: str) -> None:
     from jsonschema import Draft202012Validator, exceptions  # It takes 0.1 s to import.
+    from referencing import Registry
 
-    error = exceptions.best_match(Draft202012Validator(schema).iter_errors(value))
+    try:
+        validator = Draft202012Validator(schema, registry=Registry())  # So it fetches no $ref.
+        error = exceptions.best_match(validator.iter_errors(value))
+        fields = [] if schema.get("additionalProperties") else list(schema.get("properties", ()))
+    except Exception:  # Such as a pattern that only pydantic can read. The worker will judge.
+        return
     if error is not None:
         place = f"field '{dotted(list(error.absolute_path))}': " if error.absolute_path else ""
         raise InvalidValue(f"{what} is not valid: {place}{error.message[:300]}.")
-    fields = schema.get("properties")
-    if fields and isinstance(value, dict) and not schema.get("additionalProperties"):
-        for name in value.keys() - fields.keys():
+    if fields and isinstance(value, dict):
+        for name in value.keys() - fields:
             raise InvalidValue(
                 f"{what} is not valid: there is no field '{name[:100]}'. The fields are: "
                 f"{', '.join(fields)}."

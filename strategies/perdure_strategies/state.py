@@ -53,13 +53,22 @@ class StateModel(Generic[S]):
 
     def accept(self, value: Json) -> Json:
         """Checks JSON from outside, in which a field that the model lacks is an error."""
-        state = self.load(value)
-        if unknown := [f"'{name}'" for name, _ in strays(value, state)]:
-            raise InvalidValue(
-                f"{self.cls.__name__} has no field {', '.join(unknown)}. "
-                f"Its fields are: {', '.join(self.cls.model_fields)}"
-            )
+        try:
+            state = self.load(value)
+        except InvalidValue as error:  # A field that is missing may be one that was mistyped.
+            known = {*self.cls.model_fields, *self.cls.model_json_schema().get("properties", ())}
+            closed = isinstance(value, dict) and self.cls.model_config.get("extra") is None
+            if closed and (unknown := [name for name in value if name not in known]):
+                raise InvalidValue(f"{error}; and {self._lacks(unknown)}") from None
+            raise
+        if unknown := [name for name, _ in strays(value, state)]:
+            raise InvalidValue(self._lacks(unknown))
         return self._dump(state)
+
+    def _lacks(self, names: list[str]) -> str:
+        listed = ", ".join(f"'{name[:100]}'" for name in names[:10])
+        fields = ", ".join(self.cls.model_fields)
+        return f"{self.cls.__name__} has no field {listed}. Its fields are: {fields}"
 
     def _dump(self, state: S) -> Json:
         try:

@@ -4,7 +4,7 @@ import asyncio
 from datetime import UTC, datetime
 
 import pytest
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, Field, field_validator
 
 import perdure
 from perdure import END, START
@@ -273,3 +273,19 @@ async def test_a_typed_answer_reaches_the_next_node_as_its_type(serve, client, b
     run = await parked(client, strategy, Order())
     assert (await run.approve(answer=Why(code=4))).accepted
     assert (await run.result()).notes == ["Why(code=4)"]
+
+
+async def test_an_edit_is_left_to_the_worker_where_only_pydantic_can_read_its_pattern(
+    serve, client
+):
+    class Letter(BaseModel):
+        to: str = Field(default="Zoë", pattern=r"^\p{L}+$")
+
+    strategy = named(Letter)
+    strategy.chain(START, strategy.approval("review", question="Send?", editable=["to"]), END)
+    await serve(strategy)
+    run = await client.start(strategy, Letter())
+    await run.wait()
+    assert (await run.approve(edit={"to": "42"})).outcome == "refused"
+    assert (await run.approve(edit={"to": "Åsa"})).accepted
+    assert (await run.result()).to == "Åsa"

@@ -107,3 +107,11 @@ def test_outside_input_may_use_an_alias_or_the_name():
         == MODEL.accept({"order_id": "A"})["order_id"]
         == "A"
     )
+
+
+def test_a_mistyped_field_is_named_beside_the_one_that_is_missing():
+    class Trip(BaseModel):
+        city: str
+
+    with pytest.raises(InvalidValue, match=r"'city': Field required; and Trip has no field 'town'"):
+        StateModel(Trip).accept({"town": "Rome"})

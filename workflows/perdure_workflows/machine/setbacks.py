@@ -69,7 +69,8 @@ def faulted(
     if answer.counted:
         effort.last_error = error
     what = {"Notify": "notice", "Undo": "undo"}.get(doing, "try")
-    summary = f"{what} failed ({error.type})" if answer.counted else "waits before the next try"
+    waits = not answer.counted and answer.retry_seconds is not None
+    summary = "waits before the next try" if waits else f"{what} failed ({error.type})"
     path = {} if site else {"path": error.node or None}
     turn.log("try", summary, site, detail=error.message, usage=report.usage, **path)
     learn(turn, effort, site, answer.fate, idempotent=answer.idempotent)
