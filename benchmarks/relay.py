@@ -20,17 +20,18 @@ async def between_steps(name):
 async def relay(runners, steps):
     """By name, the milliseconds from the end of each step to the start of the next."""
     _held.update({name: asyncio.Queue() for name in runners})
-    runs = asyncio.gather(*(run(steps + 1, "") for run in runners.values()))
-    turns = {name: await _held[name].get() for name in runners}
     times_ms = {name: [] for name in runners}
-    for _ in range(steps):
-        for name in random.sample(list(runners), len(runners)):
-            began = time.perf_counter()
-            turns[name].set_result(None)
-            turns[name] = await _held[name].get()
-            times_ms[name].append(1000 * (time.perf_counter() - began))
-    _held.clear()
-    for turn in turns.values():
-        turn.set_result(None)
-    assert await runs == [steps + 1] * len(runners)
+    async with asyncio.TaskGroup() as group:
+        runs = [group.create_task(run(steps + 1, "")) for run in runners.values()]
+        turns = {name: await _held[name].get() for name in runners}
+        for _ in range(steps):
+            for name in random.sample(list(runners), len(runners)):
+                began = time.perf_counter()
+                turns[name].set_result(None)
+                turns[name] = await _held[name].get()
+                times_ms[name].append(1000 * (time.perf_counter() - began))
+        _held.clear()
+        for turn in turns.values():
+            turn.set_result(None)
+    assert [run.result() for run in runs] == [steps + 1] * len(runners)
     return times_ms

@@ -1,7 +1,8 @@
 """What a step costs: `python -m benchmarks.steps [--peers] [--chart FILE]`.
 
-Contenders take turns, round by round, in this one process. A figure is the wall time from start to
-result, divided by the steps: so it includes starting a run and reading its result.
+Contenders take turns in this one process. For "A durable step" they do so at each step, and a round
+is the mean time from one step to the next. Every other round is the time from a run's start to its
+result, divided by the steps.
 """
 
 import argparse

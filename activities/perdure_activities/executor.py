@@ -151,6 +151,7 @@ async def _watched(work: Work[Any]) -> tuple[Answer, Parcel | None]:
     try:
         answer, changes = await _try(work)
         failed = isinstance(answer, Faulted) or bool(getattr(answer, "error", None))
+        failed |= work.saved is not None and answer is work.saved.answer
     finally:
         work.world.close(failed=failed)
     # Even a worker that is stopping must give this answer, since an effect may have happened.
@@ -173,10 +174,13 @@ async def _try(work: Work[Any]) -> tuple[Answer, Parcel | None]:
             if work.deadline.expired():
                 raise TimeoutError(f"it ran past its timeout of {timeout:g} s") from None
             raise
+        if work.saved is not None and work.world.has_memories:
+            # Facts are written under the job's key, so the nodes that wrote these get a new job.
+            return work.saved.answer, work.saved.changes
         changes = await work.states.changes(crowd=work.place.crowd)
         if work.world.has_memories and not isinstance(answer, Faulted):
             if not isinstance(task, jobs.Perform | jobs.Undo):  # A stale try must write nothing.
-                await work.attempt.fence(work.saved or answers.BEGAN)
+                await work.attempt.fence(answers.BEGAN)
             await work.world.save_memories(work.place.key)
         return answer, changes
     except Fail as fail:

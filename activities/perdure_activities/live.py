@@ -98,10 +98,14 @@ class Outlet:
         if asleep and not self._loop.is_closed():
             self._loop.call_soon_threadsafe(self._wake)
 
+    @property
+    def used(self) -> bool:
+        return self._room < limits.LIVE_BYTES
+
     def close(self, *, failed: bool) -> None:
         """The output of a try that failed is taken back."""
         with self._lock:
-            if failed and self._room < limits.LIVE_BYTES:
+            if failed and self.used:
                 self._items, self._next.failed, self._due = [], True, True
         self._closed.set()
         self._wake()

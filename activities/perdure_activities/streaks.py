@@ -77,10 +77,11 @@ class _Streak:
         return True
 
     async def checkpoint(self) -> bool:
-        """False if the job should end here instead, so that commands to the run get their turn."""
+        """False if the job should end here instead: so that commands to the run get their turn,
+        or because memories and live output count by the job, and cannot count in part."""
         work = self.work
         overtime = work.usage.seconds >= work.services.streak_seconds
-        if overtime or len(self.ran) >= limits.STREAK_NODES or work.world.has_memories:
+        if overtime or len(self.ran) >= limits.STREAK_NODES or work.world.touched:
             return False
         answer, changes = self.answer(), work.states.pending()
         work.states.discard()

@@ -46,6 +46,10 @@ class NodeWorld:
     def has_memories(self) -> bool:
         return bool(self.memory._edits)
 
+    @property
+    def touched(self) -> bool:
+        return self.has_memories or (self._outlet is not None and self._outlet.used)
+
     @contextmanager
     def forgetting_on_error(self) -> Iterator[None]:
         before = {topic: edit.copy() for topic, edit in self.memory._edits.items()}

@@ -114,8 +114,9 @@ async def start(
     summary = Summary(status="working", subject=(opening.run or opening).subject).to_json()
     request = _start_request(temporal, strategy, run_id, await _payloads(temporal, summary))
     request.input.CopyFrom(await _payloads(temporal, input, opening.to_json(), owner=run_id))
-    request.request_eager_execution = True  # Heeded only if a worker shares this connection.
-    if after is not None:
+    if after is None:
+        request.request_eager_execution = True  # Heeded only if a worker shares this connection.
+    else:
         # The server takes all starts with one request id for one, so of two rollbacks one wins.
         request.request_id = str(uuid.uuid5(uuid.NAMESPACE_OID, after))
         request.workflow_id_reuse_policy = _REUSE.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE

@@ -134,3 +134,4 @@ async def test_a_kill_among_local_nodes_loses_none_before_the_last_checkpoint(
     assert list((await run.result())["seen"]) == [str(n) for n in range(1, 41)]
     assert ran(bank, run) == {f"tick {n}": 1 + (20 < n <= 27) for n in range(1, 41)}
     assert len((await run.state(at=1))["seen"]) == 20
+    assert "its worker was lost after a checkpoint" in [entry.summary for entry in await run.log()]

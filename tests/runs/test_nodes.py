@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import socket
+import sys
 import threading
 from datetime import timedelta
 from typing import Any
@@ -292,3 +293,10 @@ async def test_the_plugin_serves_strategies_beside_a_users_own_workflows(
         assert await own.execute_workflow(OwnWorkflow.run, id=queue, task_queue=queue) == "mine"
         run = await perdure.Client(own).start(strategy, Order())
         assert len((await run.result()).notes) == 2
+
+
+async def test_a_worker_leaves_breakpoint_as_it_was(serve):
+    strategy, hook = named(), sys.breakpointhook
+    strategy.chain(START, note(strategy, "only"), END)
+    await serve(strategy)
+    assert sys.breakpointhook is hook

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
@@ -60,8 +61,8 @@ _LEAST = {"heartbeat_timeout": 1, "sticky_timeout": 1, "max_cached_runs": 2, "se
 
 # For a Temporal worker that runs no workflow of the user's.
 _ALONE = WorkerConfig(
-    # All that this does here is to run the machine on the event loop, and not hand it to a thread
-    # under a watch for deadlocks. It is pure and quick, and the handing costs more than it does.
+    # This runs the machine on the event loop, and does not hand it to a thread under a watch for
+    # deadlocks. It is pure and quick, and the handing costs more than it does.
     debug_mode=True,
     # A task that finds no poll open goes through the server's database.
     workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(16),
@@ -123,8 +124,7 @@ class Service:
             journals = Journals(temporal, services.vault)
             grace = seconds(self.options["graceful_timeout"])
             self._runtime = Runtime(temporal, heart, journals, grace)
-            configs = [self.config(name) | _ALONE for name in names]
-            workers = [Worker(temporal, **config) for config in configs]  # type: ignore[misc]
+            workers = [_worker(temporal, self.config(name)) for name in names]
             for worker in workers:
                 await stack.enter_async_context(worker)
             try:
@@ -144,6 +144,14 @@ class Service:
     def _current_runtime(self) -> Runtime:
         assert self._runtime is not None
         return self._runtime
+
+
+def _worker(temporal: Client, config: WorkerConfig) -> Worker:
+    hook = sys.breakpointhook  # Debug mode replaces it, and a node's breakpoint() would misfire.
+    try:
+        return Worker(temporal, **config | _ALONE)  # type: ignore[misc]
+    finally:
+        sys.breakpointhook = hook
 
 
 def programs_by_name(strategies: Sequence[Graph[Any, Any]]) -> dict[str, list[Program]]:

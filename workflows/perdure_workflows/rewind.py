@@ -89,11 +89,14 @@ async def find_step(chronicle: Chronicle, to: int | str) -> int:
         if entry.kind == "step" and entry.step not in abandoned:
             if entry.checkpoint == to:
                 return entry.step
-            if (
-                not standing
-                and entry.since is not None
-                and names & {entry.path, entry.node, *entry.also}
-            ):
+            if standing or entry.since is None:
+                continue
+            if names & {*entry.also}:
+                raise InvalidValue(
+                    f"The last visit of '{to}' was among the local nodes of step {entry.step} of "
+                    f"run {run_id}. Name step {entry.since}, which is before them all."
+                )
+            if names & {entry.path, entry.node}:
                 return entry.since
     if standing:
         return max(standing)

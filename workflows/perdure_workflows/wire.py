@@ -105,10 +105,11 @@ def failed(job: int, cause: BaseException | None) -> Answered:
     if isinstance(cause, TimeoutError):
         details = map(str, cause.last_heartbeat_details)
         if (mark := next(details, None)) == CHECKPOINT:
-            return answered(job, wrap(next(details, "").encode(), None).payload)
+            saved = answered(job, wrap(next(details, "").encode(), None).payload)
+            return saved.model_copy(update={"lost": True})
         answer = Interrupted(reason="its worker was lost", mark=mark, crashed=True)
     elif isinstance(cause, ApplicationError) and cause.message == "Failed decoding arguments":
         answer = Interrupted(reason="its worker could not read the job; check PERDURE_KEYS there")
     else:
         answer = Interrupted(reason="its worker gave no answer", mark=BEGAN, crashed=True)
-    return Answered(job=job, report=Report(answer=answer, format=FORMAT))
+    return Answered(job=job, report=Report(answer=answer, format=FORMAT), lost=True)

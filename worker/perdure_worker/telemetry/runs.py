@@ -13,7 +13,6 @@ from functools import partial
 from opentelemetry.metrics import Counter
 from temporalio import workflow
 
-from perdure_strategies.answers import Interrupted
 from perdure_strategies.decisions import Request
 from perdure_strategies.jobs import Job
 from perdure_strategies.position import Site
@@ -96,8 +95,7 @@ class RunWitness:
     def _answered(self, event: events.Answered) -> None:
         """Stands in for a dead worker's span, so that what it did export has a parent."""
         job = self._jobs.pop(event.job, None)
-        unanswered = isinstance(event.report.answer, Interrupted) and not event.size
-        if job and unanswered and has_span(job):
+        if job and event.lost and has_span(job):
             self._count(self._instruments.lost, {"perdure.node": job.place and job.place.node})
             key, times = (self._info.run_id, job.number), (job.now_ms, event.at_ms)
             self._span(job_name(job), key, times, job_attributes(job), ("WorkerLost", None))

@@ -56,6 +56,8 @@ class Answered(Record):
     job: int
     report: Report
     size: int = 0
+    lost: bool = False
+    """No worker answered, so the report was made from what it had left on the server."""
 
 
 class Ticked(Record):

@@ -48,6 +48,8 @@ def record(turn: Turn, event: Answered) -> bool:
             chores.undone(turn, "undone")
         case _:
             assert site is not None
+            if event.lost:
+                turn.log("try", "its worker was lost after a checkpoint", site)
             _progress(turn, site, doing, report)
     return True
 
