@@ -131,3 +131,31 @@ async def test_a_rollback_to_the_step_that_closed_a_run_sees_the_effect_it_left_
         await run.cancel()
         verdict = await run.rollback((await run.wait()).step)
         assert "'pair/lost' is not known" in (verdict.reason or "")
+
+
+async def test_an_effect_kept_in_nested_maps_is_not_offered_to_another_outer_item():
+    sent = []
+    letter, town, land = (Strategy(name, Words) for name in ("letter", "town", "land"))
+    post = letter.effect(name="post")(lambda words: sent.append(words.said))
+    letter.chain(START, letter.approval("ok", question="Send?"), post, END)
+    for graph, body in ((town, letter), (land, town)):
+        each = graph.map(
+            "each",
+            body,
+            over=lambda words: [Words(said=[*words.said, word]) for word in "ab"],
+            into=lambda words, results: None,
+        )
+        graph.chain(START, each, END)
+
+    async def approve(run, path):
+        [request] = [each for each in (await run.wait()).approvals if each.node == path]
+        await run.approve(request.id)
+        return await run.wait()
+
+    async with Harness() as harness:
+        run = await harness.start(land, Words())
+        await approve(run, "each[1]/each[1]/ok")
+        assert (await run.rollback(0, keep=["each/each/post"])).accepted
+        assert (await approve(run, "each[0]/each[1]/ok")).status == "waiting"
+        await approve(run, "each[1]/each[1]/ok")
+    assert sent == [["b", "b"], ["a", "b"]]

@@ -240,5 +240,9 @@ class Walk:
 def _fits_no_item(effect: LedgerEntry, site: Site) -> bool:
     """Whether no item of the maps around `site` will come for this kept effect."""
     maps = [each.block for each in site.outwards() if each.block and each.in_map]
-    pairs = zip(effect.items, maps, strict=False)
-    return len(effect.items) != len(maps) or any(mark not in block.marks for mark, block in pairs)
+    if len(effect.items) != len(maps):
+        return True
+    for mark, own, block in reversed(list(zip(effect.items, site.items, maps, strict=True))):
+        if mark != own:  # If it is another item's, the maps inside that one will have their say.
+            return mark not in block.marks
+    return False
