@@ -44,7 +44,7 @@ bench: .venv/.core
 # Pins the newest versions that pyproject.toml allows.
 constraints:
 	$(PYTHON) -m venv --clear .venv/pinning
-	.venv/pinning/bin/python -m pip install --quiet --disable-pip-version-check -e ".[dev]"
+	.venv/pinning/bin/python -m pip install --quiet --disable-pip-version-check -e ".[dev,bench]"
 	.venv/pinning/bin/python -m pip freeze --exclude-editable > constraints.txt
 	rm -rf .venv/pinning
 
