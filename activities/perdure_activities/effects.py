@@ -65,8 +65,8 @@ async def undo(work: Work[nodes.Effect], task: jobs.Undo) -> Answer:
     try:
         await call(node.undo, state, ctx=work.ctx)
     except (Exception, Fail) as error:
+        work.fate = "not_done" if task.doubt is None else None  # An earlier try's doubt stands.
         # Without a key that the other side honours, only a person may order another try.
-        work.fate = "not_done"
         if isinstance(error, Fail) or not (
             node.idempotent or isinstance(error, NotDone | RetryAfter)
         ):

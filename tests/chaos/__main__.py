@@ -106,6 +106,7 @@ async def main(options, stack):
     os.environ["BANK"] = bank.url
     address, store = (await temporal.ensure()).address, postgres.new_database()
     env = {"TEMPORAL_ADDRESS": address, "PERDURE_STORE": store, "PYTHONPATH": str(ROOT)}
+    env["PYTHONFAULTHANDLER"] = "1"
     project = Project(folder, env)
     stack.callback(lambda: [process.kill() for process in project.processes])
 

@@ -22,7 +22,8 @@ class Fleet:
         return time.monotonic() > self._awake_at
 
     async def fill(self):
-        assert all(worker.alive for worker in self.workers), "a worker died by itself"
+        for worker in self.workers:
+            assert worker.alive, f"{worker.log.name} ended by itself: {worker.popen.returncode}"
         while len(self.workers) < WORKERS:
             await self._add()
 

@@ -47,6 +47,9 @@ class People:
             if undo.blocked:
                 return self._resolve(undo, self.world.find(undo.effect.key).undone)
         for site in sites(look.run.root, held=True):
+            if site.visit.blocked and site.visit.twin:
+                where = (await look.chronicle.value(site.state))["where"]
+                return self._resolve(site.visit, self.world.find(site.visit.twin).where == where)
             if site.visit.blocked and site.visit.doubt:
                 if (act := self.world.find(site.visit.key)) is None:
                     return self._resolve(site.visit, False)

@@ -15,12 +15,12 @@ def noise(size, seed=0):
     return base64.b64encode(random.Random(seed).randbytes(size)).decode()[:size]
 
 
-async def until(run, status, reason=""):
+async def until(run, status, reason="", timeout=90):
     async def reached():
         now = await run.status()
         return now if now.status == status and reason in (now.reason or "") else None
 
-    return await eventually(reached, timeout=90)
+    return await eventually(reached, timeout=timeout)
 
 
 async def chain(client, run_id):

@@ -159,3 +159,22 @@ async def test_set_is_refused_inside_a_block_that_already_has_its_input(harness)
     await run.result()
     verdict = await run.rollback("each/pay", keep=["pay"], set={"amounts": [7]})
     assert "--to each" in verdict.reason
+
+
+async def test_a_refused_retry_of_an_undo_does_not_speak_for_the_attempt_before_it(harness):
+    strategy = named()
+
+    def reverse(state, ctx):
+        if ctx.attempt > 1:
+            raise NotDone("busy")
+
+    pay = strategy.effect(name="pay", idempotent=True, undo=reverse, retries=0)(lambda state: None)
+    strategy.chain(START, pay, strategy.approval("ok", question="Keep it?"), END)
+    run = await harness.start(strategy, Order())
+    await run.wait()
+    harness.crash(at="pay")
+    await run.cancel(undo=True)
+    assert (await run.wait()).status == "blocked"
+    await run.cancel()
+    await run.wait()
+    assert [effect.status for effect in await run.effects()] == ["unknown"]
