@@ -13,6 +13,7 @@ from perdure_activities.store.keys import Keyring, require_keys
 from perdure_activities.store.vault import Vault
 from perdure_strategies.errors import InvalidValue
 from perdure_strategies.ledger import LedgerEntry
+from perdure_strategies.manifest import BLOCKS, END, parent
 from perdure_strategies.position import Doubt, sites
 from perdure_strategies.records import FORMAT, Json, Record
 from perdure_strategies.state import explain
@@ -137,15 +138,24 @@ def read(document: Json, keys: Keyring | None) -> Checkpoint:
         raise InvalidValue(f"The checkpoint is malformed: {explain(error)}.") from None
     except ValueError as error:  # Nested too deep, or text that is not Unicode.
         raise InvalidValue(f"The checkpoint is malformed: {error}.") from None
-    run = checkpoint.run
-    placed = run.manifest and run.root and run.root.state and "" in run.graph.graphs
-    if (
-        not placed
-        or any(site.visit.node not in run.graph.nodes for site in sites(run.root, held=True))
-        or not set(refs_in([run, *checkpoint.ledger])) <= checkpoint.all_values().keys()
-    ):
+    refs = set(refs_in([checkpoint.run, *checkpoint.ledger]))
+    if not _holds_together(checkpoint.run) or not refs <= checkpoint.all_values().keys():
         raise InvalidValue("The checkpoint is malformed: it names a node or a value that it lacks.")
     return checkpoint
+
+
+def _holds_together(run: Run) -> bool:
+    """Whether each node and graph that the manifest or the position names is in the manifest."""
+    if not (run.manifest and run.root and run.root.state):
+        return False
+    nodes, graphs = run.graph.nodes, run.graph.graphs
+    places = list(sites(run.root, held=True))
+    blocks = {name for name, node in nodes.items() if node.kind in BLOCKS}
+    named = {edge.to for node in nodes.values() for edge in node.edges}
+    named |= {site.visit.node for site in places}
+    named |= {first for site in places if site.visit.block for first in site.visit.block.firsts}
+    inside = {*map(parent, nodes), *(site.frame.graph for site in places)}
+    return named - {END} <= nodes.keys() and inside <= graphs.keys() == {"", *blocks}
 
 
 def _checksum(document: dict[str, Json]) -> str:
