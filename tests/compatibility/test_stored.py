@@ -60,7 +60,7 @@ async def test_the_machine_still_asks_for_the_very_same_jobs(folder):
         recorded = [wire.decode(each.input.payloads[0]) for each in scheduled if each.activity_id]
         machine = Machine(RUN)
         outputs = [out for event in (await folded(history)).events for out in machine.handle(event)]
-        jobs = [wire.encode(out.job.to_json()) for out in outputs if isinstance(out, Schedule)]
+        jobs = [wire.wrap(out.data, None) for out in outputs if isinstance(out, Schedule)]
         assert [wire.decode(job.payload) for job in jobs] == recorded
 
 

@@ -48,7 +48,7 @@ async def test_the_fold_schedules_exactly_the_jobs_that_the_workflow_did(serve, 
     machine, folded = Machine(run.id), []
     for event in fold.events:
         folded += [
-            wire.encode(o.job.to_json()) for o in machine.handle(event) if isinstance(o, Schedule)
+            wire.wrap(o.data, None) for o in machine.handle(event) if isinstance(o, Schedule)
         ]
     assert [wire.decode(job.payload) for job in folded] == real
     assert len(real) > 12 * 6
