@@ -74,9 +74,11 @@ class Run(Generic[S]):
     @asynccontextmanager
     async def _within(self, timeout: Duration | None) -> AsyncIterator[None]:
         try:
-            async with asyncio.timeout(None if timeout is None else seconds(timeout)):
+            async with asyncio.timeout(None if timeout is None else seconds(timeout)) as limit:
                 yield
         except TimeoutError:
+            if not limit.expired():
+                raise
             message = f"The wait for run {self.id} timed out. Its status() says what it is doing."
             raise TimeoutError(message) from None
 

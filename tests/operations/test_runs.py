@@ -4,6 +4,7 @@ import asyncio
 import io
 import logging
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from opentelemetry.sdk.trace.sampling import ParentBasedTraceIdRatio
@@ -35,13 +36,14 @@ def roots(recorded):
 async def test_a_signal_that_races_the_close_does_not_double_the_root(
     client, recorded, name, monkeypatch
 ):
-    loop, closes, result = asyncio.get_running_loop(), [], RunWorkflow.result
+    closes, result = [], RunWorkflow.result
 
     def close_after_a_signal(self, close):
         closes.append(close)
         if len(closes) == 1:  # Temporal will refuse this task, and have it done again.
             late = client.temporal.get_workflow_handle(name).signal("resume", {})
-            asyncio.run_coroutine_threadsafe(late, loop).result()
+            with ThreadPoolExecutor() as aside:  # This very task holds up the event loop.
+                aside.submit(asyncio.run, late).result()
         return result(self, close)
 
     monkeypatch.setattr(RunWorkflow, "result", close_after_a_signal)
