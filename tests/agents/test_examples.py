@@ -107,6 +107,8 @@ def test_mypy_passes_the_examples_and_fails_a_wrong_state_or_dependency_type(tmp
     mistakes.write_text(MISTAKES)
     command = [sys.executable, "-m", "mypy", "--strict", *EXAMPLES.values(), mistakes]
     report = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
-    found = {line.partition(": error")[0] for line in report.splitlines() if ": error" in line}
+    # By name alone, since mypy's cache may give the folder of an earlier copy of the file.
+    places = (line.partition(": error")[0] for line in report.splitlines() if ": error" in line)
     lines = enumerate(MISTAKES.splitlines(), 1)
-    assert found == {f"{mistakes}:{n}" for n, line in lines if line.endswith("# wrong")}, report
+    wrong = {f"mistakes.py:{n}" for n, line in lines if line.endswith("# wrong")}
+    assert {place.rpartition("/")[2] for place in places} == wrong, report
