@@ -145,7 +145,7 @@ def read(document: Json, keys: Keyring | None) -> Checkpoint:
 
 
 def _holds_together(run: Run) -> bool:
-    """Whether each node and graph that the manifest or the position names is in the manifest."""
+    """Whether the manifest has each node and graph that its nodes or the position name."""
     if not (run.manifest and run.root and run.root.state):
         return False
     nodes, graphs = run.graph.nodes, run.graph.graphs
@@ -155,7 +155,8 @@ def _holds_together(run: Run) -> bool:
     named |= {site.visit.node for site in places}
     named |= {first for site in places if site.visit.block for first in site.visit.block.firsts}
     inside = {*map(parent, nodes), *(site.frame.graph for site in places)}
-    return named - {END} <= nodes.keys() and inside <= graphs.keys() == {"", *blocks}
+    each_block_has_its_graph = graphs.keys() == {"", *blocks}
+    return each_block_has_its_graph and inside <= graphs.keys() and named - {END} <= nodes.keys()
 
 
 def _checksum(document: dict[str, Json]) -> str:

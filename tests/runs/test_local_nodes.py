@@ -27,6 +27,11 @@ def counting(body=lambda ctx: None):
     return strategy, ran
 
 
+async def test_local_nodes_in_a_row_are_one_step_across_their_checkpoints(harness):
+    run = await harness.start(counting()[0], Order())
+    assert ((await run.wait()).step, (await run.result()).notes) == (1, list("1234567"))
+
+
 async def test_a_crash_repeats_only_the_nodes_since_the_last_checkpoint(harness):
     strategy, ran = counting()
     harness.crash(at="tick")

@@ -171,7 +171,7 @@ async def test_an_endless_loop_blocks_at_max_steps(serve, client, local):
     run = await client.start(strategy, Order())
     status = await run.wait()
     assert (status.status, len((await run.state()).notes)) == ("blocked", 7)
-    assert local or status.step == 7
+    assert status.step in ((1, 2, 3) if local else (7,))  # Time may end a step at a checkpoint.
     await run.resume()
     assert len((await run.result()).notes) == 10
 
