@@ -40,6 +40,10 @@ class Attempt(Protocol):
     run_id: str
     execution: str
 
+    @property
+    def mark(self) -> str | Report | None:
+        """What its last fence recorded."""
+
     async def fence(self, mark: str | Report) -> None:
         """Records on the server that user code is about to run, or else the answer that counts
         should no other come. Raises Superseded."""

@@ -87,13 +87,13 @@ class _Streak:
         work.states.discard()
         if len(to_json(changes)) >= limits.STORE_FROM_BYTES:
             return False
-        work.saved = Report(
+        saved = Report(
             format=work.job.format,
             answer=answer,
             changes=Parcel(value=changes) if changes else None,
             usage=work.usage,
         )
-        await work.attempt.fence(work.saved)
+        await work.attempt.fence(saved)
         return True
 
     def answer(self) -> Stepped:

@@ -43,8 +43,6 @@ class Work(Generic[N]):
     states: States
     fate: Fate | None = None
     """What this try has learned of its effect so far."""
-    saved: Report | None = None
-    """Its last checkpoint, which is its answer should it come to no better one."""
     began: float = field(default_factory=time.monotonic)
     deadline: asyncio.Timeout = field(init=False)
     world: NodeWorld = field(init=False)
@@ -81,6 +79,12 @@ class Work(Generic[N]):
     @property
     def before(self) -> Json:
         return self.states.loaded(self.place.state)
+
+    @property
+    def saved(self) -> Report | None:
+        """Its last checkpoint, which is its answer should it come to no better one."""
+        mark = self.attempt.mark
+        return mark if isinstance(mark, Report) else None
 
     @property
     def usage(self) -> Usage:

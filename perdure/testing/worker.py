@@ -26,6 +26,10 @@ class LocalAttempt(HistoryAttempt):
     fenced: Callable[[], Awaitable[None]] | None
     """Called between the fence and the user's code."""
 
+    @property
+    def mark(self) -> str | Report | None:
+        return self.activity.mark
+
     async def fence(self, mark: str | Report) -> None:
         if not self.activity.wanted:
             raise Superseded

@@ -105,7 +105,6 @@ class TemporalAttempt(HistoryAttempt):
     heart: Heart
     pulse: Pulse
     mark: str | Report | None = None
-    """Set once user code may have begun."""
 
     async def fence(self, mark: str | Report | None) -> None:
         details = await self.temporal.data_converter.encode(wire.heartbeat(mark))
