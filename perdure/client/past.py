@@ -1,7 +1,7 @@
 """A run's states and its log, as users get them."""
 
-from perdure.client.reading import Look
-from perdure.client.views import LogEntry
+from perdure.client.reading import Look, Reader
+from perdure.client.views import LogEntry, Status
 from perdure_strategies import patches
 from perdure_strategies.errors import InvalidValue
 from perdure_strategies.records import Json
@@ -20,6 +20,16 @@ async def state_at(look: Look, at: int | str | None) -> Json:
     if run.bind is not None:
         return await look.chronicle.open(run.bind.input)
     raise InvalidValue(f"Run {look.journal.run_id} never had a state. {look.status().reason}")
+
+
+async def result(reader: Reader, every: float) -> Json | Status:
+    """The final state, or the status of a run that has stopped without one."""
+    if (state := await reader.lull(every)) is not None:
+        return state
+    async for look in reader.rests(every):
+        if (status := look.status()).closed or status.status == "blocked":
+            break
+    return await state_at(look, None) if status.status == "completed" else status
 
 
 async def entries(

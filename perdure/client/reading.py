@@ -10,7 +10,6 @@ from temporalio.api.enums.v1 import PendingActivityState, PendingWorkflowTaskSta
 from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionResponse
 from temporalio.client import Client
 
-from perdure.client.errors import BY_STATUS
 from perdure.client.views import Status
 from perdure_activities.store.vault import Vault
 from perdure_strategies.decisions import ApprovalRequest
@@ -139,18 +138,6 @@ class Reader:
     async def wait(self, every: float) -> Status:
         """The first status that is not `working`. `every` is as for `lull`."""
         return (await anext(self.rests(every))).status()
-
-    async def result(self, every: float) -> Json | Status:
-        """The final state, or the status of a run that has stopped without one."""
-        if (state := await self.lull(every)) is not None:
-            return state
-        async for look in self.rests(every):
-            if (status := look.status()).status in BY_STATUS:
-                return status
-            if status.closed:
-                break
-        assert look.run.root and look.run.root.state
-        return await look.chronicle.value(look.run.root.state)
 
     def _saw_task_fail(self) -> bool:
         failure = self._journal and self._journal.history.task_failure

@@ -66,7 +66,7 @@ class Run(Generic[S]):
         """Waits through pauses for the final state. Raises a RunStopped if there is none."""
         reader = self._reader()
         async with self._within(timeout):
-            found = await reader.unless_unreadable(reader.result(_RESULT_LOOKS_EVERY))
+            found = await reader.unless_unreadable(past.result(reader, _RESULT_LOOKS_EVERY))
         if isinstance(found, Status):
             raise errors.BY_STATUS[found.status](found)
         return self._typed(found)
