@@ -15,6 +15,7 @@ from perdure.cli.base import By, JsonFlag, Target, Targets, command, fail, who
 from perdure.cli.connecting import open_client
 from perdure.cli.showing import count
 from perdure.cli.targets import compiled, load_one, load_targets, names_python_file
+from perdure.client import MIGRATE_BATCH, MIGRATE_WAIT_SECONDS
 from perdure_strategies import limits
 from perdure_strategies.errors import InvalidValue
 
@@ -53,12 +54,12 @@ async def check(
 
     It runs the migrations on the runs' real states. It runs no node, and writes nothing.
     """
-    from perdure.versions import documents
+    from perdure.versions import findings
 
     with redirect_stdout(sys.stderr):
         programs = compiled(strategies := load_targets(targets))
         if against:
-            report = documents.check(programs, _manifests(against))
+            report = findings.check(programs, _manifests(against))
         else:
             report = await (await open_client()).check(*strategies, timeout=migration_timeout)
     if json:
@@ -131,10 +132,12 @@ async def migrate(
         str | None, typer.Option("--at", metavar="NODE", help="Only runs at this old node.")
     ] = None,
     unpin: Annotated[bool, typer.Option("--unpin", help="Move pinned runs too.")] = False,
-    batch: Annotated[int, typer.Option("--batch", metavar="N", help="Runs at a time.")] = 50,
+    batch: Annotated[
+        int, typer.Option("--batch", metavar="N", help="Runs at a time.")
+    ] = MIGRATE_BATCH,
     wait: Annotated[
         float, typer.Option("--wait", metavar="S", help="How long a batch may take to move.")
-    ] = 30,
+    ] = MIGRATE_WAIT_SECONDS,
     by: By = None,
     json: JsonFlag = False,
 ) -> None:

@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 import temporalio.client
 from pydantic import BaseModel
 
-from perdure.client import listing, sending, subjects
+from perdure.client import MIGRATE_BATCH, MIGRATE_WAIT_SECONDS, listing, sending, subjects
 from perdure.client.connection import Connection
 from perdure.client.errors import RunExists
 from perdure.client.inputs import as_json, checked_id, validated
@@ -196,8 +196,8 @@ class Client:
         from_version: int | None = None,
         at: str | None = None,
         unpin: bool = False,
-        batch: int = 50,
-        wait: Duration = 30,
+        batch: int = MIGRATE_BATCH,
+        wait: Duration = MIGRATE_WAIT_SECONDS,
         by: str | None = None,
         progress: Callable[[int, int], object] | None = None,
     ) -> MigrateReport:

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from pydantic import ValidationError
 
-from perdure.versions import findings
-from perdure.versions.views import CheckReport, Finding
+from perdure.versions.findings import check as check
 from perdure_strategies import limits
 from perdure_strategies.errors import InvalidValue
 from perdure_strategies.manifest import BLOCKS, END, START, Manifest, leaf, parent
@@ -79,29 +78,3 @@ def _faults(manifest: Manifest) -> Iterator[str]:
         for edge in edges:
             if edge.to != END and (edge.to not in nodes or parent(edge.to) != graph):
                 yield f"an edge leads to '{edge.to[:100]}', which is not a node of its graph"
-
-
-def check(programs: Sequence[Program], olds: Sequence[Manifest]) -> CheckReport:
-    """Checks the newest of each strategy against the old manifests of its name."""
-    newest = {p.manifest.name: p for p in sorted(programs, key=lambda p: p.manifest.version)}
-    if not any(old.name in newest for old in olds):
-        names = ", ".join(dict.fromkeys(old.name for old in olds)) or "no strategy"
-        raise InvalidValue(
-            f"The manifest is of {names}, and TARGET has {', '.join(newest)}. A strategy must keep "
-            "its name, which is that of its task queue."
-        )
-    found: list[Finding] = []
-    for old in {(m.name, m.identity): m for m in olds}.values():
-        if old.name in newest:
-            found += findings.against(old, newest[old.name])
-        else:
-            found.append(
-                Finding(
-                    strategy=old.name,
-                    version=old.version,
-                    kind="not_checked",
-                    level="note",
-                    reason="TARGET has no such strategy. Its runs need a worker that has.",
-                )
-            )
-    return CheckReport(runs=[], groups=[], findings=found)

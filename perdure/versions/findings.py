@@ -3,13 +3,40 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from perdure.versions.views import Finding, FindingKind, FindingLevel
+from perdure.versions.views import CheckReport, Finding, FindingKind, FindingLevel
+from perdure_strategies.errors import InvalidValue
 from perdure_strategies.manifest import Manifest
 from perdure_strategies.migration import changes
 from perdure_strategies.migration.chain import Backward, Chain
 from perdure_strategies.migration.fields import FieldChange
 from perdure_strategies.migration.forecast import Obstacle, forecast
 from perdure_strategies.program import Program
+
+
+def check(programs: Sequence[Program], olds: Sequence[Manifest]) -> CheckReport:
+    """Checks the newest of each strategy against the old manifests of its name."""
+    newest = {p.manifest.name: p for p in sorted(programs, key=lambda p: p.manifest.version)}
+    if not any(old.name in newest for old in olds):
+        names = ", ".join(dict.fromkeys(old.name for old in olds)) or "no strategy"
+        raise InvalidValue(
+            f"The manifest is of {names}, and TARGET has {', '.join(newest)}. A strategy must keep "
+            "its name, which is that of its task queue."
+        )
+    found: list[Finding] = []
+    for old in {(m.name, m.identity): m for m in olds}.values():
+        if old.name in newest:
+            found += against(old, newest[old.name])
+        else:
+            found.append(
+                Finding(
+                    strategy=old.name,
+                    version=old.version,
+                    kind="not_checked",
+                    level="note",
+                    reason="TARGET has no such strategy. Its runs need a worker that has.",
+                )
+            )
+    return CheckReport(runs=[], groups=[], findings=found)
 
 
 def against(old: Manifest, program: Program) -> list[Finding]:
