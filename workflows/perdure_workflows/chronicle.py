@@ -13,6 +13,7 @@ from perdure_workflows.machine.events import Started
 from perdure_workflows.machine.run import Entry, Run
 
 _REMEMBERED_VALUES = 4
+_REMEMBERED_BYTES = 16 * 2**20
 
 
 class Chronicle:
@@ -29,6 +30,8 @@ class Chronicle:
         self._fetch, self._unpack = fetch, unpack
         self._earlier: dict[str, Fold] = {}
         self._changes: dict[int, tuple[Parcel, dict[str, Change]]] = {}
+        self._stored_sizes: dict[int, int] = {}
+        """Of those among `_changes` that came from the store, the last used last."""
         self._values: dict[str, Json] = {}
 
     async def segments(self) -> AsyncIterator[Fold]:
@@ -101,9 +104,23 @@ class Chronicle:
     async def _change(self, ref: str) -> Change:
         async for fold in self.segments():
             for parcel in fold.parcels.get(ref, ()):
-                if id(parcel) not in self._changes:
-                    changes = map(Change.model_validate, await self.open(parcel))
-                    self._changes[id(parcel)] = parcel, {change.ref: change for change in changes}
-                if found := self._changes[id(parcel)][1].get(ref):
+                if found := (await self._changes_in(parcel)).get(ref):
                     return found
         raise Unavailable(f"The history of run {self.latest.machine.id} lacks the value {ref}.")
+
+    async def _changes_in(self, parcel: Parcel) -> dict[str, Change]:
+        key, sizes = id(parcel), self._stored_sizes
+        if key in self._changes:
+            if key in sizes:
+                sizes[key] = sizes.pop(key)
+            return self._changes[key][1]
+        changes = {each.ref: each for each in map(Change.model_validate, await self.open(parcel))}
+        self._changes[key] = parcel, changes
+        # A seal bounds what a history holds, but counts only the address of what is in the store.
+        if parcel.address is not None:
+            sizes[key] = sum(len(change.model_dump_json()) for change in changes.values())
+            # The largest does not count, or a snapshot would be fetched anew for each value in it.
+            while sum(sizes.values()) - max(sizes.values()) > _REMEMBERED_BYTES:
+                oldest = next(iter(sizes))
+                del sizes[oldest], self._changes[oldest]
+        return changes
