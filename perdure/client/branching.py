@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from temporalio.client import Client
 
-from perdure.client import sending, subjects
+from perdure.client import listing, sending, subjects
 from perdure.client.checkpoints import Checkpoint
 from perdure.client.connection import Connection
 from perdure.client.errors import RunExists
@@ -112,8 +112,10 @@ async def start_reopened(temporal: Client, look: Look, rollback: Rollback) -> No
     run.closed, run.rollback, run.segment = False, rollback, Segment()
     run.previous, run.verdicts[rollback.command] = Link(execution=journal.execution), PENDING
     opening = Opening(format=FORMAT, run=run)
-    strategy = journal.history.strategy
-    await sending.start(temporal, strategy, journal.run_id, None, opening, after=journal.execution)
+    strategy, after = journal.history.strategy, journal.execution
+    closed = (await describe(temporal, journal.run_id, after)).workflow_execution_info
+    memo = {listing.STARTED: await listing.started_ms(temporal, closed)}
+    await sending.start(temporal, strategy, journal.run_id, None, opening, after=after, memo=memo)
 
 
 async def fork(connection: Connection, look: Look, point: Point, run_id: str) -> None:

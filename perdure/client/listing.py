@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from datetime import UTC
+from datetime import UTC, datetime
 
 from temporalio.api.enums.v1 import WorkflowExecutionStatus
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
@@ -20,6 +20,12 @@ from perdure_workflows.machine.events import Summary
 LATEST = "ExecutionStatus != 'ContinuedAsNew'"
 # A run that no worker has taken is not in the index yet.
 _WORKING = "PerdureStatus = 'working' OR PerdureStatus IS NULL"
+STARTED = "perdure-started"
+"""In the memo of an execution that is not its run's first: when the run began, in milliseconds."""
+
+
+class Listed(Summary):
+    started_ms: int
 
 
 @dataclass(frozen=True)
@@ -77,10 +83,11 @@ async def summaries(temporal: Client, wanted: Filter) -> AsyncIterator[RunSummar
                 yield run
 
 
-async def summary_of(temporal: Client, info: WorkflowExecutionInfo) -> Summary:
+async def summary_of(temporal: Client, info: WorkflowExecutionInfo) -> Listed:
     """One run that is sealed with another key must not hide the rest, nor be hidden itself."""
     try:
         [given] = await temporal.data_converter.decode([info.memo.fields[wire.MEMO]])
+        given["started_ms"] = await started_ms(temporal, info)
     except Unavailable as error:
         plain = decode_search_attributes(info.search_attributes)
         [status], [version] = (
@@ -88,17 +95,26 @@ async def summary_of(temporal: Client, info: WorkflowExecutionInfo) -> Summary:
             plain.get("PerdureVersion", [None]),
         )
         given = {"status": status, "version": version, "reason": str(error), "asking": True}
-    return Summary.model_validate(given)
+        given["started_ms"] = info.start_time.ToMilliseconds()
+    return Listed.model_validate(given)
 
 
-def listed_as(info: WorkflowExecutionInfo, summary: Summary) -> RunSummary:
-    fields = summary.model_dump(exclude={"asking", "subject"})
+async def started_ms(temporal: Client, info: WorkflowExecutionInfo) -> int:
+    """When the run began, which is before this execution if it was continued or reopened."""
+    if STARTED not in info.memo.fields:
+        return info.start_time.ToMilliseconds()
+    [noted] = await temporal.data_converter.decode([info.memo.fields[STARTED]])
+    return int(noted)
+
+
+def listed_as(info: WorkflowExecutionInfo, summary: Listed) -> RunSummary:
+    fields = summary.model_dump(exclude={"asking", "subject", "started_ms"})
     running = info.status == WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
     if not running and summary.status in OPEN:
         fields |= {"status": "canceled", "at": [], "reason": "Closed through Temporal."}
     return RunSummary(
         id=info.execution.workflow_id,
         strategy=info.type.name,
-        started_at=info.start_time.ToDatetime(UTC),
+        started_at=datetime.fromtimestamp(summary.started_ms / 1000, UTC),
         **fields,
     )

@@ -109,11 +109,14 @@ async def start(
     opening: Opening,
     *,
     after: str | None = None,
+    memo: dict[str, Json] | None = None,
 ) -> bool:
     """Returns False if the id is taken. `after` is the closed execution that this one reopens."""
     summary = Summary(status="working", subject=(opening.run or opening).subject).to_json()
     request = _start_request(temporal, strategy, run_id, await _payloads(temporal, summary))
     request.input.CopyFrom(await _payloads(temporal, input, opening.to_json(), owner=run_id))
+    for key, value in (memo or {}).items():
+        request.memo.fields[key].CopyFrom((await _payloads(temporal, value)).payloads[0])
     if after is None:
         request.request_eager_execution = True  # Heeded only if a worker shares this connection.
     else:

@@ -1,0 +1,40 @@
+"""What a list says of a run holds for the run, whichever execution it is in."""
+
+from typing import get_args
+
+from perdure import END, START
+from perdure.client import statuses
+from perdure_workflows.machine import run as machine
+from perdure_workflows.machine import standing
+from tests.runs.helpers import Order, named, note
+from tests.support.waiting import eventually
+
+
+def words(literal):
+    return {w for each in get_args(literal) for w in (words(each) if get_args(each) else [each])}
+
+
+def test_the_client_and_the_machine_have_the_same_statuses():
+    assert words(statuses.State) == words(standing.State)
+    assert words(statuses.State) - set(statuses.OPEN) == words(machine.Closed)
+
+
+async def listed(client, strategy, status, at=()):
+    async def found():
+        runs = [each async for each in client.runs(strategy=strategy.name)]
+        return runs and (runs[0].status, runs[0].at) == (status, [*at]) and runs[0]
+
+    return await eventually(found, timeout=60)
+
+
+async def test_a_run_that_is_reopened_twice_is_listed_with_its_own_start(serve, client):
+    strategy = named()
+    strategy.chain(START, note(strategy, "a"), strategy.approval("ask", question="Go?"), END)
+    await serve(strategy)
+    run = await client.start(strategy, Order())
+    first = await listed(client, strategy, "waiting", ["ask"])
+    for _ in range(2):
+        assert (await run.approve((await run.wait()).approvals[0].id)).accepted
+        await listed(client, strategy, "completed")
+        assert (await run.rollback("a")).accepted
+        assert (await listed(client, strategy, "waiting", ["ask"])).started_at == first.started_at
