@@ -1,6 +1,5 @@
 """The API's settings, read from the environment and checked before it listens."""
 
-import ipaddress
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from urllib.parse import urlsplit
 
 from perdure_strategies.errors import InvalidValue
 from perdure_strategies.limits import MB
+from perdure_worker.ports import is_loopback
 
 Role = Literal["view", "approve", "operate"]
 ROLES: tuple[Role, ...] = get_args(Role)
@@ -64,13 +64,6 @@ def is_private_channel(url: str) -> bool:
     """Whether what is fetched from there is safe from others on the network."""
     parts = urlsplit(url)
     return parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname or ""))
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _tokens(text: str) -> tuple[Token, ...]:

@@ -9,11 +9,12 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.converter import DataConverter, DefaultFailureConverter
 from temporalio.envconfig import ClientConfigProfile
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import GrpcCompression, RPCError, RPCStatusCode
 
 from perdure_activities.store.keys import Keyring
 from perdure_strategies.errors import Unavailable
 from perdure_worker.codec import data_converter
+from perdure_worker.ports import is_loopback
 
 CONNECT_TIMEOUT_S = 5.0
 
@@ -49,11 +50,21 @@ async def connect_temporal(
 
     try:
         async with asyncio.timeout(CONNECT_TIMEOUT_S):
-            client = await Client.connect(**config, data_converter=data_converter(keys))
+            client = await Client.connect(
+                **config,
+                data_converter=data_converter(keys),
+                grpc_compression=compression_for(address),
+            )
     except (RuntimeError, ValueError, TimeoutError) as error:
         raise _unreachable(address, _root_cause(error)) from error
     await _check_namespace(client, address)
     return client
+
+
+def compression_for(address: str) -> GrpcCompression:
+    """On loopback, the SDK's gzip would cost both ends time and spare no network anything."""
+    host = address.rpartition(":")[0].strip("[]")
+    return GrpcCompression.NONE if is_loopback(host) else GrpcCompression.GZIP
 
 
 def with_keys(client: Client, keys: Keyring | None) -> Client:

@@ -1,6 +1,7 @@
-"""Ports on loopback for the embedded server."""
+"""Loopback, and ports on it for the embedded server."""
 
 import asyncio
+import ipaddress
 import secrets
 import socket
 import time
@@ -15,6 +16,13 @@ _PORTS = range(20_000, 32_000)
 _RELEASE_TIMEOUT_S = 1
 _ANSWER_TIMEOUT_S = 2
 _HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def free_port(*, preferred: int | None = None, other_than: int | None = None) -> int:
