@@ -172,6 +172,9 @@ async def import_checkpoint(connection: Connection, checkpoint: Checkpoint, run_
                 f"This checkpoint was already imported here, as run {holder}. For a second copy, "
                 f"use `perdure fork {holder}`."
             )
+    # A request's id is made of the run's id, its uid and this count. The source may share the first
+    # two, and may have asked on since its export, so the count starts where no run gets by asking.
+    run.requests = connection.clock()
     values, ledger = checkpoint.all_values(), checkpoint.ledger
     summary = "imported from a checkpoint"
     await _start_paused(connection, run_id, run, values, ledger, summary, checkpoint.id)

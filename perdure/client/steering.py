@@ -29,7 +29,11 @@ async def decide(
     look = await (reader := connection.reader(run_id)).look()
     body = sending.body_of(request=request, at_ms=look.at_ms, **fields)
     found = [(s, r) for s, r in open_requests(look.run) if request in (None, r.id)]
-    if found and sending.foresee(look, name, body).outcome != "refused":
+    new = body["id"] not in look.run.verdicts  # Or it was for a request that may have closed.
+    if new and request is None and body["id"] in {*look.run.past, *(r.id for _, r in found)}:
+        # Or the decision would count for whichever request is open.
+        return refused(f"id= names the command. To decide {body['id']}, give it as request=.")
+    if new and found and sending.foresee(look, name, body).outcome != "refused":
         site, asked = found[0]
         body["request"] = asked.id  # So that it cannot land on the next request.
         try:
@@ -50,7 +54,7 @@ async def send(
     look = await (reader := connection.reader(run_id)).look()
     specs = look.run.manifest.nodes.values() if look.run.manifest else ()
     problems = [_problem(message, spec.accepts) for spec in specs if spec.kind == "receive"]
-    if problems and all(problems):
+    if problems and all(problems) and id not in look.run.verdicts:
         return refused(problems[0] or "")
     check_size(message, "A message")
     parcel = await pack(message, run_id, connection.vault, most=limits.COMMAND_BYTES - limits.KB)
