@@ -6,6 +6,7 @@ recorded again: it stands for the runs that users have in flight.
 
 import asyncio
 import json
+import signal
 import sqlite3
 import sys
 import tempfile
@@ -18,10 +19,11 @@ import perdure
 from perdure_strategies.records import FORMAT
 from perdure_worker.embedded import EmbeddedServer
 from perdure_worker.visibility import executions
+from tests.compatibility.row import row
 from tests.compatibility.story import story
 from tests.support.waiting import eventually
 
-RUN = "story-1"
+RUN, ROW_RUN = "story-1", "row-1"
 
 
 async def tell(client):
@@ -46,6 +48,18 @@ async def tell(client):
     return run, checkpoint
 
 
+async def lose_workers(client, address):
+    """Returns the history of a run that lost two workers, each after a checkpoint."""
+    run = await client.start("row", {}, id=ROW_RUN)
+    for fatal_visit in ("5", "8"):
+        command = (sys.executable, "-m", "tests.compatibility.row", address, fatal_visit)
+        worker = await asyncio.create_subprocess_exec(*command)
+        assert await worker.wait() == -signal.SIGKILL
+    async with perdure.Worker(client, [row()]):
+        await run.result()
+    return await client.temporal.get_workflow_handle(ROW_RUN).fetch_history()
+
+
 async def main():
     folder = Path(__file__).parent / f"format-{FORMAT}"
     if folder.exists():
@@ -53,7 +67,9 @@ async def main():
     with tempfile.TemporaryDirectory() as scratch:
         server = EmbeddedServer(Path(scratch))
         try:
-            temporal = await Client.connect((await server.ensure()).address, identity="recorder")
+            address = (await server.ensure()).address
+            temporal = await Client.connect(address, identity="recorder")
+            heartbeats = await lose_workers(perdure.Client(temporal), address)
             run, checkpoint = await tell(perdure.Client(temporal, store=server.store_url))
             latest = (await temporal.get_workflow_handle(RUN).describe()).run_id
 
@@ -77,6 +93,7 @@ async def main():
     (folder / "store.sql").write_text(dump + "\n")
     for name, value in {
         "histories": histories,
+        "heartbeats": heartbeats.to_json_dict(),
         "checkpoint": checkpoint,
         "expected": expected,
     }.items():

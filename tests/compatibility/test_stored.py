@@ -19,7 +19,8 @@ from perdure_workflows.history import History
 from perdure_workflows.machine.core import Machine
 from perdure_workflows.machine.events import Schedule
 from perdure_workflows.rewind import abandoned_entries
-from tests.compatibility.record import RUN
+from tests.compatibility.record import ROW_RUN, RUN
+from tests.compatibility.row import row
 from tests.compatibility.story import story
 
 pytestmark = pytest.mark.parametrize(
@@ -38,27 +39,32 @@ def histories(folder):
     return [WorkflowHistory.from_json(RUN, each) for each in read(folder, "histories").values()]
 
 
+def with_heartbeats(folder):
+    return WorkflowHistory.from_json(ROW_RUN, read(folder, "heartbeats"))
+
+
 async def folded(recorded):
-    history = History(RUN, DataConverter.default)
+    history = History(recorded.workflow_id, DataConverter.default)
     for event in recorded.events:
         history.take(event, await history.decode(event))
     return history.fold
 
 
 async def test_recorded_histories_replay(folder):
-    replayer = Replayer(workflows=Service([story(2)], None, {}).config("story")["workflows"])
-    recorded = histories(folder)
+    service, recorded = Service([story(2), row()], None, {}), histories(folder)
     assert len(recorded) >= 3
-    for history in recorded:
-        await replayer.replay_workflow(history)
+    for name, each in (("story", recorded), ("row", [with_heartbeats(folder)])):
+        replayer = Replayer(workflows=service.config(name)["workflows"])
+        for history in each:
+            await replayer.replay_workflow(history)
 
 
 async def test_the_machine_still_asks_for_the_very_same_jobs(folder):
     """A replay compares only the names of activities, and would miss a changed key."""
-    for history in histories(folder):
+    for history in (*histories(folder), with_heartbeats(folder)):
         scheduled = (event.activity_task_scheduled_event_attributes for event in history.events)
         recorded = [wire.decode(each.input.payloads[0]) for each in scheduled if each.activity_id]
-        machine = Machine(RUN)
+        machine = Machine(history.workflow_id)
         outputs = [out for event in (await folded(history)).events for out in machine.handle(event)]
         jobs = [wire.wrap(out.data, None) for out in outputs if isinstance(out, Schedule)]
         assert [wire.decode(job.payload) for job in jobs] == recorded
@@ -82,6 +88,21 @@ async def test_the_log_ledger_and_state_are_read_from_the_last_history_and_the_s
         "effects"
     ]
     assert await chronicle.value(fold.run.root.state) == expected["state"]
+
+
+async def test_what_lost_workers_had_checkpointed_is_read_from_their_heartbeats(folder, client):
+    fold = await folded(with_heartbeats(folder))
+    chronicle = Journal(client.temporal, None, ROW_RUN, "").chronicle_of(fold)
+
+    log = await chronicle.log()
+    assert [e.summary for e in log].count("its worker was lost after a checkpoint") == 2
+    steps = [entry for entry in log if entry.summary == "finished"]
+    assert [step.also for step in steps] == [["tick", "tick"]] * 3
+    assert [await chronicle.value(step.after) for step in steps] == [
+        {"visits": [1, 2, 3], "ballast": ""},
+        {"visits": [1, 2, 3, 4, 5, 6], "ballast": "x" * 2048},
+        {"visits": [1, 2, 3, 4, 5, 6, 7, 8, 9], "ballast": "x" * 2048},
+    ]
 
 
 async def test_a_recorded_checkpoint_is_imported_and_migrates(folder, client):
