@@ -7,6 +7,7 @@ import pytest
 
 import perdure
 from perdure.standin import StandIn
+from tests.agents.scripts import HELP
 
 
 @pytest.fixture
@@ -29,9 +30,8 @@ async def start(client, standin):
     """Starts a worker for a strategy, and a run of it."""
     async with AsyncExitStack() as workers:
 
-        async def start(strategy, input=None, **options):
+        async def start(strategy, input=HELP, **options):
             await workers.enter_async_context(perdure.Worker(client, [strategy]))
-            input = input or {"messages": [{"role": "user", "content": "Help me."}]}
             return await client.start(strategy, input, **options)
 
         yield start

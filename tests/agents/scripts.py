@@ -1,5 +1,8 @@
 """What the agents' tests share: a state, a strategy of one agent, and scripts for the stand-in."""
 
+import sys
+from pathlib import Path
+
 from pydantic import BaseModel
 
 from perdure import END, START, Message, Strategy
@@ -7,6 +10,7 @@ from perdure.standin import Raw
 from tests.support.waiting import eventually
 
 HELP = {"messages": [{"role": "user", "content": "Help me."}]}
+MCP_SERVER = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]
 
 
 class Chat(BaseModel):

@@ -1,6 +1,6 @@
 """Cutting a conversation anywhere leaves a prompt that a server accepts."""
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from perdure_strategies.agents.history import (
@@ -30,8 +30,10 @@ def conversation(turns):
 
 
 turns = st.lists(st.lists(st.integers(1, 3), max_size=3), min_size=1, max_size=4)
+SEEDED = settings(derandomize=True, deadline=None, database=None)
 
 
+@SEEDED
 @given(turns, st.integers(0, 30))
 def test_a_cut_never_parts_a_call_from_its_result(turns, keep):
     messages = conversation(turns)
@@ -44,6 +46,7 @@ def test_a_cut_never_parts_a_call_from_its_result(turns, keep):
     assert len(kept) + len(split.old) == len(messages)
 
 
+@SEEDED
 @given(turns)
 def test_halving_ends_at_the_last_question(turns):
     messages = conversation(turns)

@@ -1,13 +1,8 @@
 """An agent with the tools of a real MCP server process."""
 
-import sys
-from pathlib import Path
-
 from perdure import MCPTools
 from perdure.standin import calls
-from tests.agents.scripts import agent, approvals
-
-SERVER = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]
+from tests.agents.scripts import MCP_SERVER, agent, approvals
 
 
 async def test_mcp_tools_are_effects_unless_marked_or_declared_read_only(
@@ -22,7 +17,7 @@ async def test_mcp_tools_are_effects_unless_marked_or_declared_read_only(
 
     standin.script = script
     file = tmp_path / "notes"
-    notes = MCPTools("notes", command=[*SERVER, str(file)], read_only=["count"], approval=True)
+    notes = MCPTools("notes", command=[*MCP_SERVER, str(file)], read_only=["count"], approval=True)
     run = await start(agent(name, notes))
     [request] = await approvals(run)
     assert (request.shown, file.exists()) == ({"text": "Buy milk"}, False)
@@ -38,7 +33,7 @@ async def test_mcp_tools_are_effects_unless_marked_or_declared_read_only(
 
 
 async def test_a_misspelt_gate_blocks_the_run_before_any_request(start, standin, name, tmp_path):
-    notes = MCPTools("notes", command=[*SERVER, str(tmp_path / "notes")], approval=["ad"])
+    notes = MCPTools("notes", command=[*MCP_SERVER, str(tmp_path / "notes")], approval=["ad"])
     status = await (await start(agent(name, notes))).wait()
     assert "has no tool ad" in status.reason
     assert standin.requests == []

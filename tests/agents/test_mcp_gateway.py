@@ -1,18 +1,16 @@
 """The official MCP client against real server processes."""
 
-import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from perdure_activities.mcp import MCPGateway
 from perdure_strategies.agents.tools import MCPTools
 from perdure_strategies.errors import NotDone, PermanentError
+from perdure_worker.ports import free_port
+from tests.agents.scripts import MCP_SERVER
 from tests.support.waiting import eventually
-
-SERVER = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]
 
 
 @pytest.fixture
@@ -23,15 +21,14 @@ async def gateway():
 
 
 async def test_a_server_that_dies_in_a_call_leaves_it_in_doubt_and_is_restarted(gateway, tmp_path):
-    server = MCPTools("notes", command=[*SERVER, str(tmp_path / "notes")])
+    server = MCPTools("notes", command=[*MCP_SERVER, str(tmp_path / "notes")])
     with pytest.raises(ConnectionError, match="during a call of 'add'"):
         await gateway.call_tool(server, "add", {"text": "last words"})
     assert await gateway.call_tool(server, "notes.read", {}) == "last words\n"
 
 
 async def test_tools_work_over_http_until_the_server_goes(gateway, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
+    port = free_port()
     server = MCPTools("notes", url=f"http://127.0.0.1:{port}/mcp?token=hush", headers={"X": "hush"})
 
     async def tools():
@@ -40,9 +37,10 @@ async def test_tools_work_over_http_until_the_server_goes(gateway, tmp_path):
         except NotDone:
             return None
 
-    with subprocess.Popen([*SERVER, str(tmp_path / "notes"), str(port)]) as process:
+    with subprocess.Popen([*MCP_SERVER, str(tmp_path / "notes"), str(port)]) as process:
         try:
-            marks = {tool.name: tool.marked_read_only for tool in await eventually(tools)}
+            offered = await eventually(tools, timeout=90)
+            marks = {tool.name: tool.marked_read_only for tool in offered}
             assert marks == {"notes.read": True, "count": False, "add": False}
             assert await gateway.call_tool(server, "add", {"text": "Hi"}) == "Added."
         finally:
@@ -60,4 +58,4 @@ async def test_a_missing_program_is_named(gateway, tmp_path):
 async def test_the_missing_extra_names_itself(gateway, monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
     with pytest.raises(PermanentError, match=r"pip install 'perdure\[mcp\]'"):
-        await gateway.list_tools(MCPTools("notes", command=SERVER))
+        await gateway.list_tools(MCPTools("notes", command=MCP_SERVER))

@@ -1,22 +1,10 @@
-import asyncio
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import perdure
-from perdure_worker.embedded import EmbeddedServer
-from tests.storage.support import DictStore
-
-
-def serving(folder):
-    server = EmbeddedServer(folder)
-    try:
-        with ThreadPoolExecutor(1) as thread:
-            info = thread.submit(asyncio.run, server.ensure()).result()
-        yield info
-    finally:
-        server.stop()
+from tests.storage.dict_store import DictStore
+from tests.support.server import serving
 
 
 @pytest.fixture(scope="package")
@@ -46,6 +34,17 @@ def store():
 async def own(temporal, store):
     """A client on a store of the user's own, which a test can break and mend."""
     return await perdure.connect(temporal.address, store=store)
+
+
+@pytest.fixture
+def holding(sealed, monkeypatch):
+    """Connects to the sealed server with those keys."""
+
+    async def holding(keys, store=None):
+        monkeypatch.setenv("PERDURE_KEYS", keys)
+        return await perdure.connect(sealed.address, store=store)
+
+    return holding
 
 
 @pytest.fixture

@@ -59,7 +59,10 @@ async def test_watch_memory_gc_and_erase_follow_a_run_through_a_crash(project, c
     assert erased.json == {"runs": [run_id], "ended": [], "facts": 0}
 
 
-async def test_keygen_prints_a_key_and_wrong_usage_erases_nothing(project):
+async def test_keygen_prints_a_key_under_the_given_id(project):
     assert Keyring.parse((await project.perdure("keygen", "--id", "first")).out).ids == ("first",)
+
+
+async def test_a_command_that_deletes_must_be_told_exactly_what(project):
     for arguments in (["erase"], ["memory", "forget"], ["gc", "--older-than", "7"]):
         assert (await project.perdure(*arguments)).code == 2

@@ -1,4 +1,4 @@
-"""The model here is the stand-in, over real HTTP."""
+"""What is sealed or erased is in no file. The model here is the stand-in, over real HTTP."""
 
 import json
 import sqlite3
@@ -75,20 +75,20 @@ async def test_no_canary_is_in_the_files_of_temporal_or_the_store(
 ):
     folder, old = tmp_path / "home", Keyring.generate("old")
 
-    async def holding(keys):
+    async def embedded(keys):
         monkeypatch.setenv("PERDURE_KEYS", keys if keyed else "")
         return await perdure.embedded(folder, store=f"sqlite:///{folder}/kept.db")
 
     try:
         with StandIn(script) as standin:
-            client, strategy = await holding(old), leaky(name, standin.url)
+            client, strategy = await embedded(old), leaky(name, standin.url)
             async with Worker(client, [strategy], segment_events=6):
                 given = Case(given=CANARY["input"])
                 run = await client.start(strategy, given, subject=CANARY["subject"])
                 await until(run, "waiting")
         exported = await run.export()
 
-        client = await holding(f"{Keyring.generate('new')},{old}")
+        client = await embedded(f"{Keyring.generate('new')},{old}")
         async with Worker(client, [strategy]):
             run = client.run(run.id, state=Case)
             await run.approve(comment=CANARY["comment"])
@@ -114,28 +114,3 @@ async def test_what_is_erased_is_gone_from_the_files_of_a_sqlite_store(client, n
     assert all(CANARY[place].encode() in contents() for place in ("fact", "subject", "emitted"))
     await client.erase_subject(CANARY["subject"], end=True)
     assert b"canary" not in contents()
-
-
-@pytest.mark.parametrize("asked", [False, True], ids=["just started", "just approved"])
-async def test_a_wait_ends_and_says_why_when_the_workers_have_the_wrong_key(
-    sealed, name, monkeypatch, asked
-):
-    async def holding(key):
-        monkeypatch.setenv("PERDURE_KEYS", Keyring.generate(key))
-        return await perdure.connect(sealed.address)
-
-    right, wrong, strategy = await holding("right"), await holding("wrong"), Strategy(name, Case)
-    strategy.chain(START, strategy.approval("review", question="Go on?"), END)
-    run = await right.start(strategy, Case(given=""))
-    if asked:
-        async with Worker(right, [strategy]):
-            await run.wait()
-        await run.approve()
-    try:
-        async with Worker(wrong, [strategy]):
-            status = await run.wait(timeout=120)
-            with pytest.raises(perdure.RunBlocked, match="cannot read it"):
-                await run.result(timeout=120)
-    finally:
-        await right.erase(run.id, end=True)  # The other tests list this server's runs.
-    assert status.status == "blocked" and "Its workers cannot read it" in status.reason

@@ -117,15 +117,11 @@ async def test_a_value_past_the_limit_is_refused_and_not_tried_again(client, nam
     ["no keys are set", "does not open", pytest.param("Add that key", marks=pytest.mark.slow)],
 )
 async def test_workers_and_clients_without_the_key_say_so_and_harm_nothing(
-    sealed, store_url, name, monkeypatch, lacking
+    holding, store_url, name, lacking
 ):
-    async def holding(keys):
-        monkeypatch.setenv("PERDURE_KEYS", keys)
-        return await perdure.connect(sealed.address, store=store_url)
-
     key = Keyring.generate("right")
     wrong = {"Add that key": Keyring.generate("other"), "does not open": Keyring.generate("right")}
-    stranger, client = await holding(wrong.get(lacking, "")), await holding(key)
+    stranger, client = [await holding(keys, store_url) for keys in (wrong.get(lacking, ""), key)]
     run = await waiting(client, strategy := writing(name, ran := []))
     for attempt in (stranger.run(run.id).status(), stranger.run(run.id).approve()):
         with pytest.raises(Unavailable, match=lacking):
@@ -136,10 +132,31 @@ async def test_workers_and_clients_without_the_key_say_so_and_harm_nothing(
         status = await until(run, "blocked")
     assert lacking in status.reason
     assert "PERDURE_KEYS" in status.reason
-    async with Worker(await holding(f"{Keyring.generate('new')},{key}"), [strategy]) as worker:
-        await until(run := worker._client.run(run.id, state=Book), "completed")
+    rotated = await holding(f"{Keyring.generate('new')},{key}", store_url)
+    async with Worker(rotated, [strategy]):
+        await until(run := rotated.run(run.id, state=Book), "completed")
         final = await run.result()
     assert (final.pages, ran) == (pages(), ["first", "second"])
+
+
+@pytest.mark.parametrize("asked", [False, True], ids=["just started", "just approved"])
+async def test_a_wait_ends_and_says_why_when_the_workers_have_the_wrong_key(holding, name, asked):
+    right, wrong = [await holding(Keyring.generate(id)) for id in ("right", "wrong")]
+    strategy = Strategy(name, Book)
+    strategy.chain(START, strategy.approval("review", question="Go on?"), END)
+    run = await right.start(strategy, Book())
+    if asked:
+        async with Worker(right, [strategy]):
+            await run.wait()
+        await run.approve()
+    try:
+        async with Worker(wrong, [strategy]):
+            status = await run.wait(timeout=120)
+            with pytest.raises(perdure.RunBlocked, match="cannot read it"):
+                await run.result(timeout=120)
+    finally:
+        await right.erase(run.id, end=True)  # The other tests list this server's runs.
+    assert status.status == "blocked" and "Its workers cannot read it" in status.reason
 
 
 async def test_a_run_on_postgresql_outlasts_a_restart_of_it(temporal, postgres, name):

@@ -1,11 +1,10 @@
 """A run goes on in a new history every few steps here, and nobody can tell."""
 
 import asyncio
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from pydantic import BaseModel
-from temporalio.service import RPCError
 
 from perdure import END, START, Budget, Strategy, Usage, Worker
 from tests.storage.support import chain, expire, noise, until
@@ -77,15 +76,19 @@ async def test_a_request_its_deadline_its_verdict_and_usage_cross_histories(clie
 
 
 async def test_a_deadline_set_in_an_earlier_history_still_falls_due(client, name):
-    strategy = Strategy(name, Order)
-    review = strategy.approval("review", question="Pay?", expires=3)
+    strategy, handle = Strategy(name, Order), client.temporal.get_workflow_handle(name)
+
+    def fill_the_history_and_ask(state):
+        """So the history ends as soon as the request is open, however slow the machine."""
+        with ThreadPoolExecutor(1) as aside:
+            for _ in range(5):
+                aside.submit(asyncio.run, handle.signal("resume")).result()
+        return "Pay?"
+
+    review = strategy.approval("review", question=fill_the_history_and_ask, expires=3)
     strategy.chain(START, review, END)
     async with Worker(client, [strategy], segment_events=5):
-        run = await client.start(strategy, Order())
-        await run.wait()
-        handle = client.temporal.get_workflow_handle(run.id)
-        with suppress(RPCError):  # On a very slow machine, it has closed by now.
-            await asyncio.gather(*(handle.signal("resume") for _ in range(5)))
+        run = await client.start(strategy, Order(), id=name)
         await until(run, "rejected")
     assert len(await chain(client, run.id)) > 1
 

@@ -135,25 +135,19 @@ async def test_a_model_notes_facts_and_a_later_prompt_has_them(client, name):
     assert [request.messages[-1]["content"] for request in prompts] == ["[]", known, "[]"]
 
 
-async def test_memory_outlives_a_change_of_keys_and_gc_frees_the_old_one(
-    sealed, store, name, monkeypatch
-):
+async def test_memory_outlives_a_change_of_keys_and_gc_frees_the_old_one(holding, store, name):
     old, new, strategy = Keyring.generate("old"), Keyring.generate("new"), single(name, note)
 
-    async def holding(keys):
-        monkeypatch.setenv("PERDURE_KEYS", keys)
-        return await perdure.connect(sealed.address, store=store)
-
     for keys, said in (("", "tea"), (old, "rain"), (f"{new},{old}", "tea")):
-        async with Worker(client := await holding(keys), [strategy]):
+        async with Worker(client := await holding(keys, store), [strategy]):
             heard = (await say(client, strategy, said, subject=name)).heard
     assert heard == ["tea", "rain"]
     for lacking in ("", new):
         with pytest.raises(perdure.Unavailable, match="PERDURE_KEYS"):
-            await (await holding(lacking)).facts(subject=name)
+            await (await holding(lacking, store)).facts(subject=name)
 
     assert (await client.gc()).resealed == 3  # One fact, and two runs' lines in the index.
-    facts = await (await holding(new)).facts(subject=name)
+    facts = await (await holding(new, store)).facts(subject=name)
     assert [fact.value for fact in facts] == ["rain", "tea"]
 
 

@@ -10,6 +10,7 @@ from perdure import END, START, Concept, InvalidValue, RunNotFound, Strategy, Wo
 from perdure.client import collecting, sending
 from perdure_worker.embedded import EmbeddedServer
 from perdure_worker.visibility import executions
+from tests.storage.dict_store import DictStore
 from tests.storage.support import chain, expire, is_gone, noise, until
 from tests.support.waiting import eventually
 
@@ -86,7 +87,7 @@ async def test_erase_takes_every_execution_and_leaves_a_fork_whole(own, store, s
         await own.erase(run.id)
 
 
-async def test_an_open_run_is_ended_only_if_asked_and_its_step_leaves_nothing(own, store, name):
+async def test_an_open_run_is_ended_only_if_asked_and_its_step_is_stopped(own, store, name):
     busy, began, stopped = Strategy(name, File), threading.Event(), threading.Event()
 
     @busy.node
@@ -205,7 +206,7 @@ async def test_gc_erases_by_age_and_only_on_the_word_of_the_stores_own_temporal(
                 await attempt
         assert elsewhere.id in await store.owners()
 
-        other = await perdure.embedded(tmp_path / "other", store=type(store)())
+        other = await perdure.embedded(tmp_path / "other", store=DictStore())
         async with Worker(other, [strategy], segment_events=5):
             done = await finished(other, strategy, subject="ann")
             parked = await other.start(strategy, File(park=True))

@@ -48,7 +48,7 @@ values = st.recursive(
 )
 
 
-@settings(deadline=None, max_examples=60)
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(values)
 def test_any_json_comes_back_as_it_was(value):
     assert repr(join(*split(value, digest))) == repr(value)
