@@ -90,7 +90,7 @@ class Run(Generic[S]):
         if self._state is None:
             return cast(S, value)
         try:
-            return cast(S, StateModel(self._state).load(value))
+            return cast(S, StateModel(self._state).show(value))
         except InvalidValue as error:
             raise InvalidValue(
                 f"The state of run {self.id} is not a {self._state.__name__}: {error}. If it is "

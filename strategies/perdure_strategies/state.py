@@ -65,6 +65,15 @@ class StateModel(Generic[S]):
             raise InvalidValue(self._lacks(unknown))
         return self._dump(state)
 
+    def show(self, value: Json) -> S:
+        """For a reader, whose class may be older or newer. It may lack fields of the state or add
+        some, but not both: one that was renamed would pass its default off as the run's value."""
+        state = self.load(value)
+        adds = self.cls.model_fields.keys() - state.model_fields_set
+        if adds and (unknown := [name for name, _ in strays(value, state)]):
+            raise InvalidValue(self._lacks(unknown))
+        return state
+
     def _lacks(self, names: list[str]) -> str:
         listed = ", ".join(f"'{name[:100]}'" for name in names[:10])
         fields = ", ".join(self.cls.model_fields)
