@@ -54,7 +54,7 @@ async def demo(
     else:
         narrator.line("\nWhat happened, as the shop and the run's history counted it:", "bold")
         showing.fields(_rows(figures, model))
-        narrator.line("\nNow try a file of your own: `perdure run FILE.py --input JSON`.", "dim")
+        narrator.line("\nNext: the README's first strategy, and docs/tutorial.md.", "dim")
 
 
 def _rows(figures: "Figures", model: str | None) -> list[tuple[str, output.Cell]]:

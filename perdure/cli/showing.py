@@ -105,7 +105,8 @@ def next_command(status: "Status") -> str | None:
     if status.approvals:
         first = status.approvals[0]
         answer = "" if first.answer_schema is None else " --answer JSON"
-        return f"perdure approve {run} --request {shlex.quote(first.id)}{answer}"
+        by = "" if first.approvers is None else " --by WHO"
+        return f"perdure approve {run} --request {shlex.quote(first.id)}{by}{answer}"
     commands = {"waiting": f"perdure send {run} JSON", "paused": f"perdure resume {run}"}
     return commands.get(status.status)
 

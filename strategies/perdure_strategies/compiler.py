@@ -160,11 +160,12 @@ class _Compiler:
         if len(names) == 1:
             return next(node for node in graph._nodes if node.name in names)
         name = getattr(reference, "name", None) or getattr(reference, "__name__", reference)
-        self.problems.append(
-            f"'{name}' is the function of several nodes of '{graph.name}'. Refer to one by name"
-            if names
-            else f"'{name}' is not a node of '{graph.name}'"
-        )
+        if names:
+            problem = f"is the function of several nodes of '{graph.name}'. Refer to one by name"
+        else:
+            mend = ". Decorate it with that strategy's .node" if callable(reference) else ""
+            problem = f"is not a node of '{graph.name}'{mend}"
+        self.problems.append(f"'{name}' {problem}")
         return None
 
 

@@ -35,6 +35,15 @@ async def test_an_idempotent_effect_in_doubt_is_not_left_behind(harness, way_out
     assert keys == [keys[0]] * 2
 
 
+async def test_resume_says_that_it_does_not_settle_a_doubt(harness):
+    strategy, keys = named(), []
+    strategy.chain(START, losing_its_first_reply(strategy, keys), END)
+    run = await harness.start(strategy, Order())
+    await run.wait()
+    assert "`perdure resolve`" in (await run.resume()).reason
+    assert ((await run.wait()).status, len(keys)) == ("blocked", 1)
+
+
 async def test_an_effect_that_was_not_done_takes_its_error_edge(harness):
     strategy = named()
 

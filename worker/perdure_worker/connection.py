@@ -37,7 +37,7 @@ async def connect_temporal(
     namespace = namespace or settings.namespace or "default"
     if not address:
         raise Unavailable(
-            "No Temporal server is named. Set TEMPORAL_ADDRESS, or use the embedded server."
+            "No Temporal server is named. Set TEMPORAL_ADDRESS, or run `perdure server start`."
         )
     try:
         config = settings.to_client_connect_config()

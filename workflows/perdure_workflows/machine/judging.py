@@ -98,6 +98,12 @@ def _resume(turn: Turn) -> Verdict:
         effort.start_afresh()
     run.paused, run.held, run.target = False, None, None
     _unpark(turn)
+    if any(effort.doubt for effort in troubled):
+        reason = (
+            "An outcome is still unknown. Unless its effect is idempotent or has a reconcile, the "
+            "run blocks again, until `perdure resolve` says whether it happened."
+        )
+        return Verdict(outcome="accepted", reason=reason)
     return ACCEPTED
 
 
