@@ -25,6 +25,7 @@ from perdure_strategies.values import Change, Handle, refs_in
 from perdure_worker.journal import RunNotFound, describe, now_ms
 from perdure_worker.search_attributes import has_search_attributes
 from perdure_worker.visibility import workers
+from perdure_workflows import wire
 from perdure_workflows.machine.events import Opening
 from perdure_workflows.machine.run import Entry, Rollback, Run, Segment, Verdict
 from perdure_workflows.machine.turn import PENDING, refused
@@ -114,7 +115,7 @@ async def start_reopened(temporal: Client, look: Look, rollback: Rollback) -> No
     opening = Opening(format=FORMAT, run=run)
     strategy, after = journal.history.strategy, journal.execution
     closed = (await describe(temporal, journal.run_id, after)).workflow_execution_info
-    memo = {listing.STARTED: await listing.started_ms(temporal, closed)}
+    memo = {wire.STARTED: await listing.started_ms(temporal, closed)}
     await sending.start(temporal, strategy, journal.run_id, None, opening, after=after, memo=memo)
 
 

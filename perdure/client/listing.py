@@ -20,8 +20,6 @@ from perdure_workflows.machine.events import Summary
 LATEST = "ExecutionStatus != 'ContinuedAsNew'"
 # A run that no worker has taken is not in the index yet.
 _WORKING = "PerdureStatus = 'working' OR PerdureStatus IS NULL"
-STARTED = "perdure-started"
-"""In the memo of an execution that is not its run's first: when the run began, in milliseconds."""
 
 
 class Listed(Summary):
@@ -101,9 +99,9 @@ async def summary_of(temporal: Client, info: WorkflowExecutionInfo) -> Listed:
 
 async def started_ms(temporal: Client, info: WorkflowExecutionInfo) -> int:
     """When the run began, which is before this execution if it was continued or reopened."""
-    if STARTED not in info.memo.fields:
+    if wire.STARTED not in info.memo.fields:
         return info.start_time.ToMilliseconds()
-    [noted] = await temporal.data_converter.decode([info.memo.fields[STARTED]])
+    [noted] = await temporal.data_converter.decode([info.memo.fields[wire.STARTED]])
     return int(noted)
 
 

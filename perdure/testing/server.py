@@ -41,6 +41,7 @@ class Server:
         self.workflow_service = self
         self._seed, self._idle = seed, idle
         self._memos: dict[str, dict[str, Payload]] = {}
+        self._started_ms: dict[str, int] = {}
         self._requests: set[str] = set()
         self._numbers = count()
 
@@ -65,6 +66,8 @@ class Server:
     def _begin(self, run_id: str, strategy: str, arguments: Sequence[Payload]) -> Execution:
         id = digest(self._seed, next(self._numbers))
         execution = Execution(id, run_id, strategy, arguments, lambda: self.now_ms)
+        if run_id not in self.latest:
+            self._started_ms[run_id] = self.now_ms
         self.executions[id] = self.latest[run_id] = execution
         return execution
 
@@ -76,6 +79,7 @@ class Server:
 
     def _info(self, execution: Execution) -> WorkflowExecutionInfo:
         memo = {wire.MEMO: wire.encode(execution.summary.to_json()).payload}
+        memo[wire.STARTED] = wire.encode(self._started_ms[execution.run_id]).payload
         fields: dict[str, Any] = {
             "execution": {"workflow_id": execution.run_id, "run_id": execution.id},
             "type": {"name": execution.strategy},

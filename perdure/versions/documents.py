@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from pydantic import ValidationError
 
-from perdure.versions.findings import check as check
 from perdure_strategies import limits
 from perdure_strategies.errors import InvalidValue
 from perdure_strategies.manifest import BLOCKS, END, START, Manifest, leaf, parent

@@ -38,3 +38,15 @@ async def test_a_run_that_is_reopened_twice_is_listed_with_its_own_start(serve, 
         await listed(client, strategy, "completed")
         assert (await run.rollback("a")).accepted
         assert (await listed(client, strategy, "waiting", ["ask"])).started_at == first.started_at
+
+
+async def test_a_run_that_went_on_in_new_histories_is_listed_with_its_own_start(serve, client):
+    strategy = named()
+    first, last = (strategy.approval(name, question="Go?") for name in ("first", "last"))
+    strategy.chain(START, first, *(note(strategy, f"n{i}") for i in range(25)), last, END)
+    await serve(strategy, segment_events=10)
+    run = await client.start(strategy, Order())
+    before = await listed(client, strategy, "waiting", ["first"])
+    assert (await run.approve()).accepted
+    assert (await listed(client, strategy, "waiting", ["last"])).started_at == before.started_at
+    assert len([each async for each in (await run._reader().look()).chronicle.segments()]) > 2

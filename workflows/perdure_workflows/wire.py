@@ -20,6 +20,8 @@ from perdure_strategies.state import explain
 from perdure_workflows.machine.events import Answered, Opening, Signaled, Started
 
 MEMO = "perdure"
+STARTED = "perdure-started"
+"""In the memo of an execution that is not its run's first: when the run began, in milliseconds."""
 STATUS = SearchAttributeKey.for_keyword("PerdureStatus")
 VERSION = SearchAttributeKey.for_int("PerdureVersion")
 ASKING = SearchAttributeKey.for_bool("PerdureAsking")

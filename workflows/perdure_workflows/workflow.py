@@ -85,12 +85,18 @@ class RunWorkflow:
             if self.witness:
                 self.witness.task_ends(last=last is not None)
             if isinstance(last, events.Continue):
-                memo = {wire.MEMO: self.summary.to_json()} if self.summary else None
                 opening = last.opening.to_json()
                 arguments = [wire.encode(None), wire.encode(opening, owner=self.machine.id)]
-                workflow.continue_as_new(args=arguments, memo=memo)
+                workflow.continue_as_new(args=arguments, memo=self.next_memo())
             if isinstance(last, events.Close):
                 return self.result(last)
+
+    def next_memo(self) -> dict[str, Any]:
+        """A memo that is given replaces the old one whole."""
+        own = round(workflow.info().workflow_start_time.timestamp() * 1_000_000) // 1000
+        summary = self.summary.to_json() if self.summary else workflow.memo_value(wire.MEMO, None)
+        memo = {wire.MEMO: summary, wire.STARTED: workflow.memo_value(wire.STARTED, own)}
+        return {key: value for key, value in memo.items() if value is not None}
 
     def carry_out(self, output: Output) -> None:
         match output:
