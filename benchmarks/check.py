@@ -6,19 +6,16 @@ It parks a quarter of the runs and times the real command, then parks the rest a
 import argparse
 import asyncio
 import json
-import os
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
 
 from pydantic import BaseModel
 
 import perdure
 from benchmarks.parking import park
+from benchmarks.scratch import scratch_server
 from perdure import END, START, Strategy
-from perdure_worker.embedded import EmbeddedServer
 
 MOST_SECONDS, MOST_MB, AT_RUNS = 60, 300, 2_000
 NOISE = 1.25  # Four times the runs may cost this much more than four times as much.
@@ -75,10 +72,10 @@ async def fill(client, numbers):
         await asyncio.sleep(0.5)
 
 
-def measure(address, runs):
+def measure(env, runs):
     """Seconds and peak megabytes of the command, its start-up included."""
     command = [sys.executable, "-m", "perdure", "check", f"{__file__}:new", "--json"]
-    began, env = time.monotonic(), os.environ | {"TEMPORAL_ADDRESS": address}
+    began = time.monotonic()
     done = subprocess.run([sys.executable, "-c", METER, *command], env=env, capture_output=True)
     seconds = time.monotonic() - began
     if done.returncode:
@@ -95,17 +92,12 @@ def measure(address, runs):
 
 
 async def main(runs):
-    with tempfile.TemporaryDirectory() as folder:
-        server = EmbeddedServer(Path(folder))
-        try:
-            address = (await server.ensure()).address
-            client, few = await perdure.connect(address), runs // 4
-            await fill(client, range(few))
-            small = measure(address, few)
-            await fill(client, range(few, runs))
-            large = measure(address, runs)
-        finally:
-            server.stop()
+    async with scratch_server() as server:
+        client, few = await perdure.connect(server.address), runs // 4
+        await fill(client, range(few))
+        small = measure(server.environment(), few)
+        await fill(client, range(few, runs))
+        large = measure(server.environment(), runs)
     scale = max(1, runs / AT_RUNS)
     targets = {
         f"under {MOST_SECONDS * scale:g} s": large[0] < MOST_SECONDS * scale,

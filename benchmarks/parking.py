@@ -1,18 +1,14 @@
 """A scratch server with many runs that wait for an approval, and no worker."""
 
 import asyncio
-import os
 import subprocess
-import sys
-import tempfile
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 from pydantic import BaseModel
 
 import perdure
+from benchmarks.scratch import scratch_server, worker_process
 from perdure import END, START, Strategy
-from perdure_worker.embedded import EmbeddedServer
 
 AT_ONCE = 20
 
@@ -45,28 +41,21 @@ refund.chain(START, lookup, review, pay, END)
 async def parked(runs):
     """Gives the environment in which the `perdure` command finds that many parked refunds, and the
     megabytes that their worker held after each quarter of them."""
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            client = await perdure.embedded(folder)
-            address = client.temporal.service_client.config.target_host
-            environment = {**os.environ, "PERDURE_HOME": folder, "TEMPORAL_ADDRESS": address}
-            command = [sys.executable, "-m", "perdure", "worker", __file__]
-            worker = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
-            memory = []
-            try:
-                for quarter in range(4):
-                    numbers = range(runs * quarter // 4, runs * (quarter + 1) // 4)
-                    await park(client, refund, numbers, lambda number: {"order_id": f"A{number}"})
-                    held = subprocess.check_output(["ps", "-o", "rss=", "-p", str(worker.pid)])
-                    memory.append(int(held) / 1024)
-            finally:
-                worker.terminate()
-                worker.wait()
-            while (await client.temporal.count_workflows("PerdureAsking = true")).count < runs:
-                await asyncio.sleep(0.1)
-            yield environment, memory
-        finally:
-            EmbeddedServer(Path(folder)).stop()
+    async with scratch_server() as server:
+        client = await perdure.embedded(server.folder)
+        environment = server.environment(PERDURE_HOME=str(server.folder))
+        memory = []
+        async with worker_process(__file__, environment) as worker:
+            for quarter in range(4):
+                numbers = range(runs * quarter // 4, runs * (quarter + 1) // 4)
+                await park(client, refund, numbers, lambda number: {"order_id": f"A{number}"})
+                held = subprocess.check_output(["ps", "-o", "rss=", "-p", str(worker.pid)])
+                memory.append(int(held) / 1024)
+            worker.terminate()  # In good order, so that it holds no task.
+            await worker.wait()
+        while (await client.temporal.count_workflows("PerdureAsking = true")).count < runs:
+            await asyncio.sleep(0.1)
+        yield environment, memory
 
 
 async def park(client, strategy, numbers, input_of):

@@ -12,15 +12,15 @@ import random
 import signal
 import statistics
 import sys
-import tempfile
 import time
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 from pydantic import BaseModel
 
 import perdure
+from benchmarks.scratch import scratch_server, worker_process
 from perdure import END, START, Strategy
-from perdure_worker.embedded import EmbeddedServer
 
 TARGET_SECONDS = 5
 
@@ -58,14 +58,6 @@ async def entries(diary, wanted):
         await asyncio.sleep(0.02)
 
 
-async def spawn(environment, workers):
-    command = [sys.executable, "-m", "perdure", "worker", __file__]
-    pipe = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.STDOUT}
-    worker = await asyncio.create_subprocess_exec(*command, env=environment, **pipe)
-    workers[worker.pid] = worker
-    await worker.stdout.readuntil(b"Serving")
-
-
 async def trial(client, diary, workers, dice, *, hang):
     run = await client.start(recovering, Trial(diary=str(diary), hang=hang))
     await entries(diary, lambda *_: True)
@@ -86,22 +78,16 @@ async def main():
     parser.add_argument("--kills", type=int, default=8, help="of each kind")
     kills, dice, workers = parser.parse_args().kills, random.Random(1), {}
     times = {"during a node": [], "anywhere": []}
-    with tempfile.TemporaryDirectory() as folder:
-        client = await perdure.embedded(folder)
-        environment = {**os.environ, "PERDURE_HOME": folder}
-        environment["TEMPORAL_ADDRESS"] = client.temporal.service_client.config.target_host
-        try:
-            for kind, found in times.items():
-                for number in range(kills):
-                    while len(workers) < 2:
-                        await spawn(environment, workers)
-                    diary = Path(folder, f"{kind}-{number}")
-                    found.append(await trial(client, diary, workers, dice, hang=kind != "anywhere"))
-        finally:
-            for worker in workers.values():
-                worker.kill()
-                await worker.wait()
-            EmbeddedServer(Path(folder)).stop()
+    async with scratch_server() as server, AsyncExitStack() as fleet:
+        client = await perdure.embedded(server.folder)
+        environment = server.environment(PERDURE_HOME=str(server.folder))
+        for kind, found in times.items():
+            for number in range(kills):
+                while len(workers) < 2:
+                    worker = await fleet.enter_async_context(worker_process(__file__, environment))
+                    workers[worker.pid] = worker
+                diary = server.folder / f"{kind}-{number}"
+                found.append(await trial(client, diary, workers, dice, hang=kind != "anywhere"))
     for kind, found in times.items():
         spread = f"{min(found):.1f} to {max(found):.1f}"
         print(f"SIGKILL {kind}: {statistics.median(found):.1f} s to the next step ({spread})")

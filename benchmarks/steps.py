@@ -11,7 +11,6 @@ import base64
 import os
 import statistics
 import sys
-import tempfile
 import time
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
@@ -22,8 +21,8 @@ from temporalio.testing import WorkflowEnvironment
 from benchmarks import chart, contenders
 from benchmarks.contenders import HAND, OURS, PLUGIN
 from benchmarks.relay import relay
+from benchmarks.scratch import scratch_server
 from perdure_worker.binary import ensure_temporal
-from perdure_worker.embedded import EmbeddedServer
 
 
 @dataclass
@@ -52,16 +51,15 @@ def works():
     ]
 
 
-async def line_up(stack, folder, *, peers):
-    server = EmbeddedServer(folder / "embedded")
-    stack.callback(server.stop)
-    address = (await server.ensure()).address
+async def line_up(stack, *, with_peers):
+    server = await stack.enter_async_context(scratch_server())
+    address, folder = server.address, server.folder
     entrants = {
         OURS: contenders.ours(address, server.store_url),
         "Perdure, local": contenders.ours(address, server.store_url, local=True),
         HAND: contenders.hand_written(address),
     }
-    if peers:
+    if with_peers:
         from benchmarks import peers
 
         stock = await WorkflowEnvironment.start_local(
@@ -126,8 +124,7 @@ async def main():
     parser.add_argument("--chart", type=Path, help="an SVG file to write")
     options = parser.parse_args()
     async with AsyncExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        runners = await line_up(stack, folder, peers=options.peers)
+        runners = await line_up(stack, with_peers=options.peers)
         chosen = [
             w for w in works() if options.only in w.title and runners.keys() & w.targets.keys()
         ]

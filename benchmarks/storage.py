@@ -8,23 +8,21 @@ always shrinks a little, so the ratio that is judged is to the content's size on
 import argparse
 import asyncio
 import base64
-import os
 import random
+import resource
 import sqlite3
 import statistics
 import sys
-import tempfile
 import time
 import zlib
-from contextlib import asynccontextmanager, closing
+from contextlib import closing
 from itertools import pairwise
-from pathlib import Path
 
 from pydantic import BaseModel
 
 import perdure
+from benchmarks.scratch import scratch_server, worker_process
 from perdure import END, START, Strategy
-from perdure_worker.embedded import EmbeddedServer
 
 MB = 1024 * 1024
 STEP_BYTES = 20 * 1024
@@ -46,8 +44,6 @@ def page(number):
 
 
 def note(state):
-    import resource
-
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     with open(state.diary, "a") as diary:
         diary.write(f"{time.time()} {peak * (1 if sys.platform == 'darwin' else 1024)}\n")
@@ -72,23 +68,6 @@ lasting.chain(START, step, lasting.approval("hold", question="Go on?", show=[]),
 lasting.edge(step, step, when=lambda state: state.count < state.steps)
 
 
-@asynccontextmanager
-async def worker(client, folder):
-    environment = {**os.environ, "PERDURE_STORE": f"sqlite:///{folder}/kept.db"}
-    environment["TEMPORAL_ADDRESS"] = client.temporal.service_client.config.target_host
-    command = [sys.executable, "-m", "perdure", "worker", __file__]
-    pipe = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.STDOUT}
-    process = await asyncio.create_subprocess_exec(*command, env=environment, **pipe)
-    try:
-        await process.stdout.readuntil(b"Serving")
-        draining = asyncio.create_task(process.stdout.read())
-        yield
-        draining.cancel()
-    finally:
-        process.kill()
-        await process.wait()
-
-
 async def history_sizes(client, run_id):
     sizes, execution = [], None
     while execution != "":
@@ -99,8 +78,8 @@ async def history_sizes(client, run_id):
     return sizes
 
 
-def store_size(folder):
-    with closing(sqlite3.connect(Path(folder, "kept.db"))) as database:
+def store_size(file):
+    with closing(sqlite3.connect(file)) as database:
         pages, size = (
             database.execute(f"PRAGMA {name}").fetchone()[0] for name in ("page_count", "page_size")
         )
@@ -109,21 +88,19 @@ def store_size(folder):
 
 async def trial(steps, *, grow):
     """Runs the steps, kills the worker, and has a new one go on. Returns whether all was met."""
-    with tempfile.TemporaryDirectory() as folder:
-        diary = Path(folder, "diary")
-        client = await perdure.embedded(folder, store=f"sqlite:///{folder}/kept.db")
-        try:
-            async with worker(client, folder):
-                run = await client.start(lasting, Trial(diary=str(diary), steps=steps, grow=grow))
-                if (status := await run.wait()).status != "waiting":
-                    sys.exit(f"The run is {status.status}: {status.reason}")
-            histories, store = await history_sizes(client, run.id), store_size(folder)
-            async with worker(client, folder):
-                approved = time.time()
-                await run.approve()
-                assert len((await run.result()).pages) == steps * grow
-        finally:
-            EmbeddedServer(Path(folder)).stop()
+    async with scratch_server() as server:
+        diary, kept = server.folder / "diary", server.folder / "kept.db"
+        client = await perdure.embedded(server.folder, store=f"sqlite:///{kept}")
+        environment = server.environment(PERDURE_STORE=f"sqlite:///{kept}")
+        async with worker_process(__file__, environment):
+            run = await client.start(lasting, Trial(diary=str(diary), steps=steps, grow=grow))
+            if (status := await run.wait()).status != "waiting":
+                sys.exit(f"The run is {status.status}: {status.reason}")
+        histories, store = await history_sizes(client, run.id), store_size(kept)
+        async with worker_process(__file__, environment):
+            approved = time.time()
+            await run.approve()
+            assert len((await run.result()).pages) == steps * grow
         *lines, (woke, _) = [[*map(float, line.split())] for line in diary.read_text().splitlines()]
 
     times = [1000 * (later[0] - earlier[0]) for earlier, later in pairwise(lines)]
