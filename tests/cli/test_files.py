@@ -1,15 +1,12 @@
 """TARGETs and JSON files, as people really name and save them; and the graph of a strategy."""
 
 import json
-import subprocess
-import sys
+import re
 from pathlib import Path
 
 import pytest
-from typer.main import get_command
 
 from perdure import InvalidValue
-from perdure.cli.app import build_app
 from perdure.cli.inputs import read_json
 from perdure.cli.targets import load_targets
 
@@ -93,7 +90,7 @@ def test_a_file_that_is_too_large_or_in_a_guessed_encoding_is_refused():
         ("absent.module", "", "There is no module 'absent.module'"),
         ("app.py", "", "has no Strategy"),
         ("app.py", "def (", "SyntaxError"),
-        ("app.py", "\nimport absent", "No module named 'absent' (.*app.py, line 2)"),
+        ("app.py", "\nimport absent", r"No module named 'absent' \(.*app\.py, line 2\)"),
         ("app.py", "raise SystemExit(3)", "SystemExit"),
         ("app.py:other", f"VERSION = 1{APP}", "It has: inner, outer"),
         ("app.py", f"VERSION = 1{APP}more = Strategy('more', State)", "app.py:outer"),
@@ -103,8 +100,7 @@ def test_a_file_that_is_too_large_or_in_a_guessed_encoding_is_refused():
 )
 async def test_a_bad_target_is_explained(perdure, target, source, cause):
     write("app.py", source)
-    message = await perdure.refusal("graph", target)
-    assert all(part in message for part in cause.split(".*"))
+    assert re.search(cause, await perdure.refusal("graph", target))
 
 
 @pytest.mark.parametrize(
@@ -146,20 +142,3 @@ async def test_the_graph_nests_blocks_and_labels_edges(perdure):
         "    n3 --> n1",
         "    n3 -.->|rejected| n0_out",
     ]
-
-
-def test_every_command_takes_json_and_is_in_the_manual():
-    def leaves(group):
-        for each in group.commands.values():
-            yield from leaves(each) if hasattr(each, "commands") else [each]
-
-    root, manual = get_command(build_app()), Path(__file__).parents[2] / "docs/command.md"
-    assert not [c.name for c in leaves(root) if not any("--json" in p.opts for p in c.params)]
-    text = manual.read_text().replace("`perdure ", "`")
-    assert not [name for name in root.commands if f"`{name}" not in text]
-
-
-def test_the_help_imports_nothing_heavy():
-    code = "import sys, perdure.cli; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"temporalio", "pydantic", "rich", "sqlalchemy", "openai"} & set(loaded)

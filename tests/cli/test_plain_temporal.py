@@ -4,13 +4,13 @@ import asyncio
 import re
 import shlex
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from perdure_worker.binary import find_temporal
+from tests.conftest import ROOT
 
-MANUAL = Path(__file__).parents[2] / "docs/command.md"
+MANUAL = ROOT / "docs/command.md"
 
 
 @pytest.fixture

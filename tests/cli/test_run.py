@@ -25,25 +25,28 @@ class Terminal:
         )
         os.close(theirs)
         os.set_blocking(self._ours, False)
-        self._unread = ""
+        self._unread = b""
 
     async def shows(self, words):
+        wanted = words.encode()
+
         def arrived():
+            alive = self.process.poll() is None  # First, or it could write and end after the read.
             try:
-                self._unread += os.read(self._ours, 1 << 16).decode()
+                self._unread += os.read(self._ours, 1 << 16)
             except OSError:  # Nothing is there yet, or the process has ended.
-                assert words in self._unread or self.process.poll() is None, self._unread
-            return words in self._unread
+                assert wanted in self._unread or alive, self._unread.decode()
+            return wanted in self._unread
 
         await eventually(arrived, timeout=60)
-        self._unread = self._unread.partition(words)[2]
+        self._unread = self._unread.partition(wanted)[2]
 
     async def answer(self, prompt, line):
         await self.shows(prompt)
         os.write(self._ours, f"{line}\n".encode())
 
     async def exit_code(self):
-        await eventually(lambda: self.process.poll() is not None)
+        await eventually(lambda: self.process.poll() is not None, timeout=60)
         return self.process.returncode
 
     def close(self):
@@ -55,7 +58,12 @@ class Terminal:
 @pytest.fixture
 def at_terminal(project):
     opened = []
-    yield lambda *arguments: opened.append(Terminal(project, arguments)) or opened[-1]
+
+    def open_terminal(*arguments):
+        opened.append(Terminal(project, arguments))
+        return opened[-1]
+
+    yield open_terminal
     for terminal in opened:
         terminal.close()
 

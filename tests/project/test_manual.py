@@ -1,4 +1,4 @@
-"""The manual's code runs as it is printed."""
+"""The manual's code runs as it is printed, its links hold, and it leaves out no command."""
 
 import os
 import re
@@ -9,11 +9,14 @@ from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
+from typer.main import get_command
 
+from perdure.cli.app import build_app
 from perdure.testing import Harness
 from perdure_worker.embedded import EmbeddedServer
+from tests.conftest import ROOT
+from tests.support.processes import PERDURE
 
-ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -66,7 +69,7 @@ def run_code(page, **outside):
     return namespace
 
 
-async def test_the_strategies_page():
+async def test_the_strategies_pages_report_passes_through_every_block():
     page = run_code("docs/strategies.md")
     async with Harness() as harness:
         run = await harness.start(page["report"], {"topic": "owls"})
@@ -75,7 +78,7 @@ async def test_the_strategies_page():
     assert notes == ["OWLS 0", "OWLS 1", "OWLS 2", "facts hold", "reads well", "thanks"]
 
 
-async def test_the_effects_page():
+async def test_the_effects_pages_order_survives_a_crash_and_a_rollback():
     payments, mail = Mock(**{"charge.return_value": "re_1"}), Mock()
     carrier = Mock(**{"book.return_value": "p_1", "find.return_value": "p_1"})
     page = run_code("docs/effects.md", payments=payments, carrier=carrier, mail=mail)
@@ -94,7 +97,7 @@ async def test_the_effects_page():
     assert (carrier.book.call_count, mail.send.call_count) == (1, 2)
 
 
-async def test_the_approvals_page():
+async def test_the_approvals_pages_refund_escalates_and_pays_what_was_edited():
     chat, payments, orders = Mock(), Mock(), Mock(**{"refunded.return_value": False})
     page = run_code("docs/approvals.md", chat=chat, payments=payments, orders=orders)
     async with Harness() as harness:
@@ -106,13 +109,13 @@ async def test_the_approvals_page():
     assert [each.args for each in payments.refund.mock_calls] == [("A1", 1500)]
 
 
-def test_the_client_page(tmp_path):
+def test_the_client_pages_program_gets_a_receipt(tmp_path):
     [refund] = [text for language, text in blocks("README.md") if language == "python"]
     [(_, program)] = blocks("docs/client.md")
     (tmp_path / "refund.py").write_text(refund)
     command = [sys.executable, "-c", f"{program}\nimport asyncio; print(asyncio.run(main()))"]
     try:
-        subprocess.run([sys.executable, "-m", "perdure", "server", "start"], check=True)
+        subprocess.run([*PERDURE, "server", "start"], check=True)
         assert b"receipt='paid-" in subprocess.check_output(command)
     finally:
         EmbeddedServer(tmp_path / ".perdure").stop()
@@ -126,3 +129,14 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+def test_every_command_takes_json_and_is_in_the_manual():
+    def leaves(group):
+        for each in group.commands.values():
+            yield from leaves(each) if hasattr(each, "commands") else [each]
+
+    root, manual = get_command(build_app()), ROOT / "docs/command.md"
+    assert not [c.name for c in leaves(root) if not any("--json" in p.opts for p in c.params)]
+    text = manual.read_text().replace("`perdure ", "`")
+    assert not [name for name in root.commands if f"`{name}" not in text]

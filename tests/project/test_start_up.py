@@ -1,4 +1,4 @@
-"""A command that only reads a run loads nothing that it does not need."""
+"""What must start quickly loads nothing that it does not need."""
 
 import subprocess
 import sys
@@ -19,8 +19,20 @@ UNNEEDED = (
 )
 
 
+def loaded_by(modules):
+    code = f"import sys, {modules}; print(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+
+
+def test_the_commands_entry_point_loads_nothing_heavy():
+    assert not {"temporalio", "pydantic", "rich", "sqlalchemy", "openai"} & loaded_by("perdure.cli")
+
+
 def test_the_command_and_the_client_load_without_the_heavy_parts():
-    code = "import sys, perdure.cli, perdure.client.client; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    loaded = loaded_by("perdure.cli, perdure.client.client")
     assert "perdure.client.run" in loaded
     assert [module for module in loaded if module.startswith(UNNEEDED)] == []
+
+
+def test_the_pytest_plugin_loads_nothing_heavy():
+    assert not {"temporalio", "pydantic", "perdure.testing"} & loaded_by("perdure.pytest_plugin")

@@ -7,6 +7,7 @@ from perdure import Strategy
 from tests.support.waiting import eventually
 
 APPS = Path(__file__).parent / "apps"
+REFUND = APPS / "refund.py"
 
 
 class Order(BaseModel):
@@ -30,10 +31,16 @@ async def arrives(bank, name, count=1):
     await eventually(lambda: len(bank.calls(name)) >= count, timeout=60)
 
 
+async def logged(run, summary):
+    async def found():
+        return any(entry.summary == summary for entry in await run.log())
+
+    await eventually(found, timeout=60)
+
+
 async def closed(run):
-    return await eventually(lambda: _closed(run), timeout=60)
+    async def final():
+        status = await run.status()
+        return status.closed and status
 
-
-async def _closed(run):
-    status = await run.status()
-    return status.closed and status
+    return await eventually(final, timeout=60)

@@ -8,11 +8,9 @@ from pydantic import BaseModel, Field, field_validator
 
 import perdure
 from perdure import END, START
-from tests.runs.helpers import APPS, Order, arrives, closed, named, note
+from tests.runs.helpers import REFUND, Order, arrives, closed, named, note
 from tests.support.bank import call
 from tests.support.waiting import eventually
-
-REFUND = APPS / "refund.py"
 
 
 async def parked(client, strategy, input):
@@ -135,21 +133,23 @@ async def test_an_invalid_edit_reopens_the_request_and_a_valid_one_is_what_runs(
     assert [(c["amount"], c["by"], c["comment"]) for c in bank.calls()] == [(10, "ana", "partial")]
 
 
-async def test_a_decision_behind_an_edit_that_proves_invalid_counts(client, bank):
+async def test_a_decision_behind_an_edit_that_proves_invalid_counts(serve, client, bank):
     strategy = gated(state=Capped, editable=["amount"])
     async with perdure.Worker(client, [strategy]):
         run = await parked(client, strategy, Capped(amount=100))
     first, second = await asyncio.gather(
-        run.approve(by="ana", edit={"amount": 900}, id="first"), behind(run, "first")
+        run.approve(by="ana", edit={"amount": 900}, id="first"), behind(run)
     )
     assert (first.outcome, second.outcome) == ("pending", "pending")
-    async with perdure.Worker(client, [strategy]):
-        await run.result()
+    await serve(strategy)
+    await run.result()
     assert [(each["amount"], each["by"]) for each in bank.calls()] == [(100, "bo")]
     assert "at most 500" in (await run.approve(id="first")).reason
 
 
-async def behind(run, command):
+async def behind(run):
+    """A yes that is given once another has arrived."""
+
     async def working():
         return (await run.status()).status == "working"
 
@@ -179,6 +179,7 @@ async def test_an_expiry_takes_its_edge(serve, client, bank):
     strategy.edge("lapsed", END)
     await serve(strategy)
     assert (await (await client.start(strategy, Order())).result()).notes == ["lapsed"]
+    assert paid(bank) == []
 
 
 async def test_a_value_that_changes_after_the_yes_is_asked_about_again(serve, client, bank):

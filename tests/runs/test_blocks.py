@@ -1,11 +1,8 @@
-"""Subgraphs, maps, parallel blocks, messages, sleeps and budgets."""
-
-from datetime import UTC, datetime, timedelta
+"""Subgraphs, maps, parallel blocks, and a budget that spans one."""
 
 import pytest
 from pydantic import BaseModel
 
-import perdure
 from perdure import END, START, Budget, Fail, Strategy, Usage
 from tests.runs.helpers import Order, arrives, named, note
 from tests.support.bank import call
@@ -54,9 +51,13 @@ async def test_a_large_map_keeps_input_order_and_one_failing_item_does_not_stop_
     )
     run = await client.start(strategy, Order())
     assert (await run.result()).notes == [str(n**2) for n in range(count) if n != 3]
-    executions = client.temporal.list_workflows(f"WorkflowId = '{run.id}'")
-    lengths = [execution.history_length async for execution in executions]
-    assert len(lengths) > 1 and max(lengths) < 10_000
+
+    async def listed_as_closed():
+        found = [each async for each in client.temporal.list_workflows(f"WorkflowId = '{run.id}'")]
+        return {each.status.name for each in found} == {"CONTINUED_AS_NEW", "COMPLETED"} and found
+
+    lengths = [execution.history_length for execution in await eventually(listed_as_closed)]
+    assert max(lengths) < 10_000
 
 
 async def test_a_failing_item_blocks_by_default_while_the_others_finish(serve, client, bank):
@@ -84,13 +85,8 @@ async def test_on_error_can_put_a_result_in_the_place_of_a_failed_item(serve, cl
         return Item(n=item.n, square=-len(error.message))
 
     await serve(strategy := squares(5, work, on_error=substitute))
-    assert (await (await client.start(strategy, Order())).result()).notes == [
-        "-4",
-        "1",
-        "4",
-        "-9",
-        "16",
-    ]
+    run = await client.start(strategy, Order())
+    assert (await run.result()).notes == ["-4", "1", "4", "-9", "16"]
 
 
 async def test_a_failure_inside_a_block_takes_the_blocks_error_edge(serve, client):
@@ -134,11 +130,8 @@ async def test_end_leaves_only_its_own_block_and_a_plain_subgraph_shares_the_sta
         END,
     )
     await serve(strategy)
-    assert (await (await client.start(strategy, Order())).result()).notes == [
-        "before",
-        "inside",
-        "after",
-    ]
+    run = await client.start(strategy, Order())
+    assert (await run.result()).notes == ["before", "inside", "after"]
 
 
 async def test_branches_that_set_one_field_differently_block_the_run(serve, client):
@@ -152,66 +145,6 @@ async def test_branches_that_set_one_field_differently_block_the_run(serve, clie
     run = await client.start(strategy, Order())
     assert "'set1' and 'set2' both changed 'amount'" in (await run.wait()).reason
     assert (await run.state()).amount == 0
-
-
-class Turn(BaseModel):
-    text: str
-
-
-def chat(**options):
-    strategy = named(max_steps=2)
-
-    @strategy.receive(Turn, **options)
-    def listen(state, turn):
-        state.notes.append(turn.text)
-
-    strategy.node(name="think")(lambda state: None)
-    strategy.chain(START, listen, "think", listen)
-    strategy.edge(listen, END, when=lambda state: state.notes[-1] == "bye")
-    return strategy
-
-
-async def test_messages_queue_in_order_with_no_worker_and_each_is_consumed_once(serve, client):
-    strategy = chat()
-    run = await client.start(strategy, Order())
-    for text in ("one", "two", "three"):
-        assert (await run.send(Turn(text=text), id=text)).accepted
-        await run.send(Turn(text=text), id=text)
-    await run.send({"words": "nobody could check this yet"})
-    await serve(strategy)
-    assert (await run.wait()).status == "waiting"
-    assert "'text' is a required property" in (await run.send({"words": "wrong"})).reason
-    await run.send({"text": "bye"})
-    assert (await run.result()).notes == ["one", "two", "three", "bye"]
-    assert (await run.send({"text": "late"})).outcome == "refused"
-
-
-async def test_a_receive_that_times_out_takes_its_expired_edge(serve, client):
-    strategy = chat(timeout=0.2)
-    strategy.edge("listen", note(strategy, "silence"), on="expired")
-    strategy.edge("silence", END)
-    await serve(strategy)
-    assert (await (await client.start(strategy, Order())).result()).notes == ["silence"]
-
-
-async def test_a_sleep_outlasts_its_worker(client):
-    strategy, until = named(), datetime.now(UTC) + timedelta(seconds=4)
-    strategy.chain(
-        START, strategy.sleep("nap", lambda state: until), strategy.sleep("long", 3600), END
-    )
-
-    async def sleeping(node):
-        return f"'{node}' sleeps until" in ((await run.status()).reason or "") or (
-            await run.status()
-        ).at == ["long"]
-
-    async with perdure.Worker(client, [strategy]):
-        run = await client.start(strategy, Order())
-        await eventually(lambda: sleeping("nap"))
-    async with perdure.Worker(client, [strategy]):
-        await eventually(lambda: sleeping("long"))
-        [woke] = [entry.at for entry in await run.log() if entry.node == "nap"]
-        assert woke >= until - timedelta(milliseconds=1)
 
 
 async def test_a_spent_budget_blocks_even_concurrent_work_until_it_is_raised(serve, client, bank):

@@ -58,7 +58,7 @@ async def test_sigterm_lets_the_running_step_finish(project, client, bank):
     run = await client.start(project.name, {})
     await arrives(bank, "two")
     worker.signal(signal.SIGTERM)
-    await eventually(lambda: "topping" in worker.output)
+    await eventually(lambda: "Stopping" in worker.output)
     bank.release("two")
     assert await worker.exited() == 0
 
@@ -78,7 +78,7 @@ async def test_a_node_that_keeps_killing_its_worker_blocks_its_run(project, clie
         status = await run.status()
         return status.status == "blocked" and status
 
-    status = await eventually(blocked, timeout=170)
+    status = await eventually(blocked, timeout=60, progress=lambda: len(bank.calls()))
     assert "'two' lost its worker 5 times" in status.reason
     assert f"perdure resume {run.id}" in status.reason
 

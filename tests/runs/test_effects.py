@@ -6,22 +6,22 @@ import pytest
 
 import perdure
 from perdure import END, START, Fail, NotDone
-from tests.runs.helpers import APPS, Order, arrives, named
+from tests.runs.helpers import REFUND, Order, arrives, logged, named
 from tests.support.bank import call
-from tests.support.waiting import eventually
-
-REFUND = APPS / "refund.py"
 
 
-async def killed_during(step, kind, project, client, bank):
-    """A run whose worker was killed during a call to the bank, and which has another."""
+async def killed_during(step, kind, project, client, bank, *, then=None):
+    """A run whose worker was killed during a call to the bank, and which has another.
+
+    The payment is of `kind`, unless `then` gives the second worker another.
+    """
     worker = await project.worker(REFUND, env={"KIND": kind})
     bank.hold(step)
     run = await client.start(project.name, {})
     await arrives(bank, step)
     worker.kill()
     bank.release(step)
-    await project.worker(REFUND, env={"KIND": kind})
+    await project.worker(REFUND, env={"KIND": then or kind})
     return run
 
 
@@ -70,13 +70,7 @@ async def test_a_bare_effect_killed_after_paying_waits_for_a_person(project, cli
 async def test_an_effect_that_was_declared_idempotent_only_afterwards_is_not_retried(
     project, client, bank
 ):
-    worker = await project.worker(REFUND, env={"KIND": "bare"})
-    bank.hold("pay")
-    run = await client.start(project.name, {})
-    await arrives(bank, "pay")
-    worker.kill()
-    bank.release("pay")
-    await project.worker(REFUND, env={"KIND": "idempotent"})
+    run = await killed_during("pay", "bare", project, client, bank, then="idempotent")
     assert (await run.wait()).status == "blocked"
     assert len(bank.calls("pay")) == 1
 
@@ -164,11 +158,7 @@ async def test_cancel_waits_for_an_effect_in_flight_and_can_undo_it(serve, clien
     run = await client.start(strategy, Order())
     await arrives(bank, "pay")
     assert (await run.cancel(undo=True)).accepted
-
-    async def seen():
-        return any(entry.summary == "cancel" for entry in await run.log())
-
-    await eventually(seen)
+    await logged(run, "cancel")
     assert (await run.status()).status == "working"
     bank.release("pay")
     with pytest.raises(perdure.RunCanceled):

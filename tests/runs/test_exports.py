@@ -7,10 +7,8 @@ import pytest
 import perdure
 from perdure import END, START
 from perdure_worker.embedded import EmbeddedServer
-from tests.runs.helpers import APPS, Order, arrives, named
+from tests.runs.helpers import REFUND, Order, arrives, named
 from tests.support.bank import call
-
-REFUND = APPS / "refund.py"
 
 
 @pytest.fixture
@@ -26,7 +24,7 @@ async def test_a_checkpoint_finishes_on_an_empty_server_with_no_step_run_again(
     project, client, elsewhere, bank
 ):
     worker = await project.worker(REFUND)
-    approved, paying = [await client.start(project.name, {"reviewed": r}) for r in (True, True)]
+    approved, paying = [await client.start(project.name, {"reviewed": True}) for _ in range(2)]
     for run in (approved, paying):
         await run.wait()
     bank.hold("pay")

@@ -2,7 +2,9 @@
 
 import asyncio
 import random
+from contextlib import suppress
 
+from temporalio.service import RPCError
 from temporalio.worker import Replayer
 
 from perdure import END, START, Strategy
@@ -26,18 +28,20 @@ def racy():
 
 async def pester(run, handle, seed):
     dice = random.Random(seed)
-    while not (status := await run.status()).closed:
-        for request in status.approvals:
-            await handle.signal("approve", {"request": request.id})
-        for name in [*dice.choices(["pause", "resume", "nonsense"], k=3), "resume"]:
-            await handle.signal(name)
+    with suppress(RPCError):  # The run may close between a look and a signal.
+        while not (status := await run.status()).closed:
+            for request in status.approvals:
+                await handle.signal("approve", {"request": request.id})
+            for name in [*dice.choices(["pause", "resume", "nonsense"], k=3), "resume"]:
+                await handle.signal(name)
 
 
 async def test_the_fold_schedules_exactly_the_jobs_that_the_workflow_did(serve, client):
-    await serve(strategy := racy())
+    # One history must hold it all, however many signals a slow worker lets in.
+    await serve(strategy := racy(), segment_events=4_000)
     run = await client.start(strategy, Order())
     handle = client.temporal.get_workflow_handle(run.id)
-    await asyncio.gather(*(pester(run, handle, seed) for seed in range(2)), return_exceptions=True)
+    await asyncio.gather(*(pester(run, handle, seed) for seed in range(2)))
     await run.resume()
     await run.result()
 

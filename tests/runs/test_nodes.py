@@ -1,23 +1,19 @@
-"""Edges, retries, timeouts, dependencies and the everyday commands."""
+"""Edges, retries, timeouts, and nodes that misbehave."""
 
 import asyncio
 import itertools
 import socket
-import sys
 import threading
-from datetime import timedelta
 from typing import Any
 
 import pytest
 from pydantic import BaseModel
-from temporalio import activity, workflow
-from temporalio.client import Client
-from temporalio.worker import Worker
 
 import perdure
 from perdure import END, START, Fail, RetryAfter
-from tests.runs.helpers import Order, arrives, closed, named, note
+from tests.runs.helpers import Order, named, note
 from tests.support.bank import call
+from tests.support.waiting import eventually
 
 
 async def test_conditions_are_tried_in_order_and_cycles_go_round(serve, client):
@@ -108,7 +104,7 @@ async def test_a_timeout_takes_the_error_edge_with_the_error(serve, client, kind
     await serve(strategy)
     final = await (await client.start(strategy, Order())).result()
     assert final.notes == ["slow: TimeoutError: it ran past its timeout of 0.3 s"]
-    assert stopped.wait(30)
+    await eventually(stopped.is_set)
 
 
 async def test_fail_closes_the_run_and_cannot_be_swallowed(serve, client):
@@ -195,108 +191,3 @@ async def test_a_local_node_that_fails_keeps_the_steps_before_it(serve, client):
         ["broken"],
         ["a", "b"],
     )
-
-
-async def test_the_worker_opens_and_closes_dependencies(client):
-    strategy, events = named(deps=str), []
-
-    @strategy.lifespan
-    async def connection():
-        events.append("open")
-        yield "pool"
-        events.append("close")
-
-    strategy.node(name="use")(lambda state, ctx: state.notes.append(ctx.deps))
-    strategy.chain(START, "use", END)
-    async with perdure.Worker(client, [strategy]):
-        assert (await (await client.start(strategy, Order())).result()).notes == ["pool"]
-        assert events == ["open"]
-    assert events == ["open", "close"]
-
-
-def two_calls():
-    strategy = named()
-    for name in ("one", "two"):
-        strategy.node(name=name)(lambda state, name=name: state.notes.append(call(name)))
-    strategy.chain(START, "one", "two", END)
-    return strategy
-
-
-async def test_pause_lets_the_running_step_finish_and_starts_no_other(serve, client, bank):
-    await serve(strategy := two_calls())
-    bank.hold("one")
-    run = await client.start(strategy, Order())
-    await arrives(bank, "one")
-    assert (await run.pause()).accepted
-    bank.release("one")
-    status = await run.wait()
-    assert (status.status, status.at, bank.names()) == ("paused", ["two"], ["one"])
-    await run.resume()
-    await run.result()
-    assert bank.names() == ["one", "two"]
-
-
-@pytest.mark.parametrize("how", ["perdure", "temporal cancel", "temporal terminate"])
-async def test_a_canceled_run_closes_without_waiting_for_its_node(serve, client, bank, how):
-    await serve(strategy := two_calls())
-    bank.hold("one")
-    run = await client.start(strategy, Order())
-    await arrives(bank, "one")
-    handle = client.temporal.get_workflow_handle(run.id)
-    await {
-        "perdure": run.cancel,
-        "temporal cancel": handle.cancel,
-        "temporal terminate": handle.terminate,
-    }[how]()
-    assert (await closed(run)).status == "canceled"
-    assert (await run.resume()).outcome == "refused"
-    assert bank.names() == ["one"]
-
-
-async def test_starting_twice_is_one_run_and_another_input_is_refused(serve, client, bank):
-    strategy = two_calls()
-    first = await client.start(strategy, Order(amount=1), id=strategy.name)
-    assert "No worker serves" in (await first.status()).reason
-    await serve(strategy)
-    await first.result()
-    again = await client.start(strategy, Order(amount=1), id=strategy.name)
-    assert await again.result() == await first.result()
-    assert bank.names() == ["one", "two"]
-    with pytest.raises(perdure.InvalidValue, match="another input"):
-        await client.start(strategy, Order(amount=2), id=strategy.name)
-
-
-@activity.defn
-async def own_activity() -> str:
-    return "mine"
-
-
-@workflow.defn(sandboxed=False)
-class OwnWorkflow:
-    @workflow.run
-    async def run(self) -> str:
-        return await workflow.execute_activity(
-            own_activity, start_to_close_timeout=timedelta(minutes=1)
-        )
-
-
-@pytest.mark.parametrize("same_queue", [True, False])
-async def test_the_plugin_serves_strategies_beside_a_users_own_workflows(
-    temporal, client, bank, same_queue
-):
-    strategy, own = two_calls(), await Client.connect(temporal.address)
-    queue = strategy.name if same_queue else f"own-{strategy.name}"
-    plugins = [perdure.Plugin([strategy])]
-    async with Worker(
-        own, task_queue=queue, workflows=[OwnWorkflow], activities=[own_activity], plugins=plugins
-    ):
-        assert await own.execute_workflow(OwnWorkflow.run, id=queue, task_queue=queue) == "mine"
-        run = await perdure.Client(own).start(strategy, Order())
-        assert len((await run.result()).notes) == 2
-
-
-async def test_a_worker_leaves_breakpoint_as_it_was(serve):
-    strategy, hook = named(), sys.breakpointhook
-    strategy.chain(START, note(strategy, "only"), END)
-    await serve(strategy)
-    assert sys.breakpointhook is hook

@@ -9,11 +9,9 @@ from perdure import END, START
 from perdure.client import branching
 from perdure_strategies.jobs import RollbackOrder
 from perdure_workflows.machine.run import Rollback
-from tests.runs.helpers import APPS, Order, arrives, named
+from tests.runs.helpers import REFUND, Order, arrives, logged, named
 from tests.support.bank import call
 from tests.support.waiting import eventually
-
-REFUND = APPS / "refund.py"
 
 
 def shop(*effects, gate=False):
@@ -196,11 +194,7 @@ async def test_a_rollback_waits_for_an_effect_in_flight_and_undoes_it(serve, cli
     run = await client.start(strategy, Order(amount=5))
     await arrives(bank, "pay")
     rolling = asyncio.create_task(run.rollback("price"))
-
-    async def sent():
-        return any(entry.summary == "rollback" for entry in await run.log())
-
-    await eventually(sent)
+    await logged(run, "rollback")
     bank.release("pay")
     assert (await rolling).accepted
     await run.wait()
@@ -256,7 +250,7 @@ async def test_a_fork_starts_paused_and_never_undoes_its_parents_effects(serve, 
 
 async def test_a_cancel_does_not_make_a_stale_reopening_the_runs_past(client, bank):
     strategy = shop("pay")
-    async with perdure.Worker(client, [strategy]):
+    async with perdure.Worker(client, [strategy], heartbeat_timeout=20):
         run = await client.start(strategy, Order(amount=5))
         await run.result()
         stale = (reader := run._reader(), await reader.look())

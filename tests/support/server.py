@@ -8,10 +8,9 @@ import pytest
 from perdure_worker.embedded import EmbeddedServer
 
 
-@pytest.fixture(scope="session")
-def temporal(tmp_path_factory):
-    """The `ServerInfo` of an embedded server: one for each pytest process."""
-    server = EmbeddedServer(tmp_path_factory.mktemp("temporal"))
+def serving(folder):
+    """For a fixture to yield from: the `ServerInfo` of an embedded server in that folder."""
+    server = EmbeddedServer(folder)
     try:
         # In a thread, so that the event loop that pytest-asyncio has set for this one is left be.
         with ThreadPoolExecutor(1) as thread:
@@ -19,3 +18,9 @@ def temporal(tmp_path_factory):
         yield info
     finally:
         server.stop()
+
+
+@pytest.fixture(scope="session")
+def temporal(tmp_path_factory):
+    """One for each pytest process."""
+    yield from serving(tmp_path_factory.mktemp("temporal"))

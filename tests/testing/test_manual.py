@@ -23,9 +23,3 @@ def test_the_examples_pass_as_a_users_tests(tmp_path):
         text=True,
     )
     assert f"{source.count('async def test_')} passed" in done.stdout, done.stdout + done.stderr
-
-
-def test_the_plugin_imports_nothing_heavy():
-    code = "import sys, perdure.pytest_plugin; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"temporalio", "pydantic", "perdure.testing"} & set(loaded)

@@ -141,7 +141,7 @@ async def test_the_harness_and_a_real_server_agree(scenario, harness, client):
 
     async def deploy_for_real(strategy):
         await workers.aclose()
-        await workers.enter_async_context(perdure.Worker(client, [strategy]))
+        await workers.enter_async_context(perdure.Worker(client, [strategy], heartbeat_timeout=20))
         return strategy
 
     async with AsyncExitStack() as workers:

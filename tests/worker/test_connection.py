@@ -5,7 +5,7 @@ import pytest
 from perdure_strategies.errors import Unavailable
 from perdure_worker import connection
 from perdure_worker.connection import configured_address, connect_temporal
-from perdure_worker.ports import HOST, free_port
+from perdure_worker.ports import HOST
 
 
 async def test_the_environment_names_the_server_and_an_argument_overrides_it(temporal, monkeypatch):
@@ -35,9 +35,11 @@ async def test_a_profile_names_the_server_and_its_api_key(temporal, tmp_path, mo
 
 
 async def test_a_closed_port_gives_a_short_cause():
-    address = f"{HOST}:{free_port()}"
-    with pytest.raises(Unavailable, match=rf"at {address}: Connection refused\. Start that"):
-        await connect_temporal(address=address, keys=None)
+    with socket.socket() as ours:  # Bound and not listening, so that nothing else can answer.
+        ours.bind((HOST, 0))
+        address = f"{HOST}:{ours.getsockname()[1]}"
+        with pytest.raises(Unavailable, match=rf"at {address}: Connection refused\. Start that"):
+            await connect_temporal(address=address, keys=None)
 
 
 async def test_a_server_that_never_answers_is_given_up_on(monkeypatch):

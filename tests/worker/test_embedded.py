@@ -1,4 +1,3 @@
-import asyncio
 import http.client
 import json
 import os
@@ -14,7 +13,7 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from perdure_strategies.errors import Unavailable
 from perdure_worker.connection import connect_temporal
 from perdure_worker.embedded import EmbeddedServer
-from perdure_worker.ports import HOST, free_port
+from perdure_worker.ports import HOST
 from perdure_worker.search_attributes import has_search_attributes
 
 ENSURE = """
@@ -83,11 +82,11 @@ async def test_a_server_whose_starter_died_halfway_is_replaced(server):
 
 
 async def test_a_recycled_pid_and_a_taken_port_are_left_alone(server):
-    port = free_port()
     with (
         subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander,
-        socket.create_server((HOST, port)),
+        socket.create_server((HOST, 0)) as taken,
     ):
+        port = taken.getsockname()[1]
         server.folder.mkdir()
         (server.folder / "server.pid").write_text(str(bystander.pid))
         (server.folder / "server.json").write_text(json.dumps({"port": port, "ui_port": port}))
@@ -104,8 +103,8 @@ async def test_a_server_that_cannot_start_says_why_at_once(server, tmp_path, mon
     binary.write_text("#!/bin/sh\necho 'Error: disk is full' >&2\nexit 1\n")
     binary.chmod(0o755)
     monkeypatch.setenv("PERDURE_TEMPORAL_BIN", str(binary))
-    with pytest.raises(Unavailable, match=r"disk is full.*server\.log"):
-        await asyncio.wait_for(server.ensure(), 15)
+    with pytest.raises(Unavailable, match=r"ended as it started: .*disk is full.*server\.log"):
+        await server.ensure()
 
 
 async def test_a_folder_that_cannot_be_made_names_the_setting(tmp_path):

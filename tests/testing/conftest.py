@@ -1,3 +1,0 @@
-from perdure.pytest_plugin import harness
-
-__all__ = ["harness"]
