@@ -13,22 +13,9 @@ from perdure.api import server
 from perdure.api.app import create_app
 from perdure.api.settings import Settings
 from tests.api import shop
+from tests.api.callers import TOKENS, bearer
 from tests.api.issuer import Issuer
 from tests.support.waiting import eventually
-
-ROLES = {"vera": "view", "ada": "approve", "bob": "approve", "otto": "operate"}
-ROLES["root"] = "approve+operate"
-
-
-def secret(name):
-    return f"{name}-secret-0123456789"
-
-
-def bearer(name):
-    return {"Authorization": f"Bearer {secret(name)}"}
-
-
-TOKENS = {"PERDURE_API_TOKENS": ",".join(f"{n}:{r}:{secret(n)}" for n, r in ROLES.items())}
 
 
 @pytest.fixture
@@ -90,9 +77,14 @@ def issuer():
         yield made
 
 
-async def spawn_api(project, *arguments, port=0, env=TOKENS):
-    """`perdure api` as a process of its own, and what it printed."""
-    process = project.spawn("api", *arguments, "--port", port, "--json", env=env)
-    await eventually(lambda: "Serving" in process.output or not process.alive, timeout=90)
-    assert process.alive, process.output
-    return process, json.loads(next(x for x in process.output.splitlines() if "Serving" in x))
+@pytest.fixture
+def spawn_api(project):
+    """Starts `perdure api` as a process of its own. It gives that, and what it printed."""
+
+    async def spawn_api(*arguments, port=0, env=TOKENS):
+        process = project.spawn("api", *arguments, "--port", port, "--json", env=env)
+        await eventually(lambda: "Serving" in process.output or not process.alive, timeout=90)
+        assert process.alive, process.output
+        return process, json.loads(next(x for x in process.output.splitlines() if "Serving" in x))
+
+    return spawn_api

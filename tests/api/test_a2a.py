@@ -13,8 +13,9 @@ from a2a.utils import errors
 from google.protobuf.json_format import MessageToDict, ParseDict
 from google.protobuf.struct_pb2 import Value
 
+from perdure_worker.ports import free_port
 from tests.api import shop
-from tests.api.conftest import bearer, spawn_api
+from tests.api.callers import bearer
 from tests.support.waiting import eventually
 
 
@@ -48,9 +49,11 @@ def data(holder):
     return MessageToDict(holder.parts[-1].data)
 
 
-async def test_a_task_goes_through_an_approval_while_the_api_is_killed(project, bank, connect):
+async def test_a_task_goes_through_an_approval_while_the_api_is_killed(
+    project, spawn_api, bank, connect
+):
     await project.worker("tests.api.shop:refund")
-    first, told = await spawn_api(project, "tests.api.shop:refund")
+    first, told = await spawn_api("tests.api.shop:refund", port=(port := free_port()))
     agent = await connect(told["agents"][0], streaming=True)
     opening = message({"order_id": "A1"})
     events = [each async for each in agent.send_message(opening)]
@@ -61,7 +64,7 @@ async def test_a_task_goes_through_an_approval_while_the_api_is_killed(project, 
     assert request["question"] == "Refund order A1?"
 
     first.kill()
-    await spawn_api(project, "tests.api.shop:refund", port=told["url"].rpartition(":")[2])
+    await spawn_api("tests.api.shop:refund", port=port)
     assert [each.task.id async for each in agent.send_message(opening)] == [task.id]
     now = await agent.get_task(types.GetTaskRequest(id=task.id))
     assert data(now.status.message)["approvals"] == [request]

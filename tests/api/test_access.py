@@ -8,7 +8,7 @@ from perdure.api import oidc
 from perdure.api.settings import Settings
 from perdure_strategies.errors import InvalidValue
 from tests.api import shop
-from tests.api.conftest import TOKENS, bearer, secret, spawn_api
+from tests.api.callers import TOKENS, bearer, secret
 from tests.api.issuer import new_key
 
 OPEN = {
@@ -187,8 +187,10 @@ def test_an_issuer_must_be_https_unless_it_is_on_loopback():
         Settings.from_env(env)
 
 
-async def test_with_no_credential_set_the_command_makes_one_and_stays_on_loopback(project):
-    process, told = await spawn_api(project, env={"PERDURE_API_TOKENS": ""})
+async def test_with_no_credential_set_the_command_makes_one_and_stays_on_loopback(
+    project, spawn_api
+):
+    process, told = await spawn_api(env={"PERDURE_API_TOKENS": ""})
     assert told["url"].startswith("http://127.0.0.1:")
     assert told["sign_in"] == f"{told['url']}/#token={told['token']}"
     async with httpx.AsyncClient(base_url=told["url"]) as http:

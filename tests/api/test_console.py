@@ -10,7 +10,7 @@ from urllib.parse import quote
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from tests.api.conftest import secret, spawn_api
+from tests.api.callers import secret
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.browser
@@ -84,10 +84,10 @@ async def until_in_inbox(client, run):
 
 
 async def test_a_person_edits_and_approves_and_other_tabs_are_told_who(
-    project, client, bank, tab, visit
+    project, spawn_api, client, bank, tab, visit
 ):
     await project.worker("tests.api.shop:refund")
-    url = (await spawn_api(project))[1]["url"]
+    url = (await spawn_api())[1]["url"]
     run = await client.start(project.name, {"order_id": "A1"})
     await until_in_inbox(client, run)
     inbox = f"inbox?strategy={project.name}"

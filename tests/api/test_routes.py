@@ -1,8 +1,8 @@
 import asyncio
 import base64
 import json
-import os
 import time
+from types import SimpleNamespace
 from urllib.parse import quote
 
 import httpx
@@ -10,11 +10,12 @@ import pytest
 from google.protobuf.json_format import MessageToDict
 
 import perdure
-from perdure.api import oidc, pages
+from perdure.api import backend, pages
+from perdure_activities.store import Keyring
 from perdure_worker.binary import find_temporal
 from perdure_worker.journal import Journal
 from tests.api import shop
-from tests.api.conftest import bearer
+from tests.api.callers import bearer
 from tests.support.waiting import eventually
 
 
@@ -157,7 +158,7 @@ async def test_a_run_under_another_key_is_named_and_hides_no_other(
     api, world, temporal, monkeypatch
 ):
     plain, _ = await world.park()
-    monkeypatch.setenv("PERDURE_KEYS", f"one:{base64.b64encode(os.urandom(32)).decode()}")
+    monkeypatch.setenv("PERDURE_KEYS", Keyring.generate())
     keyed, refund = await perdure.connect(temporal.address), shop.refunds(f"{plain.id}-sealed")
     async with perdure.Worker(keyed, [refund]):
         sealed = await keyed.start(refund, {"order_id": "A1"}, id=refund.name)
@@ -244,8 +245,8 @@ async def test_events_bring_live_text_and_go_on_from_the_last_id(api, world, ban
     assert again == [e["entry"] for e in seen if e["type"] == "log" and e["entry"]["step"] == 2]
 
 
-async def test_a_callers_streams_are_counted_until_they_close(serve, world, issuer, monkeypatch):
-    api = await serve(PERDURE_API_STREAMS="1", **issuer.env)
+async def test_a_callers_streams_are_counted_until_they_close(serve, world):
+    api = await serve(PERDURE_API_STREAMS="1")
     path = f"/api/runs/{(await world.park())[0].id}/events"
 
     async def opens():
@@ -255,13 +256,19 @@ async def test_a_callers_streams_are_counted_until_they_close(serve, world, issu
     async with api.stream("GET", path):
         assert not await opens()
     await eventually(opens)
-    expiring = issuer.bearer(exp=time.time() + 5)
-    monkeypatch.setattr(oidc, "_SKEW_SECONDS", 0)
-    assert (await api.get(path, headers=expiring)).status_code == 200  # It ended with its token.
+
+
+async def test_a_stream_ends_when_its_token_expires(serve, world, issuer, monkeypatch):
+    api, (run, _) = await serve(**issuer.env), await world.park()
+    # Only the stream's clock is past the expiry, so the token is accepted however slow the call.
+    expiry = time.time() + 7_200
+    monkeypatch.setattr(backend, "time", SimpleNamespace(time=lambda: expiry + 60))
+    response = await api.get(f"/api/runs/{run.id}/events", headers=issuer.bearer(exp=expiry))
+    assert response.status_code == 200
 
 
 async def test_the_codec_opens_an_encrypted_run_for_temporals_ui(serve, temporal, monkeypatch):
-    monkeypatch.setenv("PERDURE_KEYS", f"one:{base64.b64encode(os.urandom(32)).decode()}")
+    monkeypatch.setenv("PERDURE_KEYS", Keyring.generate())
     client = await perdure.connect(temporal.address)
     api = await serve(client=client, PERDURE_TEMPORAL_UI=temporal.ui_url)
     run = await client.start("sealed", {"card": "4242"})

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from perdure_worker.embedded import EmbeddedServer
-from tests.api.conftest import secret
+from tests.api.callers import secret
 
 CHECKS = "not_a_server_error,status_code_conformance,response_schema_conformance"
 

@@ -2,6 +2,8 @@ import asyncio
 import http.client
 from contextlib import closing
 
+from tests.support.waiting import eventually
+
 
 async def get(port, path, headers=None):
     """The status and text of a page on loopback, or None if nothing listens yet."""
@@ -16,3 +18,10 @@ async def get(port, path, headers=None):
             return response.status, response.read().decode().strip()
 
     return await asyncio.to_thread(fetch)
+
+
+async def answers(port, path, expected):
+    async def matches():
+        return await get(port, path) == expected
+
+    await eventually(matches)

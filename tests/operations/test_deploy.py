@@ -62,7 +62,9 @@ def test_the_dockerfile_passes_hadolint_and_does_not_end_as_root():
 
 def test_the_manifests_fit_the_kubernetes_schemas():
     files = sorted(KUBERNETES.glob("*.yaml"))
-    assert succeeds(TOOLS / "kubernetes-validate", "--strict", *files).count("INFO") == 7
+    resources = [each for file in files for each in yaml.safe_load_all(file.read_text())]
+    report = succeeds(TOOLS / "kubernetes-validate", "--strict", *files)
+    assert report.count("INFO") == len(resources) > 0
 
 
 def test_compose_accepts_its_file_and_insists_on_the_secrets():
@@ -152,8 +154,13 @@ async def test_the_deployed_commands_gate_serve_and_stop(
         arguments, env, port, paths = here(name)
         process = project.spawn(*arguments, env=env)
         await eventually(lambda: "Serving" in process.output or not process.alive, timeout=60)
-        for path in paths:  # A kubelet names the pod's own address as the host.
-            assert (await get(port, path, {"Host": f"192.0.2.7:{port}"}))[0] == 200
+        assert process.alive, process.output
+
+        async def healthy():
+            host = {"Host": f"192.0.2.7:{port}"}  # A kubelet names the pod's own address.
+            return {(await get(port, path, host))[0] for path in paths} == {200}
+
+        await eventually(healthy)
         return process, port
 
     async def gate():
@@ -169,9 +176,13 @@ async def test_the_deployed_commands_gate_serve_and_stop(
     assert (await expense.wait()).status == "waiting"
     status, text = await get(port, f"/api/runs/{expense.id}", {"Authorization": f"Bearer {TOKEN}"})
     assert (status, json.loads(text)["status"]) == (200, "waiting")
-
+    # A sign-in's code, which the check of the API's spans below must not find.
     assert (await get(port, "/?code=from-the-issuer"))[0] == 200
 
+    async def listed():
+        return [each async for each in client.runs(strategy=project.name, only_open=True)]
+
+    await eventually(listed)  # The gate finds runs in Temporal's list, which lags.
     assert (await gate()).code == 0
     project.write("app.py", app.replace("amount_cents", "total"))
     refused = await gate()

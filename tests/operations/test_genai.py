@@ -1,8 +1,6 @@
 """Spans of model requests and tool calls. The model is a stand-in, over HTTP."""
 
 import json
-import sys
-from pathlib import Path
 
 import pytest
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
@@ -13,9 +11,8 @@ from perdure import MCPTools, Model, Prices, ToolError, tool
 from perdure.standin import StandIn, calls
 from perdure_worker.telemetry.genai import CONTENT_CHARS
 from perdure_worker.telemetry.spans import CAPTURE
-from tests.agents.scripts import agent, error, turns
+from tests.agents.scripts import MCP_SERVER, agent, error, turns
 
-MCP_SERVER = [sys.executable, str(Path(__file__).parents[1] / "agents" / "mcp_server.py")]
 CONVENTIONAL = {value for key, value in vars(gen_ai_attributes).items() if key.startswith("GEN_AI")}
 
 

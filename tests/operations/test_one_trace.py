@@ -62,6 +62,7 @@ async def test_a_run_is_one_trace_across_a_kill_a_migration_and_new_histories(
     await eventually(lambda: bank.calls("pay") and collector.named("prepare"))
     await eventually(lambda: collector.total("perdure.steps") == 2)
     await eventually(lambda: collector.total("perdure.approval.wait"))
+    await eventually(lambda: collector.named("approval review"))
     first.kill()
     bank.release("pay")
 

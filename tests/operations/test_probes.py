@@ -11,7 +11,7 @@ from perdure_worker import health
 from perdure_worker.embedded import EmbeddedServer
 from perdure_worker.health import Probes
 from perdure_worker.ports import free_port
-from tests.operations.probing import get
+from tests.operations.probing import answers, get
 from tests.support.waiting import eventually
 
 OK = (200, "ok")
@@ -36,13 +36,6 @@ SLOW = """
 
     slow.chain(START, pay, END)
 """
-
-
-async def answers(port, path, expected):
-    async def matches():
-        return await get(port, path) == expected
-
-    await eventually(matches)
 
 
 async def test_a_worker_is_alive_throughout_and_ready_only_while_it_serves(project, client, bank):
