@@ -38,16 +38,6 @@ async def harness():
         yield made
 
 
-async def reaches(run, status, timeout=60):
-    """Unlike `wait`, this waits through a block, which a deploy may be about to mend."""
-
-    async def check():
-        found = await run.wait(timeout)
-        return found if found.status == status else None
-
-    return await eventually(check, timeout)
-
-
 @pytest.fixture
 def world():
     return World()

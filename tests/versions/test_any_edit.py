@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from perdure.testing import Harness
-from perdure.versions import documents
+from perdure.versions import findings
 from perdure_strategies.compiler import compile_strategy
 from perdure_workflows import wire
 from perdure_workflows.machine.approvals import open_requests
@@ -33,10 +33,19 @@ def whereabouts(run):
     return run.graph.version, run.step, positions(run), run.root.state.value
 
 
+def check_counts(case, ran, context):
+    for part, _, times in case.new.walk():
+        if part.kind in ("node", "effect"):
+            least = 0 if case.rulings.get(part.id) == "skip" else times
+            # A plain node that was moved from behind the run to ahead of it runs again.
+            most = 2 * times if part.id in case.swapped and part.kind == "node" else times
+            assert least <= ran[part.id] <= most, (part.id, context)
+
+
 async def migrate_from_every_position(seed):
     case, verdicts = Case(seed), Counter()
     first, second = case.first(), case.second()
-    offline = documents.check([compile_strategy(second)], [compile_strategy(first).manifest])
+    offline = findings.check([compile_strategy(second)], [compile_strategy(first).manifest])
     async with Harness() as harness:
         harness._services.vault = None  # These states need no store, and a disk is slow.
         for jobs in range(1, 1000):
@@ -73,15 +82,6 @@ async def test_a_node_that_is_new_inside_a_finished_parallel_branch_needs_a_ruli
 
 async def test_a_parallel_block_that_is_wrapped_in_a_new_state_is_blocked_as_check_said():
     assert (await migrate_from_every_position(287))["blocked"]
-
-
-def check_counts(case, ran, context):
-    for part, _, times in case.new.walk():
-        if part.kind in ("node", "effect"):
-            least = 0 if case.rulings.get(part.id) == "skip" else times
-            # A plain node that was moved from behind the run to ahead of it runs again.
-            most = 2 * times if part.id in case.swapped and part.kind == "node" else times
-            assert least <= ran[part.id] <= most, (part.id, context)
 
 
 @pytest.mark.parametrize(

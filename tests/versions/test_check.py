@@ -9,7 +9,8 @@ import perdure
 from perdure import InvalidValue
 from tests.support.waiting import eventually
 from tests.versions import refunds
-from tests.versions.building import Cents, finished, moved, own, parked, to_cents
+from tests.versions.building import Cents, own, to_cents
+from tests.versions.driving import finished, moved, parked
 
 
 async def test_runs_are_grouped_by_verdict_and_cause_and_nothing_is_written(harness, world):

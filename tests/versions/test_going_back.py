@@ -6,7 +6,8 @@ import pytest
 
 from perdure import RunBlocked
 from perdure.testing import Harness
-from tests.versions.building import Cents, finished, moved, own, parked, refusal, to_cents
+from tests.versions.building import Cents, own, to_cents
+from tests.versions.driving import finished, moved, parked, refusal
 
 
 @pytest.fixture

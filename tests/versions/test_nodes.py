@@ -6,7 +6,8 @@ import pytest
 
 from perdure import END, START, DefinitionError, RunBlocked, Strategy
 from perdure_strategies.compiler import compile_strategy
-from tests.versions.building import Order, finished, moved, own, parked, refusal, shared
+from tests.versions.building import Order, own, shared
+from tests.versions.driving import finished, moved, parked, refusal
 
 
 @pytest.mark.parametrize("big, asks", [(True, "director"), (False, "clerk")])

@@ -11,20 +11,12 @@ from pydantic import BaseModel, Field, create_model
 
 from perdure import InvalidValue
 from perdure.versions import documents
+from perdure.versions.findings import check
 from perdure_strategies.compiler import compile_strategy
 from perdure_strategies.migration import changes, draft, fields
 from perdure_strategies.migration.chain import Chain, Unmovable
-from tests.versions.building import (
-    Cents,
-    Order,
-    each,
-    finished,
-    moved,
-    parked,
-    refusal,
-    shared,
-    to_cents,
-)
+from tests.versions.building import Cents, Order, each, shared, to_cents
+from tests.versions.driving import finished, moved, parked, refusal
 from tests.versions.shapes import Case
 
 
@@ -33,7 +25,7 @@ def filed(strategy):
 
 
 def findings(old, new):
-    report = documents.check([compile_strategy(new)], documents.read(filed(old), "old.json"))
+    report = check([compile_strategy(new)], documents.read(filed(old), "old.json"))
     return [(finding.kind, finding.level, finding.at) for finding in report.findings]
 
 
@@ -125,31 +117,21 @@ def test_no_damage_to_a_manifest_gives_a_traceback():
         sound, program = filed(case.first()), compile_strategy(case.second())
         for _ in range(40):
             holder, key = rng.choice(list(places(document := copy.deepcopy(sound))))
-            holder.pop(key) if rng.random() < 0.3 else holder.__setitem__(key, rng.choice(junk))
+            if rng.random() < 0.3:
+                del holder[key]
+            else:
+                holder[key] = rng.choice(junk)
             with suppress(InvalidValue, Unmovable):
                 for old in documents.read(document, "old.json"):
-                    documents.check([program], [old])
+                    check([program], [old])
                     chain = Chain(old.versions, program)
                     draft.draft(old, chain, changes.compare(old, chain))
 
 
 def test_likely_renames_are_found_by_spelling_place_and_kind(world):
-    old = world.graph(
-        1,
-        "lookup",
-        "approve?",
-        "log",
-        "pay!",
-        shared("wrap_up", world.graph(1, "a", "b", name="w")),
-    )
-    new = world.graph(
-        2,
-        "look_up",
-        "fraud",
-        "review?",
-        "pay!",
-        shared("finish", world.graph(1, "a", "b", name="w")),
-    )
+    body = world.graph(1, "a", "b", name="w")
+    old = world.graph(1, "lookup", "approve?", "log", "pay!", shared("wrap_up", body))
+    new = world.graph(2, "look_up", "fraud", "review?", "pay!", shared("finish", body))
     found, _ = compared(old, new)
     assert found.renamed == {"lookup": "look_up", "approve": "review", "wrap_up": "finish"}
     assert (found.added, found.removed) == (["fraud"], ["log"])
@@ -162,17 +144,12 @@ async def test_the_drafted_migration_moves_a_run(harness, world):
     class Priced(BaseModel):
         unit_price: int
 
-    old = world.graph(
-        1, "approve?", "pay!", state=create_model("Old", __base__=Order, lines=list[Line])
-    )
+    was = create_model("Old", __base__=Order, lines=list[Line])
+    now = create_model("New", __base__=Order, lines=list[Priced])
+    old = world.graph(1, "approve?", "pay!", state=was)
     run = await parked(harness, old, {"lines": [{"price": 3}]})
-    body = world.graph(
-        1,
-        "pay!",
-        name="sub",
-        state=(state := create_model("New", __base__=Order, lines=list[Priced])),
-    )
-    new = world.graph(3, "fraud", "review?", shared("sub", body), state=state)
+    body = world.graph(1, "pay!", name="sub", state=now)
+    new = world.graph(3, "fraud", "review?", shared("sub", body), state=now)
     exec(compared(old, new)[1], {"order": new})
     assert (compared(old, new)[1], {level for _, level, _ in findings(old, new)}) == ("", {"note"})
     await moved(harness, new)

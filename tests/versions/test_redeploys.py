@@ -3,7 +3,7 @@
 import pytest
 
 from perdure import RunBlocked
-from tests.versions.conftest import reaches
+from tests.versions.driving import reaches
 
 FIRST = 's = refund(1, "lookup approve pay")'
 
@@ -110,24 +110,19 @@ async def test_deleting_a_node_that_the_run_has_passed_needs_no_migration(
 
 
 async def test_a_change_in_a_nested_graph_alone_is_seen(park, project, source, bank):
+    first = """
+        inner = refund(1, "lookup approve pay", name="inner")
+    """
+    second = """
+        inner = refund(2, "lookup fraud review pay", name="inner")
+        inner.migration(from_version=1, nodes={"approve": "review"}, catch_up=["fraud"])
+    """
     outer = """
         s = Strategy(os.environ["STRATEGY"], Dollars)
         s.chain(START, s.subgraph("inner", inner), END)
     """
-    [run] = await park(
-        {},
-        code="""
-        inner = refund(1, "lookup approve pay", name="inner")"""
-        + outer,
-    )
-    await project.worker(
-        source(
-            """
-        inner = refund(2, "lookup fraud review pay", name="inner")
-        inner.migration(from_version=1, nodes={"approve": "review"}, catch_up=["fraud"])"""
-            + outer
-        )
-    )
+    [run] = await park({}, code=first + outer)
+    await project.worker(source(second + outer))
     await run.approve()
     await run.result()
     assert bank.names() == ["lookup", "fraud", "pay"]
@@ -154,13 +149,15 @@ async def test_a_faulty_migration_blocks_its_own_run_alone_until_a_mended_one_is
     before = [await run.state() for run in faulty]
     broken = await project.worker(
         source("""
+        import time
+
         s = refund(2, "lookup approve pay", Cents)
 
         @s.migration(from_version=1)
         def convert(old):
             new = to_cents(old)
             while new["order"] == "hangs":
-                __import__("time").sleep(0.01)
+                time.sleep(0.01)
             if new["order"] == "invalid":
                 new["amount_cents"] = "plenty"
             return {}["raises"] if new["order"] == "raises" else new

@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from tests.support.waiting import eventually
-from tests.versions.conftest import reaches
+from tests.versions.driving import reaches
 
 
 def migrations(log):

@@ -6,7 +6,8 @@ import pytest
 from pydantic import BaseModel
 
 from perdure import RunRejected
-from tests.versions.building import Cents, Order, finished, moved, parked, refusal, to_cents
+from tests.versions.building import Cents, Order, to_cents
+from tests.versions.driving import finished, moved, parked, refusal
 
 
 class Line(BaseModel):
