@@ -138,19 +138,20 @@ async def start(
 async def approve(caller: Approver, run: TheRun, body: Approve, key: Key = None) -> Answer:
     """The first valid decision wins, and a later one is told who decided."""
     id = command_id(caller, key, "approve", body.request)
-    return _told(await run.approve(**dict(body), by=caller.name, id=id))
+    return _told(await run.approve(**dict(body), by=caller.name, command_id=id))
 
 
 @router.post("/{id}/reject", **_VERDICT)
 async def reject(caller: Approver, run: TheRun, body: Reject, key: Key = None) -> Answer:
     id = command_id(caller, key, "reject", body.request)
-    return _told(await run.reject(**dict(body), by=caller.name, id=id))
+    return _told(await run.reject(**dict(body), by=caller.name, command_id=id))
 
 
 @router.post("/{id}/send", **_VERDICT)
 async def send(caller: Operator, run: TheRun, body: Send, key: Key = None) -> Answer:
     """Queues a message for the run's next receive node."""
-    return _told(await run.send(body.message, by=caller.name, id=command_id(caller, key, "send")))
+    id = command_id(caller, key, "send")
+    return _told(await run.send(body.message, by=caller.name, command_id=id))
 
 
 @router.post("/{id}/pause", **_VERDICT)
@@ -180,7 +181,7 @@ async def set_budget(caller: Operator, run: TheRun, body: Limits) -> Answer:
 async def resolve(caller: Operator, run: TheRun, body: Resolve, key: Key = None) -> Answer:
     """Says whether an effect in doubt happened. If it did not, it is tried once more."""
     id = command_id(caller, key, "resolve")
-    return _told(await run.resolve(**dict(body), by=caller.name, id=id))
+    return _told(await run.resolve(**dict(body), by=caller.name, command_id=id))
 
 
 @router.post("/{id}/rollback", **_VERDICT)

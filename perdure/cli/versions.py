@@ -61,7 +61,9 @@ async def check(
         if against:
             report = findings.check(programs, _manifests(against))
         else:
-            report = await (await open_client()).check(*strategies, timeout=migration_timeout)
+            report = await (await open_client()).check(
+                *strategies, migration_timeout=migration_timeout
+            )
     if json:
         output.print_json(report)
     else:

@@ -174,18 +174,18 @@ class Client:
                     yield request
 
     async def check(
-        self, *strategies: Graph[Any, Any], timeout: Duration = limits.MIGRATION_SECONDS
+        self, *strategies: Graph[Any, Any], migration_timeout: Duration = limits.MIGRATION_SECONDS
     ) -> CheckReport:
         """What deploying these would do to each open run. It runs no node and writes nothing.
 
-        As for a worker, older versions among them are for pinned runs. `timeout` is the time for
-        one run's migration.
+        As for a worker, older versions among them are for pinned runs, and `migration_timeout` is
+        the time for one run's migration.
         """
         from perdure.versions import checking
         from perdure_worker.service import programs_by_name
 
         return await checking.check(
-            self._connection, programs_by_name(strategies), seconds(timeout)
+            self._connection, programs_by_name(strategies), seconds(migration_timeout)
         )
 
     async def migrate(

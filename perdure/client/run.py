@@ -34,7 +34,7 @@ _RESULT_LOOKS_EVERY = 2.0
 
 class Run(Generic[S]):
     """Reads a run and sends it commands. A command returns its verdict, and does not raise for a
-    refusal. Sending one again with the same `id` changes nothing."""
+    refusal. Sending one again with the same `command_id` changes nothing."""
 
     def __init__(self, connection: Connection, run_id: str, state: type[BaseModel] | None) -> None:
         self._connection, self._id, self._state = connection, checked_id(run_id), state
@@ -132,12 +132,12 @@ class Run(Generic[S]):
         edit: Changes | None = None,
         answer: Any = None,
         comment: str | None = None,
-        id: str | None = None,
+        command_id: str | None = None,
     ) -> Verdict:
         """`request` may be left out while one request is open and none was superseded."""
         given = {"edit": as_json(edit), "answer": as_json(answer), "comment": comment}
         return await steering.decide(
-            self._connection, self.id, "approve", request, by=by, id=id, **given
+            self._connection, self.id, "approve", request, by=by, id=command_id, **given
         )
 
     async def reject(
@@ -146,18 +146,22 @@ class Run(Generic[S]):
         *,
         by: str | None = None,
         comment: str | None = None,
-        id: str | None = None,
+        command_id: str | None = None,
     ) -> Verdict:
         """The run takes its `on="rejected"` edge, or else closes. `request` is as for `approve`."""
         return await steering.decide(
-            self._connection, self.id, "reject", request, by=by, id=id, comment=comment
+            self._connection, self.id, "reject", request, by=by, id=command_id, comment=comment
         )
 
     # Steering
 
-    async def send(self, message: Any, *, by: str | None = None, id: str | None = None) -> Verdict:
+    async def send(
+        self, message: Any, *, by: str | None = None, command_id: str | None = None
+    ) -> Verdict:
         """Queues a message for the run's next receive node."""
-        return await steering.send(self._connection, self.id, as_json(message), by=by, id=id)
+        return await steering.send(
+            self._connection, self.id, as_json(message), by=by, id=command_id
+        )
 
     async def pause(self, *, by: str | None = None) -> Verdict:
         """Steps in flight finish, and no new one starts."""
@@ -188,14 +192,14 @@ class Run(Generic[S]):
         set: Changes | None = None,
         effect: str | None = None,
         by: str | None = None,
-        id: str | None = None,
+        command_id: str | None = None,
     ) -> Verdict:
         """Says whether an effect or undo in doubt happened. If it did not, it is tried once more.
 
         `effect` is its path or key, which is needed only where several are in doubt.
         """
         return await steering.resolve(
-            self._connection, self.id, done=done, set=set, effect=effect, by=by, id=id
+            self._connection, self.id, done=done, set=set, effect=effect, by=by, id=command_id
         )
 
     # Going back

@@ -30,9 +30,6 @@ async def decide(
     body = sending.body_of(request=request, at_ms=look.at_ms, **fields)
     found = [(s, r) for s, r in open_requests(look.run) if request in (None, r.id)]
     new = body["id"] not in look.run.verdicts  # Or it was for a request that may have closed.
-    if new and request is None and body["id"] in {*look.run.past, *(r.id for _, r in found)}:
-        # Or the decision would count for whichever request is open.
-        return refused(f"id= names the command. To decide {body['id']}, give it as request=.")
     if new and found and sending.foresee(look, name, body).outcome != "refused":
         site, asked = found[0]
         body["request"] = asked.id  # So that it cannot land on the next request.

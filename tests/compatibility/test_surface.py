@@ -5,6 +5,7 @@ A line of surface.txt is kept for ever. `python -m tests.compatibility.test_surf
 
 import dataclasses
 import inspect
+import re
 from pathlib import Path
 from typing import Unpack, get_args, get_origin, get_overloads
 from unittest.mock import Mock
@@ -18,12 +19,14 @@ import perdure.testing
 from perdure.api.app import create_app
 from perdure.api.settings import Settings
 from perdure.cli.app import build_app
+from perdure_strategies.memory import Memory
 
 PINNED = Path(__file__).with_name("surface.txt")
 
 # Only Perdure's own packages call these, so they are no promise: the `of` that makes a model from
 # another form, and the constructors of what users only receive.
 ONLY_RECEIVED = (perdure.Run, perdure.Tool)
+_ATTRIBUTE = re.compile(r"self\.([a-z]\w*)(?::.*)? = ")
 
 
 def parameters(name, function):
@@ -40,16 +43,30 @@ def parameters(name, function):
                 yield f"{name}({each.name})"
 
 
+def unexported_models(annotation):
+    """The rows of a report, which users read though they cannot import their classes."""
+    for argument in get_args(annotation):
+        yield from unexported_models(argument)
+    model = inspect.isclass(annotation) and issubclass(annotation, BaseModel)
+    if model and annotation.__name__ not in perdure.__all__:
+        yield annotation
+
+
 def members(name, cls):
     yield name
     fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
     names = cls.model_fields if issubclass(cls, BaseModel) else [field.name for field in fields]
     yield from (f"{name}.{field}" for field in names if not field.startswith("_"))
+    for field, info in cls.model_fields.items() if issubclass(cls, BaseModel) else ():
+        for row in unexported_models(info.annotation):
+            yield from (f"{name}.{field}.{column}" for column in row.model_fields)
     for base in cls.__mro__:
         for member, value in vars(base).items() if base.__module__.startswith("perdure") else ():
             if member == "__init__" and value is cls.__init__ and inspect.isfunction(value):
                 if not (fields or issubclass(cls, ONLY_RECEIVED)):
                     yield from parameters(name, value)
+                    attributes = _ATTRIBUTE.findall(inspect.getsource(value))
+                    yield from (f"{name}.{attribute}" for attribute in attributes)
             elif not member.startswith(("_", "model_")) and member != "of":
                 if inspect.isfunction(function := getattr(value, "__func__", value)):
                     yield from parameters(f"{name}.{member}", function)
@@ -73,6 +90,9 @@ def surface():
     )
     lines.update(parameters("perdure.tool", type(perdure.tool).__call__))
     lines.update(parameters("perdure.tool.effect", type(perdure.tool).effect))
+    lines.update(
+        line for line in members("perdure.Context.memory", Memory) if "memory(" not in line
+    )
     for module in (perdure, perdure.testing, perdure.standin):
         for name in module.__all__:
             value, full = getattr(module, name), f"{module.__name__}.{name}"

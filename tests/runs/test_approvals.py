@@ -138,13 +138,13 @@ async def test_a_decision_behind_an_edit_that_proves_invalid_counts(serve, clien
     async with perdure.Worker(client, [strategy]):
         run = await parked(client, strategy, Capped(amount=100))
     first, second = await asyncio.gather(
-        run.approve(by="ana", edit={"amount": 900}, id="first"), behind(run)
+        run.approve(by="ana", edit={"amount": 900}, command_id="first"), behind(run)
     )
     assert (first.outcome, second.outcome) == ("pending", "pending")
     await serve(strategy)
     await run.result()
     assert [(each["amount"], each["by"]) for each in bank.calls()] == [(100, "bo")]
-    assert "at most 500" in (await run.approve(id="first")).reason
+    assert "at most 500" in (await run.approve(command_id="first")).reason
 
 
 async def behind(run):

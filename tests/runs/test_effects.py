@@ -113,9 +113,9 @@ async def test_an_exception_in_a_bare_effect_leaves_it_in_doubt_and_retry_allows
     for attempts in (1, 2):
         assert "may or may not have happened" in (await run.wait()).reason
         assert len(bank.calls("pay")) == attempts
-        assert (await run.resolve(done=False, id=f"retry-{attempts}")).accepted
+        assert (await run.resolve(done=False, command_id=f"retry-{attempts}")).accepted
         await run.wait()
-        await run.resolve(done=False, id=f"retry-{attempts}")
+        await run.resolve(done=False, command_id=f"retry-{attempts}")
     await run.result()
     assert (len(bank.calls("pay")), len(bank.done("pay"))) == (3, 1)
 

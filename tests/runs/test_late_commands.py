@@ -45,23 +45,10 @@ async def test_a_decision_that_is_sent_again_gets_its_verdict_whatever_is_asked_
     strategy.chain(START, number, strategy.approval("word", question="Why?", answer=str), END)
     run = await harness.start(strategy, Order())
     await asked(run)
-    assert (await run.approve(answer=3, id="click")).accepted
+    assert (await run.approve(answer=3, command_id="click")).accepted
     request = await asked(run)
-    assert (await run.approve(answer=3, id="click")).accepted
+    assert (await run.approve(answer=3, command_id="click")).accepted
     assert (request.node, await asked(run)) == ("word", request)
-
-
-async def test_a_requests_id_given_as_the_commands_does_not_decide_the_next_request(harness):
-    strategy = named()
-    asks = [strategy.approval(name, question="Go?") for name in ("first", "second")]
-    strategy.chain(START, *asks, END)
-    run = await harness.start(strategy, Order())
-    first = await asked(run)
-    assert (await run.approve(first.id)).accepted
-    second = await asked(run)
-    assert "request=" in (await run.approve(id=first.id)).reason
-    assert await asked(run) == second
-    assert (await run.approve(second.id, id=second.id)).accepted
 
 
 async def test_a_message_that_is_sent_again_gets_its_verdict_whatever_the_run_takes_by_then(
@@ -82,11 +69,11 @@ async def test_a_message_that_is_sent_again_gets_its_verdict_whatever_the_run_ta
 
     run = await harness.start(chat(1, Old), Order())
     await run.wait()
-    assert (await run.send(Old(text="hello"), id="first")).accepted
+    assert (await run.send(Old(text="hello"), command_id="first")).accepted
     await run.wait()
     harness.deploy(new := chat(2, New))
     await harness.migrate(new)
     assert (await run.wait()).version == 2
-    assert (await run.send(Old(text="hello"), id="first")).accepted
+    assert (await run.send(Old(text="hello"), command_id="first")).accepted
     await run.wait()
     assert (await run.state()).notes == ["heard"]

@@ -31,8 +31,8 @@ async def test_messages_queue_in_order_with_no_worker_and_each_is_consumed_once(
     strategy = chat()
     run = await client.start(strategy, Order())
     for text in ("one", "two", "three"):
-        assert (await run.send(Turn(text=text), id=text)).accepted
-        await run.send(Turn(text=text), id=text)
+        assert (await run.send(Turn(text=text), command_id=text)).accepted
+        await run.send(Turn(text=text), command_id=text)
     await run.send({"words": "nobody could check this yet"})
     await serve(strategy)
     assert (await run.wait()).status == "waiting"

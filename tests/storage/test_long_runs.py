@@ -65,10 +65,10 @@ async def test_a_request_its_deadline_its_verdict_and_usage_cross_histories(clie
         assert (await run.status()).approvals == [asked]
         assert asked.expires_at is not None
 
-        assert (await run.approve(asked.id, by="ann", id="yes")).accepted
+        assert (await run.approve(asked.id, by="ann", command_id="yes")).accepted
         await run.wait()
         await push_on(client, run)
-        assert (await run.approve(asked.id, by="ann", id="yes")).accepted
+        assert (await run.approve(asked.id, by="ann", command_id="yes")).accepted
         assert (await run.reject(asked.id, by="bob")).decided_by == "ann"
         status = await run.status()
     assert (status.at, status.usage.requests, bank.names()) == (["hold"], 7, ["pay"])
@@ -105,10 +105,10 @@ async def test_queued_messages_are_each_read_once_and_in_order(client, name):
     words = [noise(9_000, n) if n % 4 == 0 else str(n) for n in range(12)]
     run = await client.start(strategy, Order())
     for index, word in enumerate(words):
-        await run.send(Word(text=word), id=f"word-{index}")
+        await run.send(Word(text=word), command_id=f"word-{index}")
     async with Worker(client, [strategy], segment_events=5):
         await until(run, "waiting")
-        assert (await run.send(Word(text=words[0]), id="word-0")).accepted
+        assert (await run.send(Word(text=words[0]), command_id="word-0")).accepted
         await run.send(Word(text="last"))
         assert (await run.result()).heard == [*words, "last"]
     assert len(await chain(client, run.id)) > 3
@@ -121,11 +121,11 @@ async def test_a_resolve_that_is_sent_again_in_a_later_history_allows_one_retry(
     async with Worker(client, [strategy], segment_events=5):
         run = await client.start(strategy, Order())
         await until(run, "blocked", "may or may not")
-        assert (await run.resolve(done=False, id="retry")).accepted
+        assert (await run.resolve(done=False, command_id="retry")).accepted
         await until(run, "blocked", "may or may not")
         await push_on(client, run)
 
-        assert (await run.resolve(done=False, id="retry")).accepted
+        assert (await run.resolve(done=False, command_id="retry")).accepted
         [effect] = await run.effects()
         stale = {"outcome": "retry", "key": effect.key, "attempt": 1}
         handle = client.temporal.get_workflow_handle(run.id)

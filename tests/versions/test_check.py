@@ -70,7 +70,7 @@ async def test_a_hanging_migration_is_not_waited_for_once_for_each_run(harness, 
         while True:
             time.sleep(0.01)
 
-    report = await harness.check(new, timeout=0.5)
+    report = await harness.check(new, migration_timeout=0.5)
     assert {run.verdict for run in report.runs} == {"blocked"}
     assert {group.cause.partition(". ")[0]: len(group.runs) for group in report.groups} == {
         "its migration did not finish in 0.5 s": 1,

@@ -183,7 +183,7 @@ class Agent(RequestHandler):
         run = await self._client.start(self._program.graphs[""], input, id=run_id)
         if first is not None:
             schemas = [node.accepts for node in manifest.nodes.values() if node.kind == "receive"]
-            _require(await run.send(first.message(schemas), by=self._caller.name, id=key))
+            _require(await run.send(first.message(schemas), by=self._caller.name, command_id=key))
         return run
 
     async def _answer(self, run: Run[Any], seen: Overview, content: Content, key: str) -> None:
@@ -194,7 +194,7 @@ class Agent(RequestHandler):
             _require(await self._decide(run, ruling, key), closed=status.closed)
         elif listens or status.closed:
             self._caller.require("operate")
-            verdict = await run.send(content.message(schemas), by=self._caller.name, id=key)
+            verdict = await run.send(content.message(schemas), by=self._caller.name, command_id=key)
             _require(verdict, closed=status.closed)
         else:
             raise errors.InvalidParamsError(
@@ -204,7 +204,11 @@ class Agent(RequestHandler):
 
     async def _decide(self, run: Run[Any], ruling: Ruling, key: str) -> Verdict:
         self._caller.require("approve")
-        given: dict[str, Any] = {"by": self._caller.name, "comment": ruling.comment, "id": key}
+        given: dict[str, Any] = {
+            "by": self._caller.name,
+            "comment": ruling.comment,
+            "command_id": key,
+        }
         if ruling.decision == "reject":
             return await run.reject(ruling.request, **given)
         return await run.approve(ruling.request, edit=ruling.edit, answer=ruling.answer, **given)
