@@ -17,8 +17,10 @@ from perdure_strategies.compiler import compile_strategy
 
 WORLD = ContextVar("world")
 EFFECTS = ("idempotent", "reconciled", "bare")
+GRAPHS = ("root", "shared", "subgraph", "map")
 SETTLE_SECONDS = 30
 NEWCOMER = "newcomer"
+ROW = "row"
 
 
 class Base(BaseModel):
@@ -64,6 +66,8 @@ class Part:
     editable: bool = False
     looped: bool = False
     items: int = 0
+    checkpoint_every: int = 1
+    """Of the graph that it is, or else of the one that it is in."""
 
     def walk(self):
         yield self
@@ -121,11 +125,28 @@ def shape(seed):
         return [draw(kinds, depth, **where) for _ in range(rng.randint(1, 2) + (kind == "root"))]
 
     root = Part("root", "simulated", line("root", 0, merged=False, looped=False))
+    if seed % 2:
+        _add_rows(random.Random(f"rows {seed}"), root, numbers)
     ruling = rng.choice((None, "catch_up", "catch_up", "skip"))
     newcomer = Part(rng.choice(("node", *EFFECTS)), NEWCOMER, undo=rng.random() < 0.5)
     options = {"undo_on_failure": rng.random() < 0.3, "max_steps": rng.choice((3, 100, 100))}
     place, diverts = rng.randrange(len(root.inside)), rng.random() < 0.25
     return Shape(root, newcomer, place, ruling, diverts, options)
+
+
+def _add_rows(rng, part, numbers):
+    """Puts a row of local nodes in the root, and in some of the lines inside it."""
+    if part.kind in GRAPHS:
+        part.checkpoint_every = rng.choice((1, 2, 2, 3, 4))
+    if part.kind == "root" or (part.kind in (*GRAPHS, "loop") and rng.random() < 0.5):
+        row = [Part("node", f"{ROW}{next(numbers)}", local=True) for _ in range(rng.randint(4, 9))]
+        for node in row:
+            node.renamed, node.handled = rng.random() < 0.25, rng.random() < 0.25
+        place = rng.choice((0, rng.randint(0, len(part.inside))))  # A storm may not get far.
+        part.inside[place:place] = row
+    for inner in part.inside:
+        inner.checkpoint_every = part.checkpoint_every
+        _add_rows(rng, inner, numbers)
 
 
 class _Builder:
@@ -144,9 +165,8 @@ class _Builder:
         return graph
 
     def graph(self, block, parts, ruling=None, **options):
-        graph = Strategy(
-            block.name, self.state, version=self.version, checkpoint_every=1, **options
-        )
+        options["checkpoint_every"] = block.checkpoint_every
+        graph = Strategy(block.name, self.state, version=self.version, **options)
         graph.edge(START, self.line(graph, parts, END))
         if self.version == 2:
             again = [
@@ -163,7 +183,7 @@ class _Builder:
         """Adds parts in a row, last first, and returns the node that leads into them."""
         for part in reversed(parts):
             if part.kind == "loop":
-                lap = graph.node(name=part.name)(_body(part))
+                lap = graph.node(name=part.name, local=part.local)(_body(part))
                 first = self.line(graph, part.inside, lap)
                 graph.edge(lap, first, when=lambda state: state.lap % 2)
                 graph.edge(lap, following)
@@ -257,7 +277,10 @@ def _convert(old):
 
 def _body(part):
     async def body(state, ctx):
-        WORLD.get().compute(part, ctx)
+        if part.local:
+            await WORLD.get().compute_locally(part, state, ctx)
+        else:
+            WORLD.get().compute(part, ctx)
         state.trail.append(part.name)
         if part.kind == "loop":
             state.lap += 1

@@ -3,12 +3,14 @@
 from collections import Counter, defaultdict
 
 from perdure_strategies import jobs
+from perdure_strategies.answers import Report
 from perdure_strategies.position import sites
 from perdure_workflows import wire
 from perdure_workflows.machine.events import Schedule
 from perdure_workflows.machine.run import Entry, Run
 from perdure_workflows.rewind import abandoned_steps
 from tests.simulation.graphs import EFFECTS, NEWCOMER
+from tests.simulation.rows import Rows
 from tests.simulation.trails import fits
 
 _SNAPSHOTS = (jobs.Bind, jobs.Migrate, jobs.Plan, jobs.Seal, jobs.Open)
@@ -18,6 +20,7 @@ class Judge:
     def __init__(self, shape, world, people, server, ballast):
         self.shape, self.world, self.people, self.server = shape, world, people, server
         self.ballast = ballast.encode()
+        self.rows = Rows(shape, world)
         self.verdicts = {}
         self.judged_acts = self.judged_calls = 0
         self.recorded = set()
@@ -31,6 +34,7 @@ class Judge:
 
     def saw(self, event, outputs, run):
         """Hears of each event as the machine handles it."""
+        self.rows.saw(event, outputs)
         for output in outputs:
             if isinstance(output, Schedule) and output.job.place:
                 self.keys[output.job.number] = output.job.place.key
@@ -67,6 +71,9 @@ class Judge:
         acts, self.judged_acts = world.acts[self.judged_acts :], len(world.acts)
         # A plain node that a frozen worker holds may run late, to no effect: its answer is refused.
         assert stale or self.recorded.isdisjoint(calls), f"promise 1: job {job.number} ran before"
+        self.rows.after_attempt(job, stale=stale)
+        if report is None and isinstance(activity.mark, Report):
+            report = activity.mark
         if report is not None and self.ballast and not isinstance(job.task, _SNAPSHOTS):
             written = wire.encode([job.to_json(), report.to_json()]).payload.data
             assert self.ballast not in written, f"promise 7: job {job.number} copies the state"

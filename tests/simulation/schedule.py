@@ -15,6 +15,7 @@ from perdure.testing.server import Server
 from perdure.testing.worker import LocalWorker
 from perdure_activities.attempt import Services, Superseded
 from perdure_strategies.jobs import Perform, RollbackOrder
+from perdure_strategies.manifest import leaf
 from perdure_strategies.records import FORMAT
 from perdure_workflows import wire
 from perdure_workflows.machine.events import Opening, Signaled
@@ -62,7 +63,7 @@ class Schedule:
         self.fleet, self.deployed = self.workers[:1], False
         self.follow("run")
         self.judge = Judge(self.shape, self.world, self.people, self.server, BALLAST[:2000])
-        self.rollbacks = ROLLBACKS
+        self.rollbacks, self.mishap_rate = ROLLBACKS, 0.7
         self.reports = {}
         """Of jobs that have run, and whose answer has not reached the server."""
         self.frozen, self.mail, self.delivered, self.story = [], [], [], []
@@ -99,7 +100,7 @@ class Schedule:
         await self.judge.end(await self.look())
 
     async def calm(self):
-        self.world.fault_rate = 0
+        self.world.fault_rate = self.mishap_rate = 0
         self.serve(self.workers[self.deployed])
         while self.frozen:
             await self.thaw()
@@ -162,12 +163,17 @@ class Schedule:
     async def work(self):
         activity, worker = self.rng.choice(self.ready()), self.rng.choice(self.fleet)
         self.tell(f"v{worker.programs[0].manifest.version} runs", activity)
+        place = activity.job.place
+        in_row = place is not None and leaf(place.node).startswith(graphs.ROW)
+        if in_row and self.rng.random() < self.mishap_rate:
+            return await self.break_row(activity, worker)
         report = await worker.attempt(activity)
         self.judge.after_attempt(activity, report)
         if report is not None:
             self.reports[activity] = report
             if self.rng.random() < 0.5:
                 await self.report(activity)
+        return None
 
     async def report(self, activity=None):
         activity = activity or self.rng.choice(list(self.reports))
@@ -217,18 +223,42 @@ class Schedule:
 
     async def linger(self):
         """A worker stops between its fence and its call, and wakes before `settle` is over."""
-
-        async def stop():
-            activity.execution.time_out(activity)
-            for _ in range(self.rng.randint(1, 8)):
-                await self.progress(clock=False)
-            self.tell("a worker wakes past the fence of", activity)
-
         if effects := [each for each in self.ready() if isinstance(each.job.task, Perform)]:
             activity, worker = self.rng.choice(effects), self.rng.choice(self.fleet)
-            if (report := await worker.attempt(activity, stop)) is not None:
+            report = await worker.attempt(activity, lambda: self.stand_still(activity))
+            if report is not None:
                 activity.execution.complete(activity, report)
             self.judge.after_attempt(activity, None, stale=True)
+
+    async def stand_still(self, activity):
+        """The server gives up on a worker in the middle of a job, and the run goes on a little."""
+        activity.execution.time_out(activity)
+        for _ in range(self.rng.randint(1, 8)):
+            await self.progress(clock=False)
+        self.tell("a worker wakes in the middle of", activity)
+
+    async def break_row(self, activity, worker):
+        """A worker dies or stops in one of a row's nodes. If the row ends first, it dies then."""
+
+        async def die():
+            raise Superseded
+
+        async def stop():
+            self.judge.after_attempt(activity, None)
+            await self.stand_still(activity)
+
+        world, nth = self.world, self.rng.randint(2, 7)
+        mishap = self.rng.choice((die, die, stop))
+        self.tell(f"its worker is to {mishap.__name__} in node {nth} of", activity)
+        world.mishaps = {len(world.local_calls) + nth: mishap}
+        await worker.attempt(activity)
+        world.mishaps = {}
+        self.judge.after_attempt(activity, None, stale=not activity.wanted)
+        if activity.wanted:
+            activity.execution.time_out(activity)
+            worker.restart()
+        if self.rng.random() < 0.4:  # The run now stands inside the row, where it seldom does.
+            await self.rng.choice((self.deploy, self.deploy, self.roll_back))()
 
     async def emigrate(self):
         """The run is exported, its server is lost, and it is imported under another id."""
@@ -236,6 +266,8 @@ class Schedule:
         unjudged = any(isinstance(event, Signaled) for event in execution.arrived)
         if execution.open and execution.machine.run.root and self.id == "run" and not unjudged:
             document = await checkpoints.export(await self.reader.look(), None, None)
+            if execution.machine.run.rollback:  # An export applies a plan that no task has seen.
+                self.judge.rows.saved = []
             self.execution.close("workflow_execution_terminated")
             self.story.append("exported and imported")
             self.mail, self.delivered = [], []

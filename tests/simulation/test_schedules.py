@@ -3,6 +3,7 @@ import logging
 import pytest
 
 from perdure.testing.worker import LocalAttempt
+from perdure_strategies.answers import BEGAN, Report
 from perdure_strategies.jobs import Migrate
 from perdure_strategies.records import digest
 from perdure_workflows.machine import dispatch, walk
@@ -15,8 +16,8 @@ def quiet(caplog):
 
 
 async def test_the_promises_hold_in_a_slice_of_schedules():
-    for seed in range(100):
-        await simulate(seed)
+    rescued = [(await simulate(seed)).judge.rows.rescues > 0 for seed in range(100)]
+    assert sum(rescued) >= 10, "too few lose a worker after a checkpoint among local nodes"
 
 
 @pytest.mark.slow
@@ -27,20 +28,49 @@ async def test_the_promises_hold_in_ten_thousand_schedules(first):
 
 
 async def test_a_seed_tells_the_same_story_each_time():
-    for seed in range(3):
+    for seed in (0, 1, 2, 10, 11, 12):  # The second shape has rows of local nodes.
         assert (await simulate(seed)).story == (await simulate(seed)).story
 
 
-def without_the_fence(monkeypatch):
+def replace_the_fence(monkeypatch, broken, *, for_marks):
+    sound = LocalAttempt.fence
+
     async def fence(self, mark):
-        self.activity.mark = mark  # It still leaves its mark, but lets a stale attempt through.
+        await (broken if isinstance(mark, for_marks) else sound)(self, mark)
 
     monkeypatch.setattr(LocalAttempt, "fence", fence)
 
 
+async def only_mark(attempt, mark):
+    attempt.activity.mark = mark  # It still leaves its mark, but lets a stale attempt through.
+
+
+def without_the_fence(monkeypatch):
+    replace_the_fence(monkeypatch, only_mark, for_marks=str)
+
+
 def without_the_mark(monkeypatch):
     fence = LocalAttempt.fence
-    monkeypatch.setattr(LocalAttempt, "fence", lambda self, mark: fence(self, None))
+    replace_the_fence(monkeypatch, lambda self, mark: fence(self, None), for_marks=str)
+
+
+def without_the_fence_at_a_checkpoint(monkeypatch):
+    replace_the_fence(monkeypatch, only_mark, for_marks=Report)
+
+
+def with_checkpoints_that_hold_nothing(monkeypatch):
+    fence = LocalAttempt.fence
+    replace_the_fence(monkeypatch, lambda self, mark: fence(self, BEGAN), for_marks=Report)
+
+
+def with_checkpoints_that_forget_the_state(monkeypatch):
+    fence = LocalAttempt.fence
+
+    def forgetful(self, mark):
+        answer = mark.answer.model_copy(update={"state": None})
+        return fence(self, mark.model_copy(update={"answer": answer, "changes": None}))
+
+    replace_the_fence(monkeypatch, forgetful, for_marks=Report)
 
 
 def with_a_new_key_for_each_try(monkeypatch):
@@ -72,6 +102,9 @@ def without_the_barrier(monkeypatch):
         (without_the_mark, "promise 4"),
         (with_a_new_key_for_each_try, "promise 4"),
         (without_the_barrier, "promise [36]"),
+        (without_the_fence_at_a_checkpoint, "stale job"),
+        (with_checkpoints_that_hold_nothing, "promise 1: .* saved local nodes"),
+        (with_checkpoints_that_forget_the_state, "promises 1 and 3"),
     ],
 )
 async def test_the_checks_fail_when_a_guard_is_broken(monkeypatch, sabotage, complaint):

@@ -1,6 +1,6 @@
 """The outside of a simulated run: it counts what is done to it, and sometimes fails."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from perdure import Fail, NotDone, RetryAfter
 
@@ -20,12 +20,23 @@ class Act:
         return self.part, self.where, self.lap
 
 
+@dataclass
+class LocalCall:
+    part: str
+    where: str
+    lap: int
+    returned: bool = field(default=False, compare=False)
+
+
 class World:
     def __init__(self, rng):
         self.rng, self.fault_rate = rng, 0.0
         self.acts = []
         self.calls = []
         """The key of each call of a node's function."""
+        self.local_calls = []
+        self.mishaps = {}
+        """What befalls the worker in a local node, by the number of that call."""
         self.undo_keys = set()
 
     def misfortune(self, *faults):
@@ -36,6 +47,13 @@ class World:
     def compute(self, part, ctx):
         self.calls.append(ctx.key)
         self.misfortune(OSError("down"), RetryAfter(20))
+
+    async def compute_locally(self, part, state, ctx):
+        self.local_calls.append(call := LocalCall(part.name, state.where, state.lap))
+        if mishap := self.mishaps.pop(len(self.local_calls), None):
+            await mishap()
+        self.compute(part, ctx)
+        call.returned = True
 
     def act(self, part, state, ctx):
         self.calls.append(ctx.key)
