@@ -17,6 +17,7 @@ from pathlib import Path
 import perdure
 from perdure_worker.embedded import EmbeddedServer
 from tests.chaos.faults import FAULTS, Fleet
+from tests.chaos.orders import CHECKPOINT_EVERY, TALLIES
 from tests.conftest import ROOT, SETTINGS
 from tests.support.bank import Bank
 from tests.support.postgres import Postgres
@@ -31,6 +32,8 @@ class Operator:
     def __init__(self, client, fleet, bank):
         self.client, self.fleet, self.bank = client, fleet, bank
         self.states, self.last_seen, self.helped = {}, {}, Counter()
+        self.rescued = set()
+        """The runs that went on from a lost worker's checkpoint."""
 
     async def see_through(self, run_id):
         while run_id not in self.states:
@@ -46,6 +49,8 @@ class Operator:
         status = await run.wait(timeout=30)
         self.last_seen[run_id] = f"{status.status} at {status.at}: {status.reason}"
         if status.closed:
+            if any("after a checkpoint" in entry.summary for entry in await run.log()):
+                self.rescued.add(run_id)
             self.states[run_id] = await run.state() if status.status == "completed" else None
         elif status.approvals:
             await run.approve(status.approvals[0].id)
@@ -72,9 +77,20 @@ def violations(run_ids, operator, calls):
             last = max((call["attempt"] for call in by_run[run_id, name]), default=0)
             if last != state["attempts"].get(name):
                 yield f"{run_id}: attempt {last} of {name} ran, and not as the one recorded"
+        yield from _miscounted(run_id, state["tallies"], by_run[run_id, "tally"])
         for name in EFFECTS:
             if (times := sum(call["done"] for call in by_run[run_id, name])) != 1:
                 yield f"{run_id}: {name} happened {times} times"
+
+
+def _miscounted(run_id, tallies, calls):
+    """Once the node after a checkpoint has begun, the result that it was given is final."""
+    visits = {call["receipt"]: call["visit"] for call in calls}
+    if [visits.get(receipt) for receipt in tallies] != list(range(1, TALLIES + 1)):
+        yield f"{run_id}: a local node is lost or doubled in {tallies}"
+    saved = {call["after"] for call in calls if (call["visit"] - 1) % CHECKPOINT_EVERY == 0}
+    for receipt in saved - {None, *tallies}:
+        yield f"{run_id}: local node {visits[receipt]} ran again after its checkpoint"
 
 
 async def storm(options, fleet, operator, run_ids, faults):
@@ -127,7 +143,9 @@ async def main(options, stack):
         f"{len(operator.states)} of {options.runs} runs closed in {time.monotonic() - began:.0f} s"
     )
     print(f"faults: {dict(faults)}; a person's help: {dict(operator.helped)}")
-    print(f"calls made again after a fault: {len(calls) - options.runs * len(STEPS + EFFECTS)}")
+    needed = options.runs * (len(STEPS + EFFECTS) + TALLIES)
+    print(f"calls made again after a fault: {len(calls) - needed}")
+    print(f"runs that went on from a lost worker's checkpoint: {len(operator.rescued)}")
     print("\n".join(problems) or "no run lost, no recorded step repeated, no effect doubled")
     return bool(problems)
 

@@ -6,19 +6,24 @@ import time
 from pydantic import BaseModel
 
 from perdure import END, START, Strategy
+from perdure_strategies import limits
 from tests.support import bank
 
 VERSION = int(os.environ.get("VERSION", "1"))
 SETTLE_SECONDS = 40  # Well past the longest freeze.
+TALLIES, CHECKPOINT_EVERY = 24, 2
+limits.STREAK_SECONDS = 2  # So that, on a busy machine too, most of a job lies past a checkpoint.
 
 
 class Order(BaseModel):
     attempts: dict[str, int] = {}
     """For each plain step, the attempt whose result was recorded."""
     bulk: str = ""
+    tallies: list[str] = []
+    """For each visit to the local node, the bank's receipt for the call that was recorded."""
 
 
-orders = Strategy("orders", Order, version=VERSION)
+orders = Strategy("orders", Order, version=VERSION, checkpoint_every=CHECKPOINT_EVERY)
 
 
 def tell(ctx, name, key=None):
@@ -35,6 +40,13 @@ def step(name):
             order.bulk = ctx.run_id * 3_000  # Large enough to go to the store.
 
     return name
+
+
+@orders.node(local=True)
+def tally(order, ctx):
+    after = order.tallies[-1] if order.tallies else None
+    order.tallies.append(bank.call("tally", run=ctx.run_id, visit=ctx.visit, after=after))
+    time.sleep(0.1)
 
 
 @orders.effect(idempotent=True)
@@ -58,6 +70,7 @@ def mail(order, ctx):
 
 review = orders.approval(f"review{VERSION}", question="Go ahead?")
 checks = orders.parallel("checks", step("stock"), step("fraud"))
-orders.chain(START, step("draft"), checks, review, pay, ship, mail, step("file"), END)
+orders.chain(START, step("draft"), tally, checks, review, pay, ship, mail, step("file"), END)
+orders.edge(tally, tally, when=lambda order: len(order.tallies) < TALLIES)
 for old in range(1, VERSION):
     orders.migration(from_version=old, nodes={f"review{old}": f"review{old + 1}"})
