@@ -1,4 +1,5 @@
 import os
+import uuid
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,12 @@ def clean_environment(monkeypatch, request, tmp_path):
             monkeypatch.delenv(name)
     monkeypatch.setenv("TEMPORAL_CONFIG_FILE", os.devnull)
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def name():
+    """For a strategy or a run. Each test has its own, and so a task queue of its own."""
+    return f"s{uuid.uuid4().hex[:8]}"
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """Only the model is faked here: a stand-in serves scripted replies to the real openai client."""
 
-import uuid
 from contextlib import AsyncExitStack
 
 import pytest
@@ -17,12 +16,6 @@ def standin(monkeypatch):
         for name, value in standin.env.items():
             monkeypatch.setenv(name, value)
         yield standin
-
-
-@pytest.fixture
-def name():
-    """A strategy's name, and so a task queue, that no other test has."""
-    return f"s{uuid.uuid4().hex[:8]}"
 
 
 @pytest.fixture

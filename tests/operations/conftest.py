@@ -1,5 +1,4 @@
 import os
-import uuid
 
 import pytest
 from opentelemetry import metrics, trace
@@ -16,11 +15,6 @@ from tests.operations.collector import Collector
 def no_telemetry_settings(monkeypatch):
     for name in [name for name in os.environ if name.startswith("OTEL_")]:
         monkeypatch.delenv(name)
-
-
-@pytest.fixture
-def name():
-    return f"s{uuid.uuid4().hex[:8]}"
 
 
 @pytest.fixture

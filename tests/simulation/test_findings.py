@@ -6,7 +6,7 @@ from perdure import END, START, Strategy
 from perdure.client import steering
 from perdure.client.streaming import follow
 from perdure.testing import Harness, migrate_everywhere
-from tests.testing.test_same_as_real import Order, shop
+from tests.support.shop import Order, shop
 
 
 class Words(BaseModel):

@@ -16,7 +16,7 @@ from perdure_workflows import wire
 from perdure_workflows.machine.commands import SIGNALS
 from perdure_workflows.machine.core import Machine
 from perdure_workflows.machine.run import Run
-from tests.testing.test_same_as_real import Order, shop
+from tests.support.shop import Order, shop
 
 ODDITIES = [
     *(None, True, False, 0, 1, -1, 2**63, 10**400, 1.5, 1e308, float("nan"), float("inf")),

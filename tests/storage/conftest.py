@@ -1,5 +1,3 @@
-import uuid
-
 import pytest
 
 import perdure
@@ -17,12 +15,6 @@ def temporal(tmp_path_factory):
 def sealed(tmp_path_factory):
     """A server for runs under keys, which a client without those keys could not list."""
     yield from serving(tmp_path_factory.mktemp("sealed"))
-
-
-@pytest.fixture
-def name():
-    """For a strategy or a run. Each test has its own, and so a task queue of its own."""
-    return f"s{uuid.uuid4().hex[:8]}"
 
 
 @pytest.fixture

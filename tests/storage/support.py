@@ -14,12 +14,16 @@ def noise(size, seed=0):
     return base64.b64encode(random.Random(seed).randbytes(size)).decode()[:size]
 
 
-async def until(run, status, reason="", timeout=90):
+async def until(run, status, reason=""):
+    """Waits for as long as the run keeps taking steps."""
+    steps = []
+
     async def reached():
         now = await run.status()
+        steps.append(now.step)
         return now if now.status == status and reason in (now.reason or "") else None
 
-    return await eventually(reached, timeout=timeout)
+    return await eventually(reached, timeout=90, progress=lambda: steps[-1])
 
 
 async def chain(client, run_id):

@@ -3,15 +3,11 @@
 import gc
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from pydantic import BaseModel
-from pydantic_core import to_json
 
 from perdure import END, START, Message, Model, Strategy, Worker, tool
 from perdure.standin import StandIn, calls
 from perdure_activities.states import States
-from perdure_strategies import patches
 from perdure_worker.journal import describe
 from tests.storage.support import chain, noise
 
@@ -73,18 +69,3 @@ async def test_a_finished_step_lets_go_of_its_states_without_the_garbage_collect
         assert run.id not in [each._run_id for each in left]
     finally:
         gc.enable()
-
-
-leaves = st.sampled_from([None, True, 0, 1, 1.0, 0.0, -0.0, float("nan"), "", "x" * 100, "x" * 200])
-values = st.recursive(
-    leaves, lambda each: st.lists(each, max_size=4) | st.dictionaries(st.sampled_from("abc"), each)
-)
-
-
-@settings(max_examples=150, derandomize=True, deadline=None, database=None)
-@given(values, values)
-def test_a_state_is_compared_and_measured_without_being_written_out(old, new):
-    assert patches.same(old, new) == (to_json(old) == to_json(new))
-    patch = patches.diff(old, new)
-    error = patches.growth(old, patch) - (len(to_json(new)) - len(to_json(old)))
-    assert abs(error) <= 10 * len(patch)

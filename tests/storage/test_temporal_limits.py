@@ -88,7 +88,7 @@ async def test_wide_steps_with_no_store_block_before_they_overfill_a_history(bar
         run = await bare.start(strategy, Batch())
         await until(run, "blocked", "needs a store")
     async with Worker(client, [strategy]):
-        assert (await until(client.run(run.id), "completed", timeout=600)).step > 64
+        assert (await until(client.run(run.id), "completed")).step > 64
 
 
 @pytest.mark.timeout(1800)

@@ -6,10 +6,12 @@ from hypothesis import strategies as st
 from pydantic_core import to_json
 
 from perdure_strategies.errors import InvalidValue
-from perdure_strategies.patches import apply, diff, merge, overlay
+from perdure_strategies.patches import apply, diff, growth, merge, overlay, same
 
 # Few distinct leaves and keys, so that two values often have much in common.
-LEAVES = st.sampled_from([None, True, False, 0, 1, 1.0, "", "a", "x" * 70, "x" * 80, float("nan")])
+LEAVES = st.sampled_from(
+    [None, True, False, 0, 1, 1.0, 0.0, -0.0, float("nan"), "", "a", "x" * 70, "x" * 80, "x" * 200]
+)
 VALUES = st.recursive(
     LEAVES,
     lambda inner: st.lists(inner, max_size=6) | st.dictionaries(st.sampled_from("abc"), inner),
@@ -30,6 +32,14 @@ def test_a_patch_gives_exactly_the_new_value_and_leaves_the_old_alone(old, new):
     before = to_json(old)
     assert to_json(apply(old, diff(old, new))) == to_json(new)
     assert to_json(old) == before
+
+
+@SEEDED
+@given(VALUES, VALUES)
+def test_a_state_is_compared_and_measured_without_being_written_out(old, new):
+    assert same(old, new) == (to_json(old) == to_json(new))
+    patch = diff(old, new)
+    assert abs(growth(old, patch) - (len(to_json(new)) - len(to_json(old)))) <= 10 * len(patch)
 
 
 @SEEDED
