@@ -17,6 +17,7 @@ from benchmarks.relay import between_steps
 from perdure import END, START, Strategy
 
 OURS, HAND, PLUGIN = "Perdure", "hand-written workflow", "temporalio-langgraph"
+HAND_PLAIN = f"{HAND}, no gzip"
 
 
 def unique():
@@ -50,12 +51,6 @@ async def ours(address, store, *, local=False):
         yield run
 
 
-@activity.defn
-async def add_one(count: int) -> int:
-    await between_steps(HAND)
-    return count + 1
-
-
 @workflow.defn(sandboxed=False)
 class Count:
     @workflow.run
@@ -63,14 +58,19 @@ class Count:
         count = 0
         while count < goal:
             count = await workflow.execute_activity(
-                add_one, count, start_to_close_timeout=timedelta(minutes=1)
+                "add_one", count, start_to_close_timeout=timedelta(minutes=1)
             )
         return count
 
 
 @asynccontextmanager
-async def hand_written(address):
-    client, queue = await Client.connect(address), unique()
+async def hand_written(address, name=HAND, **connecting):
+    client, queue = await Client.connect(address, **connecting), unique()
+
+    @activity.defn
+    async def add_one(count: int) -> int:
+        await between_steps(name)
+        return count + 1
 
     async def run(steps, ballast):
         return await client.execute_workflow(Count.run, steps, id=unique(), task_queue=queue)

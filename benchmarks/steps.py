@@ -16,10 +16,11 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from temporalio.service import GrpcCompression
 from temporalio.testing import WorkflowEnvironment
 
 from benchmarks import chart, contenders
-from benchmarks.contenders import HAND, OURS, PLUGIN
+from benchmarks.contenders import HAND, HAND_PLAIN, OURS, PLUGIN
 from benchmarks.relay import relay
 from benchmarks.scratch import scratch_server
 from perdure_worker.binary import ensure_temporal
@@ -42,7 +43,13 @@ class Work:
 def works():
     megabyte = base64.b64encode(os.urandom(750_000)).decode()
     return [
-        Work("A durable step", OURS, {HAND: 1.05, PLUGIN: 1}, steps=200, stepwise=True),
+        Work(
+            "A durable step",
+            OURS,
+            {HAND: 1.05, HAND_PLAIN: None, PLUGIN: 1},
+            steps=200,
+            stepwise=True,
+        ),
         Work("A whole run", OURS, {HAND: None, PLUGIN: None}),
         Work("With 1 MB of state", OURS, {PLUGIN: 1 / 3}, steps=40, ballast=megabyte),
         Work("Out of the box", OURS, {f"{PLUGIN}, stock server": 1 / 3}, steps=50),
@@ -58,6 +65,9 @@ async def line_up(stack, *, with_peers):
         OURS: contenders.ours(address, server.store_url),
         "Perdure, local": contenders.ours(address, server.store_url, local=True),
         HAND: contenders.hand_written(address),
+        HAND_PLAIN: contenders.hand_written(
+            address, HAND_PLAIN, grpc_compression=GrpcCompression.NONE
+        ),
     }
     if with_peers:
         from benchmarks import peers
