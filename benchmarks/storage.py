@@ -17,6 +17,7 @@ import time
 import zlib
 from contextlib import closing
 from itertools import pairwise
+from pathlib import Path
 
 from pydantic import BaseModel
 
@@ -43,10 +44,17 @@ def page(number):
     return base64.b85encode(random.Random(number).randbytes(STEP_BYTES * 4 // 5)).decode()
 
 
+def peak_bytes():
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # On Linux that figure starts at the parent's, which has held the earlier trials' states.
+    status = Path("/proc/self/status").read_text()
+    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
+
 def note(state):
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     with open(state.diary, "a") as diary:
-        diary.write(f"{time.time()} {peak * (1 if sys.platform == 'darwin' else 1024)}\n")
+        diary.write(f"{time.time()} {peak_bytes()}\n")
 
 
 lasting = Strategy("lasting", Trial, max_steps=1_000_000)
