@@ -1,27 +1,30 @@
 """The manual's code runs as it is printed, its links hold, and it leaves out no command."""
 
+import io
+import json
+import logging
 import os
 import re
 import subprocess
 import sys
 from datetime import timedelta
 from pathlib import Path
+from runpy import run_path
 from unittest.mock import Mock
 
 import pytest
 from typer.main import get_command
 
+import perdure
 from perdure.cli.app import build_app
+from perdure.standin import calls
 from perdure.testing import Harness
 from perdure_worker.embedded import EmbeddedServer
 from tests.conftest import ROOT
+from tests.support.manual import blocks, python_of
 from tests.support.processes import PERDURE
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page):
-    return re.findall(r"^```(\w*)\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
 def follow(page, folder):
@@ -65,7 +68,7 @@ def test_the_tutorial_does_what_it_says(tmp_path):
 
 def run_code(page, **outside):
     namespace = {"__name__": __name__, **outside}
-    exec("\n".join(text for language, text in blocks(page) if language == "python"), namespace)
+    exec("\n".join(python_of(page)), namespace)
     return namespace
 
 
@@ -109,8 +112,63 @@ async def test_the_approvals_pages_refund_escalates_and_pays_what_was_edited():
     assert [each.args for each in payments.refund.mock_calls] == [("A1", 1500)]
 
 
+async def test_the_agents_pages_desk_asks_before_it_refunds():
+    """The model is scripted."""
+    payments = Mock(**{"refund.return_value": "re_1"})
+    page = {"__name__": __name__, "orders": {"A1": 4200}, "payments": payments}
+    exec(python_of("docs/agents.md")[0], page)
+
+    def model(request):
+        if not request.results:
+            return calls(("order_total", {"order_id": "A1"}))
+        if request.results == ["re_1"]:
+            return "Refunded."
+        return calls(("refund", {"order_id": "A1", "amount_cents": int(request.results[0])}))
+
+    async with Harness(model=model) as harness:
+        run = await harness.start(page["desk"], {"messages": [perdure.Message.user("Refund A1.")]})
+        assert (await run.wait()).approvals and not payments.mock_calls
+        await run.approve()
+        assert (await run.result()).reply == "Refunded."
+    assert [each.args for each in payments.refund.mock_calls] == [("A1", 4200)]
+
+
+def test_the_agents_pages_fragments_define_what_they_say():
+    example = run_path(str(ROOT / "examples/researcher.py"))
+    names = {"MCPTools": perdure.MCPTools, "Model": perdure.Model, "Prices": perdure.Prices}
+    names |= {name: example[name] for name in ("researcher", "Research")}
+    page = run_code("docs/agents.md", auth={}, **names)
+    assert isinstance(page["research"], perdure.Tool)
+    assert (page["files"].name, page["crm"].name) == ("files", "crm")
+    assert page["model"].base_url == page["standin"].url
+
+
+async def test_the_memory_pages_waiter_remembers_a_guest():
+    """The model is scripted."""
+    page = run_code("docs/memory.md")
+
+    def model(request):
+        noting = "response_format" in request.body
+        return json.dumps({"diet": ["no meat"]}) if noting else request.messages[0]["content"]
+
+    replies = []
+    async with Harness(model=model) as harness:
+        for said in ("I eat no meat.", "Dinner?"):
+            run = await harness.start(page["waiter"], {"said": said}, subject="guest-17")
+            replies.append((await run.result()).reply)
+        await page["show"](run)
+    assert ["no meat" in reply for reply in replies] == [False, True]
+
+
+def test_the_operations_pages_handler_has_every_field_that_it_formats():
+    handler = run_code("docs/operations.md", logging=logging, perdure=perdure)["handler"]
+    handler.setStream(written := io.StringIO())
+    handler.handle(logging.makeLogRecord({"msg": "hello"}))
+    assert written.getvalue().endswith(" hello\n")
+
+
 def test_the_client_pages_program_gets_a_receipt(tmp_path):
-    [refund] = [text for language, text in blocks("README.md") if language == "python"]
+    [refund] = python_of("README.md")
     [(_, program)] = blocks("docs/client.md")
     (tmp_path / "refund.py").write_text(refund)
     command = [sys.executable, "-c", f"{program}\nimport asyncio; print(asyncio.run(main()))"]
