@@ -1,16 +1,17 @@
-"""Records what a release stores: `python -m tests.compatibility.record`.
+"""Records what a release stores and does: `python -m tests.compatibility.record`.
 
-It writes the folder of the current format, if that is not there yet. A released folder is never
-recorded again: it stands for the runs that users have in flight.
+It writes the files that the folder of the current format lacks. A file is never recorded again:
+it stands for the runs that users have in flight.
 """
 
 import asyncio
 import json
+import logging
 import signal
 import sqlite3
 import sys
 import tempfile
-from contextlib import closing
+from contextlib import asynccontextmanager, chdir, closing
 from pathlib import Path
 
 from temporalio.client import Client
@@ -18,12 +19,15 @@ from temporalio.client import Client
 import perdure
 from perdure_strategies.records import FORMAT
 from perdure_worker.embedded import EmbeddedServer
-from perdure_worker.visibility import executions
+from tests.compatibility import corners, live, pydantics, tapes
 from tests.compatibility.row import row
 from tests.compatibility.story import story
-from tests.support.waiting import eventually
+from tests.simulation.schedule import simulate
 
+RELEASED = sorted(Path(__file__).parent.glob("format-*"))
 RUN, ROW_RUN = "story-1", "row-1"
+SEEDS = range(0, 2_000, 5)  # Two schedules of each of 200 graphs.
+PYDANTICS = ("2.12.0", "2.13.5", "2.14.4")
 
 
 async def tell(client):
@@ -60,37 +64,33 @@ async def lose_workers(client, address):
     return await client.temporal.get_workflow_handle(ROW_RUN).fetch_history()
 
 
-async def main():
-    folder = Path(__file__).parent / f"format-{FORMAT}"
-    if folder.exists():
-        sys.exit(f"{folder.name} is recorded already.")
-    with tempfile.TemporaryDirectory() as scratch:
+def dump(store_url):
+    with closing(sqlite3.connect(store_url.removeprefix("sqlite:///"))) as store:
+        return "\n".join(store.iterdump())
+
+
+@asynccontextmanager
+async def new_server():
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         server = EmbeddedServer(Path(scratch))
         try:
-            address = (await server.ensure()).address
-            temporal = await Client.connect(address, identity="recorder")
-            heartbeats = await lose_workers(perdure.Client(temporal), address)
-            run, checkpoint = await tell(perdure.Client(temporal, store=server.store_url))
-            latest = (await temporal.get_workflow_handle(RUN).describe()).run_id
-
-            async def listed():
-                return latest in (found := await executions(temporal, RUN)) and found
-
-            histories = {}
-            for execution in await eventually(listed):
-                history = await temporal.get_workflow_handle(RUN, run_id=execution).fetch_history()
-                histories[execution] = history.to_json_dict()
-            expected = {
-                "state": await run.state(),
-                "log": [[e.step, e.kind, e.node, e.by, e.abandoned] for e in await run.log()],
-                "effects": [effect.model_dump() for effect in await run.effects()],
-            }
-            with closing(sqlite3.connect(server.store_url.removeprefix("sqlite:///"))) as store:
-                dump = "\n".join(store.iterdump())
+            yield (await server.ensure()).address, server.store_url
         finally:
             server.stop()
-    folder.mkdir()
-    (folder / "store.sql").write_text(dump + "\n")
+
+
+async def record_story(folder):
+    async with new_server() as (address, store):
+        temporal = await Client.connect(address, identity="recorder")
+        heartbeats = await lose_workers(perdure.Client(temporal), address)
+        run, checkpoint = await tell(perdure.Client(temporal, store=store))
+        histories = await live.histories(temporal, RUN)
+        expected = {
+            "state": await run.state(),
+            "log": [[e.step, e.kind, e.node, e.by, e.abandoned] for e in await run.log()],
+            "effects": [effect.model_dump() for effect in await run.effects()],
+        }
+        (folder / "store.sql").write_text(dump(store) + "\n")
     for name, value in {
         "histories": histories,
         "heartbeats": heartbeats.to_json_dict(),
@@ -98,6 +98,44 @@ async def main():
         "expected": expected,
     }.items():
         (folder / f"{name}.json").write_text(json.dumps(value, separators=(",", ":")) + "\n")
+
+
+async def schedules():
+    found = []
+    for seed in SEEDS:
+        with tapes.recording(f"seed {seed}", found):
+            await simulate(seed)
+    return found
+
+
+async def corner_cases():
+    found = []
+    for corner in corners.CORNERS:
+        with tapes.recording(corner.__name__, found):
+            await corners.play(corner)
+    return found
+
+
+async def live_runs():
+    async with new_server() as (address, store):
+        return {"runs": await live.record(address, store), "store": dump(store)}
+
+
+async def manifests():
+    with tempfile.TemporaryDirectory() as scratch:
+        found = {version: pydantics.install(version, Path(scratch)) for version in PYDANTICS}
+        return {version: pydantics.manifests(folder)[""] for version, folder in found.items()}
+
+
+async def main():
+    logging.getLogger("perdure").setLevel(logging.CRITICAL)
+    folder = Path(__file__).parent.absolute() / f"format-{FORMAT}"
+    folder.mkdir(exist_ok=True)
+    if not (folder / "histories.json").exists():
+        await record_story(folder)
+    for make in (schedules, corner_cases, live_runs, manifests):
+        if not (file := folder / f"{make.__name__}.json.xz").exists():
+            tapes.save(file, await make())
 
 
 if __name__ == "__main__":

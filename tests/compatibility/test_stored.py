@@ -3,7 +3,6 @@
 import json
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from temporalio.client import WorkflowHistory
@@ -11,7 +10,6 @@ from temporalio.converter import DataConverter
 from temporalio.worker import Replayer
 
 import perdure
-from perdure_strategies.records import FORMAT
 from perdure_worker.journal import Journal
 from perdure_worker.service import Service
 from perdure_workflows import wire
@@ -19,15 +17,11 @@ from perdure_workflows.history import History
 from perdure_workflows.machine.core import Machine
 from perdure_workflows.machine.events import Schedule
 from perdure_workflows.rewind import abandoned_entries
-from tests.compatibility.record import ROW_RUN, RUN
+from tests.compatibility.record import RELEASED, ROW_RUN, RUN
 from tests.compatibility.row import row
 from tests.compatibility.story import story
 
-pytestmark = pytest.mark.parametrize(
-    "folder",
-    [Path(__file__).parent / f"format-{n}" for n in range(1, FORMAT + 1)],
-    ids=lambda p: p.name,
-)
+pytestmark = pytest.mark.parametrize("folder", RELEASED, ids=lambda folder: folder.name)
 
 
 def read(folder, name):
