@@ -96,7 +96,7 @@ class Executor:
             )
             changes = None
         except Exception as error:
-            logger.exception("Run %s: %s failed", attempt.run_id, type(job.task).__name__)
+            logger.exception("Run %s: %s failed", attempt.run_id, job.task.tag)
             answer, changes = Faulted(error=described(error)), None
         mine = program.manifest
         options = mine if job.identity == mine.identity and job.options != mine.options else None

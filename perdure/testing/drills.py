@@ -92,12 +92,9 @@ class _Disturbed(Harness):
 
 
 def _name(job: jobs.Job) -> str:
-    task = type(job.task).__name__.lower()
-    if job.place is None:
-        return f"perdure.{task}"
-    path = job.place.path or job.place.node
-    plain = isinstance(job.task, jobs.Act | jobs.Perform | jobs.Deliver)
-    return path if plain else f"{path}:{task}"
+    """As its activity is named, but by its path, which tells the items of a map apart."""
+    place = job.place
+    return job.name.replace(place.node, place.path, 1) if place and place.path else job.name
 
 
 def _moments(*, acts: bool) -> tuple[Moment, ...]:

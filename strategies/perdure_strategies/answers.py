@@ -7,7 +7,7 @@ from perdure_strategies.decisions import Grant, Terms
 from perdure_strategies.ledger import LedgerEntry
 from perdure_strategies.manifest import Manifest
 from perdure_strategies.position import Frame
-from perdure_strategies.records import Json, Record, Tagged
+from perdure_strategies.records import Json, Record, Tagged, Variant
 from perdure_strategies.usage import Usage
 from perdure_strategies.values import Handle, Parcel
 
@@ -28,7 +28,8 @@ class Link(Record):
     archive: str | None = None
 
 
-class Bound(Record):
+class Bound(Variant):
+    tag = "Bound"
     manifest: Manifest
     uid: str
     state: Handle
@@ -37,7 +38,8 @@ class Bound(Record):
     segment_events: int
 
 
-class Stepped(Record):
+class Stepped(Variant):
+    tag = "Stepped"
     next: str
     state: Handle | None = None
     """None if the state is as it was."""
@@ -49,7 +51,8 @@ class Stepped(Record):
     grant: Grant | None = None
 
 
-class Faulted(Record):
+class Faulted(Variant):
+    tag = "Faulted"
     error: NodeError
     retry_seconds: float | None = None
     """None if trying again would not help, or is not allowed."""
@@ -58,36 +61,42 @@ class Faulted(Record):
     idempotent: bool = False
 
 
-class Ended(Record):
+class Ended(Variant):
+    tag = "Ended"
     status: Literal["failed", "rejected"]
     reason: str
     fate: Fate | None = None
 
 
-class Asked(Record):
+class Asked(Variant):
+    tag = "Asked"
     terms: Terms
     state: Handle | None = None
 
 
-class Outgrown(Record):
+class Outgrown(Variant):
     """The yes of this approval no longer covers what is about to be done."""
 
+    tag = "Outgrown"
     approval: str
     state: Handle | None = None
     fate: Fate | None = None
 
 
-class Refused(Record):
+class Refused(Variant):
     """An edit, answer, message or rollback is not valid. The run is as it was."""
 
+    tag = "Refused"
     reason: str
 
 
-class Dozing(Record):
+class Dozing(Variant):
+    tag = "Dozing"
     until_ms: int
 
 
-class Opened(Record):
+class Opened(Variant):
+    tag = "Opened"
     source: Handle | None = None
     count: int = 1
     firsts: list[str]
@@ -96,18 +105,22 @@ class Opened(Record):
     """The enclosing state, if a recheck refreshed it."""
 
 
-class Done(Record):
+class Done(Variant):
     """There is nothing more to say."""
 
+    tag = "Done"
 
-class Moved(Record):
+
+class Moved(Variant):
+    tag = "Moved"
     manifest: Manifest
     root: Frame | None = None
     renames: dict[str, str | None] = {}
     notes: list[str] = []
 
 
-class Planned(Record):
+class Planned(Variant):
+    tag = "Planned"
     moved: Moved
     undo: list[LedgerEntry] = []
     """Newest first."""
@@ -116,37 +129,44 @@ class Planned(Record):
     previous: Link | None = None
 
 
-class Overtaken(Record):
+class Overtaken(Variant):
     """Another rollback reopened the run first. This is the run as that one left it."""
 
+    tag = "Overtaken"
     run: Json
     previous: Link
 
 
-class Sealed(Record):
+class Sealed(Variant):
+    tag = "Sealed"
     previous: Link
 
 
-class Outdated(Record):
+class Outdated(Variant):
     """The worker has a newer graph, so the run must migrate."""
 
+    tag = "Outdated"
 
-class HandedBack(Record):
+
+class HandedBack(Variant):
     """This worker cannot serve the run. Another may."""
 
+    tag = "HandedBack"
     reason: str
 
 
-class Stalled(Record):
+class Stalled(Variant):
     """The run cannot go on until something outside it is mended."""
 
+    tag = "Stalled"
     reason: str
     store: bool = False
 
 
-class Interrupted(Record):
+class Interrupted(Variant):
     """The try ended without an answer of its own, as when its worker died or was stopped."""
 
+    tag = "Interrupted"
     reason: str
     mark: str | None = None
     crashed: bool = False

@@ -1,7 +1,4 @@
-"""What the machine asks of a worker. One job is one activity, and carries one task.
-
-The names of these classes are written to histories, so they are a part of the format.
-"""
+"""What the machine asks of a worker. One job is one activity, and carries one task."""
 
 from typing import Annotated
 
@@ -10,21 +7,23 @@ from perdure_strategies.decisions import Decision, Grant
 from perdure_strategies.ledger import LedgerEntry
 from perdure_strategies.manifest import Manifest
 from perdure_strategies.position import Doubt, Frame, Result
-from perdure_strategies.records import Json, Record, Tagged
+from perdure_strategies.records import Json, Record, Tagged, Variant
 from perdure_strategies.values import Handle, Parcel
 
 
-class Act(Record):
+class Act(Variant):
     """Run a node and choose its edge."""
 
+    tag = "Act"
     room: int = 1
     """How many local nodes in a row this job may run."""
     passed: dict[str, int] = {}
 
 
-class Perform(Record):
+class Perform(Variant):
     """Do an effect, or settle one that is in doubt, and choose its edge."""
 
+    tag = "Perform"
     grants: list[Grant] = []
     doubt: Doubt | None = None
     resolved: dict[str, Json] | None = None
@@ -32,65 +31,79 @@ class Perform(Record):
     kept: LedgerEntry | None = None
 
 
-class Undo(Record):
+class Undo(Variant):
+    tag = "Undo"
     versions: dict[str, int] = {}
     doubt: Doubt | None = None
 
 
-class Ask(Record):
+class Ask(Variant):
     """Work out an approval's question and shown values."""
 
+    tag = "Ask"
 
-class Notify(Record):
+
+class Notify(Variant):
+    tag = "Notify"
     request: Json
     """An ApprovalRequest."""
 
 
-class Conclude(Record):
+class Conclude(Variant):
     """Check a decision against the state, apply its edit, and choose the edge."""
 
+    tag = "Conclude"
     decision: Decision
     binding: str
     final: bool = True
     """False for an edit that the rest of a quorum has yet to see."""
 
 
-class Deliver(Record):
+class Deliver(Variant):
+    tag = "Deliver"
     message: Parcel | None = None
     """None if the wait timed out."""
 
 
-class Doze(Record):
+class Doze(Variant):
     """Work out when a sleep ends."""
 
+    tag = "Doze"
 
-class Wake(Record):
+
+class Wake(Variant):
     """Choose the edge after a sleep."""
 
+    tag = "Wake"
 
-class Open(Record):
+
+class Open(Variant):
     """Make the first state and choose the first node of each child of a block."""
 
+    tag = "Open"
     grants: list[Grant] = []
 
 
-class Join(Record):
+class Join(Variant):
     """Take a block's results into the state, and choose the edge."""
 
+    tag = "Join"
     source: Handle | None = None
     results: list[Result] = []
     error: NodeError | None = None
 
 
-class Bind(Record):
+class Bind(Variant):
     """Validate the input, and give the run its manifest."""
 
+    tag = "Bind"
     input: Parcel
     versions: dict[str, int] | None = None
     """Those that the client wrote the input for, if it knew."""
 
 
-class Migrate(Record):
+class Migrate(Variant):
+    tag = "Migrate"
     manifest: Manifest
     root: Frame | None = None
     owed: list[str] = []
@@ -106,31 +119,36 @@ class RollbackOrder(Record):
     repeat: list[str] = []
 
 
-class Plan(Record):
+class Plan(Variant):
     """Work out the undos of a rollback, and where it leads. With no order, undo everything."""
 
+    tag = "Plan"
     order: RollbackOrder | None = None
     reopens: bool = False
     canceled: bool = False
     """All that is left to do is to verify the past that it reopens."""
 
 
-class Seal(Record):
+class Seal(Variant):
     """Snapshot the live states and archive this history, so that a new one can follow it."""
 
+    tag = "Seal"
     events: int
     refs: list[str] = []
 
 
-class Probe(Record):
+class Probe(Variant):
     """Succeed once a worker can serve the run again."""
 
+    tag = "Probe"
     needs: list[Handle] = []
     store: bool = False
 
 
 NodeTask = Act | Perform | Undo | Ask | Notify | Conclude | Deliver | Doze | Wake | Open | Join
 RunTask = Bind | Migrate | Plan | Seal | Probe
+Step = Act | Perform | Deliver
+"""The tasks that call a node's own function."""
 
 
 class Place(Record):
@@ -178,3 +196,11 @@ class Job(Record):
     def identity(self) -> tuple[int, str]:
         """That of the run's manifest."""
         return self.version, self.fingerprint
+
+    @property
+    def name(self) -> str:
+        """Its activity's type, such as `pay`, `pay:undo` or `perdure.migrate`."""
+        if self.place is None:
+            return f"perdure.{self.task.tag.lower()}"
+        node = self.place.node
+        return node if isinstance(self.task, Step) else f"{node}:{self.task.tag.lower()}"

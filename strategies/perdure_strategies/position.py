@@ -34,7 +34,7 @@ class Effort(Record):
 
     job: int | None = None
     doing: str | None = None
-    """The name of the task that `job` was given."""
+    """The tag of the task that `job` was given."""
     attempts: int = 0
     failures: int = 0
     """The node's own exceptions, which count against `retries`."""

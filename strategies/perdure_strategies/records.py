@@ -3,7 +3,7 @@
 import hashlib
 import json
 from datetime import timedelta
-from typing import Any, TypeAlias, get_args
+from typing import Any, ClassVar, TypeAlias, get_args
 
 from pydantic import GetCoreSchemaHandler
 from pydantic_core import core_schema
@@ -32,23 +32,30 @@ class Record(View):
         return self.model_dump(exclude_defaults=True)
 
 
+class Variant(Record):
+    """One of several records that may stand in the same place."""
+
+    tag: ClassVar[str]
+    """Its name in the format. The class may be renamed, and this may not."""
+
+
 class Tagged:
-    """Marks a union of records, each of which is written with its class's name under "is"."""
+    """Marks a union of variants, each of which is written with its tag under "is"."""
 
     def __get_pydantic_core_schema__(
         self, union: Any, handler: GetCoreSchemaHandler
     ) -> core_schema.CoreSchema:
-        classes = {cls.__name__: cls for cls in get_args(union)}
+        classes = {cls.tag: cls for cls in get_args(union)}
 
         def read(value: Any) -> Any:
-            if isinstance(value, Record):
+            if isinstance(value, Variant):
                 return value
             if not isinstance(value, dict) or str(value.get("is")) not in classes:
                 raise ValueError("not a record that this release knows")
             return classes[value["is"]].model_validate(value)
 
-        def write(record: Record) -> Json:
-            return {"is": type(record).__name__, **record.to_json()}
+        def write(record: Variant) -> Json:
+            return {"is": record.tag, **record.to_json()}
 
         return core_schema.no_info_plain_validator_function(
             read, serialization=core_schema.plain_serializer_function_ser_schema(write)

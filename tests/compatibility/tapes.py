@@ -46,7 +46,7 @@ def _written(output):
         case events.Schedule():
             large = len(output.data) > _WHOLE_JOB_BYTES
             text = sha256(output.data).hexdigest() if large else output.data.decode()
-            return ["job", output.name, output.eager, text]
+            return ["job", output.job.name, output.eager, text]
         case events.Abandon():
             return ["abandon", asdict(output)]
         case events.SetTimer():

@@ -76,10 +76,10 @@ def with_checkpoints_that_forget_the_state(monkeypatch):
 def with_a_new_key_for_each_try(monkeypatch):
     schedule = walk.schedule
 
-    def rekeyed(turn, effort, task, name, place=None):
+    def rekeyed(turn, effort, task, place=None):
         if place is not None and place.attempt > 1 and getattr(task, "doubt", None):
             place.key = digest(place.key, place.attempt)
-        schedule(turn, effort, task, name, place)
+        schedule(turn, effort, task, place)
 
     monkeypatch.setattr(walk, "schedule", rekeyed)
 
@@ -90,7 +90,7 @@ def without_the_barrier(monkeypatch):
     def hasty(turn):
         advance(turn)
         if turn.run.chore.job is None and isinstance(task := dispatch._chore(turn.run), Migrate):
-            dispatch.schedule(turn, turn.run.chore, task, "perdure.migrate")
+            dispatch.schedule(turn, turn.run.chore, task)
 
     monkeypatch.setattr(dispatch, "advance", hasty)
 

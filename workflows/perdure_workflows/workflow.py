@@ -103,7 +103,7 @@ class RunWorkflow:
             case events.Schedule(job=job):
                 self.eager = output.eager
                 handle = self.activities[job.number] = workflow.start_activity(
-                    output.name,
+                    job.name,
                     wire.wrap(output.data, self.machine.id),
                     result_type=RawValue,
                     activity_id=str(job.number),

@@ -101,8 +101,7 @@ def has_span(job: jobs.Job) -> bool:
 
 def job_name(job: jobs.Job) -> str:
     """Such as "step pay", "undo pay", "ask review" or "migrate"."""
-    plain = isinstance(job.task, jobs.Act | jobs.Perform | jobs.Deliver)
-    verb = "step" if plain else type(job.task).__name__.lower()
+    verb = "step" if isinstance(job.task, jobs.Step) else job.task.tag.lower()
     return f"{verb} {job.place.node}" if job.place else verb
 
 

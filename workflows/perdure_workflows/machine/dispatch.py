@@ -37,7 +37,7 @@ def advance(turn: Turn) -> None:
     elif (chore := _chore(run)) is not None:
         if not in_flight and ready(turn, run.chore):
             run.segment.late = []
-            schedule(turn, run.chore, chore, f"perdure.{type(chore).__name__.lower()}")
+            schedule(turn, run.chore, chore)
     elif run.undos:
         _undo(turn)
     elif run.root is not None and not (run.paused or run.held):
@@ -79,7 +79,7 @@ def _undo(turn: Turn) -> None:
             delays=undo.delays,
         )
         task = jobs.Undo(versions=effect.versions, doubt=undo.doubt)
-        schedule(turn, undo, task, f"{effect.node}:undo", place)
+        schedule(turn, undo, task, place)
 
 
 def _close(turn: Turn) -> None:

@@ -9,7 +9,7 @@ from perdure_strategies.answers import Report
 from perdure_strategies.jobs import Job
 from perdure_strategies.ledger import LedgerEntry
 from perdure_strategies.limits import ID_CHARS
-from perdure_strategies.records import Json, Record, Tagged
+from perdure_strategies.records import Json, Record, Tagged, Variant
 from perdure_strategies.usage import Budget
 from perdure_strategies.values import Parcel
 from perdure_workflows.machine.run import Ending, Entry, Run
@@ -34,7 +34,8 @@ class Opening(Record):
     log: list[Entry] = []
 
 
-class Started(Record):
+class Started(Variant):
+    tag = "Started"
     at_ms: int = 0
     input: Json = None
     opening: Opening
@@ -43,7 +44,8 @@ class Started(Record):
     size: int = 0
 
 
-class Signaled(Record):
+class Signaled(Variant):
+    tag = "Signaled"
     at_ms: int = 0
     name: str
     body: Json = None
@@ -51,7 +53,8 @@ class Signaled(Record):
     size: int = 0
 
 
-class Answered(Record):
+class Answered(Variant):
+    tag = "Answered"
     at_ms: int = 0
     job: int
     report: Report
@@ -60,9 +63,10 @@ class Answered(Record):
     """No worker answered, so the report was made from what it had left on the server."""
 
 
-class Ticked(Record):
+class Ticked(Variant):
     """A timer fired."""
 
+    tag = "Ticked"
     at_ms: int = 0
     size: int = 0
 
@@ -93,7 +97,6 @@ class Schedule:
     job: Job
     data: bytes
     """The job as JSON."""
-    name: str
     eager: bool
 
 

@@ -18,11 +18,11 @@ def ready(turn: Turn, effort: Effort) -> bool:
 
 
 def schedule(
-    turn: Turn, effort: Effort, task: NodeTask | RunTask, name: str, place: Place | None = None
+    turn: Turn, effort: Effort, task: NodeTask | RunTask, place: Place | None = None
 ) -> None:
     run = turn.run
     run.jobs += 1
-    effort.job, effort.doing, effort.not_before_ms = run.jobs, type(task).__name__, None
+    effort.job, effort.doing, effort.not_before_ms = run.jobs, task.tag, None
     effort.attempts, effort.stalled = effort.attempts + 1, False
     job = Job(
         format=FORMAT,
@@ -45,4 +45,4 @@ def schedule(
     run.segment.size += size
     if size > limits.HEAVY_JOB_BYTES:
         run.segment.heavy[job.number] = size
-    turn.outputs.append(Schedule(job, data, name, eager=run.segment.eager and job.parked is None))
+    turn.outputs.append(Schedule(job, data, eager=run.segment.eager and job.parked is None))

@@ -195,10 +195,8 @@ class Walk:
             crowd=limits.CONCURRENCY - self.room,
             lean=any(b and b is not visit.block and b.count > limits.INLINE_ITEMS for b in blocks),
         )
-        plain = isinstance(task, jobs.Act | jobs.Perform | jobs.Deliver)
-        name = visit.node if plain else f"{visit.node}:{type(task).__name__.lower()}"
         self.room -= 1
-        schedule(self.turn, visit, task, name, place)
+        schedule(self.turn, visit, task, place)
         if sum(run.segment.heavy.values()) >= limits.HEAVY_JOBS_BYTES:
             self.room = 0
 
