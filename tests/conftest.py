@@ -12,7 +12,14 @@ from tests.support.server import temporal
 __all__ = ["temporal"]
 
 ROOT = Path(__file__).parent.parent
-SETTINGS = ("TEMPORAL_", "OPENAI_", "PERDURE_STORE", "PERDURE_KEYS", "PERDURE_HOME")
+SETTINGS = (
+    "TEMPORAL_",
+    "OPENAI_",
+    "PERDURE_STORE",
+    "PERDURE_KEYS",
+    "PERDURE_HOME",
+    "PERDURE_FORMAT",
+)
 
 
 @pytest.fixture(autouse=True)

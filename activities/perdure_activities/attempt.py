@@ -53,6 +53,9 @@ class Attempt(Protocol):
 
     async def value(self, handle: Handle) -> Json: ...
 
+    async def manifest(self, options: str) -> Manifest:
+        """The one that the job names by the digest of its options."""
+
     async def rewind(self, task: Plan) -> Rewound | Overtaken:
         """Raises InvalidValue for a rollback that must be refused."""
 

@@ -1,4 +1,4 @@
-"""The tasks on a run as a whole: binding, migrating, planning a rollback, sealing and probing."""
+"""The tasks on a run as a whole: binding, migrating, planning a rollback and the like."""
 
 import uuid
 from collections.abc import Iterable
@@ -23,6 +23,8 @@ from perdure_strategies.values import Handle, refs_in
 @dataclass
 class Chore:
     program: Program
+    manifest: Manifest
+    """The program's, as this run is to have it."""
     attempt: Attempt
     services: Services
     states: States
@@ -43,7 +45,7 @@ async def bind(chore: Chore, task: jobs.Bind) -> Answer:
         reason = f"The input is not a valid {model.cls.__name__}: {error}."
         return answers.Ended(status="failed", reason=printable(reason))
     return answers.Bound(
-        manifest=program.manifest,
+        manifest=chore.manifest,
         uid=uuid.uuid4().hex[:16],
         state=state,
         next=program.choose(START, model.load(value)) or END,
@@ -53,7 +55,7 @@ async def bind(chore: Chore, task: jobs.Bind) -> Answer:
 
 
 async def migrate_run(chore: Chore, task: jobs.Migrate) -> Answer:
-    if task.manifest.identity == chore.program.manifest.identity:
+    if chore.program.matches(task.manifest):
         return answers.Done()
     try:
         return await _move(chore, task.manifest, task.root, task.owed)
@@ -66,10 +68,11 @@ async def migrate_run(chore: Chore, task: jobs.Migrate) -> Answer:
 
 
 async def _move(chore: Chore, old: Manifest, root: Frame | None, owed: Iterable[str]) -> Moved:
-    if old.identity == chore.program.manifest.identity:
-        return Moved(manifest=chore.program.manifest, root=root)
+    if chore.program.matches(old):
+        return Moved(manifest=chore.manifest, root=root)
     timeout = chore.services.migration_timeout
-    return await move(old, chore.program, root, owed=owed, states=chore.states, timeout=timeout)
+    moved = await move(old, chore.program, root, owed=owed, states=chore.states, timeout=timeout)
+    return moved.model_copy(update={"manifest": chore.manifest})
 
 
 async def plan(chore: Chore, task: jobs.Plan) -> Answer:
@@ -134,4 +137,9 @@ async def probe(chore: Chore, task: jobs.Probe) -> Answer:
         if chore.services.vault is None:
             raise NeedsStore(f"Run {chore.attempt.run_id} has large values")
         await chore.services.vault.pack(chore.attempt.run_id, None)
+    return answers.Done()
+
+
+async def upgrade(chore: Chore, task: jobs.Upgrade) -> Answer:
+    """Nothing is converted. What counts is the report's format, which older clients refuse."""
     return answers.Done()

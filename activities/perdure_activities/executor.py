@@ -19,6 +19,7 @@ from perdure_strategies import answers, jobs, limits
 from perdure_strategies.answers import Answer, Faulted, Report
 from perdure_strategies.errors import Fail, InvalidValue, NotDone, RetryAfter, Unavailable
 from perdure_strategies.jobs import Job
+from perdure_strategies.manifest import Manifest
 from perdure_strategies.program import Program
 from perdure_strategies.usage import Usage
 from perdure_strategies.values import Handle, Parcel, refs_in
@@ -43,6 +44,7 @@ _HANDLERS: dict[type, Handler] = {
     jobs.Plan: chores.plan,
     jobs.Seal: chores.seal,
     jobs.Probe: chores.probe,
+    jobs.Upgrade: chores.upgrade,
 }
 
 
@@ -51,24 +53,40 @@ class Executor:
         """`programs` are versions of one strategy. All but the newest serve pinned runs alone."""
         self._programs = sorted(programs, key=lambda program: program.manifest.version)
         self._services = services
+        self._known: dict[str, bool] = {}
+        """Whether a manifest with another fingerprint is of the same graph, by its digest."""
 
     async def run(self, job: Job, attempt: Attempt) -> Report:
         program, place = self._program(job), job.place
-        if (verdict := _gate(job, program, attempt.run_id)) is not None:
+        try:
+            mine = await self._manifest(job, program, attempt)
+        except Exception as error:
+            return Report(format=job.format, answer=_own_fault(error, job, attempt.run_id))
+        if (verdict := _gate(job, program, mine, attempt.run_id)) is not None:
             return Report(format=job.format, answer=verdict)
         path = (place.path or place.node) if place else None
         current = Try(program.manifest.name, attempt.run_id, attempt.execution, job, path)
         with self._services.observer.job(current):
-            current.report = await self._answer(job, program, attempt)
+            current.report = await self._answer(job, program, mine, attempt)
         return current.report
 
-    async def _answer(self, job: Job, program: Program, attempt: Attempt) -> Report:
+    async def _manifest(self, job: Job, program: Program, attempt: Attempt) -> Manifest:
+        """This worker's manifest. If the run is on its graph, it takes the run's name for that."""
+        mine = program.manifest_in(job.format)
+        if job.version != mine.version or job.identity == mine.identity or _any_graph_does(job):
+            return mine
+        if job.options != mine.options and job.options not in self._known:
+            self._known[job.options] = program.matches(await attempt.manifest(job.options))
+        same = self._known.get(job.options, True)
+        return mine.model_copy(update={"fingerprint": job.fingerprint}) if same else mine
+
+    async def _answer(self, job: Job, program: Program, mine: Manifest, attempt: Attempt) -> Report:
         services = self._services
         states = States(attempt.run_id, attempt.value, services.cache, services.vault)
         usage = Usage()
         try:
             if job.place is None:
-                chore = chores.Chore(program, attempt, services, states)
+                chore = chores.Chore(program, mine, attempt, services, states)
                 answer = await _HANDLERS[type(job.task)](chore, job.task)
                 changes = await states.changes()
                 # The codec will store a large answer. Were that to fail there, none could say why.
@@ -89,16 +107,8 @@ class Executor:
                 )
                 answer, changes = await _watched(work)
                 usage = work.usage
-        except Unavailable as error:
-            reason = f"{str(error).rstrip('.')}. The run then goes on by itself."
-            answer = answers.Stalled(
-                reason=printable(reason), store=isinstance(error, StoreTrouble)
-            )
-            changes = None
         except Exception as error:
-            logger.exception("Run %s: %s failed", attempt.run_id, job.task.tag)
-            answer, changes = Faulted(error=described(error)), None
-        mine = program.manifest
+            answer, changes = _own_fault(error, job, attempt.run_id), None
         options = mine if job.identity == mine.identity and job.options != mine.options else None
         return Report(
             format=job.format, answer=answer, changes=changes, usage=usage, options=options
@@ -114,17 +124,31 @@ def _version(job: Job) -> int:
     return (job.task.versions or {}).get("", 0) if isinstance(job.task, jobs.Bind) else job.version
 
 
-def _gate(job: Job, program: Program, run_id: str) -> Answer | None:
+def _any_graph_does(job: Job) -> bool:
+    return isinstance(job.task, jobs.Seal | jobs.Upgrade)
+
+
+def _own_fault(error: Exception, job: Job, run_id: str) -> Answer:
+    """The answer to an error that was raised outside any try of a node."""
+    if not isinstance(error, Unavailable):
+        logger.error("Run %s: %s failed", run_id, job.task.tag, exc_info=error)
+        return Faulted(error=described(error))
+    reason = f"{str(error).rstrip('.')}. The run then goes on by itself."
+    return answers.Stalled(reason=printable(reason), store=isinstance(error, StoreTrouble))
+
+
+def _gate(job: Job, program: Program, mine: Manifest, run_id: str) -> Answer | None:
     """Runs no step of another graph. An older one must migrate, and a newer one goes back."""
-    mine, task, version = program.manifest, job.task, _version(job)
-    if isinstance(task, jobs.Seal):
+    task, version = job.task, _version(job)
+    if _any_graph_does(job):
         return None
     binding = isinstance(task, jobs.Bind)
     same = version == mine.version if binding else job.identity == mine.identity
+    left = version == mine.version and not same and any(map(program.is_named, job.left))
     needs = None
     if job.pinned and version and not same:
         needs = f"is pinned to version {version}", "or move the run with `perdure migrate --unpin`"
-    elif version > mine.version or (version == mine.version and mine.fingerprint in job.left):
+    elif version > mine.version or left:
         what = (
             f"version {version}"
             if version > mine.version
@@ -132,8 +156,8 @@ def _gate(job: Job, program: Program, run_id: str) -> Answer | None:
         )
         needs = f"is on {what}", f"or deploy this graph again as version {version + 1}"
     elif isinstance(task, jobs.Migrate) and task.target:
-        target = task.target[0]
-        if mine.version <= target and mine.identity != task.target:
+        target, fingerprint = task.target
+        if mine.version < target or (mine.version == target and not program.is_named(fingerprint)):
             needs = f"is to move to version {target}", f"or run `perdure resume {run_id}` to stay"
     if needs is not None:
         return answers.HandedBack(

@@ -14,11 +14,14 @@ from perdure.cli.showing import count
 from perdure.client import listing
 from perdure_activities.store import Keyring, open_store
 from perdure_strategies.errors import PerdureError
+from perdure_strategies.records import FORMAT
 from perdure_worker import binary
 from perdure_worker.connection import configured_address, connect_temporal
 from perdure_worker.embedded import EmbeddedServer
+from perdure_worker.formats import SETTING, configured_format, format_read_by
 from perdure_worker.search_attributes import has_search_attributes, search_attributes_mend
-from perdure_worker.visibility import workers
+from perdure_worker.visibility import search, workers
+from perdure_workflows import wire
 
 _STORE_TIMEOUT_S = 15
 _RUNS_LOOKED_AT = 1_000
@@ -44,6 +47,7 @@ async def examine() -> AsyncIterator[Finding]:
     yield about_keys
     yield _model()
     yield await _workers(temporal)
+    yield await _format(temporal)
 
 
 def _address(temporal: Client) -> str:
@@ -174,3 +178,31 @@ async def _workers(temporal: Client | None) -> Finding:
     mends += ["Some runs are blocked: see `perdure list --status blocked`."] if blocked else []
     detail = " ".join(said + mends) or "No run is open."
     return Finding("workers", "warning" if mends else "ok", detail)
+
+
+async def _format(temporal: Client | None) -> Finding:
+    try:
+        writes = configured_format()
+        runs, serving = await _formats_in_use(temporal) if temporal else (Counter(), set())
+    except PerdureError as error:
+        return Finding("format", "failed", str(error))
+    said = [f"This Perdure writes format {writes}, and reads up to {FORMAT}."]
+    said += [f"Format {n} has {count(runs[n], 'open run')}." for n in sorted(runs)]
+    needed = max([writes, *runs])
+    if older := sorted(worker for worker in serving if format_read_by(worker) < needed):
+        said.append(
+            f"{count(len(older), 'worker')} of the last minute cannot read format {needed}: "
+            f"{', '.join(older[:5])}. Upgrade Perdure there, or else set {SETTING} on the others."
+        )
+    return Finding("format", "warning" if older else "ok", " ".join(said))
+
+
+async def _formats_in_use(temporal: Client) -> tuple[Counter[int], set[str]]:
+    """The open runs by format, and the workers of their strategies."""
+    runs: Counter[int] = Counter()
+    strategies = set()
+    async for info in search(temporal, listing.Filter(only_open=True).query(indexed=False)):
+        if wire.MEMO in info.memo.fields:
+            runs[(await listing.summary_of(temporal, info)).format] += 1
+            strategies.add(info.type.name)
+    return runs, {worker for name in strategies for worker in await workers(temporal, name)}

@@ -20,6 +20,7 @@ _STYLES = {
     "request": "yellow",
     "decision": "green",
     "migration": "blue",
+    "upgrade": "blue",
     "rollback": "blue",
     "end": "bold",
 }

@@ -80,10 +80,11 @@ async def check(
 def manifest(targets: Targets, json: JsonFlag = False) -> None:
     """Print the graphs as a JSON document, to keep for `check --against` and `diff --against`."""
     from perdure.versions import documents
+    from perdure_worker.formats import configured_format
 
     with redirect_stdout(sys.stderr):
         programs = compiled(load_targets(targets))
-    output.print_json(documents.write(programs))
+    output.print_json(documents.write(programs, configured_format()))
 
 
 @command(commands)
@@ -103,7 +104,7 @@ async def diff(target: Target, against: Against = None, json: JsonFlag = False) 
     else:
         olds = await census.manifests((await open_client())._connection, name)
     found = []
-    for old in (old for old in olds if old.fingerprint != program.manifest.fingerprint):
+    for old in (old for old in olds if not program.has_outline_of(old)):
         chain = Chain(old.versions, program)
         try:
             changed = changes.compare(old, chain)

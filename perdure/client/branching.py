@@ -20,7 +20,7 @@ from perdure_strategies.errors import InvalidValue
 from perdure_strategies.jobs import RollbackOrder
 from perdure_strategies.ledger import LedgerEntry
 from perdure_strategies.position import sites
-from perdure_strategies.records import FORMAT, Json, digest
+from perdure_strategies.records import Json, digest
 from perdure_strategies.values import Change, Handle, refs_in
 from perdure_worker.journal import RunNotFound, describe, now_ms
 from perdure_worker.search_attributes import has_search_attributes
@@ -112,7 +112,7 @@ async def start_reopened(temporal: Client, look: Look, rollback: Rollback) -> No
     journal, run = look.journal, look.run.model_copy(deep=True)
     run.closed, run.rollback, run.segment = False, rollback, Segment()
     run.previous, run.verdicts[rollback.command] = Link(execution=journal.execution), PENDING
-    opening = Opening(format=FORMAT, run=run)
+    opening = Opening(format=run.format, run=run)
     strategy, after = journal.history.strategy, journal.execution
     closed = (await describe(temporal, journal.run_id, after)).workflow_execution_info
     memo = {wire.STARTED: await listing.started_ms(temporal, closed)}
@@ -133,7 +133,9 @@ async def fork(connection: Connection, look: Look, point: Point, run_id: str) ->
         if entry.renames and entry.step > order.to:
             back = {new: old for old, new in entry.renames.items() if new}
             kept = [effect.renamed(dict(back)) for effect in kept]
+    connection.require_format(parent.format, f"A fork of run {look.journal.run_id}")
     run = Run(
+        format=parent.format,
         uid=sending.new_id(),
         origin=digest(parent.uid, order.to_json()),
         manifest=plan.manifest,
@@ -158,6 +160,7 @@ async def fork(connection: Connection, look: Look, point: Point, run_id: str) ->
 
 async def import_checkpoint(connection: Connection, checkpoint: Checkpoint, run_id: str) -> None:
     temporal, run = connection.temporal, checkpoint.run
+    connection.require_format(run.format, "This checkpoint")
     try:
         await describe(temporal, run_id)
     except RunNotFound:
@@ -204,7 +207,7 @@ async def _start_paused(
     changes = [dict(Change(ref=ref, patch=[["set", [], value]])) for ref, value in values.items()]
     first = Entry(kind="start", at_ms=now_ms(), step=run.step, summary=summary, detail=source)
     opening = Opening(
-        format=FORMAT,
+        format=run.format,
         run=run,
         changes=await pack(changes, run_id, vault),
         ledger=list(ledger),

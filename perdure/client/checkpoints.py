@@ -15,7 +15,7 @@ from perdure_strategies.errors import InvalidValue
 from perdure_strategies.ledger import LedgerEntry
 from perdure_strategies.manifest import BLOCKS, END, parent
 from perdure_strategies.position import Doubt, sites
-from perdure_strategies.records import FORMAT, Json, Record
+from perdure_strategies.records import Json, Record
 from perdure_strategies.state import explain
 from perdure_strategies.values import Handle, Parcel, refs_in
 from perdure_workflows import wire
@@ -25,7 +25,7 @@ from perdure_workflows.rewind import without_decisions
 SCHEMA_VERSION = 1
 
 _CARRIED = {"uid", "origin", "manifest", "left", "pinned", "step", "usage", "budget", "held"}
-_CARRIED |= {"subject"}
+_CARRIED |= {"format", "subject"}
 _CARRIED |= {"ending", "epoch", "intents", "owed", "kept", "undos", "inbox", "segment_events"}
 
 
@@ -78,7 +78,7 @@ async def export(look: Look, vault: Vault | None, keys: Keyring | None) -> dict[
     refs = set(refs_in([run, *ledger])) - {source.root.state.ref}
     checkpoint = Checkpoint(
         schema_version=SCHEMA_VERSION,
-        format=FORMAT,
+        format=run.format,
         id=journal.run_id,
         strategy=run.graph.name,
         version=run.graph.version,
@@ -138,6 +138,8 @@ def read(document: Json, keys: Keyring | None) -> Checkpoint:
         raise InvalidValue(f"The checkpoint is malformed: {explain(error)}.") from None
     except ValueError as error:  # Nested too deep, or text that is not Unicode.
         raise InvalidValue(f"The checkpoint is malformed: {error}.") from None
+    if checkpoint.run.format != checkpoint.format or checkpoint.format < 1:
+        raise InvalidValue("The checkpoint is malformed: its run is of another format.")
     refs = set(refs_in([checkpoint.run, *checkpoint.ledger]))
     if not _holds_together(checkpoint.run) or not refs <= checkpoint.all_values().keys():
         raise InvalidValue("The checkpoint is malformed: it names a node or a value that it lacks.")
@@ -152,6 +154,7 @@ def _holds_together(run: Run) -> bool:
     places = list(sites(run.root, held=True))
     blocks = {name for name, node in nodes.items() if node.kind in BLOCKS}
     named = {edge.to for node in nodes.values() for edge in node.edges}
+    named |= {edge.to for graph in graphs.values() for edge in graph.entry}
     named |= {site.visit.node for site in places}
     named |= {first for site in places if site.visit.block for first in site.visit.block.firsts}
     inside = {*map(parent, nodes), *(site.frame.graph for site in places)}

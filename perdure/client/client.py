@@ -31,10 +31,11 @@ from perdure_strategies import limits
 from perdure_strategies.decisions import ApprovalRequest
 from perdure_strategies.errors import InvalidValue
 from perdure_strategies.memory import checked_subject
-from perdure_strategies.records import FORMAT, Duration, deeper_than, digest, seconds
+from perdure_strategies.records import Duration, deeper_than, digest, seconds
 from perdure_strategies.usage import Budget
 from perdure_worker.connection import configured_address, connect_temporal, with_keys
 from perdure_worker.embedded import EmbeddedServer
+from perdure_worker.formats import configured_format
 from perdure_worker.overflow import with_overflow
 from perdure_worker.storage import open_vault
 from perdure_workflows.machine.events import Opening
@@ -68,7 +69,8 @@ class Client:
     def _connect(self, temporal: temporalio.client.Client, store: Store | str | None) -> Connection:
         keys = Keyring.from_env()
         vault = open_vault(store, keys)
-        return Connection(with_overflow(with_keys(temporal, keys), vault), vault, keys)
+        temporal = with_overflow(with_keys(temporal, keys), vault)
+        return Connection(temporal, vault, keys, format=configured_format())
 
     @property
     def temporal(self) -> temporalio.client.Client:
@@ -112,7 +114,7 @@ class Client:
         A `pinned` run finishes on the version that it starts on. `subject` is the person whom
         it is about, for memory and for erasure.
         """
-        opening = Opening(format=FORMAT, pinned=pinned, budget=budget)
+        opening = Opening(format=self._connection.format, pinned=pinned, budget=budget)
         opening.subject = checked_subject(subject)
         if isinstance(strategy, str):
             name, state, value = strategy, None, as_json(input)
@@ -128,6 +130,7 @@ class Client:
         await subjects.note(vault, subject, run_id)
         parcel = await pack(value, run_id, vault, most=limits.PAYLOAD_BYTES - limits.KB)
         opening.address, opening.origin = parcel.address, digest(value)
+        opening.format = await self._connection.format_for(name)
         if not await sending.start(self.temporal, name, run_id, parcel.value, opening):
             look = await self._connection.reader(run_id).look()
             found = look.journal.history.strategy, look.run.origin, look.run.subject

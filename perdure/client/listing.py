@@ -106,7 +106,7 @@ async def started_ms(temporal: Client, info: WorkflowExecutionInfo) -> int:
 
 
 def listed_as(info: WorkflowExecutionInfo, summary: Listed) -> RunSummary:
-    fields = summary.model_dump(exclude={"asking", "subject", "started_ms"})
+    fields = summary.model_dump(exclude={"asking", "subject", "format", "started_ms"})
     running = info.status == WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
     if not running and summary.status in OPEN:
         fields |= {"status": "canceled", "at": [], "reason": "Closed through Temporal."}

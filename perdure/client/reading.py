@@ -10,15 +10,18 @@ from temporalio.api.enums.v1 import PendingActivityState, PendingWorkflowTaskSta
 from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionResponse
 from temporalio.client import Client
 
+from perdure.client.statuses import State
 from perdure.client.views import Status
 from perdure_activities.store.vault import Vault
 from perdure_strategies.decisions import ApprovalRequest
-from perdure_strategies.records import Json
+from perdure_strategies.records import FORMAT, Json
+from perdure_worker.formats import format_read_by
 from perdure_worker.journal import Journal, RunNotFound, closing_state, describe, now_ms
 from perdure_worker.visibility import workers
 from perdure_workflows import wire
 from perdure_workflows.chronicle import Chronicle
 from perdure_workflows.fold import Fold
+from perdure_workflows.history import TaskFailure
 from perdure_workflows.machine.approvals import open_requests
 from perdure_workflows.machine.run import Run, Verdict
 from perdure_workflows.machine.standing import positions, standing
@@ -61,8 +64,13 @@ class Look:
         if verdict is None or command in history.fold.run.verdicts:
             return verdict
         # A decision with no stamp before it is judged by when a worker comes, which may be never.
-        later = history.fold.then(history.waiting(_FAR_FUTURE_MS)).run.verdicts.get(command)
-        return verdict if later and later.outcome == verdict.outcome else PENDING
+        # And that worker may upgrade the run, so that the commands before this one start no job.
+        futures = [history.waiting(_FAR_FUTURE_MS)]
+        if self.run.format < FORMAT:
+            futures.append(history.waiting(self.at_ms, upgrade=FORMAT))
+        others = (history.fold.then(events).run.verdicts.get(command) for events in futures)
+        certain = all(other and other.outcome == verdict.outcome for other in others)
+        return verdict if certain else PENDING
 
     def status(self) -> Status:
         run, history, run_id = self.run, self.journal.history, self.journal.run_id
@@ -108,6 +116,8 @@ class Reader:
             )
         journal = self._follow(info.execution.run_id)
         await journal.read(until=lambda history: history.length >= info.history_length)
+        if journal.history.length == info.history_length:
+            journal.history.verify()
         return await self._latest(journal)
 
     async def next(self) -> Look:
@@ -201,13 +211,24 @@ class Reader:
         if status.status != "working":
             return status
         if failure and task.attempt >= _FAILING_TASK_ATTEMPTS:
-            status.status = "blocked"
-            status.reason = f"Its workers cannot read it: {failure.rstrip('.')}. See their logs."
+            status.status, status.reason = await self._unreadable(look, failure)
         elif (since := self._unattended_since()) is not None:
             overdue = look.at_ms - since > _UNATTENDED_MS
             if overdue or not await workers(self._temporal, status.strategy):
                 status.reason = no_worker(status.strategy)
         return status
+
+    async def _unreadable(self, look: Look, failure: TaskFailure) -> tuple[State, str]:
+        """The status of a run whose workflow task keeps failing."""
+        needed, run_id = max(look.run.format, look.run.segment.upgrade), look.journal.run_id
+        if format_read_by(failure.worker) >= needed:
+            cause = failure.message.rstrip(".")
+            return "blocked", f"Its workers cannot read it: {cause}. See their logs."
+        cause = f"Run {run_id} is in format {needed}, which takes a newer Perdure than"
+        serving = await workers(self._temporal, look.journal.history.strategy)
+        if any(format_read_by(worker) >= needed for worker in serving):
+            return "working", f"{cause} some of its workers have. It waits for one of the others."
+        return "blocked", f"{cause} its workers have. Upgrade Perdure on them."
 
     def _unattended_since(self) -> int | None:
         """When a task was put on the queue, if no worker is at work on the run."""

@@ -20,6 +20,7 @@ from perdure_strategies.records import Json
 from perdure_worker.journal import translated
 from perdure_worker.visibility import workers
 from perdure_workflows import wire
+from perdure_workflows.machine.commands import addressed
 from perdure_workflows.machine.events import Opening, Summary
 from perdure_workflows.machine.run import Verdict
 from perdure_workflows.machine.turn import PENDING, refused
@@ -44,7 +45,7 @@ def foresee(look: Look, name: str, body: dict[str, Json]) -> Verdict:
     if look.journal.history.closed and not look.run.closed:
         return refused(f"Run {run_id} is closed. {look.journal.history.closing}")
     try:
-        payload = wire.encode(body).payload
+        payload = wire.encode(addressed(body, look.run.format)).payload
     except ValueError as error:
         return refused(f"The command cannot be written as JSON: {error}.")
     signal = wire.signaled(name, [payload]).model_copy(update={"at_ms": look.at_ms})
@@ -64,7 +65,7 @@ async def deliver(
             namespace=temporal.namespace,
             workflow_execution=WorkflowExecution(workflow_id=run_id),
             signal_name=name,
-            input=await _payloads(temporal, body),
+            input=await _payloads(temporal, addressed(body, look.run.format)),
             identity=temporal.identity,
             request_id=str(uuid.uuid4()),
         )
@@ -112,7 +113,8 @@ async def start(
     memo: dict[str, Json] | None = None,
 ) -> bool:
     """Returns False if the id is taken. `after` is the closed execution that this one reopens."""
-    summary = Summary(status="working", subject=(opening.run or opening).subject).to_json()
+    subject = (opening.run or opening).subject
+    summary = Summary(status="working", subject=subject, format=opening.format).to_json()
     request = _start_request(temporal, strategy, run_id, await _payloads(temporal, summary))
     request.input.CopyFrom(await _payloads(temporal, input, opening.to_json(), owner=run_id))
     for key, value in (memo or {}).items():

@@ -53,10 +53,13 @@ class Execution:
         self.id, self.run_id, self.strategy, self._clock = id, run_id, strategy, clock
         self.machine = Machine(run_id)
         self.history: list[HistoryEvent] = []
-        self.arrived: list[Event] = [wire.started(arguments)]
+        started = wire.started(arguments)
+        self.arrived: list[Event] = [started]
+        self.format = started.opening.format
+        """The newest that it began in, or was asked to rise to."""
         self.activities: dict[int, Activity] = {}
         self.timers: list[int] = []
-        self.summary = Summary(status="working")
+        self.summary = Summary(status="working", format=self.format)
         self.open = True
         self._write(
             "workflow_execution_started",
@@ -99,38 +102,61 @@ class Execution:
             self._write("timer_fired", timer_id="")
             self.arrived.append(events.Ticked())
 
-    def work(self, watch: Watcher | None) -> Opening | None:
-        """One workflow task. Returns the next execution's opening, if it continues as new."""
+    def work(self, writes: int, watch: Watcher | None) -> Opening | None:
+        """One workflow task, by a worker that writes that format.
+
+        Returns the next execution's opening, if it continues as new.
+        """
         batch, self.arrived, following = self.arrived, [], None
         self._write("workflow_task_started", identity="")
         self._write("workflow_task_completed", identity="")
-        for event in events.in_task_order(batch, at_ms=self._clock()):
+        upgrade = self._upgrade(writes)
+        for event in events.in_task_order(batch, at_ms=self._clock(), upgrade=upgrade):
             outputs = self.machine.handle(event)
             if watch is not None:
                 watch(event, outputs, self.machine.run)
             for output in outputs:
                 match output:
                     case events.Schedule():
-                        self._schedule(Job.model_validate_json(output.data))
+                        self._schedule(output.data)
                     case events.Abandon():
                         self.activities.pop(output.job, None)
                     case events.SetTimer():
                         self.timers.append(self._clock() + output.delay_ms)
                     case events.Publish():
-                        self.summary = output.summary
+                        self._publish(output.summary)
                     case events.Continue():
                         following = output.opening
-                    case events.Close():
-                        self.close("workflow_execution_completed")
+        if self.machine.run.closed:
+            self.close("workflow_execution_completed")
         return following
 
     def close(self, kind: str, **attributes: Any) -> None:
         self.open, self.activities, self.timers = False, {}, []
         self._write(kind, **attributes)
 
-    def _schedule(self, job: Job) -> None:
-        event = self._write("activity_task_scheduled", activity_id=str(job.number))
+    def _upgrade(self, writes: int) -> int:
+        if writes <= self.format:
+            return 0
+        self.format = writes
+        patch = wire.encode({"id": wire.upgrade_patch(writes, len(self.history))}).payload
+        self._write("marker_recorded", details={"patch-data": {"payloads": [patch]}})
+        return writes
+
+    def _schedule(self, data: bytes) -> None:
+        job = Job.model_validate_json(data)
+        event = self._write(
+            "activity_task_scheduled",
+            activity_id=str(job.number),
+            activity_type={"name": job.name},
+            input={"payloads": [wire.wrap(data, None).payload]},
+        )
         self.activities[job.number] = Activity(self, job, event.event_id)
+
+    def _publish(self, summary: Summary) -> None:
+        self.summary = summary
+        memo = {wire.MEMO: wire.encode(summary.to_json()).payload}
+        self._write("workflow_properties_modified", upserted_memo={"fields": memo})
 
     def _write(self, kind: str, **attributes: Any) -> HistoryEvent:
         seconds, ms = divmod(self._clock(), 1000)

@@ -136,7 +136,7 @@ class Harness(Client):
         return await super().gc(older_than=older_than, dry_run=dry_run, adopt=True)
 
     def _connect(self, temporal: Temporal, store: Store | str | None) -> Connection:
-        """With none of the environment's keys, and by the harness's clock."""
+        """With none of the environment's keys or format, and by the harness's clock."""
         return _Connection(temporal, open_vault(store, None), None, lambda: self._server.now_ms)
 
     def _program(self, strategy: Graph[Any, Any]) -> Program:

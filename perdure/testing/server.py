@@ -18,7 +18,8 @@ from temporalio.converter import DataConverter
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.testing.execution import Execution, Watcher
-from perdure_strategies.records import digest
+from perdure_strategies.records import FORMAT, digest
+from perdure_worker.formats import worker_identity
 from perdure_workflows import wire
 
 _TERM = re.compile(r"(\w+) (!?=) '((?:[^'\\]|\\.)*)'")
@@ -38,6 +39,8 @@ class Server:
         self.executions: dict[str, Execution] = {}
         self.latest: dict[str, Execution] = {}
         """By the id of the run."""
+        self.writes = FORMAT
+        """The format to which the workers raise runs."""
         self.workflow_service = self
         self._seed, self._idle = seed, idle
         self._memos: dict[str, dict[str, Payload]] = {}
@@ -50,7 +53,7 @@ class Server:
         return cast(Client, self)
 
     def work(self, execution: Execution, watch: Watcher | None = None) -> None:
-        if (opening := execution.work(watch)) is not None:
+        if (opening := execution.work(self.writes, watch)) is not None:
             arguments = [wire.encode(value).payload for value in (None, opening.to_json())]
             following = self._begin(execution.run_id, execution.strategy, arguments)
             following.summary = execution.summary
@@ -173,7 +176,8 @@ class Server:
 
     async def describe_task_queue(self, *_: Any, **__: Any) -> api.DescribeTaskQueueResponse:
         queue = api.DescribeTaskQueueResponse()
-        queue.pollers.add(identity=self.identity).last_access_time.GetCurrentTime()
+        poller = queue.pollers.add(identity=worker_identity(self.identity))
+        poller.last_access_time.GetCurrentTime()
         return queue
 
     async def describe_namespace(self, *_: Any, **__: Any) -> api.DescribeNamespaceResponse:

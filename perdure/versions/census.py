@@ -33,6 +33,8 @@ async def count(connection: Connection, program: Program) -> VersionsReport:
         run = look.run
         written_for = run.bind.versions if run.bind else None
         version, fingerprint = run.graph.identity if run.manifest else (0, "")
+        if run.manifest and program.matches(run.graph):
+            fingerprint = mine.fingerprint
         row = counts.setdefault(
             (version, fingerprint),
             VersionCount(version=version or None, fingerprint=fingerprint or None, current=False),

@@ -8,11 +8,10 @@ from perdure_strategies import limits
 from perdure_strategies.errors import InvalidValue
 from perdure_strategies.manifest import BLOCKS, END, START, Manifest, leaf, parent
 from perdure_strategies.program import Program
-from perdure_strategies.records import Json, Record, deeper_than
+from perdure_strategies.records import FORMAT, Json, Record, deeper_than
 from perdure_strategies.state import explain
 
 KIND = "perdure.manifest"
-SCHEMA_VERSION = 1
 MOST_BYTES = 16 * limits.MB
 
 
@@ -20,10 +19,11 @@ class _Document(Record):
     strategies: list[Manifest]
 
 
-def write(programs: Sequence[Program]) -> dict[str, Json]:
-    manifests = sorted((each.manifest for each in programs), key=lambda m: (m.name, m.version))
-    strategies = [manifest.to_json() for manifest in manifests]
-    return {"kind": KIND, "schema_version": SCHEMA_VERSION, "strategies": strategies}
+def write(programs: Sequence[Program], format: int = FORMAT) -> dict[str, Json]:
+    """A file's `schema_version` is the format of its manifests."""
+    manifests = (program.manifest_in(format) for program in programs)
+    strategies = [m.to_json() for m in sorted(manifests, key=lambda m: (m.name, m.version))]
+    return {"kind": KIND, "schema_version": format, "strategies": strategies}
 
 
 def read(document: Json, name: str) -> list[Manifest]:
@@ -34,10 +34,10 @@ def read(document: Json, name: str) -> list[Manifest]:
     version = document.get("schema_version")
     if type(version) is not int or version < 1:
         raise InvalidValue(f"{name} has no valid schema_version. {mend}")
-    if version > SCHEMA_VERSION:
+    if version > FORMAT:
         raise InvalidValue(
             f"{name} has schema_version {version}, and this Perdure reads up to "
-            f"{SCHEMA_VERSION}. Upgrade Perdure."
+            f"{FORMAT}. Upgrade Perdure."
         )
     if deeper_than(document, limits.JSON_DEPTH):
         raise InvalidValue(f"{name} may be nested at most {limits.JSON_DEPTH} deep.")

@@ -41,7 +41,7 @@ def check(programs: Sequence[Program], olds: Sequence[Manifest]) -> CheckReport:
 
 def against(old: Manifest, program: Program) -> list[Finding]:
     """Takes it that there is a run at every position, with a value in every field."""
-    if old.identity == program.manifest.identity:
+    if program.matches(old):
         return []
     chain = Chain(old.versions, program)
     try:

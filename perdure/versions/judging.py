@@ -72,7 +72,7 @@ class Judge:
             if run.manifest is None:
                 return await self._unbound(look, run.bind, pinned=pinned)
             program = self._pinned(run.graph.version) if pinned else self.newest
-            if run.graph.identity == program.manifest.identity:
+            if program.matches(run.graph):
                 return Judgment("current", "pinned to its version" if pinned else None)
             if pinned:
                 raise _not_served(run.graph.version)
@@ -125,7 +125,8 @@ class Judge:
 
     async def _move(self, look: Look) -> Judgment:
         run = look.run
-        if self.newest.manifest.identity in ((run.graph.version, left) for left in run.left):
+        same_number = run.graph.version == self.newest.manifest.version
+        if same_number and any(map(self.newest.is_named, run.left)):
             raise Backward(
                 "it has left this graph for a later one of the same number. Deploy it again as "
                 f"version {run.graph.version + 1}"
@@ -185,5 +186,5 @@ def _not_served(version: int) -> Unmovable:
 
 
 def unreadable(error: Unavailable) -> Judgment:
-    cause = "it cannot be read, so it was not checked. See PERDURE_KEYS and PERDURE_STORE"
+    cause = "it cannot be read, so it was not checked. `perdure status` says why"
     return Judgment("blocked", cause, printable(f"It cannot be read: {error}"))

@@ -77,7 +77,7 @@ class _Mover:
         self, connection: Connection, program: Program, order: Order, *, served: bool
     ) -> None:
         self._connection, self._order, self._served = connection, order, served
-        self._name, self._target = program.manifest.name, program.manifest.identity
+        self._name, self._program = program.manifest.name, program
         self._judge = Judge([program], limits.MIGRATION_SECONDS)
         self._told: list[Outcome] = []
         self._stopped = False
@@ -105,7 +105,7 @@ class _Mover:
     async def _hindrance(self, look: Look) -> tuple[Outcome, str | None] | None:
         """Why the run is not to be told. One that would be blocked is better off as it is."""
         run, unpins = look.run, look.run.pinned and self._order.unpin
-        if run.manifest and run.graph.identity == self._target and not unpins:
+        if run.manifest and self._program.matches(run.graph) and not unpins:
             return "current", None
         if run.pinned and not unpins:
             return "pinned", "It is pinned to its version. Add --unpin to move it."
@@ -120,9 +120,11 @@ class _Mover:
 
     async def _tell(self, look: Look) -> tuple[Outcome, str | None]:
         reader = self._connection.reader(look.journal.run_id)
+        format = max(look.run.format, await self._connection.format_for(self._name))
+        target = self._program.manifest_in(format).identity
         # An earlier attempt may have told it. If it has stalled since, a new signal makes it retry.
-        if look.run.target != self._target or look.run.stall:
-            version, fingerprint = self._target
+        if look.run.target != target or look.run.stall:
+            version, fingerprint = target
             body = {"version": version, "fingerprint": fingerprint, "unpin": self._order.unpin}
             body |= {"id": sending.new_id(), "by": self._order.by}
             verdict = await sending.deliver(
@@ -146,7 +148,7 @@ class _Mover:
         run = look.run
         # A worker with a graph that is newer still moves the run all the way.
         if run.manifest and (
-            run.graph.identity == self._target or run.graph.version > self._target[0]
+            self._program.matches(run.graph) or run.graph.version > self._program.manifest.version
         ):
             return "moved", None
         if look.journal.history.closed:

@@ -4,7 +4,7 @@ from typing import Any, get_args
 
 from pydantic import TypeAdapter
 
-from perdure_strategies import limits, nodes, rules
+from perdure_strategies import limits, nodes, normal_form, rules
 from perdure_strategies.errors import DefinitionError
 from perdure_strategies.graph import Graph
 from perdure_strategies.manifest import (
@@ -20,9 +20,9 @@ from perdure_strategies.manifest import (
 )
 from perdure_strategies.nodes import Node, NodeRef
 from perdure_strategies.program import Program, Route
-from perdure_strategies.records import digest
-from perdure_strategies.shapes import shape, unfit_fields
+from perdure_strategies.records import FORMAT
 from perdure_strategies.state import StateModel
+from perdure_strategies.unfit import unfit_fields
 
 
 def compile_strategy(strategy: Graph[Any, Any]) -> Program:
@@ -192,30 +192,17 @@ def _manifest(program: Program) -> Manifest:
             state=None if shared else program.models[name].schema,
         )
     specs = {name: _spec(node, program.routes[name]) for name, node in program.nodes.items()}
-    outline = (
-        {
-            name: [name and g.version, _outline(g.entry), g.state and shape(g.state)]
-            for name, g in graphs.items()
-        },
-        {name: [spec.kind, _outline(spec.edges)] for name, spec in specs.items()},
-    )
     root = program.graphs[""]
     manifest = Manifest(
         graphs=graphs,
         nodes=specs,
-        fingerprint=digest(*outline)[:12],
+        fingerprint="",
         options="",
         budget=root._budget,
         undo_on_failure=root._undo_on_failure,
+        format=FORMAT,
     )
-    manifest.options = digest(manifest.to_json())[:12]
-    return manifest
-
-
-def _outline(edges: list[EdgeSpec]) -> list[Any]:
-    """Only the order among conditions means anything, so only that order is kept."""
-    ordered = sorted(edges, key=lambda edge: (edge.on or "", not edge.conditional))
-    return [edge.to_json() for edge in ordered]
+    return manifest.named(normal_form.fingerprint(manifest, normal_form.states_of(manifest)))
 
 
 def _spec(node: Node, routes: list[Route]) -> NodeSpec:

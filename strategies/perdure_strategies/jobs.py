@@ -145,8 +145,14 @@ class Probe(Variant):
     store: bool = False
 
 
+class Upgrade(Variant):
+    """Answer in the job's format, which is newer than the run's. The run has it from then on."""
+
+    tag = "Upgrade"
+
+
 NodeTask = Act | Perform | Undo | Ask | Notify | Conclude | Deliver | Doze | Wake | Open | Join
-RunTask = Bind | Migrate | Plan | Seal | Probe
+RunTask = Bind | Migrate | Plan | Seal | Probe | Upgrade
 Step = Act | Perform | Deliver
 """The tasks that call a node's own function."""
 

@@ -7,7 +7,7 @@ graph's is that of the block whose body it is. The outermost graph's is "".
 from collections.abc import Iterable, Iterator
 from typing import Final, Literal, TypeAlias
 
-from perdure_strategies.records import Json, Record
+from perdure_strategies.records import Json, Record, digest
 from perdure_strategies.usage import Budget
 
 START: Final = "START"
@@ -58,11 +58,19 @@ class Manifest(Record):
     graphs: dict[str, GraphSpec]
     nodes: dict[str, NodeSpec]
     fingerprint: str
-    """Covers nodes, edges, nested graphs and the shape of each state."""
+    """Names its nodes, edges, nested graphs and the shape of each state. Releases work it out in
+    different ways, so two that differ may yet be of one graph: `Program.matches` decides."""
     options: str
-    """Covers all the rest of the manifest."""
+    """A digest of the whole manifest."""
     budget: Budget | None = None
     undo_on_failure: bool = False
+    format: int = 1
+
+    def named(self, fingerprint: str) -> "Manifest":
+        """A copy with that fingerprint, and the digest of its options worked out."""
+        named = self.model_copy(update={"fingerprint": fingerprint, "options": ""})
+        named.options = digest(named.to_json())[:12]
+        return named
 
     @property
     def name(self) -> str:
@@ -74,7 +82,7 @@ class Manifest(Record):
 
     @property
     def identity(self) -> tuple[int, str]:
-        """What tells one graph of a strategy from another."""
+        """The name by which a run and its jobs know the graph."""
         return self.version, self.fingerprint
 
     @property

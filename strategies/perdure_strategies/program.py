@@ -1,16 +1,18 @@
 """A checked strategy: its manifest, and the code behind each name in it."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from pydantic_core import to_json
 
-from perdure_strategies import limits, nodes
+from perdure_strategies import format1, limits, nodes, normal_form
 from perdure_strategies.decisions import Terms, shown_values
 from perdure_strategies.errors import InvalidValue
 from perdure_strategies.graph import Graph
 from perdure_strategies.manifest import Manifest, On, parent
 from perdure_strategies.nodes import Function, Node
+from perdure_strategies.normal_form import States
 from perdure_strategies.records import Json
 from perdure_strategies.state import StateModel
 
@@ -34,6 +36,48 @@ class Program:
     """By source. A graph's entry is under `join(graph, START)`."""
     guards: dict[str, list[str]] = field(default_factory=dict)
     manifest: Manifest = field(init=False)
+    _outlines: dict[tuple[str, str], bool] = field(default_factory=dict)
+
+    def manifest_in(self, format: int) -> Manifest:
+        """The manifest that a run of that format is given."""
+        return self._format1_manifest if format == 1 else self.manifest
+
+    def is_named(self, fingerprint: str) -> bool:
+        """Whether this release gives the graph that fingerprint, in any format."""
+        return fingerprint in (self.manifest.fingerprint, self._format1_manifest.fingerprint)
+
+    def matches(self, other: Manifest) -> bool:
+        """Whether a manifest is of this graph, whichever release and pydantic wrote it."""
+        return other.version == self.manifest.version and self.has_outline_of(other)
+
+    def has_outline_of(self, other: Manifest) -> bool:
+        """Whether it has the same nodes, edges and states, under whatever version number."""
+        if other.fingerprint == self.manifest_in(other.format).fingerprint:
+            return True
+        if (key := (other.fingerprint, other.options)) not in self._outlines:
+            theirs, mine = self.comparable_states(other)
+            fingerprints = (normal_form.fingerprint(self.manifest, states) for states in mine)
+            self._outlines[key] = normal_form.fingerprint(other, theirs) in fingerprints
+        return self._outlines[key]
+
+    def comparable_states(self, other: Manifest) -> tuple[States, list[States]]:
+        """The states of a manifest, and this graph's in each form that its writer may have used."""
+        if other.format == 1:
+            return normal_form.states_of(other, format1.read), self._format1_spellings
+        return normal_form.states_of(other), [normal_form.states_of(self.manifest)]
+
+    @cached_property
+    def _format1_manifest(self) -> Manifest:
+        return format1.written(self.manifest, self._classes)
+
+    @cached_property
+    def _format1_spellings(self) -> list[States]:
+        return format1.spellings(self._classes)
+
+    @property
+    def _classes(self) -> format1.Classes:
+        graphs = self.manifest.graphs.items()
+        return {name: self.models[name].cls for name, spec in graphs if spec.state is not None}
 
     def model_at(self, node: str) -> StateModel[Any]:
         return self.models[parent(node)]

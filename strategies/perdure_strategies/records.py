@@ -10,8 +10,8 @@ from pydantic_core import core_schema
 
 from perdure_strategies.views import View
 
-FORMAT = 1
-"""The version of the machine's rules, and of all that it writes to a history."""
+FORMAT = 2
+"""The newest version of the machine's rules, and of all that it writes to a history."""
 
 Json: TypeAlias = Any
 """None, bool, int, float, str, or a list or string-keyed dict of those."""

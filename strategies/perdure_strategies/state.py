@@ -13,6 +13,7 @@ from pydantic_core import to_json, to_jsonable_python
 from perdure_strategies.errors import InvalidValue
 from perdure_strategies.patches import Path, dotted
 from perdure_strategies.records import Json
+from perdure_strategies.schemas import StateSchema
 
 S = TypeVar("S", bound=BaseModel)
 
@@ -30,7 +31,7 @@ class StateModel(Generic[S]):
 
     @cached_property
     def schema(self) -> Json:
-        return self.cls.model_json_schema(by_alias=False)
+        return self.cls.model_json_schema(by_alias=False, schema_generator=StateSchema)
 
     def load(self, value: Json) -> S:
         text = to_json(value)

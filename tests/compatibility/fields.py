@@ -1,15 +1,13 @@
 """One strategy with every common type of field, and a real change to each.
 
-As a program, it prints the manifest of the strategy as it is and of each change, so that another
-release or another pydantic can be asked for them. Released manifests of it are on record, so the
-first type of each field must stay as it is.
+Its released manifests are on record, so the first type of each field must stay as it is. As a
+program, it prints its manifest.
 """
 
 import dataclasses
 import enum
 import json
 import re
-import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Mapping, Sequence
 from datetime import date, datetime, time, timedelta
@@ -194,5 +192,4 @@ def strategy(changed=None, version=1):
 if __name__ == "__main__":
     from perdure_strategies.compiler import compile_strategy
 
-    names = ["", *FIELDS] if sys.argv[1:] == ["--changes"] else [""]
-    print(json.dumps({n: compile_strategy(strategy(n)).manifest.to_json() for n in names}))
+    print(json.dumps(compile_strategy(strategy()).manifest.to_json()))

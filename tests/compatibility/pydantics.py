@@ -1,23 +1,25 @@
-"""Asks for the manifests of `fields.py` under another version of pydantic."""
+"""Runs a program under another version of pydantic."""
 
 import json
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 
 
-def install(version, folder):
+def install(specifier, folder):
     """Returns a folder that holds that pydantic, to go first on a process's PYTHONPATH."""
-    command = [sys.executable, "-m", "pip", "install", "--quiet", "--target", folder / version]
-    done = subprocess.run([*command, f"pydantic=={version}"], capture_output=True, text=True)
+    target = tempfile.mkdtemp(dir=folder)
+    command = [sys.executable, "-m", "pip", "install", "--quiet", "--target", target]
+    done = subprocess.run([*command, f"pydantic{specifier}"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    return folder / version
+    return target
 
 
-def manifests(pydantic, *flags):
-    env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (pydantic, ROOT)))}
-    command = [sys.executable, "-m", "tests.compatibility.fields", *flags]
-    return json.loads(subprocess.check_output(command, env=env))
+def python(first, *arguments):
+    """What a program prints as JSON, with that folder first on its path."""
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (first, ROOT)))}
+    return json.loads(subprocess.check_output([sys.executable, *arguments], env=env))

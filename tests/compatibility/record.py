@@ -19,7 +19,7 @@ from temporalio.client import Client
 import perdure
 from perdure_strategies.records import FORMAT
 from perdure_worker.embedded import EmbeddedServer
-from tests.compatibility import corners, live, pydantics, tapes
+from tests.compatibility import corners, fields, live, pydantics, tapes
 from tests.compatibility.row import row
 from tests.compatibility.story import story
 from tests.simulation.schedule import simulate
@@ -123,8 +123,8 @@ async def live_runs():
 
 async def manifests():
     with tempfile.TemporaryDirectory() as scratch:
-        found = {version: pydantics.install(version, Path(scratch)) for version in PYDANTICS}
-        return {version: pydantics.manifests(folder)[""] for version, folder in found.items()}
+        folders = {version: pydantics.install(f"=={version}", scratch) for version in PYDANTICS}
+        return {v: pydantics.python(folders[v], "-m", fields.__name__) for v in PYDANTICS}
 
 
 async def main():

@@ -30,13 +30,17 @@ class Judge:
         self.told = defaultdict(set)
         """All that the log has said of each effect, by its key."""
         self.keys = {}
-        self.version, self.unwinding = 0, False
+        self.version, self.unwinding, self.upgraded = 0, False, False
 
     def saw(self, event, outputs, run):
         """Hears of each event as the machine handles it."""
         self.rows.saw(event, outputs)
         for output in outputs:
-            if isinstance(output, Schedule) and output.job.place:
+            if isinstance(output, Schedule) and isinstance(output.job.task, jobs.Upgrade):
+                flying = [effort.job for effort in run.efforts() if effort.job is not None]
+                assert flying == [output.job.number], "promise 2: an upgrade is no barrier"
+            elif isinstance(output, Schedule) and output.job.place:
+                assert run.segment.upgrade <= run.format, "it works on in its old format"
                 self.keys[output.job.number] = output.job.place.key
                 task, halted = output.job.task, run.paused or run.ending
                 resolving = isinstance(task, jobs.Perform) and task.resolved is not None
@@ -45,6 +49,7 @@ class Judge:
                 self._read(output, event)
 
     def _read(self, entry, event):
+        self.upgraded |= entry.kind == "upgrade"
         if entry.effect is not None:
             self.told[entry.effect.key].add(entry.effect.status)
         if entry.kind == "step" and entry.summary == "finished":

@@ -57,6 +57,10 @@ class Schedule:
         self.world = World(rng)
         self.people = People(rng, self.world)
         self.server = Server(str(seed), 1_800_000_000_000, _superseded)
+        self.upgrade_after = random.Random(f"format {seed}").randrange(20)
+        """A third of the runs begin in format 1. Workers raise them after this many tasks."""
+        self.server.writes = FORMAT if seed % 3 else 1
+        self.tasks = 0
         self.connection = Connection(self.server.client, None, None, lambda: self.server.now_ms)
         services = Services(segment_events=rng.choice((500, 500, 8, 20)))
         self.workers = [LocalWorker(self.server, [p], services) for p in self.shape.programs]
@@ -80,7 +84,9 @@ class Schedule:
         rng = self.rng
         graphs.WORLD.set(self.world)
         given = graphs.Old(ballast=BALLAST if rng.random() < 0.25 else "").model_dump()
-        opening = Opening(format=FORMAT, versions=self.shape.programs[0].manifest.versions)
+        opening = Opening(
+            format=self.server.writes, versions=self.shape.programs[0].manifest.versions
+        )
         await sending.start(self.server.client, "simulated", self.id, given, opening)
         # Each storm has only some of the troubles, or the common ones would hide the rare.
         troubles = {
@@ -157,6 +163,9 @@ class Schedule:
     async def workflow_task(self):
         execution = self.execution
         self.story.append(f"task at {self.server.now_ms % 10**8}: {_told(execution.arrived)}")
+        if self.tasks == self.upgrade_after:
+            self.server.writes = FORMAT
+        self.tasks += 1
         self.server.work(execution, self.judge.saw)
         self.judge.after_task(execution.machine.run)
 

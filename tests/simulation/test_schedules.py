@@ -16,8 +16,10 @@ def quiet(caplog):
 
 
 async def test_the_promises_hold_in_a_slice_of_schedules():
-    rescued = [(await simulate(seed)).judge.rows.rescues > 0 for seed in range(100)]
-    assert sum(rescued) >= 10, "too few lose a worker after a checkpoint among local nodes"
+    schedules = [await simulate(seed) for seed in range(100)]
+    rescued = sum(each.judge.rows.rescues > 0 for each in schedules)
+    assert rescued >= 10, "too few lose a worker after a checkpoint among local nodes"
+    assert sum(each.judge.upgraded for each in schedules) >= 10, "too few are upgraded midway"
 
 
 @pytest.mark.slow

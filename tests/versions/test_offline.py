@@ -15,6 +15,7 @@ from perdure.versions.findings import check
 from perdure_strategies.compiler import compile_strategy
 from perdure_strategies.migration import changes, draft, fields
 from perdure_strategies.migration.chain import Chain, Unmovable
+from perdure_strategies.normal_form import normalized
 from tests.versions.building import Cents, Order, each, shared, to_cents
 from tests.versions.driving import finished, moved, parked, refusal
 from tests.versions.shapes import Case
@@ -84,7 +85,7 @@ class Shrub(BaseModel):
     ],
 )
 def test_two_schemas_tell_whether_old_values_fit(old, new, expected):
-    schemas = (create_model("State", x=kind).model_json_schema() for kind in (old, new))
+    schemas = (normalized(create_model("State", x=kind).model_json_schema()) for kind in (old, new))
     assert [(each.change, each.name, each.fits) for each in fields.compare(*schemas)] == expected
 
 
@@ -92,7 +93,7 @@ def test_two_schemas_tell_whether_old_values_fit(old, new, expected):
     "damage, cause",
     [
         (lambda d: d.update(kind="perdure.checkpoint"), "is not a manifest"),
-        (lambda d: d.update(schema_version=2), "Upgrade Perdure"),
+        (lambda d: d.update(schema_version=99), "Upgrade Perdure"),
         (lambda d: d.update(schema_version=True), "no valid schema_version"),
         (lambda d: d["strategies"][0].pop("nodes"), "field 'strategies.0.nodes'"),
         (lambda d: d["strategies"][0]["nodes"].pop("pay"), "an edge leads to 'pay'"),

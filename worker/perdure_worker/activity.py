@@ -17,8 +17,8 @@ from perdure_activities.attempt import Superseded
 from perdure_activities.executor import Executor
 from perdure_strategies import answers
 from perdure_strategies.answers import Report
+from perdure_strategies.errors import Unavailable
 from perdure_strategies.jobs import Job
-from perdure_strategies.records import FORMAT
 from perdure_worker.attempts import Journals, TemporalAttempt
 from perdure_worker.heartbeats import Heart, Pulse
 from perdure_workflows import wire
@@ -81,11 +81,12 @@ async def _answer(executor: Executor, runtime: Runtime, argument: RawValue) -> R
     pulse = Pulse(info.task_token, timeout, stop=lambda: loop.call_soon_threadsafe(task.cancel))
     runtime.heart.pulses.add(pulse)
     try:
-        if given["format"] > FORMAT:
-            reason = f"The run is in format {given['format']}. Upgrade Perdure on its workers."
-            report = Report(format=FORMAT, answer=answers.HandedBack(reason=reason))
+        try:
+            job = wire.read(Job, given, f"The job of run {info.workflow_id}")
+        except Unavailable as error:
+            report = Report(format=1, answer=answers.HandedBack(reason=str(error)))
         else:
-            report = await _attempt(executor, runtime, Job.model_validate(given), pulse)
+            report = await _attempt(executor, runtime, job, pulse)
         if keeps_waiting(given.get("parked"), report, info.attempt):
             message = "The run is parked: see `perdure status`."
             raise ApplicationError(message, category=ApplicationErrorCategory.BENIGN)

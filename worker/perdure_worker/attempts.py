@@ -15,7 +15,8 @@ from perdure_activities.store.vault import Vault
 from perdure_strategies.answers import Link, Overtaken, Report
 from perdure_strategies.errors import Unavailable
 from perdure_strategies.jobs import Plan
-from perdure_strategies.records import FORMAT, Json
+from perdure_strategies.manifest import Manifest
+from perdure_strategies.records import Json
 from perdure_strategies.values import Handle
 from perdure_worker.heartbeats import Heart, Pulse
 from perdure_worker.journal import Journal, RunNotFound
@@ -70,6 +71,10 @@ class HistoryAttempt:
         async with self.journals.up_to(self.run_id, self.execution, self.job) as journal:
             return await journal.chronicle.value(handle)
 
+    async def manifest(self, options: str) -> Manifest:
+        async with self.journals.up_to(self.run_id, self.execution, self.job) as journal:
+            return journal.history.fold.manifests[options]
+
     async def rewind(self, task: Plan) -> Rewound | Overtaken:
         async with self.journals.up_to(self.run_id, self.execution, self.job) as journal:
             run = journal.history.fold.run
@@ -97,7 +102,9 @@ class HistoryAttempt:
                 self.journals.forget(execution)
         else:
             await (journal := self.journals.fresh(self.run_id, execution)).read()
-        return Archive(format=FORMAT, events=journal.history.fold.events[:events]).to_json()
+        fold = journal.history.fold
+        format = max(fold.run.format, *(event.upgrade for event in fold.events))
+        return Archive(format=format, events=fold.events[:events]).to_json()
 
 
 @dataclass

@@ -44,6 +44,7 @@ class Journal:
         self.chronicle = self.chronicle_of(self.history.fold)
         self._temporal, self._vault = temporal, vault
         self._token = b""
+        self._fault: Unavailable | None = None
 
     def chronicle_of(self, fold: Fold) -> Chronicle:
         return Chronicle(fold, fetch=self.segment, unpack=self._unpack)
@@ -54,6 +55,8 @@ class Journal:
 
     async def read(self, until: Callable[[History], bool] | None = None) -> None:
         """Reads on until the condition holds or the execution has ended, waiting if it must."""
+        if self._fault is not None:
+            raise self._fault
         while not (self.ended or (until and until(self.history))):
             request = GetWorkflowExecutionHistoryRequest(
                 namespace=self._temporal.namespace,
@@ -70,18 +73,22 @@ class Journal:
             await self._take(page.history.events, page.next_page_token)
 
     async def _take(self, events: Iterable[HistoryEvent], token: bytes) -> None:
-        # All that can fail or be canceled comes first, so that a page counts whole or not at all.
+        # All that may be tried again comes first, so that a page counts whole or not at all.
         decoded = [(event, await self.history.decode(event)) for event in events]
-        for event, content in decoded:
-            self.history.take(event, content)
-        self._token = token
+        try:
+            for event, content in decoded:
+                self.history.take(event, content)
+        except Unavailable as error:  # The fold is wrong from here on, however often it is read.
+            self._fault = error
+            raise
+        self._token, self.chronicle.latest = token, self.history.fold
 
     async def segment(self, link: Link) -> Fold:
         """An earlier segment: from the store if it is there, or else from Temporal."""
         if link.archive is not None and self._vault is not None:
             stored = await self._unpack(link.archive)
-            wire.check_format(stored.get("format"), f"The archive of run {self.run_id}")
-            return Fold(self.run_id, Archive.model_validate(stored).events)
+            archive = wire.read(Archive, stored, f"The archive of run {self.run_id}")
+            return Fold(self.run_id, archive.events)
         earlier = Journal(self._temporal, self._vault, self.run_id, link.execution)
         try:
             await earlier.read()

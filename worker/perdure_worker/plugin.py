@@ -11,6 +11,7 @@ from perdure_activities.store.keys import Keyring
 from perdure_activities.store.protocol import Store
 from perdure_strategies.graph import Graph
 from perdure_worker.connection import with_keys
+from perdure_worker.formats import worker_identity
 from perdure_worker.overflow import with_overflow
 from perdure_worker.service import Service, WorkerOptions
 from perdure_worker.storage import open_vault
@@ -48,6 +49,7 @@ class Plugin(SimplePlugin):
         own = self._service.config(queue if hosted else next(iter(self._service.programs)))
         merged = config | own
         merged["client"] = self._equipped(config["client"])
+        merged["identity"] = worker_identity(config.get("identity") or config["client"].identity)
         merged["workflows"] = [*config.get("workflows", ()), *own["workflows"]]
         merged["activities"] = [*config.get("activities", ()), *own["activities"]]
         merged["interceptors"] = [*config.get("interceptors", ()), *own["interceptors"]]

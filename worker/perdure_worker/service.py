@@ -23,6 +23,7 @@ from perdure_strategies.records import Duration, seconds
 from perdure_worker import telemetry
 from perdure_worker.activity import Runtime, job_activity
 from perdure_worker.attempts import Journals
+from perdure_worker.formats import configured_format, worker_identity
 from perdure_worker.heartbeats import Heart
 from perdure_worker.homes import note_home
 from perdure_worker.search_attributes import ensure_search_attributes
@@ -75,6 +76,7 @@ class Service:
         self, strategies: Sequence[Graph[Any, Any]], vault: Vault | None, options: WorkerOptions
     ) -> None:
         self.options = _checked(options)
+        self._format = configured_format()
         self.programs = programs_by_name(strategies)
         if not self.programs:
             raise InvalidValue("A worker needs at least one strategy.")
@@ -90,11 +92,10 @@ class Service:
     def config(self, name: str) -> WorkerConfig:
         """The settings of the Temporal worker for one strategy."""
         options, executor = self.options, Executor(self.programs[name], self._services)
+        heartbeat = _delta(options["heartbeat_timeout"])
         return WorkerConfig(
             task_queue=name,
-            workflows=[
-                workflow_class(_delta(options["heartbeat_timeout"]), lambda: self._witness())
-            ],
+            workflows=[workflow_class(heartbeat, self._format, lambda: self._witness())],
             activities=[job_activity(executor, self._current_runtime)],
             interceptors=[EagerControl()],
             sticky_queue_schedule_to_start_timeout=_delta(options["sticky_timeout"]),
@@ -149,7 +150,8 @@ class Service:
 def _worker(temporal: Client, config: WorkerConfig) -> Worker:
     hook = sys.breakpointhook  # Debug mode replaces it, and a node's breakpoint() would misfire.
     try:
-        return Worker(temporal, **config | _ALONE)  # type: ignore[misc]
+        named = WorkerConfig(identity=worker_identity(temporal.identity))
+        return Worker(temporal, **config | _ALONE | named)  # type: ignore[misc]
     finally:
         sys.breakpointhook = hook
 

@@ -3,9 +3,10 @@
 import copy
 from collections.abc import Iterable
 
+from perdure_strategies.manifest import Manifest
 from perdure_strategies.values import Parcel, refs_in
 from perdure_workflows.machine.core import Machine
-from perdure_workflows.machine.events import Answered, Event, Started
+from perdure_workflows.machine.events import Answered, Event, Output, Started
 from perdure_workflows.machine.run import Entry, Run
 
 
@@ -19,6 +20,8 @@ class Fold:
         """For each value that an event names, the changes among which it may be defined."""
         self.steps: dict[int, int] = {}
         """For each step, how many events lead to it."""
+        self.manifests: dict[str, Manifest] = {}
+        """Each that the run has had, by the digest of its options."""
         for event in events:
             self.feed(event)
 
@@ -26,19 +29,22 @@ class Fold:
     def run(self) -> Run:
         return self.machine.run
 
-    def feed(self, event: Event) -> None:
+    def feed(self, event: Event) -> list[Output]:
         before = self.run.segment.events
         outputs = self.machine.handle(event)
         if not outputs and self.run.segment.events == before:
-            return
+            return outputs
         self.events.append(event)
         self.log += (output for output in outputs if isinstance(output, Entry))
+        if self.run.manifest is not None:
+            self.manifests[self.run.graph.options] = self.run.graph
         if self.run.root is not None:
             self.steps.setdefault(self.run.step, len(self.events))
         if isinstance(event, Started):
             self._index(event.opening.changes, event.opening)
         elif isinstance(event, Answered) and not self.machine.continued:
             self._index(event.report.changes, event.report.answer)
+        return outputs
 
     def _index(self, changes: Parcel | None, source: object) -> None:
         if changes is not None:
@@ -55,6 +61,7 @@ class Fold:
         other.machine = copy.copy(self.machine)
         other.machine.run = self.run.clone()
         other.events, other.log, other.steps = list(self.events), list(self.log), dict(self.steps)
+        other.manifests = dict(self.manifests)
         other.parcels = {ref: list(parcels) for ref, parcels in self.parcels.items()}
         for event in events:
             other.feed(event)

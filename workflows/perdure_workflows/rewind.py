@@ -17,7 +17,7 @@ from perdure_strategies.position import Frame, Visit, sites
 from perdure_workflows.chronicle import Chronicle
 from perdure_workflows.machine.run import Entry, Run
 
-_LASTING = ("command", "undo", "rollback", "migration")
+_LASTING = ("command", "undo", "rollback", "migration", "upgrade")
 
 
 @dataclass

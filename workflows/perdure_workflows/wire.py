@@ -4,20 +4,25 @@ Payloads are written here and passed as raw values, because the SDK's converter 
 a dict, and a user's state must come back in the order it had.
 """
 
+import re
 from collections.abc import Sequence
+from typing import TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 from temporalio.api.common.v1 import Payload
+from temporalio.api.history.v1 import MarkerRecordedEventAttributes
 from temporalio.common import RawValue, SearchAttributeKey
 from temporalio.exceptions import ApplicationError, TimeoutError
 
 from perdure_strategies.answers import BEGAN, Interrupted, Report
 from perdure_strategies.errors import InvalidValue, Unavailable
 from perdure_strategies.limits import EVENT_BYTES
-from perdure_strategies.records import FORMAT, Json
+from perdure_strategies.records import FORMAT, Json, Record
 from perdure_strategies.state import explain
 from perdure_workflows.machine.events import Answered, Opening, Signaled, Started
+
+R = TypeVar("R", bound=Record)
 
 MEMO = "perdure"
 STARTED = "perdure-started"
@@ -29,6 +34,7 @@ LARGE = "perdure-large"
 """Marks a payload that the codec must put in the store, and names the run that keeps it there."""
 CHECKPOINT = "checkpoint"
 CANCEL_REQUEST = Signaled(name="cancel", body={"reason": "Canceled through Temporal."})
+_UPGRADE_PATCH = re.compile(rb'"perdure-format-(\d+)-')
 
 
 def encode(value: Json, *, owner: str | None = None) -> RawValue:
@@ -67,20 +73,56 @@ def check_format(found: object, what: str) -> None:
         )
 
 
+def read(cls: type[R], value: Json, what: str) -> R:
+    """A record that some Perdure wrote. One that this release cannot read is left to another."""
+    check_format(format_of(value), what)
+    try:
+        return cls.model_validate(value)
+    except ValidationError as error:
+        raise Unavailable(
+            f"{what} holds a record that this Perdure does not know ({explain(error)[:200]}). "
+            "Upgrade Perdure."
+        ) from None
+
+
+def format_of(value: Json) -> int:
+    found = value.get("format") if isinstance(value, dict) else None
+    return found if isinstance(found, int) else 1
+
+
+def upgrade_patch(format: int, batch: int) -> str:
+    """The id of the Temporal patch by which a worker asks a run to rise to a format."""
+    return f"perdure-format-{format}-{batch}"
+
+
+def upgrade_in(marker: MarkerRecordedEventAttributes) -> int:
+    """The format that a marker in history asks for, or 0."""
+    payloads = (payload for each in marker.details.values() for payload in each.payloads)
+    found = next(filter(None, (_UPGRADE_PATCH.search(each.data) for each in payloads)), None)
+    check_format(format := int(found[1]) if found else 0, "The run")
+    return format
+
+
 def started(payloads: Sequence[Payload]) -> Started:
+    """A start that names no format is in format 1, as those in the oldest histories are."""
     size = sum(len(payload.data) for payload in payloads)
-    plain = Opening(format=FORMAT)
+    opening = Opening(format=1)
     try:
         given = [decode(payload) for payload in payloads]
         if len(given) > 1:
-            check_format(isinstance(given[1], dict) and given[1].get("format"), "The run")
-        opening = Opening.model_validate(given[1]) if len(given) > 1 else plain
+            opening = _own(Opening, given[1])
     except InvalidValue as error:
-        return Started(opening=plain, problem=f"The run could not start. {error}")
+        return Started(opening=opening, problem=f"The run could not start. {error}")
     except ValidationError as error:
         problem = f"A run takes one argument, its state. The second is not valid: {explain(error)}."
-        return Started(opening=plain, problem=problem)
+        return Started(opening=opening, problem=problem)
+    check_format(opening.format, "The run")
     return Started(input=given[0] if given else {}, opening=opening, size=size)
+
+
+def _own(cls: type[R], value: Json) -> R:
+    """Raises ValidationError for a person's mistake. Only Perdure writes a format above 1."""
+    return read(cls, value, "The run") if format_of(value) > 1 else cls.model_validate(value)
 
 
 def signaled(name: str, payloads: Sequence[Payload]) -> Signaled:
@@ -94,10 +136,10 @@ def signaled(name: str, payloads: Sequence[Payload]) -> Signaled:
 
 
 def answered(job: int, payload: Payload) -> Answered:
+    """Raises Unavailable for a result that takes a newer Perdure to read."""
     try:
         result = decode(payload)
-        check_format(isinstance(result, dict) and result.get("format"), "The run")
-        return Answered(job=job, report=Report.model_validate(result), size=len(payload.data))
+        return Answered(job=job, report=_own(Report, result), size=len(payload.data))
     except (InvalidValue, ValidationError):  # Someone completed the activity by hand.
         return failed(job, None)
 
@@ -114,4 +156,4 @@ def failed(job: int, cause: BaseException | None) -> Answered:
         answer = Interrupted(reason="its worker could not read the job; check PERDURE_KEYS there")
     else:
         answer = Interrupted(reason="its worker gave no answer", mark=BEGAN, crashed=True)
-    return Answered(job=job, report=Report(answer=answer, format=FORMAT), lost=True)
+    return Answered(job=job, report=Report(answer=answer, format=1), lost=True)

@@ -20,6 +20,7 @@ from temporalio.worker import (
     WorkflowOutboundInterceptor,
 )
 
+from perdure_strategies.records import FORMAT
 from perdure_workflows import wire
 from perdure_workflows.machine import events
 from perdure_workflows.machine.core import Machine
@@ -49,11 +50,14 @@ class RunWorkflow:
     """See `workflow_class`."""
 
     heartbeat_timeout: timedelta
+    writes: int
     new_witness: "staticmethod[[], Witness | None]"
 
     def __init__(self) -> None:
         self.machine = Machine(workflow.info().workflow_id)
-        self.arrived: list[Event] = []
+        self.arrived: list[Callable[[], Event]] = []
+        """They are read in `drive`. There an error fails the task, and in a callback it is lost."""
+        self.batches = self.format = 0
         self.activities: dict[int, workflow.ActivityHandle[Any]] = {}
         self.summary: Summary | None = None
         self.eager = True
@@ -61,19 +65,21 @@ class RunWorkflow:
 
     @workflow.signal(dynamic=True)
     def signal(self, name: str, arguments: Sequence[RawValue]) -> None:
-        self.arrived.append(wire.signaled(name, [each.payload for each in arguments]))
+        self.arrived.append(partial(wire.signaled, name, [each.payload for each in arguments]))
 
     async def drive(self, arguments: Sequence[RawValue]) -> RawValue:
-        self.arrived.append(wire.started([each.payload for each in arguments]))
+        started = wire.started([each.payload for each in arguments])
+        self.format = max(1, started.opening.format)
+        self.arrived.append(lambda: started)
         while True:
             try:
                 await workflow.wait_condition(lambda: bool(self.arrived))
             except asyncio.CancelledError:
-                self.arrived.append(wire.CANCEL_REQUEST)
+                self.arrived.append(lambda: wire.CANCEL_REQUEST)
                 continue
-            batch, self.arrived = self.arrived, []
-            last = None
-            for event in events.in_task_order(batch, at_ms=workflow.time_ns() // 1_000_000):
+            batch, self.arrived = [read() for read in self.arrived], []
+            last, now_ms = None, workflow.time_ns() // 1_000_000
+            for event in events.in_task_order(batch, at_ms=now_ms, upgrade=self.upgrade()):
                 if isinstance(event, events.Answered):
                     self.activities.pop(event.job, None)
                 outputs = self.machine.handle(event)
@@ -90,6 +96,20 @@ class RunWorkflow:
                 workflow.continue_as_new(args=arguments, memo=self.next_memo())
             if isinstance(last, events.Close):
                 return self.result(last)
+
+    def upgrade(self) -> int:
+        """The format that this task asks the run to rise to, or 0.
+
+        A patch records that in history, and keeps a worker that lacks the format from replaying
+        past it. The SDK remembers a patch's first answer, so each batch has an id of its own.
+        """
+        self.batches += 1
+        for format in range(FORMAT, self.format, -1):
+            possible = workflow.unsafe.is_replaying() or format == self.writes
+            if possible and workflow.patched(wire.upgrade_patch(format, self.batches)):
+                self.format = format
+                return format
+        return 0
 
     def next_memo(self) -> dict[str, Any]:
         """A memo that is given replaces the old one whole."""
@@ -123,15 +143,14 @@ class RunWorkflow:
     def on_answer(self, job: int, handle: "asyncio.Future[RawValue]") -> None:
         error = asyncio.CancelledError() if handle.cancelled() else handle.exception()
         if job in self.activities:
-            event = (
-                wire.failed(job, error.__cause__)
+            self.arrived.append(
+                partial(wire.failed, job, error.__cause__)
                 if error
-                else wire.answered(job, handle.result().payload)
+                else partial(wire.answered, job, handle.result().payload)
             )
-            self.arrived.append(event)
 
     def on_timer(self) -> None:
-        self.arrived.append(events.Ticked())
+        self.arrived.append(events.Ticked)
 
     def publish(self, summary: Summary, *, searchable: bool) -> None:
         self.summary = summary
@@ -160,15 +179,18 @@ class RunWorkflow:
 
 
 def workflow_class(
-    heartbeat_timeout: timedelta, witness: Callable[[], Witness | None] = lambda: None
+    heartbeat_timeout: timedelta, writes: int, witness: Callable[[], Witness | None] = lambda: None
 ) -> type:
-    """The workflow, for a worker's settings. It is dynamic: its type is the strategy's name."""
+    """The workflow, for a worker's settings. It is dynamic: its type is the strategy's name.
+
+    `writes` is the format to which it raises the runs that it works on.
+    """
 
     class PerdureRun(RunWorkflow):
         async def run(self, arguments: Sequence[RawValue]) -> RawValue:
             return await self.drive(arguments)
 
-    PerdureRun.heartbeat_timeout = heartbeat_timeout
+    PerdureRun.heartbeat_timeout, PerdureRun.writes = heartbeat_timeout, writes
     PerdureRun.new_witness = staticmethod(witness)
     PerdureRun.run.__qualname__ = "PerdureRun.run"  # The SDK refuses a local class by its name.
     workflow.run(PerdureRun.run)

@@ -19,6 +19,8 @@ DECLINED = "declined"
 class Call(BaseModel):
     """The state of one tool call."""
 
+    __perdure__ = "Call"
+
     tool: str
     """The name that the model used. It picks the first node; after that, only the node counts."""
     arguments: dict[str, Any] = {}

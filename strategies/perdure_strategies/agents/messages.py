@@ -13,6 +13,7 @@ from perdure_strategies.records import Json, digest
 class Function(BaseModel):
     """A tool's name, and its arguments as the JSON text that the model wrote."""
 
+    __perdure__ = "Function"
     model_config = ConfigDict(extra="allow")
 
     name: str = ""
@@ -39,6 +40,7 @@ class ToolCall(BaseModel):
     call's place in the run, so a provider that repeats or omits ids cannot confuse them.
     """
 
+    __perdure__ = "ToolCall"
     model_config = ConfigDict(extra="allow")
 
     id: str = ""
@@ -75,6 +77,7 @@ class Message(BaseModel):
     Fields that a provider adds, such as a thought signature, are kept and sent back unchanged.
     """
 
+    __perdure__ = "Message"
     model_config = ConfigDict(extra="allow")
 
     role: Literal["system", "developer", "user", "assistant", "tool"]

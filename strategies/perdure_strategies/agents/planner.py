@@ -38,12 +38,16 @@ _ASSESS = (
 
 
 class FinishedTask(BaseModel):
+    __perdure__ = "FinishedTask"
+
     task: str
     result: str
 
 
 class Plan(BaseModel):
     """A planner's progress. Give the state a field of this type."""
+
+    __perdure__ = "Plan"
 
     done: list[FinishedTask] = []
     todo: list[str] = []

@@ -40,10 +40,12 @@ def compare(old: Manifest, chain: Chain) -> Changes:
     new, names = chain.program.manifest, counterparts(old, chain)
     was, now = _edges(old, names), _edges(new, {})
     found = []
-    for graph, spec in old.graphs.items():
+    states, spellings = chain.program.comparable_states(old)
+    for graph in old.graphs:
         name = names.get(graph) if graph else ""
         if name in new.graphs and old.home(graph) == graph and new.home(name) == name:
-            found += fields.compare(spec.state, new.graphs[name].state, name)
+            ways = [fields.compare(states[graph], each[name], name) for each in spellings]
+            found.extend(sorted(ways, key=len)[0])
     kinds = {to: (old.nodes[node].kind, new.nodes[to].kind) for node, to in names.items()}
     kept = set(names.values())
     return Changes(
@@ -135,7 +137,7 @@ def _edges(manifest: Manifest, names: dict[str, str]) -> dict[tuple[object, ...]
 def under_same_number(old: Manifest, chain: Chain) -> bool:
     """Whether the graph changed in a part for which no version was raised."""
     new = chain.program.manifest
-    if old.version != new.version or old.fingerprint == new.fingerprint:
+    if old.version != new.version or chain.program.matches(old):
         return False
     if not any(chain.raised(graph) for graph in new.graphs):
         return True

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
+from perdure_strategies import format1
 from perdure_strategies.decisions import Decision, Grant, Request, Terms, shown_values
 from perdure_strategies.manifest import END, Manifest, parent
 from perdure_strategies.migration.chain import Chain, Converted
 from perdure_strategies.migration.lines import Level
 from perdure_strategies.migration.rulings import Rulings
+from perdure_strategies.normal_form import shape
 from perdure_strategies.records import digest
-
-_WHO_AND_HOW = {"approvers", "quorum", "answer_schema"}
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Consent:
         if request.decision is not None and not request.decision.approved:
             return request  # A no stays a no, whatever the question has become.
         before, terms = request.terms, self.chain.program.terms(new, scope.new)
-        if terms.model_dump(include=_WHO_AND_HOW) != before.model_dump(include=_WHO_AND_HOW):
+        if _who_and_how(terms) != _who_and_how(before):
             return None
         # An edit or answer is written in the old state's terms, and no converter ever sees it.
         given = [ballot.decision for ballot in request.ballots]
@@ -83,6 +83,12 @@ class Consent:
         spec = self.old.nodes[old]
         unchanged_since = shown == digest(shown_values(scope.old, spec.show, spec.subject))
         return unchanged_since and bool(self.chain.converters(parent(new)))
+
+
+def _who_and_how(terms: Terms) -> object:
+    answer = terms.answer_schema
+    kind = None if answer is None else shape(format1.read_without_decimals(answer))
+    return terms.approvers, terms.quorum, kind
 
 
 def renamed(decision: Decision | None, rulings: Rulings) -> Decision | None:

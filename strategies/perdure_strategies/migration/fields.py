@@ -1,4 +1,4 @@
-"""How two JSON schemas of a state differ, field by field and at any depth.
+"""How two normalized schemas of a state differ, field by field and at any depth.
 
 An old schema may come from a file, so nothing here takes its form for granted.
 """
@@ -6,9 +6,10 @@ An old schema may come from a file, so nothing here takes its form for granted.
 import json
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
-from typing import Any, Literal
+from typing import Literal
 
 from perdure_strategies.errors import InvalidValue
+from perdure_strategies.normal_form import entry, own_part
 from perdure_strategies.records import Json, Record
 
 Path = tuple[str, ...]
@@ -20,7 +21,7 @@ _Change = Literal["added", "removed", "renamed", "retyped"]
 _MOST_PARTS = 100_000
 _MOST_DEPTH = 200
 _ANY = "any"
-_BOUNDS = ("format", "pattern", "multipleOf", "uniqueItems", "prefixItems")
+_BOUNDS = ("format", "pattern", "multipleOf", "uniqueItems", "prefixItems", "decimal_places")
 _ALIKE = 0.6
 
 
@@ -47,6 +48,9 @@ class _Field:
     required: bool = False
     open: bool = False
     """It keeps keys that it does not declare."""
+    own: Json = None
+    """The model of Perdure's that it is or extends."""
+    own_fields: list[Json] = field(default_factory=list)
 
     @property
     def type(self) -> str:
@@ -62,7 +66,7 @@ class _Field:
 
 
 def compare(old_schema: Json, new_schema: Json, graph: str = "") -> list[FieldChange]:
-    old, new = _fields(old_schema), _fields(new_schema)
+    old, new = _without_own(_fields(old_schema), _fields(new_schema))
 
     def named(path: Path, other: dict[Path, _Field]) -> bool:
         """Whether it is a field of its own, in an object that both schemas have."""
@@ -104,6 +108,21 @@ def compare(old_schema: Json, new_schema: Json, graph: str = "") -> list[FieldCh
     return found
 
 
+def _without_own(old: dict[Path, _Field], new: dict[Path, _Field]) -> list[dict[Path, _Field]]:
+    """Where both have the same model of ours, its fields are no change of the user's."""
+    shared = (path for path in old.keys() & new.keys() if old[path].own == new[path].own)
+    ours = {
+        (*path, str(name))
+        for path in shared
+        for name in (*old[path].own_fields, *new[path].own_fields)
+    }
+
+    def is_users(path: Path) -> bool:
+        return ours.isdisjoint(path[:depth] for depth in range(1, len(path) + 1))
+
+    return [{path: each[path] for path in each if is_users(path)} for each in (old, new)]
+
+
 def _successor(
     path: Path,
     gone: list[Path],
@@ -124,32 +143,34 @@ def _successor(
 
 
 def _fields(schema: Json) -> dict[Path, _Field]:
-    definitions = _part(schema, "$defs", dict)
+    definitions = entry(schema, "$defs", dict)
     found: dict[Path, _Field] = {}
     pending: list[tuple[Path, Json, tuple[str, ...], bool]] = [((), schema, (), True)]
     for count, (path, part, within, alone) in enumerate(pending):
         if count > _MOST_PARTS or len(path) + len(within) > _MOST_DEPTH:
             raise InvalidValue("The schema of a state is too large or too deep to compare.")
         this = found.setdefault(path, _Field())
-        if reference := _part(part, "$ref", str):
+        if reference := entry(part, "$ref", str):
             if reference in within:  # A model that holds itself was described further up.
                 this.types.add("object")
             else:
                 defined = definitions.get(reference.rpartition("/")[2])
                 pending.append((path, defined, (*within, reference), alone))
-        elif choices := _part(part, "anyOf", list) or _part(part, "oneOf", list):
+        elif choices := entry(part, "anyOf", list):
             # In a union of models, no field is required of them all.
-            models = sum(bool(_part(choice, "$ref", str)) for choice in choices)
+            models = sum(bool(entry(choice, "$ref", str)) for choice in choices)
             pending += [(path, choice, within, alone and models < 2) for choice in choices]
         elif isinstance(part, dict):
             this.types |= _types(part)
+            if own_part(part)[0]:
+                this.own, this.own_fields = own_part(part)
             this.open |= bool(part.get("additionalProperties"))
-            for name, inner in _part(part, "properties", dict).items():
-                required = alone and name in _part(part, "required", list)
+            for name, inner in entry(part, "properties", dict).items():
+                required = alone and name in entry(part, "required", list)
                 found.setdefault((*path, name), _Field()).required = required
                 pending.append(((*path, name), inner, within, True))
             for key, mark in (("items", ITEMS), ("additionalProperties", VALUES)):
-                if inner := _part(part, key, dict):
+                if inner := entry(part, key, dict):
                     pending.append(((*path, mark), inner, within, True))
         else:
             this.types.add(_ANY)
@@ -157,8 +178,8 @@ def _fields(schema: Json) -> dict[Path, _Field]:
 
 
 def _types(part: dict[str, Json]) -> set[str]:
-    kind = _part(part, "type", str) or _ANY
-    if values := [part["const"]] if "const" in part else _part(part, "enum", list):
+    kind = entry(part, "type", str) or _ANY
+    if values := entry(part, "enum", list):
         return {f"{kind} {json.dumps(value)}" for value in values}
     keys = (
         key
@@ -167,8 +188,3 @@ def _types(part: dict[str, Json]) -> set[str]:
     )
     bounds = ", ".join(f"{key}={json.dumps(part[key])}" for key in keys)
     return {f"{kind} ({bounds})" if bounds else kind}
-
-
-def _part(schema: Json, key: str, kind: type) -> Any:
-    value = schema.get(key) if isinstance(schema, dict) else None
-    return value if isinstance(value, kind) else kind()

@@ -15,7 +15,9 @@
     grants      what a yes is good for
     turn        the small moves that all of these share
     standing    the status that follows from a run
+    sizes       how large a job counts as
+    format1     the rules of format 1, where they differ
 
 A history is read by feeding it to these rules again. So any change to what they do with a given
-event is a change of format: see `perdure_strategies.records.FORMAT`.
+event is a change of format, and the rule that it replaces moves to the old format's module.
 """

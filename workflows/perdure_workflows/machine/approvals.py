@@ -7,6 +7,7 @@ from perdure_strategies.decisions import Ballot, Decision, Request, Terms, momen
 from perdure_strategies.manifest import leaf
 from perdure_strategies.position import Site, sites
 from perdure_strategies.records import digest
+from perdure_workflows.machine import format1, sizes
 from perdure_workflows.machine.commands import Approve, Reject
 from perdure_workflows.machine.run import Past, Run, Verdict
 from perdure_workflows.machine.turn import ACCEPTED, PENDING, Turn, refused
@@ -94,8 +95,8 @@ def _count(turn: Turn, site: Site, request: Request, ballot: Ballot) -> Verdict:
     if objection := _objection(request, decision):
         return refused(objection)
     if request.ballots or decision.edit or decision.answer is not None:
-        queued = [each.to_json() for each in (*request.ballots, ballot)]
-        if len(to_json(queued)) > limits.QUEUED_BYTES:
+        size = format1.ballots_size if turn.run.format == 1 else sizes.of
+        if size([*request.ballots, ballot]) > limits.QUEUED_BYTES:
             return refused("Too many decisions already wait for a worker to check them.")
         if not request.ballots:
             _attend(turn, site)

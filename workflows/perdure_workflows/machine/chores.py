@@ -1,10 +1,10 @@
-"""How answers about the run as a whole change it: binding, migration, rollback and sealing."""
+"""How answers about the run as a whole change it: binding, migration, rollback and the like."""
 
 from perdure_strategies import answers, limits
 from perdure_strategies.answers import Moved, Planned, Report
 from perdure_strategies.ledger import Undoing
 from perdure_strategies.position import Effort, Frame, sites
-from perdure_strategies.records import FORMAT, digest
+from perdure_strategies.records import digest
 from perdure_workflows.machine.approvals import open_requests
 from perdure_workflows.machine.events import Continue, Opening
 from perdure_workflows.machine.run import Run, Segment
@@ -34,19 +34,22 @@ def record(turn: Turn, doing: str, report: Report) -> None:
         case answers.Refused():
             _refuse(turn, answer.reason)
         case answers.Overtaken():
-            rollback, segment, jobs = run.rollback, run.segment, run.jobs
-            run = turn.run = Run.model_validate(answer.run)
+            kept = {name: getattr(run, name) for name in ("format", "rollback", "segment", "jobs")}
+            run = turn.run = Run.model_validate(answer.run).model_copy(update=kept)
             run.closed, run.previous = False, answer.previous
-            run.rollback, run.segment, run.jobs = rollback, segment, jobs
             _refuse(turn, f"Another rollback of run {turn.id} came first. Look at its log.")
         case answers.Sealed():
             following = run.model_copy(update={"segment": Segment(), "previous": answer.previous})
             opening = Opening(
-                format=FORMAT, run=following, changes=report.changes, log=run.segment.late
+                format=run.format, run=following, changes=report.changes, log=run.segment.late
             )
             turn.outputs.append(Continue(opening))
         case answers.Done() if doing == "Migrate":
             run.outdated, run.target = False, None
+        case answers.Done() if doing == "Upgrade":
+            run.format = report.format
+            if run.manifest is not None:  # Or else it has yet to do anything in the old one.
+                turn.log("upgrade", f"upgraded to format {run.format}")
 
 
 def postpone_seal(turn: Turn) -> bool:

@@ -1,6 +1,7 @@
 """What people can send to a run. Each is a signal of that name, whose argument is a JSON object.
 
-An unknown key is an error, so that a misspelt `edit` cannot turn into a plain yes.
+An unknown key is an error, so that a misspelt `edit` cannot turn into a plain yes. Beside its
+fields, a command may name the `format` that it was written for.
 """
 
 from typing import Annotated, Literal
@@ -12,6 +13,7 @@ from perdure_strategies.errors import InvalidValue
 from perdure_strategies.records import Json, Record, deeper_than
 from perdure_strategies.state import explain
 from perdure_strategies.usage import Budget
+from perdure_workflows.machine import format1
 from perdure_workflows.machine.events import Signaled
 
 Name = Annotated[str, Field(min_length=1, max_length=256)]
@@ -96,7 +98,13 @@ SIGNALS: dict[str, type[Command]] = {
 }
 
 
-def parse(signal: Signaled) -> Command:
+def addressed(body: dict[str, Json], format: int) -> dict[str, Json]:
+    """A command as it is sent to a run of that format."""
+    return format1.addressed(body) if format == 1 else body | {"format": format}
+
+
+def parse(signal: Signaled, format: int) -> Command:
+    """`format` is the run's."""
     if signal.name not in SIGNALS:
         raise InvalidValue(f"There is no such signal. The signals are: {', '.join(SIGNALS)}.")
     if signal.problem:
@@ -106,7 +114,22 @@ def parse(signal: Signaled) -> Command:
             f"A command holds at most {limits.COMMAND_BYTES // limits.KB} KB, nested at most "
             f"{limits.JSON_DEPTH} deep. With PERDURE_STORE set, a message may be larger."
         )
+    body = {} if signal.body is None else signal.body
+    fields = format1.command_fields(body) if format == 1 else _fields(body, format)
     try:
-        return SIGNALS[signal.name].model_validate({} if signal.body is None else signal.body)
+        return SIGNALS[signal.name].model_validate(fields)
     except ValidationError as error:
         raise InvalidValue(f"The command is malformed: {explain(error)[:500]}.") from None
+
+
+def _fields(body: Json, format: int) -> Json:
+    """A command of a later format may mean what these rules do not know, so it is refused."""
+    if not isinstance(body, dict):
+        return body
+    written = body.get("format", format)
+    if type(written) is not int or not 1 <= written <= format:
+        raise InvalidValue(
+            f"The run is in format {format}, and takes no command of format {str(written)[:20]}. "
+            "Send it with the Perdure that its workers have."
+        )
+    return {key: value for key, value in body.items() if key != "format"}

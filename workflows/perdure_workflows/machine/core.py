@@ -55,6 +55,7 @@ class Machine:
         run = self.run = turn.run
         self.continued = any(isinstance(output, Continue) for output in turn.outputs)
         if not (self.continued or run.closed):
+            run.segment.upgrade = max(run.segment.upgrade, event.upgrade)
             run.segment.events += 1
             run.segment.size += min(event.size, limits.EVENT_BYTES)
             dispatch.advance(turn)
@@ -65,11 +66,11 @@ class Machine:
 
 def _start(turn: Turn, event: Started) -> None:
     opening = event.opening
+    run = turn.run = turn.run if opening.run is None else opening.run.clone()
+    run.format = max(1, opening.format)
     if opening.run is not None:
-        turn.run = opening.run.clone()
         turn.outputs += opening.log
         return
-    run = turn.run
     run.pinned, run.budget, run.subject = opening.pinned, opening.budget, opening.subject
     if event.problem:
         turn.end("failed", event.problem)
@@ -114,6 +115,7 @@ def _publish(turn: Turn) -> None:
         version=run.manifest.version if run.manifest else None,
         asking=bool(approvals.open_requests(run)),
         subject=run.subject,
+        format=run.format,
     )
     if status != "working":  # Or every step would write a summary.
         summary.at = positions(run)[:_SUMMARY_PATHS]

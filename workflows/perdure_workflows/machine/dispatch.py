@@ -49,6 +49,8 @@ def _chore(run: Run) -> RunTask | None:
     segment = run.segment
     full = segment.events >= run.segment_events or segment.size >= limits.SEGMENT_BYTES
     overdue = segment.events >= segment.postponed or segment.size >= limits.HISTORY_BYTES
+    if segment.upgrade > run.format:
+        return jobs.Upgrade()
     if run.bind is not None:
         return run.bind
     if run.rollback is not None and run.rollback.reopens:  # It must verify its past before all.

@@ -34,9 +34,16 @@ class Opening(Record):
     log: list[Entry] = []
 
 
-class Started(Variant):
-    tag = "Started"
+class _Stamped(Variant):
+    """An event, with what is known of the workflow task that saw it."""
+
     at_ms: int = 0
+    upgrade: int = 0
+    """The task's worker asked the run to rise to this format."""
+
+
+class Started(_Stamped):
+    tag = "Started"
     input: Json = None
     opening: Opening
     problem: str | None = None
@@ -44,18 +51,16 @@ class Started(Variant):
     size: int = 0
 
 
-class Signaled(Variant):
+class Signaled(_Stamped):
     tag = "Signaled"
-    at_ms: int = 0
     name: str
     body: Json = None
     problem: str | None = None
     size: int = 0
 
 
-class Answered(Variant):
+class Answered(_Stamped):
     tag = "Answered"
-    at_ms: int = 0
     job: int
     report: Report
     size: int = 0
@@ -63,11 +68,10 @@ class Answered(Variant):
     """No worker answered, so the report was made from what it had left on the server."""
 
 
-class Ticked(Variant):
+class Ticked(_Stamped):
     """A timer fired."""
 
     tag = "Ticked"
-    at_ms: int = 0
     size: int = 0
 
 
@@ -90,6 +94,7 @@ class Summary(Record):
     reason: str | None = None
     asking: bool = False
     subject: str | None = None
+    format: int = 1
 
 
 @dataclass(frozen=True)
@@ -129,7 +134,7 @@ class Close:
 Output = Schedule | Abandon | SetTimer | Publish | Continue | Close | Entry
 
 
-def in_task_order(events: list[Event], *, at_ms: int) -> list[Event]:
+def in_task_order(events: list[Event], *, at_ms: int, upgrade: int = 0) -> list[Event]:
     """The events of one workflow task, stamped with its time, in the order in which they count.
 
     The SDK hands over signals first, whatever history's order is. The workflow and the fold both
@@ -137,4 +142,4 @@ def in_task_order(events: list[Event], *, at_ms: int) -> list[Event]:
     """
     ranks: dict[type, int] = {Started: 0, Signaled: 1, Answered: 2, Ticked: 3}
     ordered = sorted(events, key=lambda event: (ranks[type(event)], getattr(event, "job", 0)))
-    return [event.model_copy(update={"at_ms": at_ms}) for event in ordered]
+    return [event.model_copy(update={"at_ms": at_ms, "upgrade": upgrade}) for event in ordered]

@@ -25,7 +25,7 @@ def judge(turn: Turn, signal: Signaled) -> None:
         return
     by = None
     try:
-        command = commands.parse(signal).model_copy(update={"id": command_id})
+        command = commands.parse(signal, run.format).model_copy(update={"id": command_id})
         verdict, by = _apply(turn, command, signal.size), command.by
     except InvalidValue as error:
         verdict = refused(str(error))

@@ -29,6 +29,7 @@ EntryKind = Literal[
     "message",
     "command",
     "migration",
+    "upgrade",
     "rollback",
     "blocked",
     "end",
@@ -114,9 +115,13 @@ class Segment(Record):
     published: str | None = None
     late: list[Entry] = []
     """Logged since the seal began, and so missing from the archive."""
+    upgrade: int = 0
+    """The newest format that a worker has asked the run to rise to."""
 
 
 class Run(Record):
+    format: int = 1
+    """It picks the machine's rules. See `format1`."""
     uid: str = ""
     """Tells it from any other run that ever had its id. An import shares its source's."""
     origin: str = ""

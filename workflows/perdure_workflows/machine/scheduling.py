@@ -3,9 +3,9 @@
 from pydantic_core import to_json
 
 from perdure_strategies import limits
-from perdure_strategies.jobs import Job, NodeTask, Place, RunTask
+from perdure_strategies.jobs import Job, NodeTask, Place, RunTask, Upgrade
 from perdure_strategies.position import Effort
-from perdure_strategies.records import FORMAT
+from perdure_workflows.machine import format1, sizes
 from perdure_workflows.machine.events import Schedule
 from perdure_workflows.machine.turn import Turn
 
@@ -25,7 +25,7 @@ def schedule(
     effort.job, effort.doing, effort.not_before_ms = run.jobs, task.tag, None
     effort.attempts, effort.stalled = effort.attempts + 1, False
     job = Job(
-        format=FORMAT,
+        format=run.segment.upgrade if isinstance(task, Upgrade) else run.format,
         number=run.jobs,
         task=task,
         place=place,
@@ -41,7 +41,7 @@ def schedule(
         job.version, job.fingerprint = run.graph.version, run.graph.fingerprint
         job.options = run.graph.options
     data = to_json(job.to_json())
-    size = min(len(data), limits.EVENT_BYTES)
+    size = min(format1.job_size(data) if job.format == 1 else sizes.of(job), limits.EVENT_BYTES)
     run.segment.size += size
     if size > limits.HEAVY_JOB_BYTES:
         run.segment.heavy[job.number] = size

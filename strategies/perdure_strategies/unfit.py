@@ -1,4 +1,4 @@
-"""What can be told from a state's class alone: its shape, and fields that JSON cannot hold."""
+"""Finds the fields of a state's class that JSON cannot hold."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -7,37 +7,6 @@ from typing import Any, get_args, get_origin, get_type_hints
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr, TypeAdapter
 from pydantic.errors import PydanticUserError
 from typing_extensions import is_typeddict
-
-from perdure_strategies.records import Json
-
-_PROSE = {"title", "description", "examples", "default", "deprecated", "$defs", "discriminator"}
-
-
-def shape(schema: Json) -> Json:
-    """A JSON schema without its prose, defaults and class names."""
-    definitions = schema.get("$defs", {})
-    numbers: dict[str, int] = {}
-
-    def strip(part: Json) -> Json:
-        if isinstance(part, list):
-            return [strip(item) for item in part]
-        if not isinstance(part, dict):
-            return part
-        if isinstance(reference := part.get("$ref"), str):
-            name = reference.rpartition("/")[2]
-            if name in numbers:
-                return {"$ref": numbers[name]}
-            numbers[name] = len(numbers)
-            return strip(definitions.get(name))
-        kept = {key: part[key] for key in sorted(part) if key not in _PROSE}
-        fields = kept.pop("properties", {})
-        if isinstance(kept.get("required"), list):
-            kept["required"] = sorted(kept["required"])
-        stripped = {key: strip(value) for key, value in kept.items()}
-        named = {name: strip(fields[name]) for name in sorted(fields)}
-        return stripped | {"properties": named} if named else stripped
-
-    return strip(schema)
 
 
 def unfit_fields(cls: type[BaseModel]) -> list[str]:

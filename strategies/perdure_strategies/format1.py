@@ -1,0 +1,165 @@
+"""Manifests of format 1, which hold pydantic's own JSON Schemas and a digest of their text.
+
+That text changes with pydantic's version and with our own models. So to recognise such a manifest,
+the graph at hand is written as each pydantic would have written it, and both are normalized.
+"""
+
+import re
+from collections.abc import Mapping
+
+from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+from perdure_strategies.manifest import EdgeSpec, Manifest
+from perdure_strategies.normal_form import (
+    Schema,
+    States,
+    entry,
+    in_effective_order,
+    normalized,
+    own_part,
+)
+from perdure_strategies.records import Json, digest
+from perdure_strategies.schemas import KEYS, MEMBERS, OWN, StateSchema, own_mark
+
+Classes = Mapping[str, type[BaseModel]]
+"""The class of each state, by the name of the graph that has it."""
+
+_OWN_FIELDS = {
+    "Message": {"role", "content", "tool_calls", "tool_call_id"},
+    "ToolCall": {"id", "type", "function"},
+    "Plan": {"done", "todo", "messages", "answer"},
+    "Call": {"tool", "arguments", "asked", "needs_approval", "ran", "result", "error"},
+}
+_INNER_FIELDS = {"Function": {"name", "arguments"}, "FinishedTask": {"task", "result"}}
+"""Of those that a state holds only inside the ones above."""
+_PROSE = {"title", "description", "examples", "default", "deprecated", "$defs", "discriminator"}
+_DECIMAL = "^(?!^[-+.]*$)[+-]?0*"
+_DECIMAL_LENGTH = re.compile(r"\(\?=\[\\d\.\]\{1,(\d{1,9})\}")
+_DECIMAL_PLACES = re.compile(r"\\\.\??\\d\{0,(\d{1,9})\}")
+
+
+class _Before214(StateSchema):
+    """Until 2.14, pydantic took other parts of a model's config into its schema."""
+
+    def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
+        lengths = {"minLength": "min_length", "maxLength": "max_length"}
+        configured = {keyword for keyword, key in lengths.items() if key not in schema}
+        return {k: v for k, v in super().str_schema(schema).items() if k not in configured}
+
+    def timedelta_schema(self, schema: core_schema.TimedeltaSchema) -> JsonSchemaValue:
+        in_seconds = self._config.ser_json_timedelta == "float"
+        return {"type": "number"} if in_seconds else super().timedelta_schema(schema)
+
+    def dataclass_schema(self, schema: core_schema.DataclassSchema) -> JsonSchemaValue:
+        written = super().dataclass_schema(schema)
+        if "extra" not in getattr(schema["cls"], "__pydantic_config__", {}):
+            written.pop("additionalProperties", None)
+        return written
+
+
+class _Since214(StateSchema):
+    """From 2.14, it writes a Decimal as any number or text."""
+
+    def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonSchemaValue:
+        number, _ = super().decimal_schema(schema)["anyOf"]
+        return {"anyOf": [number, {"type": "string"}]}
+
+
+class _Released(GenerateJsonSchema):
+    """Pydantic's own schema, without the fields that our models have gained since."""
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        written = super().model_schema(schema)
+        own, fields = own_part(own_mark(schema["cls"]))
+        for name in set(fields) - (_OWN_FIELDS | _INNER_FIELDS).get(own, set(fields)):
+            del written["properties"][name]
+        return written
+
+
+def spellings(classes: Classes) -> list[States]:
+    """What `read` would make of these states, for each way in which pydantic has written them."""
+    return [
+        {
+            name: read(cls.model_json_schema(by_alias=False, schema_generator=generator))
+            for name, cls in classes.items()
+        }
+        for generator in (_Before214, _Since214)
+    ]
+
+
+def read(schema: Json) -> Schema:
+    """The normal form of a schema, as far as format 1 could tell types apart."""
+    return normalized(schema, _as_recorded)
+
+
+def read_without_decimals(schema: Json) -> Schema:
+    """For two schemas that may each be any pydantic's own, as those of answers are."""
+
+    def edit(part: Schema) -> Schema:
+        part = _as_recorded(part)
+        return {"type": "string"} if part.get("format") == "decimal" else part
+
+    return normalized(schema, edit)
+
+
+def _as_recorded(part: Schema) -> Schema:
+    part = {key: value for key, value in part.items() if key not in (KEYS, MEMBERS)}
+    if (pattern := entry(part, "pattern", str)).startswith(_DECIMAL):
+        part = {"type": "string", "format": "decimal"}
+        if length := _DECIMAL_LENGTH.search(pattern):
+            part["max_digits"] = int(length[1]) - 1
+        if places := _DECIMAL_PLACES.search(pattern):
+            part["decimal_places"] = int(places[1])
+    if part.get("type") != "string" and (values := entry(part, "enum", list)):
+        part[MEMBERS] = values  # Their order is all that shows a renumbered enum.
+    marked, marked_fields = own_part(part)
+    for own, fields in _OWN_FIELDS.items():
+        if own == marked or (not marked and fields <= entry(part, "properties", dict).keys()):
+            part[OWN] = {"class": own, "fields": [*fields, *marked_fields]}
+    return part
+
+
+def written(manifest: Manifest, classes: Classes) -> Manifest:
+    """The manifest as format 1 has it, so that the workers of that release know it for theirs."""
+    old = manifest.model_copy(update={"format": 1}, deep=True)
+    for name, cls in classes.items():
+        old.graphs[name].state = cls.model_json_schema(by_alias=False, schema_generator=_Released)
+    graphs = {
+        name: [name and spec.version, _edges(spec.entry), spec.state and _stripped(spec.state)]
+        for name, spec in old.graphs.items()
+    }
+    nodes = {name: [spec.kind, _edges(spec.edges)] for name, spec in old.nodes.items()}
+    return old.named(digest(graphs, nodes)[:12])
+
+
+def _edges(edges: list[EdgeSpec]) -> list[Json]:
+    return [edge.to_json() for edge in in_effective_order(edges)]
+
+
+def _stripped(schema: Json) -> Json:
+    """A JSON schema without its prose, defaults and class names."""
+    definitions = schema.get("$defs", {})
+    numbers: dict[str, int] = {}
+
+    def strip(part: Json) -> Json:
+        if isinstance(part, list):
+            return [strip(item) for item in part]
+        if not isinstance(part, dict):
+            return part
+        if isinstance(reference := part.get("$ref"), str):
+            name = reference.rpartition("/")[2]
+            if name in numbers:
+                return {"$ref": numbers[name]}
+            numbers[name] = len(numbers)
+            return strip(definitions.get(name))
+        kept = {key: part[key] for key in sorted(part) if key not in _PROSE}
+        fields = kept.pop("properties", {})
+        if isinstance(kept.get("required"), list):
+            kept["required"] = sorted(kept["required"])
+        stripped = {key: strip(value) for key, value in kept.items()}
+        named = {name: strip(fields[name]) for name in sorted(fields)}
+        return stripped | {"properties": named} if named else stripped
+
+    return strip(schema)

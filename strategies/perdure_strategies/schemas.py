@@ -1,0 +1,71 @@
+"""Writes a state's JSON Schema, so that it says the same under every pydantic that we allow.
+
+Keywords that begin with `x-` say what JSON Schema has no word for. Validators pass over them.
+"""
+
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+OWN = "x-perdure"
+"""On one of Perdure's own models, or a subclass: its `class`, and the `fields` that are ours."""
+KEYS = "x-keys"
+"""The type of a dict's keys, where that is not text."""
+MEMBERS = "x-members"
+"""An enum's values by their names, where the values are not text and so mean nothing alone."""
+
+
+class StateSchema(GenerateJsonSchema):
+    def generate_inner(self, schema: Any) -> JsonSchemaValue:
+        written = super().generate_inner(schema)
+        if "keys_schema" in schema:  # Versions differ in which method writes which mapping.
+            keys = self.generate_inner(schema["keys_schema"])
+            if keys and "$ref" not in keys and keys.get("type") != "string":
+                written[KEYS] = keys
+        return written
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        return super().model_schema(schema) | own_mark(schema["cls"])
+
+    def enum_schema(self, schema: core_schema.EnumSchema) -> JsonSchemaValue:
+        written = super().enum_schema(schema)
+        if written.get("type") != "string" and "enum" in written:
+            names = (member.name for member in schema["members"])
+            written[MEMBERS] = dict(zip(names, written["enum"], strict=True))
+        return written
+
+    def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonSchemaValue:
+        number, _ = super().decimal_schema(schema)["anyOf"]
+        digits = {key: schema.get(key) for key in ("max_digits", "decimal_places")}
+        limits = {key: value for key, value in digits.items() if value is not None}
+        return {"anyOf": [number, {"type": "string", "format": "decimal", **limits}]}
+
+    def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
+        config = self._config
+        lengths = {"minLength": config.str_min_length or None, "maxLength": config.str_max_length}
+        configured = {key: value for key, value in lengths.items() if value is not None}
+        return configured | super().str_schema(schema)
+
+    def timedelta_schema(self, schema: core_schema.TimedeltaSchema) -> JsonSchemaValue:
+        return {"type": "string", "format": "duration"}
+
+    def dataclass_schema(self, schema: core_schema.DataclassSchema) -> JsonSchemaValue:
+        inherits_extras = schema.get("config", {}).get("extra_fields_behavior") == "allow"
+        extras = {"additionalProperties": True} if inherits_extras else {}
+        return extras | super().dataclass_schema(schema)
+
+
+def own_mark(cls: type[BaseModel]) -> JsonSchemaValue:
+    """Our models say so in `__perdure__`, with a name that stays when the class is renamed."""
+    own: Any = next((base for base in cls.__mro__ if "__perdure__" in vars(base)), None)
+    if own is None:
+        return {}
+
+    def declared(model: type[BaseModel], name: str) -> object:
+        field = model.model_fields[name]
+        return field.annotation, field.metadata, field.is_required()
+
+    fields = [name for name in own.model_fields if declared(cls, name) == declared(own, name)]
+    return {OWN: {"class": own.__perdure__, "fields": fields}}

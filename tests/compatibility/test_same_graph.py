@@ -1,0 +1,155 @@
+"""A graph is the same under any pydantic and any release, and a real change to it is still seen.
+
+As a program, it prints what it finds, so that it can be run under another pydantic.
+"""
+
+import json
+import shutil
+import tomllib
+from decimal import Decimal
+from enum import IntEnum, StrEnum
+from typing import Annotated, Literal
+
+import pydantic
+import pytest
+from packaging.requirements import Requirement
+from pydantic import BaseModel, Field, create_model
+
+from perdure import END, START, Message, Strategy
+from perdure.versions import findings
+from perdure_strategies.compiler import compile_strategy
+from perdure_strategies.manifest import Manifest
+from perdure_strategies.normal_form import normalized, shape
+from tests.compatibility import fields, pydantics, tapes
+from tests.compatibility.pydantics import ROOT
+
+RECORDED = {
+    version: Manifest.model_validate(manifest)
+    for version, manifest in tapes.load(
+        ROOT / "tests/compatibility/format-1/manifests.json.xz"
+    ).items()
+}
+# What a manifest of format 1 does not say cannot be seen to have changed.
+UNRECORDED = {"2.12.0": [], "2.13.5": [], "2.14.4": ["price", "rate", "total"]}
+
+
+def survey(*changes):
+    program = compile_strategy(fields.strategy())
+    changed = {name: compile_strategy(fields.strategy(name)) for name in changes}
+    olds = RECORDED | {"today": program.manifest}
+    next_version = compile_strategy(fields.strategy(version=2))
+    return {
+        "pydantic": pydantic.VERSION,
+        "fingerprint": program.manifest.fingerprint,
+        "fingerprint in format 1": program.manifest_in(1).fingerprint,
+        "recognised": [name for name, old in olds.items() if program.matches(old)],
+        "findings": [
+            f.reason for old in olds.values() for f in findings.against(old, next_version)
+        ],
+        "unseen": {
+            name: [field for field, each in changed.items() if each.matches(old)]
+            for name, old in olds.items()
+        },
+    }
+
+
+def assert_sound(found, unseen):
+    assert found["fingerprint"] == compile_strategy(fields.strategy()).manifest.fingerprint
+    assert found["recognised"] == [*RECORDED, "today"]
+    assert found["findings"] == []
+    assert found["unseen"] == unseen | {"today": []}
+    # So a worker of the release, under the same pydantic, takes the graph for its own.
+    minor = found["pydantic"].rpartition(".")[0]
+    [released] = (old for version, old in RECORDED.items() if version.startswith(f"{minor}."))
+    assert found["fingerprint in format 1"] == released.fingerprint
+
+
+def test_released_manifests_are_recognised_and_a_change_to_any_field_is_seen():
+    assert len({old.fingerprint for old in RECORDED.values()}) > 1
+    assert_sound(survey(*fields.FIELDS), UNRECORDED)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("end", ["oldest", "newest"])
+def test_it_is_so_under_each_end_of_the_pydantics_that_we_allow(end, tmp_path):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    [allowed] = (r for r in map(Requirement, project["dependencies"]) if r.name == "pydantic")
+    [least] = (each.version for each in allowed.specifier if each.operator == ">=")
+    folder = pydantics.install(f"=={least}" if end == "oldest" else allowed.specifier, tmp_path)
+    found = pydantics.python(folder, "-m", __name__, *fields.FIELDS)
+    assert found["pydantic"].startswith(least) == (end == "oldest")
+    assert_sound(found, UNRECORDED)
+
+
+def test_a_field_added_to_any_of_our_own_models_changes_no_graph(tmp_path):
+    package = shutil.copytree(
+        ROOT / "strategies/perdure_strategies", tmp_path / "perdure_strategies"
+    )
+    edited = 0
+    for module in (package / "agents").glob("*.py"):
+        source = module.read_text()
+        edited += source.count("    __perdure__ =")
+        added = "    reasoning: list[dict[str, int]] = []\n    __perdure__ ="
+        module.write_text(source.replace("    __perdure__ =", added))
+    assert edited == 6
+    has_it = "from perdure import Message; print(int('reasoning' in Message.model_fields))"
+    assert pydantics.python(tmp_path, "-c", has_it) == 1
+    found = pydantics.python(tmp_path, "-m", __name__, "conversation", "scored")
+    assert_sound(found, {version: [] for version in RECORDED})
+
+
+def program_with(kind, **options):
+    strategy = Strategy("one", create_model("State", field=(kind, Field(**options))))
+    strategy.chain(START, strategy.sleep("nap", 1), END)
+    return compile_strategy(strategy)
+
+
+class Documented(BaseModel):
+    """Prose."""
+
+    b: str = Field("other", description="More prose.", json_schema_extra={"widget": "area"})
+    a: int
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (create_model("Plain", a=(int, ...), b=(str, "")), Documented),
+        (int | str | None, None | str | int),
+        (Literal["a", "b"], StrEnum("Letter", ["b", "a"])),
+        (IntEnum("Kind", {"A": 1, "B": 2}), IntEnum("Sort", {"B": 2, "A": 1})),
+        (list[Message], list[create_model("Mine", __base__=Message)]),
+        (Annotated[float, Field(ge=0)], Annotated[float, Field(ge=0.0)]),
+    ],
+)
+def test_another_way_to_write_a_type_is_the_same_graph(before, after):
+    assert program_with(before).manifest.fingerprint == program_with(after).manifest.fingerprint
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (dict[str, int], dict[int, int]),
+        (Decimal, float | str),
+        (IntEnum("Kind", {"CHARGE": 1, "REFUND": 2}), IntEnum("Kind", {"REFUND": 1, "CHARGE": 2})),
+        (list[Message], list[create_model("Mine", __base__=Message, role=(Literal["user"], ...))]),
+    ],
+)
+def test_a_change_that_pydantics_own_schema_hides_is_seen(before, after):
+    assert not program_with(after).matches(program_with(before).manifest)
+
+
+def test_types_that_all_refer_to_each_other_are_told_apart_by_one_field():
+    def web(last):
+        refs = [{"$ref": f"#/$defs/{number}"} for number in range(40)]
+        kinds = ["string"] * 39 + [last]
+        properties = ({f"f{n}": {"type": t}, "next": {"anyOf": refs}} for n, t in enumerate(kinds))
+        return refs[0] | {"$defs": {str(n): {"properties": p} for n, p in enumerate(properties)}}
+
+    assert shape(normalized(web("string"))) != shape(normalized(web("integer")))
+
+
+if __name__ == "__main__":
+    import sys
+
+    print(json.dumps(survey(*sys.argv[1:])))
