@@ -6,6 +6,7 @@ the graph at hand is written as each pydantic would have written it, and both ar
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
@@ -43,20 +44,16 @@ _DECIMAL_PLACES = re.compile(r"\\\.\??\\d\{0,(\d{1,9})\}")
 class _Before214(StateSchema):
     """Until 2.14, pydantic took other parts of a model's config into its schema."""
 
-    def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
-        lengths = {"minLength": "min_length", "maxLength": "max_length"}
-        configured = {keyword for keyword, key in lengths.items() if key not in schema}
-        return {k: v for k, v in super().str_schema(schema).items() if k not in configured}
+    def config_of(self, schema: Any) -> Mapping[str, Any]:
+        """It knew nothing of the limits on text, nor of what a plain dataclass inherits."""
+        cls = schema.get("cls")
+        if not (hasattr(cls, "model_config") or hasattr(cls, "__pydantic_config__")):
+            return {}
+        return {k: v for k, v in schema["config"].items() if not k.startswith("str_")}
 
     def timedelta_schema(self, schema: core_schema.TimedeltaSchema) -> JsonSchemaValue:
-        in_seconds = self._config.ser_json_timedelta == "float"
+        in_seconds = self.config.get("ser_json_timedelta") == "float"
         return {"type": "number"} if in_seconds else super().timedelta_schema(schema)
-
-    def dataclass_schema(self, schema: core_schema.DataclassSchema) -> JsonSchemaValue:
-        written = super().dataclass_schema(schema)
-        if "extra" not in getattr(schema["cls"], "__pydantic_config__", {}):
-            written.pop("additionalProperties", None)
-        return written
 
 
 class _Since214(StateSchema):
@@ -112,6 +109,9 @@ def _as_recorded(part: Schema) -> Schema:
             part["max_digits"] = int(length[1]) - 1
         if places := _DECIMAL_PLACES.search(pattern):
             part["decimal_places"] = int(places[1])
+    choices = entry(part, "anyOf", list)
+    if any(entry(choice, "type", str) == "number" for choice in choices):
+        part["anyOf"] = [_unlimited(choice) for choice in choices]
     if part.get("type") != "string" and (values := entry(part, "enum", list)):
         part[MEMBERS] = values  # Their order is all that shows a renumbered enum.
     marked, marked_fields = own_part(part)
@@ -119,6 +119,12 @@ def _as_recorded(part: Schema) -> Schema:
         if own == marked or (not marked and fields <= entry(part, "properties", dict).keys()):
             part[OWN] = {"class": own, "fields": [*fields, *marked_fields]}
     return part
+
+
+def _unlimited(choice: Json) -> Json:
+    """Pydantic 2.14.0 gave the text of a Decimal the model's limits on text."""
+    plain = isinstance(choice, dict) and choice.keys() <= {"type", "minLength", "maxLength"}
+    return {"type": "string"} if plain and choice.get("type") == "string" else choice
 
 
 def written(manifest: Manifest, classes: Classes) -> Manifest:

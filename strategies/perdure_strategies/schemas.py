@@ -3,6 +3,7 @@
 Keywords that begin with `x-` say what JSON Schema has no word for. Validators pass over them.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import BaseModel
@@ -18,8 +19,20 @@ MEMBERS = "x-members"
 
 
 class StateSchema(GenerateJsonSchema):
+    config: Mapping[str, Any] = {}
+    """What validation goes by in the class that is being written."""
+
+    def config_of(self, schema: Any) -> Mapping[str, Any]:
+        config: Mapping[str, Any] = schema["config"]
+        return config
+
     def generate_inner(self, schema: Any) -> JsonSchemaValue:
-        written = super().generate_inner(schema)
+        around = self.config
+        self.config = self.config_of(schema) if "config" in schema else around
+        try:
+            written = super().generate_inner(schema)
+        finally:
+            self.config = around
         if "keys_schema" in schema:  # Versions differ in which method writes which mapping.
             keys = self.generate_inner(schema["keys_schema"])
             if keys and "$ref" not in keys and keys.get("type") != "string":
@@ -43,18 +56,22 @@ class StateSchema(GenerateJsonSchema):
         return {"anyOf": [number, {"type": "string", "format": "decimal", **limits}]}
 
     def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
-        config = self._config
-        lengths = {"minLength": config.str_min_length or None, "maxLength": config.str_max_length}
-        configured = {key: value for key, value in lengths.items() if value is not None}
-        return configured | super().str_schema(schema)
+        written = super().str_schema(schema)
+        for keyword, key in (("minLength", "min_length"), ("maxLength", "max_length")):
+            written.pop(keyword, None)
+            if length := schema.get(key, self.config.get(f"str_{key}")):
+                written[keyword] = length
+        return written
 
     def timedelta_schema(self, schema: core_schema.TimedeltaSchema) -> JsonSchemaValue:
         return {"type": "string", "format": "duration"}
 
     def dataclass_schema(self, schema: core_schema.DataclassSchema) -> JsonSchemaValue:
-        inherits_extras = schema.get("config", {}).get("extra_fields_behavior") == "allow"
-        extras = {"additionalProperties": True} if inherits_extras else {}
-        return extras | super().dataclass_schema(schema)
+        keeps_extras = self.config.get("extra_fields_behavior") == "allow"
+        written = super().dataclass_schema(schema)
+        if written.get("additionalProperties") is True:
+            del written["additionalProperties"]
+        return written | {"additionalProperties": True} if keeps_extras else written
 
 
 def own_mark(cls: type[BaseModel]) -> JsonSchemaValue:

@@ -59,8 +59,8 @@ class Process:
 class Project:
     """A user's folder. `name` is unique, so that each test has a task queue of its own."""
 
-    def __init__(self, folder, env):
-        self.folder, self.name = folder, f"s{uuid.uuid4().hex[:8]}"
+    def __init__(self, folder, env, python=sys.executable):
+        self.folder, self.name, self._python = folder, f"s{uuid.uuid4().hex[:8]}", python
         self.env = {**os.environ, **env, "STRATEGY": self.name}
         self.processes = []
 
@@ -70,7 +70,7 @@ class Project:
 
     def spawn(self, *arguments, env=None):
         log = self.folder / f"process-{len(self.processes)}.log"
-        command = [*PERDURE, *map(str, arguments)]
+        command = [self._python, "-m", "perdure", *map(str, arguments)]
         self.processes.append(Process(command, self.env | (env or {}), self.folder, log))
         return self.processes[-1]
 
@@ -81,9 +81,12 @@ class Project:
         assert "Serving" in process.output, process.output
         return process
 
-    async def perdure(self, *arguments, env=None, stdin=b""):
+    async def perdure(self, *arguments, **options):
+        return await self.python("-m", "perdure", *arguments, **options)
+
+    async def python(self, *arguments, env=None, stdin=b""):
         process = await asyncio.create_subprocess_exec(
-            *PERDURE,
+            self._python,
             *map(str, arguments),
             env=self.env | (env or {}),
             cwd=self.folder,
