@@ -20,6 +20,7 @@ pytestmark = pytest.mark.slow
 
 RELEASE = "1a5b965"
 HERE = Path(__file__).parent
+OLD_FORMAT = {"PERDURE_FORMAT": "1"}
 PATIENT = ("--heartbeat-timeout", 20)  # So that a busy machine puts no effect in doubt.
 
 
@@ -77,6 +78,18 @@ def once(*runs):
     return Counter(f"{effect} {run}" for run in runs for effect in ("reserve", "pay"))
 
 
+def batch(label):
+    return [f"{label}-{kind}-{number}" for kind in ("map", "pinned") for number in range(5)]
+
+
+def all_done(names):
+    shipped = (f"ship {name}/{item}" for name in names if "map" in name for item in "abcd")
+    return once(*names) + Counter(shipped)
+
+
+ROLLED_BACK = once("rollback") + Counter(["undo pay rollback", "undo reserve rollback"])
+
+
 async def formats(client, side, *names):
     return [(await client.run(side.id(name))._reader().look()).run.format for name in names]
 
@@ -123,9 +136,7 @@ async def test_runs_that_it_left_read_the_same_and_finish(sides, bank, keys, tmp
     for name, word in (("doubt", "--retry"), ("rollback", "--retry"), ("killed", "--done")):
         assert (await new.perdure("resolve", new.id(name), word)).code == 0
     assert await new.do("finish", *names) == ["completed"] * 6
-    again = once("rollback") + Counter(["undo pay rollback", "undo reserve rollback"])
-    shipped = Counter(f"ship map/{item}" for item in "abcd")
-    assert counted(bank, new) == once(*names) + again + shipped
+    assert counted(bank, new) == all_done(names) + ROLLED_BACK
     for reading in await new.do("read", *names):
         kinds = Counter(entry["kind"] for entry in reading["log"])
         assert (kinds["upgrade"], kinds["migration"]) == (1, 0)
@@ -150,30 +161,40 @@ async def test_its_checkpoint_and_manifest_files_are_read(sides, bank, tmp_path)
     assert (await new.perdure("import", "run.json", "--id", new.id("copy"))).code == 0
     assert (await new.perdure("resume", new.id("copy"))).code == 0
     assert await new.do("finish", "copy") == ["completed"]
-    shipped = Counter(f"ship pinned-map/{item}" for item in "abcd")
-    assert counted(bank, new) == once("pinned-map") + shipped
+    assert counted(bank, new) == all_done(["pinned-map"])
 
 
-async def test_its_worker_beside_a_new_one_does_no_harm_and_stalls_no_run(sides, bank, client):
+async def test_its_worker_beside_a_new_one_fails_no_task_and_stalls_no_run(sides, bank, client):
     old, new = sides
-    names = {
-        side: [f"{side}-{kind}-{n}" for kind in ("map", "pinned") for n in range(5)]
-        for side in "abc"
-    }
-    first = await new.serve()
-    await new.do("start", *names["a"])
-    await first.stop()  # So that these, in format 2, go to whichever worker polls first.
-    await old.serve()
-    await old.do("start", *names["b"])
-    await new.serve()
-    await new.do("start", *names["c"])
+    older, newer = await old.serve(), await new.serve()
+    await old.do("start", *batch("early"))
+    await eventually(lambda: "stay in format 1" in newer.output)
+    await new.do("start", *batch("late"))
+    names = [*batch("early"), *batch("late")]
+    assert await new.do("finish", *names) == ["completed"] * 20
+    assert counted(bank, new) == all_done(names)
+    assert set(await formats(client, new, *batch("late"))) == {1}
+    for name in batch("late"):
+        history = await client.temporal.get_workflow_handle(new.id(name)).fetch_history()
+        assert not any(e.HasField("workflow_task_failed_event_attributes") for e in history.events)
+    assert older.alive
 
-    everyone = [name for each in names.values() for name in each]
-    assert await new.do("finish", *everyone) == ["completed"] * 30
-    shipped = Counter(f"ship {n}/{item}" for n in everyone if "map" in n for item in "abcd")
-    assert counted(bank, new) == once(*everyone) + shipped
-    assert set(await formats(client, new, *names["a"])) == {2}
-    assert "is in format 2" in old.processes[0].output, "the old worker met no newer run"
+
+async def test_its_worker_does_no_harm_to_runs_in_format_2(sides, bank, client):
+    """Some began in it, and some were raised. Each is in no worker's memory when both come."""
+    old, new = sides
+    worker = await new.serve()
+    await new.do("start", *batch("begun"))
+    done = await new.python("shop.py", "start", *map(new.id, batch("raised")), env=OLD_FORMAT)
+    assert done.code == 0
+    await worker.stop()
+    names = [*batch("begun"), *batch("raised")]
+    assert set(await formats(client, new, *names)) == {2}
+
+    older, _ = await old.serve(), await new.serve()
+    assert await new.do("finish", *names) == ["completed"] * 20
+    assert counted(bank, new) == all_done(names)
+    assert "Failing workflow task" in older.output
 
 
 async def test_a_run_that_only_its_workers_serve_says_so_and_goes_on_with_a_new_one(sides, client):
@@ -186,7 +207,7 @@ async def test_a_run_that_only_its_workers_serve_says_so_and_goes_on_with_a_new_
     await new.do("approve", "raised")
     await worker.stop()
 
-    await old.serve()
+    worker = await old.serve()
     run = client.run(new.id("raised"))
     assert (await run.approve()).accepted
 
@@ -195,17 +216,18 @@ async def test_a_run_that_only_its_workers_serve_says_so_and_goes_on_with_a_new_
 
     assert "Upgrade Perdure on them" in (await eventually(blocked, timeout=150)).reason
     assert "cannot read format 2" in (await new.perdure("doctor")).out
+    await worker.stop()
     await new.serve()
-    await eventually(lambda: finished(run), timeout=150)
 
+    async def finished():
+        return (await run.status()).status == "completed"
 
-async def finished(run):
-    return (await run.status()).status == "completed"
+    await eventually(finished, timeout=300)
 
 
 async def test_in_format_1_either_side_does_all_and_the_release_can_come_back(sides, bank, client):
     old, new = sides
-    new.env["PERDURE_FORMAT"] = "1"
+    new.env |= OLD_FORMAT
     names = ["pinned-map", "map", "rollback", "closed"]
     worker = await new.worker("shop.py", *PATIENT)
     await new.do("start", *names)
@@ -223,8 +245,6 @@ async def test_in_format_1_either_side_does_all_and_the_release_can_come_back(si
     await worker.stop()
     assert await old.do("finish", *names) == ["completed"] * 4
     assert await formats(client, new, *names) == [1] * 4
-    again = once("rollback") + Counter(["undo pay rollback", "undo reserve rollback"])
-    shipped = Counter(f"ship {name}/{item}" for name in names[:2] for item in "abcd")
-    assert counted(bank, new) == once(*names) + again + shipped
+    assert counted(bank, new) == all_done(names) + ROLLED_BACK
     for reading in await old.do("read", *names):
         assert "migration" not in {entry["kind"] for entry in reading["log"]}

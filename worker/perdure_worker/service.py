@@ -23,6 +23,7 @@ from perdure_strategies.records import Duration, seconds
 from perdure_worker import telemetry
 from perdure_worker.activity import Runtime, job_activity
 from perdure_worker.attempts import Journals
+from perdure_worker.fleet import Fleet
 from perdure_worker.formats import configured_format, worker_identity
 from perdure_worker.heartbeats import Heart
 from perdure_worker.homes import note_home
@@ -76,10 +77,10 @@ class Service:
         self, strategies: Sequence[Graph[Any, Any]], vault: Vault | None, options: WorkerOptions
     ) -> None:
         self.options = _checked(options)
-        self._format = configured_format()
         self.programs = programs_by_name(strategies)
         if not self.programs:
             raise InvalidValue("A worker needs at least one strategy.")
+        self._fleets = {name: Fleet(name, configured_format()) for name in self.programs}
         self._services = Services(
             vault=vault,
             segment_events=self.options["segment_events"],
@@ -92,10 +93,10 @@ class Service:
     def config(self, name: str) -> WorkerConfig:
         """The settings of the Temporal worker for one strategy."""
         options, executor = self.options, Executor(self.programs[name], self._services)
-        heartbeat = _delta(options["heartbeat_timeout"])
+        heartbeat, fleet = _delta(options["heartbeat_timeout"]), self._fleets[name]
         return WorkerConfig(
             task_queue=name,
-            workflows=[workflow_class(heartbeat, self._format, lambda: self._witness())],
+            workflows=[workflow_class(heartbeat, lambda: fleet.writes, lambda: self._witness())],
             activities=[job_activity(executor, self._current_runtime)],
             interceptors=[EagerControl()],
             sticky_queue_schedule_to_start_timeout=_delta(options["sticky_timeout"]),
@@ -117,6 +118,8 @@ class Service:
             if services.vault is not None:
                 noting = asyncio.create_task(note_home(temporal, services.vault.store))
                 stack.callback(noting.cancel)
+            for fleet in self._fleets.values():
+                stack.callback(asyncio.create_task(fleet.watch(temporal)).cancel)
             for programs in self.programs.values():
                 await open_lifespans(programs, services.deps, stack)
             if telemetry.in_use():

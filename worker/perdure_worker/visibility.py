@@ -50,14 +50,20 @@ async def executions(temporal: Client, run_id: str) -> list[str]:
 
 async def workers(temporal: Client, strategy: str) -> list[str]:
     """Who has lately polled for a strategy. One that was killed stays listed for a minute."""
+    return list(await polls(temporal, strategy, TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY))
+
+
+async def polls(
+    temporal: Client, strategy: str, kind: TaskQueueType.ValueType
+) -> dict[str, datetime]:
+    """When each worker last polled for that kind of task, if that was lately."""
     request = DescribeTaskQueueRequest(
-        namespace=temporal.namespace,
-        task_queue=TaskQueue(name=strategy),
-        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
+        namespace=temporal.namespace, task_queue=TaskQueue(name=strategy), task_queue_type=kind
     )
     try:
         queue = await temporal.workflow_service.describe_task_queue(request, retry=True)
     except RPCError as error:
         raise translated(error, "") from error
     since = datetime.now(UTC) - _POLL_LASTS
-    return [p.identity for p in queue.pollers if p.last_access_time.ToDatetime(UTC) > since]
+    times = {poller.identity: poller.last_access_time.ToDatetime(UTC) for poller in queue.pollers}
+    return {worker: time for worker, time in times.items() if time > since}

@@ -50,7 +50,7 @@ class RunWorkflow:
     """See `workflow_class`."""
 
     heartbeat_timeout: timedelta
-    writes: int
+    writes: "staticmethod[[], int]"
     new_witness: "staticmethod[[], Witness | None]"
 
     def __init__(self) -> None:
@@ -105,7 +105,7 @@ class RunWorkflow:
         """
         self.batches += 1
         for format in range(FORMAT, self.format, -1):
-            possible = workflow.unsafe.is_replaying() or format == self.writes
+            possible = workflow.unsafe.is_replaying() or format == self.writes()
             if possible and workflow.patched(wire.upgrade_patch(format, self.batches)):
                 self.format = format
                 return format
@@ -179,18 +179,20 @@ class RunWorkflow:
 
 
 def workflow_class(
-    heartbeat_timeout: timedelta, writes: int, witness: Callable[[], Witness | None] = lambda: None
+    heartbeat_timeout: timedelta,
+    writes: Callable[[], int],
+    witness: Callable[[], Witness | None] = lambda: None,
 ) -> type:
     """The workflow, for a worker's settings. It is dynamic: its type is the strategy's name.
 
-    `writes` is the format to which it raises the runs that it works on.
+    `writes` gives the format to which it raises the runs that it works on.
     """
 
     class PerdureRun(RunWorkflow):
         async def run(self, arguments: Sequence[RawValue]) -> RawValue:
             return await self.drive(arguments)
 
-    PerdureRun.heartbeat_timeout, PerdureRun.writes = heartbeat_timeout, writes
+    PerdureRun.heartbeat_timeout, PerdureRun.writes = heartbeat_timeout, staticmethod(writes)
     PerdureRun.new_witness = staticmethod(witness)
     PerdureRun.run.__qualname__ = "PerdureRun.run"  # The SDK refuses a local class by its name.
     workflow.run(PerdureRun.run)

@@ -1,0 +1,56 @@
+"""Watches for workers of an older release beside this one.
+
+Such a worker fails each workflow task of a run that is in a newer format, and Temporal waits longer
+after every failure. So no run is raised to a format that a living worker on its queue cannot read.
+"""
+
+import asyncio
+import logging
+from datetime import datetime
+
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.client import Client
+
+from perdure_strategies.errors import PerdureError
+from perdure_worker.formats import format_read_by
+from perdure_worker.visibility import polls
+
+logger = logging.getLogger("perdure.worker")
+
+_LOOKS_EVERY_SECONDS = 30.0
+_LOOKS_EVERY_SECONDS_WHILE_MIXED = 1.0
+
+
+class Fleet:
+    """The workers of one strategy."""
+
+    def __init__(self, strategy: str, configured: int) -> None:
+        self._strategy, self._configured = strategy, configured
+        self._first: dict[str, datetime] | None = None
+        self.writes = configured
+        """The format to which this worker raises runs."""
+
+    async def watch(self, temporal: Client) -> None:
+        while True:
+            try:
+                kind = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
+                mixed = self.saw(await polls(temporal, self._strategy, kind))
+            except PerdureError:
+                mixed = False
+            await asyncio.sleep(_LOOKS_EVERY_SECONDS_WHILE_MIXED if mixed else _LOOKS_EVERY_SECONDS)
+
+    def saw(self, last_polls: dict[str, datetime]) -> bool:
+        """Returns whether an older worker is listed.
+
+        Temporal lists one for a minute after it has gone. It is taken to be alive only if it has
+        polled since this one began, so that runs rise at once where the old workers stopped first.
+        """
+        first = self._first = last_polls if self._first is None else self._first
+        older = [worker for worker in last_polls if format_read_by(worker) < self._configured]
+        alive = (worker for worker in older if last_polls[worker] != first.get(worker))
+        writes = min(map(format_read_by, alive), default=self._configured)
+        if writes < self.writes:
+            message = "Runs of '%s' stay in format %d while an older Perdure serves it too."
+            logger.warning(message, self._strategy, writes)
+        self.writes = writes
+        return bool(older)
