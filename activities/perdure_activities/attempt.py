@@ -15,6 +15,7 @@ from perdure_strategies.answers import Overtaken, Planned, Report
 from perdure_strategies.graph import Graph
 from perdure_strategies.jobs import Plan
 from perdure_strategies.manifest import Manifest
+from perdure_strategies.program import Program
 from perdure_strategies.records import Json
 from perdure_strategies.values import Handle
 
@@ -55,6 +56,9 @@ class Attempt(Protocol):
 
     async def manifest(self, options: str) -> Manifest:
         """The one that the job names by the digest of its options."""
+
+    async def has_left(self, program: Program) -> bool:
+        """Whether the run has moved on from that graph to another of the same number."""
 
     async def rewind(self, task: Plan) -> Rewound | Overtaken:
         """Raises InvalidValue for a rollback that must be refused."""

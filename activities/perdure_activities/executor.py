@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 from pydantic_core import to_json
 
@@ -26,6 +26,8 @@ from perdure_strategies.values import Handle, Parcel, refs_in
 
 logger = logging.getLogger("perdure.worker")
 
+Relation = Literal["same", "left", "other"]
+"""Of a worker's graph to a run's. `left`: the run went from it to another of the same number."""
 Handler = Callable[[Any, Any], Awaitable[Answer]]
 _HANDLERS: dict[type, Handler] = {
     jobs.Act: streaks.act,
@@ -58,27 +60,37 @@ class Executor:
 
     async def run(self, job: Job, attempt: Attempt) -> Report:
         program, place = self._program(job), job.place
+        mine = program.manifest_in(job.format)
         try:
-            mine = await self._manifest(job, program, attempt)
+            relation = await self._relation(job, program, attempt)
         except Exception as error:
             return Report(format=job.format, answer=_own_fault(error, job, attempt.run_id))
-        if (verdict := _gate(job, program, mine, attempt.run_id)) is not None:
+        if (verdict := _gate(job, program, relation, attempt.run_id)) is not None:
             return Report(format=job.format, answer=verdict)
+        if relation == "same" and job.fingerprint not in ("", mine.fingerprint):
+            # The run keeps the name by which it knows the graph.
+            mine = mine.model_copy(update={"fingerprint": job.fingerprint})
         path = (place.path or place.node) if place else None
         current = Try(program.manifest.name, attempt.run_id, attempt.execution, job, path)
         with self._services.observer.job(current):
             current.report = await self._answer(job, program, mine, attempt)
         return current.report
 
-    async def _manifest(self, job: Job, program: Program, attempt: Attempt) -> Manifest:
-        """This worker's manifest. If the run is on its graph, it takes the run's name for that."""
+    async def _relation(self, job: Job, program: Program, attempt: Attempt) -> Relation:
+        """It reads the run's history only where fingerprints cannot tell."""
         mine = program.manifest_in(job.format)
-        if job.version != mine.version or job.identity == mine.identity or _any_graph_does(job):
-            return mine
-        if job.options != mine.options and job.options not in self._known:
+        if _any_graph_does(job) or _version(job) != mine.version:
+            return "other"
+        binding = isinstance(job.task, jobs.Bind)
+        if binding or job.fingerprint == mine.fingerprint or job.options == mine.options:
+            return "same"
+        if job.options not in self._known:
             self._known[job.options] = program.matches(await attempt.manifest(job.options))
-        same = self._known.get(job.options, True)
-        return mine.model_copy(update={"fingerprint": job.fingerprint}) if same else mine
+        if self._known[job.options]:
+            return "same"
+        if job.left and (any(map(program.is_named, job.left)) or await attempt.has_left(program)):
+            return "left"
+        return "other"
 
     async def _answer(self, job: Job, program: Program, mine: Manifest, attempt: Attempt) -> Report:
         services = self._services
@@ -137,18 +149,15 @@ def _own_fault(error: Exception, job: Job, run_id: str) -> Answer:
     return answers.Stalled(reason=printable(reason), store=isinstance(error, StoreTrouble))
 
 
-def _gate(job: Job, program: Program, mine: Manifest, run_id: str) -> Answer | None:
+def _gate(job: Job, program: Program, relation: Relation, run_id: str) -> Answer | None:
     """Runs no step of another graph. An older one must migrate, and a newer one goes back."""
-    task, version = job.task, _version(job)
+    mine, task, version = program.manifest, job.task, _version(job)
     if _any_graph_does(job):
         return None
-    binding = isinstance(task, jobs.Bind)
-    same = version == mine.version if binding else job.identity == mine.identity
-    left = version == mine.version and not same and any(map(program.is_named, job.left))
-    needs = None
+    same, needs = relation == "same", None
     if job.pinned and version and not same:
         needs = f"is pinned to version {version}", "or move the run with `perdure migrate --unpin`"
-    elif version > mine.version or left:
+    elif version > mine.version or relation == "left":
         what = (
             f"version {version}"
             if version > mine.version
@@ -164,7 +173,7 @@ def _gate(job: Job, program: Program, mine: Manifest, run_id: str) -> Answer | N
             reason=f"Run {run_id} {needs[0]}, and the worker that answers has version "
             f"{mine.version} of '{mine.name}'. Start a worker that has its graph, {needs[1]}."
         )
-    if same or binding or isinstance(task, jobs.Migrate | jobs.Plan):
+    if same or isinstance(task, jobs.Bind | jobs.Migrate | jobs.Plan):
         return None
     return answers.Outdated()
 

@@ -220,7 +220,7 @@ class Reader:
 
     async def _unreadable(self, look: Look, failure: TaskFailure) -> tuple[State, str]:
         """The status of a run whose workflow task keeps failing."""
-        needed, run_id = max(look.run.format, look.run.segment.upgrade), look.journal.run_id
+        needed, run_id = look.run.newest_format, look.journal.run_id
         if format_read_by(failure.worker) >= needed:
             cause = failure.message.rstrip(".")
             return "blocked", f"Its workers cannot read it: {cause}. See their logs."

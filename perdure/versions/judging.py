@@ -126,7 +126,8 @@ class Judge:
     async def _move(self, look: Look) -> Judgment:
         run = look.run
         same_number = run.graph.version == self.newest.manifest.version
-        if same_number and any(map(self.newest.is_named, run.left)):
+        named = same_number and any(map(self.newest.is_named, run.left))
+        if named or await look.chronicle.has_left(self.newest.matches):
             raise Backward(
                 "it has left this graph for a later one of the same number. Deploy it again as "
                 f"version {run.graph.version + 1}"

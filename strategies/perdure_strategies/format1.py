@@ -6,9 +6,9 @@ the graph at hand is written as each pydantic would have written it, and both ar
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
@@ -27,21 +27,46 @@ from perdure_strategies.schemas import KEYS, MEMBERS, OWN, StateSchema, own_mark
 Classes = Mapping[str, type[BaseModel]]
 """The class of each state, by the name of the graph that has it."""
 
-_OWN_FIELDS = {
-    "Message": {"role", "content", "tool_calls", "tool_call_id"},
-    "ToolCall": {"id", "type", "function"},
-    "Plan": {"done", "todo", "messages", "answer"},
-    "Call": {"tool", "arguments", "asked", "needs_approval", "ran", "result", "error"},
+# Our own models as they were: the type of each field, or None where that is another of them.
+_RELEASED: dict[str, dict[str, Any]] = {
+    "Message": {
+        "role": Literal["system", "developer", "user", "assistant", "tool"],
+        "content": str | list[dict[str, Any]] | None,
+        "tool_calls": None,
+        "tool_call_id": str | None,
+    },
+    "ToolCall": {"id": str, "type": str, "function": None},
+    "Function": {"name": str, "arguments": str},
+    "Plan": {"done": None, "todo": list[str], "messages": None, "answer": str | None},
+    "FinishedTask": {"task": str, "result": str},
+    "Call": {"tool": str, "arguments": dict[str, Any], "asked": str, "needs_approval": bool}
+    | {"ran": bool, "result": Any, "error": str | None},
 }
-_INNER_FIELDS = {"Function": {"name", "arguments"}, "FinishedTask": {"task", "result"}}
-"""Of those that a state holds only inside the ones above."""
 _PROSE = {"title", "description", "examples", "default", "deprecated", "$defs", "discriminator"}
 _DECIMAL = "^(?!^[-+.]*$)[+-]?0*"
 _DECIMAL_LENGTH = re.compile(r"\(\?=\[\\d\.\]\{1,(\d{1,9})\}")
 _DECIMAL_PLACES = re.compile(r"\\\.\??\\d\{0,(\d{1,9})\}")
 
 
-class _Before214(StateSchema):
+class _Released(GenerateJsonSchema):
+    """Writes our own models as they were."""
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        written = super().model_schema(schema)
+        own, fields = own_part(own_mark(schema["cls"]))
+        for name in fields if own in _RELEASED else ():
+            if name not in _RELEASED[own]:
+                del written["properties"][name]
+            elif (was := _RELEASED[own][name]) not in (None, _annotation(schema["cls"], name)):
+                written["properties"][name] = self.generate_inner(TypeAdapter(was).core_schema)
+        return written
+
+
+def _annotation(cls: type[BaseModel], field: str) -> Any:
+    return cls.model_fields[field].annotation
+
+
+class _Before214(_Released, StateSchema):
     """Until 2.14, pydantic took other parts of a model's config into its schema."""
 
     def config_of(self, schema: Any) -> Mapping[str, Any]:
@@ -56,23 +81,11 @@ class _Before214(StateSchema):
         return {"type": "number"} if in_seconds else super().timedelta_schema(schema)
 
 
-class _Since214(StateSchema):
+class _Since214(_Released, StateSchema):
     """From 2.14, it writes a Decimal as any number or text."""
 
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonSchemaValue:
-        number, _ = super().decimal_schema(schema)["anyOf"]
-        return {"anyOf": [number, {"type": "string"}]}
-
-
-class _Released(GenerateJsonSchema):
-    """Pydantic's own schema, without the fields that our models have gained since."""
-
-    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
-        written = super().model_schema(schema)
-        own, fields = own_part(own_mark(schema["cls"]))
-        for name in set(fields) - (_OWN_FIELDS | _INNER_FIELDS).get(own, set(fields)):
-            del written["properties"][name]
-        return written
+        return {"anyOf": [*super().decimal_schema(schema)["anyOf"][:-1], {"type": "string"}]}
 
 
 def spellings(classes: Classes) -> list[States]:
@@ -102,7 +115,7 @@ def read_without_decimals(schema: Json) -> Schema:
 
 
 def _as_recorded(part: Schema) -> Schema:
-    part = {key: value for key, value in part.items() if key not in (KEYS, MEMBERS)}
+    part = {key: value for key, value in part.items() if key not in (KEYS, MEMBERS, OWN)}
     if (pattern := entry(part, "pattern", str)).startswith(_DECIMAL):
         part = {"type": "string", "format": "decimal"}
         if length := _DECIMAL_LENGTH.search(pattern):
@@ -114,10 +127,6 @@ def _as_recorded(part: Schema) -> Schema:
         part["anyOf"] = [_unlimited(choice) for choice in choices]
     if part.get("type") != "string" and (values := entry(part, "enum", list)):
         part[MEMBERS] = values  # Their order is all that shows a renumbered enum.
-    marked, marked_fields = own_part(part)
-    for own, fields in _OWN_FIELDS.items():
-        if own == marked or (not marked and fields <= entry(part, "properties", dict).keys()):
-            part[OWN] = {"class": own, "fields": [*fields, *marked_fields]}
     return part
 
 

@@ -34,7 +34,7 @@ _SYNONYMS = {
 _ONE_PART = ("items", "additionalProperties", "propertyNames", "contentSchema", KEYS)
 _LISTED_PARTS = ("anyOf", "allOf", "prefixItems")
 _NAMED_PARTS = ("properties", "patternProperties", "$defs")
-_MOST_ROUNDS = 64
+_MOST_ROUNDS = 16
 
 
 def normalized(schema: Json, edit: Callable[[Schema], Schema] = lambda part: part) -> Schema:

@@ -50,10 +50,10 @@ class StateSchema(GenerateJsonSchema):
         return written
 
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonSchemaValue:
-        number, _ = super().decimal_schema(schema)["anyOf"]
+        numbers = super().decimal_schema(schema).get("anyOf", [])[:-1]
         digits = {key: schema.get(key) for key in ("max_digits", "decimal_places")}
         limits = {key: value for key, value in digits.items() if value is not None}
-        return {"anyOf": [number, {"type": "string", "format": "decimal", **limits}]}
+        return {"anyOf": [*numbers, {"type": "string", "format": "decimal", **limits}]}
 
     def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
         written = super().str_schema(schema)

@@ -81,7 +81,7 @@ def test_it_is_so_under_each_end_of_the_pydantics_that_we_allow(end, tmp_path):
     assert_sound(found, UNRECORDED)
 
 
-def test_a_field_added_to_any_of_our_own_models_changes_no_graph(tmp_path):
+def test_a_field_added_to_our_own_models_or_widened_there_changes_no_graph(tmp_path):
     package = shutil.copytree(
         ROOT / "strategies/perdure_strategies", tmp_path / "perdure_strategies"
     )
@@ -90,6 +90,7 @@ def test_a_field_added_to_any_of_our_own_models_changes_no_graph(tmp_path):
         source = module.read_text()
         edited += source.count("    __perdure__ =")
         added = "    reasoning: list[dict[str, int]] = []\n    __perdure__ ="
+        source = source.replace("tool_call_id: str | None", "tool_call_id: str | int | None")
         module.write_text(source.replace("    __perdure__ =", added))
     assert edited == 6
     has_it = "from perdure import Message; print(int('reasoning' in Message.model_fields))"
@@ -137,6 +138,33 @@ def test_another_way_to_write_a_type_is_the_same_graph(before, after):
 )
 def test_a_change_that_pydantics_own_schema_hides_is_seen(before, after):
     assert not program_with(after).matches(program_with(before).manifest)
+
+
+def like_a_plan(answer):
+    types = {"done": list[str], "todo": list[str], "messages": list[Message], "answer": answer}
+    return fields.model(**types)
+
+
+def with_content(kind):
+    return create_model("Mine", __base__=Message, content=(kind, ...))
+
+
+@pytest.mark.parametrize("format", [1, 2])
+@pytest.mark.parametrize(
+    "kind",
+    [like_a_plan, with_content, lambda kind: list[Message | fields.model(content=kind)]],
+)
+def test_a_users_field_is_not_taken_for_one_of_ours(kind, format):
+    old, same, changed = (program_with(kind(each)) for each in (int, int, str))
+    old = old.manifest_in(format).model_copy(update={"fingerprint": "another's"})
+    assert same.matches(old) and not changed.matches(old)
+    assert [each.kind for each in findings.against(old, changed)] == ["same_number", "state"]
+
+
+def test_a_state_whose_schema_is_written_for_serialization_compiles():
+    config = {"json_schema_mode_override": "serialization"}
+    program = program_with(fields.model(config, amount=Decimal))
+    assert program.matches(program.manifest_in(1).model_copy(update={"fingerprint": "another's"}))
 
 
 def test_types_that_all_refer_to_each_other_are_told_apart_by_one_field():

@@ -40,7 +40,7 @@ class Judge:
                 flying = [effort.job for effort in run.efforts() if effort.job is not None]
                 assert flying == [output.job.number], "promise 2: an upgrade is no barrier"
             elif isinstance(output, Schedule) and output.job.place:
-                assert run.segment.upgrade <= run.format, "it works on in its old format"
+                assert run.newest_format == run.format, "it works on in its old format"
                 self.keys[output.job.number] = output.job.place.key
                 task, halted = output.job.task, run.paused or run.ending
                 resolving = isinstance(task, jobs.Perform) and task.resolved is not None

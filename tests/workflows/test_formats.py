@@ -5,7 +5,7 @@ from pydantic import BaseModel
 
 from perdure import END, START, Strategy, Unavailable
 from perdure.testing import Harness
-from perdure_strategies import jobs, limits
+from perdure_strategies import format1, jobs, limits
 from perdure_strategies.records import FORMAT
 from perdure_workflows import wire
 from perdure_workflows.machine import core, sizes, walk
@@ -19,8 +19,8 @@ class Order(BaseModel):
     notes: list[str] = []
 
 
-def shop(paid):
-    strategy = Strategy("shop", Order)
+def shop(paid, version=1):
+    strategy = Strategy("shop", Order, version=version)
     strategy.node(name="look")(lambda state: state.notes.append("looked"))
     strategy.effect(name="pay")(lambda state, ctx: paid.append(ctx.key))
     gates = [strategy.approval(name, question="On?") for name in ("review", "close")]
@@ -103,6 +103,55 @@ async def test_a_verdict_that_an_upgrade_would_change_is_pending_until_a_worker_
     signal(harness, "rollback", {"id": "second", "to": 0, "intents": 0})
     look = await run._reader().look()
     assert [look.verdict(id).outcome for id in ("first", "second")] == ["accepted", "pending"]
+
+
+async def test_a_run_that_ends_while_it_drains_is_upgraded_first(harness):
+    """Only the upgrade's report tells an older client that the history is not for it to read."""
+    run = await waiting(harness, shop([]), 1)
+    harness._server.writes = FORMAT
+    await run.cancel()
+    assert (await run.wait()).status == "canceled"
+    assert [entry.kind for entry in await run.log()][-3:] == ["upgrade", "request", "end"]
+
+
+async def test_a_run_counts_as_upgraded_once_no_older_worker_can_replay_it(harness):
+    strategy = shop([])
+    harness._connection.format = harness._server.writes = 1
+    run = await harness.start(strategy, Order(), id="run", pinned=True)
+    await run.wait()
+    harness.deploy(shop([], version=2))
+    await run.approve()
+    assert (await run.wait()).status == "blocked"
+
+    harness._server.writes, execution = FORMAT, harness._server.latest["run"]
+    await run.pause()
+    harness._server.work(execution)
+    assert (execution.summary.format, execution.machine.run.format) == (2, 1)
+    await harness.advance()
+    assert execution.machine.run.format == 2
+
+
+async def test_a_run_does_not_go_back_to_a_graph_that_it_left_under_another_name(
+    harness, monkeypatch
+):
+    """Another pydantic gave the release's fingerprints, so a new worker knows neither."""
+    written = format1.written
+    first, second = shop([]), shop([])
+    second.edge("pay", END, when=lambda state: False)
+    with monkeypatch.context() as released:
+        released.setattr(format1, "written", lambda *given: renamed(written(*given)))
+        run = await waiting(harness, first, 1)
+        harness.deploy(second)
+        await run.approve()
+        assert (await run.wait()).at == ["close"]
+    harness.deploy(first := shop([]))
+    assert [each.verdict for each in (await harness.check(first)).runs] == ["blocked"]
+    await run.approve()
+    assert "a later graph, also numbered 1" in (await run.wait()).reason
+
+
+def renamed(manifest):
+    return manifest.named(manifest.fingerprint[::-1])
 
 
 def recorded_jobs():

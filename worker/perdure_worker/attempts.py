@@ -16,6 +16,7 @@ from perdure_strategies.answers import Link, Overtaken, Report
 from perdure_strategies.errors import Unavailable
 from perdure_strategies.jobs import Plan
 from perdure_strategies.manifest import Manifest
+from perdure_strategies.program import Program
 from perdure_strategies.records import Json
 from perdure_strategies.values import Handle
 from perdure_worker.heartbeats import Heart, Pulse
@@ -75,6 +76,10 @@ class HistoryAttempt:
         async with self.journals.up_to(self.run_id, self.execution, self.job) as journal:
             return journal.history.fold.manifests[options]
 
+    async def has_left(self, program: Program) -> bool:
+        async with self.journals.up_to(self.run_id, self.execution, self.job) as journal:
+            return await journal.chronicle.has_left(program.matches)
+
     async def rewind(self, task: Plan) -> Rewound | Overtaken:
         async with self.journals.up_to(self.run_id, self.execution, self.job) as journal:
             run = journal.history.fold.run
@@ -103,8 +108,7 @@ class HistoryAttempt:
         else:
             await (journal := self.journals.fresh(self.run_id, execution)).read()
         fold = journal.history.fold
-        format = max(fold.run.format, *(event.upgrade for event in fold.events))
-        return Archive(format=format, events=fold.events[:events]).to_json()
+        return Archive(format=fold.run.newest_format, events=fold.events[:events]).to_json()
 
 
 @dataclass

@@ -1,11 +1,13 @@
 """A run's whole past, across its segments: the log, the ledger, and the state at any step."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 
 from perdure_strategies import patches
 from perdure_strategies.answers import Link
 from perdure_strategies.errors import InvalidValue, Unavailable
 from perdure_strategies.ledger import LedgerEntry
+from perdure_strategies.manifest import Manifest
 from perdure_strategies.records import Json
 from perdure_strategies.values import Change, Handle, Parcel, split_ref
 from perdure_workflows.fold import Fold
@@ -59,6 +61,15 @@ class Chronicle:
             if entry.effect is not None:
                 effects[entry.effect.key] = entry.effect
         return sorted(effects.values(), key=lambda effect: effect.step)
+
+    async def has_left(self, matches: Callable[[Manifest], bool]) -> bool:
+        """Whether the run has moved on from such a graph, as far as its past can still be read."""
+        if left := self.latest.run.left:
+            with suppress(Unavailable):
+                async for fold in self.segments():
+                    if any(m.fingerprint in left and matches(m) for m in fold.manifests.values()):
+                        return True
+        return False
 
     async def at(self, step: int) -> Run:
         """The run just after a step."""

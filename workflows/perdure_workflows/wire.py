@@ -90,9 +90,9 @@ def format_of(value: Json) -> int:
     return found if isinstance(found, int) else 1
 
 
-def upgrade_patch(format: int, batch: int) -> str:
+def upgrade_patch(format: int, task: int) -> str:
     """The id of the Temporal patch by which a worker asks a run to rise to a format."""
-    return f"perdure-format-{format}-{batch}"
+    return f"perdure-format-{format}-{task}"
 
 
 def upgrade_in(marker: MarkerRecordedEventAttributes) -> int:

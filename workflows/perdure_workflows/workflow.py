@@ -57,7 +57,7 @@ class RunWorkflow:
         self.machine = Machine(workflow.info().workflow_id)
         self.arrived: list[Callable[[], Event]] = []
         """They are read in `drive`. There an error fails the task, and in a callback it is lost."""
-        self.batches = self.format = 0
+        self.task = self.format = 0
         self.activities: dict[int, workflow.ActivityHandle[Any]] = {}
         self.summary: Summary | None = None
         self.eager = True
@@ -101,12 +101,14 @@ class RunWorkflow:
         """The format that this task asks the run to rise to, or 0.
 
         A patch records that in history, and keeps a worker that lacks the format from replaying
-        past it. The SDK remembers a patch's first answer, so each batch has an id of its own.
+        past it. The SDK remembers a patch's first answer, so each task has an id of its own.
         """
-        self.batches += 1
+        if self.task == (task := workflow.info().get_current_history_length()):
+            return 0
+        self.task = task
         for format in range(FORMAT, self.format, -1):
             possible = workflow.unsafe.is_replaying() or format == self.writes()
-            if possible and workflow.patched(wire.upgrade_patch(format, self.batches)):
+            if possible and workflow.patched(wire.upgrade_patch(format, task)):
                 self.format = format
                 return format
         return 0

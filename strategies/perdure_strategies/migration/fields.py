@@ -48,9 +48,8 @@ class _Field:
     required: bool = False
     open: bool = False
     """It keeps keys that it does not declare."""
-    own: Json = None
-    """The model of Perdure's that it is or extends."""
-    own_fields: list[Json] = field(default_factory=list)
+    own: set[str] = field(default_factory=set)
+    """The models of Perdure's that it is or extends."""
 
     @property
     def type(self) -> str:
@@ -66,7 +65,10 @@ class _Field:
 
 
 def compare(old_schema: Json, new_schema: Json, graph: str = "") -> list[FieldChange]:
-    old, new = _without_own(_fields(old_schema), _fields(new_schema))
+    old, new = _fields(old_schema, {}), _fields(new_schema, {})
+    # Where both have the same model of ours, its fields are no change of the user's.
+    ours = {path: old[path].own & new[path].own for path in old.keys() & new.keys()}
+    old, new = _fields(old_schema, ours), _fields(new_schema, ours)
 
     def named(path: Path, other: dict[Path, _Field]) -> bool:
         """Whether it is a field of its own, in an object that both schemas have."""
@@ -108,21 +110,6 @@ def compare(old_schema: Json, new_schema: Json, graph: str = "") -> list[FieldCh
     return found
 
 
-def _without_own(old: dict[Path, _Field], new: dict[Path, _Field]) -> list[dict[Path, _Field]]:
-    """Where both have the same model of ours, its fields are no change of the user's."""
-    shared = (path for path in old.keys() & new.keys() if old[path].own == new[path].own)
-    ours = {
-        (*path, str(name))
-        for path in shared
-        for name in (*old[path].own_fields, *new[path].own_fields)
-    }
-
-    def is_users(path: Path) -> bool:
-        return ours.isdisjoint(path[:depth] for depth in range(1, len(path) + 1))
-
-    return [{path: each[path] for path in each if is_users(path)} for each in (old, new)]
-
-
 def _successor(
     path: Path,
     gone: list[Path],
@@ -142,7 +129,7 @@ def _successor(
     return typed[0] if len(typed) == len(rivals) == 1 else None
 
 
-def _fields(schema: Json) -> dict[Path, _Field]:
+def _fields(schema: Json, ours: dict[Path, set[str]]) -> dict[Path, _Field]:
     definitions = entry(schema, "$defs", dict)
     found: dict[Path, _Field] = {}
     pending: list[tuple[Path, Json, tuple[str, ...], bool]] = [((), schema, (), True)]
@@ -162,10 +149,12 @@ def _fields(schema: Json) -> dict[Path, _Field]:
             pending += [(path, choice, within, alone and models < 2) for choice in choices]
         elif isinstance(part, dict):
             this.types |= _types(part)
-            if own_part(part)[0]:
-                this.own, this.own_fields = own_part(part)
+            own, own_fields = own_part(part)
+            this.own |= {str(own)} if own else set()
             this.open |= bool(part.get("additionalProperties"))
             for name, inner in entry(part, "properties", dict).items():
+                if name in own_fields and str(own) in ours.get(path, ()):
+                    continue
                 required = alone and name in entry(part, "required", list)
                 found.setdefault((*path, name), _Field()).required = required
                 pending.append(((*path, name), inner, within, True))

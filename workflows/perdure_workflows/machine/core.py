@@ -55,7 +55,8 @@ class Machine:
         run = self.run = turn.run
         self.continued = any(isinstance(output, Continue) for output in turn.outputs)
         if not (self.continued or run.closed):
-            run.segment.upgrade = max(run.segment.upgrade, event.upgrade)
+            if event.upgrade > run.newest_format:
+                _begin_upgrade(turn, event.upgrade)
             run.segment.events += 1
             run.segment.size += min(event.size, limits.EVENT_BYTES)
             dispatch.advance(turn)
@@ -90,6 +91,12 @@ def _note_opening(turn: Turn) -> None:
         run.opened_ms, run.reopened = turn.now_ms, reopens
 
 
+def _begin_upgrade(turn: Turn, format: int) -> None:
+    turn.run.segment.upgrade = format
+    if turn.run.probe:  # A parked job may wait for days.
+        turn.abandon(turn.run.chore)
+
+
 def _tick(turn: Turn) -> None:
     run = turn.run
     run.segment.timers = sorted(run.segment.timers)[1:]
@@ -115,7 +122,7 @@ def _publish(turn: Turn) -> None:
         version=run.manifest.version if run.manifest else None,
         asking=bool(approvals.open_requests(run)),
         subject=run.subject,
-        format=run.format,
+        format=run.newest_format,
     )
     if status != "working":  # Or every step would write a summary.
         summary.at = positions(run)[:_SUMMARY_PATHS]

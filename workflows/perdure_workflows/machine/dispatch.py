@@ -31,7 +31,9 @@ def advance(turn: Turn) -> None:
     run.segment.heavy = {job: size for job, size in run.segment.heavy.items() if job in flying}
     if run.chore.job is not None:
         return
-    if run.ending and not (run.rollback or run.undos or run.ending.undo):
+    # An upgrade goes before the end, or an older client would never learn that it had misread.
+    rising = run.newest_format > run.format
+    if run.ending and not (run.rollback or run.undos or run.ending.undo or rising):
         if not in_flight:
             _close(turn)
     elif (chore := _chore(run)) is not None:
@@ -49,7 +51,7 @@ def _chore(run: Run) -> RunTask | None:
     segment = run.segment
     full = segment.events >= run.segment_events or segment.size >= limits.SEGMENT_BYTES
     overdue = segment.events >= segment.postponed or segment.size >= limits.HISTORY_BYTES
-    if segment.upgrade > run.format:
+    if run.newest_format > run.format:
         return jobs.Upgrade()
     if run.bind is not None:
         return run.bind

@@ -183,6 +183,11 @@ class Run(Record):
         assert self.manifest is not None
         return self.manifest
 
+    @property
+    def newest_format(self) -> int:
+        """What it takes to replay its history. It is above `format` while an upgrade is due."""
+        return max(self.format, self.segment.upgrade)
+
     def clone(self) -> "Run":
         """A copy that can be changed. It shares the manifest, which never is."""
         return copy.deepcopy(self, {id(self.manifest): self.manifest})

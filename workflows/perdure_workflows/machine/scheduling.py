@@ -25,7 +25,7 @@ def schedule(
     effort.job, effort.doing, effort.not_before_ms = run.jobs, task.tag, None
     effort.attempts, effort.stalled = effort.attempts + 1, False
     job = Job(
-        format=run.segment.upgrade if isinstance(task, Upgrade) else run.format,
+        format=run.newest_format if isinstance(task, Upgrade) else run.format,
         number=run.jobs,
         task=task,
         place=place,

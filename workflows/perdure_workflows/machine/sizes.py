@@ -2,7 +2,7 @@
 
 Sizes decide when a job waits its turn and when a run continues as new, so a replay must find the
 same ones. They therefore count only the fields that are listed here, whatever else a record has
-and however it is written. They err on the high side of the bytes that Temporal is sent.
+and however it is written. They are about the bytes that Temporal is sent, and seldom fewer.
 """
 
 import json
