@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from perdure_worker.embedded import EmbeddedServer
+from perdure_workflows.temporal.embedded import EmbeddedServer
 
 
 @dataclass(frozen=True)

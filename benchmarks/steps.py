@@ -23,7 +23,7 @@ from benchmarks import chart, contenders
 from benchmarks.contenders import HAND, HAND_PLAIN, OURS, PLUGIN
 from benchmarks.relay import relay
 from benchmarks.scratch import scratch_server
-from perdure_worker.binary import ensure_temporal
+from perdure_workflows.temporal.binary import ensure_temporal
 
 
 @dataclass

@@ -4,6 +4,8 @@
 FROM python:3.13-slim AS build
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./
+COPY protocol protocol
+COPY store store
 COPY strategies strategies
 COPY workflows workflows
 COPY activities activities

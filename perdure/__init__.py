@@ -8,38 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from perdure.client.client import Client, connect, embedded
-    from perdure.client.collecting import Collected
-    from perdure.client.erasing import Erasure
-    from perdure.client.errors import (
-        RunBlocked,
-        RunCanceled,
-        RunExists,
-        RunFailed,
-        RunRejected,
-        RunStopped,
-    )
     from perdure.client.run import Run
-    from perdure.client.streaming import (
-        DataEvent,
-        LogEvent,
-        ResetEvent,
-        StatusEvent,
-        StreamEvent,
-        TextEvent,
-    )
-    from perdure.client.views import Effect, LogEntry, RollbackPlan, RunSummary, Status
-    from perdure.versions.views import CheckReport, MigrateReport, VersionsReport
     from perdure.worker import Worker
-    from perdure_activities.facts import Fact
-    from perdure_activities.store.protocol import Store
-    from perdure_strategies.agents.history import Summary, Window
-    from perdure_strategies.agents.messages import Message, ToolCall
-    from perdure_strategies.agents.models import Model, Prices
-    from perdure_strategies.agents.planner import Plan
-    from perdure_strategies.agents.tools import MCPTools, Tool, ToolError, tool
-    from perdure_strategies.context import Context, NodeError
-    from perdure_strategies.decisions import ApprovalRequest, Decision
-    from perdure_strategies.errors import (
+    from perdure_protocol.decisions import ApprovalRequest, Decision
+    from perdure_protocol.errors import (
         DefinitionError,
         Fail,
         InvalidValue,
@@ -49,44 +21,76 @@ if TYPE_CHECKING:
         RetryAfter,
         Unavailable,
     )
-    from perdure_strategies.manifest import END, START
+    from perdure_protocol.manifest import END, START
+    from perdure_protocol.position import NodeError
+    from perdure_protocol.run import Verdict
+    from perdure_protocol.store_records import Fact
+    from perdure_protocol.usage import Budget, Usage
+    from perdure_store.interface import Store
+    from perdure_strategies.agents.messages import Message, ToolCall
+    from perdure_strategies.agents.models import Model, Prices
+    from perdure_strategies.agents.planner import Plan
+    from perdure_strategies.agents.shortening import Summary, Window
+    from perdure_strategies.agents.tools import MCPTools, Tool, ToolError, tool
+    from perdure_strategies.context import Context
     from perdure_strategies.memory import Concept
     from perdure_strategies.strategy import Strategy
-    from perdure_strategies.usage import Budget, Usage
-    from perdure_worker.journal import RunNotFound
     from perdure_worker.plugin import Plugin
     from perdure_worker.telemetry.logs import LogFilter
-    from perdure_workflows.machine.run import Verdict
+    from perdure_workflows.runs.erasing import Erasure
+    from perdure_workflows.runs.errors import (
+        RunBlocked,
+        RunCanceled,
+        RunExists,
+        RunFailed,
+        RunRejected,
+        RunStopped,
+    )
+    from perdure_workflows.runs.garbage import Collected
+    from perdure_workflows.runs.streaming import (
+        DataEvent,
+        LogEvent,
+        ResetEvent,
+        StatusEvent,
+        StreamEvent,
+        TextEvent,
+    )
+    from perdure_workflows.runs.views import Effect, LogEntry, RollbackPlan, RunSummary, Status
+    from perdure_workflows.temporal.requests import RunNotFound
+    from perdure_workflows.versions.views import CheckReport, MigrateReport, VersionsReport
 
 _MODULES = {
-    "perdure_activities.facts": "Fact",
-    "perdure_strategies.memory": "Concept",
-    "perdure.client.streaming": "DataEvent LogEvent ResetEvent StatusEvent StreamEvent TextEvent",
     "perdure.client.client": "Client connect embedded",
-    "perdure.client.collecting": "Collected",
-    "perdure.client.erasing": "Erasure",
-    "perdure.client.errors": "RunBlocked RunCanceled RunExists RunFailed RunRejected RunStopped",
     "perdure.client.run": "Run",
-    "perdure.client.views": "Effect LogEntry RollbackPlan RunSummary Status",
-    "perdure.versions.views": "CheckReport MigrateReport VersionsReport",
     "perdure.worker": "Worker",
-    "perdure_activities.store.protocol": "Store",
-    "perdure_strategies.agents.history": "Summary Window",
+    "perdure_protocol.decisions": "ApprovalRequest Decision",
+    "perdure_protocol.errors": "DefinitionError Fail InvalidValue NotDone PerdureError "
+    "PermanentError RetryAfter Unavailable",
+    "perdure_protocol.manifest": "END START",
+    "perdure_protocol.position": "NodeError",
+    "perdure_protocol.run": "Verdict",
+    "perdure_protocol.store_records": "Fact",
+    "perdure_protocol.usage": "Budget Usage",
+    "perdure_store.interface": "Store",
     "perdure_strategies.agents.messages": "Message ToolCall",
     "perdure_strategies.agents.models": "Model Prices",
     "perdure_strategies.agents.planner": "Plan",
+    "perdure_strategies.agents.shortening": "Summary Window",
     "perdure_strategies.agents.tools": "MCPTools Tool ToolError tool",
-    "perdure_strategies.context": "Context NodeError",
-    "perdure_strategies.decisions": "ApprovalRequest Decision",
-    "perdure_strategies.errors": "DefinitionError Fail InvalidValue NotDone PerdureError "
-    "PermanentError RetryAfter Unavailable",
-    "perdure_strategies.manifest": "END START",
+    "perdure_strategies.context": "Context",
+    "perdure_strategies.memory": "Concept",
     "perdure_strategies.strategy": "Strategy",
-    "perdure_strategies.usage": "Budget Usage",
-    "perdure_worker.journal": "RunNotFound",
     "perdure_worker.plugin": "Plugin",
     "perdure_worker.telemetry.logs": "LogFilter",
-    "perdure_workflows.machine.run": "Verdict",
+    "perdure_workflows.runs.erasing": "Erasure",
+    "perdure_workflows.runs.errors": "RunBlocked RunCanceled RunExists RunFailed RunRejected "
+    "RunStopped",
+    "perdure_workflows.runs.garbage": "Collected",
+    "perdure_workflows.runs.streaming": "DataEvent LogEvent ResetEvent StatusEvent StreamEvent "
+    "TextEvent",
+    "perdure_workflows.runs.views": "Effect LogEntry RollbackPlan RunSummary Status",
+    "perdure_workflows.temporal.requests": "RunNotFound",
+    "perdure_workflows.versions.views": "CheckReport MigrateReport VersionsReport",
 }
 
 __all__ = [

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 from typing import Any, Self, Unpack
 
 from perdure.client.client import Client
-from perdure_strategies.graph import Graph
+from perdure_strategies.graph.builder import Graph
 from perdure_worker.service import Service, WorkerOptions
 
 

@@ -5,16 +5,16 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from perdure_activities.calling import call
+from perdure_activities.user_code import call
 from perdure_activities.work import Work
-from perdure_strategies import jobs, nodes
-from perdure_strategies.answers import Answer, Asked, Done, Outgrown, Refused
-from perdure_strategies.decisions import ApprovalRequest, Decision, Grant
-from perdure_strategies.errors import InvalidValue
-from perdure_strategies.nodes import Node
-from perdure_strategies.patches import overlay
-from perdure_strategies.records import Json, digest
-from perdure_strategies.state import explain
+from perdure_protocol import jobs
+from perdure_protocol.decisions import ApprovalRequest, Decision, Grant
+from perdure_protocol.errors import InvalidValue
+from perdure_protocol.patches import overlay
+from perdure_protocol.records import Json, digest, explain
+from perdure_protocol.results import Answer, Asked, Done, Outgrown, Refused
+from perdure_strategies.graph import nodes
+from perdure_strategies.graph.nodes import Node
 
 
 async def ask(work: Work[nodes.Approval], task: jobs.Ask) -> Answer:

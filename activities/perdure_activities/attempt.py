@@ -4,20 +4,20 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from perdure_activities.live import Feeds
+from perdure_activities.live_output import Feeds
 from perdure_activities.mcp import MCPGateway
-from perdure_activities.models import ModelGateway
+from perdure_activities.models.gateway import ModelGateway
 from perdure_activities.observer import Observer
-from perdure_activities.states import StateCache
-from perdure_activities.store.vault import Vault
-from perdure_strategies import limits
-from perdure_strategies.answers import Overtaken, Planned, Report
-from perdure_strategies.graph import Graph
-from perdure_strategies.jobs import Plan
-from perdure_strategies.manifest import Manifest
-from perdure_strategies.program import Program
-from perdure_strategies.records import Json
-from perdure_strategies.values import Handle
+from perdure_protocol import limits
+from perdure_protocol.jobs import Plan
+from perdure_protocol.manifest import Manifest
+from perdure_protocol.records import Json
+from perdure_protocol.results import Overtaken, Planned, Report
+from perdure_protocol.values import Handle
+from perdure_store.blob_store import Vault
+from perdure_store.states import StateCache
+from perdure_strategies.graph.builder import Graph
+from perdure_strategies.graph.program import Program
 
 
 class Superseded(BaseException):

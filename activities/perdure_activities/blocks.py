@@ -5,13 +5,14 @@ from typing import Any
 
 from perdure_activities.approvals import outgrown
 from perdure_activities.work import Work
-from perdure_strategies import jobs, limits, nodes, patches
-from perdure_strategies.answers import Answer, Faulted, Opened
-from perdure_strategies.errors import InvalidValue
-from perdure_strategies.manifest import END, START, join, leaf
-from perdure_strategies.position import Result
-from perdure_strategies.records import digest
-from perdure_strategies.values import Handle
+from perdure_protocol import jobs, limits, patches
+from perdure_protocol.errors import InvalidValue
+from perdure_protocol.manifest import END, START, join, leaf
+from perdure_protocol.position import Result
+from perdure_protocol.records import digest
+from perdure_protocol.results import Answer, Faulted, Opened
+from perdure_protocol.values import Handle
+from perdure_strategies.graph import nodes
 
 Block = nodes.Subgraph | nodes.Map | nodes.Parallel
 

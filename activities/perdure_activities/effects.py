@@ -3,13 +3,11 @@
 from typing import Any
 
 from perdure_activities.approvals import outgrown
-from perdure_activities.calling import call
-from perdure_activities.moving import in_time
+from perdure_activities.migrating import in_time
+from perdure_activities.user_code import call
 from perdure_activities.work import Work
-from perdure_strategies import jobs, nodes, patches
-from perdure_strategies.answers import BEGAN, BEGAN_IDEMPOTENT, Answer, Done, Faulted, Refused
-from perdure_strategies.context import NodeError
-from perdure_strategies.errors import (
+from perdure_protocol import jobs, patches
+from perdure_protocol.errors import (
     Abstained,
     Fail,
     InvalidValue,
@@ -17,11 +15,13 @@ from perdure_strategies.errors import (
     PermanentError,
     RetryAfter,
 )
-from perdure_strategies.ledger import LedgerEntry
-from perdure_strategies.manifest import parent
+from perdure_protocol.ledger import LedgerEntry
+from perdure_protocol.manifest import parent
+from perdure_protocol.position import Doubt, NodeError
+from perdure_protocol.records import Json
+from perdure_protocol.results import BEGAN, BEGAN_IDEMPOTENT, Answer, Done, Faulted, Refused
+from perdure_strategies.graph import nodes
 from perdure_strategies.migration.chain import Chain, Unmovable
-from perdure_strategies.position import Doubt
-from perdure_strategies.records import Json
 
 
 async def perform(work: Work[nodes.Effect], task: jobs.Perform) -> Answer:

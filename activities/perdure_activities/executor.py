@@ -8,21 +8,21 @@ from typing import Any, Literal
 
 from pydantic_core import to_json
 
-from perdure_activities import approvals, blocks, chores, effects, steps, streaks
+from perdure_activities import approvals, blocks, effects, local_batch, run_tasks, waits
 from perdure_activities.attempt import Attempt, Services
-from perdure_activities.faults import described, printable
+from perdure_activities.error_text import described, printable
 from perdure_activities.observer import Try
-from perdure_activities.parcels import StoreTrouble, pack
-from perdure_activities.states import States
 from perdure_activities.work import Work
-from perdure_strategies import answers, jobs, limits
-from perdure_strategies.answers import Answer, Faulted, Report
-from perdure_strategies.errors import Fail, InvalidValue, NotDone, RetryAfter, Unavailable
-from perdure_strategies.jobs import Job
-from perdure_strategies.manifest import Manifest
-from perdure_strategies.program import Program
-from perdure_strategies.usage import Usage
-from perdure_strategies.values import Handle, Parcel, refs_in
+from perdure_protocol import jobs, limits, results
+from perdure_protocol.errors import Fail, InvalidValue, NotDone, RetryAfter, Unavailable
+from perdure_protocol.jobs import Job
+from perdure_protocol.manifest import Manifest
+from perdure_protocol.results import Answer, Faulted, Report
+from perdure_protocol.usage import Usage
+from perdure_protocol.values import Handle, Parcel, refs_in
+from perdure_store.states import States
+from perdure_store.stored_values import StoreTrouble, pack
+from perdure_strategies.graph.program import Program
 
 logger = logging.getLogger("perdure.worker")
 
@@ -30,10 +30,10 @@ Relation = Literal["same", "left", "other"]
 """Of a worker's graph to a run's. `left`: the run went from it to another of the same number."""
 Handler = Callable[[Any, Any], Awaitable[Answer]]
 _HANDLERS: dict[type, Handler] = {
-    jobs.Act: streaks.act,
-    jobs.Deliver: steps.deliver,
-    jobs.Doze: steps.doze,
-    jobs.Wake: steps.wake,
+    jobs.Act: local_batch.act,
+    jobs.Deliver: waits.deliver,
+    jobs.Doze: waits.doze,
+    jobs.Wake: waits.wake,
     jobs.Perform: effects.perform,
     jobs.Undo: effects.undo,
     jobs.Ask: approvals.ask,
@@ -41,12 +41,12 @@ _HANDLERS: dict[type, Handler] = {
     jobs.Conclude: approvals.conclude,
     jobs.Open: blocks.open_block,
     jobs.Join: blocks.join_block,
-    jobs.Bind: chores.bind,
-    jobs.Migrate: chores.migrate_run,
-    jobs.Plan: chores.plan,
-    jobs.Seal: chores.seal,
-    jobs.Probe: chores.probe,
-    jobs.Upgrade: chores.upgrade,
+    jobs.Bind: run_tasks.bind,
+    jobs.Migrate: run_tasks.migrate_run,
+    jobs.Plan: run_tasks.plan,
+    jobs.Seal: run_tasks.seal,
+    jobs.Probe: run_tasks.probe,
+    jobs.Upgrade: run_tasks.upgrade,
 }
 
 
@@ -98,7 +98,7 @@ class Executor:
         usage = Usage()
         try:
             if job.place is None:
-                chore = chores.Chore(program, mine, attempt, services, states)
+                chore = run_tasks.Chore(program, mine, attempt, services, states)
                 answer = await _HANDLERS[type(job.task)](chore, job.task)
                 changes = await states.changes()
                 # The codec will store a large answer. Were that to fail there, none could say why.
@@ -146,7 +146,7 @@ def _own_fault(error: Exception, job: Job, run_id: str) -> Answer:
         logger.error("Run %s: %s failed", run_id, job.task.tag, exc_info=error)
         return Faulted(error=described(error))
     reason = f"{str(error).rstrip('.')}. The run then goes on by itself."
-    return answers.Stalled(reason=printable(reason), store=isinstance(error, StoreTrouble))
+    return results.Stalled(reason=printable(reason), store=isinstance(error, StoreTrouble))
 
 
 def _gate(job: Job, program: Program, relation: Relation, run_id: str) -> Answer | None:
@@ -169,13 +169,13 @@ def _gate(job: Job, program: Program, relation: Relation, run_id: str) -> Answer
         if mine.version < target or (mine.version == target and not program.is_named(fingerprint)):
             needs = f"is to move to version {target}", f"or run `perdure resume {run_id}` to stay"
     if needs is not None:
-        return answers.HandedBack(
+        return results.HandedBack(
             reason=f"Run {run_id} {needs[0]}, and the worker that answers has version "
             f"{mine.version} of '{mine.name}'. Start a worker that has its graph, {needs[1]}."
         )
     if same or isinstance(task, jobs.Bind | jobs.Migrate | jobs.Plan):
         return None
-    return answers.Outdated()
+    return results.Outdated()
 
 
 async def _watched(work: Work[Any]) -> tuple[Answer, Parcel | None]:
@@ -197,7 +197,7 @@ async def _try(work: Work[Any]) -> tuple[Answer, Parcel | None]:
     task, timeout = work.job.task, work.node.timeout
     work.attempt.expect(timeout)
     if work.job.fenced and not isinstance(task, jobs.Perform | jobs.Undo):
-        await work.attempt.fence(answers.BEGAN)
+        await work.attempt.fence(results.BEGAN)
     try:
         try:
             async with asyncio.timeout(timeout) as work.deadline:
@@ -213,12 +213,12 @@ async def _try(work: Work[Any]) -> tuple[Answer, Parcel | None]:
         changes = await work.states.changes(crowd=work.place.crowd)
         if work.world.has_memories and not isinstance(answer, Faulted):
             if not isinstance(task, jobs.Perform | jobs.Undo):  # A stale try must write nothing.
-                await work.attempt.fence(answers.BEGAN)
+                await work.attempt.fence(results.BEGAN)
             await work.world.save_memories(work.place.key)
         return answer, changes
     except Fail as fail:
         if not isinstance(task, jobs.Notify):
-            return answers.Ended(
+            return results.Ended(
                 status="failed", reason=printable(fail.reason), fate=work.fate
             ), None
         return Faulted(error=described(fail, work.ctx.node)), None
@@ -247,4 +247,4 @@ def _failed(work: Work[Any], error: BaseException) -> Answer:
         return fault
     if following is None:
         return fault
-    return answers.Stepped(next=following, error=fault.error, fate=work.fate)
+    return results.Stepped(next=following, error=fault.error, fate=work.fate)

@@ -7,8 +7,8 @@ from collections import defaultdict
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any
 
+from perdure_protocol.errors import NotDone, PermanentError
 from perdure_strategies.agents.tools import MCPTools, RemoteTool, ToolError
-from perdure_strategies.errors import NotDone, PermanentError
 
 if TYPE_CHECKING:
     from mcp import Client

@@ -6,11 +6,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from perdure_protocol.jobs import Job
+from perdure_protocol.records import Json
+from perdure_protocol.results import Report
+from perdure_protocol.usage import Usage
 from perdure_strategies.agents.models import Model, ModelReply, ModelRequest
-from perdure_strategies.answers import Report
-from perdure_strategies.jobs import Job
-from perdure_strategies.records import Json
-from perdure_strategies.usage import Usage
 
 
 @dataclass

@@ -9,23 +9,24 @@ from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 from perdure_activities.attempt import Attempt, Services
-from perdure_activities.calling import call
-from perdure_activities.faults import described
-from perdure_activities.states import States
-from perdure_activities.world import NodeWorld
-from perdure_strategies import limits, nodes
-from perdure_strategies.answers import Ended, Fate, Faulted, Report, Stepped
+from perdure_activities.error_text import described
+from perdure_activities.node_services import NodeWorld
+from perdure_activities.user_code import call
+from perdure_protocol import limits
+from perdure_protocol.decisions import Decision
+from perdure_protocol.errors import InvalidValue, PermanentError, RetryAfter
+from perdure_protocol.jobs import Job, Place
+from perdure_protocol.manifest import On, parent
+from perdure_protocol.records import Json
+from perdure_protocol.results import Ended, Fate, Faulted, Report, Stepped
+from perdure_protocol.usage import Usage
+from perdure_protocol.values import Handle
+from perdure_store.states import States
 from perdure_strategies.context import Context
-from perdure_strategies.decisions import Decision
-from perdure_strategies.errors import InvalidValue, PermanentError, RetryAfter
-from perdure_strategies.jobs import Job, Place
-from perdure_strategies.manifest import On, parent
-from perdure_strategies.nodes import Function, Node
-from perdure_strategies.program import Program
-from perdure_strategies.records import Json
-from perdure_strategies.state import StateModel
-from perdure_strategies.usage import Usage
-from perdure_strategies.values import Handle
+from perdure_strategies.graph import nodes
+from perdure_strategies.graph.nodes import Function, Node
+from perdure_strategies.graph.program import Program
+from perdure_strategies.state.model import StateModel
 
 N = TypeVar("N", bound=Node, covariant=True)
 

@@ -15,13 +15,13 @@ from perdure.api import codec, commands, reading, session
 from perdure.api.a2a import routes as a2a
 from perdure.api.access import Credentials
 from perdure.api.backend import Backend, Behind
-from perdure.api.gate import Gate
-from perdure.api.problems import Answer, Problem, explain_errors
+from perdure.api.errors import Answer, Problem, explain_errors
+from perdure.api.middleware import Gate
 from perdure.api.settings import Settings
 from perdure.client.client import Client
-from perdure_strategies.compiler import compile_strategy
-from perdure_strategies.errors import Unavailable
-from perdure_strategies.graph import Graph
+from perdure_protocol.errors import Unavailable
+from perdure_strategies.graph.builder import Graph
+from perdure_strategies.graph.compiler import compile_strategy
 
 # Spelt out, since some systems' tables call a script plain text, which no browser runs.
 _MEDIA = {

@@ -15,7 +15,7 @@ from perdure.api.access import Caller, Credentials
 from perdure.api.settings import Settings
 from perdure.client.client import Client
 from perdure.client.run import Run
-from perdure_strategies.program import Program
+from perdure_strategies.graph.program import Program
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from temporalio.api.common.v1 import Payloads
 
 from perdure.api.access import OPERATE
 from perdure.api.backend import Behind
-from perdure_strategies.errors import InvalidValue, Unavailable
+from perdure_protocol.errors import InvalidValue, Unavailable
 
 # It opens whatever the keys have sealed, in any namespace, so viewing is not enough.
 router = APIRouter(prefix="/codec", tags=["Codec"], dependencies=[OPERATE])

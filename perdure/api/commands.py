@@ -11,14 +11,14 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from perdure.api.access import Approver, Caller, Operator
 from perdure.api.backend import Behind, TheRun
-from perdure.api.problems import Answer
+from perdure.api.errors import Answer
 from perdure.client.run import Run
-from perdure.client.views import Status
-from perdure_strategies import limits
-from perdure_strategies.records import digest
-from perdure_strategies.usage import Budget
-from perdure_workflows.machine.commands import Name, Text
-from perdure_workflows.machine.run import Verdict
+from perdure_protocol import limits
+from perdure_protocol.commands import Name, Text
+from perdure_protocol.records import digest
+from perdure_protocol.run import Verdict
+from perdure_protocol.usage import Budget
+from perdure_workflows.runs.views import Status
 
 router = APIRouter(prefix="/api/runs", tags=["Commands"])
 

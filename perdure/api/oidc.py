@@ -9,7 +9,7 @@ import httpx
 import jwt
 
 from perdure.api.settings import NAME_CHARS, ROLES, Oidc, Role, is_private_channel
-from perdure_strategies.errors import PerdureError, Unavailable
+from perdure_protocol.errors import PerdureError, Unavailable
 
 # No HMAC: with it, anyone could sign with the issuer's public key.
 _ALGORITHMS = [f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)]

@@ -4,17 +4,17 @@ from datetime import datetime
 from typing import Any
 
 from perdure.api import pages
-from perdure.api.trail import Drawing, draw
-from perdure.client import past
+from perdure.api.path_taken import Drawing, draw
 from perdure.client.client import Client
-from perdure.client.listing import Filter
 from perdure.client.many import approvals_of, read_each
 from perdure.client.run import Run
-from perdure.client.steering import unresolved
-from perdure.client.views import Effect, LogEntry, Status
-from perdure_strategies.decisions import ApprovalRequest, moment
-from perdure_strategies.records import Json, Record
-from perdure_strategies.usage import Budget
+from perdure_protocol.decisions import ApprovalRequest, moment
+from perdure_protocol.records import Json, Record
+from perdure_protocol.usage import Budget
+from perdure_workflows.runs import log_and_state
+from perdure_workflows.runs.commanding import unresolved
+from perdure_workflows.runs.listing import Filter
+from perdure_workflows.runs.views import Effect, LogEntry, Status
 
 
 class Overview(Record):
@@ -62,7 +62,7 @@ async def log_page(
     else:
         start, end = cursor or 0, (cursor or 0) + limit
         following = end if end < len(log) else None
-    items = await past.entries(chronicle, log, changes=changes, start=start, end=end)
+    items = await log_and_state.entries(chronicle, log, changes=changes, start=start, end=end)
     return pages.Page(
         items=items[::-1] if newest_first else items,
         next=None if following is None else str(following),

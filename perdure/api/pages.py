@@ -12,14 +12,14 @@ from temporalio.api.workflowservice.v1 import ListWorkflowExecutionsRequest
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from perdure.client.listing import LATEST, Filter, listed_as, summary_of
-from perdure.client.views import RunSummary
-from perdure_strategies.errors import InvalidValue
-from perdure_strategies.records import Record
-from perdure_worker.journal import translated
-from perdure_worker.search_attributes import has_search_attributes
-from perdure_worker.visibility import quoted, search
-from perdure_workflows import wire
+from perdure_protocol import wire
+from perdure_protocol.errors import InvalidValue
+from perdure_protocol.records import Record
+from perdure_workflows.runs.listing import LATEST, Filter, listed_as, summary_of
+from perdure_workflows.runs.views import RunSummary
+from perdure_workflows.temporal.requests import translated
+from perdure_workflows.temporal.search_attributes import has_search_attributes
+from perdure_workflows.temporal.visibility import quoted, search
 
 T = TypeVar("T")
 

@@ -12,14 +12,14 @@ from sse_starlette import EventSourceResponse, ServerSentEvent
 from perdure.api import overview, pages
 from perdure.api.access import OPERATE, VIEW, Viewer
 from perdure.api.backend import Behind, TheRun, within
-from perdure.api.problems import Answer
-from perdure.client.listing import Filter
+from perdure.api.errors import Answer
 from perdure.client.run import Run
-from perdure.client.statuses import State
-from perdure.client.streaming import LogEvent
-from perdure.client.views import Effect, LogEntry, RollbackPlan, RunSummary, Status
-from perdure_strategies import limits
-from perdure_strategies.errors import InvalidValue, PerdureError
+from perdure_protocol import limits
+from perdure_protocol.errors import InvalidValue, PerdureError
+from perdure_protocol.statuses import State
+from perdure_workflows.runs.listing import Filter
+from perdure_workflows.runs.streaming import LogEvent
+from perdure_workflows.runs.views import Effect, LogEntry, RollbackPlan, RunSummary, Status
 
 router = APIRouter(prefix="/api", tags=["Reading"], dependencies=[VIEW])
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import uvicorn
 from fastapi import FastAPI
 
-from perdure_strategies.errors import Unavailable
+from perdure_protocol.errors import Unavailable
 
 _DRAIN_SECONDS = 10
 

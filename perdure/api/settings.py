@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Literal, Self, get_args
 from urllib.parse import urlsplit
 
-from perdure_strategies.errors import InvalidValue
-from perdure_strategies.limits import MB
-from perdure_worker.ports import is_loopback
+from perdure_protocol.errors import InvalidValue
+from perdure_protocol.limits import MB
+from perdure_workflows.temporal.ports import is_loopback
 
 Role = Literal["view", "approve", "operate"]
 ROLES: tuple[Role, ...] = get_args(Role)

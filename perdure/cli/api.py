@@ -11,7 +11,7 @@ import typer
 
 from perdure.cli import output
 from perdure.cli.base import JsonFlag, command, fail, who
-from perdure.cli.connecting import open_client
+from perdure.cli.connect import open_client
 from perdure.cli.signals import stop_signal
 from perdure.cli.targets import compiled, load_targets
 
@@ -41,8 +41,8 @@ async def api(
     PERDURE_OIDC_AUDIENCE. With neither, it makes a token and prints a link that signs you in.
     """
     from perdure.api.settings import ROLES, Settings, Token
-    from perdure_worker.embedded import EmbeddedServer
     from perdure_worker.telemetry.environment import telemetry_from_environment
+    from perdure_workflows.temporal.embedded import EmbeddedServer
 
     settings, secret = Settings.from_env(), None
     try:

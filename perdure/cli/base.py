@@ -17,7 +17,7 @@ from typing import Annotated, Any, NoReturn, TypeVar
 import typer
 
 from perdure.cli import output
-from perdure_strategies.errors import PerdureError
+from perdure_protocol.errors import PerdureError
 
 F = TypeVar("F", bound=Callable[..., Any])
 

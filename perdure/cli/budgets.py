@@ -22,7 +22,7 @@ def budget_of(
     tokens: int | None, cost: float | None, requests: int | None, seconds: float | None
 ) -> "Budget | None":
     """None if no flag was given."""
-    from perdure_strategies.usage import Budget
+    from perdure_protocol.usage import Budget
 
     if not all(math.isfinite(limit or 0) for limit in (cost, seconds)):
         raise typer.BadParameter("a budget must be a finite number.")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from perdure.cli import output, showing, timeline
+from perdure.cli import log_output, output, status_output
 from perdure.cli.base import JsonFlag, command, fail
 from perdure.cli.signals import cancel_on_signals
 
@@ -53,7 +53,7 @@ async def demo(
         output.print_json({"model": model or "stand-in", **asdict(figures)})
     else:
         narrator.line("\nWhat happened, as the shop and the run's history counted it:", "bold")
-        showing.fields(_rows(figures, model))
+        status_output.fields(_rows(figures, model))
         narrator.line("\nNext: the README's first strategy, and docs/tutorial.md.", "dim")
 
 
@@ -72,7 +72,7 @@ def _rows(figures: "Figures", model: str | None) -> list[tuple[str, output.Cell]
         (
             "Refunds",
             output.text(
-                f"{paid}, from {showing.count(figures.refund_calls, 'call')}", "bold green"
+                f"{paid}, from {status_output.count(figures.refund_calls, 'call')}", "bold green"
             ),
         ),
     ]
@@ -94,4 +94,4 @@ class _Narrator:
         self.line(f"   {output.one_line(words)}", "cyan")
 
     def entry(self, entry: "LogEntry") -> None:
-        timeline.show_progress(entry, stderr=self._stderr)
+        log_output.show_progress(entry, stderr=self._stderr)

@@ -13,7 +13,7 @@ _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": 
 @command(commands)
 async def doctor(json: JsonFlag = False) -> None:
     """Check the set-up, and say what to mend."""
-    from perdure.cli.checkup import examine
+    from perdure.cli.doctor_checks import examine
 
     findings = [finding async for finding in examine()]
     failed = [finding.check for finding in findings if finding.result == "failed"]

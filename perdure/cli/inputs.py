@@ -5,8 +5,8 @@ import os
 import sys
 from typing import Any, NoReturn
 
-from perdure_strategies import limits
-from perdure_strategies.errors import InvalidValue
+from perdure_protocol import limits
+from perdure_protocol.errors import InvalidValue
 
 JSON_METAVAR = "JSON|@FILE|-"
 

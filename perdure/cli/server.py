@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from perdure.cli import output, showing
+from perdure.cli import output, status_output
 from perdure.cli.base import JsonFlag, command
 
 if TYPE_CHECKING:
-    from perdure_worker.embedded import EmbeddedServer
+    from perdure_workflows.temporal.embedded import EmbeddedServer
 
 commands = typer.Typer()
 group = typer.Typer(help="Start, show or stop the embedded Temporal server.", no_args_is_help=True)
@@ -41,7 +41,7 @@ def stop(json: JsonFlag = False) -> None:
 
 
 def _server() -> "EmbeddedServer":
-    from perdure_worker.embedded import EmbeddedServer
+    from perdure_workflows.temporal.embedded import EmbeddedServer
 
     return EmbeddedServer()
 
@@ -54,7 +54,7 @@ def _show(server: "EmbeddedServer", *, json: bool) -> None:
     elif info is None:
         output.say(f"No embedded server is running for {server.folder}.")
     else:
-        showing.fields(
+        status_output.fields(
             [
                 ("Address", info.address),
                 ("UI", info.ui_url),

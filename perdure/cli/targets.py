@@ -13,12 +13,12 @@ from types import CodeType, ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from perdure.cli import inputs
-from perdure_strategies import limits
-from perdure_strategies.errors import InvalidValue, PerdureError
+from perdure_protocol import limits
+from perdure_protocol.errors import InvalidValue, PerdureError
 
 if TYPE_CHECKING:
-    from perdure_strategies.graph import Graph
-    from perdure_strategies.program import Program
+    from perdure_strategies.graph.builder import Graph
+    from perdure_strategies.graph.program import Program
 
 AnyGraph: TypeAlias = "Graph[Any, Any]"
 
@@ -46,7 +46,7 @@ def load_one(target: str) -> AnyGraph:
 
 def compiled(strategies: list[AnyGraph]) -> "list[Program]":
     """Call it before opening the client, so that a faulty strategy starts no server."""
-    from perdure_worker.service import programs_by_name
+    from perdure_strategies.graph.compiler import programs_by_name
 
     return [program for each in programs_by_name(strategies).values() for program in each]
 
@@ -56,7 +56,7 @@ def names_python_file(target: str) -> bool:
 
 
 def _named(target: str) -> dict[str, AnyGraph]:
-    from perdure_strategies.graph import Graph
+    from perdure_strategies.graph.builder import Graph
 
     source, colon, name = target.rpartition(":")
     if not colon or os.path.isfile(target) or "/" in name or "\\" in name:

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from perdure.cli import inputs, output, version_reports
+from perdure.cli import inputs, output, versions_output
 from perdure.cli.base import By, JsonFlag, Target, Targets, command, fail, who
-from perdure.cli.connecting import open_client
-from perdure.cli.showing import count
+from perdure.cli.connect import open_client
+from perdure.cli.status_output import count
 from perdure.cli.targets import compiled, load_one, load_targets, names_python_file
 from perdure.client import MIGRATE_BATCH, MIGRATE_WAIT_SECONDS
-from perdure_strategies import limits
-from perdure_strategies.errors import InvalidValue
+from perdure_protocol import limits
+from perdure_protocol.errors import InvalidValue
 
 if TYPE_CHECKING:
-    from perdure_strategies.manifest import Manifest
+    from perdure_protocol.manifest import Manifest
 
 commands = typer.Typer()
 
@@ -54,12 +54,12 @@ async def check(
 
     It runs the migrations on the runs' real states. It runs no node, and writes nothing.
     """
-    from perdure.versions import findings
+    from perdure_workflows.versions import offline_check
 
     with redirect_stdout(sys.stderr):
         programs = compiled(strategies := load_targets(targets))
         if against:
-            report = findings.check(programs, _manifests(against))
+            report = offline_check.check(programs, _manifests(against))
         else:
             report = await (await open_client()).check(
                 *strategies, migration_timeout=migration_timeout
@@ -67,7 +67,7 @@ async def check(
     if json:
         output.print_json(report)
     else:
-        version_reports.check(report, live=not against)
+        versions_output.check(report, live=not against)
     if blocked := sum(run.verdict == "blocked" for run in report.runs):
         fail(f"{count(blocked, 'run')} would be blocked.")
     if not report.ok:
@@ -79,20 +79,21 @@ async def check(
 @command(commands)
 def manifest(targets: Targets, json: JsonFlag = False) -> None:
     """Print the graphs as a JSON document, to keep for `check --against` and `diff --against`."""
-    from perdure.versions import documents
-    from perdure_worker.formats import configured_format
+    from perdure_protocol import manifest_file
+    from perdure_protocol.formats import configured_format
 
     with redirect_stdout(sys.stderr):
         programs = compiled(load_targets(targets))
-    output.print_json(documents.write(programs, configured_format()))
+    format = configured_format()
+    output.print_json(manifest_file.write((each.manifest_in(format) for each in programs), format))
 
 
 @command(commands)
 async def diff(target: Target, against: Against = None, json: JsonFlag = False) -> None:
     """Show what changed since the versions that open runs are on, and a migration to start from."""
-    from perdure.versions import census
-    from perdure_strategies.migration import changes, draft
+    from perdure_strategies.migration import draft, graph_diff
     from perdure_strategies.migration.chain import Backward, Chain
+    from perdure_workflows.versions import counting
 
     with redirect_stdout(sys.stderr):
         [program], given = compiled([load_one(target)]), _manifests(against or [])
@@ -102,12 +103,12 @@ async def diff(target: Target, against: Against = None, json: JsonFlag = False) 
         if not olds:
             raise InvalidValue(f"There is no strategy '{name}' in {', '.join(against)}.")
     else:
-        olds = await census.manifests((await open_client())._connection, name)
+        olds = await counting.manifests((await open_client())._connection, name)
     found = []
     for old in (old for old in olds if not program.has_outline_of(old)):
         chain = Chain(old.versions, program)
         try:
-            changed = changes.compare(old, chain)
+            changed = graph_diff.compare(old, chain)
         except Backward as error:
             raise InvalidValue(f"TARGET is older than what it is compared with: {error}.") from None
         found.append((changed, draft.draft(old, chain, changed)))
@@ -118,7 +119,7 @@ async def diff(target: Target, against: Against = None, json: JsonFlag = False) 
     elif not found:
         output.say("The nodes, the edges and the shape of the state are the same.")
     for changed, text in [] if json else found:
-        version_reports.diff(changed, text)
+        versions_output.diff(changed, text)
 
 
 @command(commands)
@@ -164,7 +165,7 @@ async def migrate(
     if json:
         output.print_json(report)
     else:
-        version_reports.migrate(report)
+        versions_output.migrate(report)
     counts = Counter(run.outcome for run in report.runs)
     if pending := next((run for run in report.runs if run.outcome == "pending"), None):
         output.note(f"{count(counts['pending'], 'run')} yet to move. {pending.reason}")
@@ -183,16 +184,18 @@ async def versions(targets: Targets, json: JsonFlag = False) -> None:
     if json:
         output.print_json({"strategies": reports})
     for report in [] if json else reports:
-        version_reports.versions(report)
+        versions_output.versions(report)
 
 
 def _manifests(files: list[str]) -> "list[Manifest]":
-    from perdure.versions import documents
+    from perdure_protocol import manifest_file
 
     found: list[Manifest] = []
     for file in files:
         if names_python_file(file):
             found += (program.manifest for program in compiled(load_targets([file])))
         else:
-            found += documents.read(inputs.read_json_file(file, most=documents.MOST_BYTES), file)
+            found += manifest_file.read(
+                inputs.read_json_file(file, most=manifest_file.MOST_BYTES), file
+            )
     return found

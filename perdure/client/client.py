@@ -15,37 +15,38 @@ from weakref import WeakKeyDictionary
 import temporalio.client
 from pydantic import BaseModel
 
-from perdure.client import MIGRATE_BATCH, MIGRATE_WAIT_SECONDS, listing, sending, subjects
-from perdure.client.connection import Connection
-from perdure.client.errors import RunExists
-from perdure.client.inputs import as_json, checked_id, validated
+from perdure.client import MIGRATE_BATCH, MIGRATE_WAIT_SECONDS
 from perdure.client.many import approvals_of, read_each
 from perdure.client.run import Run
-from perdure.client.statuses import State
-from perdure.client.views import RunSummary
-from perdure_activities.facts import Fact
-from perdure_activities.parcels import check_size, pack
-from perdure_activities.store.keys import Keyring
-from perdure_activities.store.protocol import Store
-from perdure_strategies import limits
-from perdure_strategies.decisions import ApprovalRequest
-from perdure_strategies.errors import InvalidValue
+from perdure_protocol import limits
+from perdure_protocol.decisions import ApprovalRequest
+from perdure_protocol.errors import InvalidValue
+from perdure_protocol.events import Opening
+from perdure_protocol.formats import configured_format
+from perdure_protocol.records import Duration, deeper_than, digest, seconds
+from perdure_protocol.statuses import State
+from perdure_protocol.store_records import Fact
+from perdure_protocol.usage import Budget
+from perdure_store import open_vault
+from perdure_store.interface import Store
+from perdure_store.keys import Keyring
+from perdure_store.stored_values import check_size, pack
 from perdure_strategies.memory import checked_subject
-from perdure_strategies.records import Duration, deeper_than, digest, seconds
-from perdure_strategies.usage import Budget
-from perdure_worker.connection import configured_address, connect_temporal, with_keys
-from perdure_worker.embedded import EmbeddedServer
-from perdure_worker.formats import configured_format
-from perdure_worker.overflow import with_overflow
-from perdure_worker.storage import open_vault
-from perdure_workflows.machine.events import Opening
+from perdure_workflows.runs import listing, sending, subjects
+from perdure_workflows.runs.connection import Connection
+from perdure_workflows.runs.errors import RunExists
+from perdure_workflows.runs.inputs import as_json, checked_id, validated
+from perdure_workflows.runs.views import RunSummary
+from perdure_workflows.temporal.connection import configured_address, connect_temporal, with_keys
+from perdure_workflows.temporal.embedded import EmbeddedServer
+from perdure_workflows.temporal.large_payloads import with_overflow
 
 if TYPE_CHECKING:
-    from perdure.client.collecting import Collected
-    from perdure.client.erasing import Erasure
-    from perdure.versions.views import CheckReport, MigrateReport, VersionsReport
-    from perdure_strategies.graph import Graph
-    from perdure_strategies.program import Program
+    from perdure_strategies.graph.builder import Graph
+    from perdure_strategies.graph.program import Program
+    from perdure_workflows.runs.erasing import Erasure
+    from perdure_workflows.runs.garbage import Collected
+    from perdure_workflows.versions.views import CheckReport, MigrateReport, VersionsReport
 
 S = TypeVar("S", bound=BaseModel)
 
@@ -184,8 +185,8 @@ class Client:
         As for a worker, older versions among them are for pinned runs, and `migration_timeout` is
         the time for one run's migration.
         """
-        from perdure.versions import checking
-        from perdure_worker.service import programs_by_name
+        from perdure_strategies.graph.compiler import programs_by_name
+        from perdure_workflows.versions import checking
 
         return await checking.check(
             self._connection, programs_by_name(strategies), seconds(migration_timeout)
@@ -210,7 +211,7 @@ class Client:
         runs. One that would be blocked is left as it is. Each batch may take `wait` to move.
         `progress` is told how many of the open runs have been looked at, and how many there are.
         """
-        from perdure.versions import migrating
+        from perdure_workflows.versions import migrating
 
         patterns = [ids] if isinstance(ids, str) else ids
         order = migrating.Order(patterns, from_version, at, unpin, batch, seconds(wait), by)
@@ -218,18 +219,17 @@ class Client:
 
     async def versions(self, strategy: Graph[Any, Any]) -> VersionsReport:
         """Counts open runs by version, and says which of its migrations they still need."""
-        from perdure.versions import census
+        from perdure_workflows.versions import counting
 
-        return await census.count(self._connection, _compiled(strategy))
+        return await counting.count(self._connection, _compiled(strategy))
 
     async def import_checkpoint(
         self, document: Mapping[str, Any], *, id: str
     ) -> Run[dict[str, Any]]:
         """Goes on from what `Run.export` gave, as a paused run with the same effect keys."""
-        from perdure.client import branching, checkpoints
+        from perdure_workflows.runs import copying
 
-        checkpoint = checkpoints.read(document, self._connection.keys)
-        await branching.import_checkpoint(self._connection, checkpoint, checked_id(id))
+        await copying.import_checkpoint(self._connection, document, id)
         return self.run(id)
 
     async def facts(self, *, subject: str | None = None, concept: str | None = None) -> list[Fact]:
@@ -246,7 +246,7 @@ class Client:
 
     async def erase(self, id: str, *, end: bool = False) -> Erasure:
         """Removes a run from Temporal and the store. An open one is refused, unless `end`."""
-        from perdure.client import erasing
+        from perdure_workflows.runs import erasing
 
         return await erasing.erase_run(
             self.temporal, self._connection.vault, checked_id(id), end=end
@@ -254,7 +254,7 @@ class Client:
 
     async def erase_subject(self, subject: str, *, end: bool = False) -> Erasure:
         """Erases each run that was started with this subject, and each fact about them."""
-        from perdure.client import erasing
+        from perdure_workflows.runs import erasing
 
         return await erasing.erase_subject(self.temporal, self._connection.vault, subject, end=end)
 
@@ -266,15 +266,15 @@ class Client:
         `older_than` first erases the runs that closed that long ago. `adopt` vouches that no
         other Temporal uses this store.
         """
-        from perdure.client import collecting
+        from perdure_workflows.runs import garbage
 
-        return await collecting.collect(
+        return await garbage.collect(
             self.temporal, self._connection.vault, older_than, dry_run, adopt
         )
 
 
 def _compiled(strategy: Graph[Any, Any]) -> Program:
-    from perdure_strategies.compiler import compile_strategy
+    from perdure_strategies.graph.compiler import compile_strategy
 
     return compile_strategy(strategy)
 

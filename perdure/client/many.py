@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
 from perdure.client.run import Run
-from perdure_strategies.decisions import ApprovalRequest
-from perdure_strategies.errors import PerdureError
-from perdure_worker.journal import RunNotFound
+from perdure_protocol.decisions import ApprovalRequest
+from perdure_protocol.errors import PerdureError
+from perdure_workflows.temporal.requests import RunNotFound
 
 T = TypeVar("T")
 

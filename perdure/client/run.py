@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING, Any, Generic, cast
 from pydantic import BaseModel
 from typing_extensions import TypeVar
 
-from perdure.client import errors, past, steering
-from perdure.client.connection import Connection
-from perdure.client.inputs import Changes, as_json, checked_id
-from perdure.client.reading import Reader
-from perdure.client.views import Effect, LogEntry, RollbackPlan, Status
-from perdure_strategies.errors import InvalidValue
-from perdure_strategies.records import Duration, Json, seconds
-from perdure_strategies.state import StateModel
-from perdure_strategies.usage import Budget
-from perdure_workflows.machine.run import Verdict
+from perdure_protocol.errors import InvalidValue
+from perdure_protocol.records import Duration, Json, seconds
+from perdure_protocol.run import Verdict
+from perdure_protocol.usage import Budget
+from perdure_strategies.state.model import StateModel
+from perdure_workflows.runs import commanding, errors, log_and_state
+from perdure_workflows.runs.connection import Connection
+from perdure_workflows.runs.inputs import Changes, as_json, checked_id
+from perdure_workflows.runs.reading import Reader
+from perdure_workflows.runs.views import Effect, LogEntry, RollbackPlan, Status
 
 if TYPE_CHECKING:
-    from perdure.client.streaming import StreamEvent
+    from perdure_workflows.runs.streaming import StreamEvent
 
 S = TypeVar("S", default=dict[str, Any])
 
@@ -66,7 +66,9 @@ class Run(Generic[S]):
         """Waits through pauses for the final state. Raises a RunStopped if there is none."""
         reader = self._reader()
         async with self._within(timeout):
-            found = await reader.unless_unreadable(past.result(reader, _RESULT_LOOKS_EVERY))
+            found = await reader.unless_unreadable(
+                log_and_state.result(reader, _RESULT_LOOKS_EVERY)
+            )
         if isinstance(found, Status):
             raise errors.BY_STATUS[found.status](found)
         return self._typed(found)
@@ -84,7 +86,7 @@ class Run(Generic[S]):
 
     async def state(self, at: int | str | None = None) -> S:
         """The state now; or after a step, at a named checkpoint, or before a node's last visit."""
-        return self._typed(await past.state_at(await self._reader().look(), at))
+        return self._typed(await log_and_state.state_at(await self._reader().look(), at))
 
     def _typed(self, value: Json) -> S:
         if self._state is None:
@@ -100,14 +102,14 @@ class Run(Generic[S]):
     async def log(self, *, changes: bool = False) -> list[LogEntry]:
         """All that happened, in order. With `changes`, each step also says what it changed."""
         chronicle = (await self._reader().look()).chronicle
-        return await past.entries(chronicle, await chronicle.log(), changes=changes)
+        return await log_and_state.entries(chronicle, await chronicle.log(), changes=changes)
 
     def stream(self, *, after: int | None = None) -> AsyncGenerator["StreamEvent"]:
         """Live output, log and status, from the start or from `after` a step, until it closes.
 
         With no store, there is no live output, and the rest is the same.
         """
-        from perdure.client import streaming
+        from perdure_workflows.runs import streaming
 
         return streaming.stream(self._reader(), self._connection.vault, self.id, after)
 
@@ -117,10 +119,10 @@ class Run(Generic[S]):
 
     async def export(self) -> dict[str, Any]:
         """A checkpoint document, as JSON. It is sealed if the client has keys."""
-        from perdure.client import checkpoints
+        from perdure_workflows.runs import export
 
         look = await self._reader().look()
-        return await checkpoints.export(look, self._connection.vault, self._connection.keys)
+        return await export.export(look, self._connection.vault, self._connection.keys)
 
     # Deciding
 
@@ -136,7 +138,7 @@ class Run(Generic[S]):
     ) -> Verdict:
         """`request` may be left out while one request is open and none was superseded."""
         given = {"edit": as_json(edit), "answer": as_json(answer), "comment": comment}
-        return await steering.decide(
+        return await commanding.decide(
             self._connection, self.id, "approve", request, by=by, id=command_id, **given
         )
 
@@ -149,7 +151,7 @@ class Run(Generic[S]):
         command_id: str | None = None,
     ) -> Verdict:
         """The run takes its `on="rejected"` edge, or else closes. `request` is as for `approve`."""
-        return await steering.decide(
+        return await commanding.decide(
             self._connection, self.id, "reject", request, by=by, id=command_id, comment=comment
         )
 
@@ -159,29 +161,29 @@ class Run(Generic[S]):
         self, message: Any, *, by: str | None = None, command_id: str | None = None
     ) -> Verdict:
         """Queues a message for the run's next receive node."""
-        return await steering.send(
+        return await commanding.send(
             self._connection, self.id, as_json(message), by=by, id=command_id
         )
 
     async def pause(self, *, by: str | None = None) -> Verdict:
         """Steps in flight finish, and no new one starts."""
-        return await steering.command(self._connection, self.id, "pause", by=by)
+        return await commanding.command(self._connection, self.id, "pause", by=by)
 
     async def resume(self, *, by: str | None = None) -> Verdict:
         """Goes on from a pause, and gives whatever is blocked a fresh set of tries."""
-        return await steering.command(self._connection, self.id, "resume", by=by)
+        return await commanding.command(self._connection, self.id, "resume", by=by)
 
     async def cancel(
         self, *, undo: bool = False, reason: str | None = None, by: str | None = None
     ) -> Verdict:
         """With `undo`, first takes back each effect that has an undo, and names those without."""
-        return await steering.command(
+        return await commanding.command(
             self._connection, self.id, "cancel", undo=undo, reason=reason, by=by
         )
 
     async def set_budget(self, budget: Budget, *, by: str | None = None) -> Verdict:
         """Replaces the limits that `budget` sets, and leaves the others."""
-        return await steering.command(
+        return await commanding.command(
             self._connection, self.id, "budget", budget=budget._limits(), by=by
         )
 
@@ -198,7 +200,7 @@ class Run(Generic[S]):
 
         `effect` is its path or key, which is needed only where several are in doubt.
         """
-        return await steering.resolve(
+        return await commanding.resolve(
             self._connection, self.id, done=done, set=set, effect=effect, by=by, id=command_id
         )
 
@@ -216,10 +218,10 @@ class Run(Generic[S]):
 
         Raises InvalidValue if `set` does not fit the state's schema in the run's version.
         """
-        from perdure.client import branching
+        from perdure_workflows.runs import rollback
 
-        return await branching.preview(
-            await self._reader().look(), branching.Point(to, set, keep, repeat)
+        return await rollback.preview(
+            await self._reader().look(), rollback.Point(to, set, keep, repeat)
         )
 
     async def rollback(
@@ -236,10 +238,10 @@ class Run(Generic[S]):
         Effects on the way are undone, newest first. One with no undo must be named in `keep`, to
         reuse its outcome, or in `repeat`. The run then goes on from there, even if it had closed.
         """
-        from perdure.client import branching
+        from perdure_workflows.runs import rollback
 
-        point = branching.Point(to, set, keep, repeat)
-        return await branching.roll_back(self._connection, self.id, point, by)
+        point = rollback.Point(to, set, keep, repeat)
+        return await rollback.roll_back(self._connection, self.id, point, by)
 
     async def fork(
         self,
@@ -251,9 +253,9 @@ class Run(Generic[S]):
         repeat: Sequence[str] = (),
     ) -> "Run[S]":
         """Starts another run, paused, from a point in this one's past. This one is not touched."""
-        from perdure.client import branching
+        from perdure_workflows.runs import copying, rollback
 
         other: Run[S] = Run(self._connection, id, self._state)
-        point = branching.Point(to, set, keep, repeat)
-        await branching.fork(self._connection, await self._reader().look(), point, id)
+        point = rollback.Point(to, set, keep, repeat)
+        await copying.fork(self._connection, await self._reader().look(), point, id)
         return other

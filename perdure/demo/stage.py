@@ -13,9 +13,9 @@ from pathlib import Path
 from perdure.client.client import Client, embedded
 from perdure.demo import agent, shop
 from perdure.standin import StandIn
-from perdure_strategies.errors import PerdureError
-from perdure_worker import binary
-from perdure_worker.embedded import EmbeddedServer, ServerInfo
+from perdure_protocol.errors import PerdureError
+from perdure_workflows.temporal import binary
+from perdure_workflows.temporal.embedded import EmbeddedServer, ServerInfo
 
 POLL_S = 0.02
 

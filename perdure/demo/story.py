@@ -6,9 +6,9 @@ import time
 from dataclasses import dataclass
 from typing import Protocol
 
-from perdure.client.views import LogEntry, Status
 from perdure.demo.stage import POLL_S, Stage
-from perdure_strategies.errors import PerdureError
+from perdure_protocol.errors import PerdureError
+from perdure_workflows.runs.views import LogEntry, Status
 
 CLAIM = "My teapot (order A1) arrived in pieces. I would like my money back."
 

@@ -4,12 +4,12 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from perdure.client import sending
 from perdure.testing.execution import Activity
 from perdure.testing.harness import Harness
 from perdure.testing.worker import Moment
-from perdure_strategies import jobs
-from perdure_strategies.graph import Graph
+from perdure_protocol import jobs
+from perdure_strategies.graph.builder import Graph
+from perdure_workflows.runs import sending
 
 T = TypeVar("T")
 Scenario = Callable[[Harness], Awaitable[T]]

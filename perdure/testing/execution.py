@@ -9,13 +9,13 @@ from temporalio.api.history.v1 import HistoryEvent
 from temporalio.converter import DataConverter
 from temporalio.exceptions import TimeoutError, TimeoutType
 
-from perdure_strategies.answers import Report
-from perdure_strategies.jobs import Job, Perform, Undo
-from perdure_workflows import wire
-from perdure_workflows.machine import events
+from perdure_protocol import events, wire
+from perdure_protocol.events import Event, Opening, Summary
+from perdure_protocol.jobs import Job, Perform, Undo
+from perdure_protocol.results import Report
+from perdure_protocol.run import Run
 from perdure_workflows.machine.core import Machine
-from perdure_workflows.machine.events import Event, Opening, Output, Summary
-from perdure_workflows.machine.run import Run
+from perdure_workflows.machine.outputs import Abandon, Continue, Output, Publish, Schedule, SetTimer
 
 Watcher = Callable[[Event, list[Output], Run], None]
 
@@ -117,15 +117,15 @@ class Execution:
                 watch(event, outputs, self.machine.run)
             for output in outputs:
                 match output:
-                    case events.Schedule():
+                    case Schedule():
                         self._schedule(output.data)
-                    case events.Abandon():
+                    case Abandon():
                         self.activities.pop(output.job, None)
-                    case events.SetTimer():
+                    case SetTimer():
                         self.timers.append(self._clock() + output.delay_ms)
-                    case events.Publish():
+                    case Publish():
                         self._publish(output.summary)
-                    case events.Continue():
+                    case Continue():
                         following = output.opening
         if self.machine.run.closed:
             self.close("workflow_execution_completed")

@@ -9,28 +9,29 @@ from typing import Any, Self, get_args
 
 from temporalio.client import Client as Temporal
 
-from perdure.client import sending
 from perdure.client.client import Client
-from perdure.client.collecting import Collected
-from perdure.client.connection import Connection
-from perdure.client.reading import Reader
 from perdure.testing.execution import Activity, Execution
 from perdure.testing.models import Script, ScriptedGateway
 from perdure.testing.server import Server
 from perdure.testing.worker import LocalWorker, Moment
 from perdure_activities.attempt import Services
-from perdure_activities.store.protocol import Store
-from perdure_activities.store.sql import SqlStore
-from perdure_strategies import limits
-from perdure_strategies.decisions import moment as moment_of
-from perdure_strategies.errors import InvalidValue
-from perdure_strategies.graph import Graph
-from perdure_strategies.program import Program
-from perdure_strategies.records import Duration, seconds
-from perdure_worker.journal import now_ms
-from perdure_worker.service import open_lifespans, programs_by_name
-from perdure_worker.storage import open_vault
-from perdure_workflows.machine.standing import positions, standing
+from perdure_protocol import limits
+from perdure_protocol.decisions import moment as moment_of
+from perdure_protocol.errors import InvalidValue
+from perdure_protocol.records import Duration, seconds
+from perdure_store import open_vault
+from perdure_store.interface import Store
+from perdure_store.sql import SqlStore
+from perdure_strategies.graph.builder import Graph
+from perdure_strategies.graph.compiler import programs_by_name
+from perdure_strategies.graph.program import Program
+from perdure_worker.service import open_lifespans
+from perdure_workflows.machine.status import positions, standing
+from perdure_workflows.runs import sending
+from perdure_workflows.runs.connection import Connection
+from perdure_workflows.runs.garbage import Collected
+from perdure_workflows.runs.reading import Reader
+from perdure_workflows.temporal.requests import now_ms
 
 
 @dataclass(frozen=True)

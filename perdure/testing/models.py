@@ -5,10 +5,10 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from perdure.standin import Reply, Request, StandIn
-from perdure_activities.models import ModelGateway
+from perdure_activities.models.gateway import ModelGateway
+from perdure_protocol.errors import PermanentError
+from perdure_protocol.usage import Usage
 from perdure_strategies.agents.models import Model, ModelReply, ModelRequest
-from perdure_strategies.errors import PermanentError
-from perdure_strategies.usage import Usage
 
 Script = Callable[[Request], Reply]
 

@@ -18,9 +18,9 @@ from temporalio.converter import DataConverter
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.testing.execution import Execution, Watcher
-from perdure_strategies.records import FORMAT, digest
-from perdure_worker.formats import worker_identity
-from perdure_workflows import wire
+from perdure_protocol import wire
+from perdure_protocol.formats import FORMAT, worker_identity
+from perdure_protocol.records import digest
 
 _TERM = re.compile(r"(\w+) (!?=) '((?:[^'\\]|\\.)*)'")
 _REOPEN = WorkflowIdReusePolicy.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE

@@ -8,10 +8,10 @@ from perdure.testing.execution import Activity
 from perdure.testing.server import Server
 from perdure_activities.attempt import Services, Superseded
 from perdure_activities.executor import Executor
-from perdure_activities.states import StateCache
-from perdure_strategies import answers
-from perdure_strategies.answers import Report
-from perdure_strategies.program import Program
+from perdure_protocol import results
+from perdure_protocol.results import Report
+from perdure_store.states import StateCache
+from perdure_strategies.graph.program import Program
 from perdure_worker.activity import keeps_waiting
 from perdure_worker.attempts import HistoryAttempt, Journals
 
@@ -70,7 +70,7 @@ class LocalWorker:
             report = await self._executor.run(job, attempt)
         except Superseded:
             return None
-        if isinstance(report.answer, answers.Bound):  # One seed then gives the same effect keys.
+        if isinstance(report.answer, results.Bound):  # One seed then gives the same effect keys.
             report.answer.uid = execution.id[:16]
         if keeps_waiting(job.parked, report, activity.tries):
             activity.dormant = getattr(report.answer, "reason", None) == job.parked

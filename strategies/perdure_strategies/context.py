@@ -6,30 +6,19 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, cast
 
 from typing_extensions import TypeVar
 
-from perdure_strategies.decisions import Decision
-from perdure_strategies.errors import InvalidValue, PerdureError
-from perdure_strategies.limits import NAME_CHARS
+from perdure_protocol.decisions import Decision
+from perdure_protocol.errors import InvalidValue, PerdureError
+from perdure_protocol.limits import NAME_CHARS
+from perdure_protocol.position import NodeError
+from perdure_protocol.records import Json
+from perdure_protocol.usage import Usage
 from perdure_strategies.memory import Memory
-from perdure_strategies.records import Json
-from perdure_strategies.usage import Usage
-from perdure_strategies.views import View
 
 if TYPE_CHECKING:  # Reading a run needs this module, and none of the agents'.
     from perdure_strategies.agents.models import ModelReply, ModelRequest
     from perdure_strategies.agents.tools import MCPTools, RemoteTool
 
 D_co = TypeVar("D_co", covariant=True, default=object)
-
-
-class NodeError(View):
-    """The exception that sent a run along an error edge."""
-
-    node: str
-    type: str
-    message: str
-
-    def __str__(self) -> str:
-        return f"{self.type}: {self.message}" if self.message else self.type
 
 
 class World(Protocol):

@@ -5,19 +5,17 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any, Generic, Literal, TypeVar, get_args
+from typing import Any, Generic, TypeVar, get_args
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
 
-from perdure_strategies import limits
-from perdure_strategies.errors import InvalidValue
-from perdure_strategies.records import Duration, Json, deeper_than, digest, seconds
-from perdure_strategies.state import explain
+from perdure_protocol import limits
+from perdure_protocol.errors import InvalidValue
+from perdure_protocol.records import Duration, Json, deeper_than, digest, explain, seconds
+from perdure_protocol.store_records import Edit, Scope, Topic
 
 T = TypeVar("T")
-
-Scope = Literal["user", "strategy", "application"]
 
 
 @dataclass(frozen=True)
@@ -78,31 +76,6 @@ class Concept(Generic[T]):
             ) from None
 
 
-@dataclass(frozen=True)
-class Topic:
-    """One concept about one subject."""
-
-    subject: str | None
-    scope: Scope
-    concept: str
-
-
-@dataclass
-class Edit:
-    """What one try does to a topic. Facts go by their digests."""
-
-    concept: Concept[Any]
-    added: dict[str, Json]
-    removed: set[str]
-    cleared: bool = False
-
-    def copy(self) -> "Edit":
-        return Edit(self.concept, dict(self.added), set(self.removed), self.cleared)
-
-    def drops(self, value: Json) -> bool:
-        return self.cleared or digest(value) in self.removed
-
-
 class Memory:
     """`ctx.memory`. Like changes to the state, what a try writes is saved only if it succeeds.
 
@@ -135,7 +108,7 @@ class Memory:
         """The facts, oldest first, with this try's own writes."""
         topic = self._topic(concept, subject)
         stored = await self._read(topic) if self._read else []
-        edit = self._edits.get(topic) or Edit(concept, {}, set())
+        edit = self._edits.get(topic) or Edit(concept.keep, concept.expires, {}, set())
         older = [v for v in stored if not edit.drops(v) and digest(v) not in edit.added]
         return [concept._load(value) for value in [*older, *edit.added.values()][-concept.keep :]]
 
@@ -150,7 +123,9 @@ class Memory:
         return asyncio.run(self.recall(concept, subject=subject))
 
     def _edit(self, concept: Concept[Any], subject: str | None) -> Edit:
-        return self._edits.setdefault(self._topic(concept, subject), Edit(concept, {}, set()))
+        return self._edits.setdefault(
+            self._topic(concept, subject), Edit(concept.keep, concept.expires, {}, set())
+        )
 
     def _topic(self, concept: Concept[Any], subject: str | None) -> Topic:
         if subject is None and concept.scope == "user" and (subject := self._subject) is None:

@@ -3,21 +3,21 @@
 from collections.abc import Callable
 from typing import ParamSpec, Unpack
 
+from perdure_protocol.errors import InvalidValue
 from perdure_strategies.agents.agent import DEFAULT_CONCURRENCY, DEFAULT_MAX_TURNS, Agent
-from perdure_strategies.agents.answers import Form, StateField, Text, ask_once, instructed, written
-from perdure_strategies.agents.facts import Concepts, extracting, loading
-from perdure_strategies.agents.history import Summary, Window
 from perdure_strategies.agents.local_tools import StrategyTool
+from perdure_strategies.agents.memory_nodes import Concepts, extracting, loading
 from perdure_strategies.agents.messages import Message
 from perdure_strategies.agents.models import Model, ModelRequest
 from perdure_strategies.agents.planner import DEFAULT_MAX_TASKS, Plan, Planner
+from perdure_strategies.agents.replies import Form, StateField, Text, ask_once, instructed, written
+from perdure_strategies.agents.shortening import Summary, Window
 from perdure_strategies.agents.toolbox import Toolbox, Tools
 from perdure_strategies.agents.tools import EffectOptions, Tool
 from perdure_strategies.context import Context
-from perdure_strategies.errors import InvalidValue
-from perdure_strategies.graph import D, Graph, S
-from perdure_strategies.nodes import Node
-from perdure_strategies.signatures import TryOptions
+from perdure_strategies.graph.builder import D, Graph, S
+from perdure_strategies.graph.nodes import Node
+from perdure_strategies.graph.signatures import TryOptions
 
 P = ParamSpec("P")
 

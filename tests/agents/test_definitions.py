@@ -7,14 +7,14 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import BaseModel, Field
 
+from perdure_protocol.errors import DefinitionError, InvalidValue
+from perdure_protocol.manifest import END, START
 from perdure_strategies.agents.calls import Call
 from perdure_strategies.agents.local_tools import LocalTool
 from perdure_strategies.agents.messages import Message
 from perdure_strategies.agents.tools import MCPTools, ToolError, tool
-from perdure_strategies.compiler import compile_strategy
 from perdure_strategies.context import Context
-from perdure_strategies.errors import DefinitionError, InvalidValue
-from perdure_strategies.manifest import END, START
+from perdure_strategies.graph.compiler import compile_strategy
 from perdure_strategies.strategy import Strategy
 
 

@@ -6,7 +6,8 @@ from email.utils import formatdate
 import pytest
 
 from perdure.standin import Raw, StandIn, Stream, calls
-from perdure_activities.models import ModelGateway
+from perdure_activities.models.gateway import ModelGateway
+from perdure_protocol.errors import InvalidValue, PermanentError, RetryAfter
 from perdure_strategies.agents.messages import Message, give_distinct_ids
 from perdure_strategies.agents.models import (
     ContextOverflow,
@@ -16,7 +17,6 @@ from perdure_strategies.agents.models import (
     ModelRequest,
     Prices,
 )
-from perdure_strategies.errors import InvalidValue, PermanentError, RetryAfter
 from tests.agents.scripts import error
 
 KEY = "sk-test-0123456789"

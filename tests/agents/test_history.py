@@ -3,7 +3,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from perdure_strategies.agents.history import (
+from perdure_strategies.agents.messages import Message, give_distinct_ids, result_of
+from perdure_strategies.agents.shortening import (
     Split,
     Summary,
     Window,
@@ -13,7 +14,6 @@ from perdure_strategies.agents.history import (
     split_for,
     with_every_result,
 )
-from perdure_strategies.agents.messages import Message, give_distinct_ids, result_of
 
 
 def conversation(turns):

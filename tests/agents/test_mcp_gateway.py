@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from perdure_activities.mcp import MCPGateway
+from perdure_protocol.errors import NotDone, PermanentError
 from perdure_strategies.agents.tools import MCPTools
-from perdure_strategies.errors import NotDone, PermanentError
-from perdure_worker.ports import free_port
+from perdure_workflows.temporal.ports import free_port
 from tests.agents.scripts import MCP_SERVER
 from tests.support.waiting import eventually
 

@@ -13,7 +13,7 @@ from a2a.utils import errors
 from google.protobuf.json_format import MessageToDict, ParseDict
 from google.protobuf.struct_pb2 import Value
 
-from perdure_worker.ports import free_port
+from perdure_workflows.temporal.ports import free_port
 from tests.api import shop
 from tests.api.callers import bearer
 from tests.support.waiting import eventually

@@ -6,7 +6,7 @@ import pytest
 
 from perdure.api import oidc
 from perdure.api.settings import Settings
-from perdure_strategies.errors import InvalidValue
+from perdure_protocol.errors import InvalidValue
 from tests.api import shop
 from tests.api.callers import TOKENS, bearer, secret
 from tests.api.issuer import new_key

@@ -11,9 +11,9 @@ from google.protobuf.json_format import MessageToDict
 
 import perdure
 from perdure.api import backend, pages
-from perdure_activities.store import Keyring
-from perdure_worker.binary import find_temporal
-from perdure_worker.journal import Journal
+from perdure_store import Keyring
+from perdure_workflows.history.journal import Journal
+from perdure_workflows.temporal.binary import find_temporal
 from tests.api import shop
 from tests.api.callers import bearer
 from tests.support.waiting import eventually

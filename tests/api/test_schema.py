@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from perdure_worker.embedded import EmbeddedServer
+from perdure_workflows.temporal.embedded import EmbeddedServer
 from tests.api.callers import secret
 
 CHECKS = "not_a_server_error,status_code_conformance,response_schema_conformance"

@@ -15,7 +15,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import perdure
-from perdure_worker.embedded import EmbeddedServer
+from perdure_workflows.temporal.embedded import EmbeddedServer
 from tests.chaos.faults import FAULTS, Fleet
 from tests.chaos.orders import CHECKPOINT_EVERY, TALLIES
 from tests.conftest import ROOT, SETTINGS

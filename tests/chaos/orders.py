@@ -6,7 +6,7 @@ import time
 from pydantic import BaseModel
 
 from perdure import END, START, Strategy
-from perdure_strategies import limits
+from perdure_protocol import limits
 from tests.support import bank
 
 VERSION = int(os.environ.get("VERSION", "1"))

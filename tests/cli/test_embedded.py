@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from perdure_worker.embedded import EmbeddedServer
+from perdure_workflows.temporal.embedded import EmbeddedServer
 from tests.cli.conftest import ORDER, SHOP
 from tests.conftest import ROOT
 from tests.support.processes import Project

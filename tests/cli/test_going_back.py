@@ -4,7 +4,7 @@ import json
 from datetime import timedelta
 from pathlib import Path
 
-from perdure_worker import visibility
+from perdure_workflows.temporal import visibility
 from tests.support.waiting import eventually
 
 

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from perdure_worker.binary import find_temporal
+from perdure_workflows.temporal.binary import find_temporal
 from tests.conftest import ROOT
 
 MANUAL = ROOT / "docs/command.md"

@@ -7,11 +7,11 @@ be refused.
 from pydantic import BaseModel
 
 from perdure import END, START, Budget, Fail, NotDone, PermanentError, Strategy, Unavailable, Usage
-from perdure.client.branching import start_reopened
 from perdure.testing import Harness
-from perdure_strategies.jobs import RollbackOrder
-from perdure_workflows import wire
-from perdure_workflows.machine.run import Rollback
+from perdure_protocol import wire
+from perdure_protocol.jobs import RollbackOrder
+from perdure_protocol.run import Rollback
+from perdure_workflows.runs.rollback import start_reopened
 
 
 class Order(BaseModel):

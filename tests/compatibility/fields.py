@@ -190,6 +190,6 @@ def strategy(changed=None, version=1):
 
 
 if __name__ == "__main__":
-    from perdure_strategies.compiler import compile_strategy
+    from perdure_strategies.graph.compiler import compile_strategy
 
     print(json.dumps(compile_strategy(strategy()).manifest.to_json()))

@@ -9,7 +9,7 @@ from temporalio.worker import Worker
 import perdure
 from perdure.standin import StandIn
 from perdure_worker.service import Service
-from perdure_worker.visibility import executions
+from perdure_workflows.temporal.visibility import executions
 from tests.compatibility import apps
 from tests.support.waiting import eventually
 

@@ -17,8 +17,8 @@ from pathlib import Path
 from temporalio.client import Client
 
 import perdure
-from perdure_strategies.records import FORMAT
-from perdure_worker.embedded import EmbeddedServer
+from perdure_protocol.formats import FORMAT
+from perdure_workflows.temporal.embedded import EmbeddedServer
 from tests.compatibility import corners, fields, live, pydantics, tapes
 from tests.compatibility.row import row
 from tests.compatibility.story import story

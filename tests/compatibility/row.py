@@ -11,7 +11,7 @@ from temporalio.client import Client
 
 import perdure
 from perdure import END, START, Strategy
-from perdure_strategies import limits
+from perdure_protocol import limits
 
 
 class Ticks(BaseModel):

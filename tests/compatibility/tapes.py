@@ -7,8 +7,9 @@ from dataclasses import asdict
 from hashlib import sha256
 from unittest.mock import patch
 
-from perdure_workflows.machine import events
+from perdure_protocol import events
 from perdure_workflows.machine.core import Machine
+from perdure_workflows.machine.outputs import Abandon, Close, Continue, Publish, Schedule, SetTimer
 
 _WHOLE_JOB_BYTES = 20_000
 
@@ -43,19 +44,19 @@ def play(machine, event):
 
 def _written(output):
     match output:
-        case events.Schedule():
+        case Schedule():
             large = len(output.data) > _WHOLE_JOB_BYTES
             text = sha256(output.data).hexdigest() if large else output.data.decode()
             return ["job", output.job.name, output.eager, text]
-        case events.Abandon():
+        case Abandon():
             return ["abandon", asdict(output)]
-        case events.SetTimer():
+        case SetTimer():
             return ["timer", asdict(output)]
-        case events.Publish():
+        case Publish():
             return ["publish", output.searchable, output.summary.to_json()]
-        case events.Continue():
+        case Continue():
             return ["continue", output.opening.to_json()]
-        case events.Close():
+        case Close():
             return ["close", output.ending.to_json()]
     return ["log", output.to_json()]
 

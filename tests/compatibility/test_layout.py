@@ -10,10 +10,10 @@ from typing import get_args
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from perdure.client.checkpoints import Checkpoint
-from perdure_strategies.jobs import Job
-from perdure_strategies.values import Change
-from perdure_workflows.machine.events import Archive, Summary
+from perdure_protocol.checkpoint_file import Checkpoint
+from perdure_protocol.events import Archive, Summary
+from perdure_protocol.jobs import Job
+from perdure_protocol.values import Change
 
 PINNED = Path(__file__).with_name("layout.txt")
 ROOTS = {"job": Job, "archive": Archive, "summary": Summary, "change": Change}

@@ -5,10 +5,10 @@ from functools import cache
 
 import pytest
 
-from perdure_strategies import limits
-from perdure_workflows.machine import approvals, grants, setbacks, walk
+from perdure_protocol import limits
+from perdure_protocol.events import Archive
+from perdure_workflows.machine import approvals, grants, on_failure, walk
 from perdure_workflows.machine.core import Machine
-from perdure_workflows.machine.events import Archive
 from tests.compatibility import tapes
 from tests.compatibility.record import RELEASED
 
@@ -44,8 +44,8 @@ def test_each_recorded_event_has_the_outcome_that_it_had(folder, name, least):
 @pytest.mark.parametrize(
     ("module", "name", "changed"),
     [
-        (setbacks, "_pause_ms", lambda effort: min(30_000, 50 << min(effort.delays, 12))),
-        (setbacks, "_HAND_BACKS_BEFORE_PARKING", 13),
+        (on_failure, "_pause_ms", lambda effort: min(30_000, 50 << min(effort.delays, 12))),
+        (on_failure, "_HAND_BACKS_BEFORE_PARKING", 13),
         (grants, "spend", lambda manifest, site: None),
         (approvals, "_objection", lambda request, decision: None),
         (walk, "_fits_no_item", lambda effect, site: False),

@@ -16,10 +16,10 @@ from packaging.requirements import Requirement
 from pydantic import BaseModel, Field, create_model
 
 from perdure import END, START, Message, Strategy
-from perdure.versions import findings
-from perdure_strategies.compiler import compile_strategy
-from perdure_strategies.manifest import Manifest
-from perdure_strategies.normal_form import normalized, shape
+from perdure_protocol.manifest import Manifest
+from perdure_protocol.normal_form import normalized, shape
+from perdure_strategies.graph.compiler import compile_strategy
+from perdure_workflows.versions import offline_check
 from tests.compatibility import fields, pydantics, tapes
 from tests.compatibility.pydantics import ROOT
 
@@ -44,7 +44,7 @@ def survey(*changes):
         "fingerprint in format 1": program.manifest_in(1).fingerprint,
         "recognised": [name for name, old in olds.items() if program.matches(old)],
         "findings": [
-            f.reason for old in olds.values() for f in findings.against(old, next_version)
+            f.reason for old in olds.values() for f in offline_check.against(old, next_version)
         ],
         "unseen": {
             name: [field for field, each in changed.items() if each.matches(old)]
@@ -158,7 +158,7 @@ def test_a_users_field_is_not_taken_for_one_of_ours(kind, format):
     old, same, changed = (program_with(kind(each)) for each in (int, int, str))
     old = old.manifest_in(format).model_copy(update={"fingerprint": "another's"})
     assert same.matches(old) and not changed.matches(old)
-    assert [each.kind for each in findings.against(old, changed)] == ["same_number", "state"]
+    assert [each.kind for each in offline_check.against(old, changed)] == ["same_number", "state"]
 
 
 def test_a_state_whose_schema_is_written_for_serialization_compiles():

@@ -10,13 +10,13 @@ from temporalio.converter import DataConverter
 from temporalio.worker import Replayer
 
 import perdure
-from perdure_worker.journal import Journal
+from perdure_protocol import wire
 from perdure_worker.service import Service
-from perdure_workflows import wire
-from perdure_workflows.history import History
+from perdure_workflows.history.execution import History
+from perdure_workflows.history.journal import Journal
+from perdure_workflows.history.rollback_plan import abandoned_entries
 from perdure_workflows.machine.core import Machine
-from perdure_workflows.machine.events import Schedule
-from perdure_workflows.rewind import abandoned_entries
+from perdure_workflows.machine.outputs import Schedule
 from tests.compatibility.record import RELEASED, ROW_RUN, RUN
 from tests.compatibility.row import row
 from tests.compatibility.story import story

@@ -17,8 +17,8 @@ import pytest
 import yaml
 
 import perdure
-from perdure_worker.binary import find_temporal, install_from_conda_forge
-from perdure_worker.ports import free_port
+from perdure_workflows.temporal.binary import find_temporal, install_from_conda_forge
+from perdure_workflows.temporal.ports import free_port
 from tests.operations.collector import the_root
 from tests.operations.probing import get
 from tests.support.postgres import postgres

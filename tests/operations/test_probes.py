@@ -8,9 +8,9 @@ import pytest
 
 import perdure
 from perdure_worker import health
-from perdure_worker.embedded import EmbeddedServer
 from perdure_worker.health import Probes
-from perdure_worker.ports import free_port
+from perdure_workflows.temporal.embedded import EmbeddedServer
+from perdure_workflows.temporal.ports import free_port
 from tests.operations.probing import answers, get
 from tests.support.waiting import eventually
 

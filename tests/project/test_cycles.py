@@ -1,7 +1,7 @@
 """No module leads back to itself, even by an import in a function or under TYPE_CHECKING.
 
-import-linter's `acyclic_siblings` takes each package for one module. It would refuse `client`
-for calling on `versions`, which reads runs, and miss a cycle through an `__init__.py`.
+import-linter's `acyclic_siblings` takes each package for one module, and would miss a cycle through
+an `__init__.py`.
 """
 
 from graphlib import CycleError, TopologicalSorter
@@ -23,7 +23,7 @@ def cycle(*packages):
     return None
 
 
-def test_the_five_packages_have_no_import_cycle():
+def test_the_packages_have_no_import_cycle():
     assert cycle(*SETTINGS["tool"]["importlinter"]["root_packages"]) is None
 
 

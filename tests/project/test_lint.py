@@ -35,21 +35,25 @@ def lint(tmp_path):
     )
 
 
-def test_a_type_error_in_each_of_the_five_packages_fails(lint):
+def test_a_type_error_in_each_package_fails(lint):
     assert (clean := lint()).returncode == 0, clean.stdout + clean.stderr
     for package in PACKAGES:
         Path(package, "planted.py").write_text('count: int = "three"\n')
     done = lint()
-    assert done.returncode != 0 and len(PACKAGES) == 5
+    assert done.returncode != 0 and len(PACKAGES) == 7
     assert all(f"{package}/planted.py:1: error" in done.stdout for package in PACKAGES)
 
 
 def test_imports_that_point_the_wrong_way_fail(lint):
     wrong = {
+        "perdure/client": "perdure_worker",
         "worker/perdure_worker": "perdure",
-        "workflows/perdure_workflows": "perdure_activities",
-        "activities/perdure_activities": "perdure_worker",
-        "strategies/perdure_strategies": "perdure_workflows",
+        "workflows/perdure_workflows": "perdure_worker",
+        "workflows/perdure_workflows/machine": "perdure_strategies",
+        "activities/perdure_activities": "perdure_workflows",
+        "strategies/perdure_strategies": "perdure_store",
+        "store/perdure_store": "perdure_strategies",
+        "protocol/perdure_protocol": "perdure_store",
     }
     for package, imported in wrong.items():
         Path(package, "planted.py").write_text(f"import {imported}\n\nprint({imported})\n")

@@ -19,7 +19,7 @@ import perdure
 from perdure.cli.app import build_app
 from perdure.standin import calls
 from perdure.testing import Harness
-from perdure_worker.embedded import EmbeddedServer
+from perdure_workflows.temporal.embedded import EmbeddedServer
 from tests.conftest import ROOT
 from tests.support.manual import blocks, python_of
 from tests.support.processes import PERDURE

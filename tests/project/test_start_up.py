@@ -5,12 +5,12 @@ import sys
 
 UNNEEDED = (
     "perdure.api",
-    "perdure.client.branching",
-    "perdure.client.erasing",
-    "perdure.client.streaming",
-    "perdure.versions",
+    "perdure_workflows.runs.rollback",
+    "perdure_workflows.runs.erasing",
+    "perdure_workflows.runs.streaming",
+    "perdure_workflows.versions",
     "perdure_strategies.agents",
-    "perdure_strategies.compiler",
+    "perdure_strategies.graph.compiler",
     "perdure_strategies.migration",
     "jsonschema",
     "openai",

@@ -6,7 +6,7 @@ import pytest
 
 import perdure
 from perdure import END, START
-from perdure_worker.embedded import EmbeddedServer
+from perdure_workflows.temporal.embedded import EmbeddedServer
 from tests.runs.helpers import REFUND, Order, arrives, named
 from tests.support.bank import call
 

@@ -8,10 +8,10 @@ from temporalio.service import RPCError
 from temporalio.worker import Replayer
 
 from perdure import END, START, Strategy
+from perdure_protocol import wire
 from perdure_worker.service import Service
-from perdure_workflows import wire
 from perdure_workflows.machine.core import Machine
-from perdure_workflows.machine.events import Schedule
+from perdure_workflows.machine.outputs import Schedule
 from tests.runs.helpers import Order, named, note
 
 

@@ -8,12 +8,11 @@ from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, Worker
 
 import perdure
 from perdure import END, START, InvalidValue, Unavailable
-from perdure_strategies.records import FORMAT
+from perdure_protocol import wire
+from perdure_protocol.formats import FORMAT, worker_identity
 from perdure_worker.fleet import Fleet
-from perdure_worker.formats import worker_identity
 from perdure_worker.service import Service
-from perdure_worker.visibility import workers
-from perdure_workflows import wire
+from perdure_workflows.temporal.visibility import workers
 from tests.runs.helpers import Order, named, note
 from tests.support.bank import call
 from tests.support.waiting import eventually

@@ -1,22 +1,8 @@
 """What a list says of a run holds for the run, whichever execution it is in."""
 
-from typing import get_args
-
 from perdure import END, START
-from perdure.client import statuses
-from perdure_workflows.machine import run as machine
-from perdure_workflows.machine import standing
 from tests.runs.helpers import Order, named, note
 from tests.support.waiting import eventually
-
-
-def words(literal):
-    return {w for each in get_args(literal) for w in (words(each) if get_args(each) else [each])}
-
-
-def test_the_client_and_the_machine_have_the_same_statuses():
-    assert words(statuses.State) == words(standing.State)
-    assert words(statuses.State) - set(statuses.OPEN) == words(machine.Closed)
 
 
 async def listed(client, strategy, status, at=()):

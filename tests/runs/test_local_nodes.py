@@ -6,7 +6,7 @@ import pytest
 from temporalio.exceptions import TimeoutError, TimeoutType
 
 from perdure import END, START, Concept, InvalidValue
-from perdure_workflows import wire
+from perdure_protocol import wire
 from tests.runs.helpers import Order, named, note
 
 TRIES = Concept("tries", int, scope="strategy")

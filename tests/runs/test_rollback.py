@@ -6,9 +6,9 @@ import pytest
 
 import perdure
 from perdure import END, START
-from perdure.client import branching
-from perdure_strategies.jobs import RollbackOrder
-from perdure_workflows.machine.run import Rollback
+from perdure_protocol.jobs import RollbackOrder
+from perdure_protocol.run import Rollback
+from perdure_workflows.runs.rollback import reopen
 from tests.runs.helpers import REFUND, Order, arrives, logged, named
 from tests.support.bank import call
 from tests.support.waiting import eventually
@@ -140,14 +140,16 @@ async def test_of_two_rollbacks_of_a_closed_run_one_wins(serve, client, bank):
     run = await finished(serve, client, shop("a", "b"))
     looks = [(reader := run._reader(), await reader.look()) for _ in range(4)]
 
-    def reopen(n):
+    def reopen_as(n):
         rollback = Rollback(command=f"c{n}", order=RollbackOrder(to=1), reopens=True)
-        return branching.reopen(client.temporal, *looks[n], rollback)
+        return reopen(client.temporal, *looks[n], rollback)
 
-    verdicts = await asyncio.gather(reopen(0), reopen(1))
+    verdicts = await asyncio.gather(reopen_as(0), reopen_as(1))
     assert sorted(verdict.outcome for verdict in verdicts) == ["accepted", "refused"]
     await run.result()
-    assert "came first" in (await reopen(2)).reason  # It looked before the winner, and comes after.
+    assert (
+        "came first" in (await reopen_as(2)).reason
+    )  # It looked before the winner, and comes after.
     assert bank.names() == ["a", "b", "undo b", "undo a", "a", "b"]
 
     # Two rollbacks later the server no longer knows the stale one by its request. The worker does.
@@ -159,7 +161,7 @@ async def test_of_two_rollbacks_of_a_closed_run_one_wins(serve, client, bank):
         return len([each async for each in found]) == 3
 
     await eventually(listed)
-    assert "came first" in (await reopen(3)).reason
+    assert "came first" in (await reopen_as(3)).reason
     assert await run.result() == final
     assert bank.names()[6:] == ["undo b", "b"]
     assert [effect.status for effect in await run.effects()].count("done") == 2
@@ -258,7 +260,7 @@ async def test_a_cancel_does_not_make_a_stale_reopening_the_runs_past(client, ba
             await run.rollback("pay", set={"amount": amount})
             final = await run.result()
     rollback = Rollback(command="stale", order=RollbackOrder(to=1), reopens=True)
-    assert (await branching.reopen(client.temporal, *stale, rollback)).outcome == "pending"
+    assert (await reopen(client.temporal, *stale, rollback)).outcome == "pending"
     await run.cancel(undo=True)
     async with perdure.Worker(client, [strategy]):
         assert await run.result() == final

@@ -13,7 +13,7 @@ from itertools import count
 from pydantic import BaseModel
 
 from perdure import END, START, Strategy
-from perdure_strategies.compiler import compile_strategy
+from perdure_strategies.graph.compiler import compile_strategy
 
 WORLD = ContextVar("world")
 EFFECTS = ("idempotent", "reconciled", "bare")

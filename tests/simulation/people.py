@@ -3,10 +3,10 @@
 from itertools import count
 
 from perdure import InvalidValue
-from perdure_strategies.jobs import RollbackOrder
-from perdure_strategies.position import sites
+from perdure_protocol.jobs import RollbackOrder
+from perdure_protocol.position import sites
+from perdure_workflows.history.rollback_plan import rewind
 from perdure_workflows.machine.approvals import open_requests
-from perdure_workflows.rewind import rewind
 
 
 class People:

@@ -2,13 +2,12 @@
 
 from collections import Counter, defaultdict
 
-from perdure_strategies import jobs
-from perdure_strategies.answers import Report
-from perdure_strategies.position import sites
-from perdure_workflows import wire
-from perdure_workflows.machine.events import Schedule
-from perdure_workflows.machine.run import Entry, Run
-from perdure_workflows.rewind import abandoned_steps
+from perdure_protocol import jobs, wire
+from perdure_protocol.position import sites
+from perdure_protocol.results import Report
+from perdure_protocol.run import Entry, Run
+from perdure_workflows.history.rollback_plan import abandoned_steps
+from perdure_workflows.machine.outputs import Schedule
 from tests.simulation.graphs import EFFECTS, NEWCOMER
 from tests.simulation.rows import Rows
 from tests.simulation.trails import fits

@@ -3,8 +3,9 @@
 It reads no heartbeat: what a checkpoint must hold follows from `checkpoint_every` alone.
 """
 
-from perdure_workflows.machine.events import Abandon, Answered, Schedule
-from perdure_workflows.machine.run import Entry
+from perdure_protocol.events import Answered
+from perdure_protocol.run import Entry
+from perdure_workflows.machine.outputs import Abandon, Schedule
 
 
 class Rows:

@@ -7,20 +7,21 @@ kit's, and every choice that a real one leaves to chance is drawn from the seed.
 import json
 import random
 
-from perdure.client import checkpoints, sending
-from perdure.client.branching import import_checkpoint, start_reopened
-from perdure.client.connection import Connection
-from perdure.client.reading import Look
 from perdure.testing.server import Server
 from perdure.testing.worker import LocalWorker
 from perdure_activities.attempt import Services, Superseded
-from perdure_strategies.jobs import Perform, RollbackOrder
-from perdure_strategies.manifest import leaf
-from perdure_strategies.records import FORMAT
-from perdure_workflows import wire
-from perdure_workflows.machine.events import Opening, Signaled
-from perdure_workflows.machine.run import Rollback
-from perdure_workflows.machine.standing import standing
+from perdure_protocol import wire
+from perdure_protocol.events import Opening, Signaled
+from perdure_protocol.formats import FORMAT
+from perdure_protocol.jobs import Perform, RollbackOrder
+from perdure_protocol.manifest import leaf
+from perdure_protocol.run import Rollback
+from perdure_workflows.machine.status import standing
+from perdure_workflows.runs import export, sending
+from perdure_workflows.runs.connection import Connection
+from perdure_workflows.runs.copying import import_checkpoint
+from perdure_workflows.runs.reading import Look
+from perdure_workflows.runs.rollback import start_reopened
 from tests.simulation import graphs
 from tests.simulation.people import People
 from tests.simulation.promises import Judge
@@ -274,15 +275,14 @@ class Schedule:
         execution = self.execution
         unjudged = any(isinstance(event, Signaled) for event in execution.arrived)
         if execution.open and execution.machine.run.root and self.id == "run" and not unjudged:
-            document = await checkpoints.export(await self.reader.look(), None, None)
+            document = await export.export(await self.reader.look(), None, None)
             if execution.machine.run.rollback:  # An export applies a plan that no task has seen.
                 self.judge.rows.saved = []
             self.execution.close("workflow_execution_terminated")
             self.story.append("exported and imported")
             self.mail, self.delivered = [], []
             self.follow("copy")
-            checkpoint = checkpoints.read(json.loads(json.dumps(document)), None)
-            await import_checkpoint(self.connection, checkpoint, self.id)
+            await import_checkpoint(self.connection, json.loads(json.dumps(document)), self.id)
 
     async def tarry(self):
         self.server.pass_time(self.server.now_ms + self.rng.choice((1, 20, 150, 700)) * 1000)

@@ -3,9 +3,9 @@
 from pydantic import BaseModel
 
 from perdure import END, START, Strategy
-from perdure.client import steering
-from perdure.client.streaming import follow
 from perdure.testing import Harness, migrate_everywhere
+from perdure_workflows.runs import commanding
+from perdure_workflows.runs.streaming import follow
 from tests.support.shop import Order, shop
 
 
@@ -93,7 +93,7 @@ async def test_a_parallel_block_migrates_before_its_branches_have_begun():
         assert (await run.wait()).at == ["block/both"]
         harness.deploy(new := nested(2))
         fingerprint = harness._program(new).manifest.fingerprint
-        await steering.command(
+        await commanding.command(
             run._connection, run.id, "migrate", version=2, fingerprint=fingerprint
         )
         assert (await run.wait()).version == 2

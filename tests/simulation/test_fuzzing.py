@@ -9,13 +9,13 @@ import pytest
 from temporalio.api.common.v1 import Payload
 
 from perdure import PerdureError
-from perdure.client import checkpoints
 from perdure.testing import Harness
-from perdure_strategies.jobs import Job
-from perdure_workflows import wire
-from perdure_workflows.machine.commands import SIGNALS
+from perdure_protocol import checkpoint_file, wire
+from perdure_protocol.commands import SIGNALS
+from perdure_protocol.jobs import Job
+from perdure_protocol.run import Run
+from perdure_store.keys import Keyring
 from perdure_workflows.machine.core import Machine
-from perdure_workflows.machine.run import Run
 from tests.support.shop import Order, shop
 
 ODDITIES = [
@@ -122,7 +122,7 @@ async def test_a_damaged_checkpoint_is_refused(size):
     for _ in range(500 * size):
         if json.dumps(damaged := mangled(rng, document)) != json.dumps(document):
             with pytest.raises(PerdureError):
-                checkpoints.read(damaged, None)
+                checkpoint_file.read(damaged, Keyring.parse(Keyring.generate()).open)
 
 
 @pytest.mark.parametrize("size", SIZES)
@@ -135,7 +135,7 @@ async def test_a_checkpoint_edited_and_summed_again_is_refused_or_makes_a_readab
             edited = document | {"run": document["run"] | {"uid": str(number)}}
             part = rng.choice(("run", "run", "run", "ledger", "values", "state", "step"))
             edited[part] = mangled(rng, edited[part])
-            edited["checksum"] = checkpoints._checksum(edited)
+            edited["checksum"] = checkpoint_file._checksum(edited)
             try:
                 run = await harness.import_checkpoint(edited, id=f"copy{number}")
             except PerdureError:

@@ -3,9 +3,9 @@ import logging
 import pytest
 
 from perdure.testing.worker import LocalAttempt
-from perdure_strategies.answers import BEGAN, Report
-from perdure_strategies.jobs import Migrate
-from perdure_strategies.records import digest
+from perdure_protocol.jobs import Migrate
+from perdure_protocol.records import digest
+from perdure_protocol.results import BEGAN, Report
 from perdure_workflows.machine import dispatch, walk
 from tests.simulation.schedule import simulate
 

@@ -5,7 +5,7 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 
 from perdure import RunNotFound
-from perdure_worker.journal import describe
+from perdure_workflows.temporal.requests import describe
 from tests.support.waiting import eventually
 
 

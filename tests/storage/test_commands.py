@@ -2,7 +2,7 @@
 
 import json
 
-from perdure_activities.store import Keyring
+from perdure_store import Keyring
 from tests.storage.support import until
 from tests.support.waiting import eventually
 

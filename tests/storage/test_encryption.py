@@ -11,8 +11,8 @@ from pydantic import BaseModel
 import perdure
 from perdure import END, START, Concept, Message, Model, Strategy, Worker, tool
 from perdure.standin import StandIn, calls
-from perdure_activities.store import Keyring
-from perdure_worker.embedded import EmbeddedServer
+from perdure_store import Keyring
+from perdure_workflows.temporal.embedded import EmbeddedServer
 from tests.storage.support import noise, until
 
 PLACES = ["input", "prompt", "result", "answer", "error", "comment", "reason"]

@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 import perdure
 from perdure import END, START, InvalidValue, Strategy, Unavailable, Worker
-from perdure_activities.store import Keyring
-from perdure_strategies import limits
+from perdure_protocol import limits
+from perdure_store import Keyring
 from tests.storage.support import noise, until
 from tests.support.postgres import postgres
 

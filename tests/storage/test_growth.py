@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from perdure import END, START, Message, Model, Strategy, Worker, tool
 from perdure.standin import StandIn, calls
-from perdure_activities.states import States
-from perdure_worker.journal import describe
+from perdure_store.states import States
+from perdure_workflows.temporal.requests import describe
 from tests.storage.support import chain, noise
 
 

@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from perdure import END, START, Model, Strategy, Unavailable, Worker
 from perdure.standin import StandIn, Stream
-from perdure_activities import live
-from perdure_strategies import limits
+from perdure_activities import live_output
+from perdure_protocol import limits
 
 
 class Note(BaseModel):
@@ -120,13 +120,13 @@ async def test_output_is_cut_at_its_limit_and_nothing_emitted_fails_a_node(own, 
 
     _, events = await watch(own, line(name, odd))
     [text] = screen(events)
-    assert text.endswith("x" + live.CUT)
-    assert len(text) < 1000 + len(live.CUT)
+    assert text.endswith("x" + live_output.CUT)
+    assert len(text) < 1000 + len(live_output.CUT)
     assert events[-1].status.status == "completed"
 
 
 async def test_a_store_that_hangs_holds_up_no_node(own, store, name, monkeypatch):
-    monkeypatch.setattr(live, "_LAST_WRITE_SECONDS", 0.05)
+    monkeypatch.setattr(live_output, "_LAST_WRITE_SECONDS", 0.05)
     store.append = lambda owner, entries: asyncio.Event().wait()
 
     def speak(state, ctx):

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 import perdure
 from perdure import END, START, Concept, Context, InvalidValue, Model, Strategy, Worker
 from perdure.standin import StandIn
-from perdure_activities.store import Keyring
+from perdure_store import Keyring
 from tests.storage.support import until
 from tests.support.waiting import eventually
 

@@ -7,9 +7,9 @@ from pydantic import BaseModel
 
 import perdure
 from perdure import END, START, Concept, InvalidValue, RunNotFound, Strategy, Worker
-from perdure.client import collecting, sending
-from perdure_worker.embedded import EmbeddedServer
-from perdure_worker.visibility import executions
+from perdure_workflows.runs import garbage, sending
+from perdure_workflows.temporal.embedded import EmbeddedServer
+from perdure_workflows.temporal.visibility import executions
 from tests.storage.dict_store import DictStore
 from tests.storage.support import chain, expire, is_gone, noise, until
 from tests.support.waiting import eventually
@@ -54,7 +54,7 @@ async def strategy(own, name):
 
 @pytest.fixture
 def no_grace(monkeypatch):
-    monkeypatch.setattr(collecting, "GRACE", timedelta(0))
+    monkeypatch.setattr(garbage, "GRACE", timedelta(0))
 
 
 async def finished(client, strategy, **options):

@@ -4,7 +4,7 @@ import pytest
 from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
 from perdure import END, START, Context, DefinitionError, Strategy
-from perdure_strategies.compiler import compile_strategy
+from perdure_strategies.graph.compiler import compile_strategy
 
 
 class State(BaseModel):

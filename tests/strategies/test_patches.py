@@ -5,8 +5,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pydantic_core import to_json
 
-from perdure_strategies.errors import InvalidValue
-from perdure_strategies.patches import apply, diff, growth, merge, overlay, same
+from perdure_protocol.errors import InvalidValue
+from perdure_protocol.patches import apply, diff, growth, merge, overlay, same
 
 # Few distinct leaves and keys, so that two values often have much in common.
 LEAVES = st.sampled_from(

@@ -6,8 +6,8 @@ import pytest
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 from typing_extensions import TypedDict
 
-from perdure_strategies.errors import InvalidValue
-from perdure_strategies.state import StateModel
+from perdure_protocol.errors import InvalidValue
+from perdure_strategies.state.model import StateModel
 
 
 class Pet(BaseModel):

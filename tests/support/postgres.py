@@ -11,7 +11,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from perdure_worker.binary import install_from_conda_forge
+from perdure_workflows.temporal.binary import install_from_conda_forge
 
 
 def find_programs(folder):

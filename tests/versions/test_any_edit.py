@@ -5,11 +5,11 @@ from collections import Counter
 import pytest
 
 from perdure.testing import Harness
-from perdure.versions import findings
-from perdure_strategies.compiler import compile_strategy
-from perdure_workflows import wire
+from perdure_protocol import wire
+from perdure_strategies.graph.compiler import compile_strategy
 from perdure_workflows.machine.approvals import open_requests
-from perdure_workflows.machine.standing import positions, standing
+from perdure_workflows.machine.status import positions, standing
+from perdure_workflows.versions import offline_check
 from tests.versions.shapes import Case
 
 
@@ -45,7 +45,7 @@ def check_counts(case, ran, context):
 async def migrate_from_every_position(seed):
     case, verdicts = Case(seed), Counter()
     first, second = case.first(), case.second()
-    offline = findings.check([compile_strategy(second)], [compile_strategy(first).manifest])
+    offline = offline_check.check([compile_strategy(second)], [compile_strategy(first).manifest])
     async with Harness() as harness:
         harness._services.vault = None  # These states need no store, and a disk is slow.
         for jobs in range(1, 1000):

@@ -6,8 +6,8 @@ import pytest
 from pydantic import Field
 
 from perdure import END, RunBlocked
-from perdure.versions import findings
-from perdure_strategies.compiler import compile_strategy
+from perdure_strategies.graph.compiler import compile_strategy
+from perdure_workflows.versions import offline_check
 from tests.versions.building import Cents, Order, each, own, shared, to_cents
 from tests.versions.driving import finished, moved, parked, refusal
 
@@ -156,7 +156,7 @@ async def test_a_half_finished_parallel_block_cannot_move_to_another_state(
     run = await parked(harness, old)
     reason = await refusal(harness, new)
     assert "the work of its branches could not be joined. Keep the block on its state" in reason
-    offline = findings.check([compile_strategy(new)], [compile_strategy(old).manifest])
+    offline = offline_check.check([compile_strategy(new)], [compile_strategy(old).manifest])
     foreseen = [f for f in offline.findings if "could not be joined" in f.reason]
     assert [(f.level, f.at) for f in foreseen] == [
         ("blocks", ["/".join([*was, "both", branch]) for branch in ("pay", "ask")])

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from perdure import END, START, DefinitionError, RunBlocked, Strategy
-from perdure_strategies.compiler import compile_strategy
+from perdure_strategies.graph.compiler import compile_strategy
 from tests.versions.building import Order, own, shared
 from tests.versions.driving import finished, moved, parked, refusal
 

@@ -10,30 +10,33 @@ import pytest
 from pydantic import BaseModel, Field, create_model
 
 from perdure import InvalidValue
-from perdure.versions import documents
-from perdure.versions.findings import check
-from perdure_strategies.compiler import compile_strategy
-from perdure_strategies.migration import changes, draft, fields
+from perdure_protocol import manifest_file
+from perdure_protocol.formats import FORMAT
+from perdure_protocol.normal_form import normalized
+from perdure_strategies.graph.compiler import compile_strategy
+from perdure_strategies.migration import draft, field_diff, graph_diff
 from perdure_strategies.migration.chain import Chain, Unmovable
-from perdure_strategies.normal_form import normalized
+from perdure_workflows.versions.offline_check import check
 from tests.versions.building import Cents, Order, each, shared, to_cents
 from tests.versions.driving import finished, moved, parked, refusal
 from tests.versions.shapes import Case
 
 
 def filed(strategy):
-    return json.loads(json.dumps(documents.write([compile_strategy(strategy)])))
+    return json.loads(
+        json.dumps(manifest_file.write([compile_strategy(strategy).manifest], FORMAT))
+    )
 
 
 def findings(old, new):
-    report = check([compile_strategy(new)], documents.read(filed(old), "old.json"))
+    report = check([compile_strategy(new)], manifest_file.read(filed(old), "old.json"))
     return [(finding.kind, finding.level, finding.at) for finding in report.findings]
 
 
 def compared(old, new):
     manifest = compile_strategy(old).manifest
     chain = Chain(manifest.versions, compile_strategy(new))
-    found = changes.compare(manifest, chain)
+    found = graph_diff.compare(manifest, chain)
     return found, draft.draft(manifest, chain, found)
 
 
@@ -86,7 +89,9 @@ class Shrub(BaseModel):
 )
 def test_two_schemas_tell_whether_old_values_fit(old, new, expected):
     schemas = (normalized(create_model("State", x=kind).model_json_schema()) for kind in (old, new))
-    assert [(each.change, each.name, each.fits) for each in fields.compare(*schemas)] == expected
+    assert [
+        (each.change, each.name, each.fits) for each in field_diff.compare(*schemas)
+    ] == expected
 
 
 @pytest.mark.parametrize(
@@ -102,7 +107,7 @@ def test_two_schemas_tell_whether_old_values_fit(old, new, expected):
 def test_a_file_that_is_no_sound_manifest_is_refused_with_the_cause(world, damage, cause):
     damage(document := filed(world.graph(1, "ask?", "pay!")))
     with pytest.raises(InvalidValue, match=cause):
-        documents.read(document, "old.json")
+        manifest_file.read(document, "old.json")
 
 
 def test_no_damage_to_a_manifest_gives_a_traceback():
@@ -123,10 +128,10 @@ def test_no_damage_to_a_manifest_gives_a_traceback():
             else:
                 holder[key] = rng.choice(junk)
             with suppress(InvalidValue, Unmovable):
-                for old in documents.read(document, "old.json"):
+                for old in manifest_file.read(document, "old.json"):
                     check([program], [old])
                     chain = Chain(old.versions, program)
-                    draft.draft(old, chain, changes.compare(old, chain))
+                    draft.draft(old, chain, graph_diff.compare(old, chain))
 
 
 def test_likely_renames_are_found_by_spelling_place_and_kind(world):
@@ -169,7 +174,7 @@ async def test_a_draft_does_not_guess_a_conversion(harness, world):
 def test_a_name_in_a_file_stays_a_name_in_the_draft(world):
     name = 'ask": 1}); raise SystemExit\n#'
     text = json.dumps(filed(world.graph(1, "ask?"))).replace('"ask"', json.dumps(name))
-    [old], new = documents.read(json.loads(text), "old.json"), world.graph(2, "review?")
+    [old], new = manifest_file.read(json.loads(text), "old.json"), world.graph(2, "review?")
     chain = Chain(old.versions, compile_strategy(new))
-    exec(draft.draft(old, chain, changes.compare(old, chain)), {"order": new})
+    exec(draft.draft(old, chain, graph_diff.compare(old, chain)), {"order": new})
     assert new._migrations[0].nodes == {name: "review"}

@@ -6,9 +6,9 @@ from unittest.mock import AsyncMock
 import pytest
 from temporalio.testing import WorkflowEnvironment
 
-from perdure_strategies.errors import Unavailable
-from perdure_worker import binary
-from perdure_worker.binary import ensure_temporal, find_temporal
+from perdure_protocol.errors import Unavailable
+from perdure_workflows.temporal import binary
+from perdure_workflows.temporal.binary import ensure_temporal, find_temporal
 
 INSTALL = f"""
 PATH={os.defpath}

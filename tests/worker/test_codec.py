@@ -6,10 +6,10 @@ from temporalio.client import Client, WorkflowFailureError
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import Worker
 
-from perdure_activities.store import Keyring
-from perdure_strategies.errors import Unavailable
-from perdure_worker.codec import data_converter
-from perdure_worker.connection import connect_temporal, with_keys
+from perdure_protocol.errors import Unavailable
+from perdure_store import Keyring
+from perdure_workflows.temporal.connection import connect_temporal, with_keys
+from perdure_workflows.temporal.encryption import data_converter
 
 OLD, NEW = Keyring.generate("old"), Keyring.generate("new")
 

@@ -1,7 +1,7 @@
 import pytest
 from temporalio.service import GrpcCompression
 
-from perdure_worker.connection import compression_for
+from perdure_workflows.temporal.connection import compression_for
 
 
 async def test_a_client_does_not_compress_over_loopback(client):

@@ -2,10 +2,10 @@ import socket
 
 import pytest
 
-from perdure_strategies.errors import Unavailable
-from perdure_worker import connection
-from perdure_worker.connection import configured_address, connect_temporal
-from perdure_worker.ports import HOST
+from perdure_protocol.errors import Unavailable
+from perdure_workflows.temporal import connection
+from perdure_workflows.temporal.connection import configured_address, connect_temporal
+from perdure_workflows.temporal.ports import HOST
 
 
 async def test_the_environment_names_the_server_and_an_argument_overrides_it(temporal, monkeypatch):

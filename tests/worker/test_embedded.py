@@ -10,11 +10,11 @@ from dataclasses import replace
 import pytest
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 
-from perdure_strategies.errors import Unavailable
-from perdure_worker.connection import connect_temporal
-from perdure_worker.embedded import EmbeddedServer
-from perdure_worker.ports import HOST
-from perdure_worker.search_attributes import has_search_attributes
+from perdure_protocol.errors import Unavailable
+from perdure_workflows.temporal.connection import connect_temporal
+from perdure_workflows.temporal.embedded import EmbeddedServer
+from perdure_workflows.temporal.ports import HOST
+from perdure_workflows.temporal.search_attributes import has_search_attributes
 
 ENSURE = """
 import asyncio, dataclasses, json

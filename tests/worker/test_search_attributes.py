@@ -12,9 +12,9 @@ from temporalio.common import SearchAttributeKey
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Worker
 
-from perdure_strategies.errors import Unavailable
-from perdure_worker.connection import connect_temporal
-from perdure_worker.search_attributes import (
+from perdure_protocol.errors import Unavailable
+from perdure_workflows.temporal.connection import connect_temporal
+from perdure_workflows.temporal.search_attributes import (
     ensure_search_attributes,
     has_search_attributes,
     search_attributes_mend,

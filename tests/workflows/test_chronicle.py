@@ -4,17 +4,17 @@ from collections import Counter
 
 import pytest
 
-from perdure_strategies.values import Handle, Parcel
-from perdure_workflows import chronicle
-from perdure_workflows.fold import Fold
+from perdure_protocol.values import Handle, Parcel
+from perdure_workflows.history import timeline
+from perdure_workflows.history.fold import Fold
 
 ROOM = 10_000
 
 
 @pytest.fixture(autouse=True)
 def little_room(monkeypatch):
-    monkeypatch.setattr(chronicle, "_REMEMBERED_BYTES", ROOM)
-    monkeypatch.setattr(chronicle, "_REMEMBERED_VALUES", 0)
+    monkeypatch.setattr(timeline, "_REMEMBERED_BYTES", ROOM)
+    monkeypatch.setattr(timeline, "_REMEMBERED_VALUES", 0)
 
 
 def stored(parcels):
@@ -27,7 +27,7 @@ def stored(parcels):
         fetches[address] += 1
         return [{"ref": ref, "patch": [["set", [], v]]} for ref, v in parcels[address].items()]
 
-    past = chronicle.Chronicle(fold, fetch=None, unpack=unpack)
+    past = timeline.Chronicle(fold, fetch=None, unpack=unpack)
     return lambda ref: past.value(Handle(ref=ref)), fetches
 
 

@@ -5,12 +5,12 @@ from pydantic import BaseModel
 
 from perdure import END, START, Strategy, Unavailable
 from perdure.testing import Harness
-from perdure_strategies import format1, jobs, limits
-from perdure_strategies.records import FORMAT
-from perdure_workflows import wire
-from perdure_workflows.machine import core, sizes, walk
+from perdure_protocol import format1_manifests, jobs, limits, sizes, wire
+from perdure_protocol.events import Archive
+from perdure_protocol.formats import FORMAT
+from perdure_workflows.machine import core, walk
 from perdure_workflows.machine.core import Machine
-from perdure_workflows.machine.events import Archive, Schedule
+from perdure_workflows.machine.outputs import Schedule
 from tests.compatibility import tapes
 from tests.compatibility.record import RELEASED
 
@@ -135,11 +135,11 @@ async def test_a_run_does_not_go_back_to_a_graph_that_it_left_under_another_name
     harness, monkeypatch
 ):
     """Another pydantic gave the release's fingerprints, so a new worker knows neither."""
-    written = format1.written
+    written = format1_manifests.written
     first, second = shop([]), shop([])
     second.edge("pay", END, when=lambda state: False)
     with monkeypatch.context() as released:
-        released.setattr(format1, "written", lambda *given: renamed(written(*given)))
+        released.setattr(format1_manifests, "written", lambda *given: renamed(written(*given)))
         run = await waiting(harness, first, 1)
         harness.deploy(second)
         await run.approve()

@@ -15,13 +15,12 @@ from temporalio.service import RPCError
 
 from perdure_activities.attempt import Superseded
 from perdure_activities.executor import Executor
-from perdure_strategies import answers
-from perdure_strategies.answers import Report
-from perdure_strategies.errors import Unavailable
-from perdure_strategies.jobs import Job
+from perdure_protocol import formats, results, wire
+from perdure_protocol.errors import Unavailable
+from perdure_protocol.jobs import Job
+from perdure_protocol.results import Report
 from perdure_worker.attempts import Journals, TemporalAttempt
 from perdure_worker.heartbeats import Heart, Pulse
-from perdure_workflows import wire
 
 _QUIET_TRIES = 8  # A parked job looks this often for a better worker before it reports.
 
@@ -82,9 +81,9 @@ async def _answer(executor: Executor, runtime: Runtime, argument: RawValue) -> R
     runtime.heart.pulses.add(pulse)
     try:
         try:
-            job = wire.read(Job, given, f"The job of run {info.workflow_id}")
+            job = formats.read(Job, given, f"The job of run {info.workflow_id}")
         except Unavailable as error:
-            report = Report(format=1, answer=answers.HandedBack(reason=str(error)))
+            report = Report(format=1, answer=results.HandedBack(reason=str(error)))
         else:
             report = await _attempt(executor, runtime, job, pulse)
         if keeps_waiting(given.get("parked"), report, info.attempt):
@@ -124,12 +123,12 @@ async def _attempt(executor: Executor, runtime: Runtime, job: Job, pulse: Pulse)
             return attempt.mark
         stopping = activity.is_worker_shutdown()
         reason = "its worker was stopped" if stopping else "it was interrupted"
-        answer = answers.Interrupted(reason=reason, mark=attempt.mark, crashed=not stopping)
+        answer = results.Interrupted(reason=reason, mark=attempt.mark, crashed=not stopping)
         return Report(format=job.format, answer=answer)
 
 
 def keeps_waiting(parked: str | None, report: Report, attempt: int) -> bool:
     answer = report.answer
-    if parked is None or not isinstance(answer, answers.HandedBack | answers.Stalled):
+    if parked is None or not isinstance(answer, results.HandedBack | results.Stalled):
         return False
     return answer.reason == parked or attempt < _QUIET_TRIES

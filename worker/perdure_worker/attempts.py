@@ -11,20 +11,21 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from perdure_activities.attempt import Rewound, Superseded
-from perdure_activities.store.vault import Vault
-from perdure_strategies.answers import Link, Overtaken, Report
-from perdure_strategies.errors import Unavailable
-from perdure_strategies.jobs import Plan
-from perdure_strategies.manifest import Manifest
-from perdure_strategies.program import Program
-from perdure_strategies.records import Json
-from perdure_strategies.values import Handle
+from perdure_protocol import wire
+from perdure_protocol.errors import Unavailable
+from perdure_protocol.events import Archive
+from perdure_protocol.jobs import Plan
+from perdure_protocol.manifest import Manifest
+from perdure_protocol.records import Json
+from perdure_protocol.results import Link, Overtaken, Report
+from perdure_protocol.values import Handle
+from perdure_store.blob_store import Vault
+from perdure_strategies.graph.program import Program
 from perdure_worker.heartbeats import Heart, Pulse
-from perdure_worker.journal import Journal, RunNotFound
-from perdure_worker.visibility import executions
-from perdure_workflows import wire
-from perdure_workflows.machine.events import Archive
-from perdure_workflows.rewind import planned
+from perdure_workflows.history.journal import Journal
+from perdure_workflows.history.rollback_plan import planned
+from perdure_workflows.temporal.requests import RunNotFound
+from perdure_workflows.temporal.visibility import executions
 
 _OPEN_JOURNALS = 16
 _GRACE_SECONDS = 5.0  # For the event loop to report a timeout itself, with its cause.

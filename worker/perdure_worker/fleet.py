@@ -11,9 +11,9 @@ from datetime import datetime
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.client import Client
 
-from perdure_strategies.errors import PerdureError
-from perdure_worker.formats import format_read_by
-from perdure_worker.visibility import polls
+from perdure_protocol.errors import PerdureError
+from perdure_protocol.formats import format_read_by
+from perdure_workflows.temporal.visibility import polls
 
 logger = logging.getLogger("perdure.worker")
 

@@ -14,7 +14,7 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from perdure_strategies.errors import InvalidValue, Unavailable
+from perdure_protocol.errors import InvalidValue, Unavailable
 
 ANSWER_SECONDS = 3.0
 

@@ -7,14 +7,14 @@ from temporalio.client import Client
 from temporalio.plugin import SimplePlugin
 from temporalio.worker import Worker, WorkerConfig
 
-from perdure_activities.store.keys import Keyring
-from perdure_activities.store.protocol import Store
-from perdure_strategies.graph import Graph
-from perdure_worker.connection import with_keys
-from perdure_worker.formats import worker_identity
-from perdure_worker.overflow import with_overflow
+from perdure_protocol.formats import worker_identity
+from perdure_store import open_vault
+from perdure_store.interface import Store
+from perdure_store.keys import Keyring
+from perdure_strategies.graph.builder import Graph
 from perdure_worker.service import Service, WorkerOptions
-from perdure_worker.storage import open_vault
+from perdure_workflows.temporal.connection import with_keys
+from perdure_workflows.temporal.large_payloads import with_overflow
 
 
 class Plugin(SimplePlugin):

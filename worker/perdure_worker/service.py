@@ -13,21 +13,21 @@ from temporalio.worker import PollerBehaviorSimpleMaximum, Worker, WorkerConfig
 
 from perdure_activities.attempt import Services
 from perdure_activities.executor import Executor
-from perdure_activities.store.vault import Vault
-from perdure_strategies import limits
-from perdure_strategies.compiler import compile_strategy
-from perdure_strategies.errors import InvalidValue, PerdureError
-from perdure_strategies.graph import Graph
-from perdure_strategies.program import Program
-from perdure_strategies.records import Duration, seconds
+from perdure_protocol import limits
+from perdure_protocol.errors import InvalidValue, PerdureError
+from perdure_protocol.formats import configured_format, worker_identity
+from perdure_protocol.records import Duration, seconds
+from perdure_store.blob_store import Vault
+from perdure_strategies.graph.builder import Graph
+from perdure_strategies.graph.compiler import programs_by_name
+from perdure_strategies.graph.program import Program
 from perdure_worker import telemetry
 from perdure_worker.activity import Runtime, job_activity
 from perdure_worker.attempts import Journals
 from perdure_worker.fleet import Fleet
-from perdure_worker.formats import configured_format, worker_identity
 from perdure_worker.heartbeats import Heart
-from perdure_worker.homes import note_home
-from perdure_worker.search_attributes import ensure_search_attributes
+from perdure_workflows.temporal.search_attributes import ensure_search_attributes
+from perdure_workflows.temporal.store_binding import note_home
 from perdure_workflows.workflow import EagerControl, Witness, workflow_class
 
 logger = logging.getLogger("perdure.worker")
@@ -157,19 +157,6 @@ def _worker(temporal: Client, config: WorkerConfig) -> Worker:
         return Worker(temporal, **config | _ALONE | named)  # type: ignore[misc]
     finally:
         sys.breakpointhook = hook
-
-
-def programs_by_name(strategies: Sequence[Graph[Any, Any]]) -> dict[str, list[Program]]:
-    programs: dict[str, list[Program]] = {}
-    for strategy in dict.fromkeys(strategies):
-        versions = programs.setdefault(strategy.name, [])
-        if any(program.manifest.version == strategy.version for program in versions):
-            raise InvalidValue(
-                f"Two strategies are both version {strategy.version} of '{strategy.name}'. "
-                "Give one another name or version."
-            )
-        versions.append(compile_strategy(strategy))
-    return programs
 
 
 async def open_lifespans(

@@ -20,12 +20,20 @@ from temporalio.worker import (
     WorkflowOutboundInterceptor,
 )
 
-from perdure_strategies.records import FORMAT
-from perdure_workflows import wire
-from perdure_workflows.machine import events
+from perdure_protocol import events, wire
+from perdure_protocol.events import Event, Summary
+from perdure_protocol.formats import FORMAT
+from perdure_protocol.run import Run
 from perdure_workflows.machine.core import Machine
-from perdure_workflows.machine.events import Event, Output, Summary
-from perdure_workflows.machine.run import Run
+from perdure_workflows.machine.outputs import (
+    Abandon,
+    Close,
+    Continue,
+    Output,
+    Publish,
+    Schedule,
+    SetTimer,
+)
 
 # The machine records every retry itself, since history keeps only an activity's last failure.
 _ONCE = RetryPolicy(maximum_attempts=1)
@@ -87,14 +95,14 @@ class RunWorkflow:
                     self.witness.saw(event, outputs, self.machine.run)
                 for output in outputs:
                     self.carry_out(output)
-                    last = output if isinstance(output, events.Continue | events.Close) else last
+                    last = output if isinstance(output, Continue | Close) else last
             if self.witness:
                 self.witness.task_ends(last=last is not None)
-            if isinstance(last, events.Continue):
+            if isinstance(last, Continue):
                 opening = last.opening.to_json()
                 arguments = [wire.encode(None), wire.encode(opening, owner=self.machine.id)]
                 workflow.continue_as_new(args=arguments, memo=self.next_memo())
-            if isinstance(last, events.Close):
+            if isinstance(last, Close):
                 return self.result(last)
 
     def upgrade(self) -> int:
@@ -122,7 +130,7 @@ class RunWorkflow:
 
     def carry_out(self, output: Output) -> None:
         match output:
-            case events.Schedule(job=job):
+            case Schedule(job=job):
                 self.eager = output.eager
                 handle = self.activities[job.number] = workflow.start_activity(
                     job.name,
@@ -134,12 +142,12 @@ class RunWorkflow:
                     retry_policy=_ONCE if job.parked is None else _UNTIL_SERVED,
                 )
                 handle.add_done_callback(partial(self.on_answer, job.number))
-            case events.Abandon():
+            case Abandon():
                 self.activities.pop(output.job).cancel()
-            case events.SetTimer():
+            case SetTimer():
                 delay = output.delay_ms / 1000
                 asyncio.get_running_loop().call_later(delay, self.on_timer)
-            case events.Publish(summary=summary):
+            case Publish(summary=summary):
                 self.publish(summary, searchable=output.searchable)
 
     def on_answer(self, job: int, handle: "asyncio.Future[RawValue]") -> None:
@@ -165,7 +173,7 @@ class RunWorkflow:
             ]
             workflow.upsert_search_attributes(updates)
 
-    def result(self, close: events.Close) -> RawValue:
+    def result(self, close: Close) -> RawValue:
         root = self.machine.run.root
         result = wire.encode(
             {

@@ -13,7 +13,7 @@ from a2a.types import (
 from a2a.utils.constants import PROTOCOL_VERSION_1_0, TransportProtocol
 from pydantic_core import to_json
 
-from perdure_strategies.manifest import Manifest
+from perdure_protocol.manifest import Manifest
 
 _MODES = ["application/json", "text/plain"]
 

@@ -26,16 +26,16 @@ from perdure.api.access import Caller
 from perdure.api.backend import Backend, within
 from perdure.api.commands import command_id
 from perdure.api.overview import Overview, overview
-from perdure.client.listing import Filter
 from perdure.client.many import read_each
 from perdure.client.run import Run
-from perdure.client.streaming import ResetEvent, StatusEvent, TextEvent
-from perdure.client.views import Status
-from perdure_strategies import limits
-from perdure_strategies.errors import PerdureError, Unavailable
-from perdure_strategies.program import Program
-from perdure_worker.journal import RunNotFound
-from perdure_workflows.machine.run import Verdict
+from perdure_protocol import limits
+from perdure_protocol.errors import PerdureError, Unavailable
+from perdure_protocol.run import Verdict
+from perdure_strategies.graph.program import Program
+from perdure_workflows.runs.listing import Filter
+from perdure_workflows.runs.streaming import ResetEvent, StatusEvent, TextEvent
+from perdure_workflows.runs.views import Status
+from perdure_workflows.temporal.requests import RunNotFound
 
 BLOCKING_SECONDS = 120
 CONTEXT_CHARS = 200

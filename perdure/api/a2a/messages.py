@@ -11,10 +11,9 @@ from google.protobuf.json_format import MessageToDict
 from pydantic import ValidationError
 
 from perdure.api.commands import Body
-from perdure_strategies.manifest import Manifest
-from perdure_strategies.records import Json
-from perdure_strategies.state import explain
-from perdure_workflows.machine.commands import Name, Text
+from perdure_protocol.commands import Name, Text
+from perdure_protocol.manifest import Manifest
+from perdure_protocol.records import Json, explain
 
 # Whole words only. "yes, but halve it" must not count as a yes.
 _WORDS = {"approve": "approve", "yes": "approve", "reject": "reject", "no": "reject"}

@@ -11,7 +11,7 @@ from perdure.api.a2a.cards import card
 from perdure.api.a2a.handler import Agent
 from perdure.api.access import Viewer
 from perdure.api.backend import Backend, Behind
-from perdure_strategies.program import Program
+from perdure_strategies.graph.program import Program
 
 router = APIRouter(tags=["A2A"])
 

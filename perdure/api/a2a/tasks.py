@@ -8,8 +8,8 @@ from google.protobuf.struct_pb2 import Value
 from pydantic_core import from_json, to_json
 
 from perdure.api.overview import Overview
-from perdure.client.views import Status
-from perdure_strategies.records import Json, digest
+from perdure_protocol.records import Json, digest
+from perdure_workflows.runs.views import Status
 
 # A paused or blocked run is not over, and waits for a person, so a client must not wait on it.
 STATES = {

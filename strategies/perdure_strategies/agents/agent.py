@@ -11,25 +11,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from perdure_strategies.agents.answers import (
-    BadAnswer,
-    Form,
-    StateField,
-    Text,
-    ask,
-    instructed,
-    written,
-)
+from perdure_protocol.errors import InvalidValue, PermanentError
+from perdure_protocol.manifest import END, START
 from perdure_strategies.agents.calls import Call
-from perdure_strategies.agents.history import (
-    Summary,
-    Window,
-    halved,
-    is_due,
-    split_for,
-    windowed,
-    with_every_result,
-)
 from perdure_strategies.agents.messages import Message, give_distinct_ids, result_of
 from perdure_strategies.agents.models import (
     ContextOverflow,
@@ -38,12 +22,28 @@ from perdure_strategies.agents.models import (
     ModelReply,
     ModelRequest,
 )
+from perdure_strategies.agents.replies import (
+    BadAnswer,
+    Form,
+    StateField,
+    Text,
+    ask,
+    instructed,
+    written,
+)
+from perdure_strategies.agents.shortening import (
+    Summary,
+    Window,
+    halved,
+    is_due,
+    split_for,
+    windowed,
+    with_every_result,
+)
 from perdure_strategies.agents.toolbox import Toolbox, generated_graph
 from perdure_strategies.context import Context
-from perdure_strategies.errors import InvalidValue, PermanentError
-from perdure_strategies.graph import Graph
-from perdure_strategies.manifest import END, START
-from perdure_strategies.signatures import TryOptions
+from perdure_strategies.graph.builder import Graph
+from perdure_strategies.graph.signatures import TryOptions
 
 logger = logging.getLogger("perdure.agents")
 

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 from pydantic import BaseModel
 from pydantic_core import to_json
 
+from perdure_protocol.errors import Abstained
+from perdure_protocol.records import digest
 from perdure_strategies.agents.tools import ToolError
-from perdure_strategies.errors import Abstained
-from perdure_strategies.records import digest
 
 UNKNOWN = "unknown_tool"
 DECLINED = "declined"

@@ -7,15 +7,15 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from perdure_protocol.errors import InvalidValue
+from perdure_protocol.manifest import END
+from perdure_protocol.records import digest
 from perdure_strategies.agents.calls import DECLINED, Call, WayIn, question
 from perdure_strategies.agents.models import Schema
 from perdure_strategies.agents.parameters import Arguments, Signature
 from perdure_strategies.agents.tools import EffectOptions, P, R_co, Tool
 from perdure_strategies.context import Context
-from perdure_strategies.errors import InvalidValue
-from perdure_strategies.graph import Graph
-from perdure_strategies.manifest import END
-from perdure_strategies.records import digest
+from perdure_strategies.graph.builder import Graph
 
 
 class StrategyTool(Tool[P, R_co]):

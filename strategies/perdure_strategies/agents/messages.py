@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, field_validator
 from pydantic_core import from_json
 
-from perdure_strategies.records import Json, digest
+from perdure_protocol.records import Json, digest
 
 
 class Function(BaseModel):

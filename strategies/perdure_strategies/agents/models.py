@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+from perdure_protocol.errors import InvalidValue, PermanentError
 from perdure_strategies.agents.messages import Message
-from perdure_strategies.errors import InvalidValue, PermanentError
 
 _SET_BY_PERDURE = {"model", "messages", "tools", "stream", "n"}
 

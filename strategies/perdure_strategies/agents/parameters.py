@@ -17,11 +17,10 @@ from pydantic import (
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
+from perdure_protocol.errors import InvalidValue
+from perdure_protocol.records import Json, explain
 from perdure_strategies.agents.tools import ToolError
 from perdure_strategies.context import Context
-from perdure_strategies.errors import InvalidValue
-from perdure_strategies.records import Json
-from perdure_strategies.state import explain
 
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 

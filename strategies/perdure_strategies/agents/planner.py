@@ -10,8 +10,12 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from perdure_protocol.errors import InvalidValue
+from perdure_protocol.manifest import END, START
 from perdure_strategies.agents.agent import Agent, OutOfTurns
-from perdure_strategies.agents.answers import (
+from perdure_strategies.agents.messages import Message
+from perdure_strategies.agents.models import ModelRequest
+from perdure_strategies.agents.replies import (
     BadAnswer,
     Form,
     StateField,
@@ -20,13 +24,9 @@ from perdure_strategies.agents.answers import (
     instructed,
     written,
 )
-from perdure_strategies.agents.messages import Message
-from perdure_strategies.agents.models import ModelRequest
 from perdure_strategies.agents.toolbox import generated_graph
 from perdure_strategies.context import Context
-from perdure_strategies.errors import InvalidValue
-from perdure_strategies.graph import Graph
-from perdure_strategies.manifest import END, START
+from perdure_strategies.graph.builder import Graph
 
 DEFAULT_MAX_TASKS = 25
 

@@ -9,14 +9,14 @@ NAME looks the tool up. It runs a read-only call itself, and passes any other on
 import re
 from typing import Any
 
+from perdure_protocol.errors import PermanentError
+from perdure_protocol.manifest import END
+from perdure_protocol.records import digest
 from perdure_strategies.agents.calls import DECLINED, Call, WayIn, question
 from perdure_strategies.agents.models import Schema
 from perdure_strategies.agents.tools import NAME_CHARS, MCPTools, RemoteTool, ToolError
 from perdure_strategies.context import Context, world_of
-from perdure_strategies.errors import PermanentError
-from perdure_strategies.graph import Graph
-from perdure_strategies.manifest import END
-from perdure_strategies.records import digest
+from perdure_strategies.graph.builder import Graph
 
 
 class RemoteTools:

@@ -5,6 +5,9 @@ from typing import Any, Self, TypeAlias
 
 from pydantic import BaseModel, model_validator
 
+from perdure_protocol.errors import InvalidValue
+from perdure_protocol.manifest import END, START
+from perdure_protocol.records import digest
 from perdure_strategies.agents.calls import DECLINED, UNKNOWN, Call
 from perdure_strategies.agents.local_tools import LocalTool
 from perdure_strategies.agents.messages import ToolCall
@@ -12,10 +15,7 @@ from perdure_strategies.agents.models import Schema
 from perdure_strategies.agents.remote_tools import RemoteTools
 from perdure_strategies.agents.tools import MCPTools, Tool, ToolError
 from perdure_strategies.context import Context
-from perdure_strategies.errors import InvalidValue
-from perdure_strategies.graph import Graph, S
-from perdure_strategies.manifest import END, START
-from perdure_strategies.records import digest
+from perdure_strategies.graph.builder import Graph, S
 
 Tools: TypeAlias = Sequence[Tool[..., Any] | MCPTools]
 

@@ -6,8 +6,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import update_wrapper
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, cast, overload
 
-from perdure_strategies.errors import InvalidValue, NotDone
-from perdure_strategies.records import Duration
+from perdure_protocol.errors import InvalidValue, NotDone
+from perdure_protocol.records import Duration
 
 NAME_CHARS = 64
 SERVER_NAME_CHARS = 32

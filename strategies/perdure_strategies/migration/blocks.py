@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from perdure_strategies import patches
-from perdure_strategies.manifest import END, Manifest
+from perdure_protocol import patches
+from perdure_protocol.manifest import END, Manifest
+from perdure_protocol.position import Block, Frame, Result, Visit, sites
+from perdure_protocol.records import Json, digest
+from perdure_protocol.values import Handle
 from perdure_strategies.migration.chain import Chain, Converted, Unmovable
 from perdure_strategies.migration.lines import THIS_STEP, Load, Save, child, refuse_to_drop
-from perdure_strategies.position import Block, Frame, Result, Visit, sites
-from perdure_strategies.records import Json, digest
-from perdure_strategies.values import Handle
 
 
 def no_source() -> Handle:

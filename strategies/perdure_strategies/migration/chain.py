@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from perdure_strategies import nodes
-from perdure_strategies.errors import Fail, InvalidValue, PerdureError
-from perdure_strategies.manifest import END, START, Manifest, is_within, join, parent
-from perdure_strategies.nodes import Function, Migration
-from perdure_strategies.program import Program
-from perdure_strategies.records import Json
-from perdure_strategies.rules import accepts
-from perdure_strategies.state import strays
+from perdure_protocol.errors import Fail, InvalidValue, PerdureError
+from perdure_protocol.manifest import END, START, Manifest, is_within, join, parent
+from perdure_protocol.records import Json
+from perdure_strategies.graph import nodes
+from perdure_strategies.graph.checks import accepts
+from perdure_strategies.graph.nodes import Function, Migration
+from perdure_strategies.graph.program import Program
+from perdure_strategies.state.model import strays
 
 Seen = Mapping[Migration, Json]
 """The state that each migration was given, on which its mapping of a node may depend."""

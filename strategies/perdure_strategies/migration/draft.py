@@ -7,10 +7,10 @@ import json
 import re
 from collections.abc import Iterator
 
-from perdure_strategies.manifest import END, Manifest, is_within, parent
+from perdure_protocol.manifest import END, Manifest, is_within, parent
 from perdure_strategies.migration.chain import Chain
-from perdure_strategies.migration.changes import Changes, counterparts
-from perdure_strategies.migration.fields import ITEMS, VALUES, FieldChange
+from perdure_strategies.migration.field_diff import ITEMS, VALUES, FieldChange
+from perdure_strategies.migration.graph_diff import Changes, counterparts
 
 
 def draft(old: Manifest, chain: Chain, changes: Changes) -> str:

@@ -7,14 +7,14 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
 
-from perdure_strategies.manifest import BLOCKS, END, Manifest, parent
+from perdure_protocol.manifest import BLOCKS, END, Manifest, parent
+from perdure_protocol.position import Block, Frame, Result, Visit, sites
+from perdure_protocol.records import Json
+from perdure_protocol.values import Handle
+from perdure_strategies.graph.program import Program
 from perdure_strategies.migration.chain import Chain, Converted, Seen, Unmovable
 from perdure_strategies.migration.lines import way_down
 from perdure_strategies.migration.move import migrate
-from perdure_strategies.position import Block, Frame, Result, Visit, sites
-from perdure_strategies.program import Program
-from perdure_strategies.records import Json
-from perdure_strategies.values import Handle
 
 _UNKNOWN = Handle(value=[None])  # It stands for any state, and for a map's list of one item.
 

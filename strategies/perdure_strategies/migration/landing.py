@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from perdure_strategies.manifest import END, Manifest, is_within, parent
+from perdure_protocol.manifest import END, Manifest, is_within, parent
+from perdure_protocol.position import Frame
+from perdure_protocol.records import digest
 from perdure_strategies.migration.chain import Chain, Converted, Seen, Unmovable
 from perdure_strategies.migration.lines import (
     Level,
@@ -13,9 +15,7 @@ from perdure_strategies.migration.lines import (
     standing,
     way_down,
 )
-from perdure_strategies.migration.rulings import Rulings
-from perdure_strategies.position import Frame
-from perdure_strategies.records import digest
+from perdure_strategies.migration.missed_nodes import Rulings
 
 
 @dataclass

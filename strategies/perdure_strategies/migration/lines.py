@@ -7,11 +7,11 @@ starts a line of its own, which nothing can leave or enter.
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from perdure_strategies.manifest import END, Manifest, parent
+from perdure_protocol.manifest import END, Manifest, parent
+from perdure_protocol.position import Block, Frame, Visit
+from perdure_protocol.records import Json, digest
+from perdure_protocol.values import Handle
 from perdure_strategies.migration.chain import Converted, Unmovable
-from perdure_strategies.position import Block, Frame, Visit
-from perdure_strategies.records import Json, digest
-from perdure_strategies.values import Handle
 
 Load = Callable[[Handle], Json]
 Save = Callable[[Json, Handle | None], Handle]

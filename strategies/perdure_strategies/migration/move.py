@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from itertools import pairwise
 
-from perdure_strategies.answers import Moved
-from perdure_strategies.manifest import BLOCKS, END, Manifest, is_within, join, parent
-from perdure_strategies.migration import consent
+from perdure_protocol.manifest import BLOCKS, END, Manifest, is_within, join, parent
+from perdure_protocol.position import Block, Frame, Visit
+from perdure_protocol.results import Moved
+from perdure_strategies.migration import approvals
 from perdure_strategies.migration.blocks import Blocks, no_source
 from perdure_strategies.migration.chain import Chain, Converted, Seen, Unmovable
 from perdure_strategies.migration.landing import Landing
@@ -19,8 +20,7 @@ from perdure_strategies.migration.lines import (
     refuse_to_drop,
     standing,
 )
-from perdure_strategies.migration.rulings import Rulings
-from perdure_strategies.position import Block, Frame, Visit
+from perdure_strategies.migration.missed_nodes import Rulings
 
 
 def migrate(
@@ -71,7 +71,7 @@ class _Mover:
     def __init__(self, old: Manifest, chain: Chain, load: Load, save: Save) -> None:
         self.old, self.chain, self.new = old, chain, chain.program.manifest
         self.landing = Landing(old, chain, load, save)
-        self.consent = consent.Consent(old, chain)
+        self.consent = approvals.Consent(old, chain)
         self.blocks = Blocks(old, chain, load, save, lambda *line: self.line(*line).frame)
         self.notes: dict[str, None] = {}
 
@@ -155,7 +155,7 @@ class _Mover:
         for level in levels:
             source = rulings.frames[-1] if level is levels[-1] else level.old
             if source is not None:
-                level.frame.decision = consent.renamed(source.decision, rulings)
+                level.frame.decision = approvals.renamed(source.decision, rulings)
                 level.frame.error = source.error
 
     def _carry_errands(self, levels: list[Level], rulings: Rulings) -> None:

@@ -4,8 +4,9 @@ import json
 import lzma
 import sys
 
-from perdure_workflows.machine.core import Machine
 from perdure_workflows.machine.events import Archive
+
+from perdure_workflows.machine.core import Machine
 
 for file in sys.argv[1:]:
     with lzma.open(file) as tapes:

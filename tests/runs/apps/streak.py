@@ -6,7 +6,7 @@ import os
 from pydantic import BaseModel
 
 from perdure import END, START, Context, Strategy
-from perdure_strategies import limits
+from perdure_protocol import limits
 from tests.support import bank
 
 limits.STREAK_SECONDS = math.inf  # However slow the machine, one activity takes them all.

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from importlib.metadata import entry_points
 from typing import Any
 
-from perdure_strategies.errors import InvalidValue, Unavailable
+from perdure_protocol.errors import InvalidValue, Unavailable
 
 _PROTOCOLS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
 _INSTALL = {

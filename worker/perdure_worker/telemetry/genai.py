@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 from opentelemetry.trace import Span, SpanKind
 
 from perdure_activities.observer import ModelCall, RemoteCall, current_try
+from perdure_protocol.records import Json
 from perdure_strategies.agents.calls import Call
 from perdure_strategies.agents.messages import Message
-from perdure_strategies.records import Json
 from perdure_worker.telemetry.instruments import Instruments
 from perdure_worker.telemetry.spans import Spans, present
 

@@ -11,13 +11,13 @@ from opentelemetry.metrics import CallbackOptions, Observation
 from temporalio.client import Client, WorkflowHistoryEventFilterType
 from temporalio.service import RPCError
 
+from perdure_protocol.wire import STATUS
 from perdure_worker.telemetry import has_provider
 from perdure_worker.telemetry.instruments import Instruments
 from perdure_worker.telemetry.runs import LastTask, Note, RunWitness
 from perdure_worker.telemetry.spans import Spans
 from perdure_worker.telemetry.steps import StepObserver
-from perdure_worker.visibility import quoted
-from perdure_workflows.wire import STATUS
+from perdure_workflows.temporal.visibility import quoted
 
 logger = logging.getLogger("perdure.telemetry")
 

@@ -13,9 +13,11 @@ from functools import partial
 from opentelemetry.metrics import Counter
 from temporalio import workflow
 
-from perdure_strategies.decisions import Request
-from perdure_strategies.jobs import Job
-from perdure_strategies.position import Site
+from perdure_protocol import events
+from perdure_protocol.decisions import Request
+from perdure_protocol.jobs import Job
+from perdure_protocol.position import Site
+from perdure_protocol.run import Entry, Run
 from perdure_worker.telemetry import ids
 from perdure_worker.telemetry.instruments import Instruments
 from perdure_worker.telemetry.spans import (
@@ -26,9 +28,8 @@ from perdure_worker.telemetry.spans import (
     job_name,
     present,
 )
-from perdure_workflows.machine import events
 from perdure_workflows.machine.approvals import open_requests
-from perdure_workflows.machine.run import Entry, Run
+from perdure_workflows.machine.outputs import Abandon, Output, Publish, Schedule
 
 logger = logging.getLogger("perdure.telemetry")
 
@@ -60,7 +61,7 @@ class RunWitness:
         self._blocked = False
         self._notes: list[Note] = []
 
-    def saw(self, event: events.Event, outputs: Sequence[events.Output], run: Run) -> None:
+    def saw(self, event: events.Event, outputs: Sequence[Output], run: Run) -> None:
         self._run = run
         try:
             self._follow(event, outputs)
@@ -74,17 +75,17 @@ class RunWitness:
             task = LastTask(info.workflow_id, info.run_id, info.get_current_history_length())
             self._deliver(notes, task if last else None)
 
-    def _follow(self, event: events.Event, outputs: Sequence[events.Output]) -> None:
+    def _follow(self, event: events.Event, outputs: Sequence[Output]) -> None:
         continues = isinstance(event, events.Started) and event.opening.run is not None
         if isinstance(event, events.Answered):
             self._answered(event)
         for output in outputs:
             match output:
-                case events.Schedule(job=job):
+                case Schedule(job=job):
                     self._jobs[job.number] = job
-                case events.Abandon():
+                case Abandon():
                     self._jobs.pop(output.job, None)
-                case events.Publish(summary=summary):
+                case Publish(summary=summary):
                     was, self._blocked = self._blocked, summary.status == "blocked"
                     if self._blocked and not was and not continues:
                         self._count(self._instruments.blocked)

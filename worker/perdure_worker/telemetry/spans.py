@@ -12,8 +12,8 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.trace import Span, SpanContext, StatusCode, TraceFlags
 
-from perdure_activities.faults import printable
-from perdure_strategies import jobs
+from perdure_activities.error_text import printable
+from perdure_protocol import jobs
 from perdure_worker.telemetry import ids
 
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from perdure_activities.observer import ModelCall, Observer, RemoteCall, Try
-from perdure_strategies import answers, jobs
+from perdure_protocol import jobs, results
+from perdure_protocol.manifest import leaf
 from perdure_strategies.agents.calls import Call
-from perdure_strategies.manifest import leaf
 from perdure_worker.telemetry import genai, ids
 from perdure_worker.telemetry.instruments import Instruments
 from perdure_worker.telemetry.spans import Spans, has_span, job_attributes, job_name, present
@@ -46,7 +46,7 @@ class StepObserver(Observer):
             yield
             assert current.report is not None
             answer = current.report.answer
-            if isinstance(answer, answers.Stepped) and answer.also:
+            if isinstance(answer, results.Stepped) and answer.also:
                 span.set_attribute("perdure.also", answer.also)
             if fate := getattr(answer, "fate", None):
                 span.set_attribute("perdure.effect.outcome", fate)
@@ -79,13 +79,13 @@ def _is_retry(job: jobs.Job) -> bool:
     return bool(place.failures or place.delays)
 
 
-def _trouble(answer: answers.Answer) -> tuple[str, str] | None:
+def _trouble(answer: results.Answer) -> tuple[str, str] | None:
     """The type and the text of what went wrong, if anything did."""
     match answer:
-        case answers.Faulted(error=error) | answers.Stepped(error=error) if error:
+        case results.Faulted(error=error) | results.Stepped(error=error) if error:
             return error.type, error.message
-        case answers.Ended(status="failed"):
+        case results.Ended(status="failed"):
             return "Fail", answer.reason
-        case answers.Stalled():
+        case results.Stalled():
             return "Stalled", answer.reason
     return None

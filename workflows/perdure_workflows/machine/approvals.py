@@ -2,14 +2,13 @@
 
 from pydantic_core import to_json
 
-from perdure_strategies import limits
-from perdure_strategies.decisions import Ballot, Decision, Request, Terms, moment
-from perdure_strategies.manifest import leaf
-from perdure_strategies.position import Site, sites
-from perdure_strategies.records import digest
-from perdure_workflows.machine import format1, sizes
-from perdure_workflows.machine.commands import Approve, Reject
-from perdure_workflows.machine.run import Past, Run, Verdict
+from perdure_protocol import format1_rules, limits, sizes
+from perdure_protocol.commands import Approve, Reject
+from perdure_protocol.decisions import Ballot, Decision, Request, Terms, moment
+from perdure_protocol.manifest import leaf
+from perdure_protocol.position import Site, sites
+from perdure_protocol.records import digest
+from perdure_protocol.run import Past, Run, Verdict
 from perdure_workflows.machine.turn import ACCEPTED, PENDING, Turn, refused
 
 
@@ -95,7 +94,7 @@ def _count(turn: Turn, site: Site, request: Request, ballot: Ballot) -> Verdict:
     if objection := _objection(request, decision):
         return refused(objection)
     if request.ballots or decision.edit or decision.answer is not None:
-        size = format1.ballots_size if turn.run.format == 1 else sizes.of
+        size = format1_rules.ballots_size if turn.run.format == 1 else sizes.of
         if size([*request.ballots, ballot]) > limits.QUEUED_BYTES:
             return refused("Too many decisions already wait for a worker to check them.")
         if not request.ballots:

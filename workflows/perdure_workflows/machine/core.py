@@ -1,24 +1,14 @@
 """The machine's one entry point."""
 
-from perdure_strategies import limits
-from perdure_strategies.jobs import Bind
-from perdure_strategies.records import deeper_than, digest
-from perdure_strategies.values import Parcel
-from perdure_workflows.machine import approvals, dispatch, judging, recording
-from perdure_workflows.machine.events import (
-    Answered,
-    Continue,
-    Event,
-    Output,
-    Publish,
-    SetTimer,
-    Signaled,
-    Started,
-    Summary,
-    Ticked,
-)
-from perdure_workflows.machine.run import Run
-from perdure_workflows.machine.standing import alarms, positions, standing
+from perdure_protocol import limits
+from perdure_protocol.events import Answered, Event, Signaled, Started, Summary, Ticked
+from perdure_protocol.jobs import Bind
+from perdure_protocol.records import deeper_than, digest
+from perdure_protocol.run import Run
+from perdure_protocol.values import Parcel
+from perdure_workflows.machine import approvals, dispatch, on_command, on_result
+from perdure_workflows.machine.outputs import Continue, Output, Publish, SetTimer
+from perdure_workflows.machine.status import alarms, positions, standing
 from perdure_workflows.machine.turn import Turn
 
 _SUMMARY_PATHS = 5
@@ -46,9 +36,9 @@ class Machine:
                 _start(turn, event)
                 _note_opening(turn)
             case Signaled():
-                judging.judge(turn, event)
+                on_command.judge(turn, event)
             case Answered():
-                if not recording.record(turn, event):
+                if not on_result.record(turn, event):
                     return []
             case Ticked():
                 _tick(turn)

@@ -1,11 +1,11 @@
 """What a run does next. Work on the run as a whole is a barrier: all else drains before it."""
 
-from perdure_strategies import jobs, limits
-from perdure_strategies.jobs import Place, RunTask
-from perdure_strategies.position import sites
-from perdure_strategies.values import refs_in
-from perdure_workflows.machine.events import Close
-from perdure_workflows.machine.run import Run
+from perdure_protocol import jobs, limits
+from perdure_protocol.jobs import Place, RunTask
+from perdure_protocol.position import sites
+from perdure_protocol.run import Run
+from perdure_protocol.values import refs_in
+from perdure_workflows.machine.outputs import Close
 from perdure_workflows.machine.scheduling import ACTING, ready, schedule
 from perdure_workflows.machine.turn import Turn, refused
 from perdure_workflows.machine.walk import Walk

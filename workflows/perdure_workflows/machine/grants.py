@@ -5,9 +5,9 @@ parallel branch's copy of it, when an effect comes up. A block with a state of i
 a whole, when it is entered, since its first state is made from what was approved.
 """
 
-from perdure_strategies.decisions import Grant
-from perdure_strategies.manifest import Manifest, is_within, parent
-from perdure_strategies.position import Site, Visit
+from perdure_protocol.decisions import Grant
+from perdure_protocol.manifest import Manifest, is_within, parent
+from perdure_protocol.position import Site, Visit
 from perdure_workflows.machine.turn import Turn
 
 

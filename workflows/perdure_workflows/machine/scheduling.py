@@ -2,11 +2,10 @@
 
 from pydantic_core import to_json
 
-from perdure_strategies import limits
-from perdure_strategies.jobs import Job, NodeTask, Place, RunTask, Upgrade
-from perdure_strategies.position import Effort
-from perdure_workflows.machine import format1, sizes
-from perdure_workflows.machine.events import Schedule
+from perdure_protocol import format1_rules, limits, sizes
+from perdure_protocol.jobs import Job, NodeTask, Place, RunTask, Upgrade
+from perdure_protocol.position import Effort
+from perdure_workflows.machine.outputs import Schedule
 from perdure_workflows.machine.turn import Turn
 
 ACTING = ("Perform", "Undo")
@@ -41,7 +40,9 @@ def schedule(
         job.version, job.fingerprint = run.graph.version, run.graph.fingerprint
         job.options = run.graph.options
     data = to_json(job.to_json())
-    size = min(format1.job_size(data) if job.format == 1 else sizes.of(job), limits.EVENT_BYTES)
+    size = min(
+        format1_rules.job_size(data) if job.format == 1 else sizes.of(job), limits.EVENT_BYTES
+    )
     run.segment.size += size
     if size > limits.HEAVY_JOB_BYTES:
         run.segment.heavy[job.number] = size

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from perdure_strategies import limits
-from perdure_strategies.decisions import Decision
-from perdure_strategies.ledger import LedgerEntry
-from perdure_strategies.manifest import END
-from perdure_strategies.position import Effort, Frame, Site, Visit
-from perdure_workflows.machine.events import Abandon, Output
-from perdure_workflows.machine.run import Closed, Ending, Entry, EntryKind, Past, Run, Verdict
+from perdure_protocol import limits
+from perdure_protocol.decisions import Decision
+from perdure_protocol.ledger import LedgerEntry
+from perdure_protocol.manifest import END
+from perdure_protocol.position import Effort, Frame, Site, Visit
+from perdure_protocol.run import Closed, Ending, Entry, EntryKind, Past, Run, Verdict
+from perdure_workflows.machine.outputs import Abandon, Output
 
 ACCEPTED = Verdict(outcome="accepted")
 PENDING = Verdict(outcome="pending")

@@ -2,12 +2,12 @@
 
 from itertools import islice
 
-from perdure_strategies import jobs, limits
-from perdure_strategies.decisions import ApprovalRequest, Request
-from perdure_strategies.jobs import NodeTask, Place
-from perdure_strategies.ledger import LedgerEntry
-from perdure_strategies.position import Block, Frame, Result, Site, sites
-from perdure_strategies.records import digest
+from perdure_protocol import jobs, limits
+from perdure_protocol.decisions import ApprovalRequest, Request
+from perdure_protocol.jobs import NodeTask, Place
+from perdure_protocol.ledger import LedgerEntry
+from perdure_protocol.position import Block, Frame, Result, Site, sites
+from perdure_protocol.records import digest
 from perdure_workflows.machine import grants
 from perdure_workflows.machine.scheduling import ACTING, ready, schedule
 from perdure_workflows.machine.turn import Turn

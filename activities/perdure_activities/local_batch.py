@@ -1,0 +1,101 @@
+"""Runs a plain node, and after a local one the local nodes that follow it, all in one job.
+
+A checkpoint within a job is a heartbeat that holds the answer so far. The server saves it at a
+fraction of an activity's cost, and the run takes it for the answer should the worker be lost.
+"""
+
+import asyncio
+from collections import Counter
+from dataclasses import replace
+
+from pydantic_core import to_json
+
+from perdure_activities.work import Work
+from perdure_protocol import jobs, limits
+from perdure_protocol.errors import Fail
+from perdure_protocol.manifest import leaf, parent
+from perdure_protocol.records import Json, digest
+from perdure_protocol.results import Answer, Report, Stepped
+from perdure_protocol.values import Parcel
+from perdure_strategies.graph import nodes
+
+
+async def act(work: Work[nodes.Plain], task: jobs.Act) -> Answer:
+    streak = _Streak(work, task)
+    await streak.run(work.place.node, work.node)
+    while len(streak.ran) < task.room and (node := streak.next_local()) is not None:
+        if len(streak.ran) % streak.checkpoint_every == 0 and not await streak.checkpoint():
+            break
+        if not await streak.follow(node):
+            break
+    return streak.answer()
+
+
+class _Streak:
+    def __init__(self, work: Work[nodes.Plain], task: jobs.Act) -> None:
+        self.work, self.state = work, work.state()
+        self.checkpoint_every = work.program.graphs[parent(work.place.node)]._checkpoint_every
+        self.ran: list[str] = []
+        self.passed = Counter(task.passed)
+        self.value: Json = None
+        self.following = ""
+
+    async def run(self, name: str, node: nodes.Plain) -> None:
+        await self.work.change(node.function, self.state)
+        value, self.state = self.work.model.save(self.state)
+        self.following, self.value = self.work.program.choose(name, self.state) or "", value
+        self.ran.append(name)
+        self.passed[name] += 1
+
+    def next_local(self) -> nodes.Plain | None:
+        node = self.work.program.nodes.get(self.following)
+        if not isinstance(node, nodes.Plain) or self.work.ctx._checkpoint is not None:
+            return None
+        return node if node.local and not (node.metered or node.outer) else None
+
+    async def follow(self, node: nodes.Plain) -> bool:
+        """False if it fails. It is pure, so it can fail again as a step of its own."""
+        work, last = self.work, self.work.ctx
+        work.ctx = replace(
+            last,
+            node=last.node.removesuffix(leaf(self.ran[-1])) + node.name,
+            key=digest(work.place.key, len(self.ran)),
+            attempt=1,
+            visit=self.passed[self.following] + 1,
+            error=None,
+            last_error=None,
+        )
+        work.ctx.spend(last._usage)
+        work.deadline.reschedule(None)  # That was the first node's.
+        work.attempt.expect(node.timeout)
+        try:
+            with work.world.forgetting_on_error():
+                async with asyncio.timeout(node.timeout):
+                    await self.run(self.following, node)
+        except (Exception, Fail):
+            work.ctx = last
+            return False
+        return True
+
+    async def checkpoint(self) -> bool:
+        """False if the job should end here instead: so that commands to the run get their turn,
+        or because memories and live output count by the job, and cannot count in part."""
+        work = self.work
+        overtime = work.usage.seconds >= work.services.streak_seconds
+        if overtime or len(self.ran) >= limits.STREAK_NODES or work.world.touched:
+            return False
+        answer, changes = self.answer(), work.states.pending()
+        work.states.discard()
+        if len(to_json(changes)) >= limits.STORE_FROM_BYTES:
+            return False
+        saved = Report(
+            format=work.job.format,
+            answer=answer,
+            changes=Parcel(value=changes) if changes else None,
+            usage=work.usage,
+        )
+        await work.attempt.fence(saved)
+        return True
+
+    def answer(self) -> Stepped:
+        return self.work.answer(self.value, self.following, also=self.ran[1:])

@@ -1,0 +1,93 @@
+"""Runs a migration, for a worker and for `perdure check` alike."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from pydantic_core import to_json
+
+from perdure_activities.error_text import printable
+from perdure_activities.user_code import in_thread
+from perdure_protocol import limits
+from perdure_protocol.errors import Fail
+from perdure_protocol.manifest import Manifest
+from perdure_protocol.position import Frame
+from perdure_protocol.records import Json
+from perdure_protocol.results import Moved
+from perdure_protocol.values import Handle, refs_in
+from perdure_store.states import States
+from perdure_strategies.graph.program import Program
+from perdure_strategies.migration.chain import Chain, Unmovable
+from perdure_strategies.migration.move import migrate
+
+T = TypeVar("T")
+
+
+class Hung(Unmovable):
+    """A migration ran past its time."""
+
+
+async def first_state(
+    program: Program, given: Json, versions: dict[str, int] | None, timeout: float
+) -> Json:
+    """An input that was written for those versions. Raises Unmovable, or InvalidValue."""
+    if versions and versions != program.manifest.versions:
+        chain, old = Chain(versions, program), given
+        given = await in_time(lambda: chain.convert("", old, {}).new, timeout)
+    return program.models[""].accept(given)
+
+
+async def in_time(migration: Callable[[], T], timeout: float) -> T:
+    """Runs users' converters off the event loop, so that one which hangs holds up no other run."""
+    try:
+        async with asyncio.timeout(timeout) as deadline:
+            return await in_thread(migration)
+    except Unmovable:
+        raise
+    except (Exception, Fail) as error:  # From a question, a condition or an input=.
+        if deadline.expired():
+            raise Hung(
+                f"its migration did not finish in {timeout:g} s. Mend it and deploy again"
+            ) from None
+        raise Unmovable(
+            f"the new graph raised {type(error).__name__}: {error}. Mend it and deploy again"
+        ) from error
+
+
+async def move(
+    old: Manifest,
+    program: Program,
+    root: Frame | None,
+    *,
+    owed: Iterable[str],
+    states: States,
+    timeout: float,
+) -> Moved:
+    """Raises Unmovable."""
+    for ref in set(refs_in(root)):
+        await states.load(Handle(ref=ref))
+
+    def save(value: Json, base: Handle | None) -> Handle:
+        return states.save(value, base, lean=bool(base and base.ref))
+
+    def run() -> Moved:
+        return migrate(
+            old, Chain(old.versions, program), root, owed=owed, load=states.loaded, save=save
+        )
+
+    moved = await in_time(run, timeout)
+    if len(to_json(moved.to_json())) > limits.PAYLOAD_BYTES:
+        raise Unmovable(
+            "too many finished items of a map would have to catch up at once. List the new node "
+            "under skip, or let the map finish on its own version"
+        )
+    return moved
+
+
+def cannot_move(run_id: str, old: Manifest, program: Program, error: Unmovable) -> str:
+    new = program.manifest.version
+    to = f"to {new}" if new != old.version else "to another graph under the same number"
+    return printable(
+        f"Run {run_id} cannot move from version {old.version} {to}: {error}, then run "
+        "`perdure check` again."
+    )

@@ -1,0 +1,97 @@
+"""The services that one try of one node reaches through its Context."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from perdure_activities.attempt import Services
+from perdure_activities.live_output import Outlet
+from perdure_activities.observer import RemoteCall
+from perdure_protocol.errors import Unavailable
+from perdure_protocol.jobs import Job
+from perdure_protocol.records import Json
+from perdure_protocol.store_records import Topic
+from perdure_protocol.usage import Usage
+from perdure_store.facts import Facts
+from perdure_store.stored_values import NeedsStore, StoreTrouble
+from perdure_strategies.agents.models import ModelReply, ModelRequest
+from perdure_strategies.agents.tools import MCPTools, RemoteTool
+from perdure_strategies.memory import Memory
+
+
+class NodeWorld:
+    def __init__(
+        self, services: Services, strategy: str, run_id: str, job: Job, node: Callable[[], str]
+    ) -> None:
+        """`node` gives the path of the node that is running, since local nodes share a job."""
+        self._services, self._node = services, node
+        self._strategy, self._run_id = strategy, run_id
+        self.memory = Memory(job.subject, self._recall)
+        vault = services.vault
+        self._outlet = Outlet(vault, services.feeds, run_id, job) if vault else None
+
+    def emit(self, data: Json) -> None:
+        if self._outlet is not None:
+            self._outlet.emit(self._node(), data)
+
+    def close(self, *, failed: bool) -> None:
+        self._node = str  # It closes a cycle through the try, which would keep its states alive.
+        if self._outlet is not None:
+            self._outlet.close(failed=failed)
+
+    async def settled(self) -> None:
+        if self._outlet is not None:
+            await self._outlet.written()
+
+    @property
+    def has_memories(self) -> bool:
+        return bool(self.memory._edits)
+
+    @property
+    def touched(self) -> bool:
+        return self.has_memories or (self._outlet is not None and self._outlet.used)
+
+    @contextmanager
+    def forgetting_on_error(self) -> Iterator[None]:
+        before = {topic: edit.copy() for topic, edit in self.memory._edits.items()}
+        try:
+            yield
+        except BaseException:
+            self.memory._edits = before
+            raise
+
+    async def save_memories(self, visit: str) -> None:
+        with self._facts() as facts:
+            for topic, edit in list(self.memory._edits.items()):
+                await facts.write(topic, self._strategy, edit, self._run_id, visit)
+
+    async def _recall(self, topic: Topic) -> list[Json]:
+        with self._facts() as facts:
+            return await facts.read(topic, self._strategy)
+
+    @contextmanager
+    def _facts(self) -> Iterator[Facts]:
+        """A fault of the store's is none of the node's: the run waits, and uses up no retry."""
+        if self._services.vault is None:
+            raise NeedsStore(f"Run {self._run_id} uses memory")
+        try:
+            yield Facts(self._services.vault)
+        except Unavailable as error:
+            raise StoreTrouble(str(error)) from error
+
+    async def complete(
+        self,
+        request: ModelRequest,
+        on_text: Callable[[str], None] | None,
+        on_usage: Callable[[Usage], None],
+    ) -> ModelReply:
+        return await self._services.models.complete(request, on_text, on_usage)
+
+    async def list_tools(self, server: MCPTools) -> list[RemoteTool]:
+        return await self._services.mcp.list_tools(server)
+
+    async def call_tool(self, server: MCPTools, name: str, arguments: dict[str, Any]) -> str:
+        call = RemoteCall(f"{server.name}__{name}", arguments)
+        with self._services.observer.remote_tool(call):
+            call.result = await self._services.mcp.call_tool(server, name, arguments)
+        return call.result

@@ -1,0 +1,77 @@
+"""Calls users' functions: sync or async, with or without `ctx`."""
+
+import asyncio
+import concurrent.futures
+import contextvars
+import ctypes
+import inspect
+import threading
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from perdure_strategies.context import Context
+from perdure_strategies.graph.checks import accepts
+from perdure_strategies.graph.nodes import Function
+
+T = TypeVar("T")
+
+
+class Stopped(BaseException):
+    """Raised inside a sync function whose try has timed out, or is no longer wanted."""
+
+
+async def call(function: Function, *arguments: Any, ctx: Context[Any]) -> Any:
+    if _takes_ctx(function, len(arguments)):
+        arguments = (*arguments, ctx)
+    if inspect.iscoroutinefunction(function):
+        return await function(*arguments)
+    result = await in_thread(lambda: function(*arguments))
+    return await result if inspect.isawaitable(result) else result
+
+
+def _takes_ctx(function: Function, count: int) -> bool:
+    try:
+        return _inspect(function, count)
+    except TypeError:  # A callable object that cannot be hashed.
+        return _inspect.__wrapped__(function, count)
+
+
+@lru_cache(maxsize=4096)
+def _inspect(function: Function, count: int) -> bool:
+    """A further parameter with a default is the user's own, unless it is named `ctx`."""
+    if not accepts(function, count):
+        return True
+    return list(inspect.signature(function).parameters)[count : count + 1] == ["ctx"]
+
+
+async def in_thread(function: Callable[[], T]) -> T:
+    """Runs on a thread of its own, so that one which hangs holds up no other, and no exit.
+
+    If the caller is canceled, the thread is stopped as soon as it is back in Python code.
+    """
+    future: concurrent.futures.Future[T] = concurrent.futures.Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            try:
+                future.set_result(function())
+            except StopIteration as error:  # An asyncio future cannot carry one.
+                future.set_exception(RuntimeError(f"raised {error!r}"))
+            except SystemExit as error:
+                future.set_exception(RuntimeError(f"called sys.exit({error.code!r})"))
+        except Stopped:
+            pass
+        except BaseException as error:
+            future.set_exception(error)
+
+    thread = threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True)
+    thread.start()
+    try:
+        return await asyncio.wrap_future(future)
+    except asyncio.CancelledError:
+        if not future.done():
+            ident = ctypes.c_ulong(thread.ident or 0)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(Stopped))
+        raise

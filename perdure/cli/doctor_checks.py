@@ -1,0 +1,210 @@
+"""The doctor's checks. They start no server, install nothing and ask no model."""
+
+import asyncio
+import os
+from collections import Counter
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Literal
+from urllib.parse import urlsplit
+
+from temporalio.client import Client
+
+from perdure.cli.status_output import count
+from perdure_protocol import wire
+from perdure_protocol.errors import PerdureError
+from perdure_protocol.formats import FORMAT, SETTING, configured_format, format_read_by
+from perdure_store import Keyring, open_store
+from perdure_workflows.runs import listing
+from perdure_workflows.temporal import binary
+from perdure_workflows.temporal.connection import configured_address, connect_temporal
+from perdure_workflows.temporal.embedded import EmbeddedServer
+from perdure_workflows.temporal.search_attributes import (
+    has_search_attributes,
+    search_attributes_mend,
+)
+from perdure_workflows.temporal.visibility import search, workers
+
+_STORE_TIMEOUT_S = 15
+_RUNS_LOOKED_AT = 1_000
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    result: Literal["ok", "warning", "failed", "skipped"]
+    detail: str
+
+
+async def examine() -> AsyncIterator[Finding]:
+    keys, about_keys = _keys()
+    embedded = EmbeddedServer()
+    temporal, about_server = await _server(embedded, keys)
+    yield _binary(needed=about_server.result == "skipped")
+    yield about_server
+    yield await _search_attributes(temporal)
+    running = embedded.info()
+    on_embedded = temporal and running and _address(temporal) == running.address
+    yield await _store(embedded.store_url if on_embedded else None)
+    yield about_keys
+    yield _model()
+    yield await _workers(temporal)
+    yield await _format(temporal)
+
+
+def _address(temporal: Client) -> str:
+    return temporal.service_client.config.target_host
+
+
+def _binary(*, needed: bool) -> Finding:
+    try:
+        found = binary.find_temporal()
+    except PerdureError as error:
+        return Finding("binary", "failed", str(error))
+    if found:
+        return Finding("binary", "ok", str(found))
+    if not needed:
+        return Finding("binary", "skipped", "Not found. Only the embedded server needs it.")
+    return Finding(
+        "binary",
+        "warning",
+        f"There is no `temporal` on PATH. The first command installs it in "
+        f"{binary.cache_folder()}. To use your own, set {binary.SETTING}.",
+    )
+
+
+async def _server(embedded: EmbeddedServer, keys: Keyring | None) -> tuple[Client | None, Finding]:
+    try:
+        configured, running = configured_address(), embedded.info()
+        if configured:
+            temporal = await connect_temporal(keys=keys)
+            detail = f"{configured}, namespace {temporal.namespace}."
+        elif running:
+            temporal = await connect_temporal(
+                address=running.address, namespace="default", keys=keys
+            )
+            detail = f"Embedded, at {running.address}. Its UI is at {running.ui_url}."
+        else:
+            detail = (
+                "The embedded server is not running. The first command that needs it starts it."
+            )
+            return None, Finding("server", "skipped", detail)
+    except PerdureError as error:
+        return None, Finding("server", "failed", str(error))
+    return temporal, Finding("server", "ok", detail)
+
+
+async def _search_attributes(temporal: Client | None) -> Finding:
+    check = "search attributes"
+    if temporal is None:
+        return Finding(check, "skipped", "There is no server to ask.")
+    if await has_search_attributes(temporal):
+        return Finding(check, "ok", "Registered.")
+    mend = search_attributes_mend(temporal.namespace)
+    return Finding(check, "warning", f"Missing. A worker registers them where it may. {mend}")
+
+
+async def _store(default: str | None) -> Finding:
+    url = os.environ.get("PERDURE_STORE") or default
+    if url is None:
+        return Finding(
+            "store",
+            "skipped",
+            "PERDURE_STORE is not set. The embedded server brings its own. On another, large "
+            "values, memory and live output need it.",
+        )
+    try:
+        async with asyncio.timeout(_STORE_TIMEOUT_S):
+            await open_store(url).records("doctor/")
+    except PerdureError as error:
+        return Finding("store", "failed", str(error))
+    except TimeoutError:
+        return Finding(
+            "store", "failed", f"No answer in {_STORE_TIMEOUT_S} s. Check PERDURE_STORE."
+        )
+    # The rest of a server's URL may hold a password.
+    named = url if url.startswith("sqlite") else url.partition(":")[0]
+    return Finding("store", "ok", named)
+
+
+def _keys() -> tuple[Keyring | None, Finding]:
+    try:
+        keys = Keyring.from_env()
+    except PerdureError as error:
+        return None, Finding("keys", "failed", str(error))
+    if keys is None:
+        detail = (
+            "Nothing is encrypted. To encrypt, set PERDURE_KEYS to what `perdure keygen` prints."
+        )
+        return None, Finding("keys", "skipped", detail)
+    return keys, Finding("keys", "ok", f"{count(len(keys.ids), 'key')}; '{keys.ids[0]}' seals.")
+
+
+def _model() -> Finding:
+    url, has_key = os.environ.get("OPENAI_BASE_URL"), bool(os.environ.get("OPENAI_API_KEY"))
+    if not url and not has_key:
+        detail = "Agents need OPENAI_API_KEY, or OPENAI_BASE_URL for another server."
+        return Finding("model", "warning", detail)
+    try:
+        parts = urlsplit(url or "https://api.openai.com")
+    except ValueError as error:
+        return Finding("model", "failed", f"OPENAI_BASE_URL is not a URL: {error}.")
+    if parts.scheme not in ("http", "https"):
+        return Finding("model", "failed", "OPENAI_BASE_URL must begin with http:// or https://.")
+    host = parts.netloc.rpartition("@")[2]
+    return Finding("model", "ok", f"{host}, with {'a' if has_key else 'no'} key (not contacted).")
+
+
+async def _workers(temporal: Client | None) -> Finding:
+    if temporal is None:
+        return Finding("workers", "skipped", "There is no server to ask.")
+    runs: Counter[str] = Counter()
+    blocked = False
+    try:
+        async for run in listing.summaries(temporal, listing.Filter(only_open=True)):
+            if "PERDURE_KEYS" in (run.reason or ""):  # Its summary could not be read.
+                return Finding("workers", "failed", f"Run {run.id}: {run.reason}")
+            runs[run.strategy] += 1
+            blocked |= run.status == "blocked"
+            if runs.total() == _RUNS_LOOKED_AT:
+                break
+        serving = {name: len(await workers(temporal, name)) for name in sorted(runs)}
+    except PerdureError as error:
+        return Finding("workers", "failed", str(error))
+    said = [
+        f"'{name}' has {count(runs[name], 'open run')}, and had {count(number, 'worker')} in "
+        "the last minute."
+        for name, number in serving.items()
+    ]
+    mends = [] if all(serving.values()) else ["Start one with `perdure worker TARGET`."]
+    mends += ["Some runs are blocked: see `perdure list --status blocked`."] if blocked else []
+    detail = " ".join(said + mends) or "No run is open."
+    return Finding("workers", "warning" if mends else "ok", detail)
+
+
+async def _format(temporal: Client | None) -> Finding:
+    try:
+        writes = configured_format()
+        runs, serving = await _formats_in_use(temporal) if temporal else (Counter(), set())
+    except PerdureError as error:
+        return Finding("format", "failed", str(error))
+    said = [f"This Perdure writes format {writes}, and reads up to {FORMAT}."]
+    said += [f"Format {n} has {count(runs[n], 'open run')}." for n in sorted(runs)]
+    needed = max([writes, *runs])
+    if older := sorted(worker for worker in serving if format_read_by(worker) < needed):
+        said.append(
+            f"{count(len(older), 'worker')} of the last minute cannot read format {needed}: "
+            f"{', '.join(older[:5])}. Upgrade Perdure there, or else set {SETTING} on the others."
+        )
+    return Finding("format", "warning" if older else "ok", " ".join(said))
+
+
+async def _formats_in_use(temporal: Client) -> tuple[Counter[int], set[str]]:
+    """The open runs by format, and the workers of their strategies."""
+    runs: Counter[int] = Counter()
+    strategies = set()
+    async for info in search(temporal, listing.Filter(only_open=True).query(indexed=False)):
+        if wire.MEMO in info.memo.fields:
+            runs[(await listing.summary_of(temporal, info)).format] += 1
+            strategies.add(info.type.name)
+    return runs, {worker for name in strategies for worker in await workers(temporal, name)}

@@ -1,0 +1,159 @@
+"""The commands that only read. None of them needs a worker."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated, Literal, TypeVar
+
+import typer
+
+from perdure.cli import log_output, output, status_output
+from perdure.cli.base import JsonFlag, RunId, command, fail
+from perdure.cli.connect import open_client
+from perdure_protocol.statuses import State
+
+T = TypeVar("T")
+
+commands = typer.Typer()
+
+OfStrategy = Annotated[str | None, typer.Option(metavar="NAME", help="Only of this strategy.")]
+Limit = Annotated[int, typer.Option(min=0, metavar="N", help="At most so many. 0 is all.")]
+
+
+@command(commands)
+async def status(id: RunId, json: JsonFlag = False) -> None:
+    """Show where a run stands, and what it waits for."""
+    found = await (await open_client()).run(id).status()
+    (output.print_json if json else status_output.show_status)(found)
+
+
+@command(commands)
+async def wait(
+    id: RunId,
+    timeout: Annotated[
+        float | None, typer.Option(min=0, metavar="S", help="Exit with 1 after so many seconds.")
+    ] = None,
+    json: JsonFlag = False,
+) -> None:
+    """Wait until a run is no longer working, and show its status."""
+    run = (await open_client()).run(id)
+    found = await run.status()
+    if found.status == "working":
+        if found.reason:
+            output.note(found.reason)
+        try:
+            found = await run.wait(timeout)
+        except TimeoutError:
+            found = await run.status()
+    (output.print_json if json else status_output.show_status)(found)
+    if found.status == "working":
+        fail(f"Run {id} is still working after {timeout:g} s. {found.reason or ''}".rstrip())
+
+
+@command(commands, "list")
+async def list_runs(
+    strategy: OfStrategy = None,
+    status: Annotated[State | None, typer.Option(help="Only with this status.")] = None,
+    only_open: Annotated[bool, typer.Option("--open", help="Only runs that are open.")] = False,
+    limit: Limit = 100,
+    json: JsonFlag = False,
+) -> None:
+    """List runs, the open and the newest first."""
+    client = await open_client()
+    found = client.runs(strategy=strategy, status=status, only_open=only_open)
+    runs = await _first(limit, found, "runs")
+    if json:
+        output.print_json(runs)
+    elif not runs:
+        output.say("No runs.")
+    else:
+        output.table(
+            ["id", "strategy", "version", "status", "at", "started"],
+            (
+                [
+                    run.id,
+                    run.strategy,
+                    run.version,
+                    status_output.colored(run.status),
+                    status_output.some(run.at),
+                    status_output.relative(run.started_at),
+                ]
+                for run in runs
+            ),
+        )
+
+
+@command(commands)
+async def approvals(
+    strategy: OfStrategy = None, limit: Limit = 100, json: JsonFlag = False
+) -> None:
+    """List the requests that wait for a decision."""
+    requests = await _first(limit, (await open_client()).approvals(strategy=strategy), "requests")
+    if json:
+        output.print_json(requests)
+    elif not requests:
+        output.say("No request waits for a decision.")
+    else:
+        output.table(
+            ["run", "request", "node", "question", "shown", "opened"],
+            (
+                [
+                    request.run,
+                    request.id,
+                    request.node,
+                    output.one_line(request.question, 120),
+                    output.one_line(output.to_json(request.shown), 120),
+                    status_output.relative(request.opened_at),
+                ]
+                for request in requests
+            ),
+        )
+
+
+@command(commands)
+async def log(
+    id: RunId,
+    changes: Annotated[
+        bool, typer.Option("--changes", help="Show what each step changed in the state.")
+    ] = False,
+    redact: Annotated[
+        bool, typer.Option("--redact", help="Leave out values, comments and the text of errors.")
+    ] = False,
+    format: Annotated[Literal["table", "markdown", "json"], typer.Option()] = "table",
+    json: JsonFlag = False,
+) -> None:
+    """Show each step, try, decision and effect of a run."""
+    run = (await open_client()).run(id)
+    entries = await run.log(changes=changes and not redact)
+    if redact:
+        entries = [entry.redacted() for entry in entries]
+    if json or format == "json":
+        output.print_json(entries)
+    elif format == "markdown":
+        output.say("\n".join(log_output.markdown(await run.status(), entries, redacted=redact)))
+    else:
+        log_output.show_table(entries)
+
+
+@command(commands)
+async def state(
+    id: RunId,
+    at: Annotated[
+        str | None,
+        typer.Option(
+            metavar="STEP", help="After a step, at a checkpoint, or before a node's last visit."
+        ),
+    ] = None,
+    json: JsonFlag = False,
+) -> None:
+    """Print a run's state as JSON."""
+    output.print_json(await (await open_client()).run(id).state(at))
+
+
+async def _first(limit: int, items: AsyncIterator[T], noun: str) -> list[T]:
+    """As many as `--limit` allows, with a note if there are more."""
+    taken: list[T] = []
+    async for item in items:
+        if limit and len(taken) == limit:
+            output.note(f"There are more than {limit} {noun}. --limit 0 lists them all.")
+            break
+        taken.append(item)
+    return taken

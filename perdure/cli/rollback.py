@@ -1,0 +1,133 @@
+"""The commands that work on checkpoints: rollback, fork, export and import."""
+
+import shlex
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from perdure.cli import output, status_output
+from perdure.cli.base import By, JsonFlag, RunId, command, who
+from perdure.cli.connect import open_client
+from perdure.cli.inputs import JSON_METAVAR, read_json_file, read_object
+from perdure_protocol import limits
+
+if TYPE_CHECKING:
+    from perdure import RollbackPlan, Status
+
+commands = typer.Typer()
+
+To = Annotated[
+    str,
+    typer.Option(
+        metavar="STEP|NODE", help="A step, a named checkpoint, or just before a node's last visit."
+    ),
+]
+Changes = Annotated[
+    str | None, typer.Option("--set", metavar=JSON_METAVAR, help="Fields to change at that point.")
+]
+Keep = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NODE", help="An effect that stays done: its outcome is reused."),
+]
+Repeat = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NODE", help="An effect that stays done, and is done again."),
+]
+NewId = Annotated[str, typer.Option("--id", metavar="NEW", help="The new run's id.")]
+
+_FATES = {
+    "undo": ("undone", "green", "its undo runs"),
+    "keep": ("kept", "cyan", "stays done, and its outcome is reused"),
+    "repeat": ("repeated", "yellow", "stays done, and is done again if the run comes to it"),
+    "undecided": ("undecided", "bold red", "has no undo: name it in --keep or --repeat"),
+}
+
+
+@command(commands)
+async def rollback(
+    id: RunId,
+    to: To,
+    changes: Changes = None,
+    keep: Keep = None,
+    repeat: Repeat = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only list what would become of each effect.")
+    ] = False,
+    by: By = None,
+    json: JsonFlag = False,
+) -> None:
+    """Take a run back to an earlier point, undoing its effects since."""
+    values = None if changes is None else read_object(changes, "--set")
+    run, keep, repeat = (await open_client()).run(id), keep or [], repeat or []
+    # A real rollback checks --set itself, by the version of the workers if any are up.
+    plan = await run.preview_rollback(to, set=values if dry_run else None, keep=keep, repeat=repeat)
+    if not dry_run:
+        verdict = await run.rollback(plan.to, set=values, keep=keep, repeat=repeat, by=who(by))
+        done = f"Run {id} goes back to step {plan.to}."
+        status_output.report(id, verdict, done, json=json, **plan.model_dump())
+    elif json:
+        output.print_json({"id": id, **plan.model_dump()})
+    else:
+        output.say(f"Run {id} would go back to step {plan.to}. Nothing was changed.")
+    if not json:
+        _show_plan(plan)
+
+
+def _show_plan(plan: "RollbackPlan") -> None:
+    effects = [(effect, fate) for group, fate in _FATES.items() for effect in getattr(plan, group)]
+    if not effects:
+        output.say("No effect lies on the way.")
+        return
+    effects.sort(key=lambda pair: -pair[0].step)
+    output.table(
+        ["step", "effect", "to be", "meaning", "key"],
+        (
+            [effect.step, effect.node, output.text(word, style), meaning, effect.key]
+            for effect, (word, style, meaning) in effects
+        ),
+    )
+
+
+@command(commands)
+async def fork(
+    id: RunId,
+    to: To,
+    new_id: NewId,
+    changes: Changes = None,
+    keep: Keep = None,
+    repeat: Repeat = None,
+    json: JsonFlag = False,
+) -> None:
+    """Start another run, paused, from a point in a run's past."""
+    values = None if changes is None else read_object(changes, "--set")
+    run = (await open_client()).run(id)
+    other = await run.fork(to, id=new_id, set=values, keep=keep or [], repeat=repeat or [])
+    _announce(await other.status(), f"Forked run {id} as {new_id}.", json=json)
+
+
+@command(commands)
+async def export(id: RunId, json: JsonFlag = False) -> None:
+    """Print a run's checkpoint, which `import` can go on from."""
+    output.print_json(await (await open_client()).run(id).export(), ascii_only=True)
+
+
+@command(commands, "import")
+async def import_checkpoint(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="What `export` printed, or -.")],
+    new_id: NewId,
+    json: JsonFlag = False,
+) -> None:
+    """Go on from an exported checkpoint, as a paused run."""
+    document = read_json_file(file, most=limits.CHECKPOINT_FILE_BYTES)
+    run = await (await open_client()).import_checkpoint(document, id=new_id)
+    _announce(await run.status(), f"Imported {file} as run {new_id}.", json=json)
+
+
+def _announce(status: "Status", done: str, *, json: bool) -> None:
+    if json:
+        output.print_json(status)
+        return
+    output.say(
+        f"{done} It starts paused, since its source may still be running. "
+        f"Go on with `perdure resume {shlex.quote(status.id)}`."
+    )

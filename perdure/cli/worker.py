@@ -1,0 +1,104 @@
+"""The worker."""
+
+import logging
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
+
+import typer
+
+from perdure.cli import output
+from perdure.cli.base import JsonFlag, Targets, command
+from perdure.cli.connect import open_client
+from perdure.cli.signals import stop_signal
+from perdure.cli.targets import compiled, load_targets
+
+if TYPE_CHECKING:
+    from perdure_worker.service import WorkerOptions
+
+commands = typer.Typer()
+
+
+def _setting(name: str, metavar: str, help: str) -> Any:
+    variable = f"PERDURE_{name.upper().replace('-', '_')}"
+    return typer.Option(f"--{name}", metavar=metavar, envvar=variable, help=help)
+
+
+@command(commands)
+async def worker(
+    targets: Targets,
+    heartbeat_timeout: Annotated[
+        float | None,
+        _setting("heartbeat-timeout", "S", "Silence after which its steps go to another (2.5)."),
+    ] = None,
+    sticky_timeout: Annotated[
+        float | None,
+        _setting("sticky-timeout", "S", "A run's wait for the worker that has it in memory (1)."),
+    ] = None,
+    graceful_timeout: Annotated[
+        float | None,
+        _setting("graceful-timeout", "S", "Time for running steps to finish at a stop (25)."),
+    ] = None,
+    migration_timeout: Annotated[
+        float | None, _setting("migration-timeout", "S", "Time for one run's migration (20).")
+    ] = None,
+    max_concurrent_steps: Annotated[
+        int | None, _setting("max-concurrent-steps", "N", "For each strategy (100).")
+    ] = None,
+    max_cached_runs: Annotated[
+        int | None, _setting("max-cached-runs", "N", "For each strategy (500).")
+    ] = None,
+    segment_events: Annotated[
+        int | None,
+        _setting("segment-events", "N", "Events after which a run begins a new history (500)."),
+    ] = None,
+    health_port: Annotated[
+        int | None, _setting("health-port", "P", "Answer /livez and /readyz on this port.")
+    ] = None,
+    health_host: Annotated[
+        str, _setting("health-host", "HOST", "The address for --health-port.")
+    ] = "127.0.0.1",
+    log_format: Annotated[
+        Literal["text", "json"], _setting("log-format", "text|json", "Of standard error.")
+    ] = "text",
+    json: JsonFlag = False,
+) -> None:
+    """Serve strategies. Their nodes run in this process.
+
+    SIGTERM or Ctrl-C lets running steps finish, and a second one stops at once.
+    """
+    from perdure.worker import Worker
+    from perdure_worker.health import Probes
+    from perdure_worker.telemetry.environment import telemetry_from_environment
+    from perdure_worker.telemetry.logs import tag_log
+
+    given = {
+        "heartbeat_timeout": heartbeat_timeout,
+        "sticky_timeout": sticky_timeout,
+        "graceful_timeout": graceful_timeout,
+        "migration_timeout": migration_timeout,
+        "max_concurrent_steps": max_concurrent_steps,
+        "max_cached_runs": max_cached_runs,
+        "segment_events": segment_events,
+    }
+    options = cast("WorkerOptions", {k: v for k, v in given.items() if v is not None})
+    output.start_logging(logging.INFO, stamped=True)
+    tag_log(as_json=log_format == "json")
+    compiled(strategies := load_targets(targets))
+    async with AsyncExitStack() as stack:
+        probes = await stack.enter_async_context(Probes(health_host, health_port))
+        stack.enter_context(telemetry_from_environment("perdure-worker"))
+        client = await open_client()
+        address = client.temporal.service_client.config.target_host
+        await stack.enter_async_context(Worker(client, strategies, **options))
+        stopping = stop_signal()
+        probes.serving(client.temporal)
+        if json:
+            served = [{"strategy": each.name, "version": each.version} for each in strategies]
+            fields = {"message": "Serving", "strategies": served, "address": address}
+            output.print_json(fields, compact=True)
+        else:
+            names = ", ".join(f"{each.name} (version {each.version})" for each in strategies)
+            output.say(f"Serving {names} from Temporal at {address}.")
+        await stopping.wait()
+        probes.stopping()
+        output.note("Stopping once the running steps have finished.")

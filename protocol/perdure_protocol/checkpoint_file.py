@@ -1,0 +1,108 @@
+"""The file that an export writes: all that a fresh process on an empty server needs of a run."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Callable
+
+from pydantic import ValidationError
+from pydantic_core import from_json, to_json
+
+from perdure_protocol import formats
+from perdure_protocol.errors import InvalidValue
+from perdure_protocol.ledger import LedgerEntry
+from perdure_protocol.manifest import BLOCKS, END, parent
+from perdure_protocol.position import sites
+from perdure_protocol.records import Json, Record, explain
+from perdure_protocol.run import Run
+from perdure_protocol.values import refs_in
+
+SCHEMA_VERSION = 1
+
+
+class Checkpoint(Record):
+    schema_version: int
+    format: int
+    id: str
+    strategy: str
+    version: int
+    step: int
+    state: Json
+    run: Run
+    """The manifest, the position, and the input of each active step."""
+    ledger: list[LedgerEntry]
+    values: dict[str, Json]
+    """The large values that `run` and `ledger` name, but for `state` itself."""
+
+    def all_values(self) -> dict[str, Json]:
+        ref = self.run.root.state.ref if self.run.root and self.run.root.state else None
+        return self.values | ({ref: self.state} if ref else {})
+
+
+def write(checkpoint: Checkpoint, encrypt: Callable[[bytes], bytes] | None) -> dict[str, Json]:
+    document: dict[str, Json] = from_json(to_json(checkpoint.to_json()))
+    document["checksum"] = _checksum(document)
+    if encrypt is None:
+        return document
+    encrypted = base64.b64encode(encrypt(to_json(document))).decode()
+    return {"schema_version": SCHEMA_VERSION, "sealed": encrypted}
+
+
+def read(document: Json, decrypt: Callable[[bytes], bytes]) -> Checkpoint:
+    version = document.get("schema_version") if isinstance(document, dict) else None
+    if not isinstance(version, int) or version < 1:
+        raise InvalidValue(
+            "That is not a checkpoint: it has no schema_version. Make one with `perdure export`."
+        )
+    if version > SCHEMA_VERSION:
+        raise InvalidValue(
+            f"The checkpoint has schema_version {version}, and this Perdure reads up to "
+            f"{SCHEMA_VERSION}. Upgrade Perdure."
+        )
+    altered = InvalidValue(
+        "The checkpoint does not match its checksum, so it was altered or damaged. Export it "
+        "again. To change its state, import it as it is and use `perdure rollback --set`."
+    )
+    if "sealed" in document:
+        try:
+            encrypted = base64.b64decode(document["sealed"], validate=True)
+        except (ValueError, TypeError):
+            raise altered from None
+        return read(from_json(decrypt(encrypted)), decrypt)
+    if document.get("checksum") != _checksum(document):
+        raise altered
+    formats.check_format(document.get("format"), "The checkpoint")
+    try:
+        checkpoint = Checkpoint.model_validate(from_json(to_json(document)))
+    except ValidationError as error:
+        raise InvalidValue(f"The checkpoint is malformed: {explain(error)}.") from None
+    except ValueError as error:  # Nested too deep, or text that is not Unicode.
+        raise InvalidValue(f"The checkpoint is malformed: {error}.") from None
+    if checkpoint.run.format != checkpoint.format or checkpoint.format < 1:
+        raise InvalidValue("The checkpoint is malformed: its run is of another format.")
+    refs = set(refs_in([checkpoint.run, *checkpoint.ledger]))
+    if not _holds_together(checkpoint.run) or not refs <= checkpoint.all_values().keys():
+        raise InvalidValue("The checkpoint is malformed: it names a node or a value that it lacks.")
+    return checkpoint
+
+
+def _holds_together(run: Run) -> bool:
+    """Whether the manifest has each node and graph that its nodes or the position name."""
+    if not (run.manifest and run.root and run.root.state):
+        return False
+    nodes, graphs = run.graph.nodes, run.graph.graphs
+    places = list(sites(run.root, held=True))
+    blocks = {name for name, node in nodes.items() if node.kind in BLOCKS}
+    named = {edge.to for node in nodes.values() for edge in node.edges}
+    named |= {edge.to for graph in graphs.values() for edge in graph.entry}
+    named |= {site.visit.node for site in places}
+    named |= {first for site in places if site.visit.block for first in site.visit.block.firsts}
+    inside = {*map(parent, nodes), *(site.frame.graph for site in places)}
+    each_block_has_its_graph = graphs.keys() == {"", *blocks}
+    return each_block_has_its_graph and inside <= graphs.keys() and named - {END} <= nodes.keys()
+
+
+def _checksum(document: dict[str, Json]) -> str:
+    """It catches accidents, not forgery. How the file is indented does not matter to it."""
+    content = {key: value for key, value in document.items() if key != "checksum"}
+    return "sha256:" + hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

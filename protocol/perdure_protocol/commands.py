@@ -1,0 +1,133 @@
+"""What people can send to a run. Each is a signal of that name, whose argument is a JSON object.
+
+An unknown key is an error, so that a misspelt `edit` cannot turn into a plain yes. Beside its
+fields, a command may name the `format` that it was written for.
+"""
+
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field, ValidationError
+
+from perdure_protocol import format1_rules, limits
+from perdure_protocol.errors import InvalidValue
+from perdure_protocol.events import Signaled
+from perdure_protocol.records import Json, Record, deeper_than, explain
+from perdure_protocol.usage import Budget
+
+Name = Annotated[str, Field(min_length=1, max_length=256)]
+Text = Annotated[str, Field(max_length=4_000)]
+_YEAR_9000_MS = 221_845_392_000_000
+
+
+class Command(Record):
+    model_config = ConfigDict(extra="forbid")
+
+    id: Name | None = None
+    """Sending a command with the same id again changes nothing."""
+    by: Name | None = None
+
+
+class Reject(Command):
+    request: Name | None = None
+    comment: Text | None = None
+    at_ms: Annotated[int, Field(ge=0, le=_YEAR_9000_MS)] | None = None
+    """When it was decided. With none, it is when a worker first sees it."""
+
+
+class Approve(Reject):
+    edit: dict[str, Json] | None = None
+    answer: Json = None
+
+
+class Send(Command):
+    message: Json = None
+    address: Name | None = None
+
+
+class Pause(Command):
+    pass
+
+
+class Resume(Command):
+    pass
+
+
+class Cancel(Command):
+    undo: bool = False
+    reason: Text | None = None
+
+
+class Resolve(Command):
+    outcome: Literal["done", "retry"]
+    key: Name
+    attempt: int
+    set: dict[str, Json] = {}
+
+
+class RollBack(Command):
+    to: Annotated[int, Field(ge=0)]
+    intents: int
+    set: dict[str, Json] = {}
+    keep: list[Name] = []
+    repeat: list[Name] = []
+
+
+class MigrateNow(Command):
+    version: int
+    fingerprint: Name
+    unpin: bool = False
+
+
+class SetBudget(Command):
+    budget: Budget
+
+
+SIGNALS: dict[str, type[Command]] = {
+    "approve": Approve,
+    "reject": Reject,
+    "send": Send,
+    "pause": Pause,
+    "resume": Resume,
+    "cancel": Cancel,
+    "resolve": Resolve,
+    "rollback": RollBack,
+    "migrate": MigrateNow,
+    "budget": SetBudget,
+}
+
+
+def addressed(body: dict[str, Json], format: int) -> dict[str, Json]:
+    """A command as it is sent to a run of that format."""
+    return format1_rules.addressed(body) if format == 1 else body | {"format": format}
+
+
+def parse(signal: Signaled, format: int) -> Command:
+    """`format` is the run's."""
+    if signal.name not in SIGNALS:
+        raise InvalidValue(f"There is no such signal. The signals are: {', '.join(SIGNALS)}.")
+    if signal.problem:
+        raise InvalidValue(signal.problem)
+    if signal.size > limits.COMMAND_BYTES or deeper_than(signal.body, limits.JSON_DEPTH):
+        raise InvalidValue(
+            f"A command holds at most {limits.COMMAND_BYTES // limits.KB} KB, nested at most "
+            f"{limits.JSON_DEPTH} deep. With PERDURE_STORE set, a message may be larger."
+        )
+    body = {} if signal.body is None else signal.body
+    fields = format1_rules.command_fields(body) if format == 1 else _fields(body, format)
+    try:
+        return SIGNALS[signal.name].model_validate(fields)
+    except ValidationError as error:
+        raise InvalidValue(f"The command is malformed: {explain(error)[:500]}.") from None
+
+
+def _fields(body: Json, format: int) -> Json:
+    """A command of a later format may mean what these rules do not know, so it is refused."""
+    if not isinstance(body, dict):
+        return body
+    written = body.get("format", format)
+    if type(written) is not int or not 1 <= written <= format:
+        raise InvalidValue(
+            f"The run is in format {format}, and takes no command of format {str(written)[:20]}. "
+            "Send it with the Perdure that its workers have."
+        )
+    return {key: value for key, value in body.items() if key != "format"}

@@ -1,0 +1,147 @@
+"""What a person is asked, what they decide, and what their yes is good for."""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+from perdure_protocol.patches import pick
+from perdure_protocol.records import Json, Record, View, digest
+
+
+class Decision(View):
+    """A person's answer to an approval request, or its expiry."""
+
+    outcome: Literal["approved", "rejected", "expired"]
+    request: str
+    node: str
+    at_ms: int
+    by: str | None = None
+    """Who decided. It is a claim by whoever sent the decision."""
+    comment: str | None = None
+    edit: dict[str, Json] | None = None
+    answer: Json = None
+    approvers: list[str] = []
+    """Everyone whose yes made up the quorum."""
+
+    @property
+    def approved(self) -> bool:
+        return self.outcome == "approved"
+
+    @property
+    def at(self) -> datetime:
+        return moment(self.at_ms)
+
+
+class Terms(Record):
+    """What an approval node asks, and who may answer how."""
+
+    question: str
+    shown: dict[str, Json] = {}
+    editable: list[str] = []
+    answer_schema: Json = None
+    approvers: list[str] | None = None
+    quorum: int = 1
+    expires_seconds: float | None = None
+    escalate_seconds: float | None = None
+    escalate_to: list[str] = []
+    notify: bool = False
+
+    @property
+    def binding(self) -> str:
+        return digest(self.question, self.shown)
+
+
+class Ballot(Record):
+    """A decision that waits for a worker to check its edit or answer, or waits behind one."""
+
+    command: str
+    decision: Decision
+
+
+class Request(Record):
+    """An open question. It is bound to its terms: other terms make another request."""
+
+    id: str
+    terms: Terms
+    opened_ms: int
+    expires_ms: int | None = None
+    escalates_ms: int | None = None
+    escalated: bool = False
+    notice_due: bool = False
+    supersedes: bool = False
+    votes: list[str] = []
+    ballots: list[Ballot] = []
+    decision: Decision | None = None
+
+    def allowed(self, at_ms: int) -> list[str] | None:
+        """Who may decide at that time. None if anyone may."""
+        if self.terms.approvers is None:
+            return None
+        late = self.escalates_ms is not None and at_ms >= self.escalates_ms
+        return self.terms.approvers + (self.terms.escalate_to if late else [])
+
+
+class Grant(Record):
+    """A yes that guards effects still to come."""
+
+    node: str
+    question: str = ""
+    shown: str | None = None
+    """A digest of the values that were approved. None if the yes is void and must be asked for."""
+    guards: list[str] | None = None
+    """The effects it guards. None: the next one."""
+    route: str | None = None
+    """The node that the yes led to."""
+
+    def void(self) -> "Grant":
+        return Grant(node=self.node, guards=self.guards, route=self.route)
+
+
+class ApprovalRequest(View):
+    """An open request, as users and notify hooks see it."""
+
+    id: str
+    run: str
+    node: str
+    question: str
+    shown: dict[str, Json]
+    opened_at: datetime
+    expires_at: datetime | None = None
+    editable: list[str] = []
+    answer_schema: Json = None
+    approvers: list[str] | None = None
+    """Who may decide now. None if anyone may."""
+    quorum: int = 1
+    votes: list[str] = []
+    escalated: bool = False
+
+    @classmethod
+    def of(cls, request: Request, run: str, path: str, now_ms: int) -> "ApprovalRequest":
+        return cls(
+            id=request.id,
+            run=run,
+            node=path,
+            question=request.terms.question,
+            shown=request.terms.shown,
+            opened_at=moment(request.opened_ms),
+            expires_at=None if request.expires_ms is None else moment(request.expires_ms),
+            editable=request.terms.editable,
+            answer_schema=request.terms.answer_schema,
+            approvers=request.allowed(now_ms),
+            quorum=request.terms.quorum,
+            votes=request.votes,
+            escalated=request.escalates_ms is not None and now_ms >= request.escalates_ms,
+        )
+
+
+def shown_values(state: Json, show: list[str] | None, subject: str | None) -> dict[str, Json]:
+    """The part of a state that an approval shows: the named fields, or all of its subject."""
+    values = pick(state, subject) if subject else state
+    if not isinstance(values, dict):
+        return {}
+    if show is None:
+        return values if subject else {}
+    return {name: pick(values, name) for name in show}
+
+
+def moment(at_ms: int) -> datetime:
+    return datetime.fromtimestamp(at_ms / 1000, UTC)

@@ -1,0 +1,106 @@
+"""What goes into the machine, and what comes out."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from perdure_protocol.ledger import LedgerEntry
+from perdure_protocol.limits import ID_CHARS
+from perdure_protocol.records import Json, Record, Tagged, Variant
+from perdure_protocol.results import Report
+from perdure_protocol.run import Entry, Run
+from perdure_protocol.usage import Budget
+from perdure_protocol.values import Parcel
+
+
+class Opening(Record):
+    """A workflow's optional second argument. A plain start has only the first, its input."""
+
+    format: int
+    versions: dict[str, int] | None = None
+    pinned: bool = False
+    budget: Budget | None = None
+    address: str | None = None
+    """Of an input that was too large to pass."""
+    origin: str | None = None
+    subject: Annotated[str, Field(min_length=1, max_length=ID_CHARS)] | None = None
+
+    run: Run | None = None
+    """Set for a run that goes on from an earlier history, a fork's parent or a checkpoint file."""
+    changes: Parcel | None = None
+    ledger: list[LedgerEntry] = []
+    log: list[Entry] = []
+
+
+class _Stamped(Variant):
+    """An event, with what is known of the workflow task that saw it."""
+
+    at_ms: int = 0
+    upgrade: int = 0
+    """The task's worker asked the run to rise to this format."""
+
+
+class Started(_Stamped):
+    tag = "Started"
+    input: Json = None
+    opening: Opening
+    problem: str | None = None
+    """Why the arguments could not be read."""
+    size: int = 0
+
+
+class Signaled(_Stamped):
+    tag = "Signaled"
+    name: str
+    body: Json = None
+    problem: str | None = None
+    size: int = 0
+
+
+class Answered(_Stamped):
+    tag = "Answered"
+    job: int
+    report: Report
+    size: int = 0
+    lost: bool = False
+    """No worker answered, so the report was made from what it had left on the server."""
+
+
+class Ticked(_Stamped):
+    """A timer fired."""
+
+    tag = "Ticked"
+    size: int = 0
+
+
+Event = Started | Signaled | Answered | Ticked
+
+
+class Archive(Record):
+    """A closed segment of a run's history, as the store keeps it."""
+
+    format: int
+    events: list[Annotated[Event, Tagged()]]
+
+
+class Summary(Record):
+    """What a list of runs shows without reading their histories."""
+
+    status: str
+    version: int | None = None
+    at: list[str] = []
+    reason: str | None = None
+    asking: bool = False
+    subject: str | None = None
+    format: int = 1
+
+
+def in_task_order(events: list[Event], *, at_ms: int, upgrade: int = 0) -> list[Event]:
+    """The events of one workflow task, stamped with its time, in the order in which they count.
+
+    The SDK hands over signals first, whatever history's order is. The workflow and the fold both
+    sort this way, so they agree, and a decision given in time beats the timer of its deadline.
+    """
+    ranks: dict[type, int] = {Started: 0, Signaled: 1, Answered: 2, Ticked: 3}
+    ordered = sorted(events, key=lambda event: (ranks[type(event)], getattr(event, "job", 0)))
+    return [event.model_copy(update={"at_ms": at_ms, "upgrade": upgrade}) for event in ordered]

@@ -1,0 +1,211 @@
+"""What the machine asks of a worker. One job is one activity, and carries one task."""
+
+from typing import Annotated
+
+from perdure_protocol.decisions import Decision, Grant
+from perdure_protocol.ledger import LedgerEntry
+from perdure_protocol.manifest import Manifest
+from perdure_protocol.position import Doubt, Frame, NodeError, Result
+from perdure_protocol.records import Json, Record, Tagged, Variant
+from perdure_protocol.values import Handle, Parcel
+
+
+class Act(Variant):
+    """Run a node and choose its edge."""
+
+    tag = "Act"
+    room: int = 1
+    """How many local nodes in a row this job may run."""
+    passed: dict[str, int] = {}
+
+
+class Perform(Variant):
+    """Do an effect, or settle one that is in doubt, and choose its edge."""
+
+    tag = "Perform"
+    grants: list[Grant] = []
+    doubt: Doubt | None = None
+    resolved: dict[str, Json] | None = None
+    """A person says that it happened, and sets these fields."""
+    kept: LedgerEntry | None = None
+
+
+class Undo(Variant):
+    tag = "Undo"
+    versions: dict[str, int] = {}
+    doubt: Doubt | None = None
+
+
+class Ask(Variant):
+    """Work out an approval's question and shown values."""
+
+    tag = "Ask"
+
+
+class Notify(Variant):
+    tag = "Notify"
+    request: Json
+    """An ApprovalRequest."""
+
+
+class Conclude(Variant):
+    """Check a decision against the state, apply its edit, and choose the edge."""
+
+    tag = "Conclude"
+    decision: Decision
+    binding: str
+    final: bool = True
+    """False for an edit that the rest of a quorum has yet to see."""
+
+
+class Deliver(Variant):
+    tag = "Deliver"
+    message: Parcel | None = None
+    """None if the wait timed out."""
+
+
+class Doze(Variant):
+    """Work out when a sleep ends."""
+
+    tag = "Doze"
+
+
+class Wake(Variant):
+    """Choose the edge after a sleep."""
+
+    tag = "Wake"
+
+
+class Open(Variant):
+    """Make the first state and choose the first node of each child of a block."""
+
+    tag = "Open"
+    grants: list[Grant] = []
+
+
+class Join(Variant):
+    """Take a block's results into the state, and choose the edge."""
+
+    tag = "Join"
+    source: Handle | None = None
+    results: list[Result] = []
+    error: NodeError | None = None
+
+
+class Bind(Variant):
+    """Validate the input, and give the run its manifest."""
+
+    tag = "Bind"
+    input: Parcel
+    versions: dict[str, int] | None = None
+    """Those that the client wrote the input for, if it knew."""
+
+
+class Migrate(Variant):
+    tag = "Migrate"
+    manifest: Manifest
+    root: Frame | None = None
+    owed: list[str] = []
+    """The effect nodes whose undo may still be called for."""
+    target: tuple[int, str] | None = None
+    """The version and fingerprint that `perdure migrate` aims at."""
+
+
+class RollbackOrder(Record):
+    to: int
+    set: dict[str, Json] = {}
+    keep: list[str] = []
+    repeat: list[str] = []
+
+
+class Plan(Variant):
+    """Work out the undos of a rollback, and where it leads. With no order, undo everything."""
+
+    tag = "Plan"
+    order: RollbackOrder | None = None
+    reopens: bool = False
+    canceled: bool = False
+    """All that is left to do is to verify the past that it reopens."""
+
+
+class Seal(Variant):
+    """Snapshot the live states and archive this history, so that a new one can follow it."""
+
+    tag = "Seal"
+    events: int
+    refs: list[str] = []
+
+
+class Probe(Variant):
+    """Succeed once a worker can serve the run again."""
+
+    tag = "Probe"
+    needs: list[Handle] = []
+    store: bool = False
+
+
+class Upgrade(Variant):
+    """Answer in the job's format, which is newer than the run's. The run has it from then on."""
+
+    tag = "Upgrade"
+
+
+NodeTask = Act | Perform | Undo | Ask | Notify | Conclude | Deliver | Doze | Wake | Open | Join
+RunTask = Bind | Migrate | Plan | Seal | Probe | Upgrade
+Step = Act | Perform | Deliver
+"""The tasks that call a node's own function."""
+
+
+class Place(Record):
+    """Where in a run a node's task stands."""
+
+    node: str
+    path: str | None = None
+    """Left out when it is the node's name."""
+    key: str
+    state: Handle
+    outer: Handle | None = None
+    visit: int = 1
+    attempt: int = 1
+    failures: int = 0
+    delays: int = 0
+    decision: Decision | None = None
+    error: NodeError | None = None
+    last_error: NodeError | None = None
+    crowd: int = 0
+    """How many other jobs were in flight. Their answers must all fit in one history."""
+    lean: bool = False
+    """It is one of many items, so even a small state must travel by reference."""
+
+
+class Job(Record):
+    number: int
+    task: Annotated[NodeTask | RunTask, Tagged()]
+    place: Place | None = None
+    uid: str = ""
+    subject: str | None = None
+    now_ms: int = 0
+    version: int = 0
+    fingerprint: str = ""
+    options: str = ""
+    left: list[str] = []
+    """Other graphs under this same version number that the run has moved on from."""
+    pinned: bool = False
+    fenced: bool = False
+    """A worker was lost at this step, so the next should say when it begins."""
+    parked: str | None = None
+    """Set if the job waits, writing no history, until it can give a better answer than this."""
+    format: int
+
+    @property
+    def identity(self) -> tuple[int, str]:
+        """That of the run's manifest."""
+        return self.version, self.fingerprint
+
+    @property
+    def name(self) -> str:
+        """Its activity's type, such as `pay`, `pay:undo` or `perdure.migrate`."""
+        if self.place is None:
+            return f"perdure.{self.task.tag.lower()}"
+        node = self.place.node
+        return node if isinstance(self.task, Step) else f"{node}:{self.task.tag.lower()}"

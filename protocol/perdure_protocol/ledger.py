@@ -1,0 +1,46 @@
+"""The account of what a run did to the world."""
+
+from typing import Literal
+
+from perdure_protocol.position import Effort
+from perdure_protocol.records import Record
+from perdure_protocol.values import Handle
+
+
+class LedgerEntry(Record):
+    """One intended effect, and what is known of it.
+
+    intended   its attempt may begin at any moment
+    done       it happened
+    not_done   it certainly did not
+    unknown    an attempt began, and its end was not seen
+    undone     its undo has run
+    kept       a rollback left it standing; the run reuses its outcome when it comes there again
+    left       a rollback left it standing for good
+    """
+
+    key: str
+    node: str
+    path: str
+    items: list[str] = []
+    status: Literal["intended", "done", "not_done", "unknown", "undone", "kept", "left"]
+    step: int
+    """The step that recorded it, or the next to come if none has."""
+    before: Handle | None = None
+    after: Handle | None = None
+    versions: dict[str, int] = {}
+    """Those of the manifest that `before` and `after` were written under."""
+    inherited: bool = False
+    """It belongs to the run that this one was forked from, so this one never undoes it."""
+
+    def with_status(self, status: str) -> "LedgerEntry":
+        return self.model_copy(update={"status": status})
+
+    def renamed(self, renames: dict[str, str | None]) -> "LedgerEntry":
+        return self.model_copy(update={"node": renames.get(self.node) or self.node})
+
+
+class Undoing(Effort):
+    """An undo that is owed."""
+
+    effect: LedgerEntry

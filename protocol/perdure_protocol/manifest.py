@@ -1,0 +1,184 @@
+"""A strategy as plain data. A run carries its manifest, so old code need not be kept.
+
+The manifest is flat. A node's name in it is its path without indexes (`research/fetch`), and a
+graph's is that of the block whose body it is. The outermost graph's is "".
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Final, Literal, TypeAlias
+
+from perdure_protocol.records import Json, Record, digest
+from perdure_protocol.usage import Budget
+
+START: Final = "START"
+END: Final = "END"
+
+Kind: TypeAlias = Literal[
+    "node", "effect", "approval", "receive", "sleep", "subgraph", "map", "parallel"
+]
+On: TypeAlias = Literal["rejected", "expired", "error"]
+
+BLOCKS: Final = ("subgraph", "map", "parallel")
+
+
+class EdgeSpec(Record):
+    to: str
+    on: On | None = None
+    conditional: bool = False
+
+
+class NodeSpec(Record):
+    kind: Kind
+    edges: list[EdgeSpec] = []
+    # The rest are options, which the fingerprint ignores.
+    local: bool = False
+    metered: bool = False
+    outer: bool = False
+    idempotent: bool = False
+    undo: bool = False
+    concurrency: int = 1
+    tolerant: bool = False
+    wait_seconds: float | None = None
+    show: list[str] | None = None
+    subject: str | None = None
+    accepts: Json = None
+    """The JSON schema of a message or a typed answer."""
+
+
+class GraphSpec(Record):
+    name: str
+    version: int
+    entry: list[EdgeSpec]
+    max_steps: int
+    state: Json = None
+    """The JSON schema of its state. None if it works on the enclosing graph's."""
+
+
+class Manifest(Record):
+    graphs: dict[str, GraphSpec]
+    nodes: dict[str, NodeSpec]
+    fingerprint: str
+    """Names its nodes, edges, nested graphs and the shape of each state. Releases work it out in
+    different ways, so two that differ may yet be of one graph: `Program.matches` decides."""
+    options: str
+    """A digest of the whole manifest."""
+    budget: Budget | None = None
+    undo_on_failure: bool = False
+    format: int = 1
+
+    def named(self, fingerprint: str) -> "Manifest":
+        """A copy with that fingerprint, and the digest of its options worked out."""
+        named = self.model_copy(update={"fingerprint": fingerprint, "options": ""})
+        named.options = digest(named.to_json())[:12]
+        return named
+
+    @property
+    def name(self) -> str:
+        return self.graphs[""].name
+
+    @property
+    def version(self) -> int:
+        return self.graphs[""].version
+
+    @property
+    def identity(self) -> tuple[int, str]:
+        """The name by which a run and its jobs know the graph."""
+        return self.version, self.fingerprint
+
+    @property
+    def versions(self) -> dict[str, int]:
+        """The version of each nested strategy, by its name, and the outermost's under no name."""
+        # A ready block's graph is always version 1, and must not hide a strategy of its name.
+        nested = {g.name: g.version for g in sorted(self.graphs.values(), key=lambda g: g.version)}
+        return nested | {"": self.version}
+
+    def edges(self, node: str) -> list[EdgeSpec]:
+        return self.nodes[node].edges
+
+    def owner(self, graph: str) -> str:
+        """The graph whose state `graph` works on: itself, or one around it."""
+        while self.graphs[graph].state is None:
+            graph = parent(graph)
+        return graph
+
+    def home(self, graph: str) -> str:
+        """The graph that declares the state which `graph` works on, or on a copy of."""
+        while graph and (self.graphs[graph].state is None or self.nodes[graph].kind == "parallel"):
+            graph = parent(graph)
+        return graph
+
+    def within(self, block: str) -> Iterator[str]:
+        """The node `block` and every node nested in it."""
+        if block in self.nodes and self.nodes[block].kind not in BLOCKS:
+            return iter([block])
+        return (name for name in self.nodes if is_within(name, block))
+
+    def effects(self, node: str) -> list[str]:
+        """The node itself if it is an effect, or those inside it."""
+        return [name for name in self.within(node) if self.nodes[name].kind == "effect"]
+
+    def acts(self, node: str) -> bool:
+        """Whether the node is an effect, or a block with one inside."""
+        return bool(self.effects(node))
+
+    def reachable(self, starts: Iterable[str], *, without: str | None = None) -> set[str]:
+        """`starts` and the nodes of their graph that edges lead to, not entering `without`."""
+        found: set[str] = set()
+        pending = list(starts)
+        while pending:
+            node = pending.pop()
+            if node not in found and node not in (END, without):
+                found.add(node)
+                pending += [edge.to for edge in self.edges(node)]
+        return found
+
+    def avoids(self, nodes: set[str], node: str, graph: str) -> bool:
+        """Whether some way from START to `node`, which may be END, goes round all of `nodes`."""
+        seen, pending = set(nodes), [edge.to for edge in self.graphs[graph].entry]
+        while pending:
+            if (name := pending.pop()) == node:
+                return True
+            if name != END and name not in seen:
+                seen.add(name)
+                pending += [edge.to for edge in self.edges(name)]
+        return False
+
+    def after(self, node: str) -> set[str]:
+        """The nodes that a run may still come to once it has left `node`."""
+        return self.reachable(edge.to for edge in self.edges(node))
+
+    def before(self, node: str, graph: str) -> list[str]:
+        """The nodes on a way from START to the first visit of `node`, in the order of that way."""
+        order: list[str] = []
+        seen = {END, node}
+        pending = [(edge.to, False) for edge in self.graphs[graph].entry]
+        while pending:
+            name, finished = pending.pop()
+            if finished:
+                order.append(name)
+            elif name not in seen:
+                seen.add(name)
+                pending += [(name, True), *((edge.to, False) for edge in self.edges(name))]
+        leading, known = {node}, 0
+        while len(leading) > known:  # Successors come first, so only a cycle takes another round.
+            known = len(leading)
+            for name in order:
+                if any(edge.to in leading for edge in self.edges(name)):
+                    leading.add(name)
+        return [name for name in reversed(order) if name in leading]
+
+
+def join(block: str, name: str) -> str:
+    return f"{block}/{name}" if block and name != END else name
+
+
+def parent(node: str) -> str:
+    return node.rpartition("/")[0]
+
+
+def leaf(node: str) -> str:
+    return node.rpartition("/")[2]
+
+
+def is_within(node: str, block: str) -> bool:
+    return not block or node == block or node.startswith(f"{block}/")

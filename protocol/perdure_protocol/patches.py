@@ -1,0 +1,208 @@
+"""The difference between two JSON values, as a short list of operations.
+
+    ["set", path, value]
+    ["append", path, tail]                  to a list or a string
+    ["remove", path]                        a key of a dict
+    ["splice", path, start, count, items]   in a list
+
+A path is a list of keys and indexes. Values are never changed in place: `apply` copies the
+containers along each path and shares the rest.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import TypeAlias
+
+from pydantic_core import to_json
+
+from perdure_protocol.errors import InvalidValue
+from perdure_protocol.records import Json, Path, dotted
+
+Operation: TypeAlias = list[Json]
+Patch: TypeAlias = list[Operation]
+
+_APPEND_FROM_CHARS = 64  # A shorter string is set whole, which reads better in the log.
+
+
+def same(a: Json, b: Json) -> bool:
+    """Equality as JSON has it: unlike `==`, 1 is not True and the order of keys counts."""
+    # Texts are most of a large state, and comparing them is far quicker than writing them out.
+    kind = type(a) if type(a) is type(b) else None
+    if kind is str or kind is int:
+        return bool(a == b)
+    if kind is dict:
+        return a is b or (list(a) == list(b) and all(map(same, a.values(), b.values())))
+    if kind is list:
+        return a is b or (len(a) == len(b) and all(map(same, a, b)))
+    if isinstance(a, str) or isinstance(b, str):
+        return bool(a == b)
+    return a is b or to_json(a) == to_json(b)
+
+
+def growth(old: Json, patch: Patch) -> int:
+    """The bytes that a patch from `diff` adds to a value's JSON, give or take a few for each."""
+    total = 0
+    for kind, path, *arguments in patch:
+        was = old
+        for key in path:
+            was = was.get(key) if isinstance(was, dict) else was[key]
+        if kind == "splice":
+            was = was[arguments[0] : arguments[0] + arguments[1]]
+        total += len(to_json(arguments[-1])) if arguments else 0
+        total -= 1 if kind == "append" else len(to_json(was))
+    return total
+
+
+def diff(old: Json, new: Json) -> Patch:
+    return list(_diff(old, new, []))
+
+
+def _diff(old: Json, new: Json, path: Path) -> Iterator[Operation]:
+    if isinstance(old, dict) and isinstance(new, dict) and _keeps_order(old, new):
+        yield from (["remove", [*path, key]] for key in old if key not in new)
+        for key, value in new.items():
+            if key in old:
+                yield from _diff(old[key], value, [*path, key])
+            else:
+                yield ["set", [*path, key], value]
+    elif isinstance(old, list) and isinstance(new, list):
+        yield from _diff_lists(old, new, path)
+    elif same(old, new):
+        return
+    elif _is_longer_text(old, new):
+        yield ["append", path, new[len(old) :]]
+    else:
+        yield ["set", path, new]
+
+
+def _keeps_order(old: dict[str, Json], new: dict[str, Json]) -> bool:
+    kept = [key for key in old if key in new]
+    return kept == list(new)[: len(kept)]
+
+
+def _is_longer_text(old: Json, new: Json) -> bool:
+    both = isinstance(old, str) and isinstance(new, str)
+    return both and len(old) >= _APPEND_FROM_CHARS and new.startswith(old)
+
+
+def _diff_lists(old: list[Json], new: list[Json], path: Path) -> Iterator[Operation]:
+    """Keeps the common head, and the old list's tail wherever it has moved to."""
+    head = _common_head(old, new)
+    old_end, new_end, appended = len(old), len(new), len(new)
+    if head == len(old):
+        new_end = appended = head
+    else:
+        places = range(len(new), head, -1)
+        found = next((end for end in places if same(new[end - 1], old[-1])), None)
+        if found is not None:
+            new_end = appended = found
+            while min(old_end, new_end) > head and same(old[old_end - 1], new[new_end - 1]):
+                old_end, new_end = old_end - 1, new_end - 1
+    paired = min(old_end, new_end)
+    for index in range(head, paired):
+        yield from _diff(old[index], new[index], [*path, index])
+    if old_end != new_end:
+        yield ["splice", path, paired, old_end - paired, new[paired:new_end]]
+    if appended < len(new):
+        yield ["append", path, new[appended:]]
+
+
+def _common_head(old: list[Json], new: list[Json]) -> int:
+    if same(old, new[: len(old)]):
+        return len(old)
+    pairs = enumerate(zip(old, new, strict=False))
+    return next((index for index, (a, b) in pairs if not same(a, b)), len(new))
+
+
+def apply(value: Json, patch: Patch) -> Json:
+    for kind, path, *arguments in patch:
+        value = _apply(value, kind, path, arguments)
+    return value
+
+
+def _apply(value: Json, kind: str, path: Path, arguments: list[Json]) -> Json:
+    if not path:
+        if kind == "splice":
+            start, count, items = arguments
+            return value[:start] + items + value[start + count :]
+        return value + arguments[0] if kind == "append" else arguments[0]
+    key, *rest = path
+    copy = value.copy()
+    if kind == "remove" and not rest:
+        del copy[key]
+    elif kind == "set" and not rest:
+        copy[key] = arguments[0]
+    else:
+        copy[key] = _apply(value[key], kind, rest, arguments)
+    return copy
+
+
+class Conflict(InvalidValue):
+    """Two branches changed one field in ways that cannot both stand."""
+
+    def __init__(self, first: str, second: str, place: str) -> None:
+        super().__init__(
+            f"Branches '{first}' and '{second}' both changed '{place}', in different ways. Give "
+            "each a field of its own, or append to a list."
+        )
+        self.place = place
+
+
+def merge(base: Json, branches: Mapping[str, Json]) -> Json:
+    """Joins what each branch made of `base`: appends in order, and sets that do not conflict."""
+    accepted: list[tuple[str, Operation]] = []
+    for name, value in branches.items():
+        others = list(accepted)
+        for operation in diff(base, value):
+            rivals = [(n, other) for n, other in others if _overlap(operation, other)]
+            if operation[0] != "append" and any(same(operation, other) for _, other in rivals):
+                continue
+            for rival, other in rivals:
+                if _conflict(operation, other):
+                    raise Conflict(rival, name, dotted(min(operation[1], other[1], key=len)))
+            accepted.append((name, operation))
+    return apply(base, [operation for _, operation in accepted])
+
+
+def _overlap(a: Operation, b: Operation) -> bool:
+    return all(x == y for x, y in zip(a[1], b[1], strict=False))
+
+
+def _conflict(a: Operation, b: Operation) -> bool:
+    outer, inner = sorted((a, b), key=lambda operation: len(operation[1]))
+    if outer[0] != "append" or not isinstance(outer[2], list):
+        return True
+    return bool(inner[1] == outer[1] and inner[0] != "append")
+
+
+def overlay(value: Json, changes: Mapping[str, Json]) -> Json:
+    """Sets fields by name, as `--set` and `--edit` do. A dotted name reaches into a field."""
+    for name, new in changes.items():
+        path = _locate(value, name)
+        if path is None:
+            raise InvalidValue(f"There is no field '{name}' to set.")
+        value = apply(value, [["set", path, new]])
+    return value
+
+
+def pick(value: Json, name: str) -> Json:
+    """The value under a dotted name, or None if the way to it ends early."""
+    path = _locate(value, name)
+    if path is None:
+        return None
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else value[key]
+    return value
+
+
+def _locate(value: Json, name: str) -> Path | None:
+    path: Path = []
+    for part in name.split("."):
+        if isinstance(value, list) and part.isdecimal() and int(part) < len(value):
+            path.append(int(part))
+            value = value[int(part)]
+        elif isinstance(value, dict):
+            path.append(part)
+            value = value.get(part)
+        else:
+            return None
+    return path

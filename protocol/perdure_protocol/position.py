@@ -1,0 +1,223 @@
+"""Where a run stands: a tree of frames, one for each graph that it is inside.
+
+Blocks nest, so a frame is always at one node. A visit to a block holds the frames of its body.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from perdure_protocol.decisions import Decision, Grant, Request
+from perdure_protocol.manifest import leaf, parent
+from perdure_protocol.records import Json, Record, View
+from perdure_protocol.values import Handle
+
+
+class NodeError(View):
+    """The exception that sent a run along an error edge."""
+
+    node: str
+    type: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}" if self.message else self.type
+
+
+class Doubt(Record):
+    """An attempt at an effect began, and nobody saw how it ended."""
+
+    since_ms: int
+    idempotent: bool = False
+    """Whether the code that made that attempt declared it safe to repeat."""
+
+
+class Resolution(Record):
+    """A person's word that an effect in doubt did happen."""
+
+    command: str
+    set: dict[str, Json] = {}
+
+
+class Effort(Record):
+    """The tries at one piece of work."""
+
+    job: int | None = None
+    doing: str | None = None
+    """The tag of the task that `job` was given."""
+    attempts: int = 0
+    failures: int = 0
+    """The node's own exceptions, which count against `retries`."""
+    crashes: int = 0
+    """Workers that died while its code ran."""
+    delays: int = 0
+    """All other tries that came to nothing."""
+    not_before_ms: int | None = None
+    trouble: str | None = None
+    """Why the last try came to nothing."""
+    last_error: NodeError | None = None
+    blocked: bool = False
+    stalled: bool = False
+    """Its last try lacked the store or a key. It is tried again by itself, ever less often."""
+    key: str | None = None
+    intended: bool = False
+    """The ledger holds its key."""
+    doubt: Doubt | None = None
+    resolution: Resolution | None = None
+
+    def start_afresh(self) -> None:
+        self.failures = self.crashes = self.delays = 0
+        self.not_before_ms = self.trouble = self.last_error = None
+        self.blocked = self.stalled = False
+
+
+class Visit(Effort):
+    node: str
+    since: int = 0
+    """The step after which it began."""
+    errand: Literal["catch_up", "ask_again"] | None = None
+    abandons: list[str] = []
+    """For a catch-up: the finished effects that a turn onto a new route would leave behind."""
+    request: Request | None = None
+    reasked: bool = False
+    """An earlier request for this visit was superseded."""
+    verify: bool = False
+    """The state may have changed under its request."""
+    twin: str | None = None
+    """The key of an effect that was kept for another item, which a person must tell from this."""
+    wake_ms: int | None = None
+    message: str | None = None
+    block: "Block | None" = None
+    acted: bool = False
+    """An effect was done by it or inside it."""
+
+    @property
+    def unsettled(self) -> bool:
+        """Whether `resolve` may have something to say about it."""
+        return self.doubt is not None or self.twin is not None
+
+
+class Result(Record):
+    state: Handle | None = None
+    error: NodeError | None = None
+
+
+class Block(Record):
+    """The progress of a subgraph, map or parallel block, whose children are numbered from 0."""
+
+    kind: Literal["subgraph", "map", "parallel"]
+    source: Handle | None = None
+    """The list of the children's first states; for a parallel block, the state that all copy.
+    None for a subgraph that works on the enclosing state."""
+    count: int = 1
+    firsts: list[str]
+    """Each child's first node, or a single one for all."""
+    marks: list[str] = []
+    """In a map with effects, a short digest of each item. It knows an item in another order."""
+    started: int = 0
+    frames: dict[int, "Frame"] = {}
+    results: dict[int, Result] = {}
+    failing: dict[int, NodeError] = {}
+    """Children that are out of retries, whose other branches have yet to stop."""
+    error: NodeError | None = None
+    """Set once the block as a whole is to take its error edge."""
+
+    def first(self, index: int) -> str:
+        return self.firsts[index % len(self.firsts)]
+
+    def mark(self, index: int) -> str:
+        return self.marks[index] if self.marks else str(index)
+
+    def state(self, index: int) -> Handle | None:
+        if self.source is None or self.kind == "parallel":
+            return self.source
+        return self.source.item(index)
+
+
+class Frame(Record):
+    graph: str = ""
+    state: Handle | None = None
+    """None if it works on the enclosing frame's."""
+    stack: list[Visit] = []
+    """Its position, under any errands that come first. Empty at END."""
+    trail: str = ""
+    """Tells its keys from those of every other frame."""
+    keyed: dict[str, int] = {}
+    """Keys given out, by node. A migration leaves these names alone, so no key comes twice."""
+    passed: dict[str, int] = {}
+    acted: list[str] = []
+    """The passed nodes that did an effect."""
+    steps: int = 0
+    """Since the last message or decision."""
+    grants: list[Grant] = []
+    decision: Decision | None = None
+    error: NodeError | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """A visit, and its place in the tree."""
+
+    visit: Visit
+    frame: Frame
+    above: "Site | None" = None
+    index: int = 0
+
+    def outwards(self) -> Iterator["Site"]:
+        site: Site | None = self
+        while site is not None:
+            yield site
+            site = site.above
+
+    @property
+    def owner(self) -> "Site":
+        """The nearest site whose frame has a state of its own."""
+        return next(site for site in self.outwards() if site.frame.state is not None)
+
+    @property
+    def state(self) -> Handle:
+        state = self.owner.frame.state
+        assert state is not None
+        return state
+
+    @property
+    def home(self) -> "Site":
+        """The nearest site whose frame has a state that is neither shared nor a branch's copy."""
+        owners = (site for site in self.outwards() if site.frame.state is not None)
+        return next(site for site in owners if not (site.block and site.block.kind == "parallel"))
+
+    @property
+    def block(self) -> Block | None:
+        """The block of which its frame is a child."""
+        return self.above.visit.block if self.above else None
+
+    @property
+    def in_map(self) -> bool:
+        return self.block is not None and self.block.kind == "map"
+
+    @property
+    def items(self) -> list[str]:
+        """The mark of its item in each map around it, innermost first."""
+        return [s.block.mark(s.index) for s in self.outwards() if s.block and s.in_map]
+
+    @property
+    def path(self) -> str:
+        if self.above is None or parent(self.visit.node) != self.frame.graph:
+            return self.visit.node
+        index = f"[{self.index}]" if self.in_map else ""
+        return f"{self.above.path}{index}/{leaf(self.visit.node)}"
+
+    def children(self, *, held: bool = False) -> Iterator["Site"]:
+        for index, frame in list(self.visit.block.frames.items()) if self.visit.block else ():
+            yield from sites(frame, self, index, held=held)
+
+
+def sites(
+    frame: Frame | None, above: Site | None = None, index: int = 0, *, held: bool = False
+) -> Iterator[Site]:
+    """The active visits, outermost first. With `held`, also those that wait under an errand."""
+    if frame is not None:
+        for visit in frame.stack[::-1] if held else frame.stack[-1:]:
+            site = Site(visit, frame, above, index)
+            yield site
+            yield from site.children(held=held)

@@ -1,0 +1,70 @@
+"""How large the machine takes a job or a decision to be.
+
+Sizes decide when a job waits its turn and when a run continues as new, so a replay must find the
+same ones. They therefore count only the fields that are listed here, whatever else a record has
+and however it is written. They are about the bytes that Temporal is sent, and seldom fewer.
+"""
+
+import json
+
+from perdure_protocol import jobs
+from perdure_protocol.decisions import Ballot, Decision, Grant, Request, Terms
+from perdure_protocol.ledger import LedgerEntry
+from perdure_protocol.manifest import EdgeSpec, GraphSpec, Manifest, NodeSpec
+from perdure_protocol.position import Block, Frame, NodeError, Resolution, Result, Visit
+from perdure_protocol.records import View
+from perdure_protocol.values import Handle, Parcel
+
+# For each record: an allowance for its keys and its small fields, and the fields that may be large.
+_COUNTED: dict[type, tuple[int, str]] = {
+    jobs.Job: (500, "task place subject parked"),
+    jobs.Place: (300, "node path state outer decision error last_error"),
+    jobs.Act: (50, "passed"),
+    jobs.Perform: (150, "grants resolved kept"),
+    jobs.Undo: (100, "versions"),
+    jobs.Notify: (50, "request"),
+    jobs.Conclude: (100, "decision"),
+    jobs.Deliver: (50, "message"),
+    jobs.Open: (50, "grants"),
+    jobs.Join: (50, "source results error"),
+    jobs.Bind: (50, "input versions"),
+    jobs.Migrate: (100, "manifest root owed"),
+    jobs.Plan: (50, "order"),
+    jobs.RollbackOrder: (50, "set keep repeat"),
+    jobs.Seal: (50, "refs"),
+    jobs.Probe: (50, "needs"),
+    Handle: (10, "value ref"),
+    Parcel: (20, "value address"),
+    Result: (10, "state error"),
+    NodeError: (100, "node message"),
+    LedgerEntry: (200, "node path items before after versions"),
+    Decision: (150, "request node by comment edit answer approvers"),
+    Ballot: (30, "command decision"),
+    Grant: (100, "node question guards route"),
+    Terms: (300, "question shown editable answer_schema approvers escalate_to"),
+    Request: (300, "id terms votes ballots decision"),
+    Resolution: (30, "command set"),
+    Visit: (500, "node trouble last_error resolution abandons request message block"),
+    Block: (150, "source firsts marks frames results failing error"),
+    Frame: (150, "graph state stack keyed passed acted grants decision error"),
+    Manifest: (250, "graphs nodes"),
+    GraphSpec: (100, "name entry state"),
+    NodeSpec: (150, "edges show subject accepts"),
+    EdgeSpec: (50, "to"),
+}
+_OTHER_RECORD_BYTES = 20
+
+_compact = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
+
+
+def of(part: object) -> int:
+    """Of a record, a list or dict of records, or some JSON."""
+    if isinstance(part, View):
+        allowance, fields = _COUNTED.get(type(part), (_OTHER_RECORD_BYTES, ""))
+        values = (getattr(part, name) for name in fields.split())
+        return allowance + sum(of(value) for value in values if value is not None)
+    if isinstance(part, dict) and isinstance(next(iter(part.values()), None), View):
+        return sum(of(str(key)) + of(value) + 2 for key, value in part.items())
+    if isinstance(part, list) and part and isinstance(part[0], View):
+        return sum(of(item) + 1 for item in part)
+    return len(_compact(part).encode(errors="surrogatepass"))

@@ -1,0 +1,72 @@
+"""The records that the store keeps beside large values: remembered facts, and live output."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from perdure_protocol.records import Duration, Json, Record, View, digest
+
+Scope = Literal["user", "strategy", "application"]
+
+
+@dataclass(frozen=True)
+class Topic:
+    """One concept about one subject."""
+
+    subject: str | None
+    scope: Scope
+    concept: str
+
+
+@dataclass
+class Edit:
+    """What one try does to a topic. Facts go by their digests."""
+
+    keep: int
+    expires: Duration | None
+    added: dict[str, Json]
+    removed: set[str]
+    cleared: bool = False
+
+    def copy(self) -> "Edit":
+        return Edit(self.keep, self.expires, dict(self.added), set(self.removed), self.cleared)
+
+    def drops(self, value: Json) -> bool:
+        return self.cleared or digest(value) in self.removed
+
+
+class Fact(View):
+    """Something that a run remembered."""
+
+    id: str
+    concept: str
+    subject: str | None
+    scope: Scope
+    strategy: str | None
+    """The one that sees it, if that is its scope."""
+    value: Json
+    run: str
+    at: datetime
+    expires_at: datetime | None
+
+
+class _Stored(Record):
+    fact: Fact
+    origin: str
+    """The key of the visit that first wrote it."""
+
+
+class Batch(Record):
+    """An entry of a feed: what one try emitted in a tenth of a second."""
+
+    uid: str
+    key: str
+    """The visit. Of its tries, the one with the highest `job` counts."""
+    job: int
+    at_ms: int
+    """When the job was scheduled, which places its output in the log."""
+    number: int
+    """Counts the try's batches, since a write whose outcome was unknown is made again."""
+    items: list[tuple[str, Json]] = []
+    """Each is a node's path and what it emitted."""
+    failed: bool = False

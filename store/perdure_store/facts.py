@@ -1,0 +1,83 @@
+"""Long-term memory in the store: one record a fact, under its subject, its topic and its digest."""
+
+from datetime import UTC, datetime, timedelta
+
+from perdure_protocol.records import Json, digest, seconds
+from perdure_protocol.store_records import Edit, Fact, Topic, _Stored
+from perdure_store.blob_store import Vault
+from perdure_store.record_store import Item, Shelf
+
+
+class Facts:
+    def __init__(self, vault: Vault) -> None:
+        self.shelf = Shelf(vault, "memory")
+
+    async def read(self, topic: Topic, strategy: str) -> list[Json]:
+        """Oldest first."""
+        found = _sorted(await self.shelf.find(*_path(topic, strategy)))
+        return [fact.value for fact in _distinct(found)]
+
+    async def write(self, topic: Topic, strategy: str, edit: Edit, run: str, visit: str) -> None:
+        """A retry replaces what an earlier try of its visit wrote, even if it is worded anew."""
+        path, now = _path(topic, strategy), datetime.now(UTC)
+        found = _sorted(await self.shelf.find(*path))
+        origins = {stored.fact.id: stored.origin for _, stored in found}
+        expires = now + timedelta(seconds=seconds(edit.expires)) if edit.expires else None
+        ids, keys = set(), set()
+        for index, value in enumerate(edit.added.values()):
+            fact = Fact(
+                id=digest(path, value),
+                concept=topic.concept,
+                subject=topic.subject,
+                scope=topic.scope,
+                strategy=strategy if topic.scope == "strategy" else None,
+                value=value,
+                run=run,
+                at=now + timedelta(microseconds=index),
+                expires_at=expires,
+            )
+            body = _Stored(fact=fact, origin=origins.get(fact.id, visit)).model_dump(mode="json")
+            keys.add(await self.shelf.put([*path, fact.id], body, expires))
+            ids.add(fact.id)
+        standing = [
+            item.key
+            for item, stored in found
+            if not (
+                stored.fact.id in ids or stored.origin == visit or edit.drops(stored.fact.value)
+            )
+        ]
+        keys.update(standing[::-1][: edit.keep - len(ids)])
+        await self.shelf.remove(item for item, _ in found if item.key not in keys)
+
+    async def listed(self, subject: str | None, concept: str | None) -> list[Fact]:
+        return _distinct(await self._matching(subject, concept, None))
+
+    async def forget(self, subject: str | None, concept: str | None, id: str | None) -> int:
+        found = await self._matching(subject, concept, id)
+        await self.shelf.remove(item for item, _ in found)
+        return len(_distinct(found))
+
+    async def _matching(
+        self, subject: str | None, concept: str | None, id: str | None
+    ) -> list[tuple[Item, _Stored]]:
+        found = _sorted(await (self.shelf.find() if subject is None else self.shelf.find(subject)))
+        return [
+            (item, stored)
+            for item, stored in found
+            if concept in (None, stored.fact.concept) and id in (None, stored.fact.id)
+        ]
+
+
+def _path(topic: Topic, strategy: str) -> list[Json]:
+    owner = strategy if topic.scope == "strategy" else None
+    return [topic.subject, [topic.scope, owner, topic.concept]]
+
+
+def _sorted(items: list[Item]) -> list[tuple[Item, _Stored]]:
+    found = [(item, _Stored.model_validate(item.value)) for item in items]
+    return sorted(found, key=lambda pair: pair[1].fact.at)
+
+
+def _distinct(found: list[tuple[Item, _Stored]]) -> list[Fact]:
+    newest = {stored.fact.id: stored.fact for _, stored in found}
+    return sorted(newest.values(), key=lambda fact: fact.at)

@@ -1,0 +1,87 @@
+"""Sealed records, found by the beginning of a path.
+
+A record's key is made of hashes of its path's parts, so with keys it names nobody. A new key gives
+new hashes: readers look under those of every key, until `reseal` has moved the records over.
+"""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from pydantic_core import to_json
+
+from perdure_protocol.records import Json
+from perdure_store.blob_store import Vault
+from perdure_store.envelope import unwrap, wrap
+
+_HASH_BYTES = 12
+
+
+@dataclass(frozen=True)
+class Item:
+    key: str
+    path: list[Json]
+    value: Json
+    expires: datetime | None
+
+
+class Shelf:
+    def __init__(self, vault: Vault, name: str) -> None:
+        self._store, self._keys, self._name = vault.store, vault.keys, name
+        self._newest = vault.keys.ids[0] if vault.keys else None
+        # A reader that lacks a key would find nothing under its hashes, and take that for the
+        # truth. So each key in use leaves a witness here, which only that key opens.
+        self._witnesses = f"{name}.keys/"
+        self._witnessed = False
+
+    async def put(self, path: Sequence[Json], value: Json, expires: datetime | None = None) -> str:
+        """Returns the record's key."""
+        if self._newest is not None and not self._witnessed:
+            await self._store.put_record(self._witnesses + self._newest, wrap(None, self._keys))
+            self._witnessed = True
+        key, body = self._key(path, self._newest), [path, value, expires and expires.timestamp()]
+        await self._store.put_record(key, wrap(body, self._keys), expires)
+        return key
+
+    async def find(self, *start: Json) -> list[Item]:
+        """After a change of keys, one path may be here twice."""
+        witnesses = await self._store.records(self._witnesses)
+        for witness in witnesses.values():
+            unwrap(witness, self._keys)
+        key_ids = [None, *(name.removeprefix(self._witnesses) for name in witnesses)]
+        items = []
+        for prefix in dict.fromkeys(self._key(start, key_id) for key_id in key_ids):
+            for key, stored in (await self._store.records(prefix)).items():
+                path, value, end = unwrap(stored, self._keys)
+                items.append(Item(key, path, value, end and datetime.fromtimestamp(end, UTC)))
+        return items
+
+    async def remove(self, items: Iterable[Item]) -> None:
+        if keys := [item.key for item in items]:
+            await self._store.delete_records(keys)
+
+    async def reseal(self, *, dry_run: bool = False) -> int:
+        """Moves what older keys or none have written to the newest key. Returns how many."""
+        items = await self.find()
+        old = [item for item in items if item.key != self._key(item.path, self._newest)]
+        if not dry_run:
+            taken = {item.key for item in items}
+            for item in old:
+                if self._key(item.path, self._newest) not in taken:
+                    taken.add(await self.put(item.path, item.value, item.expires))
+                await self.remove([item])
+            witnesses = set(await self._store.records(self._witnesses))
+            await self._store.delete_records(witnesses - {f"{self._witnesses}{self._newest}"})
+        return len(old)
+
+    def _key(self, path: Sequence[Json], key_id: str | None) -> str:
+        # Each hash covers the parts before it, so that two people's equal facts do not look alike.
+        texts = [to_json([self._name, *path[: end + 1]]) for end in range(len(path))]
+        hashes = (
+            self._keys.digest(text, key_id)
+            if self._keys and key_id
+            else hashlib.sha256(text).digest()
+            for text in texts
+        )
+        return f"{self._name}/" + "".join(f"{each[:_HASH_BYTES].hex()}/" for each in hashes)

@@ -1,0 +1,87 @@
+"""The store on SQLite or PostgreSQL. It loads SQLAlchemy and connects only when first used."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from perdure_store.sql_queries import Queries
+
+T = TypeVar("T")
+
+THREADS = 8
+
+
+def open_store(url: str) -> "SqlStore":
+    """The store at a URL. If PERDURE_STORE_S3 names a bucket, large values go there."""
+    return SqlStore(url, s3=os.environ.get("PERDURE_STORE_S3") or None)
+
+
+class SqlStore:
+    """A `Store` at `sqlite:///path` or `postgresql://...`. An empty database gets its schema."""
+
+    def __init__(self, url: str, *, s3: str | None = None) -> None:
+        self._url = url
+        self._s3 = s3
+        self._queries: Queries | None = None
+        self._opening = threading.Lock()
+        # Threads of its own tie the store to no event loop, and a node's work cannot starve them.
+        self._threads = ThreadPoolExecutor(THREADS, thread_name_prefix="perdure-store")
+
+    async def claim(self, owner: str, addresses: Collection[str]) -> set[str]:
+        return await self._run(lambda queries: queries.claim(owner, addresses))
+
+    async def put(self, owner: str, values: Mapping[str, bytes]) -> None:
+        await self._run(lambda queries: queries.put(owner, values))
+
+    async def get(self, addresses: Collection[str]) -> dict[str, bytes]:
+        return await self._run(lambda queries: queries.get(addresses))
+
+    async def owners(self) -> dict[str, datetime]:
+        return await self._run(lambda queries: queries.owners())
+
+    async def release(self, owner: str, unless_after: datetime | None = None) -> bool:
+        return await self._run(lambda queries: queries.release(owner, unless_after))
+
+    async def put_record(self, key: str, data: bytes, expires: datetime | None = None) -> None:
+        await self._run(lambda queries: queries.put_record(key, data, expires))
+
+    async def records(self, prefix: str) -> dict[str, bytes]:
+        return await self._run(lambda queries: queries.records(prefix))
+
+    async def delete_records(self, keys: Collection[str]) -> None:
+        await self._run(lambda queries: queries.delete_records(keys))
+
+    async def append(self, owner: str, entries: Sequence[bytes]) -> None:
+        await self._run(lambda queries: queries.append(owner, entries))
+
+    async def feed(self, owner: str, after: int = 0, limit: int = 1000) -> list[bytes]:
+        return await self._run(lambda queries: queries.feed(owner, after, limit))
+
+    async def check(self) -> str:
+        """Reaches the database and the bucket, and returns a name that is safe to show."""
+        return await self._run(lambda queries: queries.check())
+
+    def close(self) -> None:
+        """Closes idle connections. A later call opens new ones."""
+        if self._queries is not None:
+            self._queries.database.close()
+
+    async def _run(self, query: Callable[["Queries"], T]) -> T:
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._threads, lambda: query(self._open()))
+
+    def _open(self) -> "Queries":
+        with self._opening:
+            if self._queries is None:
+                from perdure_store.s3 import Bucket
+                from perdure_store.sql_database import Database
+                from perdure_store.sql_queries import Queries
+
+                bucket = Bucket(self._s3) if self._s3 else None
+                self._queries = Queries(Database(self._url, connections=THREADS), bucket)
+            return self._queries

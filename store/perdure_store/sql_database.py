@@ -1,0 +1,160 @@
+"""All that differs between SQLite and PostgreSQL: URLs, connections, locks and faults."""
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, func, make_url, select
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
+
+from perdure_protocol.errors import Unavailable
+from perdure_store import sql_tables
+
+BUSY_TIMEOUT_S = 30
+
+_ADVISORY_LOCK = int.from_bytes(b"perdure")
+_POSTGRES_SCHEMES = ("postgres", "postgresql", "postgresql+psycopg")
+# A server that has gone quiet should be an error in seconds, not after TCP's quarter of an hour.
+_POSTGRES_DEFAULTS = {
+    "connect_timeout": "5",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "tcp_user_timeout": "30000",
+}
+
+
+class Database:
+    """Transactions on a database whose schema is up to date. Its faults become `Unavailable`."""
+
+    def __init__(self, url: str, *, connections: int) -> None:
+        self._is_sqlite = url.startswith("sqlite:")
+        if self._is_sqlite:
+            self._engine = _sqlite_engine(url, connections)
+            self.name = url
+        else:
+            parsed = _parse_postgres(url)
+            self._engine = _postgres_engine(parsed, connections)
+            self.name = parsed.set(drivername="postgresql", query={}).render_as_string()
+        self._migrated = False
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        with self._connect() as connection:
+            yield connection
+
+    @contextmanager
+    def writing(self, *, alone: bool = False) -> Iterator[Connection]:
+        """A transaction. One that is `alone` overlaps with no other that writes."""
+        with self._connect() as connection:
+            self._lock(connection, alone=alone)
+            yield connection
+            connection.commit()
+
+    def insert(self, table: Table) -> sqlite.Insert | postgresql.Insert:
+        """An insert that can be told what to do on a conflict."""
+        return sqlite.insert(table) if self._is_sqlite else postgresql.insert(table)
+
+    def scrub(self) -> None:
+        """Deleted rows linger in SQLite's write-ahead log, until that is emptied."""
+        if self._is_sqlite:
+            with self._connect() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def _connect(self) -> Iterator[Connection]:
+        try:
+            with self._engine.connect() as connection:
+                if not self._migrated:
+                    self._migrate(connection)
+                yield connection
+        except SQLAlchemyError as error:
+            # What comes back may be another file, or a restored backup with an older schema.
+            self._migrated = False
+            self.close()
+            cause = error.orig if isinstance(error, DBAPIError) else error
+            first_line = str(cause).partition("\n")[0].rstrip(".")
+            raise Unavailable(
+                f"The store at {self.name} is unavailable: {first_line}. "
+                "Bring that database back, or check PERDURE_STORE."
+            ) from error
+
+    def _migrate(self, connection: Connection) -> None:
+        if sql_tables.stored_version(connection) < sql_tables.latest_version():
+            connection.rollback()
+            self._lock(connection, alone=True)
+            sql_tables.migrate(connection)
+        connection.commit()
+        self._migrated = True
+
+    def _lock(self, connection: Connection, *, alone: bool) -> None:
+        if self._is_sqlite:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        else:
+            lock = func.pg_advisory_xact_lock if alone else func.pg_advisory_xact_lock_shared
+            connection.execute(select(lock(_ADVISORY_LOCK)))
+
+
+def _sqlite_engine(url: str, connections: int) -> Engine:
+    # The path is taken as it is written, since a folder's name may hold a `?` or a `%`.
+    path = url.removeprefix("sqlite:///")
+    if path in (url, "", ":memory:"):
+        raise Unavailable("A SQLite store needs a file. Set PERDURE_STORE to sqlite:///path.db.")
+    engine = create_engine(
+        URL.create("sqlite", database=path),
+        pool_size=connections,
+        hide_parameters=True,
+        connect_args={"timeout": BUSY_TIMEOUT_S, "isolation_level": None},
+    )
+    event.listen(engine, "connect", _prepare_sqlite)
+    return engine
+
+
+def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:
+    connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA secure_delete = ON")
+    # When two connections switch a new file to WAL, SQLite fails one of them without waiting.
+    deadline = time.monotonic() + BUSY_TIMEOUT_S
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+def _parse_postgres(url: str) -> URL:
+    try:
+        parsed = make_url(url)
+    except (ArgumentError, ValueError):
+        parsed = None
+    # With a stray `@`, a part of the password would be taken for the host, and shown as such.
+    credentials = url.rpartition("@")[0]
+    if not parsed or parsed.drivername not in _POSTGRES_SCHEMES or set("@?") & set(credentials):
+        raise Unavailable(
+            "The store's URL is not understood. Set PERDURE_STORE to sqlite:///path.db or "
+            "postgresql://user:password@host/database, with special characters percent-encoded."
+        )
+    return parsed
+
+
+def _postgres_engine(url: URL, connections: int) -> Engine:
+    try:
+        return create_engine(
+            url.set(drivername="postgresql+psycopg", query={**_POSTGRES_DEFAULTS, **url.query}),
+            pool_size=connections,
+            pool_pre_ping=True,
+            hide_parameters=True,
+            # A writer must see what was committed while it waited for its lock.
+            isolation_level="READ COMMITTED",
+        )
+    except ImportError as error:
+        raise Unavailable(
+            "A PostgreSQL store needs its driver. Run `pip install 'perdure[postgres]'`."
+        ) from error

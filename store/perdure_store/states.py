@@ -1,0 +1,124 @@
+"""Loads the states that a job names, and turns those it makes into handles and changes."""
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable
+
+from pydantic_core import to_json
+
+from perdure_protocol import limits, patches
+from perdure_protocol.errors import InvalidValue
+from perdure_protocol.records import Json, deeper_than
+from perdure_protocol.values import Change, Handle, Parcel, split_ref
+from perdure_store.blob_store import Vault
+from perdure_store.stored_values import pack
+
+_CACHE_BYTES = 64 * limits.MB
+_ESTIMATED_FROM_BYTES = 256 * limits.KB
+_CACHE_ENTRY_BYTES = 1 * limits.KB  # What Python spends on even the smallest value.
+
+
+class StateCache:
+    """A worker's recent large states. A name stands for one value for ever, so none goes stale."""
+
+    def __init__(self) -> None:
+        self._entries: OrderedDict[str, tuple[Json, int]] = OrderedDict()
+        self._size = 0
+
+    def get(self, ref: str) -> Json:
+        if ref not in self._entries:
+            return None
+        self._entries.move_to_end(ref)
+        return self._entries[ref][0]
+
+    def size(self, ref: str) -> int:
+        return self._entries[ref][1] - _CACHE_ENTRY_BYTES if ref in self._entries else 0
+
+    def put(self, ref: str, value: Json, size: int, *, replaces: str | None = None) -> None:
+        if replaces and replaces in self._entries:  # Only a retry or a branch will want it again.
+            self._entries.move_to_end(replaces, last=False)
+        if ref not in self._entries:
+            self._entries[ref] = value, size + _CACHE_ENTRY_BYTES
+            self._size += size + _CACHE_ENTRY_BYTES
+        while self._size > _CACHE_BYTES and len(self._entries) > 1:
+            self._size -= self._entries.popitem(last=False)[1][1]
+
+
+class States:
+    """The states of one job. What `load` returns is shared, and must not be changed."""
+
+    def __init__(
+        self,
+        run_id: str,
+        fetch: Callable[[Handle], Awaitable[Json]],
+        cache: StateCache,
+        vault: Vault | None,
+    ) -> None:
+        self._run_id, self._fetch, self._cache, self._vault = run_id, fetch, cache, vault
+        self._loaded: dict[str, Json] = {}
+        self._made: dict[str, tuple[Change, Json, int]] = {}
+
+    async def load(self, handle: Handle) -> Json:
+        if handle.ref is not None and (whole := split_ref(handle.ref)[0]) not in self._loaded:
+            value = self._cache.get(whole)
+            if value is None:
+                value = await self._fetch(Handle(ref=whole))
+                self._cache.put(whole, value, len(to_json(value)))
+            self._loaded[whole] = value
+        return self.loaded(handle)
+
+    def loaded(self, handle: Handle) -> Json:
+        """A value that this job has loaded or saved."""
+        if handle.ref is None:
+            return handle.value
+        whole, index = split_ref(handle.ref)
+        return self._loaded[whole] if index is None else self._loaded[whole][index]
+
+    def save(self, value: Json, base: Handle | None, *, lean: bool = False) -> Handle:
+        """Returns `base` itself if the value is the same."""
+        patch = [["set", [], value]] if base is None else patches.diff(self.loaded(base), value)
+        if base is not None and not patch:
+            return base
+        size = self._size(value, base, patch)
+        if size > limits.STATE_BYTES or deeper_than(patch, limits.JSON_DEPTH):
+            raise InvalidValue(
+                f"a state holds at most {limits.STATE_BYTES // limits.MB} MB, nested at most "
+                f"{limits.JSON_DEPTH} deep. Keep bulk data elsewhere, and its address in the state"
+            )
+        if size <= limits.INLINE_STATE_BYTES and not lean:
+            return Handle(value=value)
+        origin = base.ref if base else None
+        patch = patch if origin else [["set", [], value]]
+        ref = hashlib.sha256(to_json([origin, patch])).hexdigest()[:24]
+        self._made[ref] = Change(ref=ref, base=origin, patch=patch), value, size
+        self._loaded[ref] = value
+        return Handle(ref=ref)
+
+    def _size(self, value: Json, base: Handle | None, patch: patches.Patch) -> int:
+        """Far from both limits, an estimate saves writing a large state out once more."""
+        if base and base.ref and (before := self._cache.size(base.ref)) > _ESTIMATED_FROM_BYTES:
+            size = before + patches.growth(self.loaded(base), patch)
+            if _ESTIMATED_FROM_BYTES < size < limits.STATE_BYTES // 2:
+                return size
+        return len(to_json(value))
+
+    async def restate(self, ref: str) -> None:
+        """Writes a value out whole, so that it no longer rests on earlier changes."""
+        value = await self.load(Handle(ref=ref))
+        self._made[ref] = Change(ref=ref, patch=[["set", [], value]]), value, 0
+
+    def pending(self) -> list[Json]:
+        return [dict(change) for change, _, _ in self._made.values()]
+
+    def discard(self) -> None:
+        self._made.clear()
+
+    async def changes(self, *, crowd: int = 0) -> Parcel | None:
+        if not self._made:
+            return None
+        most = min(limits.PAYLOAD_BYTES, limits.CROWD_BYTES // (crowd + 1))
+        parcel = await pack(self.pending(), self._run_id, self._vault, most=most)
+        for ref, (change, value, size) in self._made.items():
+            if size:
+                self._cache.put(ref, value, size, replaces=change.base)
+        return parcel

@@ -1,0 +1,56 @@
+"""Puts a value in a parcel: in history if it is small, and in the store if it is large."""
+
+from pydantic_core import to_json
+
+from perdure_protocol import limits
+from perdure_protocol.errors import InvalidValue, Unavailable
+from perdure_protocol.records import Json
+from perdure_protocol.values import Parcel
+from perdure_store.blob_store import Vault
+
+
+class StoreTrouble(Unavailable):
+    """A run's own values cannot be saved or read. It waits, and goes on once the store answers."""
+
+
+class NeedsStore(StoreTrouble):
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            f"{what}, which needs a store. Set PERDURE_STORE for every worker and client"
+        )
+
+
+def check_size(value: Json, what: str) -> None:
+    """For what a client sends, before any of it is written."""
+    if len(to_json(value)) > limits.STATE_BYTES:
+        raise InvalidValue(
+            f"{what} holds at most {limits.STATE_BYTES // limits.MB} MB. Keep bulk data "
+            "elsewhere, and send its address."
+        )
+
+
+async def pack(
+    value: Json, run_id: str, vault: Vault | None, *, most: int = limits.PAYLOAD_BYTES
+) -> Parcel:
+    """A large value goes to the store. While that is down, any that fits stays in history."""
+    size = len(to_json(value))
+    if vault is not None and size >= limits.STORE_FROM_BYTES:
+        try:
+            return Parcel(address=await vault.pack(run_id, value))
+        except Unavailable as error:
+            if size > most:
+                raise StoreTrouble(str(error)) from error
+    if size > most:
+        raise NeedsStore(f"Run {run_id} must save {size // limits.KB} KB at once")
+    return Parcel(value=value)
+
+
+async def unpack(parcel: Parcel, run_id: str, vault: Vault | None) -> Json:
+    if parcel.address is None:
+        return parcel.value
+    if vault is None:
+        raise NeedsStore(f"Run {run_id} has large values")
+    try:
+        return await vault.unpack(parcel.address)
+    except Unavailable as error:
+        raise StoreTrouble(str(error)) from error

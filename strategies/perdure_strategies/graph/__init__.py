@@ -1,0 +1,1 @@
+"""Nodes and edges: the builder, its checks, and the program that it compiles to."""

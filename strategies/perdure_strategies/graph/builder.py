@@ -1,0 +1,279 @@
+"""The builder. It only collects what it is told: `compiler` checks it all at once."""
+
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from dataclasses import fields
+from datetime import datetime, timedelta
+from itertools import pairwise
+from typing import Any, Generic, Literal, Unpack, overload
+
+from pydantic import BaseModel
+from typing_extensions import TypeVar
+
+from perdure_protocol.decisions import ApprovalRequest
+from perdure_protocol.manifest import On
+from perdure_protocol.position import NodeError
+from perdure_protocol.records import Duration, seconds
+from perdure_protocol.usage import Budget
+from perdure_strategies.context import Context
+from perdure_strategies.graph import nodes
+from perdure_strategies.graph.nodes import Edge, Function, Migration, Node, NodeRef
+from perdure_strategies.graph.signatures import (
+    Hook,
+    NodeDecorator,
+    NodeOptions,
+    R,
+    ReceiveDecorator,
+    TryOptions,
+)
+
+S = TypeVar("S", bound=BaseModel)
+D = TypeVar("D", default=None)
+T = TypeVar("T", bound=BaseModel)
+
+
+class Graph(Generic[S, D]):
+    """Nodes and edges over a state of type S, with dependencies of type D.
+
+    `max_steps` bounds the steps since the last message or decision. `checkpoint_every` bounds how
+    many `local` nodes in a row share one checkpoint. `budget` and `undo_on_failure` belong to the
+    outermost graph.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        state: type[S],
+        *,
+        version: int = 1,
+        deps: type[D] | None = None,
+        max_steps: int = 1_000,
+        checkpoint_every: int = 10,
+        budget: Budget | None = None,
+        undo_on_failure: bool = False,
+    ) -> None:
+        self.name = name
+        self.state = state
+        self.version = version
+        self._deps = deps
+        self._max_steps = max_steps
+        self._checkpoint_every = checkpoint_every
+        self._budget = budget
+        self._undo_on_failure = undo_on_failure
+        self._nodes: list[Node] = []
+        self._edges: list[Edge] = []
+        self._migrations: list[Migration] = []
+        self._lifespan: Callable[[], AsyncIterator[D]] | None = None
+        self._generated = False  # A ready block made it, so its nodes follow from options.
+        self._problems: list[str] = []  # Found while building, and reported with the rest.
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r} version {self.version}>"
+
+    @overload
+    def node(self, function: Callable[[S], R], /) -> Callable[[S], R]: ...
+    @overload
+    def node(self, function: Callable[[S, Context[D]], R], /) -> Callable[[S, Context[D]], R]: ...
+    @overload
+    def node(
+        self, *, local: bool = ..., metered: bool = ..., **options: Unpack[NodeOptions]
+    ) -> NodeDecorator[S, D]: ...
+    def node(self, function: Function | None = None, **options: Any) -> Any:
+        """Decorates a function that changes the state in place. It is retried if it raises."""
+        return self._decorate(nodes.Plain, function, options)
+
+    @overload
+    def effect(self, function: Callable[[S], R], /) -> Callable[[S], R]: ...
+    @overload
+    def effect(self, function: Callable[[S, Context[D]], R], /) -> Callable[[S, Context[D]], R]: ...
+    @overload
+    def effect(
+        self,
+        *,
+        idempotent: bool = ...,
+        undo: Hook[S, None, D] | None = ...,
+        reconcile: Hook[S, bool, D] | None = ...,
+        settle: Duration = ...,
+        **options: Unpack[NodeOptions],
+    ) -> NodeDecorator[S, D]: ...
+    def effect(self, function: Function | None = None, **options: Any) -> Any:
+        """Decorates a function that acts on the world, and is never silently repeated.
+
+        An `idempotent` one is retried with the same `ctx.key`. Any other gets one attempt; if its
+        outcome is unknown, `reconcile` looks it up, or else a person must resolve it.
+        """
+        return self._decorate(nodes.Effect, function, options)
+
+    def approval(
+        self,
+        name: str,
+        *,
+        question: str | Callable[[S], str],
+        show: Sequence[str] | None = None,
+        subject: str | None = None,
+        editable: Sequence[str] = (),
+        answer: Any = None,
+        into: str | None = None,
+        guards: Sequence[NodeRef] | None = None,
+        approvers: Sequence[str] | None = None,
+        quorum: int = 1,
+        expires: Duration | None = None,
+        escalate_after: Duration | None = None,
+        escalate_to: Sequence[str] = (),
+        notify: Hook[ApprovalRequest, None, D] | None = None,
+        recheck: Hook[S, bool, D] | None = None,
+        **options: Unpack[TryOptions],
+    ) -> Node:
+        """Waits for a person. Their yes holds only for the question and the values they saw.
+
+        `answer` is the type of a value that a yes must carry, and `into` a field to put it in.
+        """
+        return self._add(
+            nodes.Approval,
+            name=name,
+            question=question,
+            show=_listed(show),
+            subject=subject,
+            editable=_listed(editable),
+            answer=answer,
+            into=into,
+            guards=_listed(guards),
+            approvers=_listed(approvers),
+            quorum=quorum,
+            expires=expires,
+            escalate_after=escalate_after,
+            escalate_to=_listed(escalate_to),
+            notify=notify,
+            recheck=recheck,
+            **options,
+        )
+
+    def receive(
+        self,
+        message: type[T],
+        *,
+        name: str | None = None,
+        timeout: Duration | None = None,
+        retries: int = nodes.DEFAULT_RETRIES,
+    ) -> ReceiveDecorator[S, T, D]:
+        """Decorates `(state, message)`, which waits for the next message that is sent to the run.
+
+        After `timeout` with no message, the run takes the node's "expired" edge.
+        """
+        options = {"name": name, "message": message, "wait": timeout, "retries": retries}
+        decorator: ReceiveDecorator[S, T, D] = self._decorate(nodes.Receive, None, options)
+        return decorator
+
+    def sleep(self, name: str, duration: Duration | Callable[[S], Duration | datetime]) -> Node:
+        """Waits on a durable timer. A function of the state may give a length or an end."""
+        return self._add(nodes.Sleep, name=name, duration=duration)
+
+    @overload
+    def subgraph(self, name: str, body: "Graph[S, D] | Graph[S, None]") -> Node: ...
+    @overload
+    def subgraph(
+        self,
+        name: str,
+        body: "Graph[T, D] | Graph[T, None]",
+        *,
+        input: Callable[[S], T],
+        output: Callable[[S, T], object] | None = ...,
+    ) -> Node: ...
+    def subgraph(self, name: str, body: Any, **functions: Any) -> Node:
+        """Runs another graph: on this one's state, or on a state of its own made by `input`."""
+        return self._add(nodes.Subgraph, name=name, body=body, **functions)
+
+    def map(
+        self,
+        name: str,
+        body: "Graph[T, D] | Graph[T, None]",
+        *,
+        over: Callable[[S], Iterable[T]],
+        into: Callable[[S, list[T]], object] | None = None,
+        concurrency: int = 8,
+        on_error: Literal["block", "skip"] | Callable[[T, NodeError], T | None] = "block",
+    ) -> Node:
+        """Runs `body` once for each item. `into` gets their final states, in input order.
+
+        An item that is out of retries blocks the run, unless `on_error` skips it or is a function
+        that gives a result in its place.
+        """
+        options = {"over": over, "into": into, "concurrency": concurrency, "on_error": on_error}
+        return self._add(nodes.Map, name=name, body=body, **options)
+
+    def parallel(self, name: str, *branches: NodeRef) -> Node:
+        """Runs nodes of this graph at once, each on a copy of the state, and merges the copies."""
+        return self._add(nodes.Parallel, name=name, branches=list(branches))
+
+    def edge(
+        self,
+        source: NodeRef,
+        target: NodeRef,
+        *,
+        when: Callable[[S], object] | None = None,
+        on: On | None = None,
+    ) -> None:
+        """Edges with `when` are tried in order, and the plain edge is the fallback."""
+        self._edges.append(Edge(source, target, when, on))
+
+    def chain(self, *steps: NodeRef) -> None:
+        """Adds a plain edge from each node to the next."""
+        self._edges += [Edge(source, target) for source, target in pairwise(steps)]
+
+    def lifespan(self, function: Callable[[], AsyncIterator[D]]) -> Callable[[], AsyncIterator[D]]:
+        """Decorates an async generator that yields `ctx.deps`. A worker opens and closes it."""
+        self._lifespan = function
+        return function
+
+    def migration(
+        self,
+        *,
+        from_version: int,
+        to_version: int | None = None,
+        nodes: Mapping[str, str | Callable[[dict[str, Any]], str | None] | None] | None = None,
+        catch_up: Sequence[str] = (),
+        skip: Sequence[str] = (),
+        ask_again: Sequence[str] = (),
+    ) -> Migration:
+        """Declares how runs move on from a version. It may decorate a converter of their state.
+
+        `nodes` maps old names to new ones. A new node that a run has already gone past must be
+        listed in `catch_up` or `skip`.
+        """
+        migration = Migration(
+            from_version=from_version,
+            to_version=from_version + 1 if to_version is None else to_version,
+            nodes=dict(nodes or {}),
+            catch_up=_listed(catch_up),
+            skip=_listed(skip),
+            ask_again=_listed(ask_again),
+        )
+        self._migrations.append(migration)
+        return migration
+
+    def _decorate(self, kind: type[Node], function: Function | None, options: Any) -> Any:
+        def add(function: Function) -> Function:
+            name = options.get("name") or getattr(function, "__name__", repr(function))
+            self._add(kind, **{**options, "name": name, "function": function})
+            return function
+
+        return add if function is None else add(function)
+
+    def _add(self, kind: type[Node], **options: Any) -> Node:
+        known = [field.name for field in fields(kind) if field.name != "function"]
+        for key, value in list(options.items()):
+            if key not in known and key != "function":
+                self._problems.append(
+                    f"'{options['name']}' cannot take {key}=. It takes: {', '.join(known)}"
+                )
+                del options[key]
+            elif key in nodes.DURATIONS and isinstance(value, int | float | timedelta):
+                options[key] = seconds(value)
+        self._nodes.append(kind(**options))
+        return self._nodes[-1]
+
+
+def _listed(values: Sequence[Any] | None) -> Any:
+    """A bare string is one name, not a sequence of letters."""
+    if values is None:
+        return None
+    return [values] if isinstance(values, str) else list(values)

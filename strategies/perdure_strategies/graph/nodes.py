@@ -1,0 +1,151 @@
+"""The kinds of node, each holding the user's functions and options. `Graph` makes them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
+
+from pydantic import BaseModel
+
+from perdure_protocol.manifest import Kind, On
+
+Function: TypeAlias = Callable[..., Any]
+F = TypeVar("F", bound=Callable[..., dict[str, Any]])
+
+DEFAULT_RETRIES = 3
+DEFAULT_TIMEOUT = 600.0
+DEFAULT_BACKOFF = 1.0
+DEFAULT_SETTLE = 30.0
+
+DURATIONS = ("timeout", "backoff", "settle", "expires", "escalate_after", "wait", "duration")
+"""The fields that hold seconds."""
+
+
+@dataclass(kw_only=True, eq=False)
+class Node:
+    """A node of a graph. Pass it to `edge` and `chain`."""
+
+    kind: ClassVar[Kind]
+
+    name: str
+    retries: int = DEFAULT_RETRIES
+    timeout: float = DEFAULT_TIMEOUT
+    backoff: float = DEFAULT_BACKOFF
+    outer: bool = False
+    """It reads the state of the graph around its own, as `ctx.outer`."""
+
+
+@dataclass(kw_only=True, eq=False)
+class Plain(Node):
+    kind = "node"
+
+    function: Function
+    local: bool = False
+    metered: bool = False
+    """It makes a model request, so it starts only while some budget is left."""
+
+
+@dataclass(kw_only=True, eq=False)
+class Effect(Node):
+    kind = "effect"
+
+    function: Function
+    idempotent: bool = False
+    undo: Function | None = None
+    reconcile: Function | None = None
+    settle: float = DEFAULT_SETTLE
+
+
+@dataclass(kw_only=True, eq=False)
+class Approval(Node):
+    kind = "approval"
+
+    question: str | Function
+    show: list[str] | None = None
+    subject: str | None = None
+    """A field that `show` and `editable` are relative to. With no `show`, all of it is shown."""
+    editable: list[str] = field(default_factory=list)
+    answer: Any = None
+    into: str | None = None
+    guards: list["NodeRef"] | None = None
+    approvers: list[str] | None = None
+    quorum: int = 1
+    expires: float | None = None
+    escalate_after: float | None = None
+    escalate_to: list[str] = field(default_factory=list)
+    notify: Function | None = None
+    recheck: Function | None = None
+
+
+@dataclass(kw_only=True, eq=False)
+class Receive(Node):
+    kind = "receive"
+
+    function: Function
+    message: type[BaseModel]
+    wait: float | None = None
+
+
+@dataclass(kw_only=True, eq=False)
+class Sleep(Node):
+    kind = "sleep"
+
+    duration: float | Function
+
+
+@dataclass(kw_only=True, eq=False)
+class Subgraph(Node):
+    kind = "subgraph"
+
+    body: object
+    """A `Graph`, unless the compiler finds otherwise."""
+    input: Function | None = None
+    """None if the body works on the enclosing graph's own state."""
+    output: Function | None = None
+
+
+@dataclass(kw_only=True, eq=False)
+class Map(Node):
+    kind = "map"
+
+    body: object
+    over: Function
+    into: Function | None = None
+    concurrency: int = 1
+    on_error: Literal["block", "skip"] | Function = "block"
+
+
+@dataclass(kw_only=True, eq=False)
+class Parallel(Node):
+    kind = "parallel"
+
+    branches: list["NodeRef"]
+
+
+NodeRef: TypeAlias = Node | Function | str
+"""A node, its decorated function or its name; or START or END."""
+
+
+@dataclass(frozen=True)
+class Edge:
+    source: NodeRef
+    target: NodeRef
+    when: Function | None = None
+    on: On | None = None
+
+
+@dataclass(kw_only=True, eq=False)
+class Migration:
+    """How runs of one version become runs of a later one. As a decorator, it takes the function
+    that converts their state."""
+
+    from_version: int
+    to_version: int
+    nodes: dict[str, str | Function | None]
+    catch_up: list[str]
+    skip: list[str]
+    ask_again: list[str]
+    convert: Function | None = None
+
+    def __call__(self, convert: F) -> F:
+        self.convert = convert
+        return convert

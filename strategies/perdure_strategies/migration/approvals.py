@@ -1,0 +1,97 @@
+"""Which requests stay open through a migration, and which yeses still hold after it."""
+
+from dataclasses import dataclass
+
+from perdure_protocol import format1_manifests
+from perdure_protocol.decisions import Decision, Grant, Request, Terms, shown_values
+from perdure_protocol.manifest import END, Manifest, parent
+from perdure_protocol.normal_form import shape
+from perdure_protocol.records import digest
+from perdure_strategies.migration.chain import Chain, Converted
+from perdure_strategies.migration.lines import Level
+from perdure_strategies.migration.missed_nodes import Rulings
+
+
+@dataclass
+class Consent:
+    old: Manifest
+    chain: Chain
+
+    def request(self, request: Request, old: str, new: str, scope: Converted) -> Request | None:
+        """The request at the new approval. None if a person must be asked again."""
+        request = request.model_copy(deep=True)
+        for decision in (request.decision, *(ballot.decision for ballot in request.ballots)):
+            if decision is not None:
+                decision.node = new
+        if request.decision is not None and not request.decision.approved:
+            return request  # A no stays a no, whatever the question has become.
+        before, terms = request.terms, self.chain.program.terms(new, scope.new)
+        if _who_and_how(terms) != _who_and_how(before):
+            return None
+        # An edit or answer is written in the old state's terms, and no converter ever sees it.
+        given = [ballot.decision for ballot in request.ballots]
+        if any(each.edit or each.answer is not None for each in given) and (
+            self.chain.converters(parent(new)) or not {*before.editable} <= {*terms.editable}
+        ):
+            return None
+        if not self._holds(old, new, before.question, digest(before.shown), terms, scope):
+            return None
+        request.terms = terms
+        return request
+
+    def carry_grants(self, levels: list[Level], rulings: Rulings) -> list[str]:
+        """Gives the new frames the yeses of the old. Returns the approvals whose yes is void."""
+        program, voided = self.chain.program, []
+        grants = [grant for frame in rulings.frames for grant in frame.grants]
+        for grant in grants:
+            node = rulings.successor(grant.node)
+            if node is None or program.manifest.nodes[node].kind != "approval":
+                continue
+            owner = self.chain.home(parent(node))
+            level = next((each for each in levels if each.frame.graph == owner), None)
+            if level is None:
+                continue
+            carried = Grant(node=node, guards=program.guards.get(node))
+            if grant.route is not None:
+                route = END if grant.route == END else rulings.successor(grant.route)
+                # If no edge leads there now, the rulings have spoken for what took its place.
+                targets = {edge.to for edge in program.manifest.edges(node) if edge.on is None}
+                carried.route = route if route in targets else None
+            if carried.guards is not None and grant.guards is not None:
+                # One yes is split into grants as its effects are done. Each keeps to its own part.
+                others = (each for each in grants if each.node == grant.node and each is not grant)
+                theirs = {rulings.successor(n) for each in others for n in each.guards or []}
+                carried.guards = [name for name in carried.guards if name not in theirs]
+            if grant.shown is not None:
+                terms = program.terms(node, level.scope.new)
+                if self._holds(grant.node, node, grant.question, grant.shown, terms, level.scope):
+                    carried.question, carried.shown = terms.question, digest(terms.shown)
+                else:
+                    voided.append(node)
+            level.frame.grants.append(carried)
+        return voided
+
+    def _holds(
+        self, old: str, new: str, question: str, shown: str, terms: Terms, scope: Converted
+    ) -> bool:
+        """Whether what a person saw at the old approval is what the new one would show."""
+        if terms.question != question or self.chain.asks_again(new):
+            return False
+        if shown == digest(terms.shown):
+            return True
+        # A converter vouches for the meaning of what it changed, and for nothing else.
+        spec = self.old.nodes[old]
+        unchanged_since = shown == digest(shown_values(scope.old, spec.show, spec.subject))
+        return unchanged_since and bool(self.chain.converters(parent(new)))
+
+
+def _who_and_how(terms: Terms) -> object:
+    answer = terms.answer_schema
+    kind = None if answer is None else shape(format1_manifests.read_without_decimals(answer))
+    return terms.approvers, terms.quorum, kind
+
+
+def renamed(decision: Decision | None, rulings: Rulings) -> Decision | None:
+    """A frame's latest decision, which nodes read as `ctx.decision`."""
+    node = decision and rulings.successor(decision.node)
+    return decision.model_copy(update={"node": node}) if decision and node else decision

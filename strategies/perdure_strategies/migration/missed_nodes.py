@@ -1,0 +1,121 @@
+"""What a run would miss or repeat at its new position. This looks at names alone."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from perdure_protocol.manifest import BLOCKS, END, Manifest, is_within, leaf, parent
+from perdure_protocol.position import Frame
+from perdure_strategies.migration.chain import Chain, Lead, Seen, Unmovable
+from perdure_strategies.migration.lines import position
+
+
+@dataclass
+class Rulings:
+    """For one line of frames of the old graph."""
+
+    old: Manifest
+    chain: Chain
+    frames: list[Frame]
+    seen: Seen
+    _leads: dict[str, Lead] = field(default_factory=dict)
+
+    @property
+    def new(self) -> Manifest:
+        return self.chain.program.manifest
+
+    def lead(self, node: str) -> Lead:
+        if node not in self._leads:
+            self._leads[node] = self.chain.lead(node, self.seen)
+        return self._leads[node]
+
+    def successor(self, node: str) -> str | None:
+        """The node of the new graph that stands for an old one, if any does."""
+        name, declared, _ = self.lead(node)
+        if node not in self.old.nodes or name is None or name not in self.new.nodes:
+            return None
+        return name if declared or self.new.nodes[name].kind == self.old.nodes[node].kind else None
+
+    def _successors(self, nodes: Iterable[str]) -> set[str]:
+        inside = {
+            name for node in nodes if node in self.old.nodes for name in self.old.within(node)
+        }
+        return {new for name in inside if (new := self.successor(name))}
+
+    @cached_property
+    def _passed(self) -> set[str]:
+        """The nodes that the run went through, or is about to catch up on."""
+        errands = (visit.node for frame in self.frames for visit in frame.stack if visit.errand)
+        return self._successors({*errands, *(n for frame in self.frames for n in frame.passed)})
+
+    @cached_property
+    def _behind(self) -> set[str]:
+        """Also those that it went round, by a branch of the old graph."""
+        before = {n for frame in self.frames for n in self.old.before(position(frame), frame.graph)}
+        return self._successors(before) | self._passed
+
+    def catch_ups(self, graph: str, node: str) -> tuple[list[str], list[str]]:
+        """The nodes before a new position that must be caught up on, and those to skip."""
+        catch_up, skip = self.chain.listed("catch_up"), self.chain.listed("skip")
+        errands, skipped = [], []
+        way = self.new.before(node, graph)
+        if graph and self.new.nodes[graph].kind == "parallel":  # A branch answers for itself alone.
+            way = [name for name in way if name in self._passed]
+        for name in way:
+            # To have gone round a node is no excuse once the graph or the migration insists on it.
+            insisted = self._passed.isdisjoint(self.new.within(name)) and (
+                name in catch_up or not self.new.avoids({name}, node, graph)
+            )
+            missed = [name] if insisted else self._missed(name)
+            if missed and name in catch_up:
+                errands.append(name)
+                continue
+            for each in missed:
+                if not any(is_within(each, ruled) for ruled in skip):
+                    raise Unmovable(self._unruled(each, name, graph))
+            skipped += missed
+        return errands, skipped
+
+    def _missed(self, name: str) -> list[str]:
+        if self.new.nodes[name].kind not in BLOCKS:
+            return [] if name in self._behind else [name]
+        if name in self._behind and self.chain.generated(name):
+            return []  # A tool added to an agent that has finished was not skipped.
+        if self._behind.isdisjoint(self.new.within(name)):
+            return [name]
+        inside = (node for node in self.new.within(name) if parent(node) == name)
+        return [missed for node in inside for missed in self._missed(node)]
+
+    def _unruled(self, missed: str, holder: str, graph: str) -> str:
+        fault = f"'{missed}' now comes before its position, and it did not pass that node"
+        if missed == holder:
+            return f"{fault}. List it under catch_up or skip in {self.chain.where(graph)}"
+        return (
+            f"{fault}. List it under skip in {self.chain.where(parent(missed))}; or all of "
+            f"'{holder}' under catch_up in {self.chain.where(graph)}"
+        )
+
+    def refuse_repeats(self, acted: Iterable[str], to_run: Iterable[str]) -> None:
+        """An effect that is done must not come to lie ahead, unless it did in the old graph."""
+        done = [n for node in acted if node in self.old.nodes for n in self.old.effects(node)]
+        ahead = {name for node in to_run for name in self.new.within(node)} if done else set()
+        for effect in done:
+            if self.lead(effect).name is None or effect in self._old_ahead:
+                continue
+            new = self.successor(effect) or self._namesake(effect, ahead)
+            if new in ahead:
+                raise Unmovable(
+                    f"effect '{effect}' is done, and the new graph would do it again as '{new}'. "
+                    f"Map the run's position past it with nodes= in {self.chain.where('')}"
+                )
+
+    def _namesake(self, effect: str, ahead: set[str]) -> str | None:
+        """An effect that moved into or out of a block, though no migration says so."""
+        new = (n for n in sorted(ahead) if n not in self.old.nodes and leaf(n) == leaf(effect))
+        return next((name for name in new if self.new.nodes[name].kind == "effect"), None)
+
+    @cached_property
+    def _old_ahead(self) -> set[str]:
+        standing = (node for frame in self.frames if (node := position(frame)) != END)
+        after = {name for node in standing for name in self.old.after(node)}
+        return {name for node in after for name in self.old.within(node)}

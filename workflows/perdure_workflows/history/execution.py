@@ -1,0 +1,177 @@
+"""Turns Temporal's history of one execution into the events that its workflow saw."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from temporalio.api.common.v1 import Payload, Payloads
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.converter import DataConverter
+
+from perdure_protocol import formats, wire
+from perdure_protocol.events import (
+    Answered,
+    Event,
+    Signaled,
+    Started,
+    Summary,
+    Ticked,
+    in_task_order,
+)
+from perdure_workflows.history.audit import Activity, Audit
+from perdure_workflows.history.fold import Fold
+
+_CLOSINGS = {
+    "workflow_execution_completed": None,
+    "workflow_execution_failed": "It failed in Temporal.",
+    "workflow_execution_canceled": "Canceled through Temporal.",
+    "workflow_execution_terminated": "Terminated through Temporal.",
+    "workflow_execution_timed_out": "It ran past Temporal's execution timeout.",
+}
+
+
+class _Upgrade(NamedTuple):
+    format: int
+
+
+class TaskFailure(NamedTuple):
+    message: str
+    worker: str
+
+
+Content = Event | Activity | Summary | _Upgrade | None
+"""What one of Temporal's events holds: an event for the machine, or what the workflow did."""
+
+
+class History:
+    """An event counts once a workflow task that saw it has completed. Until then it is waiting."""
+
+    def __init__(self, run_id: str, converter: DataConverter) -> None:
+        self.fold = Fold(run_id)
+        self.strategy = ""
+        self.started_ms = 0
+        self.length = 0
+        self.successor: str | None = None
+        self.closed = False
+        self.closing: str | None = None
+        """What Temporal says, should it have closed the execution over the machine's head."""
+        self.task_failure: TaskFailure | None = None
+        self._converter = converter
+        self._waiting: list[Event] = []
+        self._in_task = 0
+        self._task_ms = 0
+        self._jobs: dict[int, int] = {}
+        self._audit = Audit(run_id)
+        self._last_task: tuple[int, int, list[Event]] = 0, 0, []
+        """The id of its last event, how many events the fold had before it, and those it saw."""
+
+    def waiting(self, at_ms: int, *, answers: bool = False, upgrade: int = 0) -> list[Event]:
+        """The events that no worker has seen yet, in the order that one will see them.
+
+        Commands go first, so their verdicts are already certain. What follows from an answer is
+        not: a command that has yet to come would go before it.
+        """
+        events = [e for e in self._waiting if answers or isinstance(e, Started | Signaled)]
+        return _ordered(events, at_ms, upgrade)
+
+    @property
+    def settled(self) -> bool:
+        return not self._waiting
+
+    async def decode(self, event: HistoryEvent) -> Content:
+        """Answers get their job in `take`."""
+        kind, attributes = _parts(event)
+        match kind:
+            case "workflow_execution_started":
+                return wire.started(await self._decode(attributes.input))
+            case "workflow_execution_signaled":
+                return wire.signaled(attributes.signal_name, await self._decode(attributes.input))
+            case "workflow_execution_cancel_requested":
+                return wire.CANCEL_REQUEST
+            case "activity_task_completed":
+                return wire.answered(
+                    0, next(iter(await self._decode(attributes.result)), Payload())
+                )
+            case "activity_task_failed" | "activity_task_timed_out":
+                return wire.failed(0, await self._converter.decode_failure(attributes.failure))
+            case "timer_fired":
+                return Ticked()
+            case "activity_task_scheduled" if attributes.activity_id.isdecimal():
+                [job] = await self._decode(attributes.input)
+                return Activity.of(attributes.activity_type.name, wire.decode(job))
+            case "workflow_properties_modified" if wire.MEMO in attributes.upserted_memo.fields:
+                memo = Payloads(payloads=[attributes.upserted_memo.fields[wire.MEMO]])
+                [summary] = await self._decode(memo)
+                return formats.read(Summary, wire.decode(summary), "The run")
+            case "marker_recorded" if format := wire.upgrade_in(attributes):
+                return _Upgrade(format)
+        return None
+
+    def take(self, event: HistoryEvent, content: Content) -> None:
+        """Raises Unavailable where the machine would not have done what the history says."""
+        kind, attributes = _parts(event)
+        self.length = max(self.length, event.event_id)
+        match content:
+            case Activity():
+                self._jobs[event.event_id] = number = int(attributes.activity_id)
+                self._audit.scheduled(number, content)
+            case Summary():
+                self._audit.published(content.status)
+            case _Upgrade():
+                self._redo_task(content.format)
+            case Answered():
+                content.job = self._jobs.pop(attributes.scheduled_event_id, 0)
+                self._waiting.append(content)
+            case Started() | Signaled() | Ticked():
+                self._waiting.append(content)
+        match kind:
+            case "workflow_execution_started":
+                self.strategy = attributes.workflow_type.name
+                self.started_ms = event.event_time.ToMilliseconds()
+            case "workflow_task_started":
+                self.verify()
+                self._in_task = len(self._waiting)
+                self._task_ms = event.event_time.ToMilliseconds()
+            case "workflow_task_failed":
+                message = attributes.failure.message
+                self.task_failure = TaskFailure(message, attributes.identity) if message else None
+            case "workflow_task_completed":
+                seen, self._waiting = self._waiting[: self._in_task], self._waiting[self._in_task :]
+                self.task_failure = None
+                self._last_task = event.event_id, len(self.fold.events), seen
+                self._do_task()
+            case "workflow_execution_continued_as_new":
+                self.verify()
+                self.successor = attributes.new_execution_run_id
+            case _ if kind in _CLOSINGS:
+                self.verify()
+                self.closed, self.closing = True, _CLOSINGS[kind]
+
+    def verify(self) -> None:
+        """Call it only where the history has been read past all that its last task did."""
+        self._audit.finish()
+
+    def _do_task(self, upgrade: int = 0) -> None:
+        task, _, seen = self._last_task
+        events = _ordered(seen, self._task_ms, upgrade)
+        self._audit.expect(task, [output for event in events for output in self.fold.feed(event)])
+
+    def _redo_task(self, upgrade: int) -> None:
+        """The marker of an upgrade follows its task in history, and bears on all of that task."""
+        _, before, _ = self._last_task
+        self.fold = Fold(self.fold.machine.id, self.fold.events[:before])
+        self._do_task(upgrade)
+
+    async def _decode(self, payloads: Payloads) -> Sequence[Payload]:
+        codec = self._converter.payload_codec
+        return await codec.decode(payloads.payloads) if codec else payloads.payloads
+
+
+def _parts(event: HistoryEvent) -> tuple[str, Any]:
+    field = event.WhichOneof("attributes") or ""
+    return field.removesuffix("_event_attributes"), getattr(event, field, None)
+
+
+def _ordered(events: list[Event], at_ms: int, upgrade: int) -> list[Event]:
+    """The SDK delivers a cancel request after the signals of the same task."""
+    delivered = sorted(events, key=lambda event: event is wire.CANCEL_REQUEST)
+    return in_task_order(delivered, at_ms=at_ms, upgrade=upgrade)

@@ -1,0 +1,69 @@
+"""Reads one segment of a run by feeding its events to the machine. It needs no worker."""
+
+import copy
+from collections.abc import Iterable
+
+from perdure_protocol.events import Answered, Event, Started
+from perdure_protocol.manifest import Manifest
+from perdure_protocol.run import Entry, Run
+from perdure_protocol.values import Parcel, refs_in
+from perdure_workflows.machine.core import Machine
+from perdure_workflows.machine.outputs import Output
+
+
+class Fold:
+    def __init__(self, run_id: str, events: Iterable[Event] = ()) -> None:
+        self.machine = Machine(run_id)
+        self.events: list[Event] = []
+        """Those that counted."""
+        self.log: list[Entry] = []
+        self.parcels: dict[str, list[Parcel]] = {}
+        """For each value that an event names, the changes among which it may be defined."""
+        self.steps: dict[int, int] = {}
+        """For each step, how many events lead to it."""
+        self.manifests: dict[str, Manifest] = {}
+        """Each that the run has had, by the digest of its options."""
+        for event in events:
+            self.feed(event)
+
+    @property
+    def run(self) -> Run:
+        return self.machine.run
+
+    def feed(self, event: Event) -> list[Output]:
+        before = self.run.segment.events
+        outputs = self.machine.handle(event)
+        if not outputs and self.run.segment.events == before:
+            return outputs
+        self.events.append(event)
+        self.log += (output for output in outputs if isinstance(output, Entry))
+        if self.run.manifest is not None:
+            self.manifests[self.run.graph.options] = self.run.graph
+        if self.run.root is not None:
+            self.steps.setdefault(self.run.step, len(self.events))
+        if isinstance(event, Started):
+            self._index(event.opening.changes, event.opening)
+        elif isinstance(event, Answered) and not self.machine.continued:
+            self._index(event.report.changes, event.report.answer)
+        return outputs
+
+    def _index(self, changes: Parcel | None, source: object) -> None:
+        if changes is not None:
+            for ref in set(refs_in(source)):
+                self.parcels.setdefault(ref, []).append(changes)
+
+    def at(self, step: int) -> Run:
+        """The run just after a step of this segment."""
+        return Fold(self.machine.id, self.events[: self.steps[step]]).run
+
+    def then(self, events: Iterable[Event]) -> "Fold":
+        """A copy that has gone on through more events."""
+        other = copy.copy(self)
+        other.machine = copy.copy(self.machine)
+        other.machine.run = self.run.clone()
+        other.events, other.log, other.steps = list(self.events), list(self.log), dict(self.steps)
+        other.manifests = dict(self.manifests)
+        other.parcels = {ref: list(parcels) for ref, parcels in self.parcels.items()}
+        for event in events:
+            other.feed(event)
+        return other

@@ -1,0 +1,92 @@
+"""Reads a run from Temporal's history and the store. It needs no worker, and writes nothing."""
+
+from collections.abc import Callable, Iterable
+
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.api.workflowservice.v1 import (
+    GetWorkflowExecutionHistoryRequest,
+)
+from temporalio.client import Client
+from temporalio.service import RPCError
+
+from perdure_protocol import formats
+from perdure_protocol.errors import Unavailable
+from perdure_protocol.events import Archive
+from perdure_protocol.records import Json
+from perdure_protocol.results import Link
+from perdure_protocol.values import Parcel
+from perdure_store.blob_store import Vault
+from perdure_store.stored_values import unpack
+from perdure_workflows.history.execution import History
+from perdure_workflows.history.fold import Fold
+from perdure_workflows.history.timeline import Chronicle
+from perdure_workflows.temporal.requests import RunNotFound, translated
+
+
+class Journal:
+    """Follows one execution of a run. Each read goes on from where the last one stopped."""
+
+    def __init__(self, temporal: Client, vault: Vault | None, run_id: str, execution: str) -> None:
+        self.run_id, self.execution = run_id, execution
+        self.history = History(run_id, temporal.data_converter)
+        self.chronicle = self.chronicle_of(self.history.fold)
+        self._temporal, self._vault = temporal, vault
+        self._token = b""
+        self._fault: Unavailable | None = None
+
+    def chronicle_of(self, fold: Fold) -> Chronicle:
+        return Chronicle(fold, fetch=self.segment, unpack=self._unpack)
+
+    @property
+    def ended(self) -> bool:
+        return self.history.closed or self.history.successor is not None
+
+    async def read(self, until: Callable[[History], bool] | None = None) -> None:
+        """Reads on until the condition holds or the execution has ended, waiting if it must."""
+        if self._fault is not None:
+            raise self._fault
+        while not (self.ended or (until and until(self.history))):
+            request = GetWorkflowExecutionHistoryRequest(
+                namespace=self._temporal.namespace,
+                execution=WorkflowExecution(workflow_id=self.run_id, run_id=self.execution),
+                next_page_token=self._token,
+                wait_new_event=True,
+            )
+            try:
+                page = await self._temporal.workflow_service.get_workflow_execution_history(
+                    request, retry=True
+                )
+            except RPCError as error:
+                raise translated(error, self.run_id) from error
+            await self._take(page.history.events, page.next_page_token)
+
+    async def _take(self, events: Iterable[HistoryEvent], token: bytes) -> None:
+        # All that may be tried again comes first, so that a page counts whole or not at all.
+        decoded = [(event, await self.history.decode(event)) for event in events]
+        try:
+            for event, content in decoded:
+                self.history.take(event, content)
+        except Unavailable as error:  # The fold is wrong from here on, however often it is read.
+            self._fault = error
+            raise
+        self._token, self.chronicle.latest = token, self.history.fold
+
+    async def segment(self, link: Link) -> Fold:
+        """An earlier segment: from the store if it is there, or else from Temporal."""
+        if link.archive is not None and self._vault is not None:
+            stored = await self._unpack(link.archive)
+            archive = formats.read(Archive, stored, f"The archive of run {self.run_id}")
+            return Fold(self.run_id, archive.events)
+        earlier = Journal(self._temporal, self._vault, self.run_id, link.execution)
+        try:
+            await earlier.read()
+        except RunNotFound:
+            raise Unavailable(
+                f"The early history of run {self.run_id} is past Temporal's retention. Only a "
+                "store keeps it longer: set PERDURE_STORE for every worker and client."
+            ) from None
+        return Fold(self.run_id, earlier.history.fold.events[: link.events])
+
+    async def _unpack(self, address: str) -> Json:
+        return await unpack(Parcel(address=address), self.run_id, self._vault)

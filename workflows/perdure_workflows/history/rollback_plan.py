@@ -1,0 +1,201 @@
+"""What going back to an earlier step would mean: for a rollback, a fork or `cancel --undo`.
+
+The client works this out to show it and to refuse early. A worker works it out again, once the
+run has drained, and that result counts.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from perdure_protocol import limits
+from perdure_protocol.errors import InvalidValue
+from perdure_protocol.jobs import RollbackOrder
+from perdure_protocol.ledger import LedgerEntry
+from perdure_protocol.manifest import START, Manifest, leaf
+from perdure_protocol.position import Frame, Visit, sites
+from perdure_protocol.results import Moved, Planned
+from perdure_protocol.run import Entry, Run
+from perdure_workflows.history.timeline import Chronicle
+
+_LASTING = ("command", "undo", "rollback", "migration", "upgrade")
+
+
+@dataclass
+class Rewind:
+    manifest: Manifest
+    """The graph that `root` stands in, which may be older than the run's."""
+    root: Frame | None = None
+    undo: list[LedgerEntry] = field(default_factory=list)
+    """Newest first."""
+    keep: list[LedgerEntry] = field(default_factory=list)
+    leave: list[LedgerEntry] = field(default_factory=list)
+    undecided: list[LedgerEntry] = field(default_factory=list)
+    """These need a --keep or a --repeat."""
+
+    def require_decided(self, why: str, *, landing: bool = False) -> None:
+        """With `landing`, an effect in flight is taken to succeed: a worker will wait and see."""
+        if len(self.undo) + len(self.keep) + len(self.leave) > limits.UNDOS:
+            raise InvalidValue(f"That is past more than {limits.UNDOS} effects. Go back in stages.")
+        settled = ("done", "intended") if landing else ("done",)
+        unsettled = [effect for effect in self.undecided if effect.status not in settled]
+        if unsettled:
+            raise InvalidValue(
+                f"The outcome of effect '{unsettled[0].path}' is not known. Let it finish or "
+                f"`perdure resolve` it first, or allow it again with --repeat {unsettled[0].node}."
+            )
+        if names := list(dict.fromkeys(effect.node for effect in self.undecided)):
+            raise InvalidValue(
+                f"That is back past {', '.join(names)}, and {why}. Say --keep {names[0]} to reuse "
+                f"the recorded outcome, or --repeat {names[0]} to do it again."
+            )
+
+
+def abandoned_steps(log: Sequence[Entry]) -> set[int]:
+    """The steps that a rollback went back past."""
+    spans = (
+        range(e.since + 1, e.step) for e in log if e.kind == "rollback" and e.since is not None
+    )
+    return {step for span in spans for step in span}
+
+
+def abandoned_entries(log: Sequence[Entry]) -> set[int]:
+    """The places in the log of all that happened on the branches that rollbacks left."""
+    found: set[int] = set()
+    for end, rollback in enumerate(log):
+        if rollback.kind == "rollback" and rollback.since is not None:
+            found |= {
+                i
+                for i in range(end)
+                if log[i].step > rollback.since and log[i].kind not in _LASTING
+            }
+    return found
+
+
+async def find_step(chronicle: Chronicle, to: int | str) -> int:
+    """A step by number, a named checkpoint, or the step just before a node's last visit."""
+    run, run_id = chronicle.latest.run, chronicle.latest.machine.id
+    log = await chronicle.log()
+    abandoned = abandoned_steps(log)
+    if isinstance(to, int) or to.isdecimal() or to == START:
+        step = 0 if to == START else int(to)
+        if step in abandoned:
+            raise InvalidValue(f"Step {step} of run {run_id} lies on a branch that was abandoned.")
+        await chronicle.at(step)
+        return step
+    standing = [s.visit.since for s in sites(run.root, held=True) if to in (s.path, s.visit.node)]
+    names = {to}
+    for entry in reversed(log):
+        names |= {old for old, new in entry.renames.items() if new in names}
+        if entry.kind == "step" and entry.step not in abandoned:
+            if entry.checkpoint == to:
+                return entry.step
+            if standing or entry.since is None:
+                continue
+            if names & {*entry.also}:
+                raise InvalidValue(
+                    f"The last visit of '{to}' was among the local nodes of step {entry.step} of "
+                    f"run {run_id}. Name step {entry.since}, which is before them all."
+                )
+            if names & {entry.path, entry.node}:
+                return entry.since
+    if standing:
+        return max(standing)
+    known = (
+        e.checkpoint or e.node or "" for e in log if e.kind == "step" and e.step not in abandoned
+    )
+    raise InvalidValue(
+        f"Run {run_id} has not been to a step, node or checkpoint '{to}'. It has steps up to "
+        f"{run.step}, and these names: {', '.join(list(dict.fromkeys(known))[:30]) or 'none'}."
+    )
+
+
+async def rewind(chronicle: Chronicle, order: RollbackOrder, *, undoing: bool = True) -> Rewind:
+    run = chronicle.latest.run
+    then = await chronicle.at(await find_step(chronicle, order.to))
+    abandoned = abandoned_steps(await chronicle.log())
+    begun = {site.visit.key for site in sites(then.root, held=True)}
+    flying = {effort.key for effort in run.efforts() if effort.job is not None}
+    assert then.root is not None
+    if then.ending and then.ending.status != "completed" and not then.root.stack:
+        raise InvalidValue(f"By step {order.to} the run had ended. Choose an earlier step.")
+    inside = (s for s in sites(then.root, held=True) if s.visit.block and s.visit.block.source)
+    if order.set and (site := next(inside, None)):
+        raise InvalidValue(
+            f"Step {order.to} is inside '{site.path}', which already has its input, so --set "
+            f"would not reach it. Go back to before it, with --to {site.path}."
+        )
+    plan = Rewind(then.graph, without_decisions(then.root, efforts=False))
+    keepable = ("done", "intended") if undoing else ("done",)
+    unused = {*order.keep, *order.repeat}
+    if both := {*order.keep} & {*order.repeat}:
+        raise InvalidValue(f"'{min(both)}' is under both --keep and --repeat. Choose one.")
+    for effect in reversed(await chronicle.ledger()):
+        past = effect.step > order.to or effect.step in abandoned or effect.key in begun
+        undone = effect.status == "undone" or (effect.status == "unknown" and effect.after)
+        if undone and not past:
+            raise InvalidValue(
+                f"The undo of '{effect.path}' was run when the run ended, and step {order.to} "
+                f"still counts on that effect. Go back to before it, with --to {effect.node}."
+            )
+        stands = effect.status in ("done", "unknown") or effect.key in flying
+        if effect.status != "kept" and not (past and stands):
+            continue
+        names = {effect.node, effect.path, leaf(effect.node)}
+        unused -= names
+        if names & {*order.repeat}:
+            plan.leave.append(effect)
+        elif effect.status == "kept" or (names & {*order.keep} and effect.status in keepable):
+            plan.keep.insert(0, effect)
+        elif undoing and effect.status != "unknown" and _has_undo(run, effect):
+            plan.undo.append(effect)
+        else:
+            plan.undecided.append(effect)
+    if unused:
+        raise InvalidValue(f"No effect '{min(unused)}' was done after step {order.to}.")
+    return plan
+
+
+async def planned(chronicle: Chronicle, order: RollbackOrder | None) -> Planned:
+    """Raises InvalidValue unless every effect on the way is accounted for."""
+    plan = await (rewind(chronicle, order) if order else _unwind(chronicle))
+    plan.require_decided("there is no undo for that")
+    moved = Moved(manifest=plan.manifest, root=plan.root)
+    return Planned(moved=moved, undo=plan.undo, keep=plan.keep, leave=plan.leave)
+
+
+async def _unwind(chronicle: Chronicle) -> Rewind:
+    """Undoes all that can be undone, for a run that is ending."""
+    run = chronicle.latest.run
+    plan = Rewind(run.graph)
+    for effect in reversed(await chronicle.ledger()):
+        if effect.status in ("done", "kept") and _has_undo(run, effect):
+            plan.undo.append(effect)
+        elif effect.status in ("done", "kept", "unknown", "left") and not effect.inherited:
+            plan.leave.append(effect)
+    return plan
+
+
+def _has_undo(run: Run, effect: LedgerEntry) -> bool:
+    spec = run.graph.nodes.get(effect.node)
+    return spec is not None and spec.undo and not effect.inherited
+
+
+def without_decisions(root: Frame, *, efforts: bool) -> Frame:
+    """A copy in which every request is closed and every yes is void.
+
+    With `efforts`, a visit keeps its key, its doubt, its message and its deadline.
+    """
+    root = root.model_copy(deep=True)
+    found = list(sites(root, held=True))
+    for frame in {id(f): f for f in (root, *(site.frame for site in found))}.values():
+        frame.grants = [grant.void() for grant in frame.grants]
+    for site in found:
+        old = site.visit
+        kept = {"node", "since", "errand", "abandons", "acted", "block"}
+        if efforts:
+            kept |= {"key", "intended", "doubt", "twin", "attempts", "wake_ms", "message"}
+        elif old.block is not None:
+            kept.add("key")
+        fresh = Visit(**{name: getattr(old, name) for name in kept})
+        site.frame.stack = [fresh if visit is old else visit for visit in site.frame.stack]
+    return root

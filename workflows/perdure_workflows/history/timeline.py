@@ -1,0 +1,137 @@
+"""A run's whole past, across its segments: the log, the ledger, and the state at any step."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+
+from perdure_protocol import patches
+from perdure_protocol.errors import InvalidValue, Unavailable
+from perdure_protocol.events import Started
+from perdure_protocol.ledger import LedgerEntry
+from perdure_protocol.manifest import Manifest
+from perdure_protocol.records import Json
+from perdure_protocol.results import Link
+from perdure_protocol.run import Entry, Run
+from perdure_protocol.values import Change, Handle, Parcel, split_ref
+from perdure_workflows.history.fold import Fold
+
+_REMEMBERED_VALUES = 4
+_REMEMBERED_BYTES = 16 * 2**20
+
+
+class Chronicle:
+    """It reads earlier segments and stored values only when it needs them, by the given means."""
+
+    def __init__(
+        self,
+        latest: Fold,
+        *,
+        fetch: Callable[[Link], Awaitable[Fold]],
+        unpack: Callable[[str], Awaitable[Json]],
+    ) -> None:
+        self.latest = latest
+        self._fetch, self._unpack = fetch, unpack
+        self._earlier: dict[str, Fold] = {}
+        self._changes: dict[int, tuple[Parcel, dict[str, Change]]] = {}
+        self._stored_sizes: dict[int, int] = {}
+        """Of those among `_changes` that came from the store, the last used last."""
+        self._values: dict[str, Json] = {}
+
+    async def segments(self) -> AsyncIterator[Fold]:
+        """Newest first."""
+        fold = self.latest
+        yield fold
+        while (link := fold.run.previous) is not None:
+            if link.execution not in self._earlier:
+                self._earlier[link.execution] = await self._fetch(link)
+            fold = self._earlier[link.execution]
+            yield fold
+
+    async def log(self) -> list[Entry]:
+        folds = [fold async for fold in self.segments()]
+        return [entry for fold in reversed(folds) for entry in fold.log]
+
+    async def ledger(self) -> list[LedgerEntry]:
+        """Every effect, by its node's newest name, in the order of the steps that settled them."""
+        folds = [fold async for fold in self.segments()]
+        first = folds[-1].events[0] if folds[-1].events else None
+        effects = {e.key: e for e in first.opening.ledger} if isinstance(first, Started) else {}
+        for entry in await self.log():
+            if entry.renames:
+                effects = {key: effect.renamed(entry.renames) for key, effect in effects.items()}
+            if entry.effect is not None:
+                effects[entry.effect.key] = entry.effect
+        return sorted(effects.values(), key=lambda effect: effect.step)
+
+    async def has_left(self, matches: Callable[[Manifest], bool]) -> bool:
+        """Whether the run has moved on from such a graph, as far as its past can still be read."""
+        if left := self.latest.run.left:
+            with suppress(Unavailable):
+                async for fold in self.segments():
+                    if any(m.fingerprint in left and matches(m) for m in fold.manifests.values()):
+                        return True
+        return False
+
+    async def at(self, step: int) -> Run:
+        """The run just after a step."""
+        found = None
+        async for fold in self.segments():
+            found = fold if step in fold.steps else found
+            if fold.steps and min(fold.steps) < step:
+                break
+        if found is None:
+            run_id = self.latest.machine.id
+            raise InvalidValue(f"Run {run_id} has no step {step}. See `perdure log {run_id}`.")
+        return found.at(step)
+
+    async def open(self, parcel: Parcel) -> Json:
+        return parcel.value if parcel.address is None else await self._unpack(parcel.address)
+
+    async def value(self, handle: Handle) -> Json:
+        """Do not change what this returns: values share their parts."""
+        if handle.ref is None:
+            return handle.value
+        ref: str | None = handle.ref
+        way: list[Change] = []
+        while ref is not None and split_ref(ref)[0] not in self._values and "#" not in ref:
+            way.append(await self._change(ref))
+            ref = way[-1].base
+        value = None
+        if ref is not None:
+            whole, index = split_ref(ref)
+            value = (
+                self._values[whole]
+                if index is None
+                else (await self.value(Handle(ref=whole)))[index]
+            )
+        for change in reversed(way):
+            value = patches.apply(value, change.patch)
+        if "#" not in handle.ref:
+            self._values.pop(handle.ref, None)
+            self._values[handle.ref] = value
+            if len(self._values) > _REMEMBERED_VALUES:
+                del self._values[next(iter(self._values))]
+        return value
+
+    async def _change(self, ref: str) -> Change:
+        async for fold in self.segments():
+            for parcel in fold.parcels.get(ref, ()):
+                if found := (await self._changes_in(parcel)).get(ref):
+                    return found
+        raise Unavailable(f"The history of run {self.latest.machine.id} lacks the value {ref}.")
+
+    async def _changes_in(self, parcel: Parcel) -> dict[str, Change]:
+        key, sizes = id(parcel), self._stored_sizes
+        if key in self._changes:
+            if key in sizes:
+                sizes[key] = sizes.pop(key)
+            return self._changes[key][1]
+        changes = {each.ref: each for each in map(Change.model_validate, await self.open(parcel))}
+        self._changes[key] = parcel, changes
+        # A seal bounds what a history holds, but counts only the address of what is in the store.
+        if parcel.address is not None:
+            sizes[key] = sum(len(change.model_dump_json()) for change in changes.values())
+            # The largest does not count, or a snapshot would be fetched anew for each value in it.
+            while sum(sizes.values()) - max(sizes.values()) > _REMEMBERED_BYTES:
+                oldest = next(iter(sizes))
+                del sizes[oldest], self._changes[oldest]
+        return changes

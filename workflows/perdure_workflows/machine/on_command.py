@@ -1,0 +1,201 @@
+"""How a command changes a run. Each gets a verdict, and one that is refused changes nothing."""
+
+from perdure_protocol import commands, limits
+from perdure_protocol.commands import Command
+from perdure_protocol.errors import InvalidValue
+from perdure_protocol.events import Signaled
+from perdure_protocol.jobs import RollbackOrder
+from perdure_protocol.position import Resolution, Visit, sites
+from perdure_protocol.run import Message, Rollback, Verdict
+from perdure_protocol.usage import Budget
+from perdure_protocol.values import Parcel
+from perdure_workflows.machine import approvals
+from perdure_workflows.machine.run_tasks import undone
+from perdure_workflows.machine.turn import ACCEPTED, PENDING, Turn, refused
+
+_MAX_LATE_ENTRIES = 100
+
+
+def judge(turn: Turn, signal: Signaled) -> None:
+    run = turn.run
+    given = signal.body.get("id") if isinstance(signal.body, dict) else None
+    named = isinstance(given, str) and 0 < len(given) <= 256
+    command_id = str(given) if named else f"unnamed-{run.jobs}-{run.segment.events}"
+    if command_id in run.verdicts:
+        return
+    by = None
+    try:
+        command = commands.parse(signal, run.format).model_copy(update={"id": command_id})
+        verdict, by = _apply(turn, command, signal.size), command.by
+    except InvalidValue as error:
+        verdict = refused(str(error))
+    turn.settle(command_id, verdict)
+    name = signal.name if signal.name in commands.SIGNALS else "an unknown signal"
+    if verdict.outcome == "refused":
+        turn.log("command", f"{name} refused", by=by, detail=verdict.reason)
+    elif name not in ("approve", "reject", "send"):  # These have lines of their own.
+        turn.log("command", name, by=by)
+    # A migration in flight would bring back the run as it stood before this command.
+    outrun = run.chore.doing == "Migrate" and verdict.outcome != "refused" and name != "send"
+    if outrun or len(run.segment.late) > _MAX_LATE_ENTRIES:
+        turn.abandon(run.chore)
+        run.segment.late = []
+
+
+def _apply(turn: Turn, command: Command, size: int) -> Verdict:
+    run = turn.run
+    if isinstance(command, commands.Reject):
+        return approvals.decide(turn, command)
+    if run.ending and (run.closed or isinstance(command, commands.Send | commands.RollBack)):
+        return refused(f"Run {turn.id} is {'' if run.closed else 'ending as '}{run.ending.status}.")
+    match command:
+        case commands.Send():
+            return _send(turn, command, size)
+        case commands.Pause():
+            run.paused = True
+        case commands.Resume():
+            return _resume(turn)
+        case commands.Cancel():
+            _cancel(turn, command)
+        case commands.Resolve():
+            return _resolve(turn, command)
+        case commands.RollBack():
+            return _roll_back(turn, command)
+        case commands.MigrateNow():
+            return _migrate(turn, command)
+        case commands.SetBudget():
+            limits_before = run.budget._limits() if run.budget else {}
+            run.budget = Budget.model_validate(limits_before | command.budget._limits())
+    return ACCEPTED
+
+
+def _send(turn: Turn, command: commands.Send, size: int) -> Verdict:
+    run = turn.run
+    if run.manifest and not any(spec.kind == "receive" for spec in run.graph.nodes.values()):
+        return refused(f"Run {turn.id} takes no messages: its graph has no receive node.")
+    held = size + sum(message.size for message in run.inbox)
+    if len(run.inbox) >= limits.INBOX_MESSAGES or held > limits.QUEUED_BYTES:
+        return refused(
+            f"The inbox of run {turn.id} is full. Send it again once the run catches up."
+        )
+    body = Parcel(value=command.message, address=command.address)
+    run.inbox.append(Message(id=command.id or "", body=body, size=size))
+    turn.log("message", "message queued", by=command.by)
+    return ACCEPTED
+
+
+def _resume(turn: Turn) -> Verdict:
+    run = turn.run
+    troubled = [effort for effort in run.efforts() if effort.trouble]
+    if not (run.paused or run.held or run.stall or troubled):
+        if run.spent:
+            return refused(run.spent)
+        return refused(f"Run {turn.id} is neither paused nor blocked.")
+    for site in sites(run.root, held=True):
+        if site.visit.blocked:
+            site.frame.steps = 0
+    for effort in troubled:
+        effort.start_afresh()
+    run.paused, run.held, run.target = False, None, None
+    _unpark(turn)
+    if any(effort.doubt for effort in troubled):
+        reason = (
+            "An outcome is still unknown. Unless its effect is idempotent or has a reconcile, the "
+            "run blocks again, until `perdure resolve` says whether it happened."
+        )
+        return Verdict(outcome="accepted", reason=reason)
+    return ACCEPTED
+
+
+def _unpark(turn: Turn) -> None:
+    """Makes a stalled run try again at once."""
+    run = turn.run
+    if run.stall or run.probe:
+        turn.abandon(run.chore)
+    run.stall, run.probe, run.handed_back = None, None, 0
+    run.chore.start_afresh()
+
+
+def _cancel(turn: Turn, command: commands.Cancel) -> None:
+    run = turn.run
+    who = f" by {command.by}" if command.by else ""
+    if command.undo and run.ending and run.ending.status == "completed":
+        run.ending = None  # It has not closed yet, and with its effects undone it is not complete.
+    turn.end("canceled", command.reason or f"Canceled{who}.", undo=command.undo)
+    assert run.ending is not None
+    run.ending.undo = command.undo and run.manifest is not None
+    if run.rollback:
+        turn.settle(run.rollback.command, refused(f"Run {turn.id} was canceled first."))
+        # A reopening must still learn whether its past is the true one, before anything follows.
+        run.rollback.canceled = True
+        run.rollback = run.rollback if run.rollback.reopens else None
+    turn.abandon(run.chore)
+    _unpark(turn)
+    if not command.undo:
+        for undo in run.undos:
+            if undo.job is None and undo.doubt:  # Or a later rollback would undo it again.
+                effect = undo.effect.with_status("unknown")
+                turn.log("undo", "its undo's outcome is unknown", path=effect.path, effect=effect)
+            elif undo.job is None:
+                turn.log("undo", "not undone: the run was canceled", path=undo.effect.path)
+        run.undos = [undo for undo in run.undos if undo.job is not None]
+
+
+def _resolve(turn: Turn, command: commands.Resolve) -> Verdict:
+    run = turn.run
+    effort = next((e for e in run.efforts() if e.key == command.key and e.blocked), None)
+    visit = effort if isinstance(effort, Visit) else None
+    if effort is None or effort.attempts != command.attempt or (visit and not visit.unsettled):
+        return refused(
+            f"That attempt no longer waits to be resolved. See `perdure status {turn.id}`."
+        )
+    if command.set and (command.outcome == "retry" or visit is None or visit.twin):
+        return refused("--set goes with --done, for an effect whose outcome was not recorded.")
+    twins = (each.key for each in run.kept if visit and each.key == visit.twin)
+    twin = next((key for key in twins if all(key != e.key for e in run.efforts())), None)
+    if visit and visit.twin and command.outcome == "done" and twin is None:
+        return refused("The kept outcome has gone to another item. Use --retry, or roll back.")
+    effort.start_afresh()
+    if visit and visit.twin:
+        visit.key, visit.twin = twin if command.outcome == "done" else visit.key, None
+    elif command.outcome == "retry":
+        effort.doubt = None
+    elif visit is None:
+        undone(turn, "undone, by a person's word")
+    else:
+        visit.resolution = Resolution(command=command.id or "", set=command.set)
+        return PENDING if command.set else ACCEPTED
+    return ACCEPTED
+
+
+def _roll_back(turn: Turn, command: commands.RollBack) -> Verdict:
+    run = turn.run
+    if run.rollback or run.undos:
+        return refused(f"Run {turn.id} is already being rolled back. Let that finish first.")
+    if command.intents != run.intents:
+        return refused(
+            f"Run {turn.id} began an effect or was rolled back after this rollback was checked. "
+            "Look at --dry-run again, then repeat the command."
+        )
+    if run.manifest is None or command.to > run.step:
+        return refused(f"Run {turn.id} has no step {command.to}.")
+    order = RollbackOrder(to=command.to, set=command.set, keep=command.keep, repeat=command.repeat)
+    run.rollback = Rollback(command=command.id or "", order=order, by=command.by)
+    _unpark(turn)
+    return PENDING
+
+
+def _migrate(turn: Turn, command: commands.MigrateNow) -> Verdict:
+    run = turn.run
+    if run.pinned and not command.unpin:
+        return refused(f"Run {turn.id} is pinned to its version. Add --unpin to move it.")
+    version = run.manifest.version if run.manifest else 0
+    if command.version < version or (
+        command.version == version and command.fingerprint in run.left
+    ):
+        return refused(f"Run {turn.id} has already left that graph, and no run moves backward.")
+    run.pinned = False
+    if run.manifest is not None:
+        run.outdated, run.target = True, (command.version, command.fingerprint)
+        _unpark(turn)
+    return ACCEPTED

@@ -1,0 +1,173 @@
+"""How answers about the run as a whole change it: binding, migration, rollback and the like."""
+
+from perdure_protocol import limits, results
+from perdure_protocol.events import Opening
+from perdure_protocol.ledger import Undoing
+from perdure_protocol.position import Effort, Frame, sites
+from perdure_protocol.records import digest
+from perdure_protocol.results import Moved, Planned, Report
+from perdure_protocol.run import Run, Segment
+from perdure_workflows.machine.approvals import open_requests
+from perdure_workflows.machine.outputs import Continue
+from perdure_workflows.machine.turn import ACCEPTED, Turn, refused
+
+_SEAL_AGAIN_AFTER_EVENTS = 100
+_REMEMBERED_FINGERPRINTS = 8
+
+
+def record(turn: Turn, doing: str, report: Report) -> None:
+    run = turn.run
+    run.stall = run.probe = None
+    run.chore = Effort()
+    match answer := report.answer:
+        case results.Bound():
+            run.bind, run.manifest, run.uid = None, answer.manifest, answer.uid
+            run.searchable, run.segment_events = answer.searchable, answer.segment_events
+            run.root = Frame(state=answer.state)
+            turn.go(run.root, answer.next)
+            turn.log("start", f"started on version {run.graph.version}", after=answer.state)
+        case results.Ended():
+            turn.end(answer.status, answer.reason)
+        case results.Moved():
+            _migrate(turn, answer)
+        case results.Planned():
+            _follow(turn, answer)
+        case results.Refused():
+            _refuse(turn, answer.reason)
+        case results.Overtaken():
+            kept = {name: getattr(run, name) for name in ("format", "rollback", "segment", "jobs")}
+            run = turn.run = Run.model_validate(answer.run).model_copy(update=kept)
+            run.closed, run.previous = False, answer.previous
+            _refuse(turn, f"Another rollback of run {turn.id} came first. Look at its log.")
+        case results.Sealed():
+            following = run.model_copy(update={"segment": Segment(), "previous": answer.previous})
+            opening = Opening(
+                format=run.format, run=following, changes=report.changes, log=run.segment.late
+            )
+            turn.outputs.append(Continue(opening))
+        case results.Done() if doing == "Migrate":
+            run.outdated, run.target = False, None
+        case results.Done() if doing == "Upgrade":
+            run.format = report.format
+            if run.manifest is not None:  # Or else it has yet to do anything in the old one.
+                turn.log("upgrade", f"upgraded to format {run.format}")
+
+
+def postpone_seal(turn: Turn) -> bool:
+    """A seal that fails holds nothing up, until the history nears Temporal's limits."""
+    segment = turn.run.segment
+    if segment.events >= limits.HISTORY_EVENTS or segment.size >= limits.HISTORY_BYTES:
+        return False
+    segment.postponed = segment.events + _SEAL_AGAIN_AFTER_EVENTS
+    return True
+
+
+def undone(turn: Turn, summary: str) -> None:
+    effect = turn.run.undos.pop(0).effect
+    turn.log("undo", summary, path=effect.path, effect=effect.with_status("undone"))
+
+
+def _migrate(turn: Turn, moved: Moved) -> None:
+    run = turn.run
+    if moved.root is not None:
+        _let_go(turn, moved.root)
+    summary = f"migrated from version {run.graph.version} to {moved.manifest.version}"
+    before = run.root and run.root.state
+    _adopt(turn, moved)
+    turn.log(
+        "migration",
+        "; ".join([summary, *moved.notes]),
+        before=before,
+        after=run.root and run.root.state,
+        renames=moved.renames,
+    )
+
+
+def _let_go(turn: Turn, root: Frame) -> None:
+    """Answers for the intents, requests and resolutions that a migration leaves behind."""
+    visits = [site.visit for site in sites(root, held=True)]
+    keys = {visit.key for visit in visits}
+    requests = {visit.request.id for visit in visits if visit.request}
+    resolutions = {visit.resolution.command for visit in visits if visit.resolution}
+    for site in sites(turn.run.root, held=True):
+        visit = site.visit
+        if visit.request and visit.request.id not in requests:
+            turn.withdraw(site, "the migration changed what it asks")
+        if visit.resolution and visit.resolution.command not in resolutions:
+            reason = "The run has moved to another version. Give --set again, for its new state."
+            turn.settle(visit.resolution.command, refused(reason))
+        if visit.intended and visit.key not in keys:
+            turn.account(site, "not_done", "not done: the migration went past it")
+
+
+def _adopt(turn: Turn, moved: Moved) -> None:
+    run = turn.run
+    if moved.manifest.version != run.graph.version:
+        run.left = []
+    elif moved.manifest.fingerprint != run.graph.fingerprint:
+        run.left = [*run.left, run.graph.fingerprint][-_REMEMBERED_FINGERPRINTS:]
+    run.manifest, run.outdated, run.target = moved.manifest, False, None
+    run.step += 1
+    if moved.root is not None:
+        run.root = moved.root.model_copy(deep=True)
+        for site in sites(run.root, held=True):
+            if site.visit.since < 0:  # The worker made it, and could not know this step's number.
+                site.visit.since = run.step
+    elif run.root is not None:
+        turn.drop(sites(run.root, held=True), "the run is ending")
+        run.root.stack = []
+    run.owed = [new for node in run.owed if (new := moved.renames.get(node, node))]
+    run.kept = [effect.renamed(moved.renames) for effect in run.kept]
+    for undo in run.undos:
+        undo.effect = undo.effect.renamed(moved.renames)
+
+
+def _follow(turn: Turn, plan: Planned) -> None:
+    run = turn.run
+    rollback, version = run.rollback, run.graph.version
+    before = run.root and run.root.state
+    run.withdrawn |= {site.visit.node: asked.terms.binding for site, asked in open_requests(run)}
+    turn.drop(
+        sites(run.root, held=True), "the run was rolled back" if rollback else "the run ended"
+    )
+    run.undos = [Undoing(effect=effect, key=digest(effect.key, "undo")) for effect in plan.undo]
+    run.kept, run.held = list(plan.keep), None
+    run.previous = plan.previous or run.previous
+    _adopt(turn, plan.moved)
+    notes = plan.moved.notes
+    if run.graph.version != version:
+        notes = [f"on version {run.graph.version}", *notes]
+    if rollback is not None:
+        run.rollback = run.ending = None
+        run.epoch, run.intents = run.epoch + 1, run.intents + 1
+        turn.settle(rollback.command, ACCEPTED)
+        turn.log(
+            "rollback",
+            "; ".join([f"rolled back to step {rollback.order.to}", *notes]),
+            by=rollback.by,
+            since=rollback.order.to,
+            before=before,
+            after=run.root and run.root.state,
+            renames=plan.moved.renames,
+        )
+    elif run.ending is not None:
+        run.ending.undo = False
+        turn.log("rollback", "; ".join(["undoing its effects", *notes]), renames=plan.moved.renames)
+        if standing := ", ".join(dict.fromkeys(effect.node for effect in plan.leave)):
+            run.ending.reason = f"{run.ending.reason} Not undone: {standing}."
+    for effect in run.kept:
+        turn.log("effect", "not undone: kept", path=effect.path, effect=effect.with_status("kept"))
+    for effect in plan.leave:
+        left = effect.renamed(plan.moved.renames).with_status("left")
+        turn.log("effect", "not undone: left as it is", path=effect.path, effect=left)
+
+
+def _refuse(turn: Turn, reason: str) -> None:
+    run = turn.run
+    if run.rollback is not None:
+        turn.settle(run.rollback.command, refused(reason))
+        turn.log("command", "rollback refused", by=run.rollback.by, detail=reason)
+        run.rollback = None
+    else:
+        mend = f"To close it without undoing, run `perdure cancel {turn.id}`."
+        turn.block(run.chore, f"{reason} {mend}")

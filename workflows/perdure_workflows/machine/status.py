@@ -1,0 +1,62 @@
+"""The status that follows from a run, and the next moment at which it has something to do."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from perdure_protocol.decisions import moment
+from perdure_protocol.position import sites
+from perdure_protocol.run import Closed, Run
+from perdure_workflows.machine.approvals import deadline, open_requests
+
+State = Literal["working", "waiting", "paused", "blocked"] | Closed
+
+
+def standing(run: Run) -> tuple[State, str | None]:
+    """The status, and its reason if there is something to say."""
+    if run.closed and run.ending:
+        return run.ending.status, run.ending.reason
+    if run.stall or (run.held and not (run.ending or run.rollback)):
+        return "blocked", run.stall or run.held
+    visits = [] if run.ending or run.rollback or run.undos else [s.visit for s in sites(run.root)]
+    held = [s.visit for s in sites(run.root, held=True) if s.visit.doubt and visits]
+    efforts = list({id(e): e for e in [run.chore, *run.undos[:1], *visits, *held]}.values())
+    blocked = [effort.trouble for effort in efforts if effort.blocked or effort.stalled]
+    trouble = next((e.trouble for e in efforts if e.trouble and not e.blocked), None)
+    busy = any(effort.doing not in (None, "Notify") for effort in run.efforts())
+    if run.chore.job is not None or (busy and run.outdated):
+        return "working", trouble
+    if blocked:
+        more = f" ({len(blocked) - 1} more are blocked too.)" if len(blocked) > 1 else ""
+        return "blocked", f"{blocked[0]}{more}"
+    if busy or not visits or run.chore.not_before_ms:
+        return "working", trouble
+    if run.spent:
+        return "blocked", run.spent
+    if run.paused:
+        return "paused", None
+    for visit in visits:
+        asking = visit.request and not (visit.request.decision or visit.request.ballots)
+        if visit.not_before_ms and not asking:
+            return "working", trouble
+        if visit.wake_ms and run.graph.nodes[visit.node].kind == "sleep":
+            until = f"{moment(visit.wake_ms):%Y-%m-%d %H:%M:%S} UTC"
+            return "working", f"'{visit.node}' sleeps until {until}."
+    return "waiting", None
+
+
+def positions(run: Run) -> list[str]:
+    if run.closed:
+        return []
+    if run.undos:
+        return [run.undos[0].effect.path]
+    return [s.path for s in sites(run.root) if not (s.visit.block and s.visit.block.frames)]
+
+
+def alarms(run: Run, now_ms: int) -> Iterator[int]:
+    """The times at which the run must be woken."""
+    for effort in run.efforts():
+        for time in (effort.not_before_ms, getattr(effort, "wake_ms", None)):
+            if time is not None and time > now_ms:
+                yield time
+    if not run.ending:
+        yield from (due for _, r in open_requests(run) if (due := deadline(r)) is not None)

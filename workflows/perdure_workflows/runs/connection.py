@@ -1,0 +1,59 @@
+"""What the client, each handle on a run and the reports on versions all work through."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from temporalio.client import Client
+
+from perdure_protocol.errors import InvalidValue, PerdureError
+from perdure_protocol.formats import FORMAT, SETTING, format_read_by
+from perdure_store.blob_store import Vault
+from perdure_store.keys import Keyring
+from perdure_workflows.runs.reading import Reader
+from perdure_workflows.temporal.requests import now_ms
+from perdure_workflows.temporal.visibility import workers
+
+_WORKERS_ASKED_EVERY_MS = 10_000
+
+
+@dataclass
+class Connection:
+    """Temporal, with the store and the keys that go with it."""
+
+    temporal: Client
+    vault: Vault | None
+    keys: Keyring | None
+    clock: Callable[[], int] = now_ms
+    format: int = FORMAT
+    """The newest that it may give a new run."""
+    _worker_formats: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """By strategy: the newest format that all its workers read, and until when that holds."""
+    _asking: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def reader(self, run_id: str) -> Reader:
+        return Reader(self.temporal, self.vault, run_id, self.clock)
+
+    async def format_for(self, strategy: str) -> int:
+        """The format of a new run: one that every worker can read, for any may get its first task.
+
+        A worker that has gone is listed for a minute more. That does no harm, since the newer
+        worker that takes the run raises it.
+        """
+        async with self._asking:
+            format, until_ms = self._worker_formats.get(strategy, (FORMAT, 0))
+            if until_ms <= self.clock():
+                try:
+                    serving = await workers(self.temporal, strategy)
+                except PerdureError:  # A client may be allowed to start runs, and no more.
+                    serving = []
+                format = min(map(format_read_by, serving), default=FORMAT)
+                self._worker_formats[strategy] = format, self.clock() + _WORKERS_ASKED_EVERY_MS
+        return min(format, self.format)
+
+    def require_format(self, needed: int, what: str) -> None:
+        if needed > self.format:
+            raise InvalidValue(
+                f"{what} needs format {needed}, and {SETTING} is {self.format}. Unset it once no "
+                "older Perdure is left."
+            )

@@ -1,0 +1,131 @@
+"""Starts a run as a copy of another: a fork, or an import of a checkpoint file."""
+
+from collections.abc import Iterable
+
+from perdure_protocol.checkpoint_file import read
+from perdure_protocol.errors import InvalidValue
+from perdure_protocol.events import Opening
+from perdure_protocol.ledger import LedgerEntry
+from perdure_protocol.position import sites
+from perdure_protocol.records import Json, digest
+from perdure_protocol.run import Entry, Run
+from perdure_protocol.values import Change, Handle, refs_in
+from perdure_store.keys import require_keys
+from perdure_store.states import StateCache, States
+from perdure_store.stored_values import pack
+from perdure_workflows.history.rollback_plan import rewind
+from perdure_workflows.runs import sending, subjects
+from perdure_workflows.runs.connection import Connection
+from perdure_workflows.runs.early_checks import check_changes
+from perdure_workflows.runs.errors import RunExists
+from perdure_workflows.runs.inputs import checked_id
+from perdure_workflows.runs.reading import Look
+from perdure_workflows.runs.rollback import (
+    Point,
+)
+from perdure_workflows.temporal.requests import RunNotFound, describe, now_ms
+from perdure_workflows.temporal.search_attributes import has_search_attributes
+
+
+async def fork(connection: Connection, look: Look, point: Point, run_id: str) -> None:
+    chronicle, parent, order = look.chronicle, look.run, await point.order(look)
+    plan = await rewind(chronicle, order, undoing=False)
+    plan.require_decided("a fork undoes nothing")
+    assert plan.root is not None and plan.root.state is not None
+    kept = [
+        effect.model_copy(update={"status": "kept", "inherited": True, "step": order.to})
+        for effect in plan.keep
+    ]
+    # The fork stands in the graph that the run had then, so its effects go by their names then.
+    for entry in reversed(await chronicle.log()):
+        if entry.renames and entry.step > order.to:
+            back = {new: old for old, new in entry.renames.items() if new}
+            kept = [effect.renamed(dict(back)) for effect in kept]
+    connection.require_format(parent.format, f"A fork of run {look.journal.run_id}")
+    run = Run(
+        format=parent.format,
+        uid=sending.new_id(),
+        origin=digest(parent.uid, order.to_json()),
+        manifest=plan.manifest,
+        pinned=parent.pinned,
+        subject=parent.subject,
+        root=plan.root,
+        step=order.to,
+        usage=(await chronicle.at(order.to)).usage,
+        budget=parent.budget,
+        kept=kept,
+        segment_events=parent.segment_events,
+    )
+    states = States(run_id, chronicle.value, StateCache(), None)
+    if order.set:
+        schema = plan.manifest.graphs[""].state
+        changed = check_changes(await states.load(plan.root.state), order.set, schema, "--set")
+        plan.root.state = states.save(changed, None)
+    values = {ref: await states.load(Handle(ref=ref)) for ref in set(refs_in(run))}
+    summary = f"forked from step {order.to} of another run"
+    await _start_paused(connection, run_id, run, values, kept, summary, look.journal.run_id)
+
+
+async def import_checkpoint(connection: Connection, document: Json, run_id: str) -> None:
+    checkpoint = read(document, lambda data: require_keys(connection.keys).open(data))
+    checked_id(run_id)
+    temporal, run = connection.temporal, checkpoint.run
+    connection.require_format(run.format, "This checkpoint")
+    try:
+        await describe(temporal, run_id)
+    except RunNotFound:
+        pass
+    else:
+        raise _taken(run_id)
+    name = claim_name(run)
+    if not await sending.claim(temporal, name, run_id):
+        memo = (await describe(temporal, name)).workflow_execution_info.memo
+        [holder] = await temporal.data_converter.decode([memo.fields["holder"]])
+        if holder != run_id:  # Or else an earlier import stopped halfway, and this finishes it.
+            raise InvalidValue(
+                f"This checkpoint was already imported here, as run {holder}. For a second copy, "
+                f"use `perdure fork {holder}`."
+            )
+    # A request's id is made of the run's id, its uid and this count. The source may share the first
+    # two, and may have asked on since its export, so the count starts where no run gets by asking.
+    run.requests = connection.clock()
+    values, ledger = checkpoint.all_values(), checkpoint.ledger
+    summary = "imported from a checkpoint"
+    await _start_paused(connection, run_id, run, values, ledger, summary, checkpoint.id)
+
+
+def claim_name(run: Run) -> str:
+    """Names the workflow that says who imported the run as it stands here."""
+    return f"perdure.import.{digest(run.uid, run.epoch, run.step)}"
+
+
+async def _start_paused(
+    connection: Connection,
+    run_id: str,
+    run: Run,
+    values: dict[str, Json],
+    ledger: Iterable[LedgerEntry],
+    summary: str,
+    source: str,
+) -> None:
+    """Its source may still be running, so a person says when it goes on."""
+    temporal, vault = connection.temporal, connection.vault
+    await subjects.note(vault, run.subject, run_id)
+    run.paused, run.searchable = True, await has_search_attributes(temporal)
+    for site in sites(run.root, held=True):
+        site.visit.since = run.step
+    changes = [dict(Change(ref=ref, patch=[["set", [], value]])) for ref, value in values.items()]
+    first = Entry(kind="start", at_ms=now_ms(), step=run.step, summary=summary, detail=source)
+    opening = Opening(
+        format=run.format,
+        run=run,
+        changes=await pack(changes, run_id, vault),
+        ledger=list(ledger),
+        log=[first],
+    )
+    if not await sending.start(temporal, run.graph.name, run_id, None, opening):
+        raise _taken(run_id)
+
+
+def _taken(run_id: str) -> InvalidValue:
+    return RunExists(f"There already is a run {run_id}. Choose another id.")

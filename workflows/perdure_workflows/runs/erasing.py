@@ -1,0 +1,232 @@
+"""Erases runs: each execution that Temporal has of them, and all that they own in the store.
+
+An erasure that was cut short is finished by asking for it again.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.enums.v1 import PendingActivityState, WorkflowExecutionStatus
+from temporalio.api.workflowservice.v1 import (
+    DeleteWorkflowExecutionRequest,
+    DescribeWorkflowExecutionResponse,
+    GetWorkflowExecutionHistoryRequest,
+    TerminateWorkflowExecutionRequest,
+)
+from temporalio.client import Client
+from temporalio.service import RPCError, RPCStatusCode
+
+from perdure_protocol import wire
+from perdure_protocol.errors import InvalidValue, Unavailable
+from perdure_protocol.events import Started
+from perdure_protocol.records import View
+from perdure_store.blob_store import Vault
+from perdure_store.facts import Facts
+from perdure_strategies.memory import checked_subject
+from perdure_workflows.history.execution import History
+from perdure_workflows.runs import subjects
+from perdure_workflows.runs.copying import claim_name
+from perdure_workflows.temporal.requests import RunNotFound, describe, translated
+from perdure_workflows.temporal.store_binding import require_home
+from perdure_workflows.temporal.visibility import executions
+
+_DELETE_SECONDS = 90.0
+_RUNNING = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
+_STARTED = PendingActivityState.PENDING_ACTIVITY_STATE_STARTED
+
+Description = DescribeWorkflowExecutionResponse
+
+
+class Erasure(View):
+    """What was erased."""
+
+    runs: list[str]
+    ended: list[str]
+    """Those that were open."""
+    facts: int
+
+
+async def erase_run(temporal: Client, vault: Vault | None, run_id: str, *, end: bool) -> Erasure:
+    found = await described(temporal, run_id)
+    if found is not None and not is_run(found):
+        raise RunNotFound(f"'{run_id}' is a Temporal workflow, but not a run of Perdure's.")
+    # The store is asked first: were it down, half of the run would be erased.
+    owned = vault is not None and run_id in await vault.store.owners()
+    if found is None and not owned and not await _chain(temporal, run_id, None):
+        raise RunNotFound(f"There is no run '{run_id}'. See `perdure list`.")
+    ended = await _erase(temporal, vault, {run_id: found}, end=end)
+    if vault is not None:
+        # With its key lost, a run can still be erased, and nobody can read its line in the index.
+        with suppress(Unavailable):
+            subject = found and await subjects.subject_of(temporal, found.workflow_execution_info)
+            index = subjects.index(vault)
+            lines = await (index.find(subject, run_id) if found else index.find())
+            await index.remove(line for line in lines if line.path[1] == run_id)
+    return Erasure(runs=[run_id], ended=ended, facts=0)
+
+
+async def erase_subject(
+    temporal: Client, vault: Vault | None, subject: str, *, end: bool
+) -> Erasure:
+    checked_subject(subject)
+    runs: dict[str, Description | None] = {}
+    for run_id in await subjects.candidates(temporal, vault, subject):
+        found = await described(temporal, run_id)
+        if not found or subject == await subjects.subject_of(
+            temporal, found.workflow_execution_info
+        ):
+            runs[run_id] = found
+    ended, facts = await _erase(temporal, vault, runs, end=end), 0
+    if vault is not None:  # Last, when no run is left to remember anything more.
+        facts = await Facts(vault).forget(subject, None, None)
+        await subjects.index(vault).remove(await subjects.index(vault).find(subject))
+    return Erasure(runs=list(runs), ended=ended, facts=facts)
+
+
+async def _erase(
+    temporal: Client, vault: Vault | None, runs: dict[str, Description | None], *, end: bool
+) -> list[str]:
+    opened = [run_id for run_id, found in runs.items() if found and is_open(found)]
+    if opened and not end:
+        raise InvalidValue(
+            f"Nothing was erased, since run {', '.join(opened[:10])} is still open. Cancel it "
+            "first, or add --yes (in Python, end=True) to end it with nothing undone."
+        )
+    if vault is not None and None in runs.values():
+        await require_home(temporal, vault.store)
+    quiet_at = 0.0
+    for run_id in opened:
+        quiet_at = max(quiet_at, await _end(temporal, run_id))
+        runs[run_id] = await described(temporal, run_id)  # It may have continued as new.
+    doomed = [await delete(temporal, run_id, found) for run_id, found in runs.items()]
+    await asyncio.sleep(quiet_at - time.monotonic())
+    try:
+        await deleted(temporal, [each for chain in doomed for each in chain])
+    finally:
+        if vault is not None:
+            for run_id in runs:
+                await vault.store.release(run_id)
+    return opened
+
+
+async def _end(temporal: Client, run_id: str) -> float:
+    """Terminates, which needs no worker. Returns when its steps will have stopped writing."""
+    found = await described(temporal, run_id) or Description()
+    request = TerminateWorkflowExecutionRequest(
+        namespace=temporal.namespace,
+        workflow_execution=WorkflowExecution(workflow_id=run_id),
+        reason="Erased.",
+        identity=temporal.identity,
+    )
+    await _unless_gone(temporal.workflow_service.terminate_workflow_execution(request, retry=True))
+    # A worker learns of it at its next heartbeat.
+    steps = (each for each in found.pending_activities if each.state == _STARTED)
+    beats = (step.activity_options.heartbeat_timeout.ToMilliseconds() / 1000 for step in steps)
+    return time.monotonic() + max(beats, default=0)
+
+
+async def delete(
+    temporal: Client, run_id: str, found: Description | None
+) -> list[WorkflowExecution]:
+    """Asks Temporal to delete a closed run. It does so in the background: see `deleted`."""
+    doomed = await _chain(temporal, run_id, found)
+    for execution in doomed:
+        request = DeleteWorkflowExecutionRequest(
+            namespace=temporal.namespace, workflow_execution=execution
+        )
+        await _unless_gone(temporal.workflow_service.delete_workflow_execution(request, retry=True))
+    return doomed
+
+
+async def deleted(temporal: Client, doomed: list[WorkflowExecution]) -> None:
+    deadline = time.monotonic() + _DELETE_SECONDS
+    for execution in doomed:
+        while await described(temporal, execution.workflow_id, execution.run_id):
+            if time.monotonic() > deadline:
+                raise Unavailable(
+                    f"Temporal has agreed to delete run {execution.workflow_id}, but has not done "
+                    "so yet. Run this again in a few minutes, to finish and to be sure."
+                )
+            await asyncio.sleep(0.1)
+
+
+async def _chain(
+    temporal: Client, run_id: str, found: Description | None
+) -> list[WorkflowExecution]:
+    """A run's executions and its import's claim, with the newest execution last.
+
+    Temporal's list may lag, and the links between executions end at one that is gone. Both count.
+    """
+    newest = [found.workflow_execution_info.execution.run_id] if found else []
+    waiting, chain = [*await executions(temporal, run_id), *newest], []
+    seen = set()
+    while waiting:
+        if (execution := waiting.pop()) not in seen:
+            seen.add(execution)
+            if links := await _links(temporal, run_id, execution):
+                chain += [WorkflowExecution(workflow_id=run_id, run_id=execution), *links.claims]
+                waiting += links.earlier
+    return chain[::-1]
+
+
+@dataclass
+class _Links:
+    earlier: list[str]
+    claims: list[WorkflowExecution] = field(default_factory=list)
+
+
+async def _links(temporal: Client, run_id: str, execution: str) -> _Links | None:
+    """None if the execution is gone, or is open: a run that began since is not to be erased."""
+    found = await described(temporal, run_id, execution)
+    if found is None or is_open(found) or not is_run(found):
+        return None
+    request = GetWorkflowExecutionHistoryRequest(
+        namespace=temporal.namespace,
+        execution=WorkflowExecution(workflow_id=run_id, run_id=execution),
+        maximum_page_size=1,
+    )
+    try:
+        page = await temporal.workflow_service.get_workflow_execution_history(request, retry=True)
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise translated(error, run_id) from error
+        return None
+    first = page.history.events[0]
+    if earlier := first.workflow_execution_started_event_attributes.continued_execution_run_id:
+        return _Links([earlier])
+    with suppress(Unavailable):  # Its key is lost. The list finds the rest.
+        started = await History(run_id, temporal.data_converter).decode(first)
+        if isinstance(started, Started) and (run := started.opening.run) is not None:
+            if run.previous is not None:
+                return _Links([run.previous.execution])
+            if claim := await described(temporal, claim_name(run)):
+                return _Links([], [claim.workflow_execution_info.execution])
+    return _Links([])
+
+
+async def described(temporal: Client, run_id: str, execution: str = "") -> Description | None:
+    try:
+        return await describe(temporal, run_id, execution)
+    except RunNotFound:
+        return None
+
+
+def is_open(found: Description) -> bool:
+    return found.workflow_execution_info.status == _RUNNING
+
+
+def is_run(found: Description) -> bool:
+    """By the memo alone, so that no other workflow of the namespace is ever deleted."""
+    return wire.MEMO in found.workflow_execution_info.memo.fields
+
+
+async def _unless_gone(call: Awaitable[object]) -> None:
+    try:
+        await call
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise translated(error, "") from error

@@ -1,0 +1,102 @@
+"""Takes from the store what no run can need any more.
+
+Temporal is the judge. A run that it still has keeps all that it owns, however long ago that was
+written. A fork owns its own copies, and a shared value goes only with its last owner.
+"""
+
+from datetime import UTC, datetime, timedelta
+
+from temporalio.client import Client
+
+from perdure_protocol import limits
+from perdure_protocol.errors import InvalidValue, Unavailable
+from perdure_protocol.records import Duration, View, seconds
+from perdure_store.blob_store import Vault
+from perdure_store.facts import Facts
+from perdure_workflows.runs import erasing, subjects
+from perdure_workflows.temporal import store_binding
+from perdure_workflows.temporal.visibility import search
+
+GRACE = timedelta(hours=1)
+"""A run writes to the store before Temporal hears of it, so young values are left alone."""
+
+_NOBODY = ""  # No run has this id. Releasing it lets a store finish what a crash has left.
+
+
+class Collected(View):
+    """What `gc` took, or would take."""
+
+    expired: list[str]
+    """Closed runs that were older than asked, and are erased."""
+    released: list[str]
+    """Runs that Temporal no longer has, whose values, archives and live output are gone."""
+    resealed: int
+    """Records that moved to the newest key."""
+
+
+async def collect(
+    temporal: Client,
+    vault: Vault | None,
+    older_than: Duration | None,
+    dry_run: bool,
+    adopt: bool,
+) -> Collected:
+    if older_than is not None and not 0 <= seconds(older_than) <= limits.WAIT_SECONDS:
+        raise InvalidValue("The age of the runs to erase must be between 0 and a hundred years.")
+    if vault is None and older_than is None:
+        raise Unavailable("There is no store to collect. Set PERDURE_STORE as the workers have it.")
+    now = datetime.now(UTC)
+    owners = await vault.store.owners() if vault else {}
+    if vault and adopt and not dry_run:
+        await store_binding.adopt(temporal, vault.store)
+    elif vault and owners and not adopt:
+        await store_binding.require_home(temporal, vault.store)
+    expired = []
+    if older_than is not None:
+        expired = await _expire(temporal, now - timedelta(seconds=seconds(older_than)), dry_run)
+    if vault is None:
+        return Collected(expired=expired, released=[], resealed=0)
+
+    released, erased = [], set(expired)
+    for run_id, written in sorted(owners.items()):
+        if run_id not in erased and written > now - GRACE:
+            continue
+        gone = (dry_run and run_id in erased) or not await erasing.described(temporal, run_id)
+        # A new run may be taking the id this very moment. Its first write prevents the release.
+        if gone and (dry_run or await vault.store.release(run_id, unless_after=written)):
+            released.append(run_id)
+    if not dry_run:
+        await vault.store.release(_NOBODY)
+        await vault.store.delete_records([])  # And with that, expired facts.
+        await _prune_index(temporal, vault, erased, now - GRACE)
+    shelves = Facts(vault).shelf, subjects.index(vault)
+    resealed = sum([await shelf.reseal(dry_run=dry_run) for shelf in shelves])
+    return Collected(expired=expired, released=released, resealed=resealed)
+
+
+async def _expire(temporal: Client, before: datetime, dry_run: bool) -> list[str]:
+    query = (
+        "ExecutionStatus != 'Running' AND ExecutionStatus != 'ContinuedAsNew' "
+        f"AND CloseTime < '{before.isoformat()}'"
+    )
+    listed = {info.execution.workflow_id async for info in search(temporal, query)}
+    expired, doomed = [], []
+    for run_id in sorted(listed):
+        found = await erasing.described(temporal, run_id)  # A rollback may have reopened it.
+        if found is None or erasing.is_open(found) or not erasing.is_run(found):
+            continue
+        if found.workflow_execution_info.close_time.ToDatetime(UTC) < before:
+            expired.append(run_id)
+            doomed += [] if dry_run else await erasing.delete(temporal, run_id, found)
+    await erasing.deleted(temporal, doomed)
+    return expired
+
+
+async def _prune_index(temporal: Client, vault: Vault, erased: set[str], before: datetime) -> None:
+    index, owners = subjects.index(vault), await vault.store.owners()
+    for line in await index.find():
+        subject, run_id = line.path
+        stale = run_id in erased or line.value < before.timestamp() * 1000
+        if stale and run_id not in owners and not await erasing.described(temporal, run_id):
+            again = await index.find(subject, run_id)
+            await index.remove(each for each in again if each.value == line.value)

@@ -1,0 +1,38 @@
+"""Checks what a caller gives, and turns it into JSON."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from perdure_protocol import limits
+from perdure_protocol.errors import InvalidValue
+from perdure_protocol.records import Json
+
+if TYPE_CHECKING:
+    from perdure_strategies.graph.program import Program
+
+Changes = Mapping[str, Any]
+
+
+def checked_id(run_id: str) -> str:
+    if not (0 < len(run_id) <= limits.ID_CHARS and run_id.isprintable()):
+        raise InvalidValue(f"A run's id has 1 to {limits.ID_CHARS} printable characters.")
+    return run_id
+
+
+def as_json(value: Any) -> Json:
+    try:
+        return to_jsonable_python(dict(value) if isinstance(value, Mapping) else value)
+    except ValueError as error:
+        raise InvalidValue(f"That cannot be sent, as it is not JSON: {error}.") from None
+
+
+def validated(program: "Program", input: BaseModel | Mapping[str, Any]) -> Json:
+    model = program.models[""]
+    given = None if isinstance(input, model.cls) else as_json(input)
+    try:
+        return model.save(input)[0] if given is None else model.accept(given)
+    except InvalidValue as error:
+        raise InvalidValue(f"The input is not a valid {model.cls.__name__}: {error}.") from None

@@ -1,0 +1,251 @@
+"""Looks at a run as it is now, commands that no worker has seen yet included."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+from temporalio.api.enums.v1 import PendingActivityState, PendingWorkflowTaskState
+from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionResponse
+from temporalio.client import Client
+
+from perdure_protocol import wire
+from perdure_protocol.decisions import ApprovalRequest
+from perdure_protocol.formats import FORMAT, format_read_by
+from perdure_protocol.records import Json
+from perdure_protocol.run import Run, Verdict
+from perdure_protocol.statuses import State
+from perdure_store.blob_store import Vault
+from perdure_workflows.history.execution import TaskFailure
+from perdure_workflows.history.fold import Fold
+from perdure_workflows.history.journal import Journal
+from perdure_workflows.history.timeline import Chronicle
+from perdure_workflows.machine.approvals import open_requests
+from perdure_workflows.machine.status import positions, standing
+from perdure_workflows.machine.turn import PENDING
+from perdure_workflows.runs.views import Status
+from perdure_workflows.temporal.requests import RunNotFound, closing_state, describe, now_ms
+from perdure_workflows.temporal.visibility import workers
+
+T = TypeVar("T")
+
+_FAR_FUTURE_MS = 2**47
+_FIRST_LOOKS_PER_INTERVAL = 4
+_UNATTENDED_MS = 5_000
+_FAILING_TASK_ATTEMPTS = 3
+_FAILING_LOOKS_EVERY = 1.0
+
+
+@dataclass
+class Look:
+    """It holds until its reader reads on."""
+
+    journal: Journal
+    at_ms: int
+
+    @cached_property
+    def fold(self) -> Fold:
+        history = self.journal.history
+        waiting = [] if history.closed else history.waiting(self.at_ms)
+        return history.fold.then(waiting) if waiting else history.fold
+
+    @property
+    def run(self) -> Run:
+        return self.fold.run
+
+    @cached_property
+    def chronicle(self) -> Chronicle:
+        return self.journal.chronicle_of(self.fold)
+
+    def verdict(self, command: str) -> Verdict | None:
+        """None if the command has not shown in history yet."""
+        history = self.journal.history
+        verdict = self.run.verdicts.get(command)
+        if verdict is None or command in history.fold.run.verdicts:
+            return verdict
+        # A decision with no stamp before it is judged by when a worker comes, which may be never.
+        # And that worker may upgrade the run, so that the commands before this one start no job.
+        futures = [history.waiting(_FAR_FUTURE_MS)]
+        if self.run.format < FORMAT:
+            futures.append(history.waiting(self.at_ms, upgrade=FORMAT))
+        others = (history.fold.then(events).run.verdicts.get(command) for events in futures)
+        certain = all(other and other.outcome == verdict.outcome for other in others)
+        return verdict if certain else PENDING
+
+    def status(self) -> Status:
+        run, history, run_id = self.run, self.journal.history, self.journal.run_id
+        state, reason = standing(run)
+        asked = [] if history.closed or run.ending else open_requests(run)
+        live = [(s, r) for s, r in asked if r.expires_ms is None or r.expires_ms > self.at_ms]
+        # A request past its deadline is about to expire, unless a decision made in time waits.
+        expiring = any((s, r) not in live and not r.ballots for s, r in asked)
+        if history.closed and not run.closed:
+            state, reason = "canceled", history.closing
+        elif not history.closed and (not history.settled or run.closed or expiring):
+            state, reason = "working", reason if state == "working" else None
+        return Status(
+            id=run_id,
+            strategy=history.strategy,
+            version=run.manifest.version if run.manifest else None,
+            status=state,
+            at=[] if history.closed else positions(run),
+            step=run.step,
+            reason=reason,
+            usage=run.usage,
+            approvals=[ApprovalRequest.of(r, run_id, s.path, self.at_ms) for s, r in live],
+            pinned=run.pinned,
+        )
+
+
+class Reader:
+    """Follows a run from one execution to the next. It serves one task at a time."""
+
+    def __init__(
+        self, temporal: Client, vault: Vault | None, run_id: str, clock: Callable[[], int] = now_ms
+    ) -> None:
+        self._temporal, self._vault, self._run_id, self._clock = temporal, vault, run_id, clock
+        self._journal: Journal | None = None
+        self._description = DescribeWorkflowExecutionResponse()
+
+    async def look(self) -> Look:
+        self._description = await describe(self._temporal, self._run_id)
+        info = self._description.workflow_execution_info
+        if wire.MEMO not in info.memo.fields and info.task_queue != info.type.name:
+            raise RunNotFound(
+                f"'{self._run_id}' is a Temporal workflow, but not a run of Perdure's."
+            )
+        journal = self._follow(info.execution.run_id)
+        await journal.read(until=lambda history: history.length >= info.history_length)
+        if journal.history.length == info.history_length:
+            journal.history.verify()
+        return await self._latest(journal)
+
+    async def next(self) -> Look:
+        """Waits for the run's history to grow, unless it has closed."""
+        if (journal := self._journal) is None:
+            return await self.look()
+        length = journal.history.length
+        await journal.read(until=lambda history: history.length > length)
+        return await self._latest(journal)
+
+    async def unless_unreadable(self, waiting: Awaitable[T]) -> T | Status:
+        """What a wait on this reader gives, or else the status of a run that no worker can read.
+
+        A run whose workflow tasks keep failing changes neither its summary nor its history. So
+        once this reader has come across a sign of that, a second one asks for the whole status.
+        """
+        task = asyncio.ensure_future(waiting)
+        second = Reader(self._temporal, self._vault, self._run_id, self._clock)
+        try:
+            while not (await asyncio.wait([task], timeout=_FAILING_LOOKS_EVERY))[0]:
+                if self._saw_task_fail() and (status := await second.status()).status == "blocked":
+                    return status
+            return task.result()
+        finally:
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+
+    async def wait(self, every: float) -> Status:
+        """The first status that is not `working`. `every` is as for `lull`."""
+        return (await anext(self.rests(every))).status()
+
+    def _saw_task_fail(self) -> bool:
+        failure = self._journal and self._journal.history.task_failure
+        return bool(failure) or self._description.pending_workflow_task.attempt > 1
+
+    async def rests(self, every: float) -> AsyncIterator[Look]:
+        """Yields whenever the run is seen not to be working. `every` is as for `lull`."""
+        while True:
+            await self.lull(every)
+            look = await self.look()
+            while look.status().status != "working":
+                yield look
+                look = await self.next()
+            if not await self._summary_says_working():  # So the next lull would end at once.
+                await self.next()
+
+    async def lull(self, every: float) -> Json:
+        """Returns once the run closes or its summary says that it is not working.
+
+        That costs far less than following a busy history. The summary is read at growing
+        intervals of up to `every` seconds. The result is the final state, if Temporal has it.
+        """
+        pause = every / _FIRST_LOOKS_PER_INTERVAL
+        while await self._summary_says_working():
+            closing = asyncio.create_task(closing_state(self._temporal, self._run_id))
+            try:
+                while not (await asyncio.wait([closing], timeout=pause))[0]:
+                    if not await self._summary_says_working():
+                        return None
+                    pause = min(every, pause * 2)
+                if (state := closing.result()) is not None:
+                    return state
+            finally:
+                closing.cancel()
+        return None
+
+    async def _summary_says_working(self) -> bool:
+        self._description = await describe(self._temporal, self._run_id)
+        info = self._description.workflow_execution_info
+        if info.HasField("close_time") or wire.MEMO not in info.memo.fields:
+            return False
+        [summary] = await self._temporal.data_converter.decode([info.memo.fields[wire.MEMO]])
+        return bool(summary.get("status") == "working")
+
+    def _follow(self, execution: str) -> Journal:
+        if self._journal is None or self._journal.execution != execution:
+            self._journal = Journal(self._temporal, self._vault, self._run_id, execution)
+        return self._journal
+
+    async def _latest(self, journal: Journal) -> Look:
+        while (successor := journal.history.successor) is not None:
+            journal = self._follow(successor)
+            await journal.read(until=lambda history: history.length > 0)
+        return Look(journal, self._clock())
+
+    async def status(self) -> Status:
+        """Also says why a run that should be working is not."""
+        look = await self.look()
+        status, task = look.status(), self._description.pending_workflow_task
+        failure = look.journal.history.task_failure
+        if status.status != "working":
+            return status
+        if failure and task.attempt >= _FAILING_TASK_ATTEMPTS:
+            status.status, status.reason = await self._unreadable(look, failure)
+        elif (since := self._unattended_since()) is not None:
+            overdue = look.at_ms - since > _UNATTENDED_MS
+            if overdue or not await workers(self._temporal, status.strategy):
+                status.reason = no_worker(status.strategy)
+        return status
+
+    async def _unreadable(self, look: Look, failure: TaskFailure) -> tuple[State, str]:
+        """The status of a run whose workflow task keeps failing."""
+        needed, run_id = look.run.newest_format, look.journal.run_id
+        if format_read_by(failure.worker) >= needed:
+            cause = failure.message.rstrip(".")
+            return "blocked", f"Its workers cannot read it: {cause}. See their logs."
+        cause = f"Run {run_id} is in format {needed}, which takes a newer Perdure than"
+        serving = await workers(self._temporal, look.journal.history.strategy)
+        if any(format_read_by(worker) >= needed for worker in serving):
+            return "working", f"{cause} some of its workers have. It waits for one of the others."
+        return "blocked", f"{cause} its workers have. Upgrade Perdure on them."
+
+    def _unattended_since(self) -> int | None:
+        """When a task was put on the queue, if no worker is at work on the run."""
+        activities, task = (
+            self._description.pending_activities,
+            self._description.pending_workflow_task,
+        )
+        if any(a.state == PendingActivityState.PENDING_ACTIVITY_STATE_STARTED for a in activities):
+            return None
+        times = [activity.scheduled_time.ToMilliseconds() for activity in activities]
+        if task.state == PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_SCHEDULED:
+            times.append(task.scheduled_time.ToMilliseconds())
+        return min(times, default=None)
+
+
+def no_worker(strategy: str) -> str:
+    return (
+        f"No worker serves '{strategy}', or none is free. Start one with `perdure worker TARGET`."
+    )

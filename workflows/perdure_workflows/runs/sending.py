@@ -1,0 +1,175 @@
+"""Delivers a command or a start to Temporal, and finds out what became of it."""
+
+import asyncio
+import uuid
+from datetime import timedelta
+
+from temporalio.api.common.v1 import Memo, Payload, Payloads, WorkflowExecution, WorkflowType
+from temporalio.api.enums.v1 import WorkflowIdReusePolicy
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import (
+    SignalWorkflowExecutionRequest,
+    StartWorkflowExecutionRequest,
+)
+from temporalio.client import Client
+from temporalio.converter import WorkflowSerializationContext
+from temporalio.service import RPCError, RPCStatusCode
+
+from perdure_protocol import wire
+from perdure_protocol.commands import addressed
+from perdure_protocol.events import Opening, Summary
+from perdure_protocol.records import Json
+from perdure_protocol.run import Verdict
+from perdure_workflows.machine.turn import PENDING, refused
+from perdure_workflows.runs.reading import Look, Reader
+from perdure_workflows.temporal.requests import translated
+from perdure_workflows.temporal.visibility import workers
+
+_SHOW_SECONDS = 30  # A signal is hidden for ten while a dead worker holds a task.
+_NOTICE_SECONDS = 6
+_SETTLE_SECONDS = 30
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex[:16]
+
+
+def body_of(id: str | None = None, **fields: Json) -> dict[str, Json]:
+    """A command's fields that are given, under its id or a new one."""
+    return {"id": id or new_id()} | {k: v for k, v in fields.items() if v is not None}
+
+
+def foresee(look: Look, name: str, body: dict[str, Json]) -> Verdict:
+    """The verdict that a command would get if it arrived now."""
+    run_id = look.journal.run_id
+    if look.journal.history.closed and not look.run.closed:
+        return refused(f"Run {run_id} is closed. {look.journal.history.closing}")
+    try:
+        payload = wire.encode(addressed(body, look.run.format)).payload
+    except ValueError as error:
+        return refused(f"The command cannot be written as JSON: {error}.")
+    signal = wire.signaled(name, [payload]).model_copy(update={"at_ms": look.at_ms})
+    verdicts = look.fold.then([signal]).run.verdicts
+    return verdicts.get(body["id"]) or refused("A command's id has 1 to 256 characters.")
+
+
+async def deliver(
+    temporal: Client, reader: Reader, look: Look, name: str, body: dict[str, Json]
+) -> Verdict:
+    """Sends a command, unless it is sure to be refused or has been sent before."""
+    run_id, foreseen = look.journal.run_id, foresee(look, name, body)
+    if foreseen.outcome == "refused":
+        return foreseen
+    if body["id"] not in look.run.verdicts:
+        request = SignalWorkflowExecutionRequest(
+            namespace=temporal.namespace,
+            workflow_execution=WorkflowExecution(workflow_id=run_id),
+            signal_name=name,
+            input=await _payloads(temporal, addressed(body, look.run.format)),
+            identity=temporal.identity,
+            request_id=str(uuid.uuid4()),
+        )
+        try:
+            await temporal.workflow_service.signal_workflow_execution(request, retry=True)
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise translated(error, run_id) from error
+            late = foresee(await reader.look(), name, body)
+            return late if late.outcome == "refused" else refused(f"Run {run_id} had just closed.")
+    return await verdict_of(temporal, reader, look, body["id"])
+
+
+async def verdict_of(temporal: Client, reader: Reader, look: Look, command: str) -> Verdict:
+    """Waits until a command shows in history, and for its outcome while a worker is on it."""
+    clock, stage = asyncio.get_running_loop().time, "sent"
+    try:
+        async with asyncio.timeout(_SHOW_SECONDS) as limit:
+            while (verdict := look.verdict(command)) is None or verdict.outcome == "pending":
+                history = look.journal.history
+                if history.closed:
+                    return refused(f"Run {look.journal.run_id} closed before it could answer.")
+                if command in history.fold.run.verdicts and stage != "seen":
+                    stage = "seen"
+                    limit.reschedule(clock() + _SETTLE_SECONDS)
+                elif verdict is not None and stage == "sent":
+                    if not await workers(temporal, history.strategy):
+                        return verdict
+                    stage = "shown"
+                    limit.reschedule(clock() + _NOTICE_SECONDS)
+                look = await reader.next()
+    except TimeoutError:
+        return PENDING
+    return verdict
+
+
+async def start(
+    temporal: Client,
+    strategy: str,
+    run_id: str,
+    input: Json,
+    opening: Opening,
+    *,
+    after: str | None = None,
+    memo: dict[str, Json] | None = None,
+) -> bool:
+    """Returns False if the id is taken. `after` is the closed execution that this one reopens."""
+    subject = (opening.run or opening).subject
+    summary = Summary(status="working", subject=subject, format=opening.format).to_json()
+    request = _start_request(temporal, strategy, run_id, await _payloads(temporal, summary))
+    request.input.CopyFrom(await _payloads(temporal, input, opening.to_json(), owner=run_id))
+    for key, value in (memo or {}).items():
+        request.memo.fields[key].CopyFrom((await _payloads(temporal, value)).payloads[0])
+    if after is None:
+        request.request_eager_execution = True  # Heeded only if a worker shares this connection.
+    else:
+        # The server takes all starts with one request id for one, so of two rollbacks one wins.
+        request.request_id = str(uuid.uuid5(uuid.NAMESPACE_OID, after))
+        request.workflow_id_reuse_policy = _REUSE.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE
+    return await _send_start(temporal, request)
+
+
+async def claim(temporal: Client, name: str, holder: str) -> bool:
+    """Takes a name for as long as the server's retention, with a workflow that does nothing."""
+    request = _start_request(
+        temporal, "perdure.claim", name, await _payloads(temporal, holder), "holder"
+    )
+    request.task_queue.name = "perdure.claims"
+    request.workflow_execution_timeout.FromTimedelta(timedelta(seconds=1))
+    return await _send_start(temporal, request)
+
+
+_REUSE = WorkflowIdReusePolicy
+
+
+def _start_request(
+    temporal: Client, kind: str, workflow_id: str, memo: Payloads, key: str = wire.MEMO
+) -> StartWorkflowExecutionRequest:
+    return StartWorkflowExecutionRequest(
+        namespace=temporal.namespace,
+        workflow_id=workflow_id,
+        workflow_type=WorkflowType(name=kind),
+        task_queue=TaskQueue(name=kind),
+        identity=temporal.identity,
+        request_id=str(uuid.uuid4()),
+        workflow_id_reuse_policy=_REUSE.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE,
+        memo=Memo(fields={key: memo.payloads[0]}),
+    )
+
+
+async def _send_start(temporal: Client, request: StartWorkflowExecutionRequest) -> bool:
+    try:
+        await temporal.workflow_service.start_workflow_execution(request, retry=True)
+    except RPCError as error:
+        if error.status == RPCStatusCode.ALREADY_EXISTS:
+            return False
+        raise translated(error, request.workflow_id) from error
+    return True
+
+
+async def _payloads(temporal: Client, *values: Json, owner: str | None = None) -> Payloads:
+    converter = temporal.data_converter
+    if owner is not None:
+        context = WorkflowSerializationContext(namespace=temporal.namespace, workflow_id=owner)
+        converter = converter.with_context(context)
+    encoded: list[Payload] = await converter.encode([wire.encode(v, owner=owner) for v in values])
+    return Payloads(payloads=encoded)

@@ -1,0 +1,198 @@
+"""A run as it happens: its live output from the store, merged with its log and its status."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import AsyncGenerator, Iterator
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from perdure_protocol.errors import Unavailable
+from perdure_protocol.records import Json, View
+from perdure_protocol.run import Entry
+from perdure_protocol.store_records import Batch
+from perdure_store.blob_store import Vault
+from perdure_store.envelope import unwrap
+from perdure_workflows.runs.reading import Reader
+from perdure_workflows.runs.views import LogEntry, Status
+
+logger = logging.getLogger("perdure.client")
+
+_POLL_SECONDS = 0.1
+_IDLE_POLL_SECONDS = 1.0
+_PAGE = 500
+
+
+class TextEvent(View):
+    """A model's next words, or a string given to `ctx.emit`. Join those that share an `id`."""
+
+    type: Literal["text"] = "text"
+    id: str
+    """Names one visit of one node."""
+    node: str
+    text: str
+
+
+class DataEvent(View):
+    """Anything but a string that was given to `ctx.emit`, as JSON."""
+
+    type: Literal["data"] = "data"
+    id: str
+    node: str
+    data: Json
+
+
+class ResetEvent(View):
+    """A try came to nothing. Drop the text and data with this `id`: a retry may write it anew."""
+
+    type: Literal["reset"] = "reset"
+    id: str
+    node: str
+
+
+class LogEvent(View):
+    """The next line of the run's log."""
+
+    type: Literal["log"] = "log"
+    entry: LogEntry
+
+
+class StatusEvent(View):
+    """The status has changed. A stream's last event is one of these, and its status is closed."""
+
+    type: Literal["status"] = "status"
+    status: Status
+
+
+StreamEvent: TypeAlias = TextEvent | DataEvent | ResetEvent | LogEvent | StatusEvent
+
+
+async def stream(
+    reader: Reader, vault: Vault | None, run_id: str, after: int | None
+) -> AsyncGenerator[StreamEvent]:
+    feed, merger = _Feed(vault, run_id), _Merger(after)
+    news, last = await _news(reader), None
+    looking: asyncio.Task[_News] | None = None
+    try:
+        while True:
+            # History is read before the feed, so the output of each step in it is there.
+            async for batch in feed.batches(news):
+                for event in merger.output(batch, news.log):
+                    yield event
+            for event in merger.log(news.log):
+                yield event
+            if news.status != last:
+                yield StatusEvent(status=(last := news.status))
+            if news.status.closed:
+                return
+            looking = looking or asyncio.create_task(_news(reader))
+            pause = _POLL_SECONDS if news.busy else _IDLE_POLL_SECONDS
+            await asyncio.wait([looking], timeout=pause if vault else None)
+            if looking.done():
+                news, looking = looking.result(), None
+    finally:
+        if looking is not None:
+            looking.cancel()
+            await asyncio.gather(looking, return_exceptions=True)
+
+
+async def follow(reader: Reader) -> AsyncGenerator[tuple[list[LogEntry], Status]]:
+    """The new lines of the log and the status, each time either changes, until the run closes."""
+    told, last = 0, None
+    while last is None or not last.closed:
+        look = await (reader.look() if last is None else reader.next())
+        log, status = await look.journal.chronicle.log(), look.status()
+        if len(log) > told or status != last:
+            yield [LogEntry.of(entry, abandoned=False) for entry in log[told:]], status
+        told, last = max(told, len(log)), status
+
+
+@dataclass(frozen=True)
+class _News:
+    log: list[Entry]
+    status: Status
+    uid: str
+    jobs: int
+    busy: bool
+
+
+async def _news(reader: Reader) -> _News:
+    look = await reader.next()
+    log, run = await look.journal.chronicle.log(), look.journal.history.fold.run
+    busy = any(effort.job is not None for effort in run.efforts())
+    return _News(log, look.status(), run.uid, run.jobs, busy)
+
+
+class _Feed:
+    def __init__(self, vault: Vault | None, run_id: str) -> None:
+        self._vault, self._run_id = vault, run_id
+        self._read = 0
+        self._held: deque[Batch] = deque()
+        self._troubled = False
+
+    async def batches(self, news: _News) -> AsyncGenerator[Batch]:
+        """Those that are new, as far as the jobs that history is known to have."""
+        while news.uid and (self._held or await self._fetch()):
+            mine = self._held[0].uid == news.uid  # An earlier run may have had this id.
+            if mine and self._held[0].job > news.jobs and not news.status.closed:
+                return
+            batch = self._held.popleft()
+            if mine:
+                yield batch
+
+    async def _fetch(self) -> bool:
+        if self._vault is None:
+            return False
+        try:
+            while not self._held and (
+                page := await self._vault.store.feed(self._run_id, self._read, _PAGE)
+            ):
+                for entry in page:
+                    self._read += 1  # First, so that an unreadable entry is passed over.
+                    self._held.append(Batch.model_validate(unwrap(entry, self._vault.keys)))
+            self._troubled = False
+        except Unavailable as error:
+            if not self._troubled:
+                logger.warning("The live output of run %s cannot be read: %s", self._run_id, error)
+            self._troubled = True
+        return bool(self._held)
+
+
+@dataclass
+class _Try:
+    job: int
+    batches: int = 0
+    node: str | None = None
+    """Set while the watcher holds some of its output."""
+
+
+class _Merger:
+    """Puts output in its place in the log, and lets only the latest try of each visit stand."""
+
+    def __init__(self, after: int | None) -> None:
+        self._after = -1 if after is None else after
+        self._told = self._step = 0
+        self._tries: dict[str, _Try] = {}
+
+    def log(self, log: list[Entry], until_ms: int | None = None) -> Iterator[StreamEvent]:
+        while self._told < len(log) and (until_ms is None or log[self._told].at_ms <= until_ms):
+            entry = log[self._told]
+            self._told, self._step = self._told + 1, entry.step
+            if entry.step > self._after:
+                yield LogEvent(entry=LogEntry.of(entry, abandoned=False))
+
+    def output(self, batch: Batch, log: list[Entry]) -> Iterator[StreamEvent]:
+        yield from self.log(log, batch.at_ms)
+        known = self._tries.setdefault(batch.key, _Try(batch.job))
+        if self._step < self._after or (batch.job, batch.number) <= (known.job, known.batches):
+            return
+        if known.node is not None and (batch.failed or batch.job > known.job):
+            yield ResetEvent(id=batch.key, node=known.node)
+            known.node = None
+        known.job, known.batches = batch.job, batch.number
+        for node, data in batch.items:
+            known.node = node
+            if isinstance(data, str):
+                yield TextEvent(id=batch.key, node=node, text=data)
+            else:
+                yield DataEvent(id=batch.key, node=node, data=data)

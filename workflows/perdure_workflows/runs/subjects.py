@@ -1,0 +1,61 @@
+"""Finds the runs and the facts of one person. Search attributes are plain text, so none is used."""
+
+from temporalio.api.workflow.v1 import WorkflowExecutionInfo
+from temporalio.client import Client
+
+from perdure_protocol import wire
+from perdure_protocol.errors import InvalidValue, Unavailable
+from perdure_store.blob_store import Vault
+from perdure_store.facts import Facts
+from perdure_store.record_store import Shelf
+from perdure_strategies.memory import checked_subject
+from perdure_workflows.temporal.requests import now_ms
+from perdure_workflows.temporal.visibility import search
+
+
+def index(vault: Vault) -> Shelf:
+    """When each run began, under `subject, run id`. It does not lag, and outlasts retention."""
+    return Shelf(vault, "subjects")
+
+
+async def note(vault: Vault | None, subject: str | None, run_id: str) -> None:
+    """Call it before anything else of the run is written."""
+    if vault is not None and subject is not None:
+        await index(vault).put([subject, run_id], now_ms())
+
+
+async def subject_of(temporal: Client, info: WorkflowExecutionInfo) -> str | None:
+    if wire.MEMO not in info.memo.fields:
+        return None
+    try:
+        [summary] = await temporal.data_converter.decode([info.memo.fields[wire.MEMO]])
+    except Unavailable as error:
+        raise Unavailable(
+            f"Cannot tell whom run {info.execution.workflow_id} is about. {error} If that key is "
+            "lost, erase the run by its id."
+        ) from error
+    subject: str | None = summary.get("subject")
+    return subject
+
+
+async def candidates(temporal: Client, vault: Vault | None, subject: str) -> list[str]:
+    """The ids that the subject's runs have or had. Someone else's run may have one of them now."""
+    found = {item.path[1] for item in await index(vault).find(subject)} if vault else set()
+    async for info in search(temporal, "ExecutionStatus != 'ContinuedAsNew'"):
+        if await subject_of(temporal, info) == subject:
+            found.add(info.execution.workflow_id)
+    return sorted(found)
+
+
+def facts(vault: Vault | None) -> Facts:
+    if vault is None:
+        raise Unavailable("Memory is kept in the store. Set PERDURE_STORE as the workers have it.")
+    return Facts(vault)
+
+
+async def forget(
+    vault: Vault | None, subject: str | None, concept: str | None, id: str | None
+) -> int:
+    if subject is None and concept is None and id is None:
+        raise InvalidValue("Say what to forget: a subject, a concept or a fact's id.")
+    return await facts(vault).forget(checked_subject(subject), concept, id)

@@ -1,0 +1,106 @@
+"""What the client tells about runs. The command's `--json` prints these as they are."""
+
+from collections import Counter
+from datetime import datetime
+from typing import Literal
+
+from perdure_protocol.decisions import ApprovalRequest, moment
+from perdure_protocol.ledger import LedgerEntry
+from perdure_protocol.patches import Patch
+from perdure_protocol.records import View
+from perdure_protocol.run import Entry, EntryKind
+from perdure_protocol.statuses import OPEN, State
+from perdure_protocol.usage import Usage
+
+
+class Status(View):
+    id: str
+    strategy: str
+    version: int | None
+    """None until a worker has taken the run."""
+    status: State
+    at: list[str]
+    step: int
+    reason: str | None
+    usage: Usage
+    approvals: list[ApprovalRequest]
+    pinned: bool = False
+
+    @property
+    def closed(self) -> bool:
+        return self.status not in OPEN
+
+
+class RunSummary(View):
+    """A run as a worker last described it. `Run.status` also counts what has come since."""
+
+    id: str
+    strategy: str
+    version: int | None
+    status: State
+    at: list[str]
+    reason: str | None
+    started_at: datetime
+
+
+class Effect(View):
+    """An entry of a run's ledger."""
+
+    node: str
+    key: str
+    step: int
+    status: Literal["intended", "done", "not_done", "unknown", "undone", "kept", "left"]
+
+    @classmethod
+    def of(cls, entry: LedgerEntry) -> "Effect":
+        return cls(node=entry.path, key=entry.key, step=entry.step, status=entry.status)
+
+
+class RollbackPlan(View):
+    """What a rollback would do with each effect on its way, newest first."""
+
+    to: int
+    undo: list[Effect]
+    keep: list[Effect]
+    repeat: list[Effect]
+    undecided: list[Effect]
+    """These have no undo, so the rollback is refused until each is kept or repeated."""
+
+
+class LogEntry(View):
+    step: int
+    at: datetime
+    kind: EntryKind
+    node: str | None
+    summary: str
+    """Perdure's own words and the names of nodes."""
+    detail: str | None
+    """May hold values, comments and the text of errors."""
+    by: str | None
+    usage: Usage | None
+    checkpoint: str | None
+    abandoned: bool
+    """A rollback went back past it."""
+    changes: Patch | None = None
+
+    @classmethod
+    def of(cls, entry: Entry, *, abandoned: bool) -> "LogEntry":
+        counts = Counter(entry.also).items()
+        names = ", ".join(name if count == 1 else f"{name} {count} times" for name, count in counts)
+        also = f", then {names}" if names else ""
+        return cls(
+            step=entry.step,
+            at=moment(entry.at_ms),
+            kind=entry.kind,
+            node=entry.path,
+            summary=entry.summary + also,
+            detail=entry.detail,
+            by=entry.by,
+            usage=entry.usage,
+            checkpoint=entry.checkpoint,
+            abandoned=abandoned,
+        )
+
+    def redacted(self) -> "LogEntry":
+        """Without anything that came from the state, a prompt, a comment or an error's text."""
+        return self.model_copy(update={"detail": None, "checkpoint": None, "changes": None})

@@ -1,0 +1,1 @@
+"""Reaches Temporal, for clients and workers alike."""

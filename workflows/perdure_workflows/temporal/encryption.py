@@ -1,0 +1,66 @@
+"""Encrypts all that Temporal stores of a run: payloads, memos and the texts of failures."""
+
+from collections.abc import Sequence
+
+from temporalio.api.common.v1 import Payload
+from temporalio.api.failure.v1 import Failure
+from temporalio.converter import (
+    DataConverter,
+    DefaultFailureConverter,
+    DefaultFailureConverterWithEncodedAttributes,
+    PayloadCodec,
+    PayloadConverter,
+)
+
+from perdure_protocol.errors import Unavailable
+from perdure_store.keys import Keyring, require_keys
+
+ENCODING = b"binary/perdure-sealed"
+
+
+def data_converter(keys: Keyring | None) -> DataConverter:
+    """Temporal's default JSON converter, which encrypts if there are keys."""
+    if keys is None:
+        # The SDK drops a signal that it cannot convert, but retries a task whose codec fails. So
+        # even a worker with no keys has the codec: it loses nothing that it cannot read.
+        return DataConverter(payload_codec=SealingCodec(None))
+    return DataConverter(
+        payload_codec=SealingCodec(keys),
+        failure_converter_class=SealingFailureConverter,
+    )
+
+
+class SealingFailureConverter(DefaultFailureConverterWithEncodedAttributes):
+    """Leaves one failure plain: a worker's report that it has the wrong key.
+
+    Sealed with that key, it would be a part of the history that no other worker could read.
+    """
+
+    def to_failure(
+        self, exception: BaseException, payload_converter: PayloadConverter, failure: Failure
+    ) -> None:
+        if isinstance(exception, Unavailable) or isinstance(exception.__cause__, Unavailable):
+            DefaultFailureConverter().to_failure(exception, payload_converter, failure)
+        else:
+            super().to_failure(exception, payload_converter, failure)
+
+
+class SealingCodec(PayloadCodec):
+    """Seals each payload whole. Plain ones, as the `temporal` command sends, are still read."""
+
+    def __init__(self, keys: Keyring | None) -> None:
+        self._keys = keys
+
+    async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        if self._keys is None:
+            return list(payloads)
+        sealed = (self._keys.seal(payload.SerializeToString()) for payload in payloads)
+        return [Payload(metadata={"encoding": ENCODING}, data=data) for data in sealed]
+
+    async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        return [self._open(payload) for payload in payloads]
+
+    def _open(self, payload: Payload) -> Payload:
+        if payload.metadata.get("encoding") != ENCODING:
+            return payload
+        return Payload.FromString(require_keys(self._keys).open(payload.data))

@@ -1,0 +1,69 @@
+"""Keeps in the store any payload that is too large for Temporal.
+
+States never get that large, since they travel by reference. But a run's position can: a hundred
+open requests with their shown values, or a rollback's two thousand undos.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Self
+
+from pydantic_core import from_json, to_json
+from temporalio.api.common.v1 import Payload
+from temporalio.client import Client
+from temporalio.converter import (
+    PayloadCodec,
+    SerializationContext,
+    WithSerializationContext,
+)
+
+from perdure_protocol import wire
+from perdure_protocol.values import Parcel
+from perdure_store.blob_store import Vault
+from perdure_store.stored_values import pack, unpack
+from perdure_workflows.temporal.connection import with_converter
+
+ENCODING = b"json/perdure-stored"
+
+
+class OverflowCodec(PayloadCodec, WithSerializationContext):
+    """Wraps the codec that seals. It touches only the payloads that `wire` has marked as large."""
+
+    def __init__(self, inner: PayloadCodec, vault: Vault | None) -> None:
+        self.inner, self._vault = inner, vault
+
+    def with_context(self, context: SerializationContext) -> Self:
+        """For a user's codec. A new one makes the SDK rebuild its converters, at every payload."""
+        if isinstance(self.inner, WithSerializationContext):
+            return type(self)(self.inner.with_context(context), self._vault)
+        return self
+
+    async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        return await self.inner.encode([await self._stored(each) for each in payloads])
+
+    async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        return [await self._fetched(each) for each in await self.inner.decode(payloads)]
+
+    async def _stored(self, payload: Payload) -> Payload:
+        if wire.LARGE not in payload.metadata:
+            return payload
+        run_id = payload.metadata[wire.LARGE].decode()
+        parcel = await pack(wire.decode(payload), run_id, self._vault)
+        assert parcel.address is not None
+        return Payload(metadata={"encoding": ENCODING}, data=to_json([run_id, parcel.address]))
+
+    async def _fetched(self, payload: Payload) -> Payload:
+        if payload.metadata.get("encoding") != ENCODING:
+            return payload
+        run_id, address = from_json(payload.data)
+        value = await unpack(Parcel(address=address), run_id, self._vault)
+        return wire.encode(value, owner=run_id).payload
+
+
+def with_overflow(client: Client, vault: Vault | None) -> Client:
+    """The same client with this store, once it has been through `with_keys`."""
+    codec = client.data_converter.payload_codec
+    assert codec is not None
+    inner = codec.inner if isinstance(codec, OverflowCodec) else codec
+    outer = OverflowCodec(inner, vault)
+    return with_converter(client, dataclasses.replace(client.data_converter, payload_codec=outer))

@@ -1,0 +1,95 @@
+"""The search attributes that make listing runs quick. Runs work without them.
+
+They are stored in plain text, so they never hold user data.
+"""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from datetime import timedelta
+
+from temporalio.api.enums.v1 import IndexedValueType
+from temporalio.api.operatorservice.v1 import (
+    AddSearchAttributesRequest,
+    ListSearchAttributesRequest,
+)
+from temporalio.client import Client
+from temporalio.service import RPCError
+
+from perdure_protocol import wire
+
+TYPES = {
+    key.name: IndexedValueType.ValueType(key.indexed_value_type)
+    for key in (wire.STATUS, wire.VERSION, wire.ASKING)
+}
+
+_PROBE = "PerdureStatus = 'none' AND PerdureVersion = 0 AND PerdureAsking = true"
+_RPC_TIMEOUT = timedelta(seconds=5)
+_SPREAD_TIMEOUT_S = 15
+
+
+async def has_search_attributes(client: Client) -> bool:
+    """Whether all three can be used now. It changes nothing and needs no operator's rights."""
+    try:
+        await client.count_workflows(_PROBE, rpc_timeout=_RPC_TIMEOUT)
+    except RPCError:
+        return False
+    # A query lets some wrong types pass that an upsert would not, so look where that is allowed.
+    return not _clashes(await _registered(client) or {})
+
+
+async def ensure_search_attributes(client: Client) -> bool:
+    """Registers those that are missing. False where the server does not allow it."""
+    if await has_search_attributes(client):
+        return True
+    if not await _register(client):
+        return False
+    # A registration takes a moment to reach the server's caches, and an early upsert would fail.
+    deadline = time.monotonic() + _SPREAD_TIMEOUT_S
+    while time.monotonic() < deadline:
+        if await has_search_attributes(client):
+            return True
+        await asyncio.sleep(0.05)
+    return False
+
+
+def search_attributes_mend(namespace: str) -> str:
+    """What to tell someone whose server lacks them."""
+    pairs = " ".join(
+        f"--name {name} --type {IndexedValueType.Name(kind).rpartition('_')[2].title()}"
+        for name, kind in TYPES.items()
+    )
+    return (
+        "Runs work without search attributes, but listing them is slower. Have an operator run "
+        f"`temporal operator search-attribute create --namespace {namespace} {pairs}` "
+        "(on Temporal Cloud, add them in the namespace's settings), then restart the workers."
+    )
+
+
+async def _register(client: Client) -> bool:
+    known = await _registered(client)
+    if known is None or _clashes(known):
+        return False
+    missing = {name: kind for name, kind in TYPES.items() if name not in known}
+    request = AddSearchAttributesRequest(namespace=client.namespace, search_attributes=missing)
+    try:
+        if missing:
+            await client.operator_service.add_search_attributes(request, timeout=_RPC_TIMEOUT)
+    except RPCError:
+        # Another worker may have registered them in the meantime.
+        return TYPES.keys() <= (await _registered(client) or {}).keys()
+    return True
+
+
+async def _registered(client: Client) -> Mapping[str, int] | None:
+    """The namespace's attributes and their types, or None if the server will not say."""
+    request = ListSearchAttributesRequest(namespace=client.namespace)
+    try:
+        listed = await client.operator_service.list_search_attributes(request, timeout=_RPC_TIMEOUT)
+    except RPCError:
+        return None
+    return dict(listed.custom_attributes)
+
+
+def _clashes(known: Mapping[str, int]) -> bool:
+    return any(known.get(name, kind) != kind for name, kind in TYPES.items())

@@ -1,0 +1,52 @@
+"""Which Temporal a store belongs to.
+
+A run's values are garbage once Temporal has forgotten the run. But the wrong Temporal knows none
+of them, so workers note theirs in the store, and nothing is collected on the word of another.
+"""
+
+import asyncio
+import logging
+
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.client import Client
+
+from perdure_protocol.errors import InvalidValue
+from perdure_store.interface import Store
+
+logger = logging.getLogger("perdure.worker")
+
+_PREFIX = "home.1/"
+_RETRY_SECONDS = 5
+
+
+async def note_home(temporal: Client, store: Store) -> None:
+    """Tries until the store answers, so run it beside the worker."""
+    while True:
+        try:
+            return await store.put_record(await _home(temporal), b"")
+        except Exception as error:  # The runs that need the store say so themselves.
+            logger.debug("The store does not know its Temporal yet: %s", error)
+            await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def require_home(temporal: Client, store: Store) -> None:
+    homes, mine = set(await store.records(_PREFIX)), await _home(temporal)
+    if homes != {mine}:
+        how = "also served another" if mine in homes else "never served this"
+        raise InvalidValue(
+            f"This store has {how} Temporal namespace, so a run that is unknown here may be alive "
+            "elsewhere. Check TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE and PERDURE_STORE. If no other "
+            "Temporal uses the store now, run `perdure gc --adopt`."
+        )
+
+
+async def adopt(temporal: Client, store: Store) -> None:
+    mine = await _home(temporal)
+    await store.put_record(mine, b"")
+    await store.delete_records(set(await store.records(_PREFIX)) - {mine})
+
+
+async def _home(temporal: Client) -> str:
+    request = DescribeNamespaceRequest(namespace=temporal.namespace)
+    described = await temporal.workflow_service.describe_namespace(request, retry=True)
+    return _PREFIX + described.namespace_info.id

@@ -1,0 +1,146 @@
+"""The deploy gate: judges every open run, and reports on them by verdict and cause."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from perdure_protocol.errors import InvalidValue, Unavailable
+from perdure_protocol.manifest import Manifest
+from perdure_protocol.run import Run
+from perdure_strategies.graph.program import Program
+from perdure_strategies.migration.chain import Backward
+from perdure_strategies.migration.forecast import still_to_come
+from perdure_workflows.machine.status import positions
+from perdure_workflows.runs.connection import Connection
+from perdure_workflows.versions import offline_check
+from perdure_workflows.versions.dry_run import Judge, Snag, unreadable
+from perdure_workflows.versions.scanning import for_each, look_at, open_ids
+from perdure_workflows.versions.views import CheckedRun, CheckReport, CheckVerdict, Finding, Group
+
+_INDEX = re.compile(r"\.\d+(?=[.'])")
+_VERDICTS = ("blocked", "migrates", "current")
+
+
+@dataclass
+class _OldGraph:
+    """What the runs of one old graph share, so that it is worked out once."""
+
+    manifest: Manifest
+    findings: list[Finding]
+    runs: Counter[int] = field(default_factory=Counter)
+    """For each finding, how many runs it may come to concern."""
+
+
+class _Check:
+    """One pass over the open runs of one strategy."""
+
+    def __init__(self, connection: Connection, programs: Sequence[Program], timeout: float) -> None:
+        self._connection, self._judge = connection, Judge(programs, timeout)
+        self._newest = self._judge.newest
+        self._snags: dict[str, Snag] = {}
+        self._olds: dict[tuple[int, str], _OldGraph] = {}
+
+    async def run(self, run_id: str) -> tuple[CheckedRun, str | None] | None:
+        version, at = None, []
+        try:
+            look = await look_at(self._connection, run_id)
+        except Unavailable as error:
+            judgment = unreadable(error)
+        else:
+            if look is None:
+                return None
+            judgment, run = await self._judge.judgment(look), look.run
+            version, at = run.manifest.version if run.manifest else None, positions(run)
+            if run.manifest and not run.pinned and judgment.verdict != "current":
+                self._look_ahead(run)
+            if snag := await self._judge.snag(look, judgment):
+                self._snags[run_id] = snag
+        checked = CheckedRun(
+            id=run_id,
+            strategy=self._newest.manifest.name,
+            version=version,
+            at=at,
+            verdict=judgment.verdict,
+            reason=judgment.reason or judgment.cause,
+        )
+        return checked, judgment.cause
+
+    def _look_ahead(self, run: Run) -> None:
+        """An old worker may take the run further before a new one gets it."""
+        if (old := self._olds.get(run.graph.identity)) is None:
+            try:
+                found = [*offline_check.same_number(run.graph, self._newest)]
+                found += offline_check.positions(run.graph, self._newest)
+            except Backward:
+                found = []
+            old = self._olds[run.graph.identity] = _OldGraph(run.graph, found)
+        if old.findings and not run.ending:
+            ahead = still_to_come(old.manifest, run.root)
+            concern = (i for i, f in enumerate(old.findings) if not f.at or ahead & {*f.at})
+            old.runs.update(concern)
+
+    def findings(self) -> list[Finding]:
+        ahead = [
+            finding.model_copy(
+                update={
+                    "runs": old.runs[index],
+                    "level": "warning" if finding.level == "blocks" else finding.level,
+                }
+            )
+            for _, old in sorted(self._olds.items())
+            for index, finding in enumerate(old.findings)
+            if old.runs[index]
+        ]
+        return [*ahead, *_snagged(self._newest.manifest.name, self._snags)]
+
+
+async def check(
+    connection: Connection, programs: dict[str, list[Program]], timeout: float
+) -> CheckReport:
+    if not programs:
+        raise InvalidValue("A check needs at least one strategy.")
+    report = CheckReport(runs=[], groups=[], findings=[])
+    for name, versions in programs.items():
+        one = _Check(connection, versions, timeout)
+        checked = await for_each(await open_ids(connection, name), one.run)
+        report.runs += (run for run, _ in checked)
+        report.groups += _grouped(name, checked)
+        report.findings += one.findings()
+    return report
+
+
+def _grouped(strategy: str, checked: list[tuple[CheckedRun, str | None]]) -> list[Group]:
+    ids: defaultdict[tuple[CheckVerdict, int | None, str | None], list[str]] = defaultdict(list)
+    for run, cause in checked:
+        # A fault in one item of a list is the same fault whichever item it is.
+        ids[run.verdict, run.version, cause and _INDEX.sub("[]", cause)].append(run.id)
+    groups = [
+        Group(strategy=strategy, version=version, verdict=verdict, cause=cause, runs=runs)
+        for (verdict, version, cause), runs in ids.items()
+    ]
+    return sorted(groups, key=lambda g: (_VERDICTS.index(g.verdict), g.version or 0, -len(g.runs)))
+
+
+def _snagged(strategy: str, snags: dict[str, Snag]) -> Iterator[Finding]:
+    """One for each effect. It quotes one run, as a converter's error may differ from run to run."""
+    ids: defaultdict[tuple[int, str | None, bool], list[str]] = defaultdict(list)
+    for run_id, snag in sorted(snags.items()):
+        ids[snag.version, snag.node, snag.due].append(run_id)
+    for (version, node, due), [first, *others] in ids.items():
+        runs = f"{first} and {len(others)} more" if others else first
+        if node is None:
+            fault = f"The undos of run {runs} were not checked, as their states cannot be read"
+        else:
+            fault = (
+                f"An undo or reuse of '{node}' {'will' if due else 'would'} block run {runs}, as "
+                "the state that it left cannot be converted"
+            )
+        yield Finding(
+            strategy=strategy,
+            version=version,
+            kind="undo",
+            level="blocks" if due else "warning",
+            reason=f"{fault}: {snags[first].cause.rstrip('.')}.",
+            runs=1 + len(others),
+        )

@@ -1,0 +1,191 @@
+"""One run's real state, through the real migration, with nothing written."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
+
+from perdure_activities import migrating
+from perdure_activities.error_text import printable
+from perdure_protocol import limits
+from perdure_protocol.errors import InvalidValue, Unavailable
+from perdure_protocol.jobs import Bind
+from perdure_protocol.ledger import LedgerEntry
+from perdure_protocol.manifest import parent
+from perdure_protocol.run import Run
+from perdure_protocol.values import Handle, refs_in
+from perdure_store.states import StateCache, States
+from perdure_strategies.graph.program import Program
+from perdure_strategies.migration.chain import Backward, Chain, Unmovable
+from perdure_workflows.runs.reading import Look
+from perdure_workflows.versions.scanning import standing_effects
+from perdure_workflows.versions.views import CheckVerdict
+
+T = TypeVar("T")
+
+# After one run's migration has hung, each later one gets this share of the time, and after this
+# many more have hung none is tried. So hangs cost twice the timeout at most, for each old version.
+_HANGS = 10
+
+
+@dataclass(frozen=True)
+class Judgment:
+    verdict: CheckVerdict
+    cause: str | None = None
+    """The same for all the runs that it befalls."""
+    reason: str | None = None
+    """The cause as the run's status would give it, if that says more."""
+    renames: Mapping[str, str | None] = field(default_factory=dict)
+    """What the move would make of the names in its ledger."""
+
+
+@dataclass(frozen=True)
+class Snag:
+    """Why an effect that a run has done could not be undone, or its kept outcome be reused."""
+
+    version: int
+    """The one that wrote the state which is at fault."""
+    node: str | None
+    """None if the run's ledger cannot be read."""
+    cause: str
+    due: bool = False
+    """A rollback or a cancel has already ordered that undo or reuse."""
+
+
+class Judge:
+    """Judges the runs of one strategy. `programs` are its versions that will be deployed."""
+
+    def __init__(self, programs: Sequence[Program], timeout: float) -> None:
+        if not 0 < timeout <= limits.WAIT_SECONDS:
+            raise InvalidValue("The time for one run's migration must be above zero, and finite.")
+        self._programs = {program.manifest.version: program for program in programs}
+        self.newest, self._timeout = self._programs[max(self._programs)], timeout
+        self._one_at_a_time = asyncio.Lock()
+        self._hangs: Counter[object] = Counter()
+
+    async def judgment(self, look: Look, *, unpin: bool = False) -> Judgment:
+        run, run_id = look.run, look.journal.run_id
+        pinned = run.pinned and not unpin
+        try:
+            if run.manifest is None:
+                return await self._unbound(look, run.bind, pinned=pinned)
+            program = self._pinned(run.graph.version) if pinned else self.newest
+            if program.matches(run.graph):
+                return Judgment("current", "pinned to its version" if pinned else None)
+            if pinned:
+                raise _not_served(run.graph.version)
+            return await self._move(look)
+        except Unmovable as error:
+            return Judgment("blocked", printable(error), self._blocked(run_id, run, error))
+        except Unavailable as error:
+            return unreadable(error)
+
+    async def snag(self, look: Look, judgment: Judgment) -> Snag | None:
+        """The first fault in converting the states that its effects left, which no move touches."""
+        run = look.run
+        if run.manifest is None or run.pinned or judgment.verdict == "blocked":
+            return None
+        due = {effect.key for effect in (*run.kept, *(undo.effect for undo in run.undos))}
+        try:
+            effects = await standing_effects(look)
+            for effect in sorted(effects, key=lambda each: each.key not in due):
+                node = judgment.renames.get(effect.node, effect.node)
+                try:
+                    if node in self.newest.nodes:
+                        await self._convert(look, effect, node)
+                except Unmovable as error:
+                    version = effect.versions.get("", run.graph.version)
+                    return Snag(version, node, printable(error), effect.key in due)
+        except Unavailable as error:
+            return Snag(run.graph.version, None, printable(error))
+        return None
+
+    async def _convert(self, look: Look, effect: LedgerEntry, node: str) -> None:
+        if effect.versions == self.newest.manifest.versions:
+            return
+        chain = Chain(effect.versions, self.newest)
+        states = [effect.before, effect.after] if effect.status == "kept" else [effect.after]
+        for state in filter(None, states):
+            convert = partial(chain.convert, parent(node), await look.chronicle.value(state), {})
+            # Counted apart, so that a hang here changes no run's verdict.
+            source = "ledger", effect.versions.get("")
+            await self._in_turn(source, partial(migrating.in_time, convert))
+
+    def _blocked(self, run_id: str, run: Run, error: Unmovable) -> str:
+        if run.manifest is None or run.pinned:
+            return printable(f"Run {run_id} cannot go on: {error}.")
+        return migrating.cannot_move(run_id, run.graph, self.newest, error)
+
+    def _pinned(self, version: int) -> Program:
+        if version not in self._programs:
+            raise _not_served(version)
+        return self._programs[version]
+
+    async def _move(self, look: Look) -> Judgment:
+        run = look.run
+        same_number = run.graph.version == self.newest.manifest.version
+        named = same_number and any(map(self.newest.is_named, run.left))
+        if named or await look.chronicle.has_left(self.newest.matches):
+            raise Backward(
+                "it has left this graph for a later one of the same number. Deploy it again as "
+                f"version {run.graph.version + 1}"
+            )
+        root = None if run.ending else run.root
+        states = States(look.journal.run_id, look.chronicle.value, StateCache(), None)
+        for ref in set(refs_in(root)):  # Before its turn, so that reading keeps no other waiting.
+            await states.load(Handle(ref=ref))
+        moved = await self._in_turn(
+            run.graph.identity,
+            lambda timeout: migrating.move(
+                run.graph, self.newest, root, owed=run.owed, states=states, timeout=timeout
+            ),
+        )
+        return Judgment("migrates", "; ".join(moved.notes) or None, renames=moved.renames)
+
+    async def _unbound(self, look: Look, bind: Bind | None, *, pinned: bool) -> Judgment:
+        assert bind is not None  # A run with neither that nor a manifest has closed.
+        written_for = (bind.versions or {}).get("")
+        program = self._pinned(written_for) if pinned and written_for else self.newest
+        given = await look.chronicle.open(bind.input)
+        try:
+            await self._in_turn(
+                written_for,
+                lambda timeout: migrating.first_state(program, given, bind.versions, timeout),
+            )
+        except InvalidValue as error:
+            state = program.models[""].cls.__name__
+            raise Unmovable(
+                f"its input is not a valid {state}, so it would fail: {error}. Cancel it, or let "
+                "a worker of its own version start it"
+            ) from None
+        if bind.versions in (None, program.manifest.versions):
+            return Judgment("current", "not started yet")
+        return Judgment("migrates", f"not started yet, with an input for version {written_for}")
+
+    async def _in_turn(self, source: object, migration: Callable[[float], Awaitable[T]]) -> T:
+        """Migrations are pure Python, so nothing is gained by running several at once."""
+        async with self._one_at_a_time:
+            hangs = self._hangs[source]
+            if hangs > _HANGS:
+                raise Unmovable(
+                    f"its migration was not tried, as it hung on {hangs} other runs. Mend it"
+                )
+            try:
+                return await migration(self._timeout / _HANGS if hangs else self._timeout)
+            except migrating.Hung:
+                self._hangs[source] += 1
+                raise
+
+
+def _not_served(version: int) -> Unmovable:
+    return Unmovable(
+        f"it is pinned to version {version}, whose graph is not among those given. Serve and check "
+        "that one too, or move the run with `perdure migrate --unpin`"
+    )
+
+
+def unreadable(error: Unavailable) -> Judgment:
+    cause = "it cannot be read, so it was not checked. `perdure status` says why"
+    return Judgment("blocked", cause, printable(f"It cannot be read: {error}"))

@@ -1,0 +1,156 @@
+"""Moves open runs now, in place of when each next takes a step.
+
+It keeps no record of its own. Each run is told by one signal and moves in one event, so it can be
+stopped at any point, and done again.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from perdure_protocol import limits
+from perdure_protocol.errors import InvalidValue, Unavailable
+from perdure_protocol.manifest import is_within
+from perdure_protocol.position import sites
+from perdure_protocol.run import Run
+from perdure_strategies.graph.program import Program
+from perdure_workflows.runs import sending
+from perdure_workflows.runs.connection import Connection
+from perdure_workflows.runs.reading import Look, no_worker
+from perdure_workflows.temporal.visibility import workers
+from perdure_workflows.versions.dry_run import Judge
+from perdure_workflows.versions.scanning import for_each, look_at, open_ids
+from perdure_workflows.versions.views import MigratedRun, MigrateReport, Outcome
+
+MOST_IN_A_BATCH = 500
+
+Progress = Callable[[int, int], object]
+"""It is told how many of the open runs have been looked at, and how many there are."""
+
+
+@dataclass(frozen=True)
+class Order:
+    ids: Sequence[str]
+    """Patterns, as in a shell. With none, every id matches."""
+    from_version: int | None
+    at: str | None
+    unpin: bool
+    batch: int
+    wait: float
+    by: str | None
+
+    def names(self, run_id: str) -> bool:
+        return not self.ids or any(run_id == id or fnmatchcase(run_id, id) for id in self.ids)
+
+    def selects(self, run: Run) -> bool:
+        if self.from_version not in (None, run.manifest and run.manifest.version):
+            return False
+        nodes = (site.visit.node for site in sites(run.root, held=True))
+        return self.at is None or any(is_within(node, self.at) for node in nodes)
+
+
+async def migrate(
+    connection: Connection, program: Program, order: Order, progress: Progress | None
+) -> MigrateReport:
+    if not 1 <= order.batch <= MOST_IN_A_BATCH:
+        raise InvalidValue(f"A batch has 1 to {MOST_IN_A_BATCH} runs.")
+    if not 0 < order.wait <= limits.WAIT_SECONDS:
+        raise InvalidValue("The wait for a batch must be above zero, and finite.")
+    name = program.manifest.name
+    ids = [run_id for run_id in await open_ids(connection, name) if order.names(run_id)]
+    mover = _Mover(
+        connection, program, order, served=bool(await workers(connection.temporal, name))
+    )
+    runs: list[MigratedRun] = []
+    for start in range(0, len(ids), order.batch):
+        batch = ids[start : start + order.batch]
+        runs += await mover.batch(batch)
+        if progress is not None:
+            progress(start + len(batch), len(ids))
+    return MigrateReport(strategy=name, version=program.manifest.version, runs=runs)
+
+
+class _Mover:
+    def __init__(
+        self, connection: Connection, program: Program, order: Order, *, served: bool
+    ) -> None:
+        self._connection, self._order, self._served = connection, order, served
+        self._name, self._program = program.manifest.name, program
+        self._judge = Judge([program], limits.MIGRATION_SECONDS)
+        self._told: list[Outcome] = []
+        self._stopped = False
+
+    async def batch(self, ids: list[str]) -> list[MigratedRun]:
+        self._told = []
+        runs = await for_each(ids, self._one, at_once=len(ids))
+        # A run that is told to move waits for the right worker. If the workers that are up do not
+        # have this graph, one batch should learn that, and not all the runs.
+        self._stopped |= self._served and bool(self._told) and "moved" not in self._told
+        return runs
+
+    async def _one(self, run_id: str) -> MigratedRun | None:
+        version = None
+        try:
+            look = await look_at(self._connection, run_id)
+            if look is None or not self._order.selects(look.run):
+                return None
+            version = look.run.manifest.version if look.run.manifest else None
+            outcome, reason = await self._hindrance(look) or await self._tell(look)
+        except Unavailable as error:
+            outcome, reason = "blocked", str(error)
+        return MigratedRun(id=run_id, version=version, outcome=outcome, reason=reason)
+
+    async def _hindrance(self, look: Look) -> tuple[Outcome, str | None] | None:
+        """Why the run is not to be told. One that would be blocked is better off as it is."""
+        run, unpins = look.run, look.run.pinned and self._order.unpin
+        if run.manifest and self._program.matches(run.graph) and not unpins:
+            return "current", None
+        if run.pinned and not unpins:
+            return "pinned", "It is pinned to its version. Add --unpin to move it."
+        judgment = await self._judge.judgment(look, unpin=True)
+        if judgment.verdict == "blocked":
+            return "blocked", judgment.reason
+        if run.manifest is None and not unpins:
+            return "pending", "It starts on the version of the first worker that takes it."
+        if self._stopped:
+            return "left", "No run of an earlier batch moved. Start workers that have this graph."
+        return None
+
+    async def _tell(self, look: Look) -> tuple[Outcome, str | None]:
+        reader = self._connection.reader(look.journal.run_id)
+        format = max(look.run.format, await self._connection.format_for(self._name))
+        target = self._program.manifest_in(format).identity
+        # An earlier attempt may have told it. If it has stalled since, a new signal makes it retry.
+        if look.run.target != target or look.run.stall:
+            version, fingerprint = target
+            body = {"version": version, "fingerprint": fingerprint, "unpin": self._order.unpin}
+            body |= {"id": sending.new_id(), "by": self._order.by}
+            verdict = await sending.deliver(
+                self._connection.temporal, reader, look, "migrate", body
+            )
+            if verdict.outcome == "refused":
+                return "blocked", verdict.reason
+        found: tuple[Outcome, str | None] = "pending", no_worker(self._name)
+        if self._served:
+            found = "pending", "It was told to move, and no worker has moved it yet."
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._order.wait):
+                    look = await reader.look()
+                    while (settled := self._settled(look)) is None:
+                        look = await reader.next()
+                    found = settled
+        self._told.append(found[0])
+        return found
+
+    def _settled(self, look: Look) -> tuple[Outcome, str | None] | None:
+        run = look.run
+        # A worker with a graph that is newer still moves the run all the way.
+        if run.manifest and (
+            self._program.matches(run.graph) or run.graph.version > self._program.manifest.version
+        ):
+            return "moved", None
+        if look.journal.history.closed:
+            return "current", "It closed before it could move."
+        return ("blocked", run.stall) if run.stall else None

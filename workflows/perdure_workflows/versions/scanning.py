@@ -1,0 +1,64 @@
+"""Reads the open runs of a strategy. Only a few histories are in memory at any time."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
+
+from perdure_protocol.ledger import LedgerEntry
+from perdure_workflows.runs.connection import Connection
+from perdure_workflows.runs.listing import Filter, summaries
+from perdure_workflows.runs.reading import Look
+from perdure_workflows.temporal.requests import RunNotFound
+
+T = TypeVar("T")
+
+_AT_ONCE = 16
+
+
+async def open_ids(connection: Connection, strategy: str) -> list[str]:
+    """All are listed before any is read, since a run that changes may change its page."""
+    runs = summaries(connection.temporal, Filter(strategy=strategy, only_open=True))
+    return sorted([each.id async for each in runs])
+
+
+async def look_at(connection: Connection, run_id: str) -> Look | None:
+    """None if the run has closed, or was erased, since it was listed."""
+    try:
+        look = await connection.reader(run_id).look()
+    except RunNotFound:
+        return None
+    return None if look.journal.history.closed or look.run.closed else look
+
+
+async def standing_effects(look: Look) -> list[LedgerEntry]:
+    """Those that may yet be undone or reused. Their states are as their own versions wrote them."""
+    run = look.run
+    if not (run.owed or run.kept):  # The ledger takes the whole of a run's history to read.
+        return []
+    return [
+        effect
+        for effect in await look.chronicle.ledger()
+        if effect.status == "kept"
+        or (effect.status == "done" and effect.node in run.owed and not effect.inherited)
+    ]
+
+
+async def for_each(
+    ids: Iterable[str], work: Callable[[str], Awaitable[T | None]], *, at_once: int = _AT_ONCE
+) -> list[T]:
+    """The results that are not None, in the order of the ids. The first error ends it all."""
+    results: dict[int, T] = {}
+    pending = enumerate(ids)
+
+    async def drain() -> None:
+        for index, run_id in pending:
+            if (result := await work(run_id)) is not None:
+                results[index] = result
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(at_once):
+                group.create_task(drain())
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    return [results[index] for index in sorted(results)]

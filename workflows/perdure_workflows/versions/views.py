@@ -1,0 +1,112 @@
+"""The reports on versions. The command's `--json` prints these as they are."""
+
+from typing import Literal
+
+from perdure_protocol.records import View
+
+CheckVerdict = Literal["current", "migrates", "blocked"]
+FindingKind = Literal["position", "state", "undo", "same_number", "not_checked"]
+FindingLevel = Literal["blocks", "warning", "note"]
+Outcome = Literal["moved", "current", "pending", "blocked", "pinned", "left"]
+
+
+class CheckedRun(View):
+    id: str
+    strategy: str
+    version: int | None
+    """None if no worker has taken the run yet."""
+    at: list[str]
+    verdict: CheckVerdict
+    reason: str | None
+
+
+class Group(View):
+    """The runs of one version that have one verdict, for one cause."""
+
+    strategy: str
+    version: int | None
+    verdict: CheckVerdict
+    cause: str | None
+    runs: list[str]
+
+
+class Finding(View):
+    """Something about an old version as a whole."""
+
+    strategy: str
+    version: int
+    kind: FindingKind
+    level: FindingLevel
+    at: list[str] = []
+    """The old positions that it concerns."""
+    reason: str
+    runs: int | None = None
+    """How many open runs it may come to concern."""
+
+
+class CheckReport(View):
+    runs: list[CheckedRun]
+    groups: list[Group]
+    findings: list[Finding]
+
+    @property
+    def ok(self) -> bool:
+        """Whether nothing is blocked. Warnings do not count."""
+        blocked = any(run.verdict == "blocked" for run in self.runs)
+        return not blocked and all(finding.level != "blocks" for finding in self.findings)
+
+
+class MigratedRun(View):
+    """What `migrate` made of one run.
+
+    moved     it is now on the graph
+    current   it was already
+    pending   it has been told to move, and does once a worker with the graph takes it
+    blocked   it cannot move
+    pinned    it stays, since it is pinned
+    left      it was not told to move, since an earlier batch did not
+    """
+
+    id: str
+    version: int | None
+    """The one that it was on."""
+    outcome: Outcome
+    reason: str | None = None
+
+
+class MigrateReport(View):
+    strategy: str
+    version: int
+    runs: list[MigratedRun]
+
+    @property
+    def ok(self) -> bool:
+        return all(run.outcome not in ("blocked", "left") for run in self.runs)
+
+
+class VersionCount(View):
+    version: int | None
+    fingerprint: str | None
+    current: bool
+    runs: int = 0
+    pinned: int = 0
+    blocked: int = 0
+
+
+class MigrationUse(View):
+    strategy: str
+    """The one that declares it, which may be nested."""
+    from_version: int
+    to_version: int
+    runs: int = 0
+    """The open runs that have yet to go through it."""
+    undos: int = 0
+    """Other open runs, with an effect whose undo would need it to convert the state."""
+    deletable: bool = True
+
+
+class VersionsReport(View):
+    strategy: str
+    version: int
+    versions: list[VersionCount]
+    migrations: list[MigrationUse]
