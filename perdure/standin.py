@@ -23,7 +23,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import takewhile
 from typing import Any, Self, TypeAlias
 
-__all__ = ["Reply", "Request", "StandIn", "calls"]
+__all__ = ["Raw", "Reply", "Request", "StandIn", "Stream", "calls"]
 
 
 @dataclass(frozen=True)

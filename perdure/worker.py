@@ -23,7 +23,7 @@ class Worker:
         **options: Unpack[WorkerOptions],
     ) -> None:
         self._client = client
-        self._service = Service(strategies, client._connection.vault, options)
+        self._service = Service(strategies, client._connection.blobs, options)
         self._stack = AsyncExitStack()
 
     async def __aenter__(self) -> Self:

@@ -11,23 +11,23 @@ from perdure_protocol import jobs
 from perdure_protocol.decisions import ApprovalRequest, Decision, Grant
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.patches import overlay
-from perdure_protocol.records import Json, digest, explain
-from perdure_protocol.results import Answer, Asked, Done, Outgrown, Refused
+from perdure_protocol.records import Json, explain
+from perdure_protocol.results import ApprovalStale, Asked, Done, Refused, Result
 from perdure_strategies.graph import nodes
 from perdure_strategies.graph.nodes import Node
 
 
-async def ask(work: Work[nodes.Approval], task: jobs.Ask) -> Answer:
+async def ask(work: Work[nodes.Approval], task: jobs.Ask) -> Result:
     return Asked(terms=work.program.terms(work.place.node, work.before))
 
 
-async def notify(work: Work[nodes.Approval], task: jobs.Notify) -> Answer:
+async def notify(work: Work[nodes.Approval], task: jobs.Notify) -> Result:
     if work.node.notify is not None:
         await call(work.node.notify, ApprovalRequest.model_validate(task.request), ctx=work.ctx)
     return Done()
 
 
-async def conclude(work: Work[nodes.Approval], task: jobs.Conclude) -> Answer:
+async def apply_decision(work: Work[nodes.Approval], task: jobs.ApplyDecision) -> Result:
     name, decision = work.place.node, task.decision
     if decision.outcome == "expired":
         return work.turned_down("expired", f"Nobody decided '{work.ctx.node}' in time.")
@@ -48,15 +48,9 @@ async def conclude(work: Work[nodes.Approval], task: jobs.Conclude) -> Answer:
             terms=terms, state=work.states.save(value, work.place.state, lean=work.place.lean)
         )
     guards = work.program.guards.get(name)
-    answer = work.finished(work.model.load(value))
-    answer.grant = Grant(
-        node=name,
-        question=terms.question,
-        shown=digest(terms.shown),
-        guards=guards,
-        route=answer.next,
-    )
-    return answer
+    result = work.finished(work.model.load(value))
+    result.grant = Grant(node=name, guards=guards, route=result.next).for_terms(terms)
+    return result
 
 
 def _edited(work: Work[nodes.Approval], decision: Decision) -> Json:
@@ -72,7 +66,7 @@ def _edited(work: Work[nodes.Approval], decision: Decision) -> Json:
     return work.model.accept(overlay(work.before, changes)) if changes else work.before
 
 
-async def outgrown(work: Work[Node], grants: list[Grant], state: Any) -> Outgrown | None:
+async def stale_approval(work: Work[Node], grants: list[Grant], state: Any) -> ApprovalStale | None:
     """Lets each approval's `recheck` refresh `state`, then compares it with what was approved."""
     for grant in grants:
         approval = work.program.nodes[grant.node]
@@ -82,6 +76,6 @@ async def outgrown(work: Work[Node], grants: list[Grant], state: Any) -> Outgrow
         terms = work.program.terms(grant.node, value)
         # A recheck that only refreshes the state returns None, and leaves it to the comparison.
         vetoed = holds is not None and not holds
-        if vetoed or (terms.question, digest(terms.shown)) != (grant.question, grant.shown):
-            return Outgrown(approval=grant.node, state=work.changed(value))
+        if vetoed or not grant.holds(terms):
+            return ApprovalStale(approval=grant.node, state=work.changed(value))
     return None

@@ -14,7 +14,7 @@ from perdure_protocol.manifest import Manifest
 from perdure_protocol.records import Json
 from perdure_protocol.results import Overtaken, Planned, Report
 from perdure_protocol.values import Handle
-from perdure_store.blob_store import Vault
+from perdure_store.blob_store import BlobStore
 from perdure_store.states import StateCache
 from perdure_strategies.graph.builder import Graph
 from perdure_strategies.graph.program import Program
@@ -25,7 +25,7 @@ class Superseded(BaseException):
 
 
 @dataclass(frozen=True)
-class Rewound:
+class PlannedRollback:
     """A rollback as the run's history alone has it, before any migration or `--set`."""
 
     plan: Planned
@@ -60,7 +60,7 @@ class Attempt(Protocol):
     async def has_left(self, program: Program) -> bool:
         """Whether the run has moved on from that graph to another of the same number."""
 
-    async def rewind(self, task: Plan) -> Rewound | Overtaken:
+    async def rewind(self, task: Plan) -> PlannedRollback | Overtaken:
         """Raises InvalidValue for a rollback that must be refused."""
 
     async def archive(self, execution: str, events: int | None) -> Json:
@@ -71,7 +71,7 @@ class Attempt(Protocol):
 class Services:
     """What the jobs of one worker share."""
 
-    vault: Vault | None = None
+    blobs: BlobStore | None = None
     deps: dict[Graph[Any, Any], object] = field(default_factory=dict)
     models: ModelGateway = field(default_factory=ModelGateway)
     mcp: MCPGateway = field(default_factory=MCPGateway)
@@ -80,5 +80,5 @@ class Services:
     observer: Observer = field(default_factory=Observer)
     searchable: bool = False
     segment_events: int = limits.SEGMENT_EVENTS
-    streak_seconds: float = math.inf
+    local_batch_seconds: float = math.inf
     migration_timeout: float = limits.MIGRATION_SECONDS

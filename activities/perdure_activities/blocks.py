@@ -3,14 +3,14 @@
 from itertools import islice
 from typing import Any
 
-from perdure_activities.approvals import outgrown
+from perdure_activities.approvals import stale_approval
 from perdure_activities.work import Work
 from perdure_protocol import jobs, limits, patches
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.manifest import END, START, join, leaf
-from perdure_protocol.position import Result
+from perdure_protocol.position import ChildResult
 from perdure_protocol.records import digest
-from perdure_protocol.results import Answer, Faulted, Opened
+from perdure_protocol.results import Faulted, Opened, Result
 from perdure_protocol.values import Handle
 from perdure_strategies.graph import nodes
 
@@ -19,10 +19,10 @@ Block = nodes.Subgraph | nodes.Map | nodes.Parallel
 _MARK_CHARS = 12
 
 
-async def open_block(work: Work[Block], task: jobs.Open) -> Answer:
+async def open_block(work: Work[Block], task: jobs.Open) -> Result:
     node, name, program = work.node, work.place.node, work.program
     state, entry = work.state(), join(name, START)
-    if stale := await outgrown(work, task.grants, state):
+    if stale := await stale_approval(work, task.grants, state):
         return stale
     refreshed = work.changed(work.model.save(state)[0]) if task.grants else None
     if isinstance(node, nodes.Parallel):
@@ -55,7 +55,7 @@ async def open_block(work: Work[Block], task: jobs.Open) -> Answer:
     )
 
 
-async def join_block(work: Work[Block], task: jobs.Join) -> Answer:
+async def join_block(work: Work[Block], task: jobs.Join) -> Result:
     node, state = work.node, work.state()
     if task.error is not None:
         return work.stepped(state, on="error", error=task.error) or Faulted(error=task.error)
@@ -71,7 +71,7 @@ async def join_block(work: Work[Block], task: jobs.Join) -> Answer:
     return work.finished(state)
 
 
-def _result(work: Work[Block], item: Handle, result: Result) -> Any:
+def _result(work: Work[Block], item: Handle, result: ChildResult) -> Any:
     model, load = work.program.models[work.place.node], work.states.loaded
     if result.state is not None:
         return model.load(load(result.state))
@@ -79,7 +79,7 @@ def _result(work: Work[Block], item: Handle, result: Result) -> Any:
     return substitute(model.load(load(item)), result.error) if callable(substitute) else None
 
 
-def _merged(work: Work[Block], base: Handle, results: list[Result]) -> Any:
+def _merged(work: Work[Block], base: Handle, results: list[ChildResult]) -> Any:
     name, load = work.place.node, work.states.loaded
     # A catch-up or a --set may have changed the state itself while the branches ran.
     branches = {work.ctx.node: work.before}

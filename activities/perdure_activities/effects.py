@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from perdure_activities.approvals import outgrown
+from perdure_activities.approvals import stale_approval
 from perdure_activities.migrating import in_time
 from perdure_activities.user_code import call
 from perdure_activities.work import Work
@@ -19,12 +19,12 @@ from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import parent
 from perdure_protocol.position import Doubt, NodeError
 from perdure_protocol.records import Json
-from perdure_protocol.results import BEGAN, BEGAN_IDEMPOTENT, Answer, Done, Faulted, Refused
+from perdure_protocol.results import BEGAN, BEGAN_IDEMPOTENT, Done, Faulted, Refused, Result
 from perdure_strategies.graph import nodes
 from perdure_strategies.migration.chain import Chain, Unmovable
 
 
-async def perform(work: Work[nodes.Effect], task: jobs.Perform) -> Answer:
+async def run_effect(work: Work[nodes.Effect], task: jobs.RunEffect) -> Result:
     node, doubt = work.node, task.doubt
     if task.resolved is not None:
         return _resolve(work, task.resolved)
@@ -34,7 +34,7 @@ async def perform(work: Work[nodes.Effect], task: jobs.Perform) -> Answer:
         doubt = None
     state = work.state()
     # An attempt that may have happened was approved when it began, and must now be finished.
-    if doubt is None and (stale := await outgrown(work, task.grants, state)):
+    if doubt is None and (stale := await stale_approval(work, task.grants, state)):
         return stale.model_copy(update={"fate": work.fate})
     if task.kept is not None:
         return await _reuse(work, task.kept)
@@ -52,7 +52,7 @@ async def perform(work: Work[nodes.Effect], task: jobs.Perform) -> Answer:
     return work.finished(state, fate="done")
 
 
-async def undo(work: Work[nodes.Effect], task: jobs.Undo) -> Answer:
+async def undo(work: Work[nodes.Effect], task: jobs.Undo) -> Result:
     node = work.node
     if node.undo is None:
         raise PermanentError(
@@ -75,16 +75,18 @@ async def undo(work: Work[nodes.Effect], task: jobs.Undo) -> Answer:
     return Done()
 
 
-def judged(work: Work[nodes.Effect], task: jobs.Perform | jobs.Undo, fault: Faulted) -> Faulted:
+def limit_retry(
+    work: Work[nodes.Effect], task: jobs.RunEffect | jobs.Undo, fault: Faulted
+) -> Faulted:
     """Holds a failed try to the rule that only an idempotent effect is simply tried again."""
     node = work.node
     fault.fate, fault.idempotent = work.fate, node.idempotent
     if work.fate == "unknown" and not node.idempotent:
-        fault.retry_seconds = 0.0 if node.reconcile and isinstance(task, jobs.Perform) else None
+        fault.retry_seconds = 0.0 if node.reconcile and isinstance(task, jobs.RunEffect) else None
     return fault
 
 
-def in_doubt(work: Work[nodes.Effect], task: jobs.Perform) -> bool:
+def in_doubt(work: Work[nodes.Effect], task: jobs.RunEffect) -> bool:
     """Whether the effect may have happened, in which case the run must not leave its node."""
     return task.doubt is not None if work.fate is None else work.fate == "unknown"
 
@@ -103,7 +105,7 @@ def _unknown(work: Work[nodes.Effect]) -> Faulted:
     return Faulted(error=error, counted=False)
 
 
-async def _reconcile(work: Work[nodes.Effect], doubt: Doubt) -> Answer | None:
+async def _reconcile(work: Work[nodes.Effect], doubt: Doubt) -> Result | None:
     """None once it is safe to make another attempt."""
     node, state = work.node, work.state()
     if node.reconcile is None:
@@ -122,7 +124,7 @@ async def _reconcile(work: Work[nodes.Effect], doubt: Doubt) -> Answer | None:
     return None
 
 
-def _resolve(work: Work[nodes.Effect], changes: dict[str, Json]) -> Answer:
+def _resolve(work: Work[nodes.Effect], changes: dict[str, Json]) -> Result:
     try:
         value = work.model.accept(patches.overlay(work.before, changes))
     except InvalidValue as error:
@@ -130,7 +132,7 @@ def _resolve(work: Work[nodes.Effect], changes: dict[str, Json]) -> Answer:
     return work.finished(work.model.load(value), fate="resolved")
 
 
-async def _reuse(work: Work[nodes.Effect], kept: LedgerEntry) -> Answer:
+async def _reuse(work: Work[nodes.Effect], kept: LedgerEntry) -> Result:
     assert kept.before is not None and kept.after is not None
     before = await _converted(work, work.states.loaded(kept.before), kept.versions)
     after = await _converted(work, work.states.loaded(kept.after), kept.versions)

@@ -17,9 +17,9 @@ from perdure_protocol import jobs, limits, results
 from perdure_protocol.errors import Fail, InvalidValue, NotDone, RetryAfter, Unavailable
 from perdure_protocol.jobs import Job
 from perdure_protocol.manifest import Manifest
-from perdure_protocol.results import Answer, Faulted, Report
+from perdure_protocol.results import Faulted, Report, Result
 from perdure_protocol.usage import Usage
-from perdure_protocol.values import Handle, Parcel, refs_in
+from perdure_protocol.values import Handle, StoredValue, refs_in
 from perdure_store.states import States
 from perdure_store.stored_values import StoreTrouble, pack
 from perdure_strategies.graph.program import Program
@@ -28,23 +28,23 @@ logger = logging.getLogger("perdure.worker")
 
 Relation = Literal["same", "left", "other"]
 """Of a worker's graph to a run's. `left`: the run went from it to another of the same number."""
-Handler = Callable[[Any, Any], Awaitable[Answer]]
+Handler = Callable[[Any, Any], Awaitable[Result]]
 _HANDLERS: dict[type, Handler] = {
-    jobs.Act: local_batch.act,
+    jobs.RunNode: local_batch.run_node,
     jobs.Deliver: waits.deliver,
-    jobs.Doze: waits.doze,
-    jobs.Wake: waits.wake,
-    jobs.Perform: effects.perform,
+    jobs.StartSleep: waits.start_sleep,
+    jobs.EndSleep: waits.end_sleep,
+    jobs.RunEffect: effects.run_effect,
     jobs.Undo: effects.undo,
     jobs.Ask: approvals.ask,
     jobs.Notify: approvals.notify,
-    jobs.Conclude: approvals.conclude,
+    jobs.ApplyDecision: approvals.apply_decision,
     jobs.Open: blocks.open_block,
     jobs.Join: blocks.join_block,
     jobs.Bind: run_tasks.bind,
     jobs.Migrate: run_tasks.migrate_run,
     jobs.Plan: run_tasks.plan,
-    jobs.Seal: run_tasks.seal,
+    jobs.ContinueAsNew: run_tasks.continue_as_new,
     jobs.Probe: run_tasks.probe,
     jobs.Upgrade: run_tasks.upgrade,
 }
@@ -64,16 +64,16 @@ class Executor:
         try:
             relation = await self._relation(job, program, attempt)
         except Exception as error:
-            return Report(format=job.format, answer=_own_fault(error, job, attempt.run_id))
+            return Report(format=job.format, result=_own_fault(error, job, attempt.run_id))
         if (verdict := _gate(job, program, relation, attempt.run_id)) is not None:
-            return Report(format=job.format, answer=verdict)
+            return Report(format=job.format, result=verdict)
         if relation == "same" and job.fingerprint not in ("", mine.fingerprint):
             # The run keeps the name by which it knows the graph.
             mine = mine.model_copy(update={"fingerprint": job.fingerprint})
         path = (place.path or place.node) if place else None
         current = Try(program.manifest.name, attempt.run_id, attempt.execution, job, path)
         with self._services.observer.job(current):
-            current.report = await self._answer(job, program, mine, attempt)
+            current.report = await self._report(job, program, mine, attempt)
         return current.report
 
     async def _relation(self, job: Job, program: Program, attempt: Attempt) -> Relation:
@@ -88,23 +88,25 @@ class Executor:
             self._known[job.options] = program.matches(await attempt.manifest(job.options))
         if self._known[job.options]:
             return "same"
-        if job.left and (any(map(program.is_named, job.left)) or await attempt.has_left(program)):
+        if job.past_graphs and (
+            any(map(program.is_named, job.past_graphs)) or await attempt.has_left(program)
+        ):
             return "left"
         return "other"
 
-    async def _answer(self, job: Job, program: Program, mine: Manifest, attempt: Attempt) -> Report:
+    async def _report(self, job: Job, program: Program, mine: Manifest, attempt: Attempt) -> Report:
         services = self._services
-        states = States(attempt.run_id, attempt.value, services.cache, services.vault)
+        states = States(attempt.run_id, attempt.value, services.cache, services.blobs)
         usage = Usage()
         try:
             if job.place is None:
-                chore = run_tasks.Chore(program, mine, attempt, services, states)
-                answer = await _HANDLERS[type(job.task)](chore, job.task)
+                whole_run = run_tasks.RunWork(program, mine, attempt, services, states)
+                result = await _HANDLERS[type(job.task)](whole_run, job.task)
                 changes = await states.changes()
                 # The codec will store a large answer. Were that to fail there, none could say why.
-                whole = Report(format=job.format, answer=answer, changes=changes).to_json()
+                whole = Report(format=job.format, result=result, changes=changes).to_json()
                 if len(to_json(whole)) > limits.EVENT_BYTES:
-                    await pack(whole, attempt.run_id, services.vault)
+                    await pack(whole, attempt.run_id, services.blobs)
             else:
                 for ref in set(refs_in([job.place, job.task])):
                     await states.load(Handle(ref=ref))
@@ -117,13 +119,13 @@ class Executor:
                     services,
                     states,
                 )
-                answer, changes = await _watched(work)
+                result, changes = await _watched(work)
                 usage = work.usage
         except Exception as error:
-            answer, changes = _own_fault(error, job, attempt.run_id), None
+            result, changes = _own_fault(error, job, attempt.run_id), None
         options = mine if job.identity == mine.identity and job.options != mine.options else None
         return Report(
-            format=job.format, answer=answer, changes=changes, usage=usage, options=options
+            format=job.format, result=result, changes=changes, usage=usage, options=options
         )
 
     def _program(self, job: Job) -> Program:
@@ -137,10 +139,10 @@ def _version(job: Job) -> int:
 
 
 def _any_graph_does(job: Job) -> bool:
-    return isinstance(job.task, jobs.Seal | jobs.Upgrade)
+    return isinstance(job.task, jobs.ContinueAsNew | jobs.Upgrade)
 
 
-def _own_fault(error: Exception, job: Job, run_id: str) -> Answer:
+def _own_fault(error: Exception, job: Job, run_id: str) -> Result:
     """The answer to an error that was raised outside any try of a node."""
     if not isinstance(error, Unavailable):
         logger.error("Run %s: %s failed", run_id, job.task.tag, exc_info=error)
@@ -149,7 +151,7 @@ def _own_fault(error: Exception, job: Job, run_id: str) -> Answer:
     return results.Stalled(reason=printable(reason), store=isinstance(error, StoreTrouble))
 
 
-def _gate(job: Job, program: Program, relation: Relation, run_id: str) -> Answer | None:
+def _gate(job: Job, program: Program, relation: Relation, run_id: str) -> Result | None:
     """Runs no step of another graph. An older one must migrate, and a newer one goes back."""
     mine, task, version = program.manifest, job.task, _version(job)
     if _any_graph_does(job):
@@ -178,44 +180,44 @@ def _gate(job: Job, program: Program, relation: Relation, run_id: str) -> Answer
     return results.Outdated()
 
 
-async def _watched(work: Work[Any]) -> tuple[Answer, Parcel | None]:
+async def _watched(work: Work[Any]) -> tuple[Result, StoredValue | None]:
     """Tries the node, and takes back its live output if the try comes to nothing."""
     failed = True
     try:
-        answer, changes = await _try(work)
-        failed = isinstance(answer, Faulted) or bool(getattr(answer, "error", None))
-        failed |= work.saved is not None and answer is work.saved.answer
+        result, changes = await _try(work)
+        failed = isinstance(result, Faulted) or bool(getattr(result, "error", None))
+        failed |= work.saved is not None and result is work.saved.result
     finally:
         work.world.close(failed=failed)
     # Even a worker that is stopping must give this answer, since an effect may have happened.
     with suppress(asyncio.CancelledError):
         await work.world.settled()
-    return answer, changes
+    return result, changes
 
 
-async def _try(work: Work[Any]) -> tuple[Answer, Parcel | None]:
+async def _try(work: Work[Any]) -> tuple[Result, StoredValue | None]:
     task, timeout = work.job.task, work.node.timeout
     work.attempt.expect(timeout)
-    if work.job.fenced and not isinstance(task, jobs.Perform | jobs.Undo):
+    if work.job.fenced and not isinstance(task, jobs.RunEffect | jobs.Undo):
         await work.attempt.fence(results.BEGAN)
     try:
         try:
             async with asyncio.timeout(timeout) as work.deadline:
                 work.prepare()
-                answer = await _HANDLERS[type(task)](work, task)
+                result = await _HANDLERS[type(task)](work, task)
         except TimeoutError:
             if work.deadline.expired():
                 raise TimeoutError(f"it ran past its timeout of {timeout:g} s") from None
             raise
         if work.saved is not None and work.world.has_memories:
             # Facts are written under the job's key, so the nodes that wrote these get a new job.
-            return work.saved.answer, work.saved.changes
+            return work.saved.result, work.saved.changes
         changes = await work.states.changes(crowd=work.place.crowd)
-        if work.world.has_memories and not isinstance(answer, Faulted):
-            if not isinstance(task, jobs.Perform | jobs.Undo):  # A stale try must write nothing.
+        if work.world.has_memories and not isinstance(result, Faulted):
+            if not isinstance(task, jobs.RunEffect | jobs.Undo):  # A stale try must write nothing.
                 await work.attempt.fence(results.BEGAN)
             await work.world.save_memories(work.place.key)
-        return answer, changes
+        return result, changes
     except Fail as fail:
         if not isinstance(task, jobs.Notify):
             return results.Ended(
@@ -224,7 +226,7 @@ async def _try(work: Work[Any]) -> tuple[Answer, Parcel | None]:
         return Faulted(error=described(fail, work.ctx.node)), None
     except (Exception, SystemExit) as error:
         if work.saved is not None:  # What came after it can fail again in a job of its own.
-            return work.saved.answer, work.saved.changes
+            return work.saved.result, work.saved.changes
         if isinstance(error, StoreTrouble) and work.fate is None:
             raise
         expected = isinstance(error, InvalidValue | NotDone | RetryAfter)
@@ -234,11 +236,11 @@ async def _try(work: Work[Any]) -> tuple[Answer, Parcel | None]:
         return _failed(work, error), None
 
 
-def _failed(work: Work[Any], error: BaseException) -> Answer:
+def _failed(work: Work[Any], error: BaseException) -> Result:
     task, fault = work.job.task, work.fault(error)
-    if isinstance(task, jobs.Perform | jobs.Undo):
-        fault = effects.judged(work, task, fault)
-    stuck = isinstance(task, jobs.Perform) and effects.in_doubt(work, task)
+    if isinstance(task, jobs.RunEffect | jobs.Undo):
+        fault = effects.limit_retry(work, task, fault)
+    stuck = isinstance(task, jobs.RunEffect) and effects.in_doubt(work, task)
     if fault.retry_seconds is not None or stuck or isinstance(task, jobs.Undo | jobs.Notify):
         return fault
     try:

@@ -14,8 +14,8 @@ from pydantic_core import from_json, to_json
 from perdure_protocol import limits
 from perdure_protocol.jobs import Job
 from perdure_protocol.records import Json, deeper_than
-from perdure_protocol.store_records import Batch
-from perdure_store.blob_store import Vault
+from perdure_protocol.store_records import OutputBatch
+from perdure_store.blob_store import BlobStore
 from perdure_store.envelope import wrap
 
 logger = logging.getLogger("perdure.worker")
@@ -43,13 +43,13 @@ class Feeds:
         self.distrusted_until = time.monotonic() + _DISTRUST_SECONDS
 
 
-class Outlet:
+class FeedWriter:
     """The output of one try. `emit` may be called from any thread, and returns at once."""
 
-    def __init__(self, vault: Vault, feeds: Feeds, run_id: str, job: Job) -> None:
+    def __init__(self, blobs: BlobStore, feeds: Feeds, run_id: str, job: Job) -> None:
         assert job.place is not None
-        self._vault, self._feeds, self._run_id = vault, feeds, run_id
-        self._next = Batch(
+        self._blobs, self._feeds, self._run_id = blobs, feeds, run_id
+        self._next = OutputBatch(
             uid=job.uid, key=job.place.key, job=job.number, at_ms=job.now_ms, number=0
         )
         self._loop = asyncio.get_running_loop()
@@ -116,7 +116,7 @@ class Outlet:
             if self._due:
                 unsent.append(self._take())
             try:
-                await self._vault.store.append(self._run_id, unsent)
+                await self._blobs.store.append(self._run_id, unsent)
                 unsent = []
                 self._feeds.distrusted_until = 0.0
             except Exception as error:  # A store of the user's may raise anything.
@@ -134,7 +134,7 @@ class Outlet:
             items, self._items, self._due = self._items, [], False
             self._next.number += 1
             batch = self._next.model_copy(update={"items": items})
-        return wrap(batch.to_json(), self._vault.keys)
+        return wrap(batch.to_json(), self._blobs.keys)
 
 
 def _copied(data: object) -> tuple[Json, int]:

@@ -15,24 +15,24 @@ from perdure_protocol import jobs, limits
 from perdure_protocol.errors import Fail
 from perdure_protocol.manifest import leaf, parent
 from perdure_protocol.records import Json, digest
-from perdure_protocol.results import Answer, Report, Stepped
-from perdure_protocol.values import Parcel
+from perdure_protocol.results import Report, Result, Stepped
+from perdure_protocol.values import StoredValue
 from perdure_strategies.graph import nodes
 
 
-async def act(work: Work[nodes.Plain], task: jobs.Act) -> Answer:
-    streak = _Streak(work, task)
-    await streak.run(work.place.node, work.node)
-    while len(streak.ran) < task.room and (node := streak.next_local()) is not None:
-        if len(streak.ran) % streak.checkpoint_every == 0 and not await streak.checkpoint():
+async def run_node(work: Work[nodes.Plain], task: jobs.RunNode) -> Result:
+    batch = _LocalBatch(work, task)
+    await batch.run(work.place.node, work.node)
+    while len(batch.ran) < task.room and (node := batch.next_local()) is not None:
+        if len(batch.ran) % batch.checkpoint_every == 0 and not await batch.checkpoint():
             break
-        if not await streak.follow(node):
+        if not await batch.follow(node):
             break
-    return streak.answer()
+    return batch.result()
 
 
-class _Streak:
-    def __init__(self, work: Work[nodes.Plain], task: jobs.Act) -> None:
+class _LocalBatch:
+    def __init__(self, work: Work[nodes.Plain], task: jobs.RunNode) -> None:
         self.work, self.state = work, work.state()
         self.checkpoint_every = work.program.graphs[parent(work.place.node)]._checkpoint_every
         self.ran: list[str] = []
@@ -81,21 +81,21 @@ class _Streak:
         """False if the job should end here instead: so that commands to the run get their turn,
         or because memories and live output count by the job, and cannot count in part."""
         work = self.work
-        overtime = work.usage.seconds >= work.services.streak_seconds
-        if overtime or len(self.ran) >= limits.STREAK_NODES or work.world.touched:
+        overtime = work.usage.seconds >= work.services.local_batch_seconds
+        if overtime or len(self.ran) >= limits.LOCAL_BATCH_NODES or work.world.touched:
             return False
-        answer, changes = self.answer(), work.states.pending()
+        result, changes = self.result(), work.states.pending()
         work.states.discard()
         if len(to_json(changes)) >= limits.STORE_FROM_BYTES:
             return False
         saved = Report(
             format=work.job.format,
-            answer=answer,
-            changes=Parcel(value=changes) if changes else None,
+            result=result,
+            changes=StoredValue(value=changes) if changes else None,
             usage=work.usage,
         )
         await work.attempt.fence(saved)
         return True
 
-    def answer(self) -> Stepped:
-        return self.work.answer(self.value, self.following, also=self.ran[1:])
+    def result(self) -> Stepped:
+        return self.work.result(self.value, self.following, also=self.ran[1:])

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from perdure_activities.attempt import Services
-from perdure_activities.live_output import Outlet
+from perdure_activities.live_output import FeedWriter
 from perdure_activities.observer import RemoteCall
 from perdure_protocol.errors import Unavailable
 from perdure_protocol.jobs import Job
@@ -19,7 +19,7 @@ from perdure_strategies.agents.tools import MCPTools, RemoteTool
 from perdure_strategies.memory import Memory
 
 
-class NodeWorld:
+class NodeServices:
     def __init__(
         self, services: Services, strategy: str, run_id: str, job: Job, node: Callable[[], str]
     ) -> None:
@@ -27,21 +27,21 @@ class NodeWorld:
         self._services, self._node = services, node
         self._strategy, self._run_id = strategy, run_id
         self.memory = Memory(job.subject, self._recall)
-        vault = services.vault
-        self._outlet = Outlet(vault, services.feeds, run_id, job) if vault else None
+        blobs = services.blobs
+        self._writer = FeedWriter(blobs, services.feeds, run_id, job) if blobs else None
 
     def emit(self, data: Json) -> None:
-        if self._outlet is not None:
-            self._outlet.emit(self._node(), data)
+        if self._writer is not None:
+            self._writer.emit(self._node(), data)
 
     def close(self, *, failed: bool) -> None:
         self._node = str  # It closes a cycle through the try, which would keep its states alive.
-        if self._outlet is not None:
-            self._outlet.close(failed=failed)
+        if self._writer is not None:
+            self._writer.close(failed=failed)
 
     async def settled(self) -> None:
-        if self._outlet is not None:
-            await self._outlet.written()
+        if self._writer is not None:
+            await self._writer.written()
 
     @property
     def has_memories(self) -> bool:
@@ -49,7 +49,7 @@ class NodeWorld:
 
     @property
     def touched(self) -> bool:
-        return self.has_memories or (self._outlet is not None and self._outlet.used)
+        return self.has_memories or (self._writer is not None and self._writer.used)
 
     @contextmanager
     def forgetting_on_error(self) -> Iterator[None]:
@@ -72,10 +72,10 @@ class NodeWorld:
     @contextmanager
     def _facts(self) -> Iterator[Facts]:
         """A fault of the store's is none of the node's: the run waits, and uses up no retry."""
-        if self._services.vault is None:
+        if self._services.blobs is None:
             raise NeedsStore(f"Run {self._run_id} uses memory")
         try:
-            yield Facts(self._services.vault)
+            yield Facts(self._services.blobs)
         except Unavailable as error:
             raise StoreTrouble(str(error)) from error
 

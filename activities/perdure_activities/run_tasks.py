@@ -12,7 +12,7 @@ from perdure_protocol.errors import InvalidValue
 from perdure_protocol.manifest import END, START, Manifest
 from perdure_protocol.position import Frame
 from perdure_protocol.records import Json
-from perdure_protocol.results import Answer, Link, Moved
+from perdure_protocol.results import Link, Moved, Result
 from perdure_protocol.values import Handle, refs_in
 from perdure_store.states import States
 from perdure_store.stored_values import NeedsStore, unpack
@@ -21,7 +21,7 @@ from perdure_strategies.migration.chain import Backward, Unmovable
 
 
 @dataclass
-class Chore:
+class RunWork:
     program: Program
     manifest: Manifest
     """The program's, as this run is to have it."""
@@ -30,22 +30,22 @@ class Chore:
     states: States
 
 
-async def bind(chore: Chore, task: jobs.Bind) -> Answer:
-    program, services, model = chore.program, chore.services, chore.program.models[""]
-    given = await unpack(task.input, chore.attempt.run_id, services.vault)
+async def bind(work: RunWork, task: jobs.Bind) -> Result:
+    program, services, model = work.program, work.services, work.program.models[""]
+    given = await unpack(task.input, work.attempt.run_id, services.blobs)
     try:
         value = await first_state(program, given, task.versions, services.migration_timeout)
-        state = chore.states.save(value, None)
+        state = work.states.save(value, None)
     except Backward as error:
-        return results.HandedBack(reason=f"Run {chore.attempt.run_id} cannot start: {error}.")
+        return results.HandedBack(reason=f"Run {work.attempt.run_id} cannot start: {error}.")
     except Unmovable as error:
-        reason = f"Run {chore.attempt.run_id} cannot start: {error}."
+        reason = f"Run {work.attempt.run_id} cannot start: {error}."
         return results.Stalled(reason=printable(reason))
     except InvalidValue as error:
         reason = f"The input is not a valid {model.cls.__name__}: {error}."
         return results.Ended(status="failed", reason=printable(reason))
     return results.Bound(
-        manifest=chore.manifest,
+        manifest=work.manifest,
         uid=uuid.uuid4().hex[:16],
         state=state,
         next=program.choose(START, model.load(value)) or END,
@@ -54,43 +54,43 @@ async def bind(chore: Chore, task: jobs.Bind) -> Answer:
     )
 
 
-async def migrate_run(chore: Chore, task: jobs.Migrate) -> Answer:
-    if chore.program.matches(task.manifest):
+async def migrate_run(work: RunWork, task: jobs.Migrate) -> Result:
+    if work.program.matches(task.manifest):
         return results.Done()
     try:
-        return await _move(chore, task.manifest, task.root, task.owed)
+        return await _move(work, task.manifest, task.root, task.owed)
     except Unmovable as error:
-        chore.states.discard()
-        reason = cannot_move(chore.attempt.run_id, task.manifest, chore.program, error)
+        work.states.discard()
+        reason = cannot_move(work.attempt.run_id, task.manifest, work.program, error)
         # A run that is ahead in a nested strategy is not blocked: a newer worker may be up.
         kind = results.HandedBack if isinstance(error, Backward) else results.Stalled
         return kind(reason=reason)
 
 
-async def _move(chore: Chore, old: Manifest, root: Frame | None, owed: Iterable[str]) -> Moved:
-    if chore.program.matches(old):
-        return Moved(manifest=chore.manifest, root=root)
-    timeout = chore.services.migration_timeout
-    moved = await move(old, chore.program, root, owed=owed, states=chore.states, timeout=timeout)
-    return moved.model_copy(update={"manifest": chore.manifest})
+async def _move(work: RunWork, old: Manifest, root: Frame | None, owed: Iterable[str]) -> Moved:
+    if work.program.matches(old):
+        return Moved(manifest=work.manifest, root=root)
+    timeout = work.services.migration_timeout
+    moved = await move(old, work.program, root, owed=owed, states=work.states, timeout=timeout)
+    return moved.model_copy(update={"manifest": work.manifest})
 
 
-async def plan(chore: Chore, task: jobs.Plan) -> Answer:
+async def plan(work: RunWork, task: jobs.Plan) -> Result:
     """All that could refuse a rollback is checked here, before any undo."""
     try:
-        rewound = await chore.attempt.rewind(task)
+        rewound = await work.attempt.rewind(task)
         if isinstance(rewound, results.Overtaken):
-            return rewound.model_copy(update={"previous": await _archived(chore, rewound.previous)})
+            return rewound.model_copy(update={"previous": await _archived(work, rewound.previous)})
         if task.canceled:
-            raise InvalidValue(f"Run {chore.attempt.run_id} was canceled first.")
+            raise InvalidValue(f"Run {work.attempt.run_id} was canceled first.")
         planned, then = rewound.plan, rewound.plan.moved
-        renamed = await _move(chore, rewound.manifest, None, {e.node for e in planned.undo})
-        moved = await _move(chore, then.manifest, then.root, ())
+        renamed = await _move(work, rewound.manifest, None, {e.node for e in planned.undo})
+        moved = await _move(work, then.manifest, then.root, ())
         moved.renames = renamed.renames
         if task.order and task.order.set and moved.root and moved.root.state:
-            moved.root.state = await _set(chore, moved.root.state, task.order.set)
+            moved.root.state = await _set(work, moved.root.state, task.order.set)
     except (InvalidValue, Unmovable) as error:
-        chore.states.discard()
+        work.states.discard()
         cause = (
             f"That step cannot be brought to this version: {error}."
             if isinstance(error, Unmovable)
@@ -100,46 +100,46 @@ async def plan(chore: Chore, task: jobs.Plan) -> Answer:
     planned.moved = moved
     if rewound.crosses:
         for ref in set(refs_in([moved, *planned.keep])):
-            await chore.states.restate(ref)
-    planned.previous = planned.previous and await _archived(chore, planned.previous)
+            await work.states.restate(ref)
+    planned.previous = planned.previous and await _archived(work, planned.previous)
     return planned
 
 
-async def _set(chore: Chore, state: Handle, changes: dict[str, Json]) -> Handle:
+async def _set(work: RunWork, state: Handle, changes: dict[str, Json]) -> Handle:
     try:
-        value = chore.program.models[""].accept(
-            patches.overlay(await chore.states.load(state), changes)
+        value = work.program.models[""].accept(
+            patches.overlay(await work.states.load(state), changes)
         )
     except InvalidValue as error:
         raise InvalidValue(f"--set is not valid: {error}.") from None
-    return chore.states.save(value, state)
+    return work.states.save(value, state)
 
 
-async def seal(chore: Chore, task: jobs.Seal) -> Answer:
+async def continue_as_new(work: RunWork, task: jobs.ContinueAsNew) -> Result:
     for ref in task.refs:
-        await chore.states.restate(ref)
-    link = Link(execution=chore.attempt.execution, events=task.events)
-    return results.Sealed(previous=await _archived(chore, link))
+        await work.states.restate(ref)
+    link = Link(execution=work.attempt.execution, events=task.events)
+    return results.ReadyToContinue(previous=await _archived(work, link))
 
 
-async def _archived(chore: Chore, link: Link) -> Link:
+async def _archived(work: RunWork, link: Link) -> Link:
     """With a store, a segment outlives Temporal's retention."""
-    if (vault := chore.services.vault) is None:
+    if (blobs := work.services.blobs) is None:
         return link
-    events = await chore.attempt.archive(link.execution, link.events)
-    return link.model_copy(update={"archive": await vault.pack(chore.attempt.run_id, events)})
+    events = await work.attempt.archive(link.execution, link.events)
+    return link.model_copy(update={"archive": await blobs.pack(work.attempt.run_id, events)})
 
 
-async def probe(chore: Chore, task: jobs.Probe) -> Answer:
+async def probe(work: RunWork, task: jobs.Probe) -> Result:
     for handle in task.needs:
-        await chore.states.load(handle)
+        await work.states.load(handle)
     if task.store:
-        if chore.services.vault is None:
-            raise NeedsStore(f"Run {chore.attempt.run_id} has large values")
-        await chore.services.vault.pack(chore.attempt.run_id, None)
+        if work.services.blobs is None:
+            raise NeedsStore(f"Run {work.attempt.run_id} has large values")
+        await work.services.blobs.pack(work.attempt.run_id, None)
     return results.Done()
 
 
-async def upgrade(chore: Chore, task: jobs.Upgrade) -> Answer:
+async def upgrade(work: RunWork, task: jobs.Upgrade) -> Result:
     """Nothing is converted. What counts is the report's format, which older clients refuse."""
     return results.Done()

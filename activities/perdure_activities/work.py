@@ -10,9 +10,9 @@ from pydantic_core import to_json
 
 from perdure_activities.attempt import Attempt, Services
 from perdure_activities.error_text import described
-from perdure_activities.node_services import NodeWorld
+from perdure_activities.node_services import NodeServices
 from perdure_activities.user_code import call
-from perdure_protocol import limits
+from perdure_protocol import backoff, limits
 from perdure_protocol.decisions import Decision
 from perdure_protocol.errors import InvalidValue, PermanentError, RetryAfter
 from perdure_protocol.jobs import Job, Place
@@ -30,8 +30,6 @@ from perdure_strategies.state.model import StateModel
 
 N = TypeVar("N", bound=Node, covariant=True)
 
-_MAX_BACKOFF_SECONDS = 60.0
-
 
 @dataclass
 class Work(Generic[N]):
@@ -46,13 +44,13 @@ class Work(Generic[N]):
     """What this try has learned of its effect so far."""
     began: float = field(default_factory=time.monotonic)
     deadline: asyncio.Timeout = field(init=False)
-    world: NodeWorld = field(init=False)
+    world: NodeServices = field(init=False)
     ctx: Context[Any] = field(init=False)
 
     def __post_init__(self) -> None:
         place = self.place
         provider = self.program.provider(parent(place.node))
-        self.world = NodeWorld(
+        self.world = NodeServices(
             self.services,
             self.program.manifest.name,
             self.attempt.run_id,
@@ -115,27 +113,26 @@ class Work(Generic[N]):
 
     async def change(self, function: Function, state: Any, *arguments: Any) -> None:
         with self.services.observer.node(self.ctx.node, state):
-            result = await call(function, state, *arguments, ctx=self.ctx)
-        if result is not None:
-            raise InvalidValue(
-                f"it returned a {type(result).__name__}. Change the state in place and return None"
-            )
+            returned = await call(function, state, *arguments, ctx=self.ctx)
+        if returned is not None:
+            kind = type(returned).__name__
+            raise InvalidValue(f"it returned a {kind}. Change the state in place and return None")
 
     def stepped(self, state: Any, *, on: On | None = None, **more: Any) -> Stepped | None:
         """Checks and saves the state, and chooses the edge. None if no edge takes `on`."""
         value, state = self.model.save(state)
         following = self.program.choose(self.place.node, state, on)
-        return None if following is None else self.answer(value, following, **more)
+        return None if following is None else self.result(value, following, **more)
 
     def finished(self, state: Any, **more: Any) -> Stepped:
-        answer = self.stepped(state, **more)
-        assert answer is not None  # The compiler saw to a plain edge.
-        return answer
+        result = self.stepped(state, **more)
+        assert result is not None  # The compiler saw to a plain edge.
+        return result
 
     def turned_down(self, on: On, reason: str) -> Stepped | Ended:
         return self.stepped(self.state(), on=on) or Ended(status="rejected", reason=reason)
 
-    def answer(self, value: Json, following: str, **more: Any) -> Stepped:
+    def result(self, value: Json, following: str, **more: Any) -> Stepped:
         state = self.changed(value)
         return Stepped(next=following, state=state, checkpoint=self.ctx._checkpoint, **more)
 
@@ -153,7 +150,5 @@ class Work(Generic[N]):
             if place.delays < limits.WAITS:
                 wait = min(max(0.0, error.seconds), limits.WAIT_SECONDS)
         elif place.failures < node.retries and not isinstance(error, PermanentError | InvalidValue):
-            wait = min(
-                node.backoff * 2 ** min(place.failures, 30), max(node.backoff, _MAX_BACKOFF_SECONDS)
-            )
+            wait = backoff.after_failure_seconds(node.backoff, place.failures)
         return Faulted(error=described(error, self.ctx.node), retry_seconds=wait, counted=counted)

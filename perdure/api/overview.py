@@ -32,20 +32,20 @@ class Overview(Record):
 
 async def overview(handle: Run[Any]) -> Overview:
     reader = handle._reader()
-    status, look = await reader.status(), await reader.look()
-    if status.step != look.run.step or look.status().status != "working":
-        status = look.status()  # It has moved on since, and all of this must be of one moment.
-    run, chronicle = look.run, look.chronicle
-    log = await chronicle.log()
+    status, view = await reader.status(), await reader.view()
+    if status.step != view.run.step or view.status().status != "working":
+        status = view.status()  # It has moved on since, and all of this must be of one moment.
+    run, timeline = view.run, view.timeline
+    log = await timeline.log()
     return Overview(
         status=status,
         graph=draw(run, log),
-        effects=[Effect.of(each) for each in await chronicle.ledger()],
+        effects=[Effect.of(each) for each in await timeline.ledger()],
         unresolved=[] if status.closed else [each.path for each in unresolved(run)],
         budget=run.budget or (run.manifest.budget if run.manifest else None),
         started_at=moment(log[0].at_ms) if log else None,
         updated_at=moment(log[-1].at_ms) if log else None,
-        state=await chronicle.value(run.root.state) if run.root and run.root.state else None,
+        state=await timeline.value(run.root.state) if run.root and run.root.state else None,
     )
 
 
@@ -53,8 +53,8 @@ async def log_page(
     handle: Run[Any], limit: int, cursor: int | None, *, newest_first: bool, changes: bool
 ) -> pages.Page[LogEntry]:
     """The cursor is a place in the log. Only this page's changes are worked out."""
-    chronicle = (await handle._reader().look()).chronicle
-    log = await chronicle.log()
+    timeline = (await handle._reader().view()).timeline
+    log = await timeline.log()
     if newest_first:
         end = len(log) if cursor is None else min(cursor, len(log))
         start = max(0, end - limit)
@@ -62,7 +62,7 @@ async def log_page(
     else:
         start, end = cursor or 0, (cursor or 0) + limit
         following = end if end < len(log) else None
-    items = await log_and_state.entries(chronicle, log, changes=changes, start=start, end=end)
+    items = await log_and_state.entries(timeline, log, changes=changes, start=start, end=end)
     return pages.Page(
         items=items[::-1] if newest_first else items,
         next=None if following is None else str(following),

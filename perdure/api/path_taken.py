@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from perdure_protocol.manifest import BLOCKS, END, START, Kind, Manifest, On, join, parent
-from perdure_protocol.position import sites
+from perdure_protocol.position import locations
 from perdure_protocol.records import Json, Record
 from perdure_protocol.run import Entry, Run
 from perdure_workflows.history.rollback_plan import abandoned_entries
@@ -44,14 +44,14 @@ def draw(run: Run, log: Sequence[Entry]) -> Drawing:
     walk = _Walk(manifest)
     for node, frame, entry in _steps(log):
         if node in manifest.nodes:
-            walk.step(node, frame, entering=entry.summary.startswith("entered"))
-    standing = [] if run.closed else list(sites(run.root))
-    for site in standing:
-        if site.visit.block is None:
-            walk.arrive(site.visit.node, parent(site.path))
+            walk.step(node, frame, entering=entry.enters)
+    current = [] if run.closed else list(locations(run.root))
+    for loc in current:
+        if loc.visit.block is None:
+            walk.arrive(loc.visit.node, parent(loc.path))
     if run.closed and run.ending and run.ending.status == "completed":
         walk.leave("")
-    active = {site.visit.node for site in standing}
+    active = {loc.visit.node for loc in current}
     return Drawing(
         nodes=[
             GraphNode(

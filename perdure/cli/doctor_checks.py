@@ -11,7 +11,6 @@ from urllib.parse import urlsplit
 from temporalio.client import Client
 
 from perdure.cli.status_output import count
-from perdure_protocol import wire
 from perdure_protocol.errors import PerdureError
 from perdure_protocol.formats import FORMAT, SETTING, configured_format, format_read_by
 from perdure_store import Keyring, open_store
@@ -23,7 +22,7 @@ from perdure_workflows.temporal.search_attributes import (
     has_search_attributes,
     search_attributes_mend,
 )
-from perdure_workflows.temporal.visibility import search, workers
+from perdure_workflows.temporal.visibility import workers
 
 _STORE_TIMEOUT_S = 15
 _RUNS_LOOKED_AT = 1_000
@@ -203,8 +202,7 @@ async def _formats_in_use(temporal: Client) -> tuple[Counter[int], set[str]]:
     """The open runs by format, and the workers of their strategies."""
     runs: Counter[int] = Counter()
     strategies = set()
-    async for info in search(temporal, listing.Filter(only_open=True).query(indexed=False)):
-        if wire.MEMO in info.memo.fields:
-            runs[(await listing.summary_of(temporal, info)).format] += 1
-            strategies.add(info.type.name)
+    async for run in listing.summaries(temporal, listing.Filter(only_open=True)):
+        runs[run.format] += 1
+        strategies.add(run.strategy)
     return runs, {worker for name in strategies for worker in await workers(temporal, name)}

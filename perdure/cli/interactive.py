@@ -67,7 +67,7 @@ class Attendant:
 
     async def _unpark(self) -> None:
         """A run that no earlier worker could serve looks for a better one only now and then."""
-        if (await self._reader.look()).run.stall:
+        if (await self._reader.view()).run.stall:
             output.note("The run is parked. Waiting for it to try this version.")
             with suppress(TimeoutError):
                 async with asyncio.timeout(_UNPARK_S):

@@ -93,7 +93,7 @@ async def erase(
     if not yes and sys.stdin.isatty():
         typer.confirm(f"Erase {output.one_line(what)} for good?", abort=True, err=True)
     client = await open_client()
-    if client._connection.vault is None:
+    if client._connection.blobs is None:
         output.note("PERDURE_STORE is not set, so nothing is erased from any store.")
     if subject is None:
         erased = await client.erase(id or "", end=yes)

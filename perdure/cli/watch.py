@@ -28,7 +28,7 @@ async def watch(
     With --json it prints one event a line.
     """
     client, screen = await open_client(), Screen()
-    if client._connection.vault is None:
+    if client._connection.blobs is None:
         output.note("Live output needs a store, so only the log follows. Set PERDURE_STORE.")
     async for event in client.run(id).stream(after=after):
         if json:

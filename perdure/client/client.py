@@ -27,7 +27,7 @@ from perdure_protocol.records import Duration, deeper_than, digest, seconds
 from perdure_protocol.statuses import State
 from perdure_protocol.store_records import Fact
 from perdure_protocol.usage import Budget
-from perdure_store import open_vault
+from perdure_store import open_blob_store
 from perdure_store.interface import Store
 from perdure_store.keys import Keyring
 from perdure_store.stored_values import check_size, pack
@@ -69,9 +69,9 @@ class Client:
 
     def _connect(self, temporal: temporalio.client.Client, store: Store | str | None) -> Connection:
         keys = Keyring.from_env()
-        vault = open_vault(store, keys)
-        temporal = with_overflow(with_keys(temporal, keys), vault)
-        return Connection(temporal, vault, keys, format=configured_format())
+        blobs = open_blob_store(store, keys)
+        temporal = with_overflow(with_keys(temporal, keys), blobs)
+        return Connection(temporal, blobs, keys, format=configured_format())
 
     @property
     def temporal(self) -> temporalio.client.Client:
@@ -127,14 +127,14 @@ class Client:
             raise InvalidValue(f"An input may be nested at most {limits.JSON_DEPTH} deep.")
         check_size(value, "An input")
         run_id = checked_id(f"{name}-{sending.new_id()[:10]}" if id is None else id)
-        vault = self._connection.vault
-        await subjects.note(vault, subject, run_id)
-        parcel = await pack(value, run_id, vault, most=limits.PAYLOAD_BYTES - limits.KB)
-        opening.address, opening.origin = parcel.address, digest(value)
+        blobs = self._connection.blobs
+        await subjects.note(blobs, subject, run_id)
+        stored = await pack(value, run_id, blobs, most=limits.PAYLOAD_BYTES - limits.KB)
+        opening.address, opening.origin = stored.address, digest(value)
         opening.format = await self._connection.format_for(name)
-        if not await sending.start(self.temporal, name, run_id, parcel.value, opening):
-            look = await self._connection.reader(run_id).look()
-            found = look.journal.history.strategy, look.run.origin, look.run.subject
+        if not await sending.start(self.temporal, name, run_id, stored.value, opening):
+            view = await self._connection.reader(run_id).view()
+            found = view.journal.history.strategy, view.run.origin, view.run.subject
             if found != (name, opening.origin, subject):
                 raise RunExists(
                     f"There already is a run {run_id}, with another input or strategy, or "
@@ -160,7 +160,7 @@ class Client:
     ) -> AsyncIterator[RunSummary]:
         """Open runs first, and the newest first among them. The list may lag by a second or so."""
         wanted = listing.Filter(strategy=strategy, status=status, only_open=only_open)
-        return listing.summaries(self.temporal, wanted)
+        return (run.public() async for run in listing.summaries(self.temporal, wanted))
 
     async def approvals(self, *, strategy: str | None = None) -> AsyncIterator[ApprovalRequest]:
         """The requests that are open now, of the newest runs first.
@@ -234,7 +234,7 @@ class Client:
 
     async def facts(self, *, subject: str | None = None, concept: str | None = None) -> list[Fact]:
         """What memory holds, oldest first."""
-        return await subjects.facts(self._connection.vault).listed(
+        return await subjects.facts(self._connection.blobs).listed(
             checked_subject(subject), concept
         )
 
@@ -242,21 +242,21 @@ class Client:
         self, *, subject: str | None = None, concept: str | None = None, id: str | None = None
     ) -> int:
         """Forgets the facts that match all that is given, and returns how many."""
-        return await subjects.forget(self._connection.vault, subject, concept, id)
+        return await subjects.forget(self._connection.blobs, subject, concept, id)
 
     async def erase(self, id: str, *, end: bool = False) -> Erasure:
         """Removes a run from Temporal and the store. An open one is refused, unless `end`."""
         from perdure_workflows.runs import erasing
 
         return await erasing.erase_run(
-            self.temporal, self._connection.vault, checked_id(id), end=end
+            self.temporal, self._connection.blobs, checked_id(id), end=end
         )
 
     async def erase_subject(self, subject: str, *, end: bool = False) -> Erasure:
         """Erases each run that was started with this subject, and each fact about them."""
         from perdure_workflows.runs import erasing
 
-        return await erasing.erase_subject(self.temporal, self._connection.vault, subject, end=end)
+        return await erasing.erase_subject(self.temporal, self._connection.blobs, subject, end=end)
 
     async def gc(
         self, *, older_than: Duration | None = None, dry_run: bool = False, adopt: bool = False
@@ -269,7 +269,7 @@ class Client:
         from perdure_workflows.runs import garbage
 
         return await garbage.collect(
-            self.temporal, self._connection.vault, older_than, dry_run, adopt
+            self.temporal, self._connection.blobs, older_than, dry_run, adopt
         )
 
 

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 async def approvals_of(run: Run[Any]) -> list[ApprovalRequest]:
-    return (await run._reader().look()).status().approvals
+    return (await run._reader().view()).status().approvals
 
 
 async def read_each(

@@ -86,7 +86,7 @@ class Run(Generic[S]):
 
     async def state(self, at: int | str | None = None) -> S:
         """The state now; or after a step, at a named checkpoint, or before a node's last visit."""
-        return self._typed(await log_and_state.state_at(await self._reader().look(), at))
+        return self._typed(await log_and_state.state_at(await self._reader().view(), at))
 
     def _typed(self, value: Json) -> S:
         if self._state is None:
@@ -101,8 +101,8 @@ class Run(Generic[S]):
 
     async def log(self, *, changes: bool = False) -> list[LogEntry]:
         """All that happened, in order. With `changes`, each step also says what it changed."""
-        chronicle = (await self._reader().look()).chronicle
-        return await log_and_state.entries(chronicle, await chronicle.log(), changes=changes)
+        timeline = (await self._reader().view()).timeline
+        return await log_and_state.entries(timeline, await timeline.log(), changes=changes)
 
     def stream(self, *, after: int | None = None) -> AsyncGenerator["StreamEvent"]:
         """Live output, log and status, from the start or from `after` a step, until it closes.
@@ -111,18 +111,18 @@ class Run(Generic[S]):
         """
         from perdure_workflows.runs import streaming
 
-        return streaming.stream(self._reader(), self._connection.vault, self.id, after)
+        return streaming.stream(self._reader(), self._connection.blobs, self.id, after)
 
     async def effects(self) -> list[Effect]:
         """The ledger: each effect that the run intended, and what became of it."""
-        return [Effect.of(each) for each in await (await self._reader().look()).chronicle.ledger()]
+        return [Effect.of(each) for each in await (await self._reader().view()).timeline.ledger()]
 
     async def export(self) -> dict[str, Any]:
         """A checkpoint document, as JSON. It is sealed if the client has keys."""
         from perdure_workflows.runs import export
 
-        look = await self._reader().look()
-        return await export.export(look, self._connection.vault, self._connection.keys)
+        view = await self._reader().view()
+        return await export.export(view, self._connection.blobs, self._connection.keys)
 
     # Deciding
 
@@ -221,7 +221,7 @@ class Run(Generic[S]):
         from perdure_workflows.runs import rollback
 
         return await rollback.preview(
-            await self._reader().look(), rollback.Point(to, set, keep, repeat)
+            await self._reader().view(), rollback.Point(to, set, keep, repeat)
         )
 
     async def rollback(
@@ -257,5 +257,5 @@ class Run(Generic[S]):
 
         other: Run[S] = Run(self._connection, id, self._state)
         point = rollback.Point(to, set, keep, repeat)
-        await copying.fork(self._connection, await self._reader().look(), point, id)
+        await copying.fork(self._connection, await self._reader().view(), point, id)
         return other

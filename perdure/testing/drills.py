@@ -88,7 +88,9 @@ class _Disturbed(Harness):
     @property
     def in_doubt(self) -> bool:
         runs = (execution.machine.run for execution in self._server.latest.values())
-        return any(effort.blocked and effort.doubt for run in runs for effort in run.efforts())
+        return any(
+            progress.blocked and progress.doubt for run in runs for progress in run.all_progress()
+        )
 
 
 def _name(job: jobs.Job) -> str:

@@ -11,7 +11,7 @@ from temporalio.exceptions import TimeoutError, TimeoutType
 
 from perdure_protocol import events, wire
 from perdure_protocol.events import Event, Opening, Summary
-from perdure_protocol.jobs import Job, Perform, Undo
+from perdure_protocol.jobs import Job, RunEffect, Undo
 from perdure_protocol.results import Report
 from perdure_protocol.run import Run
 from perdure_workflows.machine.core import Machine
@@ -34,7 +34,7 @@ class Activity:
     @property
     def acts(self) -> bool:
         """It is an effect or an undo, so it has a moment between its fence and its call."""
-        return isinstance(self.job.task, Perform | Undo)
+        return isinstance(self.job.task, RunEffect | Undo)
 
     @property
     def wanted(self) -> bool:
@@ -80,7 +80,7 @@ class Execution:
                 scheduled_event_id=activity.scheduled,
                 result={"payloads": [payload]},
             )
-            self.arrived.append(wire.answered(activity.job.number, payload))
+            self.arrived.append(wire.job_ended(activity.job.number, payload))
 
     def time_out(self, activity: Activity) -> None:
         """Its worker fell silent. Temporal itself retries a parked job, and writes nothing."""
@@ -100,7 +100,7 @@ class Execution:
         while self.timers and min(self.timers) <= self._clock():
             self.timers.remove(min(self.timers))
             self._write("timer_fired", timer_id="")
-            self.arrived.append(events.Ticked())
+            self.arrived.append(events.TimerFired())
 
     def work(self, writes: int, watch: Watcher | None) -> Opening | None:
         """One workflow task, by a worker that writes that format.

@@ -19,14 +19,14 @@ from perdure_protocol import limits
 from perdure_protocol.decisions import moment as moment_of
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.records import Duration, seconds
-from perdure_store import open_vault
+from perdure_store import open_blob_store
 from perdure_store.interface import Store
 from perdure_store.sql import SqlStore
 from perdure_strategies.graph.builder import Graph
 from perdure_strategies.graph.compiler import programs_by_name
 from perdure_strategies.graph.program import Program
 from perdure_worker.service import open_lifespans
-from perdure_workflows.machine.status import positions, standing
+from perdure_workflows.machine.status import positions, status_of
 from perdure_workflows.runs import sending
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.garbage import Collected
@@ -67,7 +67,7 @@ class Harness(Client):
         store = SqlStore(f"sqlite:///{folder}/store.db")
         super().__init__(self._server.client, store=store)
         self._gateway = ScriptedGateway(model)
-        self._services = Services(vault=self._connection.vault, models=self._gateway)
+        self._services = Services(blobs=self._connection.blobs, models=self._gateway)
         self._stack.callback(store.close)
         self._stack.push_async_callback(self._gateway.aclose)
         self._stack.push_async_callback(self._services.mcp.aclose)
@@ -138,7 +138,9 @@ class Harness(Client):
 
     def _connect(self, temporal: Temporal, store: Store | str | None) -> Connection:
         """With none of the environment's keys or format, and by the harness's clock."""
-        return _Connection(temporal, open_vault(store, None), None, lambda: self._server.now_ms)
+        return _Connection(
+            temporal, open_blob_store(store, None), None, lambda: self._server.now_ms
+        )
 
     def _program(self, strategy: Graph[Any, Any]) -> Program:
         if strategy.name not in self._workers:
@@ -168,7 +170,7 @@ class Harness(Client):
         if awaited.strategy not in self._workers:
             return f"{opening}: nothing serves '{awaited.strategy}'. Give it to `deploy`."
         return (
-            f"{opening}: it is {standing(run)[0]} at {', '.join(positions(run))}. Use `wait()`, "
+            f"{opening}: it is {status_of(run)[0]} at {', '.join(positions(run))}. Use `wait()`, "
             "and then give it the decision, message or command that it needs."
         )
 
@@ -221,7 +223,7 @@ class Harness(Client):
 
 class _Connection(Connection):
     def reader(self, run_id: str) -> Reader:
-        return _Reader(self.temporal, self.vault, run_id, self.clock)
+        return _Reader(self.temporal, self.blobs, run_id, self.clock)
 
 
 class _Reader(Reader):

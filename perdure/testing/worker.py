@@ -49,7 +49,7 @@ class LocalWorker:
     def restart(self) -> None:
         """Forgets every state and history that it had in memory."""
         self._executor = Executor(self.programs, replace(self._services, cache=StateCache()))
-        self._journals = Journals(self._server.client, self._services.vault)
+        self._journals = Journals(self._server.client, self._services.blobs)
 
     async def attempt(
         self, activity: Activity, fenced: Callable[[], Awaitable[None]] | None = None
@@ -70,10 +70,10 @@ class LocalWorker:
             report = await self._executor.run(job, attempt)
         except Superseded:
             return None
-        if isinstance(report.answer, results.Bound):  # One seed then gives the same effect keys.
-            report.answer.uid = execution.id[:16]
+        if isinstance(report.result, results.Bound):  # One seed then gives the same effect keys.
+            report.result.uid = execution.id[:16]
         if keeps_waiting(job.parked, report, activity.tries):
-            activity.dormant = getattr(report.answer, "reason", None) == job.parked
+            activity.dormant = getattr(report.result, "reason", None) == job.parked
             return None
         return report
 

@@ -12,7 +12,7 @@ from perdure_protocol import formats
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import BLOCKS, END, parent
-from perdure_protocol.position import sites
+from perdure_protocol.position import locations
 from perdure_protocol.records import Json, Record, explain
 from perdure_protocol.run import Run
 from perdure_protocol.values import refs_in
@@ -91,13 +91,13 @@ def _holds_together(run: Run) -> bool:
     if not (run.manifest and run.root and run.root.state):
         return False
     nodes, graphs = run.graph.nodes, run.graph.graphs
-    places = list(sites(run.root, held=True))
+    places = list(locations(run.root, suspended=True))
     blocks = {name for name, node in nodes.items() if node.kind in BLOCKS}
     named = {edge.to for node in nodes.values() for edge in node.edges}
     named |= {edge.to for graph in graphs.values() for edge in graph.entry}
-    named |= {site.visit.node for site in places}
-    named |= {first for site in places if site.visit.block for first in site.visit.block.firsts}
-    inside = {*map(parent, nodes), *(site.frame.graph for site in places)}
+    named |= {loc.visit.node for loc in places}
+    named |= {first for loc in places if loc.visit.block for first in loc.visit.block.firsts}
+    inside = {*map(parent, nodes), *(loc.frame.graph for loc in places)}
     each_block_has_its_graph = graphs.keys() == {"", *blocks}
     return each_block_has_its_graph and inside <= graphs.keys() and named - {END} <= nodes.keys()
 

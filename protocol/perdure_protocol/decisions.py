@@ -92,6 +92,14 @@ class Grant(Record):
     route: str | None = None
     """The node that the yes led to."""
 
+    def for_terms(self, terms: Terms) -> "Grant":
+        """The same yes, as given to that question and those values."""
+        return self.model_copy(update={"question": terms.question, "shown": digest(terms.shown)})
+
+    def holds(self, terms: Terms) -> bool:
+        """Whether the person saw exactly what these terms show."""
+        return self == self.for_terms(terms)
+
     def void(self) -> "Grant":
         return Grant(node=self.node, guards=self.guards, route=self.route)
 

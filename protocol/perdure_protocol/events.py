@@ -9,8 +9,9 @@ from perdure_protocol.limits import ID_CHARS
 from perdure_protocol.records import Json, Record, Tagged, Variant
 from perdure_protocol.results import Report
 from perdure_protocol.run import Entry, Run
+from perdure_protocol.statuses import State
 from perdure_protocol.usage import Budget
-from perdure_protocol.values import Parcel
+from perdure_protocol.values import StoredValue
 
 
 class Opening(Record):
@@ -27,7 +28,7 @@ class Opening(Record):
 
     run: Run | None = None
     """Set for a run that goes on from an earlier history, a fork's parent or a checkpoint file."""
-    changes: Parcel | None = None
+    changes: StoredValue | None = None
     ledger: list[LedgerEntry] = []
     log: list[Entry] = []
 
@@ -57,7 +58,7 @@ class Signaled(_Stamped):
     size: int = 0
 
 
-class Answered(_Stamped):
+class JobEnded(_Stamped):
     tag = "Answered"
     job: int
     report: Report
@@ -66,14 +67,14 @@ class Answered(_Stamped):
     """No worker answered, so the report was made from what it had left on the server."""
 
 
-class Ticked(_Stamped):
+class TimerFired(_Stamped):
     """A timer fired."""
 
     tag = "Ticked"
     size: int = 0
 
 
-Event = Started | Signaled | Answered | Ticked
+Event = Started | Signaled | JobEnded | TimerFired
 
 
 class Archive(Record):
@@ -86,7 +87,7 @@ class Archive(Record):
 class Summary(Record):
     """What a list of runs shows without reading their histories."""
 
-    status: str
+    status: State
     version: int | None = None
     at: list[str] = []
     reason: str | None = None
@@ -101,6 +102,6 @@ def in_task_order(events: list[Event], *, at_ms: int, upgrade: int = 0) -> list[
     The SDK hands over signals first, whatever history's order is. The workflow and the fold both
     sort this way, so they agree, and a decision given in time beats the timer of its deadline.
     """
-    ranks: dict[type, int] = {Started: 0, Signaled: 1, Answered: 2, Ticked: 3}
+    ranks: dict[type, int] = {Started: 0, Signaled: 1, JobEnded: 2, TimerFired: 3}
     ordered = sorted(events, key=lambda event: (ranks[type(event)], getattr(event, "job", 0)))
     return [event.model_copy(update={"at_ms": at_ms, "upgrade": upgrade}) for event in ordered]

@@ -5,12 +5,12 @@ from typing import Annotated
 from perdure_protocol.decisions import Decision, Grant
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import Manifest
-from perdure_protocol.position import Doubt, Frame, NodeError, Result
-from perdure_protocol.records import Json, Record, Tagged, Variant
-from perdure_protocol.values import Handle, Parcel
+from perdure_protocol.position import ChildResult, Doubt, Frame, NodeError
+from perdure_protocol.records import Json, Record, Tagged, Variant, stored_as
+from perdure_protocol.values import Handle, StoredValue
 
 
-class Act(Variant):
+class RunNode(Variant):
     """Run a node and choose its edge."""
 
     tag = "Act"
@@ -19,7 +19,7 @@ class Act(Variant):
     passed: dict[str, int] = {}
 
 
-class Perform(Variant):
+class RunEffect(Variant):
     """Do an effect, or settle one that is in doubt, and choose its edge."""
 
     tag = "Perform"
@@ -48,7 +48,7 @@ class Notify(Variant):
     """An ApprovalRequest."""
 
 
-class Conclude(Variant):
+class ApplyDecision(Variant):
     """Check a decision against the state, apply its edit, and choose the edge."""
 
     tag = "Conclude"
@@ -60,17 +60,17 @@ class Conclude(Variant):
 
 class Deliver(Variant):
     tag = "Deliver"
-    message: Parcel | None = None
+    message: StoredValue | None = None
     """None if the wait timed out."""
 
 
-class Doze(Variant):
+class StartSleep(Variant):
     """Work out when a sleep ends."""
 
     tag = "Doze"
 
 
-class Wake(Variant):
+class EndSleep(Variant):
     """Choose the edge after a sleep."""
 
     tag = "Wake"
@@ -88,7 +88,7 @@ class Join(Variant):
 
     tag = "Join"
     source: Handle | None = None
-    results: list[Result] = []
+    results: list[ChildResult] = []
     error: NodeError | None = None
 
 
@@ -96,7 +96,7 @@ class Bind(Variant):
     """Validate the input, and give the run its manifest."""
 
     tag = "Bind"
-    input: Parcel
+    input: StoredValue
     versions: dict[str, int] | None = None
     """Those that the client wrote the input for, if it knew."""
 
@@ -128,7 +128,7 @@ class Plan(Variant):
     """All that is left to do is to verify the past that it reopens."""
 
 
-class Seal(Variant):
+class ContinueAsNew(Variant):
     """Snapshot the live states and archive this history, so that a new one can follow it."""
 
     tag = "Seal"
@@ -150,10 +150,26 @@ class Upgrade(Variant):
     tag = "Upgrade"
 
 
-NodeTask = Act | Perform | Undo | Ask | Notify | Conclude | Deliver | Doze | Wake | Open | Join
-RunTask = Bind | Migrate | Plan | Seal | Probe | Upgrade
-Step = Act | Perform | Deliver
+NodeTask = (
+    RunNode
+    | RunEffect
+    | Undo
+    | Ask
+    | Notify
+    | ApplyDecision
+    | Deliver
+    | StartSleep
+    | EndSleep
+    | Open
+    | Join
+)
+RunTask = Bind | Migrate | Plan | ContinueAsNew | Probe | Upgrade
+Step = RunNode | RunEffect | Deliver
 """The tasks that call a node's own function."""
+
+
+ACTING = (RunEffect.tag, Undo.tag)
+"""The tags of the tasks that act on the world, and so are never abandoned."""
 
 
 class Place(Record):
@@ -188,7 +204,7 @@ class Job(Record):
     version: int = 0
     fingerprint: str = ""
     options: str = ""
-    left: list[str] = []
+    past_graphs: Annotated[list[str], stored_as("left")] = []
     """Other graphs under this same version number that the run has moved on from."""
     pinned: bool = False
     fenced: bool = False

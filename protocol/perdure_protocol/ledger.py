@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from perdure_protocol.position import Effort
+from perdure_protocol.position import Progress
 from perdure_protocol.records import Record
 from perdure_protocol.values import Handle
 
@@ -40,7 +40,7 @@ class LedgerEntry(Record):
         return self.model_copy(update={"node": renames.get(self.node) or self.node})
 
 
-class Undoing(Effort):
+class Undoing(Progress):
     """An undo that is owed."""
 
     effect: LedgerEntry

@@ -35,8 +35,10 @@ INBOX_MESSAGES = 1_000
 QUEUED_BYTES = 512 * KB  # Messages and decisions that wait for a worker.
 UNDOS = 2_000  # In one rollback.
 MIGRATION_SECONDS = 20.0
-STREAK_NODES = 250  # Local nodes in one job. It ends at the first checkpoint past either of these.
-STREAK_SECONDS = 0.5
+LOCAL_BATCH_NODES = (
+    250  # Local nodes in one job. It ends at the first checkpoint past either of these.
+)
+LOCAL_BATCH_SECONDS = 0.5
 REMEMBERED_COMMANDS = 500
 REMEMBERED_REQUESTS = 100
 

@@ -5,11 +5,11 @@ Blocks nest, so a frame is always at one node. A visit to a block holds the fram
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 from perdure_protocol.decisions import Decision, Grant, Request
 from perdure_protocol.manifest import leaf, parent
-from perdure_protocol.records import Json, Record, View
+from perdure_protocol.records import Json, Record, View, stored_as
 from perdure_protocol.values import Handle
 
 
@@ -39,7 +39,7 @@ class Resolution(Record):
     set: dict[str, Json] = {}
 
 
-class Effort(Record):
+class Progress(Record):
     """The tries at one piece of work."""
 
     job: int | None = None
@@ -71,11 +71,11 @@ class Effort(Record):
         self.blocked = self.stalled = False
 
 
-class Visit(Effort):
+class Visit(Progress):
     node: str
     since: int = 0
     """The step after which it began."""
-    errand: Literal["catch_up", "ask_again"] | None = None
+    detour: Annotated[Literal["catch_up", "ask_again"] | None, stored_as("errand")] = None
     abandons: list[str] = []
     """For a catch-up: the finished effects that a turn onto a new route would leave behind."""
     request: Request | None = None
@@ -97,7 +97,7 @@ class Visit(Effort):
         return self.doubt is not None or self.twin is not None
 
 
-class Result(Record):
+class ChildResult(Record):
     state: Handle | None = None
     error: NodeError | None = None
 
@@ -116,7 +116,7 @@ class Block(Record):
     """In a map with effects, a short digest of each item. It knows an item in another order."""
     started: int = 0
     frames: dict[int, "Frame"] = {}
-    results: dict[int, Result] = {}
+    results: dict[int, ChildResult] = {}
     failing: dict[int, NodeError] = {}
     """Children that are out of retries, whose other branches have yet to stop."""
     error: NodeError | None = None
@@ -155,24 +155,24 @@ class Frame(Record):
 
 
 @dataclass(frozen=True, slots=True)
-class Site:
+class Location:
     """A visit, and its place in the tree."""
 
     visit: Visit
     frame: Frame
-    above: "Site | None" = None
+    above: "Location | None" = None
     index: int = 0
 
-    def outwards(self) -> Iterator["Site"]:
-        site: Site | None = self
-        while site is not None:
-            yield site
-            site = site.above
+    def outwards(self) -> Iterator["Location"]:
+        loc: Location | None = self
+        while loc is not None:
+            yield loc
+            loc = loc.above
 
     @property
-    def owner(self) -> "Site":
+    def owner(self) -> "Location":
         """The nearest site whose frame has a state of its own."""
-        return next(site for site in self.outwards() if site.frame.state is not None)
+        return next(loc for loc in self.outwards() if loc.frame.state is not None)
 
     @property
     def state(self) -> Handle:
@@ -181,10 +181,10 @@ class Site:
         return state
 
     @property
-    def home(self) -> "Site":
+    def home(self) -> "Location":
         """The nearest site whose frame has a state that is neither shared nor a branch's copy."""
-        owners = (site for site in self.outwards() if site.frame.state is not None)
-        return next(site for site in owners if not (site.block and site.block.kind == "parallel"))
+        owners = (loc for loc in self.outwards() if loc.frame.state is not None)
+        return next(loc for loc in owners if not (loc.block and loc.block.kind == "parallel"))
 
     @property
     def block(self) -> Block | None:
@@ -207,17 +207,17 @@ class Site:
         index = f"[{self.index}]" if self.in_map else ""
         return f"{self.above.path}{index}/{leaf(self.visit.node)}"
 
-    def children(self, *, held: bool = False) -> Iterator["Site"]:
+    def children(self, *, suspended: bool = False) -> Iterator["Location"]:
         for index, frame in list(self.visit.block.frames.items()) if self.visit.block else ():
-            yield from sites(frame, self, index, held=held)
+            yield from locations(frame, self, index, suspended=suspended)
 
 
-def sites(
-    frame: Frame | None, above: Site | None = None, index: int = 0, *, held: bool = False
-) -> Iterator[Site]:
+def locations(
+    frame: Frame | None, above: Location | None = None, index: int = 0, *, suspended: bool = False
+) -> Iterator[Location]:
     """The active visits, outermost first. With `held`, also those that wait under an errand."""
     if frame is not None:
-        for visit in frame.stack[::-1] if held else frame.stack[-1:]:
-            site = Site(visit, frame, above, index)
-            yield site
-            yield from site.children(held=held)
+        for visit in frame.stack[::-1] if suspended else frame.stack[-1:]:
+            loc = Location(visit, frame, above, index)
+            yield loc
+            yield from loc.children(suspended=suspended)

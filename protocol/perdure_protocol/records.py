@@ -5,12 +5,7 @@ import json
 from datetime import timedelta
 from typing import Any, ClassVar, TypeAlias, get_args
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    GetCoreSchemaHandler,
-    ValidationError,
-)
+from pydantic import BaseModel, ConfigDict, Field, GetCoreSchemaHandler, ValidationError
 from pydantic_core import core_schema
 
 Json: TypeAlias = Any
@@ -37,8 +32,15 @@ class Record(View):
     Defaults are left out when it is written, so a default is part of the format.
     """
 
+    model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
+
     def to_json(self) -> Json:
         return self.model_dump(exclude_defaults=True)
+
+
+def stored_as(key: str) -> Any:
+    """Annotates a field whose key in the format is not its name."""
+    return Field(validation_alias=key, serialization_alias=key)
 
 
 class Variant(Record):

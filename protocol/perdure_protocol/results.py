@@ -6,9 +6,9 @@ from perdure_protocol.decisions import Grant, Terms
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import Manifest
 from perdure_protocol.position import Frame, NodeError
-from perdure_protocol.records import Json, Record, Tagged, Variant
+from perdure_protocol.records import Json, Record, Tagged, Variant, stored_as
 from perdure_protocol.usage import Usage
-from perdure_protocol.values import Handle, Parcel
+from perdure_protocol.values import Handle, StoredValue
 
 Fate = Literal["done", "reconciled", "resolved", "reused", "not_done", "unknown"]
 """What one try learned of its effect. It is None if the try learned nothing."""
@@ -73,7 +73,7 @@ class Asked(Variant):
     state: Handle | None = None
 
 
-class Outgrown(Variant):
+class ApprovalStale(Variant):
     """The yes of this approval no longer covers what is about to be done."""
 
     tag = "Outgrown"
@@ -89,7 +89,7 @@ class Refused(Variant):
     reason: str
 
 
-class Dozing(Variant):
+class Sleeping(Variant):
     tag = "Dozing"
     until_ms: int
 
@@ -136,7 +136,7 @@ class Overtaken(Variant):
     previous: Link
 
 
-class Sealed(Variant):
+class ReadyToContinue(Variant):
     tag = "Sealed"
     previous: Link
 
@@ -171,21 +171,21 @@ class Interrupted(Variant):
     crashed: bool = False
 
 
-Answer = (
+Result = (
     Bound
     | Stepped
     | Faulted
     | Ended
     | Asked
-    | Outgrown
+    | ApprovalStale
     | Refused
-    | Dozing
+    | Sleeping
     | Opened
     | Done
     | Moved
     | Planned
     | Overtaken
-    | Sealed
+    | ReadyToContinue
     | Outdated
     | HandedBack
     | Stalled
@@ -197,8 +197,8 @@ class Report(Record):
     """An activity's result."""
 
     format: int
-    answer: Annotated[Answer, Tagged()]
-    changes: Parcel | None = None
+    result: Annotated[Result, Tagged(), stored_as("answer")]
+    changes: StoredValue | None = None
     """The list of changes behind the handles in the answer."""
     usage: Usage = Usage()
     options: Manifest | None = None

@@ -2,20 +2,19 @@
 
 import copy
 from collections.abc import Iterator
-from typing import Literal
+from typing import Annotated, Any, Literal
 
 from perdure_protocol.decisions import Decision
 from perdure_protocol.jobs import Bind, Probe, RollbackOrder
 from perdure_protocol.ledger import LedgerEntry, Undoing
 from perdure_protocol.limits import SEGMENT_EVENTS
 from perdure_protocol.manifest import Manifest
-from perdure_protocol.position import Effort, Frame, sites
-from perdure_protocol.records import Record, View
+from perdure_protocol.position import Frame, Progress, locations
+from perdure_protocol.records import Record, View, stored_as
 from perdure_protocol.results import Link
+from perdure_protocol.statuses import Closed
 from perdure_protocol.usage import Budget, Usage
-from perdure_protocol.values import Handle, Parcel
-
-Closed = Literal["completed", "rejected", "failed", "canceled"]
+from perdure_protocol.values import Handle, StoredValue
 
 EntryKind = Literal[
     "start",
@@ -51,6 +50,8 @@ class Entry(Record):
     usage: Usage | None = None
     since: int | None = None
     """For a step, the step before its visit began. For a rollback, the step that it went to."""
+    enters: bool = False
+    """The step went into a block. Any other step at a block comes out of it."""
     also: list[str] = []
     checkpoint: str | None = None
     before: Handle | None = None
@@ -90,7 +91,7 @@ class Rollback(Record):
 
 class Message(Record):
     id: str
-    body: Parcel
+    body: StoredValue
     size: int
 
 
@@ -118,6 +119,13 @@ class Segment(Record):
     """The newest format that a worker has asked the run to rise to."""
 
 
+# What a copy of a run keeps. A new execution, after a continue-as-new or a reopening, keeps all.
+_FORKED = {"format", "pinned", "subject", "budget", "segment_events"}
+_EXPORTED = {"uid", "origin", "manifest", "past_graphs", "step", "usage", "reroute_warning"}
+_EXPORTED |= {"ending", "epoch", "intents", "owed", "kept", "undos", "inbox"}
+_COPIED = {"fork": _FORKED, "export": _FORKED | _EXPORTED}
+
+
 class Run(Record):
     format: int = 1
     """It picks the machine's rules. See `format1`."""
@@ -133,7 +141,8 @@ class Run(Record):
     """The person whom it is about."""
     bind: Bind | None = None
     manifest: Manifest | None = None
-    left: list[str] = []
+    past_graphs: Annotated[list[str], stored_as("left")] = []
+    """The fingerprints that it has moved on from under its present version number."""
     pinned: bool = False
     root: Frame | None = None
     step: int = 0
@@ -141,7 +150,7 @@ class Run(Record):
     budget: Budget | None = None
     spent: str | None = None
     paused: bool = False
-    held: str | None = None
+    reroute_warning: Annotated[str | None, stored_as("held")] = None
     """Why a person must agree to the route that a catch-up chose."""
     ending: Ending | None = None
     closed: bool = False
@@ -163,7 +172,7 @@ class Run(Record):
     """By node, the binding of a request that a rollback took from whoever was reading it."""
 
     jobs: int = 0
-    chore: Effort = Effort()
+    run_task: Annotated[Progress, stored_as("chore")] = Progress()
     """The work on the run as a whole, of which there is one piece at a time."""
     outdated: bool = False
     target: tuple[int, str] | None = None
@@ -191,7 +200,12 @@ class Run(Record):
         """A copy that can be changed. It shares the manifest, which never is."""
         return copy.deepcopy(self, {id(self.manifest): self.manifest})
 
-    def efforts(self) -> Iterator[Effort]:
-        yield self.chore
+    def copy_for(self, purpose: Literal["fork", "export", "execution"], **changes: Any) -> "Run":
+        """A run with the fields that such a copy keeps. It shares their parts with this one."""
+        kept = _COPIED.get(purpose) or Run.model_fields.keys() - {"segment"}
+        return Run(**{name: getattr(self, name) for name in kept} | changes)
+
+    def all_progress(self) -> Iterator[Progress]:
+        yield self.run_task
         yield from self.undos[:1]
-        yield from (site.visit for site in sites(self.root, held=True))
+        yield from (loc.visit for loc in locations(self.root, suspended=True))

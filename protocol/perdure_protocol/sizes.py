@@ -11,19 +11,19 @@ from perdure_protocol import jobs
 from perdure_protocol.decisions import Ballot, Decision, Grant, Request, Terms
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import EdgeSpec, GraphSpec, Manifest, NodeSpec
-from perdure_protocol.position import Block, Frame, NodeError, Resolution, Result, Visit
+from perdure_protocol.position import Block, ChildResult, Frame, NodeError, Resolution, Visit
 from perdure_protocol.records import View
-from perdure_protocol.values import Handle, Parcel
+from perdure_protocol.values import Handle, StoredValue
 
 # For each record: an allowance for its keys and its small fields, and the fields that may be large.
 _COUNTED: dict[type, tuple[int, str]] = {
     jobs.Job: (500, "task place subject parked"),
     jobs.Place: (300, "node path state outer decision error last_error"),
-    jobs.Act: (50, "passed"),
-    jobs.Perform: (150, "grants resolved kept"),
+    jobs.RunNode: (50, "passed"),
+    jobs.RunEffect: (150, "grants resolved kept"),
     jobs.Undo: (100, "versions"),
     jobs.Notify: (50, "request"),
-    jobs.Conclude: (100, "decision"),
+    jobs.ApplyDecision: (100, "decision"),
     jobs.Deliver: (50, "message"),
     jobs.Open: (50, "grants"),
     jobs.Join: (50, "source results error"),
@@ -31,11 +31,11 @@ _COUNTED: dict[type, tuple[int, str]] = {
     jobs.Migrate: (100, "manifest root owed"),
     jobs.Plan: (50, "order"),
     jobs.RollbackOrder: (50, "set keep repeat"),
-    jobs.Seal: (50, "refs"),
+    jobs.ContinueAsNew: (50, "refs"),
     jobs.Probe: (50, "needs"),
     Handle: (10, "value ref"),
-    Parcel: (20, "value address"),
-    Result: (10, "state error"),
+    StoredValue: (20, "value address"),
+    ChildResult: (10, "state error"),
     NodeError: (100, "node message"),
     LedgerEntry: (200, "node path items before after versions"),
     Decision: (150, "request node by comment edit answer approvers"),

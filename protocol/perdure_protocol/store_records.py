@@ -50,13 +50,13 @@ class Fact(View):
     expires_at: datetime | None
 
 
-class _Stored(Record):
+class StoredFact(Record):
     fact: Fact
     origin: str
     """The key of the visit that first wrote it."""
 
 
-class Batch(Record):
+class OutputBatch(Record):
     """An entry of a feed: what one try emitted in a tenth of a second."""
 
     uid: str

@@ -26,7 +26,7 @@ class Change(Record):
     patch: Patch
 
 
-class Parcel(Record):
+class StoredValue(Record):
     """Some JSON: in place, or in the store under `address`."""
 
     value: Json = None

@@ -15,7 +15,7 @@ from temporalio.common import RawValue, SearchAttributeKey
 from temporalio.exceptions import ApplicationError, TimeoutError
 
 from perdure_protocol.errors import InvalidValue
-from perdure_protocol.events import Answered, Opening, Signaled, Started
+from perdure_protocol.events import JobEnded, Opening, Signaled, Started
 from perdure_protocol.formats import R, check_format, format_of, read
 from perdure_protocol.limits import EVENT_BYTES
 from perdure_protocol.records import Json, explain
@@ -108,25 +108,25 @@ def signaled(name: str, payloads: Sequence[Payload]) -> Signaled:
     return Signaled(name=name, body=body, size=sum(len(payload.data) for payload in payloads))
 
 
-def answered(job: int, payload: Payload) -> Answered:
+def job_ended(job: int, payload: Payload) -> JobEnded:
     """Raises Unavailable for a result that takes a newer Perdure to read."""
     try:
-        result = decode(payload)
-        return Answered(job=job, report=_own(Report, result), size=len(payload.data))
+        given = decode(payload)
+        return JobEnded(job=job, report=_own(Report, given), size=len(payload.data))
     except (InvalidValue, ValidationError):  # Someone completed the activity by hand.
         return failed(job, None)
 
 
-def failed(job: int, cause: BaseException | None) -> Answered:
+def failed(job: int, cause: BaseException | None) -> JobEnded:
     """An activity that ended with no report. Only a timeout shows how far it had come."""
     if isinstance(cause, TimeoutError):
         details = map(str, cause.last_heartbeat_details)
         if (mark := next(details, None)) == CHECKPOINT:
-            saved = answered(job, wrap(next(details, "").encode(), None).payload)
+            saved = job_ended(job, wrap(next(details, "").encode(), None).payload)
             return saved.model_copy(update={"lost": True})
-        answer = Interrupted(reason="its worker was lost", mark=mark, crashed=True)
+        result = Interrupted(reason="its worker was lost", mark=mark, crashed=True)
     elif isinstance(cause, ApplicationError) and cause.message == "Failed decoding arguments":
-        answer = Interrupted(reason="its worker could not read the job; check PERDURE_KEYS there")
+        result = Interrupted(reason="its worker could not read the job; check PERDURE_KEYS there")
     else:
-        answer = Interrupted(reason="its worker gave no answer", mark=BEGAN, crashed=True)
-    return Answered(job=job, report=Report(answer=answer, format=1), lost=True)
+        result = Interrupted(reason="its worker gave no answer", mark=BEGAN, crashed=True)
+    return JobEnded(job=job, report=Report(result=result, format=1), lost=True)

@@ -19,7 +19,7 @@ from perdure_store.keys import Keyring
 FORMAT = 1
 
 
-class Vault:
+class BlobStore:
     """JSON by content address: shared, compressed, verified, and sealed if there are keys."""
 
     def __init__(self, store: Store, keys: Keyring | None) -> None:

@@ -22,7 +22,7 @@ def unwrap(stored: bytes, keys: Keyring | None) -> Json:
 
 
 def enclose(body: bytes, keys: Keyring | None, format: int) -> bytes:
-    return bytes([format, 1]) + keys.seal(body) if keys else bytes([format, 0]) + body
+    return bytes([format, 1]) + keys.encrypt(body) if keys else bytes([format, 0]) + body
 
 
 def disclose(
@@ -37,4 +37,4 @@ def disclose(
         )
     if header != bytes([format, 1]):
         return body, None
-    return require_keys(keys).open(body), keys
+    return require_keys(keys).decrypt(body), keys

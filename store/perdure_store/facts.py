@@ -3,24 +3,24 @@
 from datetime import UTC, datetime, timedelta
 
 from perdure_protocol.records import Json, digest, seconds
-from perdure_protocol.store_records import Edit, Fact, Topic, _Stored
-from perdure_store.blob_store import Vault
-from perdure_store.record_store import Item, Shelf
+from perdure_protocol.store_records import Edit, Fact, StoredFact, Topic
+from perdure_store.blob_store import BlobStore
+from perdure_store.record_store import Item, RecordStore
 
 
 class Facts:
-    def __init__(self, vault: Vault) -> None:
-        self.shelf = Shelf(vault, "memory")
+    def __init__(self, blobs: BlobStore) -> None:
+        self.records = RecordStore(blobs, "memory")
 
     async def read(self, topic: Topic, strategy: str) -> list[Json]:
         """Oldest first."""
-        found = _sorted(await self.shelf.find(*_path(topic, strategy)))
+        found = _sorted(await self.records.find(*_path(topic, strategy)))
         return [fact.value for fact in _distinct(found)]
 
     async def write(self, topic: Topic, strategy: str, edit: Edit, run: str, visit: str) -> None:
         """A retry replaces what an earlier try of its visit wrote, even if it is worded anew."""
         path, now = _path(topic, strategy), datetime.now(UTC)
-        found = _sorted(await self.shelf.find(*path))
+        found = _sorted(await self.records.find(*path))
         origins = {stored.fact.id: stored.origin for _, stored in found}
         expires = now + timedelta(seconds=seconds(edit.expires)) if edit.expires else None
         ids, keys = set(), set()
@@ -36,31 +36,33 @@ class Facts:
                 at=now + timedelta(microseconds=index),
                 expires_at=expires,
             )
-            body = _Stored(fact=fact, origin=origins.get(fact.id, visit)).model_dump(mode="json")
-            keys.add(await self.shelf.put([*path, fact.id], body, expires))
+            body = StoredFact(fact=fact, origin=origins.get(fact.id, visit)).model_dump(mode="json")
+            keys.add(await self.records.put([*path, fact.id], body, expires))
             ids.add(fact.id)
-        standing = [
+        remaining = [
             item.key
             for item, stored in found
             if not (
                 stored.fact.id in ids or stored.origin == visit or edit.drops(stored.fact.value)
             )
         ]
-        keys.update(standing[::-1][: edit.keep - len(ids)])
-        await self.shelf.remove(item for item, _ in found if item.key not in keys)
+        keys.update(remaining[::-1][: edit.keep - len(ids)])
+        await self.records.remove(item for item, _ in found if item.key not in keys)
 
     async def listed(self, subject: str | None, concept: str | None) -> list[Fact]:
         return _distinct(await self._matching(subject, concept, None))
 
     async def forget(self, subject: str | None, concept: str | None, id: str | None) -> int:
         found = await self._matching(subject, concept, id)
-        await self.shelf.remove(item for item, _ in found)
+        await self.records.remove(item for item, _ in found)
         return len(_distinct(found))
 
     async def _matching(
         self, subject: str | None, concept: str | None, id: str | None
-    ) -> list[tuple[Item, _Stored]]:
-        found = _sorted(await (self.shelf.find() if subject is None else self.shelf.find(subject)))
+    ) -> list[tuple[Item, StoredFact]]:
+        found = _sorted(
+            await (self.records.find() if subject is None else self.records.find(subject))
+        )
         return [
             (item, stored)
             for item, stored in found
@@ -73,11 +75,11 @@ def _path(topic: Topic, strategy: str) -> list[Json]:
     return [topic.subject, [topic.scope, owner, topic.concept]]
 
 
-def _sorted(items: list[Item]) -> list[tuple[Item, _Stored]]:
-    found = [(item, _Stored.model_validate(item.value)) for item in items]
+def _sorted(items: list[Item]) -> list[tuple[Item, StoredFact]]:
+    found = [(item, StoredFact.model_validate(item.value)) for item in items]
     return sorted(found, key=lambda pair: pair[1].fact.at)
 
 
-def _distinct(found: list[tuple[Item, _Stored]]) -> list[Fact]:
+def _distinct(found: list[tuple[Item, StoredFact]]) -> list[Fact]:
     newest = {stored.fact.id: stored.fact for _, stored in found}
     return sorted(newest.values(), key=lambda fact: fact.at)

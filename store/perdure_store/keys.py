@@ -73,7 +73,7 @@ class Keyring:
             )
         return f"{key_id}:{base64.b64encode(secrets.token_bytes(KEY_BYTES)).decode()}"
 
-    def seal(self, data: bytes) -> bytes:
+    def encrypt(self, data: bytes) -> bytes:
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
         key_id = self.ids[0]
@@ -81,7 +81,7 @@ class Keyring:
         nonce = secrets.token_bytes(_NONCE_BYTES)
         return header + nonce + AESGCM(self._sealing[key_id]).encrypt(nonce, data, header)
 
-    def open(self, envelope: bytes) -> bytes:
+    def decrypt(self, envelope: bytes) -> bytes:
         from cryptography.exceptions import InvalidTag
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 

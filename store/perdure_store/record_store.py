@@ -1,7 +1,7 @@
 """Sealed records, found by the beginning of a path.
 
 A record's key is made of hashes of its path's parts, so with keys it names nobody. A new key gives
-new hashes: readers look under those of every key, until `reseal` has moved the records over.
+new hashes: readers look under those of every key, until `reencrypt` has moved the records over.
 """
 
 import hashlib
@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from pydantic_core import to_json
 
 from perdure_protocol.records import Json
-from perdure_store.blob_store import Vault
+from perdure_store.blob_store import BlobStore
 from perdure_store.envelope import unwrap, wrap
 
 _HASH_BYTES = 12
@@ -26,30 +26,30 @@ class Item:
     expires: datetime | None
 
 
-class Shelf:
-    def __init__(self, vault: Vault, name: str) -> None:
-        self._store, self._keys, self._name = vault.store, vault.keys, name
-        self._newest = vault.keys.ids[0] if vault.keys else None
+class RecordStore:
+    def __init__(self, blobs: BlobStore, name: str) -> None:
+        self._store, self._keys, self._name = blobs.store, blobs.keys, name
+        self._newest = blobs.keys.ids[0] if blobs.keys else None
         # A reader that lacks a key would find nothing under its hashes, and take that for the
         # truth. So each key in use leaves a witness here, which only that key opens.
-        self._witnesses = f"{name}.keys/"
-        self._witnessed = False
+        self._markers = f"{name}.keys/"
+        self._marked = False
 
     async def put(self, path: Sequence[Json], value: Json, expires: datetime | None = None) -> str:
         """Returns the record's key."""
-        if self._newest is not None and not self._witnessed:
-            await self._store.put_record(self._witnesses + self._newest, wrap(None, self._keys))
-            self._witnessed = True
+        if self._newest is not None and not self._marked:
+            await self._store.put_record(self._markers + self._newest, wrap(None, self._keys))
+            self._marked = True
         key, body = self._key(path, self._newest), [path, value, expires and expires.timestamp()]
         await self._store.put_record(key, wrap(body, self._keys), expires)
         return key
 
     async def find(self, *start: Json) -> list[Item]:
         """After a change of keys, one path may be here twice."""
-        witnesses = await self._store.records(self._witnesses)
-        for witness in witnesses.values():
-            unwrap(witness, self._keys)
-        key_ids = [None, *(name.removeprefix(self._witnesses) for name in witnesses)]
+        markers = await self._store.records(self._markers)
+        for marker in markers.values():
+            unwrap(marker, self._keys)
+        key_ids = [None, *(name.removeprefix(self._markers) for name in markers)]
         items = []
         for prefix in dict.fromkeys(self._key(start, key_id) for key_id in key_ids):
             for key, stored in (await self._store.records(prefix)).items():
@@ -61,7 +61,7 @@ class Shelf:
         if keys := [item.key for item in items]:
             await self._store.delete_records(keys)
 
-    async def reseal(self, *, dry_run: bool = False) -> int:
+    async def reencrypt(self, *, dry_run: bool = False) -> int:
         """Moves what older keys or none have written to the newest key. Returns how many."""
         items = await self.find()
         old = [item for item in items if item.key != self._key(item.path, self._newest)]
@@ -71,8 +71,8 @@ class Shelf:
                 if self._key(item.path, self._newest) not in taken:
                     taken.add(await self.put(item.path, item.value, item.expires))
                 await self.remove([item])
-            witnesses = set(await self._store.records(self._witnesses))
-            await self._store.delete_records(witnesses - {f"{self._witnesses}{self._newest}"})
+            markers = set(await self._store.records(self._markers))
+            await self._store.delete_records(markers - {f"{self._markers}{self._newest}"})
         return len(old)
 
     def _key(self, path: Sequence[Json], key_id: str | None) -> str:

@@ -9,8 +9,8 @@ from pydantic_core import to_json
 from perdure_protocol import limits, patches
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.records import Json, deeper_than
-from perdure_protocol.values import Change, Handle, Parcel, split_ref
-from perdure_store.blob_store import Vault
+from perdure_protocol.values import Change, Handle, StoredValue, split_ref
+from perdure_store.blob_store import BlobStore
 from perdure_store.stored_values import pack
 
 _CACHE_BYTES = 64 * limits.MB
@@ -52,9 +52,9 @@ class States:
         run_id: str,
         fetch: Callable[[Handle], Awaitable[Json]],
         cache: StateCache,
-        vault: Vault | None,
+        blobs: BlobStore | None,
     ) -> None:
-        self._run_id, self._fetch, self._cache, self._vault = run_id, fetch, cache, vault
+        self._run_id, self._fetch, self._cache, self._blobs = run_id, fetch, cache, blobs
         self._loaded: dict[str, Json] = {}
         self._made: dict[str, tuple[Change, Json, int]] = {}
 
@@ -113,12 +113,12 @@ class States:
     def discard(self) -> None:
         self._made.clear()
 
-    async def changes(self, *, crowd: int = 0) -> Parcel | None:
+    async def changes(self, *, crowd: int = 0) -> StoredValue | None:
         if not self._made:
             return None
         most = min(limits.PAYLOAD_BYTES, limits.CROWD_BYTES // (crowd + 1))
-        parcel = await pack(self.pending(), self._run_id, self._vault, most=most)
+        stored = await pack(self.pending(), self._run_id, self._blobs, most=most)
         for ref, (change, value, size) in self._made.items():
             if size:
                 self._cache.put(ref, value, size, replaces=change.base)
-        return parcel
+        return stored

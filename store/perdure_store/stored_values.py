@@ -5,8 +5,8 @@ from pydantic_core import to_json
 from perdure_protocol import limits
 from perdure_protocol.errors import InvalidValue, Unavailable
 from perdure_protocol.records import Json
-from perdure_protocol.values import Parcel
-from perdure_store.blob_store import Vault
+from perdure_protocol.values import StoredValue
+from perdure_store.blob_store import BlobStore
 
 
 class StoreTrouble(Unavailable):
@@ -30,27 +30,27 @@ def check_size(value: Json, what: str) -> None:
 
 
 async def pack(
-    value: Json, run_id: str, vault: Vault | None, *, most: int = limits.PAYLOAD_BYTES
-) -> Parcel:
+    value: Json, run_id: str, blobs: BlobStore | None, *, most: int = limits.PAYLOAD_BYTES
+) -> StoredValue:
     """A large value goes to the store. While that is down, any that fits stays in history."""
     size = len(to_json(value))
-    if vault is not None and size >= limits.STORE_FROM_BYTES:
+    if blobs is not None and size >= limits.STORE_FROM_BYTES:
         try:
-            return Parcel(address=await vault.pack(run_id, value))
+            return StoredValue(address=await blobs.pack(run_id, value))
         except Unavailable as error:
             if size > most:
                 raise StoreTrouble(str(error)) from error
     if size > most:
         raise NeedsStore(f"Run {run_id} must save {size // limits.KB} KB at once")
-    return Parcel(value=value)
+    return StoredValue(value=value)
 
 
-async def unpack(parcel: Parcel, run_id: str, vault: Vault | None) -> Json:
-    if parcel.address is None:
-        return parcel.value
-    if vault is None:
+async def unpack(stored: StoredValue, run_id: str, blobs: BlobStore | None) -> Json:
+    if stored.address is None:
+        return stored.value
+    if blobs is None:
         raise NeedsStore(f"Run {run_id} has large values")
     try:
-        return await vault.unpack(parcel.address)
+        return await blobs.unpack(stored.address)
     except Unavailable as error:
         raise StoreTrouble(str(error)) from error

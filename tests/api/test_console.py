@@ -70,7 +70,7 @@ def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
 
 
-def standing(page):
+def status_of(page):
     return page.locator(".title .badge")
 
 
@@ -114,7 +114,7 @@ async def test_a_person_edits_and_approves_and_other_tabs_are_told_who(
     await button(page, "Approve with edits").press("Enter")
     await expect(page.locator("[data-node=email]")).to_have_attribute("data-is", "working")
     bank.release("email")
-    await expect(standing(page)).to_have_text("completed")
+    await expect(status_of(page)).to_have_text("completed")
     await expect(page.locator(".timeline")).to_contain_text("amount_cents=1000")
 
     await expect(watching.locator(".request")).to_contain_text("approved with an edit by ada")
@@ -164,12 +164,12 @@ async def test_a_form_on_another_site_cannot_approve(api, world, visit, tmp_path
         f"""<input name='{{"request": "{request}", "comment": "' value='"}}'><button>Go</button>"""
     )
     files = partial(SimpleHTTPRequestHandler, directory=tmp_path)
-    with ThreadingHTTPServer(("127.0.0.1", 0), files) as site:
-        threading.Thread(target=site.serve_forever, daemon=True).start()
-        await page.goto(f"http://127.0.0.1:{site.server_port}/")
+    with ThreadingHTTPServer(("127.0.0.1", 0), files) as loc:
+        threading.Thread(target=loc.serve_forever, daemon=True).start()
+        await page.goto(f"http://127.0.0.1:{loc.server_port}/")
         async with page.expect_response("**/approve") as posted:
             await button(page, "Go").click()
-        site.shutdown()
+        loc.shutdown()
     assert (await posted.value).status == 401
     assert [each.id for each in (await run.status()).approvals] == [request]
 
@@ -182,7 +182,7 @@ async def test_single_sign_on_comes_back_to_the_page_that_was_asked_for(serve, w
     await page.goto(f"{api.url}/#/runs/{run.id}")
     await button(page, "Use single sign-on").click()
     await button(page, "Reject").click()
-    await expect(standing(page)).to_have_text("rejected")
+    await expect(status_of(page)).to_have_text("rejected")
     assert [line.by for line in await run.log() if line.kind == "decision"] == ["carol"]
     await button(page, "Sign out").click()
     await page.reload()
@@ -204,7 +204,7 @@ async def test_an_operator_talks_to_a_run_and_rolls_another_back(api, world, ban
     await run.approve(request)
     await run.result()
     await page.goto(f"{api.url}/#/runs/{run.id}")
-    await expect(standing(page)).to_have_text("completed")
+    await expect(status_of(page)).to_have_text("completed")
     await button(page, "Back to 1…").click()
     await expect(page.get_by_role("dialog")).to_contain_text("pay will be undone")
     await page.get_by_label("email has no undo").select_option("keep its outcome")

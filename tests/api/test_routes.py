@@ -69,7 +69,7 @@ async def test_a_start_is_idempotent_and_checks_its_input(api, world):
 async def test_a_run_is_started_about_a_subject(api, world, client):
     body = {"strategy": world.refund.name, "input": {"order_id": "A1"}, "subject": "ada"}
     run_id = (await api.post("/api/runs", json=body)).raise_for_status().json()["id"]
-    assert (await client.run(run_id)._reader().look()).run.subject == "ada"
+    assert (await client.run(run_id)._reader().view()).run.subject == "ada"
     for subject, code in {"ada": 201, "bob": 409, "": 422, "a\nb": 422}.items():
         again = await api.post("/api/runs", json=body | {"id": run_id, "subject": subject})
         assert again.status_code == code
@@ -161,13 +161,13 @@ async def test_a_run_under_another_key_is_named_and_hides_no_other(
     monkeypatch.setenv("PERDURE_KEYS", Keyring.generate())
     keyed, refund = await perdure.connect(temporal.address), shop.refunds(f"{plain.id}-sealed")
     async with perdure.Worker(keyed, [refund]):
-        sealed = await keyed.start(refund, {"order_id": "A1"}, id=refund.name)
-        await sealed.wait()
-    await until_listed(api, [(sealed.id, "waiting"), (plain.id, "waiting")], prefix=plain.id)
+        encrypted = await keyed.start(refund, {"order_id": "A1"}, id=refund.name)
+        await encrypted.wait()
+    await until_listed(api, [(encrypted.id, "waiting"), (plain.id, "waiting")], prefix=plain.id)
     inbox = (await api.get("/api/approvals", params={"limit": 2})).json()
     assert [request["run"] for request in inbox["items"]] == [plain.id]
-    assert "PERDURE_KEYS" in inbox["unreadable"][sealed.id]
-    await keyed.temporal.get_workflow_handle(sealed.id).terminate()
+    assert "PERDURE_KEYS" in inbox["unreadable"][encrypted.id]
+    await keyed.temporal.get_workflow_handle(encrypted.id).terminate()
 
 
 async def test_odd_ids_and_values_come_through(api, world):
@@ -273,17 +273,17 @@ async def test_the_codec_opens_an_encrypted_run_for_temporals_ui(serve, temporal
     api = await serve(client=client, PERDURE_TEMPORAL_UI=temporal.ui_url)
     run = await client.start("sealed", {"card": "4242"})
     [started, *_] = (await client.temporal.get_workflow_handle(run.id).fetch_history()).events
-    sealed = MessageToDict(started.workflow_execution_started_event_attributes.input)
+    encrypted = MessageToDict(started.workflow_execution_started_event_attributes.input)
 
     def first(payloads):
         return base64.b64decode(payloads["payloads"][0]["data"])
 
-    opened = await api.post("/codec/decode", json=sealed, headers={"Origin": temporal.ui_url})
-    assert b'"4242"' in first(opened.json()) and b'"4242"' not in first(sealed)
+    opened = await api.post("/codec/decode", json=encrypted, headers={"Origin": temporal.ui_url})
+    assert b'"4242"' in first(opened.json()) and b'"4242"' not in first(encrypted)
     assert opened.headers["Access-Control-Allow-Origin"] == temporal.ui_url
     assert b'"4242"' not in first((await api.post("/codec/encode", json=opened.json())).json())
-    sealed["payloads"][0]["data"] = base64.b64encode(first(sealed)[:-1]).decode()
-    assert (await api.post("/codec/decode", json=sealed)).status_code == 422
+    encrypted["payloads"][0]["data"] = base64.b64encode(first(encrypted)[:-1]).decode()
+    assert (await api.post("/codec/decode", json=encrypted)).status_code == 422
 
     show = await asyncio.create_subprocess_exec(
         *(find_temporal(), "workflow", "show", "--workflow-id", run.id, "--detailed"),

@@ -12,7 +12,9 @@ from tests.support import bank
 VERSION = int(os.environ.get("VERSION", "1"))
 SETTLE_SECONDS = 40  # Well past the longest freeze.
 TALLIES, CHECKPOINT_EVERY = 24, 2
-limits.STREAK_SECONDS = 2  # So that, on a busy machine too, most of a job lies past a checkpoint.
+limits.LOCAL_BATCH_SECONDS = (
+    2  # So that, on a busy machine too, most of a job lies past a checkpoint.
+)
 
 
 class Order(BaseModel):

@@ -169,7 +169,7 @@ async def budgets(harness):
 
 async def no_store(harness):
     """A step stalls for want of one, and seals are put off until the history is full."""
-    harness._services.vault = None
+    harness._services.blobs = None
     strategy = Strategy("corner", Order, max_steps=100)
     strategy.node(name="grow")(lambda state: state.items.append("x" * 900_000))
     strategy.chain(START, "grow", "grow")
@@ -180,11 +180,11 @@ async def no_store(harness):
 
 
 async def a_step_too_large_for_no_store(harness):
-    vault, harness._services.vault = harness._services.vault, None
+    blobs, harness._services.blobs = harness._services.blobs, None
     strategy = line(node("grow", lambda state: state.items.append("x" * 1_100_000)))
     await started(harness, strategy)
     await harness.advance(5)
-    harness._services.vault = vault
+    harness._services.blobs = blobs
     harness.deploy(strategy)
     await harness.advance(60)
 
@@ -234,7 +234,7 @@ async def an_effect_kept_for_another_item(harness):
     await run.rollback("each", keep=["pay"], set={"items": ["c", "b", "d", "e"]})
     await harness.advance()
     for outcome in ("done", "done", "retry", "retry"):
-        visit = next(each for each in machine_of(harness).run.efforts() if each.blocked)
+        visit = next(each for each in machine_of(harness).run.all_progress() if each.blocked)
         signal(harness, "resolve", {"outcome": outcome, "key": visit.key, "attempt": 0})
         await harness.advance()
 
@@ -263,7 +263,7 @@ async def an_undo_that_is_gone(harness):
 
 async def rollbacks_that_race(harness):
     run = await started(harness, line(node("a", kind="effect", undo=lambda state: None)))
-    stale = await run._reader().look()
+    stale = await run._reader().view()
     for _ in range(2):
         await run.rollback("a")
         await run.result()

@@ -36,7 +36,7 @@ def row(fatal_visit=None):
 
 
 async def serve(address, fatal_visit):
-    limits.STREAK_SECONDS = math.inf  # However slow the machine, a checkpoint ends no job.
+    limits.LOCAL_BATCH_SECONDS = math.inf  # However slow the machine, a checkpoint ends no job.
     client = perdure.Client(await Client.connect(address, identity="recorder"))
     async with perdure.Worker(client, [row(fatal_visit)]):
         await asyncio.Event().wait()

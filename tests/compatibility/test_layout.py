@@ -31,7 +31,7 @@ def described(path, model):
     """Each field's line, under a path of keys from a tag or a root; and the records inside it."""
     model.model_rebuild()
     for name, field in model.model_fields.items():
-        key = f"{path}.{field.alias or name}"
+        key = f"{path}.{field.serialization_alias or name}"
         default = "{}" if isinstance(field.default, BaseModel) else None
         line = (
             key if field.is_required() else f"{key} = {default or to_json(field.default).decode()}"

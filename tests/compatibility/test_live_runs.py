@@ -61,7 +61,7 @@ async def test_those_that_are_open_are_on_the_graphs_that_they_began_on(reader):
 
 async def test_their_checkpoints_import_and_finish(recorded, client, monkeypatch):
     monkeypatch.setenv("PERDURE_KEYS", apps.KEYS)
-    client = perdure.Client(client.temporal, store=client._connection.vault.store)
+    client = perdure.Client(client.temporal, store=client._connection.blobs.store)
     with StandIn(apps.script) as standin:
         for name, value in standin.env.items():
             monkeypatch.setenv(name, value)

@@ -5,7 +5,7 @@ from functools import cache
 
 import pytest
 
-from perdure_protocol import limits
+from perdure_protocol import backoff, limits
 from perdure_protocol.events import Archive
 from perdure_workflows.machine import approvals, grants, on_failure, walk
 from perdure_workflows.machine.core import Machine
@@ -44,11 +44,11 @@ def test_each_recorded_event_has_the_outcome_that_it_had(folder, name, least):
 @pytest.mark.parametrize(
     ("module", "name", "changed"),
     [
-        (on_failure, "_pause_ms", lambda effort: min(30_000, 50 << min(effort.delays, 12))),
+        (backoff, "after_interruption_ms", lambda count: min(30_000, 50 << min(count, 12))),
         (on_failure, "_HAND_BACKS_BEFORE_PARKING", 13),
-        (grants, "spend", lambda manifest, site: None),
+        (grants, "spend", lambda manifest, loc: None),
         (approvals, "_objection", lambda request, decision: None),
-        (walk, "_fits_no_item", lambda effect, site: False),
+        (walk, "_fits_no_item", lambda effect, loc: False),
         (limits, "LOST_WORKERS", 6),
         (limits, "REMEMBERED_COMMANDS", 501),
         (limits, "HEAVY_JOBS_BYTES", 2 * limits.MB),

@@ -71,28 +71,28 @@ async def test_the_log_ledger_and_state_are_read_from_the_last_history_and_the_s
         store.executescript((folder / "store.sql").read_text())
     client = await perdure.connect(temporal.address, store=f"sqlite:///{tmp_path / 'old.db'}")
     fold, expected = await folded(histories(folder)[0]), read(folder, "expected")
-    chronicle = Journal(client.temporal, client._connection.vault, RUN, "").chronicle_of(fold)
+    timeline = Journal(client.temporal, client._connection.blobs, RUN, "").timeline_of(fold)
 
-    log = await chronicle.log()
+    log = await timeline.log()
     abandoned = abandoned_entries(log)
     assert [[e.step, e.kind, e.path, e.by, i in abandoned] for i, e in enumerate(log)] == expected[
         "log"
     ]
-    assert [perdure.Effect.of(e).model_dump() for e in await chronicle.ledger()] == expected[
+    assert [perdure.Effect.of(e).model_dump() for e in await timeline.ledger()] == expected[
         "effects"
     ]
-    assert await chronicle.value(fold.run.root.state) == expected["state"]
+    assert await timeline.value(fold.run.root.state) == expected["state"]
 
 
 async def test_what_lost_workers_had_checkpointed_is_read_from_their_heartbeats(folder, client):
     fold = await folded(with_heartbeats(folder))
-    chronicle = Journal(client.temporal, None, ROW_RUN, "").chronicle_of(fold)
+    timeline = Journal(client.temporal, None, ROW_RUN, "").timeline_of(fold)
 
-    log = await chronicle.log()
+    log = await timeline.log()
     assert [e.summary for e in log].count("its worker was lost after a checkpoint") == 2
     steps = [entry for entry in log if entry.summary == "finished"]
     assert [step.also for step in steps] == [["tick", "tick"]] * 3
-    assert [await chronicle.value(step.after) for step in steps] == [
+    assert [await timeline.value(step.after) for step in steps] == [
         {"visits": [1, 2, 3], "ballast": ""},
         {"visits": [1, 2, 3, 4, 5, 6], "ballast": "x" * 2048},
         {"visits": [1, 2, 3, 4, 5, 6, 7, 8, 9], "ballast": "x" * 2048},

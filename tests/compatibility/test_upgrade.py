@@ -91,7 +91,7 @@ ROLLED_BACK = once("rollback") + Counter(["undo pay rollback", "undo reserve rol
 
 
 async def formats(client, side, *names):
-    return [(await client.run(side.id(name))._reader().look()).run.format for name in names]
+    return [(await client.run(side.id(name))._reader().view()).run.format for name in names]
 
 
 def test_the_records_cover_the_machine_of_the_release(released_python):

@@ -78,22 +78,22 @@ async def test_a_reopened_run_keeps_its_one_root_and_a_fork_gets_its_own(client,
 async def test_what_is_logged_during_a_seal_is_not_reported_again_by_the_next_history(
     client, recorded, name, monkeypatch
 ):
-    sealing, decided, archive = asyncio.Event(), asyncio.Event(), TemporalAttempt.archive
+    encrypting, decided, archive = asyncio.Event(), asyncio.Event(), TemporalAttempt.archive
 
     async def slow_archive(self, *arguments):
-        sealing.set()
+        encrypting.set()
         await decided.wait()
         return await archive(self, *arguments)
 
     monkeypatch.setattr(TemporalAttempt, "archive", slow_archive)
-    monkeypatch.setattr(runs.RunWitness, "_logged", lambda self, entry: seen.append(entry.summary))
+    monkeypatch.setattr(runs.RunObserver, "_logged", lambda self, entry: seen.append(entry.summary))
     seen, strategy = [], Strategy(name, Order)
     for node in "abcdef":
         strategy.node(name=node)(lambda state: None)
     strategy.chain(START, *"abcdef", END)
     async with perdure.Worker(client, [strategy], segment_events=5):
         run = await client.start(strategy, Order())
-        await sealing.wait()
+        await encrypting.wait()
         await run.pause()
         await eventually(lambda: "pause" in seen)
         decided.set()

@@ -48,7 +48,7 @@ async def test_the_fold_schedules_exactly_the_jobs_that_the_workflow_did(serve, 
     history = await handle.fetch_history()
     scheduled = [e.activity_task_scheduled_event_attributes for e in history.events]
     real = [wire.decode(each.input.payloads[0]) for each in scheduled if each.activity_id]
-    fold = (await run._reader().look()).fold
+    fold = (await run._reader().view()).fold
     machine, folded = Machine(run.id), []
     for event in fold.events:
         folded += [

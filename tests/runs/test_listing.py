@@ -35,4 +35,4 @@ async def test_a_run_that_went_on_in_new_histories_is_listed_with_its_own_start(
     before = await listed(client, strategy, "waiting", ["first"])
     assert (await run.approve()).accepted
     assert (await listed(client, strategy, "waiting", ["last"])).started_at == before.started_at
-    assert len([each async for each in (await run._reader().look()).chronicle.segments()]) > 2
+    assert len([each async for each in (await run._reader().view()).timeline.segments()]) > 2

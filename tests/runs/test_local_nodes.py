@@ -75,5 +75,5 @@ def test_a_checkpoint_that_format_1_left_in_a_history_is_the_answer_of_its_job()
     saved = '{"format":1,"answer":{"is":"Stepped","next":"b","state":{"value":{"z":1,"a":2}}}}'
     details = ["checkpoint", saved]
     error = TimeoutError("", type=TimeoutType.HEARTBEAT, last_heartbeat_details=details)
-    answer = wire.failed(7, error).report.answer
-    assert (answer.next, list(answer.state.value)) == ("b", ["z", "a"])
+    result = wire.failed(7, error).report.result
+    assert (result.next, list(result.state.value)) == ("b", ["z", "a"])

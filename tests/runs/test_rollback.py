@@ -138,7 +138,7 @@ async def test_a_step_on_an_abandoned_branch_is_no_target(serve, client, bank):
 
 async def test_of_two_rollbacks_of_a_closed_run_one_wins(serve, client, bank):
     run = await finished(serve, client, shop("a", "b"))
-    looks = [(reader := run._reader(), await reader.look()) for _ in range(4)]
+    looks = [(reader := run._reader(), await reader.view()) for _ in range(4)]
 
     def reopen_as(n):
         rollback = Rollback(command=f"c{n}", order=RollbackOrder(to=1), reopens=True)
@@ -177,7 +177,7 @@ async def test_a_rollback_checked_before_an_effect_began_does_not_miss_it(serve,
     bank.hold("email")
     run = await client.start(strategy, Order())
     await arrives(bank, "think")
-    checked = await run._reader().look()
+    checked = await run._reader().view()
     bank.release("think")
     await arrives(bank, "email")
 
@@ -255,7 +255,7 @@ async def test_a_cancel_does_not_make_a_stale_reopening_the_runs_past(client, ba
     async with perdure.Worker(client, [strategy], heartbeat_timeout=20):
         run = await client.start(strategy, Order(amount=5))
         await run.result()
-        stale = (reader := run._reader(), await reader.look())
+        stale = (reader := run._reader(), await reader.view())
         for amount in (6, 7):
             await run.rollback("pay", set={"amount": amount})
             final = await run.result()

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from perdure_protocol import jobs, wire
-from perdure_protocol.position import sites
+from perdure_protocol.position import locations
 from perdure_protocol.results import Report
 from perdure_protocol.run import Entry, Run
 from perdure_workflows.history.rollback_plan import abandoned_steps
@@ -12,7 +12,7 @@ from tests.simulation.graphs import EFFECTS, NEWCOMER
 from tests.simulation.rows import Rows
 from tests.simulation.trails import fits
 
-_SNAPSHOTS = (jobs.Bind, jobs.Migrate, jobs.Plan, jobs.Seal, jobs.Open)
+_SNAPSHOTS = (jobs.Bind, jobs.Migrate, jobs.Plan, jobs.ContinueAsNew, jobs.Open)
 
 
 class Judge:
@@ -36,13 +36,15 @@ class Judge:
         self.rows.saw(event, outputs)
         for output in outputs:
             if isinstance(output, Schedule) and isinstance(output.job.task, jobs.Upgrade):
-                flying = [effort.job for effort in run.efforts() if effort.job is not None]
+                flying = [
+                    progress.job for progress in run.all_progress() if progress.job is not None
+                ]
                 assert flying == [output.job.number], "promise 2: an upgrade is no barrier"
             elif isinstance(output, Schedule) and output.job.place:
                 assert run.newest_format == run.format, "it works on in its old format"
                 self.keys[output.job.number] = output.job.place.key
                 task, halted = output.job.task, run.paused or run.ending
-                resolving = isinstance(task, jobs.Perform) and task.resolved is not None
+                resolving = isinstance(task, jobs.RunEffect) and task.resolved is not None
                 assert isinstance(task, jobs.Undo) or resolving or not halted, "it will not stop"
             elif isinstance(output, Entry):
                 self._read(output, event)
@@ -110,12 +112,12 @@ class Judge:
                     return
         raise AssertionError(f"promise 5: no unused yes covers {act}")
 
-    def at_rest(self, look):
+    def at_rest(self, view):
         """Nothing is scheduled and no timer is set, so only a person can move the run."""
-        status, run = look.status(), look.run
+        status, run = view.status(), view.run
         assert status.status != "working", f"promise 6: stuck in silence at {status.at}"
         if status.status == "waiting":
-            kinds = {run.graph.nodes[site.visit.node].kind for site in sites(run.root)}
+            kinds = {run.graph.nodes[loc.visit.node].kind for loc in locations(run.root)}
             assert status.approvals or "receive" in kinds, "promise 6: it waits for nothing"
             self._all_answered(run)
         elif status.status == "blocked":
@@ -125,19 +127,19 @@ class Judge:
         pending = [self.people.sent[c] for c, v in run.verdicts.items() if v.outcome == "pending"]
         assert not pending, f"promise 6: no verdict will ever come for {pending}"
 
-    async def end(self, look):
-        run, chronicle = look.run, look.chronicle
-        live = self.server.latest[look.journal.run_id].machine.run
+    async def end(self, view):
+        run, timeline = view.run, view.timeline
+        live = self.server.latest[view.journal.run_id].machine.run
         assert run == live, "promise 2: the history does not fold into the run"
         written = wire.decode(wire.encode(run.to_json()).payload)
         assert Run.model_validate(written) == run, "the run does not survive JSON"
         self._all_answered(run)
         self._decided_once()
-        ledger, log = await chronicle.ledger(), await chronicle.log()
+        ledger, log = await timeline.ledger(), await timeline.log()
         self._accounted(run, ledger, log)
         self._taken_back(ledger)
         if run.ending.status == "completed":
-            state = await chronicle.value(run.root.state)
+            state = await timeline.value(run.root.state)
             self._whole(run, state["trail" if run.graph.version == 1 else "signed"], log)
 
     def _decided_once(self):

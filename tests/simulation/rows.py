@@ -3,7 +3,7 @@
 It reads no heartbeat: what a checkpoint must hold follows from `checkpoint_every` alone.
 """
 
-from perdure_protocol.events import Answered
+from perdure_protocol.events import JobEnded
 from perdure_protocol.run import Entry
 from perdure_workflows.machine.outputs import Abandon, Schedule
 
@@ -19,7 +19,7 @@ class Rows:
         """How often a worker was lost after a checkpoint."""
 
     def saw(self, event, outputs):
-        if isinstance(event, Answered) and (calls := self.unanswered.pop(event.job, None)):
+        if isinstance(event, JobEnded) and (calls := self.unanswered.pop(event.job, None)):
             if event.lost:  # The last call had begun, so each checkpoint before it was made.
                 calls = calls[: len(calls) - 1 - (len(calls) - 1) % self._spacing(calls)]
                 self.rescues += bool(calls)

@@ -13,14 +13,14 @@ from perdure_activities.attempt import Services, Superseded
 from perdure_protocol import wire
 from perdure_protocol.events import Opening, Signaled
 from perdure_protocol.formats import FORMAT
-from perdure_protocol.jobs import Perform, RollbackOrder
+from perdure_protocol.jobs import RollbackOrder, RunEffect
 from perdure_protocol.manifest import leaf
 from perdure_protocol.run import Rollback
-from perdure_workflows.machine.status import standing
+from perdure_workflows.machine.status import status_of
 from perdure_workflows.runs import export, sending
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.copying import import_checkpoint
-from perdure_workflows.runs.reading import Look
+from perdure_workflows.runs.reading import RunView
 from perdure_workflows.runs.rollback import start_reopened
 from tests.simulation import graphs
 from tests.simulation.people import People
@@ -104,7 +104,7 @@ class Schedule:
             elif not (await self.progress() or self.execution.open or reopens):
                 break
         await self.calm()
-        await self.judge.end(await self.look())
+        await self.judge.end(await self.view())
 
     async def calm(self):
         self.world.fault_rate = self.mishap_rate = 0
@@ -116,18 +116,18 @@ class Schedule:
                 if not self.execution.open:
                     return
                 await self.help()
-        raise AssertionError(f"promise 6: it never ends: {standing(self.execution.machine.run)}")
+        raise AssertionError(f"promise 6: it never ends: {status_of(self.execution.machine.run)}")
 
     async def help(self):
         """Does what the status of a run that has come to rest asks for."""
-        look = await self.look()
-        status, people = look.status(), self.people
-        self.judge.at_rest(look)
+        view = await self.view()
+        status, people = view.status(), self.people
+        self.judge.at_rest(view)
         self.story.append(f"at rest: {status.status}: {status.reason}")
         if status.status == "waiting":
-            command = people.decide(look, kindly=True) or people.send(look)
+            command = people.decide(view, kindly=True) or people.send(view)
         elif "perdure resolve" in (status.reason or ""):
-            command = await people.resolve(look)
+            command = await people.resolve(view)
         elif status.status == "paused" or "perdure resume" in status.reason:
             command = people.write("resume")
         else:
@@ -135,12 +135,12 @@ class Schedule:
         assert command, f"promise 6: nothing mends this: {status.reason}"
         self.mail.append(command)
 
-    async def look(self):
+    async def view(self):
         """The run as the client folds it, without the commands that no worker has seen."""
-        look = await self.reader.look()
-        seen = Look(look.journal, look.at_ms)
-        seen.fold = look.journal.history.fold
-        seen.chronicle = look.journal.chronicle
+        view = await self.reader.view()
+        seen = RunView(view.journal, view.at_ms)
+        seen.fold = view.journal.history.fold
+        seen.timeline = view.journal.timeline
         return seen
 
     # What servers and workers do
@@ -233,7 +233,7 @@ class Schedule:
 
     async def linger(self):
         """A worker stops between its fence and its call, and wakes before `settle` is over."""
-        if effects := [each for each in self.ready() if isinstance(each.job.task, Perform)]:
+        if effects := [each for each in self.ready() if isinstance(each.job.task, RunEffect)]:
             activity, worker = self.rng.choice(effects), self.rng.choice(self.fleet)
             report = await worker.attempt(activity, lambda: self.stand_still(activity))
             if report is not None:
@@ -275,7 +275,7 @@ class Schedule:
         execution = self.execution
         unjudged = any(isinstance(event, Signaled) for event in execution.arrived)
         if execution.open and execution.machine.run.root and self.id == "run" and not unjudged:
-            document = await export.export(await self.reader.look(), None, None)
+            document = await export.export(await self.reader.view(), None, None)
             if execution.machine.run.rollback:  # An export applies a plan that no task has seen.
                 self.judge.rows.saved = []
             self.execution.close("workflow_execution_terminated")
@@ -308,15 +308,15 @@ class Schedule:
             self.mail.append(command)
 
     async def decide(self):
-        look = await self.look()
+        view = await self.view()
         for _ in range(self.rng.choice((1, 1, 2, 3))):
-            self.post(self.people.decide(look))
+            self.post(self.people.decide(view))
 
     async def send(self):
         self.post(self.people.send(None))
 
     async def resolve(self):
-        self.post(await self.people.resolve(await self.look()))
+        self.post(await self.people.resolve(await self.view()))
 
     async def resend(self):
         self.post(self.rng.choice(self.delivered) if self.delivered else None)
@@ -334,15 +334,15 @@ class Schedule:
         if not self.rollbacks:
             return None
         self.rollbacks -= 1
-        look = await self.look()
-        command = await self.people.order_rollback(look)
+        view = await self.view()
+        command = await self.people.order_rollback(view)
         if command is None or self.execution.open:
             return self.post(command)
         body = command[1]
         order = RollbackOrder(to=body["to"], keep=body["keep"], repeat=body["repeat"])
         self.story.append(f"reopened: {body}")
         await start_reopened(
-            self.server.client, look, Rollback(command=body["id"], order=order, reopens=True)
+            self.server.client, view, Rollback(command=body["id"], order=order, reopens=True)
         )
         return None
 
@@ -356,9 +356,9 @@ def _told(events):
     told = []
     for event in events:
         if hasattr(event, "report"):
-            answer = event.report.answer
-            shown = {k: v for k, v in answer.to_json().items() if k in _SHOWN}
-            told.append(f"job {event.job} {type(answer).__name__} {shown}")
+            result = event.report.result
+            shown = {k: v for k, v in result.to_json().items() if k in _SHOWN}
+            told.append(f"job {event.job} {type(result).__name__} {shown}")
         else:
             told.append(
                 f"{event.name} {event.body}" if hasattr(event, "body") else type(event).__name__

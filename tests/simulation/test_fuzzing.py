@@ -78,7 +78,7 @@ def survives_json(run):
 async def test_a_mangled_command_gets_a_verdict_and_a_refused_one_changes_nothing(size):
     assert COMMANDS.keys() == SIGNALS.keys()
     async with Harness() as harness:
-        before = (await (await waiting_run(harness))._reader().look()).run
+        before = (await (await waiting_run(harness))._reader().view()).run
     rng, outcomes, bookkeeping = random.Random(1), set(), {"verdicts", "segment"}
     for _ in range(800 * size):
         name, body = rng.choice(list(COMMANDS.items()))
@@ -110,7 +110,7 @@ def test_a_mangled_start_or_answer_is_an_event_like_any_other(size):
         given[which] = mangled(rng, given[which])
         with suppress(PerdureError):  # A newer format, which another worker may read.
             machine.handle(wire.started([payload(rng, value) for value in given]))
-            machine.handle(wire.answered(1, payload(rng, mangled(rng, report))))
+            machine.handle(wire.job_ended(1, payload(rng, mangled(rng, report))))
             survives_json(machine.run)
 
 
@@ -122,7 +122,7 @@ async def test_a_damaged_checkpoint_is_refused(size):
     for _ in range(500 * size):
         if json.dumps(damaged := mangled(rng, document)) != json.dumps(document):
             with pytest.raises(PerdureError):
-                checkpoint_file.read(damaged, Keyring.parse(Keyring.generate()).open)
+                checkpoint_file.read(damaged, Keyring.parse(Keyring.generate()).decrypt)
 
 
 @pytest.mark.parametrize("size", SIZES)

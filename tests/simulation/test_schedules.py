@@ -69,8 +69,8 @@ def with_checkpoints_that_forget_the_state(monkeypatch):
     fence = LocalAttempt.fence
 
     def forgetful(self, mark):
-        answer = mark.answer.model_copy(update={"state": None})
-        return fence(self, mark.model_copy(update={"answer": answer, "changes": None}))
+        result = mark.result.model_copy(update={"state": None})
+        return fence(self, mark.model_copy(update={"result": result, "changes": None}))
 
     replace_the_fence(monkeypatch, forgetful, for_marks=Report)
 
@@ -78,10 +78,10 @@ def with_checkpoints_that_forget_the_state(monkeypatch):
 def with_a_new_key_for_each_try(monkeypatch):
     schedule = walk.schedule
 
-    def rekeyed(turn, effort, task, place=None):
+    def rekeyed(turn, progress, task, place=None):
         if place is not None and place.attempt > 1 and getattr(task, "doubt", None):
             place.key = digest(place.key, place.attempt)
-        schedule(turn, effort, task, place)
+        schedule(turn, progress, task, place)
 
     monkeypatch.setattr(walk, "schedule", rekeyed)
 
@@ -91,8 +91,10 @@ def without_the_barrier(monkeypatch):
 
     def hasty(turn):
         advance(turn)
-        if turn.run.chore.job is None and isinstance(task := dispatch._chore(turn.run), Migrate):
-            dispatch.schedule(turn, turn.run.chore, task)
+        if turn.run.run_task.job is None and isinstance(
+            task := dispatch._run_task(turn.run), Migrate
+        ):
+            dispatch.schedule(turn, turn.run.run_task, task)
 
     monkeypatch.setattr(dispatch, "advance", hasty)
 

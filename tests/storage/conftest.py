@@ -12,7 +12,7 @@ def temporal(tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
-def sealed(tmp_path_factory):
+def encrypted(tmp_path_factory):
     """A server for runs under keys, which a client without those keys could not list."""
     yield from serving(tmp_path_factory.mktemp("sealed"))
 
@@ -29,12 +29,12 @@ async def own(temporal, store):
 
 
 @pytest.fixture
-def holding(sealed, monkeypatch):
+def holding(encrypted, monkeypatch):
     """Connects to the sealed server with those keys."""
 
     async def holding(keys, store=None):
         monkeypatch.setenv("PERDURE_KEYS", keys)
-        return await perdure.connect(sealed.address, store=store)
+        return await perdure.connect(encrypted.address, store=store)
 
     return holding
 

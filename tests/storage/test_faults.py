@@ -109,7 +109,7 @@ async def test_a_value_past_the_limit_is_refused_and_not_tried_again(client, nam
             await client.start(strategy, Book(pages=pages(600_000)))
         run = await client.start(strategy, Book(size=2 * limits.MB))
         await until(run, "blocked", "a state holds at most 1 MB")
-    assert (ran, await client._connection.vault.store.owners()) == (["first"], {})
+    assert (ran, await client._connection.blobs.store.owners()) == (["first"], {})
 
 
 @pytest.mark.parametrize(
@@ -180,4 +180,4 @@ async def test_a_run_on_postgresql_outlasts_a_restart_of_it(temporal, postgres, 
     assert (await run.result()).pages == pages(size)
     assert (await run.state(at=1)).pages == pages(size)[:1]
     await client.erase(run.id)
-    assert await client._connection.vault.store.owners() == {}
+    assert await client._connection.blobs.store.owners() == {}

@@ -44,7 +44,7 @@ async def test_many_turns_and_one_huge_tool_result_store_little_more_than_their_
     assert content > 5_000_000 + 20_000 * (turns - 1)
     executions = await chain(client, run.id)
     histories = [(await describe(client.temporal, run.id, each)) for each in executions]
-    client._connection.vault.store.close()  # Which folds SQLite's log into its file.
+    client._connection.blobs.store.close()  # Which folds SQLite's log into its file.
     stored = sum(each.workflow_execution_info.history_size_bytes for each in histories)
     stored += (tmp_path / "store.db").stat().st_size
     assert len(executions) > 1

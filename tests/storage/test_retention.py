@@ -181,8 +181,8 @@ async def test_gc_spares_a_run_that_is_being_started(own, store, strategy, name,
 async def test_gc_spares_a_run_that_takes_an_old_id_while_it_looks(
     client, name, no_grace, monkeypatch
 ):
-    store, large = client._connection.vault.store, File(pages=[noise(10_000)])
-    await client._connection.vault.pack(name, large.model_dump())  # Left by a run of long ago.
+    store, large = client._connection.blobs.store, File(pages=[noise(10_000)])
+    await client._connection.blobs.pack(name, large.model_dump())  # Left by a run of long ago.
     release = store.release
 
     async def started_first(owner, unless_after=None):
@@ -219,7 +219,7 @@ async def test_gc_erases_by_age_and_only_on_the_word_of_the_stores_own_temporal(
         await eventually(listed)
         collected = await other.gc(older_than=0)
         assert collected.expired == collected.released == [done.id]
-        assert not await other._connection.vault.store.records("subjects/")
+        assert not await other._connection.blobs.store.records("subjects/")
         assert len((await parked.state()).pages) == 6
 
         async def unlisted():

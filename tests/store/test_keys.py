@@ -15,32 +15,32 @@ def test_keys_come_from_the_environment_newest_first(monkeypatch):
 
 def test_the_newest_key_seals_and_older_ones_still_open():
     rotated = Keyring.parse(f"{NEW},{OLD}")
-    assert rotated.open(Keyring.parse(OLD).seal(b"before")) == b"before"
-    assert Keyring.parse(NEW).open(rotated.seal(b"after")) == b"after"
+    assert rotated.decrypt(Keyring.parse(OLD).encrypt(b"before")) == b"before"
+    assert Keyring.parse(NEW).decrypt(rotated.encrypt(b"after")) == b"after"
 
 
 def test_sealing_hides_the_data_and_that_it_is_the_same():
     keys = Keyring.parse(Keyring.generate())
-    assert b"canary" not in keys.seal(b"canary")
-    assert keys.seal(b"canary") != keys.seal(b"canary")
+    assert b"canary" not in keys.encrypt(b"canary")
+    assert keys.encrypt(b"canary") != keys.encrypt(b"canary")
 
 
 def test_a_missing_key_and_a_wrong_key_are_told_apart():
-    envelope = Keyring.parse(OLD).seal(b"data")
+    envelope = Keyring.parse(OLD).encrypt(b"data")
     with pytest.raises(Unavailable, match=r"key 'old'.*only 'new'"):
-        Keyring.parse(NEW).open(envelope)
+        Keyring.parse(NEW).decrypt(envelope)
     with pytest.raises(Unavailable, match="not the key that sealed it"):
-        Keyring.parse(Keyring.generate("old")).open(envelope)
+        Keyring.parse(Keyring.generate("old")).decrypt(envelope)
 
 
 def test_no_changed_or_shortened_envelope_opens():
     keys = Keyring.parse(OLD)
-    envelope = keys.seal(b"data")
+    envelope = keys.encrypt(b"data")
     for at in range(len(envelope)):
         flipped = envelope[:at] + bytes([envelope[at] ^ 0x80]) + envelope[at + 1 :]
         for damaged in (flipped, envelope[:at]):
             with pytest.raises(Unavailable):
-                keys.open(damaged)
+                keys.decrypt(damaged)
 
 
 @pytest.mark.parametrize(

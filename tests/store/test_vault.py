@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from perdure_protocol.errors import InvalidValue, Unavailable
-from perdure_store import Keyring, Vault, open_store
+from perdure_store import BlobStore, Keyring, open_store
 from perdure_store.chunks import join, split
 
 OLD, NEW = Keyring.generate("old"), Keyring.generate("new")
@@ -31,8 +31,8 @@ def sqlite(tmp_path):
 
 
 @pytest.fixture(params=[None, OLD], ids=["plain", "sealed"])
-def vault(request, sqlite):
-    return Vault(sqlite, request.param and Keyring.parse(request.param))
+def blobs(request, sqlite):
+    return BlobStore(sqlite, request.param and Keyring.parse(request.param))
 
 
 texts = st.builds(
@@ -60,15 +60,15 @@ def test_lists_of_every_length_around_the_size_of_a_chunk_come_back():
 
 
 async def test_awkward_values_survive_each_database(store):
-    vault = Vault(store, None)
-    address = await vault.pack("run", noise(2000))
+    blobs = BlobStore(store, None)
+    address = await blobs.pack("run", noise(2000))
     value = {
         "z": [float("nan"), float("inf"), -0.0, 10**30, True, None, {}, [], ""],
         "like a hole": [f"\x00{address}", {"$ref": address}, f"\x00{address}" * 100],
         "surrogates": ["\ud800", "\ud83d\ude00", "\udfff😀" * 150_000],
         noise(3000): {str(number): number for number in range(2000, 0, -1)},
     }
-    assert repr(await vault.unpack(await vault.pack("run", value))) == repr(value)
+    assert repr(await blobs.unpack(await blobs.pack("run", value))) == repr(value)
 
 
 def test_keys_and_tuples_are_written_as_json_writes_them():
@@ -79,7 +79,7 @@ def test_keys_and_tuples_are_written_as_json_writes_them():
 @pytest.mark.parametrize("value", [{"a": b"bytes"}, {(1, 2): 3}])
 async def test_what_is_not_json_is_refused(sqlite, value):
     with pytest.raises(InvalidValue, match="Only JSON"):
-        await Vault(sqlite, None).pack("run", value)
+        await BlobStore(sqlite, None).pack("run", value)
 
 
 def test_a_long_string_is_shared_wherever_it_stands():
@@ -101,75 +101,77 @@ def test_a_text_that_grew_shares_its_beginning():
     assert added_bytes(text, text + "more") < 300_000
 
 
-async def test_patches_snapshots_and_the_archive_cost_one_copy(vault, tmp_path):
+async def test_patches_snapshots_and_the_archive_cost_one_copy(blobs, tmp_path):
     messages = [{"role": "user", "content": noise(20_000, seed)} for seed in range(100)]
     patches = [[{"append": ["messages"], "items": [message]}] for message in messages]
     for step, patch in enumerate(patches, start=1):
-        await vault.pack("run", patch)
+        await blobs.pack("run", patch)
         if step % 10 == 0:
-            await vault.pack("run", {"messages": messages[:step]})
-    await vault.pack("run", [{"step": step, "patch": patch} for step, patch in enumerate(patches)])
+            await blobs.pack("run", {"messages": messages[:step]})
+    await blobs.pack("run", [{"step": step, "patch": patch} for step, patch in enumerate(patches)])
 
-    vault.store.close()
+    blobs.store.close()
     assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 1.10 * 100 * 20_000
 
 
 async def test_a_state_of_40_mb_with_a_string_of_5_mb_comes_back(sqlite):
-    vault = Vault(sqlite, Keyring.parse(OLD))
+    blobs = BlobStore(sqlite, Keyring.parse(OLD))
     page = noise(100) * 200
     state = {"result": noise(5_000_000), "pages": [f"{n}{page}" for n in range(1750)]}
-    assert await vault.unpack(await vault.pack("run", state)) == state
+    assert await blobs.unpack(await blobs.pack("run", state)) == state
 
 
-async def test_a_fork_keeps_what_its_parent_released(vault):
+async def test_a_fork_keeps_what_its_parent_released(blobs):
     value = [noise(2000), noise(2000, seed=1)]
-    address = await vault.pack("parent", value)
-    assert await vault.pack("fork", value) == address
-    await vault.store.release("parent")
-    assert await vault.unpack(address) == value
+    address = await blobs.pack("parent", value)
+    assert await blobs.pack("fork", value) == address
+    await blobs.store.release("parent")
+    assert await blobs.unpack(address) == value
 
 
-async def test_a_missing_value_is_reported_and_packing_it_again_heals_it(vault):
+async def test_a_missing_value_is_reported_and_packing_it_again_heals_it(blobs):
     value = [noise(2000)]
-    address = await vault.pack("run", value)
-    root = await vault.store.get([address])
-    await vault.store.release("run")
-    await vault.store.put("run", root)
+    address = await blobs.pack("run", value)
+    root = await blobs.store.get([address])
+    await blobs.store.release("run")
+    await blobs.store.put("run", root)
     with pytest.raises(Unavailable, match=r"has no value.*PERDURE_STORE"):
-        await vault.unpack(address)
+        await blobs.unpack(address)
 
-    await Vault(vault.store, vault.keys).pack("run", value)
-    assert await vault.unpack(address) == value
+    await BlobStore(blobs.store, blobs.keys).pack("run", value)
+    assert await blobs.unpack(address) == value
 
 
 @pytest.mark.parametrize("damage", ["emptied", "cut short", "flipped", "swapped"])
-async def test_a_corrupt_value_is_reported_and_packing_it_again_heals_it(vault, damage):
-    address, other = await vault.pack("run", "mine"), await vault.pack("run", "other")
-    stored = await vault.store.get([address, other])
+async def test_a_corrupt_value_is_reported_and_packing_it_again_heals_it(blobs, damage):
+    address, other = await blobs.pack("run", "mine"), await blobs.pack("run", "other")
+    stored = await blobs.store.get([address, other])
     damaged = {
         "emptied": b"",
         "cut short": stored[address][:6],
         "flipped": stored[address][:-1] + bytes([stored[address][-1] ^ 1]),
         "swapped": stored[other],
     }
-    await vault.store.put("run", {address: damaged[damage]})
+    await blobs.store.put("run", {address: damaged[damage]})
     with pytest.raises(Unavailable, match="corrupt"):
-        await vault.unpack(address)
+        await blobs.unpack(address)
 
-    await vault.pack("run", "mine")
-    assert await vault.unpack(address) == "mine"
+    await blobs.pack("run", "mine")
+    assert await blobs.unpack(address) == "mine"
 
 
 async def test_a_newer_format_asks_for_an_upgrade(sqlite):
     await sqlite.put("run", {"address": b"\x02\x00"})
     with pytest.raises(Unavailable, match=r"format 2.*Upgrade"):
-        await Vault(sqlite, None).unpack("address")
+        await BlobStore(sqlite, None).unpack("address")
 
 
 async def test_values_stay_readable_as_keys_are_added_and_rotated(sqlite):
     value = {"canary": noise(2000)}
-    vaults = [Vault(sqlite, keys and Keyring.parse(keys)) for keys in (None, OLD, f"{NEW},{OLD}")]
-    addresses = [await vault.pack("run", value) for vault in vaults]
+    vaults = [
+        BlobStore(sqlite, keys and Keyring.parse(keys)) for keys in (None, OLD, f"{NEW},{OLD}")
+    ]
+    addresses = [await blobs.pack("run", value) for blobs in vaults]
 
     assert len(set(addresses)) == 3
     assert [await vaults[-1].unpack(address) for address in addresses] == [value] * 3
@@ -186,4 +188,4 @@ async def test_the_first_format_stays_readable(sqlite):
         "cb668321bb8339076887ed435be2f4c3ec689c914a3ababd"
     )
     await sqlite.put("run", {address: stored})
-    assert await Vault(sqlite, Keyring({"k": bytes(32)})).unpack(address) == {"a": 1}
+    assert await BlobStore(sqlite, Keyring({"k": bytes(32)})).unpack(address) == {"a": 1}

@@ -8,7 +8,7 @@ from perdure.testing import Harness
 from perdure_protocol import wire
 from perdure_strategies.graph.compiler import compile_strategy
 from perdure_workflows.machine.approvals import open_requests
-from perdure_workflows.machine.status import positions, standing
+from perdure_workflows.machine.status import positions, status_of
 from perdure_workflows.versions import offline_check
 from tests.versions.shapes import Case
 
@@ -22,7 +22,7 @@ async def take(harness, execution, jobs):
     for left in range(jobs, -1, -1):
         while execution.arrived and execution.open:
             await harness._move()
-        if not left or not execution.open or standing(execution.machine.run)[0] == "blocked":
+        if not left or not execution.open or status_of(execution.machine.run)[0] == "blocked":
             return
         if not await harness._move():
             _, request = open_requests(execution.machine.run)[0]
@@ -47,7 +47,7 @@ async def migrate_from_every_position(seed):
     first, second = case.first(), case.second()
     offline = offline_check.check([compile_strategy(second)], [compile_strategy(first).manifest])
     async with Harness() as harness:
-        harness._services.vault = None  # These states need no store, and a disk is slow.
+        harness._services.blobs = None  # These states need no store, and a disk is slow.
         for jobs in range(1, 1000):
             case.ran.clear()
             harness.deploy(first)
@@ -64,12 +64,12 @@ async def migrate_from_every_position(seed):
             after = execution.machine.run
             verdicts[told.verdict] += 1
             if told.verdict == "blocked":
-                assert standing(after) == ("blocked", told.reason), context
+                assert status_of(after) == ("blocked", told.reason), context
                 assert (whereabouts(after), case.ran) == (before, ran), context
                 assert not offline.ok, context
                 execution.close("workflow_execution_terminated")
             else:
-                assert (standing(after), after.graph.version) == (("completed", None), 2), context
+                assert (status_of(after), after.graph.version) == (("completed", None), 2), context
                 [trail] = after.root.state.value.values()
                 assert Counter(trail) == Counter(case.ran), context
                 check_counts(case, Counter(case.ran), context)

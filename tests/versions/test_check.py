@@ -82,7 +82,7 @@ async def test_a_hanging_migration_is_not_waited_for_once_for_each_run(harness, 
 
 async def test_a_run_whose_state_cannot_be_read_is_blocked_and_not_passed_over(harness, world):
     await parked(harness, world.graph(1, "ask?"), {"trail": ["x" * 20_000]})
-    harness._connection.vault = None
+    harness._connection.blobs = None
     [run] = (await harness.check(world.graph(2, "ask?"))).runs
     assert (run.verdict, "PERDURE_STORE" in run.reason) == ("blocked", True)
 

@@ -77,7 +77,7 @@ async def test_a_branch_on_an_old_worker_lands_before_its_sibling_moves_the_run(
     await run.send({})
 
     async def met_the_new_worker():
-        return (await run._reader().look()).run.outdated
+        return (await run._reader().view()).run.outdated
 
     await eventually(met_the_new_worker)
     assert ((await run.status()).version, bank.calls("fee")) == (1, [])

@@ -50,6 +50,6 @@ async def test_plain_payloads_and_those_of_an_older_key_are_still_read():
 
 
 async def test_a_reader_with_no_keys_is_told_to_set_them():
-    sealed = await data_converter(Keyring.parse(OLD)).encode(["secret"])
+    encrypted = await data_converter(Keyring.parse(OLD)).encode(["secret"])
     with pytest.raises(Unavailable, match="Set PERDURE_KEYS"):
-        await data_converter(None).decode(sealed)
+        await data_converter(None).decode(encrypted)

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from perdure_protocol.values import Handle, Parcel
+from perdure_protocol.values import Handle, StoredValue
 from perdure_workflows.history import timeline
 from perdure_workflows.history.fold import Fold
 
@@ -17,17 +17,19 @@ def little_room(monkeypatch):
     monkeypatch.setattr(timeline, "_REMEMBERED_VALUES", 0)
 
 
-def stored(parcels):
+def stored(changes_by_ref):
     """Reads values from a run whose store has these, by address and name, and counts fetches."""
     fold, fetches = Fold("run"), Counter()
-    for address, values in parcels.items():
-        fold.parcels |= dict.fromkeys(values, (Parcel(address=address),))
+    for address, values in changes_by_ref.items():
+        fold.changes_by_ref |= dict.fromkeys(values, (StoredValue(address=address),))
 
     async def unpack(address):
         fetches[address] += 1
-        return [{"ref": ref, "patch": [["set", [], v]]} for ref, v in parcels[address].items()]
+        return [
+            {"ref": ref, "patch": [["set", [], v]]} for ref, v in changes_by_ref[address].items()
+        ]
 
-    past = timeline.Chronicle(fold, fetch=None, unpack=unpack)
+    past = timeline.Timeline(fold, fetch=None, unpack=unpack)
     return lambda ref: past.value(Handle(ref=ref)), fetches
 
 

@@ -101,8 +101,8 @@ async def test_a_verdict_that_an_upgrade_would_change_is_pending_until_a_worker_
     run = await waiting(harness, strategy, 1)
     signal(harness, "resume", {"id": "first"})
     signal(harness, "rollback", {"id": "second", "to": 0, "intents": 0})
-    look = await run._reader().look()
-    assert [look.verdict(id).outcome for id in ("first", "second")] == ["accepted", "pending"]
+    view = await run._reader().view()
+    assert [view.verdict(id).outcome for id in ("first", "second")] == ["accepted", "pending"]
 
 
 async def test_a_run_that_ends_while_it_drains_is_upgraded_first(harness):
@@ -196,7 +196,7 @@ def no_job(monkeypatch):
 
 
 def another_job(monkeypatch):
-    monkeypatch.setattr(walk.Walk, "approval", lambda *_: jobs.Wake())
+    monkeypatch.setattr(walk.Walk, "approval", lambda *_: jobs.EndSleep())
 
 
 def a_job_more(monkeypatch):
@@ -204,12 +204,12 @@ def a_job_more(monkeypatch):
 
 
 def another_status(monkeypatch):
-    sound = core.standing
+    sound = core.status_of
 
     def renamed(run):
         return ("paused", None) if sound(run)[0] == "waiting" else sound(run)
 
-    monkeypatch.setattr(core, "standing", renamed)
+    monkeypatch.setattr(core, "status_of", renamed)
 
 
 @pytest.mark.parametrize(
@@ -230,6 +230,6 @@ async def test_a_reader_whose_rules_differ_stops_and_says_where(
     reader = run._reader()
     for _ in range(2):  # Reading on gets no further.
         with pytest.raises(Unavailable, match=f"Run run cannot be read: after event .*{complaint}"):
-            await reader.look()
+            await reader.view()
     [checked] = (await harness.check(shop([]))).runs
     assert checked.verdict == "blocked"

@@ -20,7 +20,7 @@ from perdure_protocol.errors import Unavailable
 from perdure_protocol.jobs import Job
 from perdure_protocol.results import Report
 from perdure_worker.attempts import Journals, TemporalAttempt
-from perdure_worker.heartbeats import Heart, Pulse
+from perdure_worker.heartbeats import Heartbeat, Heartbeater
 
 _QUIET_TRIES = 8  # A parked job looks this often for a better worker before it reports.
 
@@ -30,7 +30,7 @@ class Runtime:
     """What activities need of a worker that is running."""
 
     temporal: Client
-    heart: Heart
+    heartbeater: Heartbeater
     journals: Journals
     graceful_seconds: float
 
@@ -47,61 +47,63 @@ def job_activity(
 
     @activity.defn(dynamic=True)
     async def run_job(arguments: Sequence[RawValue]) -> RawValue:
-        answering = asyncio.create_task(_answer(executor, runtime(), arguments[0]))
+        reporting = asyncio.create_task(_report(executor, runtime(), arguments[0]))
         try:
-            await asyncio.wait([answering])
+            await asyncio.wait([reporting])
         except asyncio.CancelledError:
             details = activity.cancellation_details()
             if details and details.timed_out:
-                await _outlast(answering, runtime().graceful_seconds)
-            answering.cancel()
-        result = await answering
-        return activity.raise_complete_async() if result is None else result
+                await _outlast(reporting, runtime().graceful_seconds)
+            reporting.cancel()
+        payload = await reporting
+        return activity.raise_complete_async() if payload is None else payload
 
     return run_job
 
 
-async def _outlast(answering: "asyncio.Task[RawValue | None]", graceful_seconds: float) -> None:
+async def _outlast(reporting: "asyncio.Task[RawValue | None]", graceful_seconds: float) -> None:
     """Waits for a job that the SDK has given up on, and so will not cancel again at shutdown."""
     stopping = asyncio.create_task(activity.wait_for_worker_shutdown())
     try:
-        await asyncio.wait([answering, stopping], return_when=asyncio.FIRST_COMPLETED)
-        await asyncio.wait([answering], timeout=graceful_seconds)
+        await asyncio.wait([reporting, stopping], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([reporting], timeout=graceful_seconds)
     finally:
         stopping.cancel()
 
 
-async def _answer(executor: Executor, runtime: Runtime, argument: RawValue) -> RawValue | None:
+async def _report(executor: Executor, runtime: Runtime, argument: RawValue) -> RawValue | None:
     """None if the result has been handed in already."""
     info, given, began = activity.info(), wire.decode(argument.payload), time.monotonic()
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task and info.heartbeat_timeout
     timeout = info.heartbeat_timeout.total_seconds()
-    pulse = Pulse(info.task_token, timeout, stop=lambda: loop.call_soon_threadsafe(task.cancel))
-    runtime.heart.pulses.add(pulse)
+    heartbeat = Heartbeat(
+        info.task_token, timeout, stop=lambda: loop.call_soon_threadsafe(task.cancel)
+    )
+    runtime.heartbeater.heartbeats.add(heartbeat)
     try:
         try:
             job = formats.read(Job, given, f"The job of run {info.workflow_id}")
         except Unavailable as error:
-            report = Report(format=1, answer=results.HandedBack(reason=str(error)))
+            report = Report(format=1, result=results.HandedBack(reason=str(error)))
         else:
-            report = await _attempt(executor, runtime, job, pulse)
+            report = await _attempt(executor, runtime, job, heartbeat)
         if keeps_waiting(given.get("parked"), report, info.attempt):
             message = "The run is parked: see `perdure status`."
             raise ApplicationError(message, category=ApplicationErrorCategory.BENIGN)
-        result = wire.encode(report.to_json(), owner=info.workflow_id)
+        payload = wire.encode(report.to_json(), owner=info.workflow_id)
         if time.monotonic() - began < timeout:
-            return result
+            return payload
         handle = runtime.temporal.get_async_activity_handle(task_token=info.task_token)
         # If this fails, the server has timed the attempt out, or soon will.
         with contextlib.suppress(RPCError, asyncio.CancelledError):
-            await handle.complete(result)
+            await handle.complete(payload)
         return None
     finally:
-        runtime.heart.pulses.discard(pulse)
+        runtime.heartbeater.heartbeats.discard(heartbeat)
 
 
-async def _attempt(executor: Executor, runtime: Runtime, job: Job, pulse: Pulse) -> Report:
+async def _attempt(executor: Executor, runtime: Runtime, job: Job, heartbeat: Heartbeat) -> Report:
     info = activity.info()
     assert info.workflow_id and info.workflow_run_id
     attempt = TemporalAttempt(
@@ -110,12 +112,12 @@ async def _attempt(executor: Executor, runtime: Runtime, job: Job, pulse: Pulse)
         job.number,
         runtime.temporal,
         runtime.journals,
-        runtime.heart,
-        pulse,
+        runtime.heartbeater,
+        heartbeat,
     )
     try:
         # A worker that was frozen or blocked wakes to attempts that others have since made.
-        if (datetime.now(UTC) - info.started_time).total_seconds() > pulse.timeout / 2:
+        if (datetime.now(UTC) - info.started_time).total_seconds() > heartbeat.timeout / 2:
             await attempt.fence(None)
         return await executor.run(job, attempt)
     except (Superseded, asyncio.CancelledError):
@@ -123,12 +125,12 @@ async def _attempt(executor: Executor, runtime: Runtime, job: Job, pulse: Pulse)
             return attempt.mark
         stopping = activity.is_worker_shutdown()
         reason = "its worker was stopped" if stopping else "it was interrupted"
-        answer = results.Interrupted(reason=reason, mark=attempt.mark, crashed=not stopping)
-        return Report(format=job.format, answer=answer)
+        result = results.Interrupted(reason=reason, mark=attempt.mark, crashed=not stopping)
+        return Report(format=job.format, result=result)
 
 
 def keeps_waiting(parked: str | None, report: Report, attempt: int) -> bool:
-    answer = report.answer
-    if parked is None or not isinstance(answer, results.HandedBack | results.Stalled):
+    result = report.result
+    if parked is None or not isinstance(result, results.HandedBack | results.Stalled):
         return False
-    return answer.reason == parked or attempt < _QUIET_TRIES
+    return result.reason == parked or attempt < _QUIET_TRIES

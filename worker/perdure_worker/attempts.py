@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from perdure_activities.attempt import Rewound, Superseded
+from perdure_activities.attempt import PlannedRollback, Superseded
 from perdure_protocol import wire
 from perdure_protocol.errors import Unavailable
 from perdure_protocol.events import Archive
@@ -19,9 +19,9 @@ from perdure_protocol.manifest import Manifest
 from perdure_protocol.records import Json
 from perdure_protocol.results import Link, Overtaken, Report
 from perdure_protocol.values import Handle
-from perdure_store.blob_store import Vault
+from perdure_store.blob_store import BlobStore
 from perdure_strategies.graph.program import Program
-from perdure_worker.heartbeats import Heart, Pulse
+from perdure_worker.heartbeats import Heartbeat, Heartbeater
 from perdure_workflows.history.journal import Journal
 from perdure_workflows.history.rollback_plan import planned
 from perdure_workflows.temporal.requests import RunNotFound
@@ -34,12 +34,12 @@ _GRACE_SECONDS = 5.0  # For the event loop to report a timeout itself, with its 
 class Journals:
     """The histories that a worker read last, so that reading one again costs only what is new."""
 
-    def __init__(self, temporal: Client, vault: Vault | None) -> None:
-        self._temporal, self._vault = temporal, vault
+    def __init__(self, temporal: Client, blobs: BlobStore | None) -> None:
+        self._temporal, self._blobs = temporal, blobs
         self._open: OrderedDict[str, tuple[Journal, asyncio.Lock]] = OrderedDict()
 
     def fresh(self, run_id: str, execution: str) -> Journal:
-        return Journal(self._temporal, self._vault, run_id, execution)
+        return Journal(self._temporal, self._blobs, run_id, execution)
 
     @asynccontextmanager
     async def up_to(self, run_id: str, execution: str, job: int) -> AsyncIterator[Journal]:
@@ -71,7 +71,7 @@ class HistoryAttempt:
 
     async def value(self, handle: Handle) -> Json:
         async with self.journals.up_to(self.run_id, self.execution, self.job) as journal:
-            return await journal.chronicle.value(handle)
+            return await journal.timeline.value(handle)
 
     async def manifest(self, options: str) -> Manifest:
         async with self.journals.up_to(self.run_id, self.execution, self.job) as journal:
@@ -79,16 +79,16 @@ class HistoryAttempt:
 
     async def has_left(self, program: Program) -> bool:
         async with self.journals.up_to(self.run_id, self.execution, self.job) as journal:
-            return await journal.chronicle.has_left(program.matches)
+            return await journal.timeline.has_left(program.matches)
 
-    async def rewind(self, task: Plan) -> Rewound | Overtaken:
+    async def rewind(self, task: Plan) -> PlannedRollback | Overtaken:
         async with self.journals.up_to(self.run_id, self.execution, self.job) as journal:
             run = journal.history.fold.run
             if task.reopens and run.previous and (rival := await self._rival(run.previous)):
                 return rival
-            plan = await planned(journal.chronicle, task.order)
+            plan = await planned(journal.timeline, task.order)
             plan.previous = run.previous if task.reopens else None
-            return Rewound(plan, run.graph, crosses=run.previous is not None)
+            return PlannedRollback(plan, run.graph, crosses=run.previous is not None)
 
     async def _rival(self, named: Link) -> Overtaken | None:
         """The run as it really ended, if that was not in the execution that this one names."""
@@ -114,14 +114,14 @@ class HistoryAttempt:
 
 @dataclass
 class TemporalAttempt(HistoryAttempt):
-    heart: Heart
-    pulse: Pulse
+    heartbeater: Heartbeater
+    heartbeat: Heartbeat
     mark: str | Report | None = None
 
     async def fence(self, mark: str | Report | None) -> None:
         details = await self.temporal.data_converter.encode(wire.heartbeat(mark))
         try:
-            wanted = await self.heart.mark(self.pulse, details)
+            wanted = await self.heartbeater.mark(self.heartbeat, details)
         except RPCError:
             wanted = False
         if not wanted:
@@ -129,4 +129,4 @@ class TemporalAttempt(HistoryAttempt):
         self.mark = mark
 
     def expect(self, seconds: float) -> None:
-        self.pulse.deadline = time.monotonic() + seconds + _GRACE_SECONDS
+        self.heartbeat.deadline = time.monotonic() + seconds + _GRACE_SECONDS

@@ -21,7 +21,7 @@ _LOOK_EVERY_SECONDS = 0.1
 
 
 @dataclass(eq=False)
-class Pulse:
+class Heartbeat:
     token: bytes
     timeout: float
     stop: Callable[[], object]
@@ -33,65 +33,65 @@ class Pulse:
     sending: threading.Lock = field(default_factory=threading.Lock)
 
 
-class Heart:
+class Heartbeater:
     def __init__(self, temporal: Client) -> None:
-        self.pulses: set[Pulse] = set()
+        self.heartbeats: set[Heartbeat] = set()
         self._temporal = temporal
         self._stopping = threading.Event()
         self._thread = threading.Thread(
             target=lambda: asyncio.run(self._run()), name="perdure-heartbeats", daemon=True
         )
 
-    def __enter__(self) -> "Heart":
+    def __enter__(self) -> "Heartbeater":
         self._thread.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._stopping.set()
 
-    async def mark(self, pulse: Pulse, mark: Sequence[Payload]) -> bool:
+    async def mark(self, heartbeat: Heartbeat, mark: Sequence[Payload]) -> bool:
         """Leaves a mark on the server. Returns whether the attempt is still wanted."""
         # A bare beat that is already on its way could land after the mark, and erase it.
-        while not pulse.sending.acquire(blocking=False):
+        while not heartbeat.sending.acquire(blocking=False):
             await asyncio.sleep(0.005)
         try:
-            pulse.mark = mark
-            return await self._send(pulse, retry=True)
+            heartbeat.mark = mark
+            return await self._send(heartbeat, retry=True)
         finally:
-            pulse.sending.release()
+            heartbeat.sending.release()
 
     async def _run(self) -> None:
         beats: set[asyncio.Task[None]] = set()
         while not self._stopping.is_set():
             now = time.monotonic()
-            for pulse in self.pulses.copy():
-                due = now - pulse.last >= pulse.timeout / _BEATS_PER_TIMEOUT
-                if due and now < pulse.deadline and pulse.sending.acquire(blocking=False):
-                    beats.add(beat := asyncio.create_task(self._beat(pulse)))
+            for heartbeat in self.heartbeats.copy():
+                due = now - heartbeat.last >= heartbeat.timeout / _BEATS_PER_TIMEOUT
+                if due and now < heartbeat.deadline and heartbeat.sending.acquire(blocking=False):
+                    beats.add(beat := asyncio.create_task(self._beat(heartbeat)))
                     beat.add_done_callback(beats.discard)
             await asyncio.sleep(_LOOK_EVERY_SECONDS)
 
-    async def _beat(self, pulse: Pulse) -> None:
+    async def _beat(self, heartbeat: Heartbeat) -> None:
         try:
-            if not await self._send(pulse, retry=False) and pulse in self.pulses:
-                pulse.deadline = 0
-                pulse.stop()
+            if not await self._send(heartbeat, retry=False) and heartbeat in self.heartbeats:
+                heartbeat.deadline = 0
+                heartbeat.stop()
         except RPCError:
             pass  # The server may come back before the timeout.
         finally:
-            pulse.sending.release()
+            heartbeat.sending.release()
 
-    async def _send(self, pulse: Pulse, *, retry: bool) -> bool:
-        pulse.last = time.monotonic()
+    async def _send(self, heartbeat: Heartbeat, *, retry: bool) -> bool:
+        heartbeat.last = time.monotonic()
         request = RecordActivityTaskHeartbeatRequest(
             namespace=self._temporal.namespace,
             identity=self._temporal.identity,
-            task_token=pulse.token,
-            details=Payloads(payloads=pulse.mark),
+            task_token=heartbeat.token,
+            details=Payloads(payloads=heartbeat.mark),
         )
         try:
             response = await self._temporal.workflow_service.record_activity_task_heartbeat(
-                request, retry=retry, timeout=timedelta(seconds=pulse.timeout)
+                request, retry=retry, timeout=timedelta(seconds=heartbeat.timeout)
             )
         except RPCError as error:
             if error.status == RPCStatusCode.NOT_FOUND:

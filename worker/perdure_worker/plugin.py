@@ -8,7 +8,7 @@ from temporalio.plugin import SimplePlugin
 from temporalio.worker import Worker, WorkerConfig
 
 from perdure_protocol.formats import worker_identity
-from perdure_store import open_vault
+from perdure_store import open_blob_store
 from perdure_store.interface import Store
 from perdure_store.keys import Keyring
 from perdure_strategies.graph.builder import Graph
@@ -34,8 +34,8 @@ class Plugin(SimplePlugin):
     ) -> None:
         super().__init__("perdure")
         self._keys = Keyring.from_env()
-        self._vault = open_vault(store, self._keys)
-        self._service = Service(strategies, self._vault, options)
+        self._blobs = open_blob_store(store, self._keys)
+        self._service = Service(strategies, self._blobs, options)
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         queue = config.get("task_queue", "")
@@ -66,4 +66,4 @@ class Plugin(SimplePlugin):
             await next(worker)
 
     def _equipped(self, client: Client) -> Client:
-        return with_overflow(with_keys(client, self._keys), self._vault)
+        return with_overflow(with_keys(client, self._keys), self._blobs)

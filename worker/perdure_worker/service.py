@@ -17,7 +17,7 @@ from perdure_protocol import limits
 from perdure_protocol.errors import InvalidValue, PerdureError
 from perdure_protocol.formats import configured_format, worker_identity
 from perdure_protocol.records import Duration, seconds
-from perdure_store.blob_store import Vault
+from perdure_store.blob_store import BlobStore
 from perdure_strategies.graph.builder import Graph
 from perdure_strategies.graph.compiler import programs_by_name
 from perdure_strategies.graph.program import Program
@@ -25,10 +25,10 @@ from perdure_worker import telemetry
 from perdure_worker.activity import Runtime, job_activity
 from perdure_worker.attempts import Journals
 from perdure_worker.fleet import Fleet
-from perdure_worker.heartbeats import Heart
+from perdure_worker.heartbeats import Heartbeater
 from perdure_workflows.temporal.search_attributes import ensure_search_attributes
-from perdure_workflows.temporal.store_binding import note_home
-from perdure_workflows.workflow import EagerControl, Witness, workflow_class
+from perdure_workflows.temporal.store_binding import bind_store
+from perdure_workflows.workflow import EagerControl, WorkflowObserver, workflow_class
 
 logger = logging.getLogger("perdure.worker")
 
@@ -74,7 +74,7 @@ _ALONE = WorkerConfig(
 
 class Service:
     def __init__(
-        self, strategies: Sequence[Graph[Any, Any]], vault: Vault | None, options: WorkerOptions
+        self, strategies: Sequence[Graph[Any, Any]], blobs: BlobStore | None, options: WorkerOptions
     ) -> None:
         self.options = _checked(options)
         self.programs = programs_by_name(strategies)
@@ -82,13 +82,13 @@ class Service:
             raise InvalidValue("A worker needs at least one strategy.")
         self._fleets = {name: Fleet(name, configured_format()) for name in self.programs}
         self._services = Services(
-            vault=vault,
+            blobs=blobs,
             segment_events=self.options["segment_events"],
-            streak_seconds=limits.STREAK_SECONDS,
+            local_batch_seconds=limits.LOCAL_BATCH_SECONDS,
             migration_timeout=seconds(self.options["migration_timeout"]),
         )
         self._runtime: Runtime | None = None
-        self._witness: Callable[[], Witness | None] = lambda: None
+        self._run_observer: Callable[[], WorkflowObserver | None] = lambda: None
 
     def config(self, name: str) -> WorkerConfig:
         """The settings of the Temporal worker for one strategy."""
@@ -96,7 +96,9 @@ class Service:
         heartbeat, fleet = _delta(options["heartbeat_timeout"]), self._fleets[name]
         return WorkerConfig(
             task_queue=name,
-            workflows=[workflow_class(heartbeat, lambda: fleet.writes, lambda: self._witness())],
+            workflows=[
+                workflow_class(heartbeat, lambda: fleet.writes, lambda: self._run_observer())
+            ],
             activities=[job_activity(executor, self._current_runtime)],
             interceptors=[EagerControl()],
             sticky_queue_schedule_to_start_timeout=_delta(options["sticky_timeout"]),
@@ -115,8 +117,8 @@ class Service:
             services.searchable = await ensure_search_attributes(temporal)
             stack.push_async_callback(services.models.aclose)
             stack.push_async_callback(services.mcp.aclose)
-            if services.vault is not None:
-                noting = asyncio.create_task(note_home(temporal, services.vault.store))
+            if services.blobs is not None:
+                noting = asyncio.create_task(bind_store(temporal, services.blobs.store))
                 stack.callback(noting.cancel)
             for fleet in self._fleets.values():
                 stack.callback(asyncio.create_task(fleet.watch(temporal)).cancel)
@@ -124,10 +126,10 @@ class Service:
                 await open_lifespans(programs, services.deps, stack)
             if telemetry.in_use():
                 await self._open_telemetry(stack, temporal)
-            heart = stack.enter_context(Heart(temporal))
-            journals = Journals(temporal, services.vault)
+            heartbeater = stack.enter_context(Heartbeater(temporal))
+            journals = Journals(temporal, services.blobs)
             grace = seconds(self.options["graceful_timeout"])
-            self._runtime = Runtime(temporal, heart, journals, grace)
+            self._runtime = Runtime(temporal, heartbeater, journals, grace)
             workers = [_worker(temporal, self.config(name)) for name in names]
             for worker in workers:
                 await stack.enter_async_context(worker)
@@ -143,7 +145,7 @@ class Service:
         recorder = Recorder(temporal, list(self.programs), searchable=services.searchable)
         await stack.enter_async_context(recorder)
         services.observer = services.models.observer = recorder.observer
-        self._witness = recorder.witness
+        self._run_observer = recorder.run_observer
 
     def _current_runtime(self) -> Runtime:
         assert self._runtime is not None

@@ -46,7 +46,7 @@ _UNTIL_SERVED = RetryPolicy(
 _NO_DEADLINE = timedelta(days=3650)
 
 
-class Witness(Protocol):
+class WorkflowObserver(Protocol):
     """Looks on for telemetry, in replay too. It changes nothing, and raises nothing."""
 
     def saw(self, event: Event, outputs: Sequence[Output], run: Run) -> None: ...
@@ -59,7 +59,7 @@ class RunWorkflow:
 
     heartbeat_timeout: timedelta
     writes: "staticmethod[[], int]"
-    new_witness: "staticmethod[[], Witness | None]"
+    new_observer: "staticmethod[[], WorkflowObserver | None]"
 
     def __init__(self) -> None:
         self.machine = Machine(workflow.info().workflow_id)
@@ -69,7 +69,7 @@ class RunWorkflow:
         self.activities: dict[int, workflow.ActivityHandle[Any]] = {}
         self.summary: Summary | None = None
         self.eager = True
-        self.witness = self.new_witness()
+        self.observer = self.new_observer()
 
     @workflow.signal(dynamic=True)
     def signal(self, name: str, arguments: Sequence[RawValue]) -> None:
@@ -88,16 +88,16 @@ class RunWorkflow:
             batch, self.arrived = [read() for read in self.arrived], []
             last, now_ms = None, workflow.time_ns() // 1_000_000
             for event in events.in_task_order(batch, at_ms=now_ms, upgrade=self.upgrade()):
-                if isinstance(event, events.Answered):
+                if isinstance(event, events.JobEnded):
                     self.activities.pop(event.job, None)
                 outputs = self.machine.handle(event)
-                if self.witness:
-                    self.witness.saw(event, outputs, self.machine.run)
+                if self.observer:
+                    self.observer.saw(event, outputs, self.machine.run)
                 for output in outputs:
                     self.carry_out(output)
                     last = output if isinstance(output, Continue | Close) else last
-            if self.witness:
-                self.witness.task_ends(last=last is not None)
+            if self.observer:
+                self.observer.task_ends(last=last is not None)
             if isinstance(last, Continue):
                 opening = last.opening.to_json()
                 arguments = [wire.encode(None), wire.encode(opening, owner=self.machine.id)]
@@ -156,11 +156,11 @@ class RunWorkflow:
             self.arrived.append(
                 partial(wire.failed, job, error.__cause__)
                 if error
-                else partial(wire.answered, job, handle.result().payload)
+                else partial(wire.job_ended, job, handle.result().payload)
             )
 
     def on_timer(self) -> None:
-        self.arrived.append(events.Ticked)
+        self.arrived.append(events.TimerFired)
 
     def publish(self, summary: Summary, *, searchable: bool) -> None:
         self.summary = summary
@@ -191,7 +191,7 @@ class RunWorkflow:
 def workflow_class(
     heartbeat_timeout: timedelta,
     writes: Callable[[], int],
-    witness: Callable[[], Witness | None] = lambda: None,
+    observer: Callable[[], WorkflowObserver | None] = lambda: None,
 ) -> type:
     """The workflow, for a worker's settings. It is dynamic: its type is the strategy's name.
 
@@ -203,7 +203,7 @@ def workflow_class(
             return await self.drive(arguments)
 
     PerdureRun.heartbeat_timeout, PerdureRun.writes = heartbeat_timeout, staticmethod(writes)
-    PerdureRun.new_witness = staticmethod(witness)
+    PerdureRun.new_observer = staticmethod(observer)
     PerdureRun.run.__qualname__ = "PerdureRun.run"  # The SDK refuses a local class by its name.
     workflow.run(PerdureRun.run)
     return workflow.defn(dynamic=True, sandboxed=False)(PerdureRun)

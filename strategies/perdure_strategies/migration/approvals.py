@@ -6,14 +6,13 @@ from perdure_protocol import format1_manifests
 from perdure_protocol.decisions import Decision, Grant, Request, Terms, shown_values
 from perdure_protocol.manifest import END, Manifest, parent
 from perdure_protocol.normal_form import shape
-from perdure_protocol.records import digest
 from perdure_strategies.migration.chain import Chain, Converted
 from perdure_strategies.migration.lines import Level
-from perdure_strategies.migration.missed_nodes import Rulings
+from perdure_strategies.migration.missed_nodes import MissedNodes
 
 
 @dataclass
-class Consent:
+class Approvals:
     old: Manifest
     chain: Chain
 
@@ -34,17 +33,17 @@ class Consent:
             self.chain.converters(parent(new)) or not {*before.editable} <= {*terms.editable}
         ):
             return None
-        if not self._holds(old, new, before.question, digest(before.shown), terms, scope):
+        if not self._holds(Grant(node=old).for_terms(before), new, terms, scope):
             return None
         request.terms = terms
         return request
 
-    def carry_grants(self, levels: list[Level], rulings: Rulings) -> list[str]:
+    def carry_grants(self, levels: list[Level], missed: MissedNodes) -> list[str]:
         """Gives the new frames the yeses of the old. Returns the approvals whose yes is void."""
         program, voided = self.chain.program, []
-        grants = [grant for frame in rulings.frames for grant in frame.grants]
+        grants = [grant for frame in missed.frames for grant in frame.grants]
         for grant in grants:
-            node = rulings.successor(grant.node)
+            node = missed.successor(grant.node)
             if node is None or program.manifest.nodes[node].kind != "approval":
                 continue
             owner = self.chain.home(parent(node))
@@ -53,36 +52,35 @@ class Consent:
                 continue
             carried = Grant(node=node, guards=program.guards.get(node))
             if grant.route is not None:
-                route = END if grant.route == END else rulings.successor(grant.route)
+                route = END if grant.route == END else missed.successor(grant.route)
                 # If no edge leads there now, the rulings have spoken for what took its place.
                 targets = {edge.to for edge in program.manifest.edges(node) if edge.on is None}
                 carried.route = route if route in targets else None
             if carried.guards is not None and grant.guards is not None:
                 # One yes is split into grants as its effects are done. Each keeps to its own part.
                 others = (each for each in grants if each.node == grant.node and each is not grant)
-                theirs = {rulings.successor(n) for each in others for n in each.guards or []}
+                theirs = {missed.successor(n) for each in others for n in each.guards or []}
                 carried.guards = [name for name in carried.guards if name not in theirs]
             if grant.shown is not None:
                 terms = program.terms(node, level.scope.new)
-                if self._holds(grant.node, node, grant.question, grant.shown, terms, level.scope):
-                    carried.question, carried.shown = terms.question, digest(terms.shown)
+                if self._holds(grant, node, terms, level.scope):
+                    carried = carried.for_terms(terms)
                 else:
                     voided.append(node)
             level.frame.grants.append(carried)
         return voided
 
-    def _holds(
-        self, old: str, new: str, question: str, shown: str, terms: Terms, scope: Converted
-    ) -> bool:
+    def _holds(self, grant: Grant, new: str, terms: Terms, scope: Converted) -> bool:
         """Whether what a person saw at the old approval is what the new one would show."""
-        if terms.question != question or self.chain.asks_again(new):
+        if self.chain.asks_again(new):
             return False
-        if shown == digest(terms.shown):
+        if grant.holds(terms):
             return True
         # A converter vouches for the meaning of what it changed, and for nothing else.
-        spec = self.old.nodes[old]
-        unchanged_since = shown == digest(shown_values(scope.old, spec.show, spec.subject))
-        return unchanged_since and bool(self.chain.converters(parent(new)))
+        spec = self.old.nodes[grant.node]
+        shown = shown_values(scope.old, spec.show, spec.subject)
+        unchanged_until_converted = grant.holds(Terms(question=terms.question, shown=shown))
+        return unchanged_until_converted and bool(self.chain.converters(parent(new)))
 
 
 def _who_and_how(terms: Terms) -> object:
@@ -91,7 +89,7 @@ def _who_and_how(terms: Terms) -> object:
     return terms.approvers, terms.quorum, kind
 
 
-def renamed(decision: Decision | None, rulings: Rulings) -> Decision | None:
+def renamed(decision: Decision | None, missed: MissedNodes) -> Decision | None:
     """A frame's latest decision, which nodes read as `ctx.decision`."""
-    node = decision and rulings.successor(decision.node)
+    node = decision and missed.successor(decision.node)
     return decision.model_copy(update={"node": node}) if decision and node else decision

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from perdure_protocol import patches
 from perdure_protocol.manifest import END, Manifest
-from perdure_protocol.position import Block, Frame, Result, Visit, sites
+from perdure_protocol.position import Block, ChildResult, Frame, Visit, locations
 from perdure_protocol.records import Json, digest
 from perdure_protocol.values import Handle
 from perdure_strategies.migration.chain import Chain, Converted, Unmovable
@@ -50,7 +50,7 @@ class Blocks:
             if moved.stack or result is None:
                 block.frames[slot] = moved
             else:
-                block.results[slot] = Result(state=moved.state)
+                block.results[slot] = ChildResult(state=moved.state)
         if old.kind == "parallel" and old.error is None:
             self._refuse_new_conflict(old, block, node, scope)
         return block
@@ -69,7 +69,7 @@ class Blocks:
     def _conflict(self, block: Block, around: Json) -> str | None:
         """The field over which a parallel block's join would fail, were it to come now."""
         assert block.source is not None
-        children: dict[int, Frame | Result] = {**block.frames, **block.results}
+        children: dict[int, Frame | ChildResult] = {**block.frames, **block.results}
         copies = {block.first(i): self.load(c.state) for i, c in children.items() if c.state}
         try:
             patches.merge(self.load(block.source), {"": around, **copies})
@@ -127,9 +127,9 @@ class Blocks:
                     f"{self.chain.where(node)}: to a branch of its own, or to None"
                 )
             else:
-                for site in sites(old.frames.get(index), held=True):
-                    if site.visit.block is None:
-                        refuse_to_drop(site.visit, "nothing")
+                for loc in locations(old.frames.get(index), suspended=True):
+                    if loc.visit.block is None:
+                        refuse_to_drop(loc.visit, "nothing")
         begun = {slot for index, slot in slots.items() if index < old.started}
         for slot, branch in enumerate(block.firsts):
             if slot not in begun:

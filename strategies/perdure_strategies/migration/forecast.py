@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from perdure_protocol.manifest import BLOCKS, END, Manifest, parent
-from perdure_protocol.position import Block, Frame, Result, Visit, sites
+from perdure_protocol.position import Block, ChildResult, Frame, Visit, locations
 from perdure_protocol.records import Json
 from perdure_protocol.values import Handle
 from perdure_strategies.graph.program import Program
@@ -97,7 +97,7 @@ def _block(old: Manifest, node: str, inner: Frame) -> Block:
             "count": len(firsts),
             "started": len(firsts),
             "frames": {index: inner},
-            "results": {i: Result(state=_UNKNOWN) for i in range(len(firsts)) if i != index},
+            "results": {i: ChildResult(state=_UNKNOWN) for i in range(len(firsts)) if i != index},
         }
     )
 
@@ -105,8 +105,8 @@ def _block(old: Manifest, node: str, inner: Frame) -> Block:
 def still_to_come(manifest: Manifest, root: Frame | None) -> set[str]:
     """The positions that a run may yet reach on its own graph, named as in `forecast`."""
     found = set()
-    for site in sites(root, held=True):
-        node, block = site.visit.node, site.visit.block
+    for loc in locations(root, suspended=True):
+        node, block = loc.visit.node, loc.visit.block
         found |= {name for later in manifest.after(node) for name in manifest.within(later)}
         if block is None or block.started < block.count:
             found |= set(manifest.within(node)) - {node}

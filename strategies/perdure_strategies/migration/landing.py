@@ -10,12 +10,12 @@ from perdure_strategies.migration.lines import (
     Level,
     Load,
     Save,
+    own_visit,
     position,
     refuse_to_drop,
-    standing,
     way_down,
 )
-from perdure_strategies.migration.missed_nodes import Rulings
+from perdure_strategies.migration.missed_nodes import MissedNodes
 
 
 @dataclass
@@ -40,11 +40,11 @@ class Landing:
 
     def land(
         self, frames: list[Frame], graph: str, around: Converted
-    ) -> tuple[list[Level], Rulings]:
+    ) -> tuple[list[Level], MissedNodes]:
         """The new line, which starts in `graph`. Its frames have their states, and no visits."""
         survivors, seen = self._convert(frames, graph, around, inside=None)
-        rulings = Rulings(self.old, self.chain, frames, seen)
-        inside, node = self._target(graph, rulings)
+        missed = MissedNodes(self.old, self.chain, frames, seen)
+        inside, node = self._target(graph, missed)
         if not all(is_within(inside, name) for name in survivors):
             # Only now is it known that the run leaves a subgraph, whose state a converter needs.
             survivors, _ = self._convert(frames, graph, around, inside=inside)
@@ -71,7 +71,7 @@ class Landing:
                 frame.state = self.save(scope.new, None)
             scope = scope or outer
             levels.append(Level(frame, Converted(scope.old, scope.new, seen), at, old))
-        return levels, rulings
+        return levels, missed
 
     def _convert(
         self, frames: list[Frame], graph: str, around: Converted, *, inside: str | None
@@ -117,26 +117,26 @@ class Landing:
                 raise Unmovable(f"it leaves '{frame.graph}', whose state would be lost. {mend}")
             taker = kept.get(id(frame))
 
-    def _target(self, graph: str, rulings: Rulings) -> tuple[str, str]:
+    def _target(self, graph: str, missed: MissedNodes) -> tuple[str, str]:
         """The graph and the node at which the line will stand."""
-        top, last = rulings.frames[0], rulings.frames[-1]
+        top, last = missed.frames[0], missed.frames[-1]
         inside, node = last.graph, position(last)
-        name = END if node == END else rulings.lead(node).name
+        name = END if node == END else missed.lead(node).name
         if name is None and last is top and self.chain.generated(graph):
             name = END  # A call of a tool that is declared gone. Its agent tells the model.
-        if name == END and (visit := standing(last)):
+        if name == END and (visit := own_visit(last)):
             refuse_to_drop(visit, END)
-        while name == END and inside != top.graph and not self._is_subgraph(inside, rulings):
+        while name == END and inside != top.graph and not self._is_subgraph(inside, missed):
             inside, node = parent(inside), self._after_dissolved(inside)
-            name = END if node == END else rulings.lead(node).name
+            name = END if node == END else missed.lead(node).name
         if name == END:
-            into = graph if inside == top.graph else rulings.lead(inside).name or ""
+            into = graph if inside == top.graph else missed.lead(inside).name or ""
         elif name in self.new.nodes:
             into = parent(name)
         else:
             raise Unmovable(
                 f"it stands at '{node}', and version {self.new.version} has no such node. Map it "
-                f"with nodes= in {self.chain.where(self._nearest(node, rulings))}"
+                f"with nodes= in {self.chain.where(self._nearest(node, missed))}"
             )
         blocks = way_down(graph, into)[1:] if is_within(into, graph) else None
         if blocks is None or any(self.new.nodes[block].kind != "subgraph" for block in blocks):
@@ -146,8 +146,8 @@ class Landing:
             )
         return into, name
 
-    def _is_subgraph(self, block: str, rulings: Rulings) -> bool:
-        spec = self.new.nodes.get(rulings.lead(block).name or "")
+    def _is_subgraph(self, block: str, missed: MissedNodes) -> bool:
+        spec = self.new.nodes.get(missed.lead(block).name or "")
         return spec is not None and spec.kind == "subgraph"
 
     def _after_dissolved(self, block: str) -> str:
@@ -160,8 +160,8 @@ class Landing:
             )
         return ways.pop()
 
-    def _nearest(self, node: str, rulings: Rulings) -> str:
+    def _nearest(self, node: str, missed: MissedNodes) -> str:
         """The innermost graph around an old node that the new graph has too."""
-        while (node := parent(node)) and rulings.lead(node).name not in self.new.graphs:
+        while (node := parent(node)) and missed.lead(node).name not in self.new.graphs:
             pass
-        return (node and rulings.lead(node).name) or ""
+        return (node and missed.lead(node).name) or ""

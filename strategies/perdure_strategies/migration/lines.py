@@ -31,18 +31,18 @@ class Level:
     old: Frame | None = None
 
 
-def standing(frame: Frame) -> Visit | None:
+def own_visit(frame: Frame) -> Visit | None:
     """The visit at a frame's position, beneath any errands. None at END."""
-    return frame.stack[0] if frame.stack and frame.stack[0].errand is None else None
+    return frame.stack[0] if frame.stack and frame.stack[0].detour is None else None
 
 
 def position(frame: Frame) -> str:
-    return visit.node if (visit := standing(frame)) else END
+    return visit.node if (visit := own_visit(frame)) else END
 
 
 def line_from(top: Frame, manifest: Manifest) -> list[Frame]:
     frames = [top]
-    while (visit := standing(frames[-1])) and (block := visit.block):
+    while (visit := own_visit(frames[-1])) and (block := visit.block):
         if block.kind != "subgraph" or block.failing or block.error:
             break
         frames.append(child(visit, block, 0, manifest))

@@ -11,7 +11,7 @@ from perdure_strategies.migration.lines import position
 
 
 @dataclass
-class Rulings:
+class MissedNodes:
     """For one line of frames of the old graph."""
 
     old: Manifest
@@ -45,8 +45,8 @@ class Rulings:
     @cached_property
     def _passed(self) -> set[str]:
         """The nodes that the run went through, or is about to catch up on."""
-        errands = (visit.node for frame in self.frames for visit in frame.stack if visit.errand)
-        return self._successors({*errands, *(n for frame in self.frames for n in frame.passed)})
+        detours = (visit.node for frame in self.frames for visit in frame.stack if visit.detour)
+        return self._successors({*detours, *(n for frame in self.frames for n in frame.passed)})
 
     @cached_property
     def _behind(self) -> set[str]:
@@ -57,7 +57,7 @@ class Rulings:
     def catch_ups(self, graph: str, node: str) -> tuple[list[str], list[str]]:
         """The nodes before a new position that must be caught up on, and those to skip."""
         catch_up, skip = self.chain.listed("catch_up"), self.chain.listed("skip")
-        errands, skipped = [], []
+        detours, skipped = [], []
         way = self.new.before(node, graph)
         if graph and self.new.nodes[graph].kind == "parallel":  # A branch answers for itself alone.
             way = [name for name in way if name in self._passed]
@@ -68,13 +68,13 @@ class Rulings:
             )
             missed = [name] if insisted else self._missed(name)
             if missed and name in catch_up:
-                errands.append(name)
+                detours.append(name)
                 continue
             for each in missed:
                 if not any(is_within(each, ruled) for ruled in skip):
                     raise Unmovable(self._unruled(each, name, graph))
             skipped += missed
-        return errands, skipped
+        return detours, skipped
 
     def _missed(self, name: str) -> list[str]:
         if self.new.nodes[name].kind not in BLOCKS:
@@ -116,6 +116,6 @@ class Rulings:
 
     @cached_property
     def _old_ahead(self) -> set[str]:
-        standing = (node for frame in self.frames if (node := position(frame)) != END)
-        after = {name for node in standing for name in self.old.after(node)}
+        current = (node for frame in self.frames if (node := position(frame)) != END)
+        after = {name for node in current for name in self.old.after(node)}
         return {name for node in after for name in self.old.within(node)}

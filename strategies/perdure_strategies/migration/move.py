@@ -16,11 +16,11 @@ from perdure_strategies.migration.lines import (
     Load,
     Save,
     line_from,
+    own_visit,
     position,
     refuse_to_drop,
-    standing,
 )
-from perdure_strategies.migration.missed_nodes import Rulings
+from perdure_strategies.migration.missed_nodes import MissedNodes
 
 
 def migrate(
@@ -71,7 +71,7 @@ class _Mover:
     def __init__(self, old: Manifest, chain: Chain, load: Load, save: Save) -> None:
         self.old, self.chain, self.new = old, chain, chain.program.manifest
         self.landing = Landing(old, chain, load, save)
-        self.consent = approvals.Consent(old, chain)
+        self.approvals = approvals.Approvals(old, chain)
         self.blocks = Blocks(old, chain, load, save, lambda *line: self.line(*line).frame)
         self.notes: dict[str, None] = {}
 
@@ -80,34 +80,34 @@ class _Mover:
 
     def line(self, top: Frame, graph: str, around: Converted) -> Level:
         frames = line_from(top, self.old)
-        levels, rulings = self.landing.land(frames, graph, around)
-        tip, last = standing(frames[-1]), levels[-1]
+        levels, missed = self.landing.land(frames, graph, around)
+        tip, last = own_visit(frames[-1]), levels[-1]
         if tip is None and last.position != END:  # It had finished a subgraph that is gone.
             last.frame.stack = [Visit(node=last.position, since=THIS_STEP)]
         elif tip is not None and last.position != END:
-            last.frame.stack = [self._visit(tip, last.position, last.scope, rulings)]
-        self._carry_past(levels, rulings)
+            last.frame.stack = [self._visit(tip, last.position, last.scope, missed)]
+        self._carry_past(levels, missed)
         for level, below in reversed(list(pairwise(levels))):
             level.frame.stack = [self._holder(level, below)]
-        self.note("asks again at", self.consent.carry_grants(levels, rulings))
-        self._carry_errands(levels, rulings)
-        self._rule(levels, rulings)
+        self.note("asks again at", self.approvals.carry_grants(levels, missed))
+        self._carry_detours(levels, missed)
+        self._rule(levels, missed)
         return levels[0]
 
-    def _visit(self, old: Visit, node: str, scope: Converted, rulings: Rulings) -> Visit:
+    def _visit(self, old: Visit, node: str, scope: Converted, missed: MissedNodes) -> Visit:
         was, now = self.old.nodes[old.node].kind, self.new.nodes[node].kind
         if was != now:
-            if not rulings.lead(old.node).declared:
+            if not missed.lead(old.node).declared:
                 raise Unmovable(
                     f"it stands at '{old.node}', whose kind changed from {was} to {now}. If that "
                     f"is meant, map the node to itself with nodes= in "
                     f"{self.chain.where(parent(node))}"
                 )
             refuse_to_drop(old, f"the {now} '{node}'")
-            return Visit(node=node, since=old.since, errand=old.errand)
+            return Visit(node=node, since=old.since, detour=old.detour)
         visit = old.model_copy(update={"node": node})
         if old.request is not None:
-            visit.request = self.consent.request(old.request, old.node, node, scope)
+            visit.request = self.approvals.request(old.request, old.node, node, scope)
             if visit.request is None:
                 visit.reasked = True
                 visit.start_afresh()
@@ -120,7 +120,7 @@ class _Mover:
 
     def _holder(self, level: Level, below: Level) -> Visit:
         """The visit to a subgraph that the line goes on into."""
-        old = standing(level.old) if level.old and below.old else None
+        old = own_visit(level.old) if level.old and below.old else None
         visit = old or Visit(node=level.position, since=THIS_STEP, key=below.frame.trail)
         block = Block(kind="subgraph", firsts=[below.position], started=1, frames={0: below.frame})
         block.source = no_source() if below.frame.state else None
@@ -129,21 +129,21 @@ class _Mover:
             update={"node": level.position, "block": block, "acted": visit.acted or acted}
         )
 
-    def _carry_past(self, levels: list[Level], rulings: Rulings) -> None:
+    def _carry_past(self, levels: list[Level], missed: MissedNodes) -> None:
         def lifted(node: str) -> Iterable[tuple[Frame, str]]:
             """The new frames, and their own nodes, that stand for an old node."""
-            name = rulings.successor(node)
+            name = missed.successor(node)
             whole = name is not None and self.new.nodes[name].kind in BLOCKS
             parts = [node] if whole or node not in self.old.nodes else self.old.within(node)
-            for part in filter(None, map(rulings.successor, parts)):
+            for part in filter(None, map(missed.successor, parts)):
                 for level in reversed(levels):
                     graph = level.frame.graph
                     if part != graph and is_within(part, graph):
                         yield level.frame, join(graph, part.removeprefix(f"{graph}/").split("/")[0])
                         break
 
-        stood, stands = set(map(position, rulings.frames)), {level.position for level in levels}
-        for old in rulings.frames:
+        stood, stands = set(map(position, missed.frames)), {level.position for level in levels}
+        for old in missed.frames:
             for node, count in old.passed.items():
                 for frame, name in lifted(node):
                     if name in stands and node not in stood:
@@ -153,17 +153,17 @@ class _Mover:
                 if name not in frame.acted and self.new.acts(name):
                     frame.acted.append(name)
         for level in levels:
-            source = rulings.frames[-1] if level is levels[-1] else level.old
+            source = missed.frames[-1] if level is levels[-1] else level.old
             if source is not None:
-                level.frame.decision = approvals.renamed(source.decision, rulings)
+                level.frame.decision = approvals.renamed(source.decision, missed)
                 level.frame.error = source.error
 
-    def _carry_errands(self, levels: list[Level], rulings: Rulings) -> None:
+    def _carry_detours(self, levels: list[Level], missed: MissedNodes) -> None:
         """Those left from an earlier migration, and approvals that are being asked again."""
-        for old in rulings.frames:
-            for errand in (visit for visit in old.stack if visit.errand):
-                node = rulings.successor(errand.node)
-                if errand.errand == "ask_again":
+        for old in missed.frames:
+            for detour in (visit for visit in old.stack if visit.detour):
+                node = missed.successor(detour.node)
+                if detour.detour == "ask_again":
                     level = next((each for each in levels if each.old is old), levels[-1])
                 elif homes := [e for e in levels if node and e.frame.graph == parent(node)]:
                     level = homes[0]
@@ -171,44 +171,44 @@ class _Mover:
                         node = None  # It is no longer behind the run.
                 elif node is not None:
                     raise Unmovable(
-                        f"it has yet to catch up on '{errand.node}', which has moved to another "
+                        f"it has yet to catch up on '{detour.node}', which has moved to another "
                         "graph. Let a worker of its own version finish that first"
                     )
                 if node is None:
-                    refuse_to_drop(errand, "nothing")
+                    refuse_to_drop(detour, "nothing")
                 else:
-                    level.frame.stack.append(self._visit(errand, node, level.scope, rulings))
+                    level.frame.stack.append(self._visit(detour, node, level.scope, missed))
 
-    def _rule(self, levels: list[Level], rulings: Rulings) -> None:
+    def _rule(self, levels: list[Level], missed: MissedNodes) -> None:
         """Sends the line on its catch-ups, and makes sure that it repeats no effect."""
         later: set[str] = set()
         for level in levels:
             graph = level.frame.graph
             finished_call = level.position == END and self.chain.generated(graph)
             if not finished_call:
-                later |= self._catch_up(level, rulings)
+                later |= self._catch_up(level, missed)
                 later |= self.new.after(level.position) if level.position != END else set()
-        acted = [node for frame in rulings.frames for node in frame.acted]
-        rulings.refuse_repeats(acted, later | ({levels[-1].position} - {END}))
-        if (tip := standing(rulings.frames[-1])) and tip.acted:
-            rulings.refuse_repeats([tip.node], later)
+        acted = [node for frame in missed.frames for node in frame.acted]
+        missed.refuse_repeats(acted, later | ({levels[-1].position} - {END}))
+        if (tip := own_visit(missed.frames[-1])) and tip.acted:
+            missed.refuse_repeats([tip.node], later)
 
-    def _catch_up(self, level: Level, rulings: Rulings) -> set[str]:
-        frame, own = level.frame, standing(level.frame)
-        errands, skipped = rulings.catch_ups(frame.graph, level.position)
-        self.note("catches up on", errands)
+    def _catch_up(self, level: Level, missed: MissedNodes) -> set[str]:
+        frame, own = level.frame, own_visit(level.frame)
+        detours, skipped = missed.catch_ups(frame.graph, level.position)
+        self.note("catches up on", detours)
         self.note("skips", skipped)
         frame.passed |= {name: 1 for name in skipped if parent(name) == frame.graph}
-        visits = [visit for visit in frame.stack if visit.errand == "catch_up"]
-        visits += [Visit(node=name, since=THIS_STEP, errand="catch_up") for name in errands]
+        visits = [visit for visit in frame.stack if visit.detour == "catch_up"]
+        visits += [Visit(node=name, since=THIS_STEP, detour="catch_up") for name in detours]
         if visits:
             order = self.new.before(level.position, frame.graph)
             done = [*frame.acted, *([own.node] if own and _has_begun(own) else [])]
             for visit in visits:
                 visit.abandons = [node for node in done if node in self.new.after(visit.node)]
             visits.sort(key=lambda visit: order.index(visit.node), reverse=True)
-            frame.stack = [visit for visit in frame.stack if visit.errand != "catch_up"] + visits
-        return set(errands)
+            frame.stack = [visit for visit in frame.stack if visit.detour != "catch_up"] + visits
+        return set(detours)
 
 
 def _has_begun(visit: Visit) -> bool:

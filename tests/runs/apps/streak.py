@@ -9,7 +9,7 @@ from perdure import END, START, Context, Strategy
 from perdure_protocol import limits
 from tests.support import bank
 
-limits.STREAK_SECONDS = math.inf  # However slow the machine, one activity takes them all.
+limits.LOCAL_BATCH_SECONDS = math.inf  # However slow the machine, one activity takes them all.
 
 
 class Ticks(BaseModel):

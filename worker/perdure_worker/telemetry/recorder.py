@@ -14,7 +14,7 @@ from temporalio.service import RPCError
 from perdure_protocol.wire import STATUS
 from perdure_worker.telemetry import has_provider
 from perdure_worker.telemetry.instruments import Instruments
-from perdure_worker.telemetry.runs import LastTask, Note, RunWitness
+from perdure_worker.telemetry.runs import LastTask, Note, RunObserver
 from perdure_worker.telemetry.spans import Spans
 from perdure_worker.telemetry.steps import StepObserver
 from perdure_workflows.temporal.visibility import quoted
@@ -58,8 +58,8 @@ class Recorder:
         for name in self._strategies:
             _forget(name)
 
-    def witness(self) -> RunWitness:
-        return RunWitness(self._spans, self._instruments, self._deliver)
+    def run_observer(self) -> RunObserver:
+        return RunObserver(self._spans, self._instruments, self._deliver)
 
     def _deliver(self, notes: list[Note], last: LastTask | None) -> None:
         def begin() -> None:

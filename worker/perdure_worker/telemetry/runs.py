@@ -16,7 +16,7 @@ from temporalio import workflow
 from perdure_protocol import events
 from perdure_protocol.decisions import Request
 from perdure_protocol.jobs import Job
-from perdure_protocol.position import Site
+from perdure_protocol.position import Location
 from perdure_protocol.run import Entry, Run
 from perdure_worker.telemetry import ids
 from perdure_worker.telemetry.instruments import Instruments
@@ -45,7 +45,7 @@ class LastTask:
     started_event: int
 
 
-class RunWitness:
+class RunObserver:
     def __init__(
         self,
         spans: Spans,
@@ -57,7 +57,7 @@ class RunWitness:
         self._labels = {"perdure.strategy": self._info.workflow_type}
         self._run = Run()
         self._jobs: dict[int, Job] = {}
-        self._requests: dict[str, tuple[Site, Request]] = {}
+        self._requests: dict[str, tuple[Location, Request]] = {}
         self._blocked = False
         self._notes: list[Note] = []
 
@@ -77,7 +77,7 @@ class RunWitness:
 
     def _follow(self, event: events.Event, outputs: Sequence[Output]) -> None:
         continues = isinstance(event, events.Started) and event.opening.run is not None
-        if isinstance(event, events.Answered):
+        if isinstance(event, events.JobEnded):
             self._answered(event)
         for output in outputs:
             match output:
@@ -93,7 +93,7 @@ class RunWitness:
                     self._logged(output)
         self._follow_requests(event.at_ms)
 
-    def _answered(self, event: events.Answered) -> None:
+    def _answered(self, event: events.JobEnded) -> None:
         """Stands in for a dead worker's span, so that what it did export has a parent."""
         job = self._jobs.pop(event.job, None)
         if job and event.lost and has_span(job):
@@ -148,22 +148,22 @@ class RunWitness:
 
     def _follow_requests(self, now_ms: int) -> None:
         before = self._requests
-        self._requests = {request.id: (site, request) for site, request in open_requests(self._run)}
-        for site, request in (before[gone] for gone in before.keys() - self._requests.keys()):
+        self._requests = {request.id: (loc, request) for loc, request in open_requests(self._run)}
+        for loc, request in (before[gone] for gone in before.keys() - self._requests.keys()):
             past = self._run.past.get(request.id)
             decision = past.decision if past else None
             # A decision bears the clock of its client, and a worker may see it much later.
             end_ms = min(max(decision.at_ms, request.opened_ms), now_ms) if decision else now_ms
             labels = {
-                "perdure.node": site.visit.node,
+                "perdure.node": loc.visit.node,
                 "perdure.approval.outcome": decision.outcome if decision else "withdrawn",
             }
             waited = (end_ms - request.opened_ms) / 1000
             record = self._instruments.approval_wait.record
             self._notes.append(partial(record, waited, self._labels | labels))
-            attributes = labels | {"perdure.path": site.path, "perdure.approval.id": request.id}
+            attributes = labels | {"perdure.path": loc.path, "perdure.approval.id": request.id}
             times = (request.opened_ms, end_ms)
-            self._span(f"approval {site.visit.node}", (request.id,), times, attributes)
+            self._span(f"approval {loc.visit.node}", (request.id,), times, attributes)
 
     def _count(self, counter: Counter, labels: Attributes | None = None, amount: float = 1) -> None:
         if amount:

@@ -114,6 +114,6 @@ def job_attributes(job: jobs.Job) -> Attributes:
         "perdure.visit": place and place.visit,
         "perdure.attempt": place and place.attempt,
         "perdure.effect.key": place.key
-        if place and isinstance(job.task, jobs.Perform | jobs.Undo)
+        if place and isinstance(job.task, jobs.RunEffect | jobs.Undo)
         else None,
     }

@@ -45,12 +45,12 @@ class StepObserver(Observer):
         with self._spans.inside(span):
             yield
             assert current.report is not None
-            answer = current.report.answer
-            if isinstance(answer, results.Stepped) and answer.also:
-                span.set_attribute("perdure.also", answer.also)
-            if fate := getattr(answer, "fate", None):
+            result = current.report.result
+            if isinstance(result, results.Stepped) and result.also:
+                span.set_attribute("perdure.also", result.also)
+            if fate := getattr(result, "fate", None):
                 span.set_attribute("perdure.effect.outcome", fate)
-            if trouble := _trouble(answer):
+            if trouble := _trouble(result):
                 self._spans.fail(span, *trouble)
                 labels["error.type"] = trouble[0]
             if place:
@@ -73,19 +73,19 @@ class StepObserver(Observer):
 def _is_retry(job: jobs.Job) -> bool:
     if (place := job.place) is None:
         return False
-    if isinstance(job.task, jobs.Act | jobs.Perform | jobs.Undo):
+    if isinstance(job.task, jobs.RunNode | jobs.RunEffect | jobs.Undo):
         return place.attempt > 1
     # An approval, a sleep or a block takes several jobs, and `attempt` counts them all.
     return bool(place.failures or place.delays)
 
 
-def _trouble(answer: results.Answer) -> tuple[str, str] | None:
+def _trouble(result: results.Result) -> tuple[str, str] | None:
     """The type and the text of what went wrong, if anything did."""
-    match answer:
+    match result:
         case results.Faulted(error=error) | results.Stepped(error=error) if error:
             return error.type, error.message
         case results.Ended(status="failed"):
-            return "Fail", answer.reason
+            return "Fail", result.reason
         case results.Stalled():
-            return "Stalled", answer.reason
+            return "Stalled", result.reason
     return None

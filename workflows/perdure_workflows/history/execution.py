@@ -9,12 +9,12 @@ from temporalio.converter import DataConverter
 
 from perdure_protocol import formats, wire
 from perdure_protocol.events import (
-    Answered,
     Event,
+    JobEnded,
     Signaled,
     Started,
     Summary,
-    Ticked,
+    TimerFired,
     in_task_order,
 )
 from perdure_workflows.history.audit import Activity, Audit
@@ -64,13 +64,13 @@ class History:
         self._last_task: tuple[int, int, list[Event]] = 0, 0, []
         """The id of its last event, how many events the fold had before it, and those it saw."""
 
-    def waiting(self, at_ms: int, *, answers: bool = False, upgrade: int = 0) -> list[Event]:
+    def waiting(self, at_ms: int, *, results: bool = False, upgrade: int = 0) -> list[Event]:
         """The events that no worker has seen yet, in the order that one will see them.
 
         Commands go first, so their verdicts are already certain. What follows from an answer is
         not: a command that has yet to come would go before it.
         """
-        events = [e for e in self._waiting if answers or isinstance(e, Started | Signaled)]
+        events = [e for e in self._waiting if results or isinstance(e, Started | Signaled)]
         return _ordered(events, at_ms, upgrade)
 
     @property
@@ -88,13 +88,13 @@ class History:
             case "workflow_execution_cancel_requested":
                 return wire.CANCEL_REQUEST
             case "activity_task_completed":
-                return wire.answered(
+                return wire.job_ended(
                     0, next(iter(await self._decode(attributes.result)), Payload())
                 )
             case "activity_task_failed" | "activity_task_timed_out":
                 return wire.failed(0, await self._converter.decode_failure(attributes.failure))
             case "timer_fired":
-                return Ticked()
+                return TimerFired()
             case "activity_task_scheduled" if attributes.activity_id.isdecimal():
                 [job] = await self._decode(attributes.input)
                 return Activity.of(attributes.activity_type.name, wire.decode(job))
@@ -118,10 +118,10 @@ class History:
                 self._audit.published(content.status)
             case _Upgrade():
                 self._redo_task(content.format)
-            case Answered():
+            case JobEnded():
                 content.job = self._jobs.pop(attributes.scheduled_event_id, 0)
                 self._waiting.append(content)
-            case Started() | Signaled() | Ticked():
+            case Started() | Signaled() | TimerFired():
                 self._waiting.append(content)
         match kind:
             case "workflow_execution_started":

@@ -3,10 +3,10 @@
 import copy
 from collections.abc import Iterable
 
-from perdure_protocol.events import Answered, Event, Started
+from perdure_protocol.events import Event, JobEnded, Started
 from perdure_protocol.manifest import Manifest
 from perdure_protocol.run import Entry, Run
-from perdure_protocol.values import Parcel, refs_in
+from perdure_protocol.values import StoredValue, refs_in
 from perdure_workflows.machine.core import Machine
 from perdure_workflows.machine.outputs import Output
 
@@ -17,7 +17,7 @@ class Fold:
         self.events: list[Event] = []
         """Those that counted."""
         self.log: list[Entry] = []
-        self.parcels: dict[str, list[Parcel]] = {}
+        self.changes_by_ref: dict[str, list[StoredValue]] = {}
         """For each value that an event names, the changes among which it may be defined."""
         self.steps: dict[int, int] = {}
         """For each step, how many events lead to it."""
@@ -43,14 +43,14 @@ class Fold:
             self.steps.setdefault(self.run.step, len(self.events))
         if isinstance(event, Started):
             self._index(event.opening.changes, event.opening)
-        elif isinstance(event, Answered) and not self.machine.continued:
-            self._index(event.report.changes, event.report.answer)
+        elif isinstance(event, JobEnded) and not self.machine.continued:
+            self._index(event.report.changes, event.report.result)
         return outputs
 
-    def _index(self, changes: Parcel | None, source: object) -> None:
+    def _index(self, changes: StoredValue | None, source: object) -> None:
         if changes is not None:
             for ref in set(refs_in(source)):
-                self.parcels.setdefault(ref, []).append(changes)
+                self.changes_by_ref.setdefault(ref, []).append(changes)
 
     def at(self, step: int) -> Run:
         """The run just after a step of this segment."""
@@ -63,7 +63,9 @@ class Fold:
         other.machine.run = self.run.clone()
         other.events, other.log, other.steps = list(self.events), list(self.log), dict(self.steps)
         other.manifests = dict(self.manifests)
-        other.parcels = {ref: list(parcels) for ref, parcels in self.parcels.items()}
+        other.changes_by_ref = {
+            ref: list(changes_by_ref) for ref, changes_by_ref in self.changes_by_ref.items()
+        }
         for event in events:
             other.feed(event)
         return other

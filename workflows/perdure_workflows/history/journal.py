@@ -4,9 +4,7 @@ from collections.abc import Callable, Iterable
 
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.history.v1 import HistoryEvent
-from temporalio.api.workflowservice.v1 import (
-    GetWorkflowExecutionHistoryRequest,
-)
+from temporalio.api.workflowservice.v1 import GetWorkflowExecutionHistoryRequest
 from temporalio.client import Client
 from temporalio.service import RPCError
 
@@ -15,28 +13,30 @@ from perdure_protocol.errors import Unavailable
 from perdure_protocol.events import Archive
 from perdure_protocol.records import Json
 from perdure_protocol.results import Link
-from perdure_protocol.values import Parcel
-from perdure_store.blob_store import Vault
+from perdure_protocol.values import StoredValue
+from perdure_store.blob_store import BlobStore
 from perdure_store.stored_values import unpack
 from perdure_workflows.history.execution import History
 from perdure_workflows.history.fold import Fold
-from perdure_workflows.history.timeline import Chronicle
+from perdure_workflows.history.timeline import Timeline
 from perdure_workflows.temporal.requests import RunNotFound, translated
 
 
 class Journal:
     """Follows one execution of a run. Each read goes on from where the last one stopped."""
 
-    def __init__(self, temporal: Client, vault: Vault | None, run_id: str, execution: str) -> None:
+    def __init__(
+        self, temporal: Client, blobs: BlobStore | None, run_id: str, execution: str
+    ) -> None:
         self.run_id, self.execution = run_id, execution
         self.history = History(run_id, temporal.data_converter)
-        self.chronicle = self.chronicle_of(self.history.fold)
-        self._temporal, self._vault = temporal, vault
+        self.timeline = self.timeline_of(self.history.fold)
+        self._temporal, self._blobs = temporal, blobs
         self._token = b""
         self._fault: Unavailable | None = None
 
-    def chronicle_of(self, fold: Fold) -> Chronicle:
-        return Chronicle(fold, fetch=self.segment, unpack=self._unpack)
+    def timeline_of(self, fold: Fold) -> Timeline:
+        return Timeline(fold, fetch=self.segment, unpack=self._unpack)
 
     @property
     def ended(self) -> bool:
@@ -70,15 +70,15 @@ class Journal:
         except Unavailable as error:  # The fold is wrong from here on, however often it is read.
             self._fault = error
             raise
-        self._token, self.chronicle.latest = token, self.history.fold
+        self._token, self.timeline.latest = token, self.history.fold
 
     async def segment(self, link: Link) -> Fold:
         """An earlier segment: from the store if it is there, or else from Temporal."""
-        if link.archive is not None and self._vault is not None:
+        if link.archive is not None and self._blobs is not None:
             stored = await self._unpack(link.archive)
             archive = formats.read(Archive, stored, f"The archive of run {self.run_id}")
             return Fold(self.run_id, archive.events)
-        earlier = Journal(self._temporal, self._vault, self.run_id, link.execution)
+        earlier = Journal(self._temporal, self._blobs, self.run_id, link.execution)
         try:
             await earlier.read()
         except RunNotFound:
@@ -89,4 +89,4 @@ class Journal:
         return Fold(self.run_id, earlier.history.fold.events[: link.events])
 
     async def _unpack(self, address: str) -> Json:
-        return await unpack(Parcel(address=address), self.run_id, self._vault)
+        return await unpack(StoredValue(address=address), self.run_id, self._blobs)

@@ -12,16 +12,16 @@ from perdure_protocol.errors import InvalidValue
 from perdure_protocol.jobs import RollbackOrder
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import START, Manifest, leaf
-from perdure_protocol.position import Frame, Visit, sites
+from perdure_protocol.position import Frame, Visit, locations
 from perdure_protocol.results import Moved, Planned
 from perdure_protocol.run import Entry, Run
-from perdure_workflows.history.timeline import Chronicle
+from perdure_workflows.history.timeline import Timeline
 
 _LASTING = ("command", "undo", "rollback", "migration", "upgrade")
 
 
 @dataclass
-class Rewind:
+class RollbackSteps:
     manifest: Manifest
     """The graph that `root` stands in, which may be older than the run's."""
     root: Frame | None = None
@@ -71,25 +71,27 @@ def abandoned_entries(log: Sequence[Entry]) -> set[int]:
     return found
 
 
-async def find_step(chronicle: Chronicle, to: int | str) -> int:
+async def find_step(timeline: Timeline, to: int | str) -> int:
     """A step by number, a named checkpoint, or the step just before a node's last visit."""
-    run, run_id = chronicle.latest.run, chronicle.latest.machine.id
-    log = await chronicle.log()
+    run, run_id = timeline.latest.run, timeline.latest.machine.id
+    log = await timeline.log()
     abandoned = abandoned_steps(log)
     if isinstance(to, int) or to.isdecimal() or to == START:
         step = 0 if to == START else int(to)
         if step in abandoned:
             raise InvalidValue(f"Step {step} of run {run_id} lies on a branch that was abandoned.")
-        await chronicle.at(step)
+        await timeline.at(step)
         return step
-    standing = [s.visit.since for s in sites(run.root, held=True) if to in (s.path, s.visit.node)]
+    current = [
+        s.visit.since for s in locations(run.root, suspended=True) if to in (s.path, s.visit.node)
+    ]
     names = {to}
     for entry in reversed(log):
         names |= {old for old, new in entry.renames.items() if new in names}
         if entry.kind == "step" and entry.step not in abandoned:
             if entry.checkpoint == to:
                 return entry.step
-            if standing or entry.since is None:
+            if current or entry.since is None:
                 continue
             if names & {*entry.also}:
                 raise InvalidValue(
@@ -98,8 +100,8 @@ async def find_step(chronicle: Chronicle, to: int | str) -> int:
                 )
             if names & {entry.path, entry.node}:
                 return entry.since
-    if standing:
-        return max(standing)
+    if current:
+        return max(current)
     known = (
         e.checkpoint or e.node or "" for e in log if e.kind == "step" and e.step not in abandoned
     )
@@ -109,27 +111,31 @@ async def find_step(chronicle: Chronicle, to: int | str) -> int:
     )
 
 
-async def rewind(chronicle: Chronicle, order: RollbackOrder, *, undoing: bool = True) -> Rewind:
-    run = chronicle.latest.run
-    then = await chronicle.at(await find_step(chronicle, order.to))
-    abandoned = abandoned_steps(await chronicle.log())
-    begun = {site.visit.key for site in sites(then.root, held=True)}
-    flying = {effort.key for effort in run.efforts() if effort.job is not None}
+async def rewind(
+    timeline: Timeline, order: RollbackOrder, *, undoing: bool = True
+) -> RollbackSteps:
+    run = timeline.latest.run
+    then = await timeline.at(await find_step(timeline, order.to))
+    abandoned = abandoned_steps(await timeline.log())
+    begun = {loc.visit.key for loc in locations(then.root, suspended=True)}
+    flying = {progress.key for progress in run.all_progress() if progress.job is not None}
     assert then.root is not None
     if then.ending and then.ending.status != "completed" and not then.root.stack:
         raise InvalidValue(f"By step {order.to} the run had ended. Choose an earlier step.")
-    inside = (s for s in sites(then.root, held=True) if s.visit.block and s.visit.block.source)
-    if order.set and (site := next(inside, None)):
+    inside = (
+        s for s in locations(then.root, suspended=True) if s.visit.block and s.visit.block.source
+    )
+    if order.set and (loc := next(inside, None)):
         raise InvalidValue(
-            f"Step {order.to} is inside '{site.path}', which already has its input, so --set "
-            f"would not reach it. Go back to before it, with --to {site.path}."
+            f"Step {order.to} is inside '{loc.path}', which already has its input, so --set "
+            f"would not reach it. Go back to before it, with --to {loc.path}."
         )
-    plan = Rewind(then.graph, without_decisions(then.root, efforts=False))
+    plan = RollbackSteps(then.graph, without_decisions(then.root, keep_progress=False))
     keepable = ("done", "intended") if undoing else ("done",)
     unused = {*order.keep, *order.repeat}
     if both := {*order.keep} & {*order.repeat}:
         raise InvalidValue(f"'{min(both)}' is under both --keep and --repeat. Choose one.")
-    for effect in reversed(await chronicle.ledger()):
+    for effect in reversed(await timeline.ledger()):
         past = effect.step > order.to or effect.step in abandoned or effect.key in begun
         undone = effect.status == "undone" or (effect.status == "unknown" and effect.after)
         if undone and not past:
@@ -155,19 +161,19 @@ async def rewind(chronicle: Chronicle, order: RollbackOrder, *, undoing: bool = 
     return plan
 
 
-async def planned(chronicle: Chronicle, order: RollbackOrder | None) -> Planned:
+async def planned(timeline: Timeline, order: RollbackOrder | None) -> Planned:
     """Raises InvalidValue unless every effect on the way is accounted for."""
-    plan = await (rewind(chronicle, order) if order else _unwind(chronicle))
+    plan = await (rewind(timeline, order) if order else _unwind(timeline))
     plan.require_decided("there is no undo for that")
     moved = Moved(manifest=plan.manifest, root=plan.root)
     return Planned(moved=moved, undo=plan.undo, keep=plan.keep, leave=plan.leave)
 
 
-async def _unwind(chronicle: Chronicle) -> Rewind:
+async def _unwind(timeline: Timeline) -> RollbackSteps:
     """Undoes all that can be undone, for a run that is ending."""
-    run = chronicle.latest.run
-    plan = Rewind(run.graph)
-    for effect in reversed(await chronicle.ledger()):
+    run = timeline.latest.run
+    plan = RollbackSteps(run.graph)
+    for effect in reversed(await timeline.ledger()):
         if effect.status in ("done", "kept") and _has_undo(run, effect):
             plan.undo.append(effect)
         elif effect.status in ("done", "kept", "unknown", "left") and not effect.inherited:
@@ -180,22 +186,22 @@ def _has_undo(run: Run, effect: LedgerEntry) -> bool:
     return spec is not None and spec.undo and not effect.inherited
 
 
-def without_decisions(root: Frame, *, efforts: bool) -> Frame:
+def without_decisions(root: Frame, *, keep_progress: bool) -> Frame:
     """A copy in which every request is closed and every yes is void.
 
-    With `efforts`, a visit keeps its key, its doubt, its message and its deadline.
+    With `keep_progress`, a visit keeps its key, its doubt, its message and its deadline.
     """
     root = root.model_copy(deep=True)
-    found = list(sites(root, held=True))
-    for frame in {id(f): f for f in (root, *(site.frame for site in found))}.values():
+    found = list(locations(root, suspended=True))
+    for frame in {id(f): f for f in (root, *(loc.frame for loc in found))}.values():
         frame.grants = [grant.void() for grant in frame.grants]
-    for site in found:
-        old = site.visit
-        kept = {"node", "since", "errand", "abandons", "acted", "block"}
-        if efforts:
+    for loc in found:
+        old = loc.visit
+        kept = {"node", "since", "detour", "abandons", "acted", "block"}
+        if keep_progress:
             kept |= {"key", "intended", "doubt", "twin", "attempts", "wake_ms", "message"}
         elif old.block is not None:
             kept.add("key")
         fresh = Visit(**{name: getattr(old, name) for name in kept})
-        site.frame.stack = [fresh if visit is old else visit for visit in site.frame.stack]
+        loc.frame.stack = [fresh if visit is old else visit for visit in loc.frame.stack]
     return root

@@ -11,14 +11,14 @@ from perdure_protocol.manifest import Manifest
 from perdure_protocol.records import Json
 from perdure_protocol.results import Link
 from perdure_protocol.run import Entry, Run
-from perdure_protocol.values import Change, Handle, Parcel, split_ref
+from perdure_protocol.values import Change, Handle, StoredValue, split_ref
 from perdure_workflows.history.fold import Fold
 
 _REMEMBERED_VALUES = 4
 _REMEMBERED_BYTES = 16 * 2**20
 
 
-class Chronicle:
+class Timeline:
     """It reads earlier segments and stored values only when it needs them, by the given means."""
 
     def __init__(
@@ -31,7 +31,7 @@ class Chronicle:
         self.latest = latest
         self._fetch, self._unpack = fetch, unpack
         self._earlier: dict[str, Fold] = {}
-        self._changes: dict[int, tuple[Parcel, dict[str, Change]]] = {}
+        self._changes: dict[int, tuple[StoredValue, dict[str, Change]]] = {}
         self._stored_sizes: dict[int, int] = {}
         """Of those among `_changes` that came from the store, the last used last."""
         self._values: dict[str, Json] = {}
@@ -64,10 +64,12 @@ class Chronicle:
 
     async def has_left(self, matches: Callable[[Manifest], bool]) -> bool:
         """Whether the run has moved on from such a graph, as far as its past can still be read."""
-        if left := self.latest.run.left:
+        if past_graphs := self.latest.run.past_graphs:
             with suppress(Unavailable):
                 async for fold in self.segments():
-                    if any(m.fingerprint in left and matches(m) for m in fold.manifests.values()):
+                    if any(
+                        m.fingerprint in past_graphs and matches(m) for m in fold.manifests.values()
+                    ):
                         return True
         return False
 
@@ -83,8 +85,8 @@ class Chronicle:
             raise InvalidValue(f"Run {run_id} has no step {step}. See `perdure log {run_id}`.")
         return found.at(step)
 
-    async def open(self, parcel: Parcel) -> Json:
-        return parcel.value if parcel.address is None else await self._unpack(parcel.address)
+    async def open(self, stored: StoredValue) -> Json:
+        return stored.value if stored.address is None else await self._unpack(stored.address)
 
     async def value(self, handle: Handle) -> Json:
         """Do not change what this returns: values share their parts."""
@@ -114,21 +116,21 @@ class Chronicle:
 
     async def _change(self, ref: str) -> Change:
         async for fold in self.segments():
-            for parcel in fold.parcels.get(ref, ()):
-                if found := (await self._changes_in(parcel)).get(ref):
+            for stored in fold.changes_by_ref.get(ref, ()):
+                if found := (await self._changes_in(stored)).get(ref):
                     return found
         raise Unavailable(f"The history of run {self.latest.machine.id} lacks the value {ref}.")
 
-    async def _changes_in(self, parcel: Parcel) -> dict[str, Change]:
-        key, sizes = id(parcel), self._stored_sizes
+    async def _changes_in(self, stored: StoredValue) -> dict[str, Change]:
+        key, sizes = id(stored), self._stored_sizes
         if key in self._changes:
             if key in sizes:
                 sizes[key] = sizes.pop(key)
             return self._changes[key][1]
-        changes = {each.ref: each for each in map(Change.model_validate, await self.open(parcel))}
-        self._changes[key] = parcel, changes
+        changes = {each.ref: each for each in map(Change.model_validate, await self.open(stored))}
+        self._changes[key] = stored, changes
         # A seal bounds what a history holds, but counts only the address of what is in the store.
-        if parcel.address is not None:
+        if stored.address is not None:
             sizes[key] = sum(len(change.model_dump_json()) for change in changes.values())
             # The largest does not count, or a snapshot would be fetched anew for each value in it.
             while sum(sizes.values()) - max(sizes.values()) > _REMEMBERED_BYTES:

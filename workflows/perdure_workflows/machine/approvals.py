@@ -6,38 +6,38 @@ from perdure_protocol import format1_rules, limits, sizes
 from perdure_protocol.commands import Approve, Reject
 from perdure_protocol.decisions import Ballot, Decision, Request, Terms, moment
 from perdure_protocol.manifest import leaf
-from perdure_protocol.position import Site, sites
+from perdure_protocol.position import Location, locations
 from perdure_protocol.records import digest
 from perdure_protocol.run import Past, Run, Verdict
 from perdure_workflows.machine.turn import ACCEPTED, PENDING, Turn, refused
 
 
-def open_requests(run: Run) -> list[tuple[Site, Request]]:
-    found = ((site, site.visit.request) for site in sites(run.root, held=True))
-    return [(site, request) for site, request in found if request and not request.decision]
+def open_requests(run: Run) -> list[tuple[Location, Request]]:
+    found = ((loc, loc.visit.request) for loc in locations(run.root, suspended=True))
+    return [(loc, request) for loc, request in found if request and not request.decision]
 
 
-def ask(turn: Turn, site: Site, terms: Terms) -> Request:
-    turn.withdraw(site, "its question or values changed")
+def ask(turn: Turn, loc: Location, terms: Terms) -> Request:
+    turn.withdraw(loc, "its question or values changed")
     turn.run.requests += 1
-    withdrawn = turn.run.withdrawn.pop(site.visit.node, terms.binding)
-    if any(visit.block for visit in site.frame.stack):  # Its input is made, and past editing.
+    withdrawn = turn.run.withdrawn.pop(loc.visit.node, terms.binding)
+    if any(visit.block for visit in loc.frame.stack):  # Its input is made, and past editing.
         terms = terms.model_copy(update={"editable": []})
 
     def after(seconds: float | None) -> int | None:
         return None if seconds is None else turn.now_ms + round(seconds * 1000)
 
-    request = site.visit.request = Request(
-        id=f"{leaf(site.visit.node)}-{digest(turn.id, turn.run.uid, turn.run.requests)[:8]}",
+    request = loc.visit.request = Request(
+        id=f"{leaf(loc.visit.node)}-{digest(turn.id, turn.run.uid, turn.run.requests)[:8]}",
         terms=terms,
         opened_ms=turn.now_ms,
         expires_ms=after(terms.expires_seconds),
         escalates_ms=after(terms.escalate_seconds),
         notice_due=terms.notify,
-        supersedes=site.visit.reasked or withdrawn != terms.binding,
+        supersedes=loc.visit.reasked or withdrawn != terms.binding,
     )
     shown = f" {to_json(terms.shown).decode()}" if terms.shown else ""
-    turn.log("request", f"asked, as request {request.id}", site, detail=terms.question + shown)
+    turn.log("request", f"asked, as request {request.id}", loc, detail=terms.question + shown)
     return request
 
 
@@ -60,18 +60,18 @@ def decide(turn: Turn, command: Reject) -> Verdict:
         return refused(
             f"{why}. Read `perdure status {turn.id}`, then name one with --request: {names}."
         )
-    site, request = found[0]
+    loc, request = found[0]
     decision = Decision(
         outcome="approved" if isinstance(command, Approve) else "rejected",
         request=request.id,
-        node=site.visit.node,
+        node=loc.visit.node,
         at_ms=turn.now_ms if command.at_ms is None else command.at_ms,
         by=command.by,
         comment=command.comment,
         edit=(command.edit or None) if isinstance(command, Approve) else None,
         answer=command.answer if isinstance(command, Approve) else None,
     )
-    return _count(turn, site, request, Ballot(command=command.id or "", decision=decision))
+    return _count(turn, loc, request, Ballot(command=command.id or "", decision=decision))
 
 
 def too_late(request: str, past: Past) -> Verdict:
@@ -87,7 +87,7 @@ def too_late(request: str, past: Past) -> Verdict:
     )
 
 
-def _count(turn: Turn, site: Site, request: Request, ballot: Ballot) -> Verdict:
+def _count(turn: Turn, loc: Location, request: Request, ballot: Ballot) -> Verdict:
     decision = ballot.decision
     if request.decision is not None:
         return too_late(request.id, Past(decision=request.decision))
@@ -98,12 +98,12 @@ def _count(turn: Turn, site: Site, request: Request, ballot: Ballot) -> Verdict:
         if size([*request.ballots, ballot]) > limits.QUEUED_BYTES:
             return refused("Too many decisions already wait for a worker to check them.")
         if not request.ballots:
-            _attend(turn, site)
+            _attend(turn, loc)
         request.ballots.append(ballot)
         return PENDING
     if decision.approved and len(request.votes) + 1 < request.terms.quorum:
-        return vote(turn, site, request, decision)
-    conclude(turn, site, request, decision)
+        return vote(turn, loc, request, decision)
+    conclude(turn, loc, request, decision)
     return ACCEPTED
 
 
@@ -134,49 +134,49 @@ def _objection(request: Request, decision: Decision) -> str | None:
     return None
 
 
-def vote(turn: Turn, site: Site, request: Request, decision: Decision) -> Verdict:
+def vote(turn: Turn, loc: Location, request: Request, decision: Decision) -> Verdict:
     request.votes.append(decision.by or "")
     tally = f"{len(request.votes)} of {request.terms.quorum} approvals"
-    turn.log("decision", f"{tally} for {request.id}", site, by=decision.by, detail=_said(decision))
+    turn.log("decision", f"{tally} for {request.id}", loc, by=decision.by, detail=_said(decision))
     return Verdict(outcome="accepted", reason=f"Request {request.id} has {tally}.")
 
 
-def conclude(turn: Turn, site: Site, request: Request, decision: Decision) -> None:
+def conclude(turn: Turn, loc: Location, request: Request, decision: Decision) -> None:
     if decision.approved and request.terms.quorum > 1:
         decision = decision.model_copy(update={"approvers": [*request.votes, decision.by or ""]})
     request.decision = decision
-    _attend(turn, site)
+    _attend(turn, loc)
     turn.retire(request.id, decision)
-    for each in site.outwards():
+    for each in loc.outwards():
         each.frame.steps = 0
     edited = " with an edit" if decision.edit else ""
     summary = f"request {request.id} {decision.outcome}{edited}"
-    turn.log("decision", summary, site, by=decision.by, detail=_said(decision))
-    recount(turn, site, request)
+    turn.log("decision", summary, loc, by=decision.by, detail=_said(decision))
+    recount(turn, loc, request)
 
 
-def recount(turn: Turn, site: Site, request: Request) -> None:
+def recount(turn: Turn, loc: Location, request: Request) -> None:
     """Judges the ballots that stood behind one which is now settled."""
     waiting, request.ballots = request.ballots, []
     for ballot in waiting:
-        turn.settle(ballot.command, _count(turn, site, request, ballot))
+        turn.settle(ballot.command, _count(turn, loc, request, ballot))
 
 
-def tick(turn: Turn, site: Site, request: Request) -> bool:
+def tick(turn: Turn, loc: Location, request: Request) -> bool:
     """Expires or escalates a request whose time has come. Returns whether it did."""
     due = deadline(request)
     if due is None or due > turn.now_ms:
         return False
     if request.expires_ms is not None and request.expires_ms <= turn.now_ms:
         expiry = Decision(
-            outcome="expired", request=request.id, node=site.visit.node, at_ms=request.expires_ms
+            outcome="expired", request=request.id, node=loc.visit.node, at_ms=request.expires_ms
         )
-        conclude(turn, site, request, expiry)
+        conclude(turn, loc, request, expiry)
     else:
         request.escalated, request.notice_due = True, request.terms.notify
-        _attend(turn, site)
+        _attend(turn, loc)
         to = ", ".join(request.terms.escalate_to) or None
-        turn.log("request", f"request {request.id} escalated", site, detail=to and f"to {to}")
+        turn.log("request", f"request {request.id} escalated", loc, detail=to and f"to {to}")
     return True
 
 
@@ -187,10 +187,10 @@ def deadline(request: Request) -> int | None:
     return min((time for time in times if time is not None), default=None)
 
 
-def _attend(turn: Turn, site: Site) -> None:
+def _attend(turn: Turn, loc: Location) -> None:
     """What just happened to the request goes before a notice that is still being tried."""
-    turn.abandon(site.visit)
-    site.visit.start_afresh()
+    turn.abandon(loc.visit)
+    loc.visit.start_afresh()
 
 
 def _said(decision: Decision) -> str | None:

@@ -1,14 +1,14 @@
 """The machine's one entry point."""
 
 from perdure_protocol import limits
-from perdure_protocol.events import Answered, Event, Signaled, Started, Summary, Ticked
+from perdure_protocol.events import Event, JobEnded, Signaled, Started, Summary, TimerFired
 from perdure_protocol.jobs import Bind
 from perdure_protocol.records import deeper_than, digest
 from perdure_protocol.run import Run
-from perdure_protocol.values import Parcel
+from perdure_protocol.values import StoredValue
 from perdure_workflows.machine import approvals, dispatch, on_command, on_result
 from perdure_workflows.machine.outputs import Continue, Output, Publish, SetTimer
-from perdure_workflows.machine.status import alarms, positions, standing
+from perdure_workflows.machine.status import alarms, positions, status_of
 from perdure_workflows.machine.turn import Turn
 
 _SUMMARY_PATHS = 5
@@ -36,11 +36,11 @@ class Machine:
                 _start(turn, event)
                 _note_opening(turn)
             case Signaled():
-                on_command.judge(turn, event)
-            case Answered():
-                if not on_result.record(turn, event):
+                on_command.handle(turn, event)
+            case JobEnded():
+                if not on_result.handle(turn, event):
                     return []
-            case Ticked():
+            case TimerFired():
                 _tick(turn)
         run = self.run = turn.run
         self.continued = any(isinstance(output, Continue) for output in turn.outputs)
@@ -70,7 +70,7 @@ def _start(turn: Turn, event: Started) -> None:
         turn.end("failed", f"An input that does not go through the store holds at most {limit}.")
     else:
         run.origin = opening.origin or digest(event.input)
-        given = Parcel(value=event.input, address=opening.address)
+        given = StoredValue(value=event.input, address=opening.address)
         run.bind = Bind(input=given, versions=opening.versions)
 
 
@@ -84,15 +84,15 @@ def _note_opening(turn: Turn) -> None:
 def _begin_upgrade(turn: Turn, format: int) -> None:
     turn.run.segment.upgrade = format
     if turn.run.probe:  # A parked job may wait for days.
-        turn.abandon(turn.run.chore)
+        turn.abandon(turn.run.run_task)
 
 
 def _tick(turn: Turn) -> None:
     run = turn.run
     run.segment.timers = sorted(run.segment.timers)[1:]
-    for site, request in [] if run.ending else approvals.open_requests(run):
-        if approvals.tick(turn, site, request) and run.chore.doing == "Migrate":
-            turn.abandon(run.chore)
+    for loc, request in [] if run.ending else approvals.open_requests(run):
+        if approvals.tick(turn, loc, request) and run.run_task.doing == "Migrate":
+            turn.abandon(run.run_task)
 
 
 def _set_timer(turn: Turn) -> None:
@@ -106,7 +106,7 @@ def _set_timer(turn: Turn) -> None:
 
 def _publish(turn: Turn) -> None:
     run = turn.run
-    status, reason = standing(run)
+    status, reason = status_of(run)
     summary = Summary(
         status=status,
         version=run.manifest.version if run.manifest else None,

@@ -1,12 +1,12 @@
 """What a run does next. Work on the run as a whole is a barrier: all else drains before it."""
 
 from perdure_protocol import jobs, limits
-from perdure_protocol.jobs import Place, RunTask
-from perdure_protocol.position import sites
+from perdure_protocol.jobs import ACTING, Place, RunTask
+from perdure_protocol.position import locations
 from perdure_protocol.run import Run
 from perdure_protocol.values import refs_in
 from perdure_workflows.machine.outputs import Close
-from perdure_workflows.machine.scheduling import ACTING, ready, schedule
+from perdure_workflows.machine.scheduling import ready, schedule
 from perdure_workflows.machine.turn import Turn, refused
 from perdure_workflows.machine.walk import Walk
 
@@ -14,40 +14,40 @@ from perdure_workflows.machine.walk import Walk
 def advance(turn: Turn) -> None:
     run = turn.run
     run.spent = None
-    if run.chore.blocked:
+    if run.run_task.blocked:
         return
-    if run.root is not None and not (run.root.stack or run.undos or run.held):
+    if run.root is not None and not (run.root.stack or run.undos or run.reroute_warning):
         turn.end("completed")
     if run.ending and not run.rollback:
-        for site in sites(run.root, held=True):
-            if site.visit.doing not in ACTING:
-                turn.abandon(site.visit)
-    if run.chore.job is None and not (run.outdated or run.probe):
+        for loc in locations(run.root, suspended=True):
+            if loc.visit.doing not in ACTING:
+                turn.abandon(loc.visit)
+    if run.run_task.job is None and not (run.outdated or run.probe):
         # A person's word on an effect acts on nothing, and all that follows may depend on it.
-        for site in sites(run.root, held=True):
-            if site.visit.resolution:
-                Walk(turn, 1).visit(site)
-    in_flight = len(flying := {e.job for e in run.efforts() if e.job is not None})
+        for loc in locations(run.root, suspended=True):
+            if loc.visit.resolution:
+                Walk(turn, 1).visit(loc)
+    in_flight = len(flying := {e.job for e in run.all_progress() if e.job is not None})
     run.segment.heavy = {job: size for job, size in run.segment.heavy.items() if job in flying}
-    if run.chore.job is not None:
+    if run.run_task.job is not None:
         return
     # An upgrade goes before the end, or an older client would never learn that it had misread.
     rising = run.newest_format > run.format
     if run.ending and not (run.rollback or run.undos or run.ending.undo or rising):
         if not in_flight:
             _close(turn)
-    elif (chore := _chore(run)) is not None:
-        if not in_flight and ready(turn, run.chore):
+    elif (run_task := _run_task(run)) is not None:
+        if not in_flight and ready(turn, run.run_task):
             run.segment.late = []
-            schedule(turn, run.chore, chore)
+            schedule(turn, run.run_task, run_task)
     elif run.undos:
         _undo(turn)
-    elif run.root is not None and not (run.paused or run.held):
+    elif run.root is not None and not (run.paused or run.reroute_warning):
         laden = sum(run.segment.heavy.values()) >= limits.HEAVY_JOBS_BYTES
         Walk(turn, 0 if laden else limits.CONCURRENCY - in_flight).frame(run.root, None, 0)
 
 
-def _chore(run: Run) -> RunTask | None:
+def _run_task(run: Run) -> RunTask | None:
     segment = run.segment
     full = segment.events >= run.segment_events or segment.size >= limits.SEGMENT_BYTES
     overdue = segment.events >= segment.postponed or segment.size >= limits.HISTORY_BYTES
@@ -58,7 +58,7 @@ def _chore(run: Run) -> RunTask | None:
     if run.rollback is not None and run.rollback.reopens:  # It must verify its past before all.
         return jobs.Plan(order=run.rollback.order, reopens=True, canceled=run.rollback.canceled)
     if full and overdue:
-        return jobs.Seal(events=segment.events, refs=list(dict.fromkeys(refs_in(run))))
+        return jobs.ContinueAsNew(events=segment.events, refs=list(dict.fromkeys(refs_in(run))))
     if run.rollback is not None:
         return jobs.Plan(order=run.rollback.order)
     if run.ending and run.ending.undo and not run.undos:
@@ -90,10 +90,12 @@ def _close(turn: Turn) -> None:
     run = turn.run
     ending = run.ending
     assert ending is not None
-    doubts = [s.path for s in sites(run.root, held=True) if s.visit.doubt and s.visit.intended]
+    doubts = [
+        s.path for s in locations(run.root, suspended=True) if s.visit.doubt and s.visit.intended
+    ]
     if doubts:
         ending.reason = f"{ending.reason} The outcome of {', '.join(doubts[:10])} is unknown."
-    turn.drop(sites(run.root, held=True), f"the run is {ending.status}")
+    turn.drop(locations(run.root, suspended=True), f"the run is {ending.status}")
     for message in run.inbox:
         turn.settle(message.id, refused(f"Run {turn.id} ended before it read the message."))
     if run.inbox:

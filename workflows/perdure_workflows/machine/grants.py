@@ -7,34 +7,34 @@ a whole, when it is entered, since its first state is made from what was approve
 
 from perdure_protocol.decisions import Grant
 from perdure_protocol.manifest import Manifest, is_within, parent
-from perdure_protocol.position import Site, Visit
+from perdure_protocol.position import Location, Visit
 from perdure_workflows.machine.turn import Turn
 
 
-def guarding(manifest: Manifest, site: Site) -> list[Grant]:
-    """The grants that must still hold when the visit at `site` begins."""
-    node = site.visit.node
-    if not site.home.frame.grants or not manifest.acts(node) or _is_open_to_grants(manifest, node):
+def guarding(manifest: Manifest, loc: Location) -> list[Grant]:
+    """The grants that must still hold when the visit at `loc` begins."""
+    node = loc.visit.node
+    if not loc.home.frame.grants or not manifest.acts(node) or _is_open_to_grants(manifest, node):
         return []
-    return _covering(manifest, site)
+    return _covering(manifest, loc)
 
 
-def give(site: Site, grant: Grant | None) -> None:
+def give(loc: Location, grant: Grant | None) -> None:
     """A decision replaces all that earlier decisions of that approval gave."""
-    frame = site.home.frame
-    others = [each for each in frame.grants if each.node != site.visit.node]
+    frame = loc.home.frame
+    others = [each for each in frame.grants if each.node != loc.visit.node]
     frame.grants = [*others, grant] if grant else others
 
 
-def route(site: Site) -> str | None:
-    """Where the last yes of the approval at `site` led."""
-    return next((g.route for g in site.home.frame.grants if g.node == site.visit.node), None)
+def route(loc: Location) -> str | None:
+    """Where the last yes of the approval at `loc` led."""
+    return next((g.route for g in loc.home.frame.grants if g.node == loc.visit.node), None)
 
 
-def spend(manifest: Manifest, site: Site) -> None:
-    """The visit at `site` has finished, and did an effect. A yes counts once."""
-    node, grants = site.visit.node, site.home.frame.grants
-    for grant in _covering(manifest, site):
+def spend(manifest: Manifest, loc: Location) -> None:
+    """The visit at `loc` has finished, and did an effect. A yes counts once."""
+    node, grants = loc.visit.node, loc.home.frame.grants
+    for grant in _covering(manifest, loc):
         if grant.guards is None:
             if _is_next(manifest, grant, node):
                 grants.remove(grant)
@@ -46,9 +46,9 @@ def spend(manifest: Manifest, site: Site) -> None:
                 grants.append(grant.model_copy(update={"guards": rest}))
 
 
-def ask_again(turn: Turn, site: Site, approval: str, *, supersedes: bool) -> None:
-    errand = Visit(node=approval, since=turn.run.step, errand="ask_again", reasked=supersedes)
-    site.frame.stack.append(errand)
+def ask_again(turn: Turn, loc: Location, approval: str, *, supersedes: bool) -> None:
+    detour = Visit(node=approval, since=turn.run.step, detour="ask_again", reasked=supersedes)
+    loc.frame.stack.append(detour)
 
 
 def _is_open_to_grants(manifest: Manifest, node: str) -> bool:
@@ -57,8 +57,8 @@ def _is_open_to_grants(manifest: Manifest, node: str) -> bool:
     return kind == "parallel" or (kind == "subgraph" and manifest.graphs[node].state is None)
 
 
-def _covering(manifest: Manifest, site: Site) -> list[Grant]:
-    node = site.visit.node
+def _covering(manifest: Manifest, loc: Location) -> list[Grant]:
+    node = loc.visit.node
 
     def covers(grant: Grant) -> bool:
         if grant.guards is not None:
@@ -67,7 +67,7 @@ def _covering(manifest: Manifest, site: Site) -> list[Grant]:
         common = next(block for block in _blocks(node) if is_within(grant.node, block))
         return not common or manifest.nodes[common].kind != "parallel"
 
-    return [grant for grant in site.home.frame.grants if covers(grant)]
+    return [grant for grant in loc.home.frame.grants if covers(grant)]
 
 
 def _is_next(manifest: Manifest, grant: Grant, node: str) -> bool:

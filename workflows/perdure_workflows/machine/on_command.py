@@ -5,10 +5,10 @@ from perdure_protocol.commands import Command
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.events import Signaled
 from perdure_protocol.jobs import RollbackOrder
-from perdure_protocol.position import Resolution, Visit, sites
+from perdure_protocol.position import Resolution, Visit, locations
 from perdure_protocol.run import Message, Rollback, Verdict
 from perdure_protocol.usage import Budget
-from perdure_protocol.values import Parcel
+from perdure_protocol.values import StoredValue
 from perdure_workflows.machine import approvals
 from perdure_workflows.machine.run_tasks import undone
 from perdure_workflows.machine.turn import ACCEPTED, PENDING, Turn, refused
@@ -16,7 +16,7 @@ from perdure_workflows.machine.turn import ACCEPTED, PENDING, Turn, refused
 _MAX_LATE_ENTRIES = 100
 
 
-def judge(turn: Turn, signal: Signaled) -> None:
+def handle(turn: Turn, signal: Signaled) -> None:
     run = turn.run
     given = signal.body.get("id") if isinstance(signal.body, dict) else None
     named = isinstance(given, str) and 0 < len(given) <= 256
@@ -36,9 +36,9 @@ def judge(turn: Turn, signal: Signaled) -> None:
     elif name not in ("approve", "reject", "send"):  # These have lines of their own.
         turn.log("command", name, by=by)
     # A migration in flight would bring back the run as it stood before this command.
-    outrun = run.chore.doing == "Migrate" and verdict.outcome != "refused" and name != "send"
+    outrun = run.run_task.doing == "Migrate" and verdict.outcome != "refused" and name != "send"
     if outrun or len(run.segment.late) > _MAX_LATE_ENTRIES:
-        turn.abandon(run.chore)
+        turn.abandon(run.run_task)
         run.segment.late = []
 
 
@@ -73,12 +73,12 @@ def _send(turn: Turn, command: commands.Send, size: int) -> Verdict:
     run = turn.run
     if run.manifest and not any(spec.kind == "receive" for spec in run.graph.nodes.values()):
         return refused(f"Run {turn.id} takes no messages: its graph has no receive node.")
-    held = size + sum(message.size for message in run.inbox)
-    if len(run.inbox) >= limits.INBOX_MESSAGES or held > limits.QUEUED_BYTES:
+    queued = size + sum(message.size for message in run.inbox)
+    if len(run.inbox) >= limits.INBOX_MESSAGES or queued > limits.QUEUED_BYTES:
         return refused(
             f"The inbox of run {turn.id} is full. Send it again once the run catches up."
         )
-    body = Parcel(value=command.message, address=command.address)
+    body = StoredValue(value=command.message, address=command.address)
     run.inbox.append(Message(id=command.id or "", body=body, size=size))
     turn.log("message", "message queued", by=command.by)
     return ACCEPTED
@@ -86,19 +86,19 @@ def _send(turn: Turn, command: commands.Send, size: int) -> Verdict:
 
 def _resume(turn: Turn) -> Verdict:
     run = turn.run
-    troubled = [effort for effort in run.efforts() if effort.trouble]
-    if not (run.paused or run.held or run.stall or troubled):
+    troubled = [progress for progress in run.all_progress() if progress.trouble]
+    if not (run.paused or run.reroute_warning or run.stall or troubled):
         if run.spent:
             return refused(run.spent)
         return refused(f"Run {turn.id} is neither paused nor blocked.")
-    for site in sites(run.root, held=True):
-        if site.visit.blocked:
-            site.frame.steps = 0
-    for effort in troubled:
-        effort.start_afresh()
-    run.paused, run.held, run.target = False, None, None
+    for loc in locations(run.root, suspended=True):
+        if loc.visit.blocked:
+            loc.frame.steps = 0
+    for progress in troubled:
+        progress.start_afresh()
+    run.paused, run.reroute_warning, run.target = False, None, None
     _unpark(turn)
-    if any(effort.doubt for effort in troubled):
+    if any(progress.doubt for progress in troubled):
         reason = (
             "An outcome is still unknown. Unless its effect is idempotent or has a reconcile, the "
             "run blocks again, until `perdure resolve` says whether it happened."
@@ -111,9 +111,9 @@ def _unpark(turn: Turn) -> None:
     """Makes a stalled run try again at once."""
     run = turn.run
     if run.stall or run.probe:
-        turn.abandon(run.chore)
+        turn.abandon(run.run_task)
     run.stall, run.probe, run.handed_back = None, None, 0
-    run.chore.start_afresh()
+    run.run_task.start_afresh()
 
 
 def _cancel(turn: Turn, command: commands.Cancel) -> None:
@@ -129,7 +129,7 @@ def _cancel(turn: Turn, command: commands.Cancel) -> None:
         # A reopening must still learn whether its past is the true one, before anything follows.
         run.rollback.canceled = True
         run.rollback = run.rollback if run.rollback.reopens else None
-    turn.abandon(run.chore)
+    turn.abandon(run.run_task)
     _unpark(turn)
     if not command.undo:
         for undo in run.undos:
@@ -143,23 +143,23 @@ def _cancel(turn: Turn, command: commands.Cancel) -> None:
 
 def _resolve(turn: Turn, command: commands.Resolve) -> Verdict:
     run = turn.run
-    effort = next((e for e in run.efforts() if e.key == command.key and e.blocked), None)
-    visit = effort if isinstance(effort, Visit) else None
-    if effort is None or effort.attempts != command.attempt or (visit and not visit.unsettled):
+    progress = next((e for e in run.all_progress() if e.key == command.key and e.blocked), None)
+    visit = progress if isinstance(progress, Visit) else None
+    if progress is None or progress.attempts != command.attempt or (visit and not visit.unsettled):
         return refused(
             f"That attempt no longer waits to be resolved. See `perdure status {turn.id}`."
         )
     if command.set and (command.outcome == "retry" or visit is None or visit.twin):
         return refused("--set goes with --done, for an effect whose outcome was not recorded.")
     twins = (each.key for each in run.kept if visit and each.key == visit.twin)
-    twin = next((key for key in twins if all(key != e.key for e in run.efforts())), None)
+    twin = next((key for key in twins if all(key != e.key for e in run.all_progress())), None)
     if visit and visit.twin and command.outcome == "done" and twin is None:
         return refused("The kept outcome has gone to another item. Use --retry, or roll back.")
-    effort.start_afresh()
+    progress.start_afresh()
     if visit and visit.twin:
         visit.key, visit.twin = twin if command.outcome == "done" else visit.key, None
     elif command.outcome == "retry":
-        effort.doubt = None
+        progress.doubt = None
     elif visit is None:
         undone(turn, "undone, by a person's word")
     else:
@@ -191,7 +191,7 @@ def _migrate(turn: Turn, command: commands.MigrateNow) -> Verdict:
         return refused(f"Run {turn.id} is pinned to its version. Add --unpin to move it.")
     version = run.manifest.version if run.manifest else 0
     if command.version < version or (
-        command.version == version and command.fingerprint in run.left
+        command.version == version and command.fingerprint in run.past_graphs
     ):
         return refused(f"Run {turn.id} has already left that graph, and no run moves backward.")
     run.pinned = False

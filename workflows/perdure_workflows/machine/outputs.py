@@ -2,10 +2,7 @@
 
 from dataclasses import dataclass
 
-from perdure_protocol.events import (
-    Opening,
-    Summary,
-)
+from perdure_protocol.events import Opening, Summary
 from perdure_protocol.jobs import Job
 from perdure_protocol.run import Ending, Entry
 

@@ -3,44 +3,44 @@
 from perdure_protocol import limits, results
 from perdure_protocol.events import Opening
 from perdure_protocol.ledger import Undoing
-from perdure_protocol.position import Effort, Frame, sites
+from perdure_protocol.position import Frame, Progress, locations
 from perdure_protocol.records import digest
 from perdure_protocol.results import Moved, Planned, Report
-from perdure_protocol.run import Run, Segment
+from perdure_protocol.run import Run
 from perdure_workflows.machine.approvals import open_requests
 from perdure_workflows.machine.outputs import Continue
 from perdure_workflows.machine.turn import ACCEPTED, Turn, refused
 
-_SEAL_AGAIN_AFTER_EVENTS = 100
+_CONTINUE_AGAIN_AFTER_EVENTS = 100
 _REMEMBERED_FINGERPRINTS = 8
 
 
-def record(turn: Turn, doing: str, report: Report) -> None:
+def handle(turn: Turn, doing: str, report: Report) -> None:
     run = turn.run
     run.stall = run.probe = None
-    run.chore = Effort()
-    match answer := report.answer:
+    run.run_task = Progress()
+    match result := report.result:
         case results.Bound():
-            run.bind, run.manifest, run.uid = None, answer.manifest, answer.uid
-            run.searchable, run.segment_events = answer.searchable, answer.segment_events
-            run.root = Frame(state=answer.state)
-            turn.go(run.root, answer.next)
-            turn.log("start", f"started on version {run.graph.version}", after=answer.state)
+            run.bind, run.manifest, run.uid = None, result.manifest, result.uid
+            run.searchable, run.segment_events = result.searchable, result.segment_events
+            run.root = Frame(state=result.state)
+            turn.go(run.root, result.next)
+            turn.log("start", f"started on version {run.graph.version}", after=result.state)
         case results.Ended():
-            turn.end(answer.status, answer.reason)
+            turn.end(result.status, result.reason)
         case results.Moved():
-            _migrate(turn, answer)
+            _migrate(turn, result)
         case results.Planned():
-            _follow(turn, answer)
+            _follow(turn, result)
         case results.Refused():
-            _refuse(turn, answer.reason)
+            _refuse(turn, result.reason)
         case results.Overtaken():
             kept = {name: getattr(run, name) for name in ("format", "rollback", "segment", "jobs")}
-            run = turn.run = Run.model_validate(answer.run).model_copy(update=kept)
-            run.closed, run.previous = False, answer.previous
+            run = turn.run = Run.model_validate(result.run).model_copy(update=kept)
+            run.closed, run.previous = False, result.previous
             _refuse(turn, f"Another rollback of run {turn.id} came first. Look at its log.")
-        case results.Sealed():
-            following = run.model_copy(update={"segment": Segment(), "previous": answer.previous})
+        case results.ReadyToContinue():
+            following = run.copy_for("execution", previous=result.previous)
             opening = Opening(
                 format=run.format, run=following, changes=report.changes, log=run.segment.late
             )
@@ -53,12 +53,12 @@ def record(turn: Turn, doing: str, report: Report) -> None:
                 turn.log("upgrade", f"upgraded to format {run.format}")
 
 
-def postpone_seal(turn: Turn) -> bool:
+def postpone_continue(turn: Turn) -> bool:
     """A seal that fails holds nothing up, until the history nears Temporal's limits."""
     segment = turn.run.segment
     if segment.events >= limits.HISTORY_EVENTS or segment.size >= limits.HISTORY_BYTES:
         return False
-    segment.postponed = segment.events + _SEAL_AGAIN_AFTER_EVENTS
+    segment.postponed = segment.events + _CONTINUE_AGAIN_AFTER_EVENTS
     return True
 
 
@@ -85,36 +85,36 @@ def _migrate(turn: Turn, moved: Moved) -> None:
 
 def _let_go(turn: Turn, root: Frame) -> None:
     """Answers for the intents, requests and resolutions that a migration leaves behind."""
-    visits = [site.visit for site in sites(root, held=True)]
+    visits = [loc.visit for loc in locations(root, suspended=True)]
     keys = {visit.key for visit in visits}
     requests = {visit.request.id for visit in visits if visit.request}
     resolutions = {visit.resolution.command for visit in visits if visit.resolution}
-    for site in sites(turn.run.root, held=True):
-        visit = site.visit
+    for loc in locations(turn.run.root, suspended=True):
+        visit = loc.visit
         if visit.request and visit.request.id not in requests:
-            turn.withdraw(site, "the migration changed what it asks")
+            turn.withdraw(loc, "the migration changed what it asks")
         if visit.resolution and visit.resolution.command not in resolutions:
             reason = "The run has moved to another version. Give --set again, for its new state."
             turn.settle(visit.resolution.command, refused(reason))
         if visit.intended and visit.key not in keys:
-            turn.account(site, "not_done", "not done: the migration went past it")
+            turn.account(loc, "not_done", "not done: the migration went past it")
 
 
 def _adopt(turn: Turn, moved: Moved) -> None:
     run = turn.run
     if moved.manifest.version != run.graph.version:
-        run.left = []
+        run.past_graphs = []
     elif moved.manifest.fingerprint != run.graph.fingerprint:
-        run.left = [*run.left, run.graph.fingerprint][-_REMEMBERED_FINGERPRINTS:]
+        run.past_graphs = [*run.past_graphs, run.graph.fingerprint][-_REMEMBERED_FINGERPRINTS:]
     run.manifest, run.outdated, run.target = moved.manifest, False, None
     run.step += 1
     if moved.root is not None:
         run.root = moved.root.model_copy(deep=True)
-        for site in sites(run.root, held=True):
-            if site.visit.since < 0:  # The worker made it, and could not know this step's number.
-                site.visit.since = run.step
+        for loc in locations(run.root, suspended=True):
+            if loc.visit.since < 0:  # The worker made it, and could not know this step's number.
+                loc.visit.since = run.step
     elif run.root is not None:
-        turn.drop(sites(run.root, held=True), "the run is ending")
+        turn.drop(locations(run.root, suspended=True), "the run is ending")
         run.root.stack = []
     run.owed = [new for node in run.owed if (new := moved.renames.get(node, node))]
     run.kept = [effect.renamed(moved.renames) for effect in run.kept]
@@ -126,12 +126,13 @@ def _follow(turn: Turn, plan: Planned) -> None:
     run = turn.run
     rollback, version = run.rollback, run.graph.version
     before = run.root and run.root.state
-    run.withdrawn |= {site.visit.node: asked.terms.binding for site, asked in open_requests(run)}
+    run.withdrawn |= {loc.visit.node: asked.terms.binding for loc, asked in open_requests(run)}
     turn.drop(
-        sites(run.root, held=True), "the run was rolled back" if rollback else "the run ended"
+        locations(run.root, suspended=True),
+        "the run was rolled back" if rollback else "the run ended",
     )
     run.undos = [Undoing(effect=effect, key=digest(effect.key, "undo")) for effect in plan.undo]
-    run.kept, run.held = list(plan.keep), None
+    run.kept, run.reroute_warning = list(plan.keep), None
     run.previous = plan.previous or run.previous
     _adopt(turn, plan.moved)
     notes = plan.moved.notes
@@ -153,8 +154,8 @@ def _follow(turn: Turn, plan: Planned) -> None:
     elif run.ending is not None:
         run.ending.undo = False
         turn.log("rollback", "; ".join(["undoing its effects", *notes]), renames=plan.moved.renames)
-        if standing := ", ".join(dict.fromkeys(effect.node for effect in plan.leave)):
-            run.ending.reason = f"{run.ending.reason} Not undone: {standing}."
+        if remaining := ", ".join(dict.fromkeys(effect.node for effect in plan.leave)):
+            run.ending.reason = f"{run.ending.reason} Not undone: {remaining}."
     for effect in run.kept:
         turn.log("effect", "not undone: kept", path=effect.path, effect=effect.with_status("kept"))
     for effect in plan.leave:
@@ -170,4 +171,4 @@ def _refuse(turn: Turn, reason: str) -> None:
         run.rollback = None
     else:
         mend = f"To close it without undoing, run `perdure cancel {turn.id}`."
-        turn.block(run.chore, f"{reason} {mend}")
+        turn.block(run.run_task, f"{reason} {mend}")

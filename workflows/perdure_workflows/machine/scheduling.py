@@ -4,25 +4,26 @@ from pydantic_core import to_json
 
 from perdure_protocol import format1_rules, limits, sizes
 from perdure_protocol.jobs import Job, NodeTask, Place, RunTask, Upgrade
-from perdure_protocol.position import Effort
+from perdure_protocol.position import Progress
 from perdure_workflows.machine.outputs import Schedule
 from perdure_workflows.machine.turn import Turn
 
-ACTING = ("Perform", "Undo")
-"""The tasks that act on the world, and so are never abandoned."""
 
-
-def ready(turn: Turn, effort: Effort) -> bool:
-    return effort.job is None and not effort.blocked and (effort.not_before_ms or 0) <= turn.now_ms
+def ready(turn: Turn, progress: Progress) -> bool:
+    return (
+        progress.job is None
+        and not progress.blocked
+        and (progress.not_before_ms or 0) <= turn.now_ms
+    )
 
 
 def schedule(
-    turn: Turn, effort: Effort, task: NodeTask | RunTask, place: Place | None = None
+    turn: Turn, progress: Progress, task: NodeTask | RunTask, place: Place | None = None
 ) -> None:
     run = turn.run
     run.jobs += 1
-    effort.job, effort.doing, effort.not_before_ms = run.jobs, task.tag, None
-    effort.attempts, effort.stalled = effort.attempts + 1, False
+    progress.job, progress.doing, progress.not_before_ms = run.jobs, task.tag, None
+    progress.attempts, progress.stalled = progress.attempts + 1, False
     job = Job(
         format=run.newest_format if isinstance(task, Upgrade) else run.format,
         number=run.jobs,
@@ -31,10 +32,10 @@ def schedule(
         uid=run.uid,
         subject=run.subject,
         now_ms=turn.now_ms,
-        left=list(run.left),
+        past_graphs=list(run.past_graphs),
         pinned=run.pinned,
-        fenced=effort.delays > 0,
-        parked=(run.stall or "") if run.probe and effort is run.chore else None,
+        fenced=progress.delays > 0,
+        parked=(run.stall or "") if run.probe and progress is run.run_task else None,
     )
     if run.manifest is not None:
         job.version, job.fingerprint = run.graph.version, run.graph.fingerprint

@@ -1,34 +1,38 @@
 """The status that follows from a run, and the next moment at which it has something to do."""
 
 from collections.abc import Iterator
-from typing import Literal
 
 from perdure_protocol.decisions import moment
-from perdure_protocol.position import sites
-from perdure_protocol.run import Closed, Run
+from perdure_protocol.position import locations
+from perdure_protocol.run import Run
+from perdure_protocol.statuses import State
 from perdure_workflows.machine.approvals import deadline, open_requests
 
-State = Literal["working", "waiting", "paused", "blocked"] | Closed
 
-
-def standing(run: Run) -> tuple[State, str | None]:
+def status_of(run: Run) -> tuple[State, str | None]:
     """The status, and its reason if there is something to say."""
     if run.closed and run.ending:
         return run.ending.status, run.ending.reason
-    if run.stall or (run.held and not (run.ending or run.rollback)):
-        return "blocked", run.stall or run.held
-    visits = [] if run.ending or run.rollback or run.undos else [s.visit for s in sites(run.root)]
-    held = [s.visit for s in sites(run.root, held=True) if s.visit.doubt and visits]
-    efforts = list({id(e): e for e in [run.chore, *run.undos[:1], *visits, *held]}.values())
-    blocked = [effort.trouble for effort in efforts if effort.blocked or effort.stalled]
-    trouble = next((e.trouble for e in efforts if e.trouble and not e.blocked), None)
-    busy = any(effort.doing not in (None, "Notify") for effort in run.efforts())
-    if run.chore.job is not None or (busy and run.outdated):
+    if run.stall or (run.reroute_warning and not (run.ending or run.rollback)):
+        return "blocked", run.stall or run.reroute_warning
+    visits = (
+        [] if run.ending or run.rollback or run.undos else [s.visit for s in locations(run.root)]
+    )
+    suspended = [s.visit for s in locations(run.root, suspended=True) if s.visit.doubt and visits]
+    all_progress = list(
+        {id(e): e for e in [run.run_task, *run.undos[:1], *visits, *suspended]}.values()
+    )
+    blocked = [
+        progress.trouble for progress in all_progress if progress.blocked or progress.stalled
+    ]
+    trouble = next((e.trouble for e in all_progress if e.trouble and not e.blocked), None)
+    busy = any(progress.doing not in (None, "Notify") for progress in run.all_progress())
+    if run.run_task.job is not None or (busy and run.outdated):
         return "working", trouble
     if blocked:
         more = f" ({len(blocked) - 1} more are blocked too.)" if len(blocked) > 1 else ""
         return "blocked", f"{blocked[0]}{more}"
-    if busy or not visits or run.chore.not_before_ms:
+    if busy or not visits or run.run_task.not_before_ms:
         return "working", trouble
     if run.spent:
         return "blocked", run.spent
@@ -49,13 +53,13 @@ def positions(run: Run) -> list[str]:
         return []
     if run.undos:
         return [run.undos[0].effect.path]
-    return [s.path for s in sites(run.root) if not (s.visit.block and s.visit.block.frames)]
+    return [s.path for s in locations(run.root) if not (s.visit.block and s.visit.block.frames)]
 
 
 def alarms(run: Run, now_ms: int) -> Iterator[int]:
     """The times at which the run must be woken."""
-    for effort in run.efforts():
-        for time in (effort.not_before_ms, getattr(effort, "wake_ms", None)):
+    for progress in run.all_progress():
+        for time in (progress.not_before_ms, getattr(progress, "wake_ms", None)):
             if time is not None and time > now_ms:
                 yield time
     if not run.ending:

@@ -6,10 +6,12 @@ from typing import Any
 
 from perdure_protocol import limits
 from perdure_protocol.decisions import Decision
+from perdure_protocol.jobs import ContinueAsNew
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import END
-from perdure_protocol.position import Effort, Frame, Site, Visit
-from perdure_protocol.run import Closed, Ending, Entry, EntryKind, Past, Run, Verdict
+from perdure_protocol.position import Frame, Location, Progress, Visit
+from perdure_protocol.run import Ending, Entry, EntryKind, Past, Run, Verdict
+from perdure_protocol.statuses import Closed
 from perdure_workflows.machine.outputs import Abandon, Output
 
 ACCEPTED = Verdict(outcome="accepted")
@@ -27,26 +29,26 @@ class Turn:
     now_ms: int
     outputs: list[Output] = field(default_factory=list)
 
-    def log(self, kind: EntryKind, summary: str, site: Site | None = None, **more: Any) -> None:
-        if site is not None:
-            more |= {"node": site.visit.node, "path": site.path}
+    def log(self, kind: EntryKind, summary: str, loc: Location | None = None, **more: Any) -> None:
+        if loc is not None:
+            more |= {"node": loc.visit.node, "path": loc.path}
         entry = Entry(kind=kind, at_ms=self.now_ms, step=self.run.step, summary=summary, **more)
         self.outputs.append(entry)
-        if self.run.chore.doing == "Seal":
+        if self.run.run_task.doing == ContinueAsNew.tag:
             self.run.segment.late.append(entry)
 
-    def account(self, site: Site, status: str, summary: str, **more: Any) -> None:
-        """Writes to the ledger what is now known of the effect at `site`."""
+    def account(self, loc: Location, status: str, summary: str, **more: Any) -> None:
+        """Writes to the ledger what is now known of the effect at `loc`."""
         fields = {"step": self.run.step + 1, "status": status, **more}
         effect = LedgerEntry(
-            key=site.visit.key or "",
-            node=site.visit.node,
-            path=site.path,
-            items=site.items,
+            key=loc.visit.key or "",
+            node=loc.visit.node,
+            path=loc.path,
+            items=loc.items,
             versions=self.run.graph.versions,
             **fields,
         )
-        self.log("effect", summary, site, effect=effect)
+        self.log("effect", summary, loc, effect=effect)
 
     def settle(self, command: str, verdict: Verdict) -> None:
         _remember(self.run.verdicts, command, verdict, limits.REMEMBERED_COMMANDS)
@@ -55,15 +57,15 @@ class Turn:
         brief = decision and decision.model_copy(update=_UNREMEMBERED)
         _remember(self.run.past, request, Past(decision=brief), limits.REMEMBERED_REQUESTS)
 
-    def abandon(self, effort: Effort) -> None:
+    def abandon(self, progress: Progress) -> None:
         """Stops waiting for a job. Whatever it answers later is ignored."""
-        if effort.job is not None:
-            self.outputs.append(Abandon(effort.job))
-            effort.job = effort.doing = None
+        if progress.job is not None:
+            self.outputs.append(Abandon(progress.job))
+            progress.job = progress.doing = None
 
-    def block(self, effort: Effort, reason: str, site: Site | None = None) -> None:
-        effort.blocked, effort.trouble, effort.not_before_ms = True, reason, None
-        self.log("blocked", "blocked", site, detail=reason)
+    def block(self, progress: Progress, reason: str, loc: Location | None = None) -> None:
+        progress.blocked, progress.trouble, progress.not_before_ms = True, reason, None
+        self.log("blocked", "blocked", loc, detail=reason)
 
     def end(self, status: Closed, reason: str | None = None, *, undo: bool = False) -> None:
         """The run closes once its effects in flight have landed and its undos have run."""
@@ -76,26 +78,26 @@ class Turn:
     def go(self, frame: Frame, node: str) -> None:
         frame.stack = [] if node == END else [Visit(node=node, since=self.run.step)]
 
-    def drop(self, dropped: Iterable[Site], why: str) -> None:
+    def drop(self, dropped: Iterable[Location], why: str) -> None:
         """Lets go of visits that will not finish, and answers whoever waits on them."""
-        for site in list(dropped):
-            visit = site.visit
+        for loc in list(dropped):
+            visit = loc.visit
             self.abandon(visit)
             if visit.intended and visit.doubt is None:
-                self.account(site, "not_done", "not done")
+                self.account(loc, "not_done", "not done")
             visit.intended = False
             if visit.resolution:
                 self.settle(visit.resolution.command, refused(f"It came too late: {why}."))
                 visit.resolution = None
-            self.withdraw(site, why)
+            self.withdraw(loc, why)
 
-    def withdraw(self, site: Site, why: str) -> None:
-        if (request := site.visit.request) is not None:
+    def withdraw(self, loc: Location, why: str) -> None:
+        if (request := loc.visit.request) is not None:
             for ballot in request.ballots:
                 self.settle(ballot.command, refused(f"Request {request.id} is void: {why}."))
             self.retire(request.id, None)
-            self.log("request", f"request {request.id} is void: {why}", site)
-            site.visit.request, site.visit.reasked = None, True
+            self.log("request", f"request {request.id} is void: {why}", loc)
+            loc.visit.request, loc.visit.reasked = None, True
 
 
 _UNREMEMBERED = {"comment": None, "edit": None, "answer": None}

@@ -4,12 +4,12 @@ from itertools import islice
 
 from perdure_protocol import jobs, limits
 from perdure_protocol.decisions import ApprovalRequest, Request
-from perdure_protocol.jobs import NodeTask, Place
+from perdure_protocol.jobs import ACTING, NodeTask, Place
 from perdure_protocol.ledger import LedgerEntry
-from perdure_protocol.position import Block, Frame, Result, Site, sites
+from perdure_protocol.position import Block, ChildResult, Frame, Location, locations
 from perdure_protocol.records import digest
 from perdure_workflows.machine import grants
-from perdure_workflows.machine.scheduling import ACTING, ready, schedule
+from perdure_workflows.machine.scheduling import ready, schedule
 from perdure_workflows.machine.turn import Turn
 
 _ERROR_CHARS_PER_BLOCK = 400_000  # Shared by its children, so that the join fits in one payload.
@@ -21,46 +21,46 @@ class Walk:
     def __init__(self, turn: Turn, room: int) -> None:
         self.turn, self.run, self.room = turn, turn.run, room
 
-    def frame(self, frame: Frame, above: Site | None, index: int) -> None:
+    def frame(self, frame: Frame, above: Location | None, index: int) -> None:
         if not frame.stack:
             return None
-        site = Site(frame.stack[-1], frame, above, index)
-        visit = site.visit
-        void = next((g for g in grants.guarding(self.run.graph, site) if g.shown is None), None)
+        loc = Location(frame.stack[-1], frame, above, index)
+        visit = loc.visit
+        void = next((g for g in grants.guarding(self.run.graph, loc) if g.shown is None), None)
         if void and visit.job is None and visit.doubt is None:
-            grants.ask_again(self.turn, site, void.node, supersedes=False)
+            grants.ask_again(self.turn, loc, void.node, supersedes=False)
             return self.frame(frame, above, index)
         if visit.block is not None:
-            self.block(site, visit.block)
-        return self.visit(site)
+            self.block(loc, visit.block)
+        return self.visit(loc)
 
-    def visit(self, site: Site) -> None:
-        if self.room > 0 and ready(self.turn, site.visit) and (task := self.task(site)):
-            self.start(site, task)
+    def visit(self, loc: Location) -> None:
+        if self.room > 0 and ready(self.turn, loc.visit) and (task := self.task(loc)):
+            self.start(loc, task)
 
-    def block(self, site: Site, block: Block) -> None:
-        width = self.run.graph.nodes[site.visit.node].concurrency
+    def block(self, loc: Location, block: Block) -> None:
+        width = self.run.graph.nodes[loc.visit.node].concurrency
         for index, frame in list(block.frames.items()):
             if block.error or index in block.failing:
-                self.wind_down(site, block, index)
+                self.wind_down(loc, block, index)
             elif not frame.stack:
-                block.results[index] = Result(state=block.frames.pop(index).state)
+                block.results[index] = ChildResult(state=block.frames.pop(index).state)
         while block.started < block.count and len(block.frames) < width and not block.error:
             index, block.started = block.started, block.started + 1
-            trail = digest(site.visit.key, index)
-            frame = Frame(graph=site.visit.node, state=block.state(index), trail=trail)
+            trail = digest(loc.visit.key, index)
+            frame = Frame(graph=loc.visit.node, state=block.state(index), trail=trail)
             self.turn.go(frame, block.first(index))
             if frame.stack:
                 block.frames[index] = frame
             else:
-                block.results[index] = Result(state=frame.state)
+                block.results[index] = ChildResult(state=frame.state)
         for index, frame in islice(list(block.frames.items()), width):
             if not block.error and index not in block.failing:
-                self.frame(frame, site, index)
+                self.frame(frame, loc, index)
 
-    def wind_down(self, site: Site, block: Block, index: int) -> None:
+    def wind_down(self, loc: Location, block: Block, index: int) -> None:
         """Lets go of a child of a failing block, once it is known what its effects did."""
-        inside = list(sites(block.frames[index], site, index, held=True))
+        inside = list(locations(block.frames[index], loc, index, suspended=True))
         unsettled = [each for each in inside if each.visit.doubt or each.visit.doing in ACTING]
         for each in unsettled:
             self.visit(each)
@@ -69,38 +69,38 @@ class Walk:
             error = block.failing.pop(index, block.error)
             assert error is not None
             room = {"message": error.message[: _ERROR_CHARS_PER_BLOCK // block.count]}
-            block.results[index] = Result(error=error.model_copy(update=room))
+            block.results[index] = ChildResult(error=error.model_copy(update=room))
             del block.frames[index]
 
-    def task(self, site: Site) -> NodeTask | None:
-        visit, frame, now_ms = site.visit, site.frame, self.turn.now_ms
+    def task(self, loc: Location) -> NodeTask | None:
+        visit, frame, now_ms = loc.visit, loc.frame, self.turn.now_ms
         spec = self.run.graph.nodes[visit.node]
         match spec.kind:
-            case "node" if spec.local and visit.errand is None:
+            case "node" if spec.local and visit.detour is None:
                 room = self.run.graph.graphs[frame.graph].max_steps - frame.steps
-                return jobs.Act(room=room, passed=dict(frame.passed))
+                return jobs.RunNode(room=room, passed=dict(frame.passed))
             case "node":
-                return jobs.Act()
+                return jobs.RunNode()
             case "effect":
-                kept = self.kept(site)
+                kept = self.kept(loc)
                 if visit.twin is not None:
                     return None
-                return jobs.Perform(
-                    grants=grants.guarding(self.run.graph, site),
+                return jobs.RunEffect(
+                    grants=grants.guarding(self.run.graph, loc),
                     doubt=visit.doubt,
                     resolved=visit.resolution.set if visit.resolution else None,
                     kept=kept,
                 )
             case "approval":
-                return self.approval(site, visit.request)
+                return self.approval(loc, visit.request)
             case "receive":
-                return self.receive(site, spec.wait_seconds)
+                return self.receive(loc, spec.wait_seconds)
             case "sleep" if visit.wake_ms is None:
-                return jobs.Doze()
+                return jobs.StartSleep()
             case "sleep":
-                return jobs.Wake() if (visit.wake_ms or 0) <= now_ms else None
+                return jobs.EndSleep() if (visit.wake_ms or 0) <= now_ms else None
         if (block := visit.block) is None:
-            return jobs.Open(grants=grants.guarding(self.run.graph, site))
+            return jobs.Open(grants=grants.guarding(self.run.graph, loc))
         if block.frames:
             return None
         if block.error:
@@ -108,55 +108,55 @@ class Walk:
         results = [block.results[index] for index in range(block.count)]
         return jobs.Join(source=block.source, results=results)
 
-    def kept(self, site: Site) -> LedgerEntry | None:
+    def kept(self, loc: Location) -> LedgerEntry | None:
         """The outcome that a rollback kept for this visit. The visit claims it by its key."""
-        visit, kept = site.visit, self.run.kept
+        visit, kept = loc.visit, self.run.kept
         if kept and visit.key is None:
-            claimed = {effort.key for effort in self.run.efforts()}
+            claimed = {progress.key for progress in self.run.all_progress()}
             free = [e for e in kept if e.node == visit.node and e.key not in claimed]
-            visit.key = next((effect.key for effect in free if effect.items == site.items), None)
+            visit.key = next((effect.key for effect in free if effect.items == loc.items), None)
             if visit.key is None:
-                visit.twin = next((e.key for e in free if _fits_no_item(e, site)), None)
+                visit.twin = next((e.key for e in free if _fits_no_item(e, loc)), None)
         if visit.twin is not None:
-            self.name(site)
+            self.name(loc)
             reason = (
-                f"Effect '{site.path}' was kept, but for another item or other arguments. If this "
+                f"Effect '{loc.path}' was kept, but for another item or other arguments. If this "
                 f"is the same effect, run `perdure resolve {self.turn.id} --done` to reuse that "
                 f"outcome. If not, run `perdure resolve {self.turn.id} --retry` to do it."
             )
-            self.turn.block(visit, reason, site)
+            self.turn.block(visit, reason, loc)
         return next((effect for effect in kept if effect.key == visit.key), None)
 
-    def name(self, site: Site) -> str:
+    def name(self, loc: Location) -> str:
         """The visit's key."""
-        run, visit, frame = self.run, site.visit, site.frame
+        run, visit, frame = self.run, loc.visit, loc.frame
         if visit.key is None:
             count = frame.keyed[visit.node] = frame.keyed.get(visit.node, 0) + 1
             visit.key = digest(run.uid, run.epoch, frame.trail, visit.node, count)
         return visit.key
 
-    def approval(self, site: Site, request: Request | None) -> NodeTask | None:
+    def approval(self, loc: Location, request: Request | None) -> NodeTask | None:
         if request is None:
             return jobs.Ask()
         if request.decision:
-            return jobs.Conclude(decision=request.decision, binding=request.terms.binding)
+            return jobs.ApplyDecision(decision=request.decision, binding=request.terms.binding)
         if request.ballots:
-            return jobs.Conclude(
+            return jobs.ApplyDecision(
                 decision=request.ballots[0].decision,
                 binding=request.terms.binding,
                 final=request.terms.quorum == 1,
             )
-        if site.visit.verify:
+        if loc.visit.verify:
             return jobs.Ask()
         if request.notice_due:
-            shown = ApprovalRequest.of(request, self.turn.id, site.path, self.turn.now_ms)
+            shown = ApprovalRequest.of(request, self.turn.id, loc.path, self.turn.now_ms)
             return jobs.Notify(request=shown.model_dump(mode="json"))
         return None
 
-    def receive(self, site: Site, wait_seconds: float | None) -> NodeTask | None:
-        visit, now_ms = site.visit, self.turn.now_ms
+    def receive(self, loc: Location, wait_seconds: float | None) -> NodeTask | None:
+        visit, now_ms = loc.visit, self.turn.now_ms
         if self.run.inbox:
-            others = (each.visit for each in sites(self.run.root, held=True))
+            others = (each.visit for each in locations(self.run.root, suspended=True))
             claimed = {other.message for other in others if other is not visit}
             for message in self.run.inbox:
                 if message.id not in claimed and visit.message in (None, message.id):
@@ -166,24 +166,24 @@ class Walk:
             visit.wake_ms = now_ms + round(wait_seconds * 1000)
         return jobs.Deliver() if visit.wake_ms is not None and visit.wake_ms <= now_ms else None
 
-    def start(self, site: Site, task: NodeTask) -> None:
-        run, visit, frame = self.run, site.visit, site.frame
-        if not self.may_start(site, task):
+    def start(self, loc: Location, task: NodeTask) -> None:
+        run, visit, frame = self.run, loc.visit, loc.frame
+        if not self.may_start(loc, task):
             return
-        key = self.name(site)
+        key = self.name(loc)
         if isinstance(task, jobs.Notify):
             key = digest(task.request["id"], task.request["escalated"])
-        if isinstance(task, jobs.Perform) and not visit.intended and task.kept is None:
+        if isinstance(task, jobs.RunEffect) and not visit.intended and task.kept is None:
             visit.intended = True
             run.intents += 1
-            self.turn.account(site, "intended", f"intended, with key {visit.key}")
-        around = site.owner.above
-        blocks = (each.visit.block for each in site.outwards())
+            self.turn.account(loc, "intended", f"intended, with key {visit.key}")
+        around = loc.owner.above
+        blocks = (each.visit.block for each in loc.outwards())
         place = Place(
             node=visit.node,
-            path=None if site.path == visit.node else site.path,
+            path=None if loc.path == visit.node else loc.path,
             key=key,
-            state=site.state,
+            state=loc.state,
             outer=around.state if around and run.graph.nodes[visit.node].outer else None,
             visit=frame.passed.get(visit.node, 0) + 1,
             attempt=visit.attempts + 1,
@@ -200,19 +200,19 @@ class Walk:
         if sum(run.segment.heavy.values()) >= limits.HEAVY_JOBS_BYTES:
             self.room = 0
 
-    def may_start(self, site: Site, task: NodeTask) -> bool:
+    def may_start(self, loc: Location, task: NodeTask) -> bool:
         """Holds a run to its budget and to max_steps. An effect in doubt is always settled."""
-        run, visit = self.run, site.visit
-        if not isinstance(task, jobs.Act | jobs.Perform | jobs.Open) or visit.doubt:
+        run, visit = self.run, loc.visit
+        if not isinstance(task, jobs.RunNode | jobs.RunEffect | jobs.Open) or visit.doubt:
             return True
-        most = run.graph.graphs[site.frame.graph].max_steps
-        if site.frame.steps >= most:
+        most = run.graph.graphs[loc.frame.graph].max_steps
+        if loc.frame.steps >= most:
             reason = (
                 f"Run {self.turn.id} took {most} steps with no message or decision, so it may be "
-                f"in an endless loop at '{site.path}'. Run `perdure resume {self.turn.id}` to "
+                f"in an endless loop at '{loc.path}'. Run `perdure resume {self.turn.id}` to "
                 "allow as many again, or raise max_steps."
             )
-            self.turn.block(visit, reason, site)
+            self.turn.block(visit, reason, loc)
             return False
         return self.affordable(metered=run.graph.nodes[visit.node].metered)
 
@@ -222,7 +222,7 @@ class Walk:
         for name, limit in {k: v for budget in budgets for k, v in budget.items()}.items():
             used = getattr(run.usage, name)
             if metered and name == "requests":  # Count those in flight, or a map would overshoot.
-                flying = (s.visit for s in sites(run.root) if s.visit.doing == "Act")
+                flying = (s.visit for s in locations(run.root) if s.visit.doing == jobs.RunNode.tag)
                 ahead = sum(run.graph.nodes[visit.node].metered for visit in flying)
                 if used < limit <= used + ahead:
                     return False
@@ -235,12 +235,12 @@ class Walk:
         return True
 
 
-def _fits_no_item(effect: LedgerEntry, site: Site) -> bool:
-    """Whether no item of the maps around `site` will come for this kept effect."""
-    maps = [each.block for each in site.outwards() if each.block and each.in_map]
+def _fits_no_item(effect: LedgerEntry, loc: Location) -> bool:
+    """Whether no item of the maps around `loc` will come for this kept effect."""
+    maps = [each.block for each in loc.outwards() if each.block and each.in_map]
     if len(effect.items) != len(maps):
         return True
-    for mark, own, block in reversed(list(zip(effect.items, site.items, maps, strict=True))):
+    for mark, own, block in reversed(list(zip(effect.items, loc.items, maps, strict=True))):
         if mark != own:  # If it is another item's, the maps inside that one will have their say.
             return mark not in block.marks
     return False

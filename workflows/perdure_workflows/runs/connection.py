@@ -8,7 +8,7 @@ from temporalio.client import Client
 
 from perdure_protocol.errors import InvalidValue, PerdureError
 from perdure_protocol.formats import FORMAT, SETTING, format_read_by
-from perdure_store.blob_store import Vault
+from perdure_store.blob_store import BlobStore
 from perdure_store.keys import Keyring
 from perdure_workflows.runs.reading import Reader
 from perdure_workflows.temporal.requests import now_ms
@@ -22,7 +22,7 @@ class Connection:
     """Temporal, with the store and the keys that go with it."""
 
     temporal: Client
-    vault: Vault | None
+    blobs: BlobStore | None
     keys: Keyring | None
     clock: Callable[[], int] = now_ms
     format: int = FORMAT
@@ -32,7 +32,7 @@ class Connection:
     _asking: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def reader(self, run_id: str) -> Reader:
-        return Reader(self.temporal, self.vault, run_id, self.clock)
+        return Reader(self.temporal, self.blobs, run_id, self.clock)
 
     async def format_for(self, strategy: str) -> int:
         """The format of a new run: one that every worker can read, for any may get its first task.

@@ -6,7 +6,7 @@ from perdure_protocol.checkpoint_file import read
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.events import Opening
 from perdure_protocol.ledger import LedgerEntry
-from perdure_protocol.position import sites
+from perdure_protocol.position import locations
 from perdure_protocol.records import Json, digest
 from perdure_protocol.run import Entry, Run
 from perdure_protocol.values import Change, Handle, refs_in
@@ -19,17 +19,16 @@ from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.early_checks import check_changes
 from perdure_workflows.runs.errors import RunExists
 from perdure_workflows.runs.inputs import checked_id
-from perdure_workflows.runs.reading import Look
-from perdure_workflows.runs.rollback import (
-    Point,
-)
+from perdure_workflows.runs.reading import RunView
+from perdure_workflows.runs.rollback import Point
 from perdure_workflows.temporal.requests import RunNotFound, describe, now_ms
 from perdure_workflows.temporal.search_attributes import has_search_attributes
+from perdure_workflows.temporal.visibility import memo_value
 
 
-async def fork(connection: Connection, look: Look, point: Point, run_id: str) -> None:
-    chronicle, parent, order = look.chronicle, look.run, await point.order(look)
-    plan = await rewind(chronicle, order, undoing=False)
+async def fork(connection: Connection, view: RunView, point: Point, run_id: str) -> None:
+    timeline, parent, order = view.timeline, view.run, await point.order(view)
+    plan = await rewind(timeline, order, undoing=False)
     plan.require_decided("a fork undoes nothing")
     assert plan.root is not None and plan.root.state is not None
     kept = [
@@ -37,37 +36,26 @@ async def fork(connection: Connection, look: Look, point: Point, run_id: str) ->
         for effect in plan.keep
     ]
     # The fork stands in the graph that the run had then, so its effects go by their names then.
-    for entry in reversed(await chronicle.log()):
+    for entry in reversed(await timeline.log()):
         if entry.renames and entry.step > order.to:
             back = {new: old for old, new in entry.renames.items() if new}
             kept = [effect.renamed(dict(back)) for effect in kept]
-    connection.require_format(parent.format, f"A fork of run {look.journal.run_id}")
-    run = Run(
-        format=parent.format,
-        uid=sending.new_id(),
-        origin=digest(parent.uid, order.to_json()),
-        manifest=plan.manifest,
-        pinned=parent.pinned,
-        subject=parent.subject,
-        root=plan.root,
-        step=order.to,
-        usage=(await chronicle.at(order.to)).usage,
-        budget=parent.budget,
-        kept=kept,
-        segment_events=parent.segment_events,
-    )
-    states = States(run_id, chronicle.value, StateCache(), None)
+    connection.require_format(parent.format, f"A fork of run {view.journal.run_id}")
+    run = parent.copy_for("fork", uid=sending.new_id(), origin=digest(parent.uid, order.to_json()))
+    run.manifest, run.root, run.kept = plan.manifest, plan.root, kept
+    run.step, run.usage = order.to, (await timeline.at(order.to)).usage
+    states = States(run_id, timeline.value, StateCache(), None)
     if order.set:
         schema = plan.manifest.graphs[""].state
         changed = check_changes(await states.load(plan.root.state), order.set, schema, "--set")
         plan.root.state = states.save(changed, None)
     values = {ref: await states.load(Handle(ref=ref)) for ref in set(refs_in(run))}
     summary = f"forked from step {order.to} of another run"
-    await _start_paused(connection, run_id, run, values, kept, summary, look.journal.run_id)
+    await _start_paused(connection, run_id, run, values, kept, summary, view.journal.run_id)
 
 
 async def import_checkpoint(connection: Connection, document: Json, run_id: str) -> None:
-    checkpoint = read(document, lambda data: require_keys(connection.keys).open(data))
+    checkpoint = read(document, lambda data: require_keys(connection.keys).decrypt(data))
     checked_id(run_id)
     temporal, run = connection.temporal, checkpoint.run
     connection.require_format(run.format, "This checkpoint")
@@ -79,8 +67,8 @@ async def import_checkpoint(connection: Connection, document: Json, run_id: str)
         raise _taken(run_id)
     name = claim_name(run)
     if not await sending.claim(temporal, name, run_id):
-        memo = (await describe(temporal, name)).workflow_execution_info.memo
-        [holder] = await temporal.data_converter.decode([memo.fields["holder"]])
+        claim = (await describe(temporal, name)).workflow_execution_info
+        holder = await memo_value(temporal, claim, "holder")
         if holder != run_id:  # Or else an earlier import stopped halfway, and this finishes it.
             raise InvalidValue(
                 f"This checkpoint was already imported here, as run {holder}. For a second copy, "
@@ -109,17 +97,17 @@ async def _start_paused(
     source: str,
 ) -> None:
     """Its source may still be running, so a person says when it goes on."""
-    temporal, vault = connection.temporal, connection.vault
-    await subjects.note(vault, run.subject, run_id)
+    temporal, blobs = connection.temporal, connection.blobs
+    await subjects.note(blobs, run.subject, run_id)
     run.paused, run.searchable = True, await has_search_attributes(temporal)
-    for site in sites(run.root, held=True):
-        site.visit.since = run.step
+    for loc in locations(run.root, suspended=True):
+        loc.visit.since = run.step
     changes = [dict(Change(ref=ref, patch=[["set", [], value]])) for ref, value in values.items()]
     first = Entry(kind="start", at_ms=now_ms(), step=run.step, summary=summary, detail=source)
     opening = Opening(
         format=run.format,
         run=run,
-        changes=await pack(changes, run_id, vault),
+        changes=await pack(changes, run_id, blobs),
         ledger=list(ledger),
         log=[first],
     )

@@ -24,14 +24,14 @@ from perdure_protocol import wire
 from perdure_protocol.errors import InvalidValue, Unavailable
 from perdure_protocol.events import Started
 from perdure_protocol.records import View
-from perdure_store.blob_store import Vault
+from perdure_store.blob_store import BlobStore
 from perdure_store.facts import Facts
 from perdure_strategies.memory import checked_subject
 from perdure_workflows.history.execution import History
 from perdure_workflows.runs import subjects
 from perdure_workflows.runs.copying import claim_name
 from perdure_workflows.temporal.requests import RunNotFound, describe, translated
-from perdure_workflows.temporal.store_binding import require_home
+from perdure_workflows.temporal.store_binding import require_bound
 from perdure_workflows.temporal.visibility import executions
 
 _DELETE_SECONDS = 90.0
@@ -50,45 +50,47 @@ class Erasure(View):
     facts: int
 
 
-async def erase_run(temporal: Client, vault: Vault | None, run_id: str, *, end: bool) -> Erasure:
+async def erase_run(
+    temporal: Client, blobs: BlobStore | None, run_id: str, *, end: bool
+) -> Erasure:
     found = await described(temporal, run_id)
     if found is not None and not is_run(found):
         raise RunNotFound(f"'{run_id}' is a Temporal workflow, but not a run of Perdure's.")
     # The store is asked first: were it down, half of the run would be erased.
-    owned = vault is not None and run_id in await vault.store.owners()
+    owned = blobs is not None and run_id in await blobs.store.owners()
     if found is None and not owned and not await _chain(temporal, run_id, None):
         raise RunNotFound(f"There is no run '{run_id}'. See `perdure list`.")
-    ended = await _erase(temporal, vault, {run_id: found}, end=end)
-    if vault is not None:
+    ended = await _erase(temporal, blobs, {run_id: found}, end=end)
+    if blobs is not None:
         # With its key lost, a run can still be erased, and nobody can read its line in the index.
         with suppress(Unavailable):
             subject = found and await subjects.subject_of(temporal, found.workflow_execution_info)
-            index = subjects.index(vault)
+            index = subjects.index(blobs)
             lines = await (index.find(subject, run_id) if found else index.find())
             await index.remove(line for line in lines if line.path[1] == run_id)
     return Erasure(runs=[run_id], ended=ended, facts=0)
 
 
 async def erase_subject(
-    temporal: Client, vault: Vault | None, subject: str, *, end: bool
+    temporal: Client, blobs: BlobStore | None, subject: str, *, end: bool
 ) -> Erasure:
     checked_subject(subject)
     runs: dict[str, Description | None] = {}
-    for run_id in await subjects.candidates(temporal, vault, subject):
+    for run_id in await subjects.candidates(temporal, blobs, subject):
         found = await described(temporal, run_id)
         if not found or subject == await subjects.subject_of(
             temporal, found.workflow_execution_info
         ):
             runs[run_id] = found
-    ended, facts = await _erase(temporal, vault, runs, end=end), 0
-    if vault is not None:  # Last, when no run is left to remember anything more.
-        facts = await Facts(vault).forget(subject, None, None)
-        await subjects.index(vault).remove(await subjects.index(vault).find(subject))
+    ended, facts = await _erase(temporal, blobs, runs, end=end), 0
+    if blobs is not None:  # Last, when no run is left to remember anything more.
+        facts = await Facts(blobs).forget(subject, None, None)
+        await subjects.index(blobs).remove(await subjects.index(blobs).find(subject))
     return Erasure(runs=list(runs), ended=ended, facts=facts)
 
 
 async def _erase(
-    temporal: Client, vault: Vault | None, runs: dict[str, Description | None], *, end: bool
+    temporal: Client, blobs: BlobStore | None, runs: dict[str, Description | None], *, end: bool
 ) -> list[str]:
     opened = [run_id for run_id, found in runs.items() if found and is_open(found)]
     if opened and not end:
@@ -96,8 +98,8 @@ async def _erase(
             f"Nothing was erased, since run {', '.join(opened[:10])} is still open. Cancel it "
             "first, or add --yes (in Python, end=True) to end it with nothing undone."
         )
-    if vault is not None and None in runs.values():
-        await require_home(temporal, vault.store)
+    if blobs is not None and None in runs.values():
+        await require_bound(temporal, blobs.store)
     quiet_at = 0.0
     for run_id in opened:
         quiet_at = max(quiet_at, await _end(temporal, run_id))
@@ -107,9 +109,9 @@ async def _erase(
     try:
         await deleted(temporal, [each for chain in doomed for each in chain])
     finally:
-        if vault is not None:
+        if blobs is not None:
             for run_id in runs:
-                await vault.store.release(run_id)
+                await blobs.store.release(run_id)
     return opened
 
 

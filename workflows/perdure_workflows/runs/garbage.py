@@ -11,7 +11,7 @@ from temporalio.client import Client
 from perdure_protocol import limits
 from perdure_protocol.errors import InvalidValue, Unavailable
 from perdure_protocol.records import Duration, View, seconds
-from perdure_store.blob_store import Vault
+from perdure_store.blob_store import BlobStore
 from perdure_store.facts import Facts
 from perdure_workflows.runs import erasing, subjects
 from perdure_workflows.temporal import store_binding
@@ -36,25 +36,25 @@ class Collected(View):
 
 async def collect(
     temporal: Client,
-    vault: Vault | None,
+    blobs: BlobStore | None,
     older_than: Duration | None,
     dry_run: bool,
     adopt: bool,
 ) -> Collected:
     if older_than is not None and not 0 <= seconds(older_than) <= limits.WAIT_SECONDS:
         raise InvalidValue("The age of the runs to erase must be between 0 and a hundred years.")
-    if vault is None and older_than is None:
+    if blobs is None and older_than is None:
         raise Unavailable("There is no store to collect. Set PERDURE_STORE as the workers have it.")
     now = datetime.now(UTC)
-    owners = await vault.store.owners() if vault else {}
-    if vault and adopt and not dry_run:
-        await store_binding.adopt(temporal, vault.store)
-    elif vault and owners and not adopt:
-        await store_binding.require_home(temporal, vault.store)
+    owners = await blobs.store.owners() if blobs else {}
+    if blobs and adopt and not dry_run:
+        await store_binding.adopt(temporal, blobs.store)
+    elif blobs and owners and not adopt:
+        await store_binding.require_bound(temporal, blobs.store)
     expired = []
     if older_than is not None:
         expired = await _expire(temporal, now - timedelta(seconds=seconds(older_than)), dry_run)
-    if vault is None:
+    if blobs is None:
         return Collected(expired=expired, released=[], resealed=0)
 
     released, erased = [], set(expired)
@@ -63,14 +63,14 @@ async def collect(
             continue
         gone = (dry_run and run_id in erased) or not await erasing.described(temporal, run_id)
         # A new run may be taking the id this very moment. Its first write prevents the release.
-        if gone and (dry_run or await vault.store.release(run_id, unless_after=written)):
+        if gone and (dry_run or await blobs.store.release(run_id, unless_after=written)):
             released.append(run_id)
     if not dry_run:
-        await vault.store.release(_NOBODY)
-        await vault.store.delete_records([])  # And with that, expired facts.
-        await _prune_index(temporal, vault, erased, now - GRACE)
-    shelves = Facts(vault).shelf, subjects.index(vault)
-    resealed = sum([await shelf.reseal(dry_run=dry_run) for shelf in shelves])
+        await blobs.store.release(_NOBODY)
+        await blobs.store.delete_records([])  # And with that, expired facts.
+        await _prune_index(temporal, blobs, erased, now - GRACE)
+    shelves = Facts(blobs).records, subjects.index(blobs)
+    resealed = sum([await records.reencrypt(dry_run=dry_run) for records in shelves])
     return Collected(expired=expired, released=released, resealed=resealed)
 
 
@@ -92,8 +92,10 @@ async def _expire(temporal: Client, before: datetime, dry_run: bool) -> list[str
     return expired
 
 
-async def _prune_index(temporal: Client, vault: Vault, erased: set[str], before: datetime) -> None:
-    index, owners = subjects.index(vault), await vault.store.owners()
+async def _prune_index(
+    temporal: Client, blobs: BlobStore, erased: set[str], before: datetime
+) -> None:
+    index, owners = subjects.index(blobs), await blobs.store.owners()
     for line in await index.find():
         subject, run_id = line.path
         stale = run_id in erased or line.value < before.timestamp() * 1000

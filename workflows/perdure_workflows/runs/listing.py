@@ -1,21 +1,22 @@
 """Lists runs from the summaries that Temporal indexes, without reading their histories."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 from temporalio.api.enums.v1 import WorkflowExecutionStatus
-from temporalio.api.workflow.v1 import WorkflowExecutionInfo
+from temporalio.api.workflow.v1 import WorkflowExecutionInfo as Info
 from temporalio.client import Client
 from temporalio.converter import decode_search_attributes
 
 from perdure_protocol import wire
+from perdure_protocol.decisions import moment
 from perdure_protocol.errors import Unavailable
 from perdure_protocol.events import Summary
-from perdure_protocol.statuses import OPEN
+from perdure_protocol.statuses import OPEN, as_reported
 from perdure_workflows.runs.views import RunSummary
+from perdure_workflows.temporal import visibility
 from perdure_workflows.temporal.search_attributes import has_search_attributes
-from perdure_workflows.temporal.visibility import quoted, search
+from perdure_workflows.temporal.visibility import memo_value, quoted, search
 
 LATEST = "ExecutionStatus != 'ContinuedAsNew'"
 # A run that no worker has taken is not in the index yet.
@@ -23,7 +24,14 @@ _WORKING = "PerdureStatus = 'working' OR PerdureStatus IS NULL"
 
 
 class Listed(Summary):
+    """A run's summary, with what Temporal adds. Its status is the one to report."""
+
+    id: str
+    strategy: str
     started_ms: int
+
+    def public(self) -> RunSummary:
+        return RunSummary(**dict(self), started_at=moment(self.started_ms))
 
 
 @dataclass(frozen=True)
@@ -60,59 +68,69 @@ class Filter:
             terms.append(f"PerdureStatus = {quoted(self.status)}")
         return " AND ".join(terms)
 
-    def admits(self, run: RunSummary, summary: Summary) -> bool:
+    def admits(self, run: Listed) -> bool:
         return (
             self.status in (None, run.status)
             and self.version in (None, run.version)
-            and (summary.asking or not self.asking or (self.or_working and run.status == "working"))
+            and (run.asking or not self.asking or (self.or_working and run.status == "working"))
         )
 
 
-async def summaries(temporal: Client, wanted: Filter) -> AsyncIterator[RunSummary]:
-    # An index of closed runs would turn up the old executions of those that were reopened.
+async def page(
+    temporal: Client, wanted: Filter, query: str, size: int, token: bytes = b""
+) -> tuple[list[Listed], bytes]:
+    """The wanted runs among one page of Temporal's, and the token of the next page."""
+    found = await visibility.page(temporal, query, size, token)
+    runs = [await _listed(temporal, info) for info in await _latest(temporal, found.executions)]
+    return [run for run in runs if wanted.admits(run)], found.next_page_token
+
+
+async def summaries(temporal: Client, wanted: Filter) -> AsyncIterator[Listed]:
+    # The index is asked for open runs alone, since it lacks those that closed before it existed.
     indexed = (wanted.asking or wanted.status in OPEN) and await has_search_attributes(temporal)
-    seen: set[str] = set()
-    async for info in search(temporal, wanted.query(indexed=indexed)):
-        # The newest execution comes first. Those of a run that was reopened share its id.
-        if wire.MEMO in info.memo.fields and info.execution.workflow_id not in seen:
-            seen.add(info.execution.workflow_id)
-            summary = await summary_of(temporal, info)
-            if wanted.admits(run := listed_as(info, summary), summary):
+    query, token, seen = wanted.query(indexed=indexed), None, set()
+    while token != b"":
+        runs, token = await page(temporal, wanted, query, visibility.PAGE_SIZE, token or b"")
+        for run in runs:
+            if run.id not in seen:  # One that closes meanwhile comes again on a later page.
+                seen.add(run.id)
                 yield run
 
 
-async def summary_of(temporal: Client, info: WorkflowExecutionInfo) -> Listed:
-    """One run that is sealed with another key must not hide the rest, nor be hidden itself."""
+async def _latest(temporal: Client, infos: Sequence[Info]) -> list[Info]:
+    """Without other workflows, and without the closed executions that a rollback has reopened."""
+    ours = [info for info in infos if wire.MEMO in info.memo.fields]
+    closed = {quoted(info.execution.workflow_id) for info in ours if info.HasField("close_time")}
+    newest: dict[str, int] = {}
+    if closed:
+        async for info in search(temporal, f"{LATEST} AND WorkflowId IN ({', '.join(closed)})"):
+            run_id = info.execution.workflow_id
+            newest[run_id] = max(newest.get(run_id, 0), info.start_time.ToNanoseconds())
+    return [
+        i for i in ours if i.start_time.ToNanoseconds() >= newest.get(i.execution.workflow_id, 0)
+    ]
+
+
+async def _listed(temporal: Client, info: Info) -> Listed:
+    """A run that is encrypted with another key must not hide the rest, nor be hidden itself."""
     try:
-        [given] = await temporal.data_converter.decode([info.memo.fields[wire.MEMO]])
+        given = await memo_value(temporal, info, wire.MEMO)
         given["started_ms"] = await started_ms(temporal, info)
     except Unavailable as error:
         plain = decode_search_attributes(info.search_attributes)
-        [status], [version] = (
-            plain.get("PerdureStatus", ["blocked"]),
-            plain.get("PerdureVersion", [None]),
-        )
+        [status] = plain.get("PerdureStatus", ["blocked"])
+        [version] = plain.get("PerdureVersion", [None])
         given = {"status": status, "version": version, "reason": str(error), "asking": True}
         given["started_ms"] = info.start_time.ToMilliseconds()
-    return Listed.model_validate(given)
+    run = Listed(id=info.execution.workflow_id, strategy=info.type.name, **given)
+    closed = info.status != WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
+    if (reported := as_reported(run.status, closed_in_temporal=closed)) != run.status:
+        run.status, run.at, run.reason = reported, [], "Closed through Temporal."
+    return run
 
 
-async def started_ms(temporal: Client, info: WorkflowExecutionInfo) -> int:
+async def started_ms(temporal: Client, info: Info) -> int:
     """When the run began, which is before this execution if it was continued or reopened."""
     if wire.STARTED not in info.memo.fields:
         return info.start_time.ToMilliseconds()
-    [noted] = await temporal.data_converter.decode([info.memo.fields[wire.STARTED]])
-    return int(noted)
-
-
-def listed_as(info: WorkflowExecutionInfo, summary: Listed) -> RunSummary:
-    fields = summary.model_dump(exclude={"asking", "subject", "format", "started_ms"})
-    running = info.status == WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
-    if not running and summary.status in OPEN:
-        fields |= {"status": "canceled", "at": [], "reason": "Closed through Temporal."}
-    return RunSummary(
-        id=info.execution.workflow_id,
-        strategy=info.type.name,
-        started_at=datetime.fromtimestamp(summary.started_ms / 1000, UTC),
-        **fields,
-    )
+    return int(await memo_value(temporal, info, wire.STARTED))

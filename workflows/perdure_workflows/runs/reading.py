@@ -15,30 +15,30 @@ from perdure_protocol.decisions import ApprovalRequest
 from perdure_protocol.formats import FORMAT, format_read_by
 from perdure_protocol.records import Json
 from perdure_protocol.run import Run, Verdict
-from perdure_protocol.statuses import State
-from perdure_store.blob_store import Vault
+from perdure_protocol.statuses import State, as_reported
+from perdure_store.blob_store import BlobStore
 from perdure_workflows.history.execution import TaskFailure
 from perdure_workflows.history.fold import Fold
 from perdure_workflows.history.journal import Journal
-from perdure_workflows.history.timeline import Chronicle
+from perdure_workflows.history.timeline import Timeline
 from perdure_workflows.machine.approvals import open_requests
-from perdure_workflows.machine.status import positions, standing
+from perdure_workflows.machine.status import positions, status_of
 from perdure_workflows.machine.turn import PENDING
 from perdure_workflows.runs.views import Status
 from perdure_workflows.temporal.requests import RunNotFound, closing_state, describe, now_ms
-from perdure_workflows.temporal.visibility import workers
+from perdure_workflows.temporal.visibility import memo_value, workers
 
 T = TypeVar("T")
 
 _FAR_FUTURE_MS = 2**47
-_FIRST_LOOKS_PER_INTERVAL = 4
+_FIRST_POLLS_PER_INTERVAL = 4
 _UNATTENDED_MS = 5_000
 _FAILING_TASK_ATTEMPTS = 3
 _FAILING_LOOKS_EVERY = 1.0
 
 
 @dataclass
-class Look:
+class RunView:
     """It holds until its reader reads on."""
 
     journal: Journal
@@ -55,8 +55,8 @@ class Look:
         return self.fold.run
 
     @cached_property
-    def chronicle(self) -> Chronicle:
-        return self.journal.chronicle_of(self.fold)
+    def timeline(self) -> Timeline:
+        return self.journal.timeline_of(self.fold)
 
     def verdict(self, command: str) -> Verdict | None:
         """None if the command has not shown in history yet."""
@@ -75,13 +75,13 @@ class Look:
 
     def status(self) -> Status:
         run, history, run_id = self.run, self.journal.history, self.journal.run_id
-        state, reason = standing(run)
+        state, reason = status_of(run)
         asked = [] if history.closed or run.ending else open_requests(run)
         live = [(s, r) for s, r in asked if r.expires_ms is None or r.expires_ms > self.at_ms]
         # A request past its deadline is about to expire, unless a decision made in time waits.
         expiring = any((s, r) not in live and not r.ballots for s, r in asked)
-        if history.closed and not run.closed:
-            state, reason = "canceled", history.closing
+        if (reported := as_reported(state, closed_in_temporal=history.closed)) != state:
+            state, reason = reported, history.closing
         elif not history.closed and (not history.settled or run.closed or expiring):
             state, reason = "working", reason if state == "working" else None
         return Status(
@@ -102,13 +102,17 @@ class Reader:
     """Follows a run from one execution to the next. It serves one task at a time."""
 
     def __init__(
-        self, temporal: Client, vault: Vault | None, run_id: str, clock: Callable[[], int] = now_ms
+        self,
+        temporal: Client,
+        blobs: BlobStore | None,
+        run_id: str,
+        clock: Callable[[], int] = now_ms,
     ) -> None:
-        self._temporal, self._vault, self._run_id, self._clock = temporal, vault, run_id, clock
+        self._temporal, self._blobs, self._run_id, self._clock = temporal, blobs, run_id, clock
         self._journal: Journal | None = None
         self._description = DescribeWorkflowExecutionResponse()
 
-    async def look(self) -> Look:
+    async def view(self) -> RunView:
         self._description = await describe(self._temporal, self._run_id)
         info = self._description.workflow_execution_info
         if wire.MEMO not in info.memo.fields and info.task_queue != info.type.name:
@@ -121,10 +125,10 @@ class Reader:
             journal.history.verify()
         return await self._latest(journal)
 
-    async def next(self) -> Look:
+    async def next(self) -> RunView:
         """Waits for the run's history to grow, unless it has closed."""
         if (journal := self._journal) is None:
-            return await self.look()
+            return await self.view()
         length = journal.history.length
         await journal.read(until=lambda history: history.length > length)
         return await self._latest(journal)
@@ -136,7 +140,7 @@ class Reader:
         once this reader has come across a sign of that, a second one asks for the whole status.
         """
         task = asyncio.ensure_future(waiting)
-        second = Reader(self._temporal, self._vault, self._run_id, self._clock)
+        second = Reader(self._temporal, self._blobs, self._run_id, self._clock)
         try:
             while not (await asyncio.wait([task], timeout=_FAILING_LOOKS_EVERY))[0]:
                 if self._saw_task_fail() and (status := await second.status()).status == "blocked":
@@ -154,14 +158,14 @@ class Reader:
         failure = self._journal and self._journal.history.task_failure
         return bool(failure) or self._description.pending_workflow_task.attempt > 1
 
-    async def rests(self, every: float) -> AsyncIterator[Look]:
+    async def rests(self, every: float) -> AsyncIterator[RunView]:
         """Yields whenever the run is seen not to be working. `every` is as for `lull`."""
         while True:
             await self.lull(every)
-            look = await self.look()
-            while look.status().status != "working":
-                yield look
-                look = await self.next()
+            view = await self.view()
+            while view.status().status != "working":
+                yield view
+                view = await self.next()
             if not await self._summary_says_working():  # So the next lull would end at once.
                 await self.next()
 
@@ -171,7 +175,7 @@ class Reader:
         That costs far less than following a busy history. The summary is read at growing
         intervals of up to `every` seconds. The result is the final state, if Temporal has it.
         """
-        pause = every / _FIRST_LOOKS_PER_INTERVAL
+        pause = every / _FIRST_POLLS_PER_INTERVAL
         while await self._summary_says_working():
             closing = asyncio.create_task(closing_state(self._temporal, self._run_id))
             try:
@@ -190,43 +194,42 @@ class Reader:
         info = self._description.workflow_execution_info
         if info.HasField("close_time") or wire.MEMO not in info.memo.fields:
             return False
-        [summary] = await self._temporal.data_converter.decode([info.memo.fields[wire.MEMO]])
-        return bool(summary.get("status") == "working")
+        return bool((await memo_value(self._temporal, info, wire.MEMO))["status"] == "working")
 
     def _follow(self, execution: str) -> Journal:
         if self._journal is None or self._journal.execution != execution:
-            self._journal = Journal(self._temporal, self._vault, self._run_id, execution)
+            self._journal = Journal(self._temporal, self._blobs, self._run_id, execution)
         return self._journal
 
-    async def _latest(self, journal: Journal) -> Look:
+    async def _latest(self, journal: Journal) -> RunView:
         while (successor := journal.history.successor) is not None:
             journal = self._follow(successor)
             await journal.read(until=lambda history: history.length > 0)
-        return Look(journal, self._clock())
+        return RunView(journal, self._clock())
 
     async def status(self) -> Status:
         """Also says why a run that should be working is not."""
-        look = await self.look()
-        status, task = look.status(), self._description.pending_workflow_task
-        failure = look.journal.history.task_failure
+        view = await self.view()
+        status, task = view.status(), self._description.pending_workflow_task
+        failure = view.journal.history.task_failure
         if status.status != "working":
             return status
         if failure and task.attempt >= _FAILING_TASK_ATTEMPTS:
-            status.status, status.reason = await self._unreadable(look, failure)
+            status.status, status.reason = await self._unreadable(view, failure)
         elif (since := self._unattended_since()) is not None:
-            overdue = look.at_ms - since > _UNATTENDED_MS
+            overdue = view.at_ms - since > _UNATTENDED_MS
             if overdue or not await workers(self._temporal, status.strategy):
                 status.reason = no_worker(status.strategy)
         return status
 
-    async def _unreadable(self, look: Look, failure: TaskFailure) -> tuple[State, str]:
+    async def _unreadable(self, view: RunView, failure: TaskFailure) -> tuple[State, str]:
         """The status of a run whose workflow task keeps failing."""
-        needed, run_id = look.run.newest_format, look.journal.run_id
+        needed, run_id = view.run.newest_format, view.journal.run_id
         if format_read_by(failure.worker) >= needed:
             cause = failure.message.rstrip(".")
             return "blocked", f"Its workers cannot read it: {cause}. See their logs."
         cause = f"Run {run_id} is in format {needed}, which takes a newer Perdure than"
-        serving = await workers(self._temporal, look.journal.history.strategy)
+        serving = await workers(self._temporal, view.journal.history.strategy)
         if any(format_read_by(worker) >= needed for worker in serving):
             return "working", f"{cause} some of its workers have. It waits for one of the others."
         return "blocked", f"{cause} its workers have. Upgrade Perdure on them."

@@ -21,7 +21,7 @@ from perdure_protocol.events import Opening, Summary
 from perdure_protocol.records import Json
 from perdure_protocol.run import Verdict
 from perdure_workflows.machine.turn import PENDING, refused
-from perdure_workflows.runs.reading import Look, Reader
+from perdure_workflows.runs.reading import Reader, RunView
 from perdure_workflows.temporal.requests import translated
 from perdure_workflows.temporal.visibility import workers
 
@@ -39,33 +39,33 @@ def body_of(id: str | None = None, **fields: Json) -> dict[str, Json]:
     return {"id": id or new_id()} | {k: v for k, v in fields.items() if v is not None}
 
 
-def foresee(look: Look, name: str, body: dict[str, Json]) -> Verdict:
+def foresee(view: RunView, name: str, body: dict[str, Json]) -> Verdict:
     """The verdict that a command would get if it arrived now."""
-    run_id = look.journal.run_id
-    if look.journal.history.closed and not look.run.closed:
-        return refused(f"Run {run_id} is closed. {look.journal.history.closing}")
+    run_id = view.journal.run_id
+    if view.journal.history.closed and not view.run.closed:
+        return refused(f"Run {run_id} is closed. {view.journal.history.closing}")
     try:
-        payload = wire.encode(addressed(body, look.run.format)).payload
+        payload = wire.encode(addressed(body, view.run.format)).payload
     except ValueError as error:
         return refused(f"The command cannot be written as JSON: {error}.")
-    signal = wire.signaled(name, [payload]).model_copy(update={"at_ms": look.at_ms})
-    verdicts = look.fold.then([signal]).run.verdicts
+    signal = wire.signaled(name, [payload]).model_copy(update={"at_ms": view.at_ms})
+    verdicts = view.fold.then([signal]).run.verdicts
     return verdicts.get(body["id"]) or refused("A command's id has 1 to 256 characters.")
 
 
 async def deliver(
-    temporal: Client, reader: Reader, look: Look, name: str, body: dict[str, Json]
+    temporal: Client, reader: Reader, view: RunView, name: str, body: dict[str, Json]
 ) -> Verdict:
     """Sends a command, unless it is sure to be refused or has been sent before."""
-    run_id, foreseen = look.journal.run_id, foresee(look, name, body)
+    run_id, foreseen = view.journal.run_id, foresee(view, name, body)
     if foreseen.outcome == "refused":
         return foreseen
-    if body["id"] not in look.run.verdicts:
+    if body["id"] not in view.run.verdicts:
         request = SignalWorkflowExecutionRequest(
             namespace=temporal.namespace,
             workflow_execution=WorkflowExecution(workflow_id=run_id),
             signal_name=name,
-            input=await _payloads(temporal, addressed(body, look.run.format)),
+            input=await _payloads(temporal, addressed(body, view.run.format)),
             identity=temporal.identity,
             request_id=str(uuid.uuid4()),
         )
@@ -74,20 +74,20 @@ async def deliver(
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise translated(error, run_id) from error
-            late = foresee(await reader.look(), name, body)
+            late = foresee(await reader.view(), name, body)
             return late if late.outcome == "refused" else refused(f"Run {run_id} had just closed.")
-    return await verdict_of(temporal, reader, look, body["id"])
+    return await verdict_of(temporal, reader, view, body["id"])
 
 
-async def verdict_of(temporal: Client, reader: Reader, look: Look, command: str) -> Verdict:
+async def verdict_of(temporal: Client, reader: Reader, view: RunView, command: str) -> Verdict:
     """Waits until a command shows in history, and for its outcome while a worker is on it."""
     clock, stage = asyncio.get_running_loop().time, "sent"
     try:
         async with asyncio.timeout(_SHOW_SECONDS) as limit:
-            while (verdict := look.verdict(command)) is None or verdict.outcome == "pending":
-                history = look.journal.history
+            while (verdict := view.verdict(command)) is None or verdict.outcome == "pending":
+                history = view.journal.history
                 if history.closed:
-                    return refused(f"Run {look.journal.run_id} closed before it could answer.")
+                    return refused(f"Run {view.journal.run_id} closed before it could answer.")
                 if command in history.fold.run.verdicts and stage != "seen":
                     stage = "seen"
                     limit.reschedule(clock() + _SETTLE_SECONDS)
@@ -96,7 +96,7 @@ async def verdict_of(temporal: Client, reader: Reader, look: Look, command: str)
                         return verdict
                     stage = "shown"
                     limit.reschedule(clock() + _NOTICE_SECONDS)
-                look = await reader.next()
+                view = await reader.next()
     except TimeoutError:
         return PENDING
     return verdict

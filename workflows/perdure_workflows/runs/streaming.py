@@ -10,8 +10,8 @@ from typing import Literal, TypeAlias
 from perdure_protocol.errors import Unavailable
 from perdure_protocol.records import Json, View
 from perdure_protocol.run import Entry
-from perdure_protocol.store_records import Batch
-from perdure_store.blob_store import Vault
+from perdure_protocol.store_records import OutputBatch
+from perdure_store.blob_store import BlobStore
 from perdure_store.envelope import unwrap
 from perdure_workflows.runs.reading import Reader
 from perdure_workflows.runs.views import LogEntry, Status
@@ -68,9 +68,9 @@ StreamEvent: TypeAlias = TextEvent | DataEvent | ResetEvent | LogEvent | StatusE
 
 
 async def stream(
-    reader: Reader, vault: Vault | None, run_id: str, after: int | None
+    reader: Reader, blobs: BlobStore | None, run_id: str, after: int | None
 ) -> AsyncGenerator[StreamEvent]:
-    feed, merger = _Feed(vault, run_id), _Merger(after)
+    feed, merger = _Feed(blobs, run_id), _Merger(after)
     news, last = await _news(reader), None
     looking: asyncio.Task[_News] | None = None
     try:
@@ -87,7 +87,7 @@ async def stream(
                 return
             looking = looking or asyncio.create_task(_news(reader))
             pause = _POLL_SECONDS if news.busy else _IDLE_POLL_SECONDS
-            await asyncio.wait([looking], timeout=pause if vault else None)
+            await asyncio.wait([looking], timeout=pause if blobs else None)
             if looking.done():
                 news, looking = looking.result(), None
     finally:
@@ -100,8 +100,8 @@ async def follow(reader: Reader) -> AsyncGenerator[tuple[list[LogEntry], Status]
     """The new lines of the log and the status, each time either changes, until the run closes."""
     told, last = 0, None
     while last is None or not last.closed:
-        look = await (reader.look() if last is None else reader.next())
-        log, status = await look.journal.chronicle.log(), look.status()
+        view = await (reader.view() if last is None else reader.next())
+        log, status = await view.journal.timeline.log(), view.status()
         if len(log) > told or status != last:
             yield [LogEntry.of(entry, abandoned=False) for entry in log[told:]], status
         told, last = max(told, len(log)), status
@@ -117,20 +117,20 @@ class _News:
 
 
 async def _news(reader: Reader) -> _News:
-    look = await reader.next()
-    log, run = await look.journal.chronicle.log(), look.journal.history.fold.run
-    busy = any(effort.job is not None for effort in run.efforts())
-    return _News(log, look.status(), run.uid, run.jobs, busy)
+    view = await reader.next()
+    log, run = await view.journal.timeline.log(), view.journal.history.fold.run
+    busy = any(progress.job is not None for progress in run.all_progress())
+    return _News(log, view.status(), run.uid, run.jobs, busy)
 
 
 class _Feed:
-    def __init__(self, vault: Vault | None, run_id: str) -> None:
-        self._vault, self._run_id = vault, run_id
+    def __init__(self, blobs: BlobStore | None, run_id: str) -> None:
+        self._blobs, self._run_id = blobs, run_id
         self._read = 0
-        self._held: deque[Batch] = deque()
+        self._held: deque[OutputBatch] = deque()
         self._troubled = False
 
-    async def batches(self, news: _News) -> AsyncGenerator[Batch]:
+    async def batches(self, news: _News) -> AsyncGenerator[OutputBatch]:
         """Those that are new, as far as the jobs that history is known to have."""
         while news.uid and (self._held or await self._fetch()):
             mine = self._held[0].uid == news.uid  # An earlier run may have had this id.
@@ -141,15 +141,15 @@ class _Feed:
                 yield batch
 
     async def _fetch(self) -> bool:
-        if self._vault is None:
+        if self._blobs is None:
             return False
         try:
             while not self._held and (
-                page := await self._vault.store.feed(self._run_id, self._read, _PAGE)
+                page := await self._blobs.store.feed(self._run_id, self._read, _PAGE)
             ):
                 for entry in page:
                     self._read += 1  # First, so that an unreadable entry is passed over.
-                    self._held.append(Batch.model_validate(unwrap(entry, self._vault.keys)))
+                    self._held.append(OutputBatch.model_validate(unwrap(entry, self._blobs.keys)))
             self._troubled = False
         except Unavailable as error:
             if not self._troubled:
@@ -181,7 +181,7 @@ class _Merger:
             if entry.step > self._after:
                 yield LogEvent(entry=LogEntry.of(entry, abandoned=False))
 
-    def output(self, batch: Batch, log: list[Entry]) -> Iterator[StreamEvent]:
+    def output(self, batch: OutputBatch, log: list[Entry]) -> Iterator[StreamEvent]:
         yield from self.log(log, batch.at_ms)
         known = self._tries.setdefault(batch.key, _Try(batch.job))
         if self._step < self._after or (batch.job, batch.number) <= (known.job, known.batches):

@@ -5,30 +5,30 @@ from temporalio.client import Client
 
 from perdure_protocol import wire
 from perdure_protocol.errors import InvalidValue, Unavailable
-from perdure_store.blob_store import Vault
+from perdure_store.blob_store import BlobStore
 from perdure_store.facts import Facts
-from perdure_store.record_store import Shelf
+from perdure_store.record_store import RecordStore
 from perdure_strategies.memory import checked_subject
 from perdure_workflows.temporal.requests import now_ms
-from perdure_workflows.temporal.visibility import search
+from perdure_workflows.temporal.visibility import memo_value, search
 
 
-def index(vault: Vault) -> Shelf:
+def index(blobs: BlobStore) -> RecordStore:
     """When each run began, under `subject, run id`. It does not lag, and outlasts retention."""
-    return Shelf(vault, "subjects")
+    return RecordStore(blobs, "subjects")
 
 
-async def note(vault: Vault | None, subject: str | None, run_id: str) -> None:
+async def note(blobs: BlobStore | None, subject: str | None, run_id: str) -> None:
     """Call it before anything else of the run is written."""
-    if vault is not None and subject is not None:
-        await index(vault).put([subject, run_id], now_ms())
+    if blobs is not None and subject is not None:
+        await index(blobs).put([subject, run_id], now_ms())
 
 
 async def subject_of(temporal: Client, info: WorkflowExecutionInfo) -> str | None:
     if wire.MEMO not in info.memo.fields:
         return None
     try:
-        [summary] = await temporal.data_converter.decode([info.memo.fields[wire.MEMO]])
+        summary = await memo_value(temporal, info, wire.MEMO)
     except Unavailable as error:
         raise Unavailable(
             f"Cannot tell whom run {info.execution.workflow_id} is about. {error} If that key is "
@@ -38,24 +38,24 @@ async def subject_of(temporal: Client, info: WorkflowExecutionInfo) -> str | Non
     return subject
 
 
-async def candidates(temporal: Client, vault: Vault | None, subject: str) -> list[str]:
+async def candidates(temporal: Client, blobs: BlobStore | None, subject: str) -> list[str]:
     """The ids that the subject's runs have or had. Someone else's run may have one of them now."""
-    found = {item.path[1] for item in await index(vault).find(subject)} if vault else set()
+    found = {item.path[1] for item in await index(blobs).find(subject)} if blobs else set()
     async for info in search(temporal, "ExecutionStatus != 'ContinuedAsNew'"):
         if await subject_of(temporal, info) == subject:
             found.add(info.execution.workflow_id)
     return sorted(found)
 
 
-def facts(vault: Vault | None) -> Facts:
-    if vault is None:
+def facts(blobs: BlobStore | None) -> Facts:
+    if blobs is None:
         raise Unavailable("Memory is kept in the store. Set PERDURE_STORE as the workers have it.")
-    return Facts(vault)
+    return Facts(blobs)
 
 
 async def forget(
-    vault: Vault | None, subject: str | None, concept: str | None, id: str | None
+    blobs: BlobStore | None, subject: str | None, concept: str | None, id: str | None
 ) -> int:
     if subject is None and concept is None and id is None:
         raise InvalidValue("Say what to forget: a subject, a concept or a fact's id.")
-    return await facts(vault).forget(checked_subject(subject), concept, id)
+    return await facts(blobs).forget(checked_subject(subject), concept, id)

@@ -71,10 +71,10 @@ def with_keys(client: Client, keys: Keyring | None) -> Client:
     """A user's own client, sealing with these keys unless it has a codec of its own."""
     if client.data_converter.payload_codec is not None:
         return client
-    sealing, own = data_converter(keys), client.data_converter
+    encrypting, own = data_converter(keys), client.data_converter
     if own.failure_converter_class is DefaultFailureConverter:
-        own = dataclasses.replace(own, failure_converter_class=sealing.failure_converter_class)
-    return with_converter(client, dataclasses.replace(own, payload_codec=sealing.payload_codec))
+        own = dataclasses.replace(own, failure_converter_class=encrypting.failure_converter_class)
+    return with_converter(client, dataclasses.replace(own, payload_codec=encrypting.payload_codec))
 
 
 def with_converter(client: Client, converter: DataConverter) -> Client:

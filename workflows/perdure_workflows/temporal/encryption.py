@@ -23,14 +23,14 @@ def data_converter(keys: Keyring | None) -> DataConverter:
     if keys is None:
         # The SDK drops a signal that it cannot convert, but retries a task whose codec fails. So
         # even a worker with no keys has the codec: it loses nothing that it cannot read.
-        return DataConverter(payload_codec=SealingCodec(None))
+        return DataConverter(payload_codec=EncryptionCodec(None))
     return DataConverter(
-        payload_codec=SealingCodec(keys),
-        failure_converter_class=SealingFailureConverter,
+        payload_codec=EncryptionCodec(keys),
+        failure_converter_class=EncryptingFailureConverter,
     )
 
 
-class SealingFailureConverter(DefaultFailureConverterWithEncodedAttributes):
+class EncryptingFailureConverter(DefaultFailureConverterWithEncodedAttributes):
     """Leaves one failure plain: a worker's report that it has the wrong key.
 
     Sealed with that key, it would be a part of the history that no other worker could read.
@@ -45,7 +45,7 @@ class SealingFailureConverter(DefaultFailureConverterWithEncodedAttributes):
             super().to_failure(exception, payload_converter, failure)
 
 
-class SealingCodec(PayloadCodec):
+class EncryptionCodec(PayloadCodec):
     """Seals each payload whole. Plain ones, as the `temporal` command sends, are still read."""
 
     def __init__(self, keys: Keyring | None) -> None:
@@ -54,8 +54,8 @@ class SealingCodec(PayloadCodec):
     async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
         if self._keys is None:
             return list(payloads)
-        sealed = (self._keys.seal(payload.SerializeToString()) for payload in payloads)
-        return [Payload(metadata={"encoding": ENCODING}, data=data) for data in sealed]
+        encrypted = (self._keys.encrypt(payload.SerializeToString()) for payload in payloads)
+        return [Payload(metadata={"encoding": ENCODING}, data=data) for data in encrypted]
 
     async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
         return [self._open(payload) for payload in payloads]
@@ -63,4 +63,4 @@ class SealingCodec(PayloadCodec):
     def _open(self, payload: Payload) -> Payload:
         if payload.metadata.get("encoding") != ENCODING:
             return payload
-        return Payload.FromString(require_keys(self._keys).open(payload.data))
+        return Payload.FromString(require_keys(self._keys).decrypt(payload.data))

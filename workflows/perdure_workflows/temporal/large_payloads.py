@@ -11,15 +11,11 @@ from typing import Self
 from pydantic_core import from_json, to_json
 from temporalio.api.common.v1 import Payload
 from temporalio.client import Client
-from temporalio.converter import (
-    PayloadCodec,
-    SerializationContext,
-    WithSerializationContext,
-)
+from temporalio.converter import PayloadCodec, SerializationContext, WithSerializationContext
 
 from perdure_protocol import wire
-from perdure_protocol.values import Parcel
-from perdure_store.blob_store import Vault
+from perdure_protocol.values import StoredValue
+from perdure_store.blob_store import BlobStore
 from perdure_store.stored_values import pack, unpack
 from perdure_workflows.temporal.connection import with_converter
 
@@ -29,13 +25,13 @@ ENCODING = b"json/perdure-stored"
 class OverflowCodec(PayloadCodec, WithSerializationContext):
     """Wraps the codec that seals. It touches only the payloads that `wire` has marked as large."""
 
-    def __init__(self, inner: PayloadCodec, vault: Vault | None) -> None:
-        self.inner, self._vault = inner, vault
+    def __init__(self, inner: PayloadCodec, blobs: BlobStore | None) -> None:
+        self.inner, self._blobs = inner, blobs
 
     def with_context(self, context: SerializationContext) -> Self:
         """For a user's codec. A new one makes the SDK rebuild its converters, at every payload."""
         if isinstance(self.inner, WithSerializationContext):
-            return type(self)(self.inner.with_context(context), self._vault)
+            return type(self)(self.inner.with_context(context), self._blobs)
         return self
 
     async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
@@ -48,22 +44,22 @@ class OverflowCodec(PayloadCodec, WithSerializationContext):
         if wire.LARGE not in payload.metadata:
             return payload
         run_id = payload.metadata[wire.LARGE].decode()
-        parcel = await pack(wire.decode(payload), run_id, self._vault)
-        assert parcel.address is not None
-        return Payload(metadata={"encoding": ENCODING}, data=to_json([run_id, parcel.address]))
+        stored = await pack(wire.decode(payload), run_id, self._blobs)
+        assert stored.address is not None
+        return Payload(metadata={"encoding": ENCODING}, data=to_json([run_id, stored.address]))
 
     async def _fetched(self, payload: Payload) -> Payload:
         if payload.metadata.get("encoding") != ENCODING:
             return payload
         run_id, address = from_json(payload.data)
-        value = await unpack(Parcel(address=address), run_id, self._vault)
+        value = await unpack(StoredValue(address=address), run_id, self._blobs)
         return wire.encode(value, owner=run_id).payload
 
 
-def with_overflow(client: Client, vault: Vault | None) -> Client:
+def with_overflow(client: Client, blobs: BlobStore | None) -> Client:
     """The same client with this store, once it has been through `with_keys`."""
     codec = client.data_converter.payload_codec
     assert codec is not None
     inner = codec.inner if isinstance(codec, OverflowCodec) else codec
-    outer = OverflowCodec(inner, vault)
+    outer = OverflowCodec(inner, blobs)
     return with_converter(client, dataclasses.replace(client.data_converter, payload_codec=outer))

@@ -19,7 +19,7 @@ _PREFIX = "home.1/"
 _RETRY_SECONDS = 5
 
 
-async def note_home(temporal: Client, store: Store) -> None:
+async def bind_store(temporal: Client, store: Store) -> None:
     """Tries until the store answers, so run it beside the worker."""
     while True:
         try:
@@ -29,7 +29,7 @@ async def note_home(temporal: Client, store: Store) -> None:
             await asyncio.sleep(_RETRY_SECONDS)
 
 
-async def require_home(temporal: Client, store: Store) -> None:
+async def require_bound(temporal: Client, store: Store) -> None:
     homes, mine = set(await store.records(_PREFIX)), await _home(temporal)
     if homes != {mine}:
         how = "also served another" if mine in homes else "never served this"

@@ -9,12 +9,15 @@ from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.api.workflowservice.v1 import (
     DescribeTaskQueueRequest,
     ListWorkflowExecutionsRequest,
+    ListWorkflowExecutionsResponse,
 )
 from temporalio.client import Client
 from temporalio.service import RPCError
 
+from perdure_protocol.records import Json
 from perdure_workflows.temporal.requests import translated
 
+PAGE_SIZE = 200
 _POLL_LASTS = timedelta(seconds=70)  # A living worker begins a new poll at least once a minute.
 
 
@@ -23,22 +26,30 @@ def quoted(text: str) -> str:
     return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
 
 
-async def search(
-    temporal: Client, query: str, *, page_size: int = 200
-) -> AsyncIterator[WorkflowExecutionInfo]:
+async def page(
+    temporal: Client, query: str, size: int, token: bytes
+) -> ListWorkflowExecutionsResponse:
     request = ListWorkflowExecutionsRequest(
-        namespace=temporal.namespace, query=query, page_size=page_size
+        namespace=temporal.namespace, query=query, page_size=size, next_page_token=token
     )
-    while True:
-        try:
-            page = await temporal.workflow_service.list_workflow_executions(request, retry=True)
-        except RPCError as error:
-            raise translated(error, "") from error
-        for info in page.executions:
+    try:
+        return await temporal.workflow_service.list_workflow_executions(request, retry=True)
+    except RPCError as error:
+        raise translated(error, "") from error
+
+
+async def search(temporal: Client, query: str) -> AsyncIterator[WorkflowExecutionInfo]:
+    token = None
+    while token != b"":
+        found = await page(temporal, query, PAGE_SIZE, token or b"")
+        for info in found.executions:
             yield info
-        if not page.next_page_token:
-            return
-        request.next_page_token = page.next_page_token
+        token = found.next_page_token
+
+
+async def memo_value(temporal: Client, info: WorkflowExecutionInfo, key: str) -> Json:
+    [value] = await temporal.data_converter.decode([info.memo.fields[key]])
+    return value
 
 
 async def executions(temporal: Client, run_id: str) -> list[str]:

@@ -14,8 +14,8 @@ from perdure_strategies.migration.forecast import still_to_come
 from perdure_workflows.machine.status import positions
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.versions import offline_check
-from perdure_workflows.versions.dry_run import Judge, Snag, unreadable
-from perdure_workflows.versions.scanning import for_each, look_at, open_ids
+from perdure_workflows.versions.dry_run import DryRun, UndoProblem, unreadable
+from perdure_workflows.versions.scanning import for_each, open_ids, view_if_open
 from perdure_workflows.versions.views import CheckedRun, CheckReport, CheckVerdict, Finding, Group
 
 _INDEX = re.compile(r"\.\d+(?=[.'])")
@@ -36,35 +36,35 @@ class _Check:
     """One pass over the open runs of one strategy."""
 
     def __init__(self, connection: Connection, programs: Sequence[Program], timeout: float) -> None:
-        self._connection, self._judge = connection, Judge(programs, timeout)
-        self._newest = self._judge.newest
-        self._snags: dict[str, Snag] = {}
+        self._connection, self._dry_run = connection, DryRun(programs, timeout)
+        self._newest = self._dry_run.newest
+        self._undo_problems: dict[str, UndoProblem] = {}
         self._olds: dict[tuple[int, str], _OldGraph] = {}
 
     async def run(self, run_id: str) -> tuple[CheckedRun, str | None] | None:
         version, at = None, []
         try:
-            look = await look_at(self._connection, run_id)
+            view = await view_if_open(self._connection, run_id)
         except Unavailable as error:
-            judgment = unreadable(error)
+            outcome = unreadable(error)
         else:
-            if look is None:
+            if view is None:
                 return None
-            judgment, run = await self._judge.judgment(look), look.run
+            outcome, run = await self._dry_run.outcome(view), view.run
             version, at = run.manifest.version if run.manifest else None, positions(run)
-            if run.manifest and not run.pinned and judgment.verdict != "current":
+            if run.manifest and not run.pinned and outcome.verdict != "current":
                 self._look_ahead(run)
-            if snag := await self._judge.snag(look, judgment):
-                self._snags[run_id] = snag
+            if undo_problem := await self._dry_run.undo_problem(view, outcome):
+                self._undo_problems[run_id] = undo_problem
         checked = CheckedRun(
             id=run_id,
             strategy=self._newest.manifest.name,
             version=version,
             at=at,
-            verdict=judgment.verdict,
-            reason=judgment.reason or judgment.cause,
+            verdict=outcome.verdict,
+            reason=outcome.reason or outcome.cause,
         )
-        return checked, judgment.cause
+        return checked, outcome.cause
 
     def _look_ahead(self, run: Run) -> None:
         """An old worker may take the run further before a new one gets it."""
@@ -92,7 +92,7 @@ class _Check:
             for index, finding in enumerate(old.findings)
             if old.runs[index]
         ]
-        return [*ahead, *_snagged(self._newest.manifest.name, self._snags)]
+        return [*ahead, *_undo_findings(self._newest.manifest.name, self._undo_problems)]
 
 
 async def check(
@@ -122,11 +122,11 @@ def _grouped(strategy: str, checked: list[tuple[CheckedRun, str | None]]) -> lis
     return sorted(groups, key=lambda g: (_VERDICTS.index(g.verdict), g.version or 0, -len(g.runs)))
 
 
-def _snagged(strategy: str, snags: dict[str, Snag]) -> Iterator[Finding]:
+def _undo_findings(strategy: str, problems: dict[str, UndoProblem]) -> Iterator[Finding]:
     """One for each effect. It quotes one run, as a converter's error may differ from run to run."""
     ids: defaultdict[tuple[int, str | None, bool], list[str]] = defaultdict(list)
-    for run_id, snag in sorted(snags.items()):
-        ids[snag.version, snag.node, snag.due].append(run_id)
+    for run_id, undo_problem in sorted(problems.items()):
+        ids[undo_problem.version, undo_problem.node, undo_problem.due].append(run_id)
     for (version, node, due), [first, *others] in ids.items():
         runs = f"{first} and {len(others)} more" if others else first
         if node is None:
@@ -141,6 +141,6 @@ def _snagged(strategy: str, snags: dict[str, Snag]) -> Iterator[Finding]:
             version=version,
             kind="undo",
             level="blocks" if due else "warning",
-            reason=f"{fault}: {snags[first].cause.rstrip('.')}.",
+            reason=f"{fault}: {problems[first].cause.rstrip('.')}.",
             runs=1 + len(others),
         )

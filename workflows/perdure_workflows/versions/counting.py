@@ -6,9 +6,9 @@ from perdure_protocol.manifest import Manifest
 from perdure_strategies.graph.nodes import Migration
 from perdure_strategies.graph.program import Program
 from perdure_strategies.migration.chain import Backward, Chain
-from perdure_workflows.machine.status import standing
+from perdure_workflows.machine.status import status_of
 from perdure_workflows.runs.connection import Connection
-from perdure_workflows.versions.scanning import for_each, look_at, open_ids, standing_effects
+from perdure_workflows.versions.scanning import for_each, open_ids, undoable_effects, view_if_open
 from perdure_workflows.versions.views import MigrationUse, VersionCount, VersionsReport
 
 
@@ -28,9 +28,9 @@ async def count(connection: Connection, program: Program) -> VersionsReport:
     }
 
     async def tally(run_id: str) -> None:
-        if (look := await look_at(connection, run_id)) is None:
+        if (view := await view_if_open(connection, run_id)) is None:
             return
-        run = look.run
+        run = view.run
         written_for = run.bind.versions if run.bind else None
         version, fingerprint = run.graph.identity if run.manifest else (0, "")
         if run.manifest and program.matches(run.graph):
@@ -41,10 +41,10 @@ async def count(connection: Connection, program: Program) -> VersionsReport:
         )
         row.runs += 1
         row.pinned += run.pinned
-        row.blocked += standing(run)[0] == "blocked"
+        row.blocked += status_of(run)[0] == "blocked"
         ahead = _needed(run.graph.versions if run.manifest else written_for or {}, program)
         behind: set[Migration] = set()
-        for effect in await standing_effects(look) if uses else ():
+        for effect in await undoable_effects(view) if uses else ():
             behind |= {step for step in _needed(effect.versions, program) if step.convert}
         for step in ahead | behind:
             uses[step].runs += step in ahead
@@ -65,8 +65,8 @@ async def manifests(connection: Connection, strategy: str) -> list[Manifest]:
     found: dict[tuple[int, str], Manifest] = {}
 
     async def note(run_id: str) -> None:
-        if (look := await look_at(connection, run_id)) and look.run.manifest:
-            found.setdefault(look.run.graph.identity, look.run.graph)
+        if (view := await view_if_open(connection, run_id)) and view.run.manifest:
+            found.setdefault(view.run.graph.identity, view.run.graph)
 
     await for_each(await open_ids(connection, strategy), note)
     return [found[key] for key in sorted(found)]

@@ -19,8 +19,8 @@ from perdure_protocol.values import Handle, refs_in
 from perdure_store.states import StateCache, States
 from perdure_strategies.graph.program import Program
 from perdure_strategies.migration.chain import Backward, Chain, Unmovable
-from perdure_workflows.runs.reading import Look
-from perdure_workflows.versions.scanning import standing_effects
+from perdure_workflows.runs.reading import RunView
+from perdure_workflows.versions.scanning import undoable_effects
 from perdure_workflows.versions.views import CheckVerdict
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ _HANGS = 10
 
 
 @dataclass(frozen=True)
-class Judgment:
+class DryRunResult:
     verdict: CheckVerdict
     cause: str | None = None
     """The same for all the runs that it befalls."""
@@ -42,7 +42,7 @@ class Judgment:
 
 
 @dataclass(frozen=True)
-class Snag:
+class UndoProblem:
     """Why an effect that a run has done could not be undone, or its kept outcome be reused."""
 
     version: int
@@ -54,7 +54,7 @@ class Snag:
     """A rollback or a cancel has already ordered that undo or reuse."""
 
 
-class Judge:
+class DryRun:
     """Judges the runs of one strategy. `programs` are its versions that will be deployed."""
 
     def __init__(self, programs: Sequence[Program], timeout: float) -> None:
@@ -65,50 +65,50 @@ class Judge:
         self._one_at_a_time = asyncio.Lock()
         self._hangs: Counter[object] = Counter()
 
-    async def judgment(self, look: Look, *, unpin: bool = False) -> Judgment:
-        run, run_id = look.run, look.journal.run_id
+    async def outcome(self, view: RunView, *, unpin: bool = False) -> DryRunResult:
+        run, run_id = view.run, view.journal.run_id
         pinned = run.pinned and not unpin
         try:
             if run.manifest is None:
-                return await self._unbound(look, run.bind, pinned=pinned)
+                return await self._unbound(view, run.bind, pinned=pinned)
             program = self._pinned(run.graph.version) if pinned else self.newest
             if program.matches(run.graph):
-                return Judgment("current", "pinned to its version" if pinned else None)
+                return DryRunResult("current", "pinned to its version" if pinned else None)
             if pinned:
                 raise _not_served(run.graph.version)
-            return await self._move(look)
+            return await self._move(view)
         except Unmovable as error:
-            return Judgment("blocked", printable(error), self._blocked(run_id, run, error))
+            return DryRunResult("blocked", printable(error), self._blocked(run_id, run, error))
         except Unavailable as error:
             return unreadable(error)
 
-    async def snag(self, look: Look, judgment: Judgment) -> Snag | None:
+    async def undo_problem(self, view: RunView, outcome: DryRunResult) -> UndoProblem | None:
         """The first fault in converting the states that its effects left, which no move touches."""
-        run = look.run
-        if run.manifest is None or run.pinned or judgment.verdict == "blocked":
+        run = view.run
+        if run.manifest is None or run.pinned or outcome.verdict == "blocked":
             return None
         due = {effect.key for effect in (*run.kept, *(undo.effect for undo in run.undos))}
         try:
-            effects = await standing_effects(look)
+            effects = await undoable_effects(view)
             for effect in sorted(effects, key=lambda each: each.key not in due):
-                node = judgment.renames.get(effect.node, effect.node)
+                node = outcome.renames.get(effect.node, effect.node)
                 try:
                     if node in self.newest.nodes:
-                        await self._convert(look, effect, node)
+                        await self._convert(view, effect, node)
                 except Unmovable as error:
                     version = effect.versions.get("", run.graph.version)
-                    return Snag(version, node, printable(error), effect.key in due)
+                    return UndoProblem(version, node, printable(error), effect.key in due)
         except Unavailable as error:
-            return Snag(run.graph.version, None, printable(error))
+            return UndoProblem(run.graph.version, None, printable(error))
         return None
 
-    async def _convert(self, look: Look, effect: LedgerEntry, node: str) -> None:
+    async def _convert(self, view: RunView, effect: LedgerEntry, node: str) -> None:
         if effect.versions == self.newest.manifest.versions:
             return
         chain = Chain(effect.versions, self.newest)
         states = [effect.before, effect.after] if effect.status == "kept" else [effect.after]
         for state in filter(None, states):
-            convert = partial(chain.convert, parent(node), await look.chronicle.value(state), {})
+            convert = partial(chain.convert, parent(node), await view.timeline.value(state), {})
             # Counted apart, so that a hang here changes no run's verdict.
             source = "ledger", effect.versions.get("")
             await self._in_turn(source, partial(migrating.in_time, convert))
@@ -123,17 +123,17 @@ class Judge:
             raise _not_served(version)
         return self._programs[version]
 
-    async def _move(self, look: Look) -> Judgment:
-        run = look.run
+    async def _move(self, view: RunView) -> DryRunResult:
+        run = view.run
         same_number = run.graph.version == self.newest.manifest.version
-        named = same_number and any(map(self.newest.is_named, run.left))
-        if named or await look.chronicle.has_left(self.newest.matches):
+        named = same_number and any(map(self.newest.is_named, run.past_graphs))
+        if named or await view.timeline.has_left(self.newest.matches):
             raise Backward(
                 "it has left this graph for a later one of the same number. Deploy it again as "
                 f"version {run.graph.version + 1}"
             )
         root = None if run.ending else run.root
-        states = States(look.journal.run_id, look.chronicle.value, StateCache(), None)
+        states = States(view.journal.run_id, view.timeline.value, StateCache(), None)
         for ref in set(refs_in(root)):  # Before its turn, so that reading keeps no other waiting.
             await states.load(Handle(ref=ref))
         moved = await self._in_turn(
@@ -142,13 +142,13 @@ class Judge:
                 run.graph, self.newest, root, owed=run.owed, states=states, timeout=timeout
             ),
         )
-        return Judgment("migrates", "; ".join(moved.notes) or None, renames=moved.renames)
+        return DryRunResult("migrates", "; ".join(moved.notes) or None, renames=moved.renames)
 
-    async def _unbound(self, look: Look, bind: Bind | None, *, pinned: bool) -> Judgment:
+    async def _unbound(self, view: RunView, bind: Bind | None, *, pinned: bool) -> DryRunResult:
         assert bind is not None  # A run with neither that nor a manifest has closed.
         written_for = (bind.versions or {}).get("")
         program = self._pinned(written_for) if pinned and written_for else self.newest
-        given = await look.chronicle.open(bind.input)
+        given = await view.timeline.open(bind.input)
         try:
             await self._in_turn(
                 written_for,
@@ -161,8 +161,8 @@ class Judge:
                 "a worker of its own version start it"
             ) from None
         if bind.versions in (None, program.manifest.versions):
-            return Judgment("current", "not started yet")
-        return Judgment("migrates", f"not started yet, with an input for version {written_for}")
+            return DryRunResult("current", "not started yet")
+        return DryRunResult("migrates", f"not started yet, with an input for version {written_for}")
 
     async def _in_turn(self, source: object, migration: Callable[[float], Awaitable[T]]) -> T:
         """Migrations are pure Python, so nothing is gained by running several at once."""
@@ -186,6 +186,6 @@ def _not_served(version: int) -> Unmovable:
     )
 
 
-def unreadable(error: Unavailable) -> Judgment:
+def unreadable(error: Unavailable) -> DryRunResult:
     cause = "it cannot be read, so it was not checked. `perdure status` says why"
-    return Judgment("blocked", cause, printable(f"It cannot be read: {error}"))
+    return DryRunResult("blocked", cause, printable(f"It cannot be read: {error}"))

@@ -13,20 +13,20 @@ from fnmatch import fnmatchcase
 from perdure_protocol import limits
 from perdure_protocol.errors import InvalidValue, Unavailable
 from perdure_protocol.manifest import is_within
-from perdure_protocol.position import sites
+from perdure_protocol.position import locations
 from perdure_protocol.run import Run
 from perdure_strategies.graph.program import Program
 from perdure_workflows.runs import sending
 from perdure_workflows.runs.connection import Connection
-from perdure_workflows.runs.reading import Look, no_worker
+from perdure_workflows.runs.reading import RunView, no_worker
 from perdure_workflows.temporal.visibility import workers
-from perdure_workflows.versions.dry_run import Judge
-from perdure_workflows.versions.scanning import for_each, look_at, open_ids
+from perdure_workflows.versions.dry_run import DryRun
+from perdure_workflows.versions.scanning import for_each, open_ids, view_if_open
 from perdure_workflows.versions.views import MigratedRun, MigrateReport, Outcome
 
 MOST_IN_A_BATCH = 500
 
-Progress = Callable[[int, int], object]
+OnProgress = Callable[[int, int], object]
 """It is told how many of the open runs have been looked at, and how many there are."""
 
 
@@ -47,12 +47,12 @@ class Order:
     def selects(self, run: Run) -> bool:
         if self.from_version not in (None, run.manifest and run.manifest.version):
             return False
-        nodes = (site.visit.node for site in sites(run.root, held=True))
+        nodes = (loc.visit.node for loc in locations(run.root, suspended=True))
         return self.at is None or any(is_within(node, self.at) for node in nodes)
 
 
 async def migrate(
-    connection: Connection, program: Program, order: Order, progress: Progress | None
+    connection: Connection, program: Program, order: Order, progress: OnProgress | None
 ) -> MigrateReport:
     if not 1 <= order.batch <= MOST_IN_A_BATCH:
         raise InvalidValue(f"A batch has 1 to {MOST_IN_A_BATCH} runs.")
@@ -78,7 +78,7 @@ class _Mover:
     ) -> None:
         self._connection, self._order, self._served = connection, order, served
         self._name, self._program = program.manifest.name, program
-        self._judge = Judge([program], limits.MIGRATION_SECONDS)
+        self._dry_run = DryRun([program], limits.MIGRATION_SECONDS)
         self._told: list[Outcome] = []
         self._stopped = False
 
@@ -93,42 +93,42 @@ class _Mover:
     async def _one(self, run_id: str) -> MigratedRun | None:
         version = None
         try:
-            look = await look_at(self._connection, run_id)
-            if look is None or not self._order.selects(look.run):
+            view = await view_if_open(self._connection, run_id)
+            if view is None or not self._order.selects(view.run):
                 return None
-            version = look.run.manifest.version if look.run.manifest else None
-            outcome, reason = await self._hindrance(look) or await self._tell(look)
+            version = view.run.manifest.version if view.run.manifest else None
+            outcome, reason = await self._hindrance(view) or await self._tell(view)
         except Unavailable as error:
             outcome, reason = "blocked", str(error)
         return MigratedRun(id=run_id, version=version, outcome=outcome, reason=reason)
 
-    async def _hindrance(self, look: Look) -> tuple[Outcome, str | None] | None:
+    async def _hindrance(self, view: RunView) -> tuple[Outcome, str | None] | None:
         """Why the run is not to be told. One that would be blocked is better off as it is."""
-        run, unpins = look.run, look.run.pinned and self._order.unpin
+        run, unpins = view.run, view.run.pinned and self._order.unpin
         if run.manifest and self._program.matches(run.graph) and not unpins:
             return "current", None
         if run.pinned and not unpins:
             return "pinned", "It is pinned to its version. Add --unpin to move it."
-        judgment = await self._judge.judgment(look, unpin=True)
-        if judgment.verdict == "blocked":
-            return "blocked", judgment.reason
+        outcome = await self._dry_run.outcome(view, unpin=True)
+        if outcome.verdict == "blocked":
+            return "blocked", outcome.reason
         if run.manifest is None and not unpins:
             return "pending", "It starts on the version of the first worker that takes it."
         if self._stopped:
             return "left", "No run of an earlier batch moved. Start workers that have this graph."
         return None
 
-    async def _tell(self, look: Look) -> tuple[Outcome, str | None]:
-        reader = self._connection.reader(look.journal.run_id)
-        format = max(look.run.format, await self._connection.format_for(self._name))
+    async def _tell(self, view: RunView) -> tuple[Outcome, str | None]:
+        reader = self._connection.reader(view.journal.run_id)
+        format = max(view.run.format, await self._connection.format_for(self._name))
         target = self._program.manifest_in(format).identity
         # An earlier attempt may have told it. If it has stalled since, a new signal makes it retry.
-        if look.run.target != target or look.run.stall:
+        if view.run.target != target or view.run.stall:
             version, fingerprint = target
             body = {"version": version, "fingerprint": fingerprint, "unpin": self._order.unpin}
             body |= {"id": sending.new_id(), "by": self._order.by}
             verdict = await sending.deliver(
-                self._connection.temporal, reader, look, "migrate", body
+                self._connection.temporal, reader, view, "migrate", body
             )
             if verdict.outcome == "refused":
                 return "blocked", verdict.reason
@@ -137,20 +137,20 @@ class _Mover:
             found = "pending", "It was told to move, and no worker has moved it yet."
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._order.wait):
-                    look = await reader.look()
-                    while (settled := self._settled(look)) is None:
-                        look = await reader.next()
+                    view = await reader.view()
+                    while (settled := self._settled(view)) is None:
+                        view = await reader.next()
                     found = settled
         self._told.append(found[0])
         return found
 
-    def _settled(self, look: Look) -> tuple[Outcome, str | None] | None:
-        run = look.run
+    def _settled(self, view: RunView) -> tuple[Outcome, str | None] | None:
+        run = view.run
         # A worker with a graph that is newer still moves the run all the way.
         if run.manifest and (
             self._program.matches(run.graph) or run.graph.version > self._program.manifest.version
         ):
             return "moved", None
-        if look.journal.history.closed:
+        if view.journal.history.closed:
             return "current", "It closed before it could move."
         return ("blocked", run.stall) if run.stall else None

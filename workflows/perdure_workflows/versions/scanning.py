@@ -7,7 +7,7 @@ from typing import TypeVar
 from perdure_protocol.ledger import LedgerEntry
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.listing import Filter, summaries
-from perdure_workflows.runs.reading import Look
+from perdure_workflows.runs.reading import RunView
 from perdure_workflows.temporal.requests import RunNotFound
 
 T = TypeVar("T")
@@ -21,23 +21,23 @@ async def open_ids(connection: Connection, strategy: str) -> list[str]:
     return sorted([each.id async for each in runs])
 
 
-async def look_at(connection: Connection, run_id: str) -> Look | None:
+async def view_if_open(connection: Connection, run_id: str) -> RunView | None:
     """None if the run has closed, or was erased, since it was listed."""
     try:
-        look = await connection.reader(run_id).look()
+        view = await connection.reader(run_id).view()
     except RunNotFound:
         return None
-    return None if look.journal.history.closed or look.run.closed else look
+    return None if view.journal.history.closed or view.run.closed else view
 
 
-async def standing_effects(look: Look) -> list[LedgerEntry]:
+async def undoable_effects(view: RunView) -> list[LedgerEntry]:
     """Those that may yet be undone or reused. Their states are as their own versions wrote them."""
-    run = look.run
+    run = view.run
     if not (run.owed or run.kept):  # The ledger takes the whole of a run's history to read.
         return []
     return [
         effect
-        for effect in await look.chronicle.ledger()
+        for effect in await view.timeline.ledger()
         if effect.status == "kept"
         or (effect.status == "done" and effect.node in run.owed and not effect.inherited)
     ]
