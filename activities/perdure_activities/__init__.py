@@ -1,1 +1,1 @@
-"""All that touches the world: nodes, effects, models, tools and the store."""
+"""What a job does: nodes, effects, approvals, models and tools."""

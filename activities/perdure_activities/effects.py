@@ -6,15 +6,7 @@ from perdure_activities.approvals import stale_approval
 from perdure_activities.migrating import in_time
 from perdure_activities.user_code import call
 from perdure_activities.work import Work
-from perdure_protocol import jobs, patches
-from perdure_protocol.errors import (
-    Abstained,
-    Fail,
-    InvalidValue,
-    NotDone,
-    PermanentError,
-    RetryAfter,
-)
+from perdure_protocol import errors, jobs, patches
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import parent
 from perdure_protocol.position import Doubt, NodeError
@@ -41,12 +33,12 @@ async def run_effect(work: Work[nodes.Effect], task: jobs.RunEffect) -> Result:
     await _begin(work)
     try:
         await work.change(node.function, state)
-    except (NotDone, RetryAfter, Fail) as error:
+    except (errors.NotDone, errors.RetryAfter, errors.Fail) as error:
         # It speaks for this attempt alone. An earlier one may be why this one has nothing to do.
         work.fate = "not_done" if doubt is None else None
-        if isinstance(error, Abstained | Fail) and doubt is not None:
-            raise PermanentError(f"its retry said: {error}") from error
-        if isinstance(error, Abstained):
+        if isinstance(error, errors.Abstained | errors.Fail) and doubt is not None:
+            raise errors.PermanentError(f"its retry said: {error}") from error
+        if isinstance(error, errors.Abstained):
             return work.finished(state, fate=work.fate)
         raise
     return work.finished(state, fate="done")
@@ -55,7 +47,7 @@ async def run_effect(work: Work[nodes.Effect], task: jobs.RunEffect) -> Result:
 async def undo(work: Work[nodes.Effect], task: jobs.Undo) -> Result:
     node = work.node
     if node.undo is None:
-        raise PermanentError(
+        raise errors.PermanentError(
             f"it has no undo= now. Skip it with `perdure resolve {work.attempt.run_id} --done`"
         )
     if task.doubt is not None and not _repeatable(node, task.doubt):
@@ -64,13 +56,13 @@ async def undo(work: Work[nodes.Effect], task: jobs.Undo) -> Result:
     await _begin(work)
     try:
         await call(node.undo, state, ctx=work.ctx)
-    except (Exception, Fail) as error:
+    except (Exception, errors.Fail) as error:
         work.fate = "not_done" if task.doubt is None else None  # An earlier try's doubt stands.
         # Without a key that the other side honours, only a person may order another try.
-        if isinstance(error, Fail) or not (
-            node.idempotent or isinstance(error, NotDone | RetryAfter)
+        if isinstance(error, errors.Fail) or not (
+            node.idempotent or isinstance(error, errors.NotDone | errors.RetryAfter)
         ):
-            raise PermanentError(f"{type(error).__name__}: {error}") from error
+            raise errors.PermanentError(f"{type(error).__name__}: {error}") from error
         raise
     return Done()
 
@@ -112,22 +104,22 @@ async def _reconcile(work: Work[nodes.Effect], doubt: Doubt) -> Result | None:
         return _unknown(work)
     happened = await call(node.reconcile, state, ctx=work.ctx)
     if happened is None:
-        raise InvalidValue("its reconcile returned None. Return True or False")
+        raise errors.InvalidValue("its reconcile returned None. Return True or False")
     if happened:
         return work.finished(state, fate="reconciled")
     remaining = node.settle - (work.job.now_ms - doubt.since_ms) / 1000
     if remaining > 0:
-        raise RetryAfter(remaining, "reconcile found nothing, but the call may yet arrive")
+        raise errors.RetryAfter(remaining, "reconcile found nothing, but the call may yet arrive")
     work.fate = "not_done"
     if work.place.failures > node.retries:
-        raise PermanentError("reconcile found that none of its tries went through")
+        raise errors.PermanentError("reconcile found that none of its tries went through")
     return None
 
 
 def _resolve(work: Work[nodes.Effect], changes: dict[str, Json]) -> Result:
     try:
         value = work.model.accept(patches.overlay(work.before, changes))
-    except InvalidValue as error:
+    except errors.InvalidValue as error:
         return Refused(reason=f"--set is not valid: {error}.")
     return work.finished(work.model.load(value), fate="resolved")
 
@@ -139,7 +131,7 @@ async def _reuse(work: Work[nodes.Effect], kept: LedgerEntry) -> Result:
     try:
         value = patches.apply(work.before, patches.diff(before, after))
     except (LookupError, TypeError, AttributeError):
-        raise InvalidValue(
+        raise errors.InvalidValue(
             "its kept outcome does not fit the state as it is now. Roll back again with --repeat"
         ) from None
     return work.finished(work.model.load(value), fate="reused")
@@ -154,4 +146,6 @@ async def _converted(work: Work[nodes.Effect], value: Json, versions: dict[str, 
         timeout = work.services.migration_timeout
         return await in_time(lambda: chain.convert(graph, value, {}).new, timeout)
     except Unmovable as error:
-        raise PermanentError(f"the state that it left cannot be converted: {error}") from error
+        raise errors.PermanentError(
+            f"the state that it left cannot be converted: {error}"
+        ) from error

@@ -186,7 +186,7 @@ async def _watched(work: Work[Any]) -> tuple[Result, StoredValue | None]:
     try:
         result, changes = await _try(work)
         failed = isinstance(result, Faulted) or bool(getattr(result, "error", None))
-        failed |= work.saved is not None and result is work.saved.result
+        failed |= work.partial is not None and result is work.partial.result
     finally:
         work.world.close(failed=failed)
     # Even a worker that is stopping must give this answer, since an effect may have happened.
@@ -209,9 +209,9 @@ async def _try(work: Work[Any]) -> tuple[Result, StoredValue | None]:
             if work.deadline.expired():
                 raise TimeoutError(f"it ran past its timeout of {timeout:g} s") from None
             raise
-        if work.saved is not None and work.world.has_memories:
+        if work.partial is not None and work.world.has_memories:
             # Facts are written under the job's key, so the nodes that wrote these get a new job.
-            return work.saved.result, work.saved.changes
+            return work.partial.result, work.partial.changes
         changes = await work.states.changes(crowd=work.place.crowd)
         if work.world.has_memories and not isinstance(result, Faulted):
             if not isinstance(task, jobs.RunEffect | jobs.Undo):  # A stale try must write nothing.
@@ -225,8 +225,8 @@ async def _try(work: Work[Any]) -> tuple[Result, StoredValue | None]:
             ), None
         return Faulted(error=described(fail, work.ctx.node)), None
     except (Exception, SystemExit) as error:
-        if work.saved is not None:  # What came after it can fail again in a job of its own.
-            return work.saved.result, work.saved.changes
+        if work.partial is not None:  # What came after it can fail again in a job of its own.
+            return work.partial.result, work.partial.changes
         if isinstance(error, StoreTrouble) and work.fate is None:
             raise
         expected = isinstance(error, InvalidValue | NotDone | RetryAfter)

@@ -24,7 +24,7 @@ async def run_node(work: Work[nodes.Plain], task: jobs.RunNode) -> Result:
     batch = _LocalBatch(work, task)
     await batch.run(work.place.node, work.node)
     while len(batch.ran) < task.room and (node := batch.next_local()) is not None:
-        if len(batch.ran) % batch.checkpoint_every == 0 and not await batch.checkpoint():
+        if len(batch.ran) % batch.checkpoint_every == 0 and not await batch.save_partial_result():
             break
         if not await batch.follow(node):
             break
@@ -77,7 +77,7 @@ class _LocalBatch:
             return False
         return True
 
-    async def checkpoint(self) -> bool:
+    async def save_partial_result(self) -> bool:
         """False if the job should end here instead: so that commands to the run get their turn,
         or because memories and live output count by the job, and cannot count in part."""
         work = self.work
@@ -88,13 +88,13 @@ class _LocalBatch:
         work.states.discard()
         if len(to_json(changes)) >= limits.STORE_FROM_BYTES:
             return False
-        saved = Report(
+        partial = Report(
             format=work.job.format,
             result=result,
             changes=StoredValue(value=changes) if changes else None,
             usage=work.usage,
         )
-        await work.attempt.fence(saved)
+        await work.attempt.fence(partial)
         return True
 
     def result(self) -> Stepped:

@@ -80,7 +80,7 @@ class Work(Generic[N]):
         return self.states.loaded(self.place.state)
 
     @property
-    def saved(self) -> Report | None:
+    def partial(self) -> Report | None:
         """Its last checkpoint, which is its answer should it come to no better one."""
         mark = self.attempt.mark
         return mark if isinstance(mark, Report) else None

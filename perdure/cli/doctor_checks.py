@@ -15,13 +15,9 @@ from perdure_protocol.errors import PerdureError
 from perdure_protocol.formats import FORMAT, SETTING, configured_format, format_read_by
 from perdure_store import Keyring, open_store
 from perdure_workflows.runs import listing
-from perdure_workflows.temporal import binary
+from perdure_workflows.temporal import binary, search_attributes
 from perdure_workflows.temporal.connection import configured_address, connect_temporal
 from perdure_workflows.temporal.embedded import EmbeddedServer
-from perdure_workflows.temporal.search_attributes import (
-    has_search_attributes,
-    search_attributes_mend,
-)
 from perdure_workflows.temporal.visibility import workers
 
 _STORE_TIMEOUT_S = 15
@@ -97,9 +93,9 @@ async def _search_attributes(temporal: Client | None) -> Finding:
     check = "search attributes"
     if temporal is None:
         return Finding(check, "skipped", "There is no server to ask.")
-    if await has_search_attributes(temporal):
+    if await search_attributes.has_search_attributes(temporal):
         return Finding(check, "ok", "Registered.")
-    mend = search_attributes_mend(temporal.namespace)
+    mend = search_attributes.search_attributes_mend(temporal.namespace)
     return Finding(check, "warning", f"Missing. A worker registers them where it may. {mend}")
 
 
@@ -136,7 +132,7 @@ def _keys() -> tuple[Keyring | None, Finding]:
             "Nothing is encrypted. To encrypt, set PERDURE_KEYS to what `perdure keygen` prints."
         )
         return None, Finding("keys", "skipped", detail)
-    return keys, Finding("keys", "ok", f"{count(len(keys.ids), 'key')}; '{keys.ids[0]}' seals.")
+    return keys, Finding("keys", "ok", f"{count(len(keys.ids), 'key')}; '{keys.ids[0]}' encrypts.")
 
 
 def _model() -> Finding:

@@ -167,4 +167,4 @@ def keygen(
     else:
         output.say(entry)
     if sys.stdout.isatty():
-        output.note("Put it in PERDURE_KEYS, and keep a copy: what it seals is lost without it.")
+        output.note("Put it in PERDURE_KEYS, and keep a copy: what it encrypts is lost without it.")

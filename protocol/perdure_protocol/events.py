@@ -41,8 +41,7 @@ class _Stamped(Variant):
     """The task's worker asked the run to rise to this format."""
 
 
-class Started(_Stamped):
-    tag = "Started"
+class Started(_Stamped, tag="Started"):
     input: Json = None
     opening: Opening
     problem: str | None = None
@@ -50,16 +49,14 @@ class Started(_Stamped):
     size: int = 0
 
 
-class Signaled(_Stamped):
-    tag = "Signaled"
+class Signaled(_Stamped, tag="Signaled"):
     name: str
     body: Json = None
     problem: str | None = None
     size: int = 0
 
 
-class JobEnded(_Stamped):
-    tag = "Answered"
+class JobEnded(_Stamped, tag="Answered"):
     job: int
     report: Report
     size: int = 0
@@ -67,10 +64,9 @@ class JobEnded(_Stamped):
     """No worker answered, so the report was made from what it had left on the server."""
 
 
-class TimerFired(_Stamped):
+class TimerFired(_Stamped, tag="Ticked"):
     """A timer fired."""
 
-    tag = "Ticked"
     size: int = 0
 
 

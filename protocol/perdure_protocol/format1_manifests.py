@@ -12,15 +12,8 @@ from pydantic import BaseModel, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
+from perdure_protocol import normal_form
 from perdure_protocol.manifest import EdgeSpec, Manifest
-from perdure_protocol.normal_form import (
-    Schema,
-    States,
-    entry,
-    in_effective_order,
-    normalized,
-    own_part,
-)
 from perdure_protocol.records import Json, digest
 from perdure_protocol.state_schema import KEYS, MEMBERS, OWN, StateSchema, own_mark
 
@@ -53,7 +46,7 @@ class _Released(GenerateJsonSchema):
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         written = super().model_schema(schema)
-        own, fields = own_part(own_mark(schema["cls"]))
+        own, fields = normal_form.own_part(own_mark(schema["cls"]))
         for name in fields if own in _RELEASED else ():
             if name not in _RELEASED[own]:
                 del written["properties"][name]
@@ -88,7 +81,7 @@ class _Since214(_Released, StateSchema):
         return {"anyOf": [*super().decimal_schema(schema)["anyOf"][:-1], {"type": "string"}]}
 
 
-def spellings(classes: Classes) -> list[States]:
+def spellings(classes: Classes) -> list[normal_form.States]:
     """What `read` would make of these states, for each way in which pydantic has written them."""
     return [
         {
@@ -99,33 +92,33 @@ def spellings(classes: Classes) -> list[States]:
     ]
 
 
-def read(schema: Json) -> Schema:
+def read(schema: Json) -> normal_form.Schema:
     """The normal form of a schema, as far as format 1 could tell types apart."""
-    return normalized(schema, _as_recorded)
+    return normal_form.normalized(schema, _as_recorded)
 
 
-def read_without_decimals(schema: Json) -> Schema:
+def read_without_decimals(schema: Json) -> normal_form.Schema:
     """For two schemas that may each be any pydantic's own, as those of answers are."""
 
-    def edit(part: Schema) -> Schema:
+    def edit(part: normal_form.Schema) -> normal_form.Schema:
         part = _as_recorded(part)
         return {"type": "string"} if part.get("format") == "decimal" else part
 
-    return normalized(schema, edit)
+    return normal_form.normalized(schema, edit)
 
 
-def _as_recorded(part: Schema) -> Schema:
+def _as_recorded(part: normal_form.Schema) -> normal_form.Schema:
     part = {key: value for key, value in part.items() if key not in (KEYS, MEMBERS, OWN)}
-    if (pattern := entry(part, "pattern", str)).startswith(_DECIMAL):
+    if (pattern := normal_form.entry(part, "pattern", str)).startswith(_DECIMAL):
         part = {"type": "string", "format": "decimal"}
         if length := _DECIMAL_LENGTH.search(pattern):
             part["max_digits"] = int(length[1]) - 1
         if places := _DECIMAL_PLACES.search(pattern):
             part["decimal_places"] = int(places[1])
-    choices = entry(part, "anyOf", list)
-    if any(entry(choice, "type", str) == "number" for choice in choices):
+    choices = normal_form.entry(part, "anyOf", list)
+    if any(normal_form.entry(choice, "type", str) == "number" for choice in choices):
         part["anyOf"] = [_unlimited(choice) for choice in choices]
-    if part.get("type") != "string" and (values := entry(part, "enum", list)):
+    if part.get("type") != "string" and (values := normal_form.entry(part, "enum", list)):
         part[MEMBERS] = values  # Their order is all that shows a renumbered enum.
     return part
 
@@ -150,7 +143,7 @@ def written(manifest: Manifest, classes: Classes) -> Manifest:
 
 
 def _edges(edges: list[EdgeSpec]) -> list[Json]:
-    return [edge.to_json() for edge in in_effective_order(edges)]
+    return [edge.to_json() for edge in normal_form.in_effective_order(edges)]
 
 
 def _stripped(schema: Json) -> Json:

@@ -10,19 +10,17 @@ from perdure_protocol.records import Json, Record, Tagged, Variant, stored_as
 from perdure_protocol.values import Handle, StoredValue
 
 
-class RunNode(Variant):
+class RunNode(Variant, tag="Act"):
     """Run a node and choose its edge."""
 
-    tag = "Act"
     room: int = 1
     """How many local nodes in a row this job may run."""
     passed: dict[str, int] = {}
 
 
-class RunEffect(Variant):
+class RunEffect(Variant, tag="Perform"):
     """Do an effect, or settle one that is in doubt, and choose its edge."""
 
-    tag = "Perform"
     grants: list[Grant] = []
     doubt: Doubt | None = None
     resolved: dict[str, Json] | None = None
@@ -30,79 +28,65 @@ class RunEffect(Variant):
     kept: LedgerEntry | None = None
 
 
-class Undo(Variant):
-    tag = "Undo"
+class Undo(Variant, tag="Undo"):
     versions: dict[str, int] = {}
     doubt: Doubt | None = None
 
 
-class Ask(Variant):
+class Ask(Variant, tag="Ask"):
     """Work out an approval's question and shown values."""
 
-    tag = "Ask"
 
-
-class Notify(Variant):
-    tag = "Notify"
+class Notify(Variant, tag="Notify"):
     request: Json
     """An ApprovalRequest."""
 
 
-class ApplyDecision(Variant):
+class ApplyDecision(Variant, tag="Conclude"):
     """Check a decision against the state, apply its edit, and choose the edge."""
 
-    tag = "Conclude"
     decision: Decision
     binding: str
     final: bool = True
     """False for an edit that the rest of a quorum has yet to see."""
 
 
-class Deliver(Variant):
-    tag = "Deliver"
+class Deliver(Variant, tag="Deliver"):
     message: StoredValue | None = None
     """None if the wait timed out."""
 
 
-class StartSleep(Variant):
+class StartSleep(Variant, tag="Doze"):
     """Work out when a sleep ends."""
 
-    tag = "Doze"
 
-
-class EndSleep(Variant):
+class EndSleep(Variant, tag="Wake"):
     """Choose the edge after a sleep."""
 
-    tag = "Wake"
 
-
-class Open(Variant):
+class Open(Variant, tag="Open"):
     """Make the first state and choose the first node of each child of a block."""
 
-    tag = "Open"
     grants: list[Grant] = []
 
 
-class Join(Variant):
+class Join(Variant, tag="Join"):
     """Take a block's results into the state, and choose the edge."""
 
-    tag = "Join"
     source: Handle | None = None
     results: list[ChildResult] = []
     error: NodeError | None = None
 
 
-class Bind(Variant):
+class Bind(Variant, tag="Bind"):
     """Validate the input, and give the run its manifest."""
 
-    tag = "Bind"
     input: StoredValue
     versions: dict[str, int] | None = None
     """Those that the client wrote the input for, if it knew."""
 
 
-class Migrate(Variant):
-    tag = "Migrate"
+class Migrate(Variant, tag="Migrate"):
     manifest: Manifest
     root: Frame | None = None
     owed: list[str] = []
@@ -118,36 +102,31 @@ class RollbackOrder(Record):
     repeat: list[str] = []
 
 
-class Plan(Variant):
+class Plan(Variant, tag="Plan"):
     """Work out the undos of a rollback, and where it leads. With no order, undo everything."""
 
-    tag = "Plan"
     order: RollbackOrder | None = None
     reopens: bool = False
     canceled: bool = False
     """All that is left to do is to verify the past that it reopens."""
 
 
-class ContinueAsNew(Variant):
+class ContinueAsNew(Variant, tag="Seal"):
     """Snapshot the live states and archive this history, so that a new one can follow it."""
 
-    tag = "Seal"
     events: int
     refs: list[str] = []
 
 
-class Probe(Variant):
+class Probe(Variant, tag="Probe"):
     """Succeed once a worker can serve the run again."""
 
-    tag = "Probe"
     needs: list[Handle] = []
     store: bool = False
 
 
-class Upgrade(Variant):
+class Upgrade(Variant, tag="Upgrade"):
     """Answer in the job's format, which is newer than the run's. The run has it from then on."""
-
-    tag = "Upgrade"
 
 
 NodeTask = (

@@ -49,6 +49,10 @@ class Variant(Record):
     tag: ClassVar[str]
     """Its name in the format. The class may be renamed, and this may not."""
 
+    def __init_subclass__(cls, tag: str = "") -> None:
+        super().__init_subclass__()
+        cls.tag = tag
+
 
 class Tagged:
     """Marks a union of variants, each of which is written with its tag under "is"."""

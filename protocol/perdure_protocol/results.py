@@ -27,8 +27,7 @@ class Link(Record):
     archive: str | None = None
 
 
-class Bound(Variant):
-    tag = "Bound"
+class Bound(Variant, tag="Bound"):
     manifest: Manifest
     uid: str
     state: Handle
@@ -37,8 +36,7 @@ class Bound(Variant):
     segment_events: int
 
 
-class Stepped(Variant):
-    tag = "Stepped"
+class Stepped(Variant, tag="Stepped"):
     next: str
     state: Handle | None = None
     """None if the state is as it was."""
@@ -50,8 +48,7 @@ class Stepped(Variant):
     grant: Grant | None = None
 
 
-class Faulted(Variant):
-    tag = "Faulted"
+class Faulted(Variant, tag="Faulted"):
     error: NodeError
     retry_seconds: float | None = None
     """None if trying again would not help, or is not allowed."""
@@ -60,42 +57,36 @@ class Faulted(Variant):
     idempotent: bool = False
 
 
-class Ended(Variant):
-    tag = "Ended"
+class Ended(Variant, tag="Ended"):
     status: Literal["failed", "rejected"]
     reason: str
     fate: Fate | None = None
 
 
-class Asked(Variant):
-    tag = "Asked"
+class Asked(Variant, tag="Asked"):
     terms: Terms
     state: Handle | None = None
 
 
-class ApprovalStale(Variant):
+class ApprovalStale(Variant, tag="Outgrown"):
     """The yes of this approval no longer covers what is about to be done."""
 
-    tag = "Outgrown"
     approval: str
     state: Handle | None = None
     fate: Fate | None = None
 
 
-class Refused(Variant):
+class Refused(Variant, tag="Refused"):
     """An edit, answer, message or rollback is not valid. The run is as it was."""
 
-    tag = "Refused"
     reason: str
 
 
-class Sleeping(Variant):
-    tag = "Dozing"
+class Sleeping(Variant, tag="Dozing"):
     until_ms: int
 
 
-class Opened(Variant):
-    tag = "Opened"
+class Opened(Variant, tag="Opened"):
     source: Handle | None = None
     count: int = 1
     firsts: list[str]
@@ -104,22 +95,18 @@ class Opened(Variant):
     """The enclosing state, if a recheck refreshed it."""
 
 
-class Done(Variant):
+class Done(Variant, tag="Done"):
     """There is nothing more to say."""
 
-    tag = "Done"
 
-
-class Moved(Variant):
-    tag = "Moved"
+class Moved(Variant, tag="Moved"):
     manifest: Manifest
     root: Frame | None = None
     renames: dict[str, str | None] = {}
     notes: list[str] = []
 
 
-class Planned(Variant):
-    tag = "Planned"
+class Planned(Variant, tag="Planned"):
     moved: Moved
     undo: list[LedgerEntry] = []
     """Newest first."""
@@ -128,44 +115,37 @@ class Planned(Variant):
     previous: Link | None = None
 
 
-class Overtaken(Variant):
+class Overtaken(Variant, tag="Overtaken"):
     """Another rollback reopened the run first. This is the run as that one left it."""
 
-    tag = "Overtaken"
     run: Json
     previous: Link
 
 
-class ReadyToContinue(Variant):
-    tag = "Sealed"
+class ReadyToContinue(Variant, tag="Sealed"):
     previous: Link
 
 
-class Outdated(Variant):
+class Outdated(Variant, tag="Outdated"):
     """The worker has a newer graph, so the run must migrate."""
 
-    tag = "Outdated"
 
-
-class HandedBack(Variant):
+class HandedBack(Variant, tag="HandedBack"):
     """This worker cannot serve the run. Another may."""
 
-    tag = "HandedBack"
     reason: str
 
 
-class Stalled(Variant):
+class Stalled(Variant, tag="Stalled"):
     """The run cannot go on until something outside it is mended."""
 
-    tag = "Stalled"
     reason: str
     store: bool = False
 
 
-class Interrupted(Variant):
+class Interrupted(Variant, tag="Interrupted"):
     """The try ended without an answer of its own, as when its worker died or was stopped."""
 
-    tag = "Interrupted"
     reason: str
     mark: str | None = None
     crashed: bool = False

@@ -29,7 +29,7 @@ VERSION = SearchAttributeKey.for_int("PerdureVersion")
 ASKING = SearchAttributeKey.for_bool("PerdureAsking")
 LARGE = "perdure-large"
 """Marks a payload that the codec must put in the store, and names the run that keeps it there."""
-CHECKPOINT = "checkpoint"
+PARTIAL_RESULT = "checkpoint"
 CANCEL_REQUEST = Signaled(name="cancel", body={"reason": "Canceled through Temporal."})
 _UPGRADE_PATCH = re.compile(rb'"perdure-format-(\d+)-')
 
@@ -47,7 +47,7 @@ def wrap(data: bytes, owner: str | None) -> RawValue:
 def heartbeat(mark: str | Report | None) -> list[str]:
     """The details of a heartbeat. A report goes as text, which no converter rearranges."""
     if isinstance(mark, Report):
-        return [CHECKPOINT, to_json(mark.to_json()).decode()]
+        return [PARTIAL_RESULT, to_json(mark.to_json()).decode()]
     return [mark] if mark else []
 
 
@@ -121,7 +121,7 @@ def failed(job: int, cause: BaseException | None) -> JobEnded:
     """An activity that ended with no report. Only a timeout shows how far it had come."""
     if isinstance(cause, TimeoutError):
         details = map(str, cause.last_heartbeat_details)
-        if (mark := next(details, None)) == CHECKPOINT:
+        if (mark := next(details, None)) == PARTIAL_RESULT:
             saved = job_ended(job, wrap(next(details, "").encode(), None).payload)
             return saved.model_copy(update={"lost": True})
         result = Interrupted(reason="its worker was lost", mark=mark, crashed=True)

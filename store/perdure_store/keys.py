@@ -38,7 +38,7 @@ class Keyring:
             if len(key) != KEY_BYTES:
                 raise Unavailable(f"Key {position} has {len(key)} bytes, not {KEY_BYTES}. {_FORM}")
         self.ids = tuple(keys)
-        self._sealing = {name: _derive(key, "seal") for name, key in keys.items()}
+        self._encrypting = {name: _derive(key, "seal") for name, key in keys.items()}
         self._hashing = {name: _derive(key, f"hash {name}") for name, key in keys.items()}
 
     def __repr__(self) -> str:
@@ -79,7 +79,7 @@ class Keyring:
         key_id = self.ids[0]
         header = bytes([_VERSION, len(key_id)]) + key_id.encode()
         nonce = secrets.token_bytes(_NONCE_BYTES)
-        return header + nonce + AESGCM(self._sealing[key_id]).encrypt(nonce, data, header)
+        return header + nonce + AESGCM(self._encrypting[key_id]).encrypt(nonce, data, header)
 
     def decrypt(self, envelope: bytes) -> bytes:
         from cryptography.exceptions import InvalidTag
@@ -87,13 +87,13 @@ class Keyring:
 
         header, nonce, ciphertext = _split(envelope)
         key_id = header[2:].decode(errors="replace")
-        if key_id not in self._sealing:
+        if key_id not in self._encrypting:
             raise Unavailable(
                 f"This data is encrypted with key {key_id!r}, and {SETTING} has only "
                 f"{', '.join(map(repr, self.ids))}. Add that key to {SETTING}."
             )
         try:
-            return AESGCM(self._sealing[key_id]).decrypt(nonce, ciphertext, header)
+            return AESGCM(self._encrypting[key_id]).decrypt(nonce, ciphertext, header)
         except InvalidTag:
             raise Unavailable(
                 f"Key {key_id!r} does not open this data: it is not the key that sealed it, or the "

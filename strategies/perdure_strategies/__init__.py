@@ -1,1 +1,1 @@
-"""What a strategy is: the builder, its manifest, patches and migration rules. No I/O."""
+"""What a user defines: graphs, states, agents and migrations. It does no I/O."""

@@ -106,11 +106,11 @@ async def test_a_refusal_takes_the_agents_error_edge(start, standin, name):
 
 async def test_a_window_keeps_the_question_and_whole_calls(start, standin, name):
     @tool
-    def view() -> str:
+    def look() -> str:
         return "Seen."
 
     standin.script = in_order(*[calls(("look", {}), ("look", {})) for _ in range(2)], "Done.")
-    run = await start(agent(name, view, history=Window(messages=2)), long_chat(3))
+    run = await start(agent(name, look, history=Window(messages=2)), long_chat(3))
     assert len((await run.result()).messages) == 5
     assert texts(standin.requests[-1]) == ["m6", None, "Seen.", "Seen."]
 

@@ -3,12 +3,12 @@
 import copy
 import json
 import random
-from contextlib import suppress
+from collections import Counter
 
 import pytest
 from temporalio.api.common.v1 import Payload
 
-from perdure import PerdureError
+from perdure import PerdureError, Unavailable
 from perdure.testing import Harness
 from perdure_protocol import checkpoint_file, wire
 from perdure_protocol.commands import SIGNALS
@@ -16,6 +16,7 @@ from perdure_protocol.jobs import Job
 from perdure_protocol.run import Run
 from perdure_store.keys import Keyring
 from perdure_workflows.machine.core import Machine
+from perdure_workflows.machine.status import status_of
 from tests.support.shop import Order, shop
 
 ODDITIES = [
@@ -104,14 +105,23 @@ def test_a_mangled_start_or_answer_is_an_event_like_any_other(size):
     rng = random.Random(2)
     opening = {"format": 1, "versions": {"": 1}, "pinned": True, "budget": {"cost": 1}}
     report = {"format": 1, "answer": {"is": "Stalled", "reason": "why"}, "usage": {"cost": 1}}
+    outcomes = Counter()
     for _ in range(1000 * size):
         machine, given = Machine("run"), [{"cents": 1}, opening]
         which = rng.randrange(2)
         given[which] = mangled(rng, given[which])
-        with suppress(PerdureError):  # A newer format, which another worker may read.
+        try:
             machine.handle(wire.started([payload(rng, value) for value in given]))
             machine.handle(wire.job_ended(1, payload(rng, mangled(rng, report))))
+        except Unavailable as error:
+            assert "Upgrade Perdure" in str(error)
+            outcomes["left to a newer release"] += 1
+        else:
             survives_json(machine.run)
+            outcomes[status_of(machine.run)[0]] += 1
+    # A start that cannot be read fails the run. A result is a stall, or else counts as a crash.
+    assert outcomes.keys() == {"failed", "blocked", "working", "left to a newer release"}
+    assert outcomes["left to a newer release"] < outcomes.total() / 10 < outcomes["working"]
 
 
 @pytest.mark.parametrize("size", SIZES)
@@ -119,10 +129,12 @@ async def test_a_damaged_checkpoint_is_refused(size):
     rng = random.Random(3)
     async with Harness() as harness:
         document = await (await waiting_run(harness, paid=True)).export()
+    decrypt = Keyring.parse(Keyring.generate()).decrypt
+    assert checkpoint_file.read(document, decrypt).id == document["id"]
     for _ in range(500 * size):
         if json.dumps(damaged := mangled(rng, document)) != json.dumps(document):
             with pytest.raises(PerdureError):
-                checkpoint_file.read(damaged, Keyring.parse(Keyring.generate()).decrypt)
+                checkpoint_file.read(damaged, decrypt)
 
 
 @pytest.mark.parametrize("size", SIZES)
@@ -145,4 +157,4 @@ async def test_a_checkpoint_edited_and_summed_again_is_refused_or_makes_a_readab
             await run.send({"text": "hello"})
             await harness.advance()
             await run.status()
-    assert imported
+    assert 30 * size < imported < 270 * size

@@ -3,7 +3,7 @@
 import copy
 import json
 import random
-from contextlib import suppress
+from collections import Counter
 from typing import Literal
 
 import pytest
@@ -118,6 +118,7 @@ def test_no_damage_to_a_manifest_gives_a_traceback():
                 yield from places(value[key])
 
     junk = [None, 0, "", "END", "map", "parallel", "subgraph", "node", [], {}, [{"to": "END"}]]
+    outcomes = Counter()
     for seed in range(6):
         case, rng = Case(seed), random.Random(seed)
         sound, program = filed(case.first()), compile_strategy(case.second())
@@ -127,11 +128,16 @@ def test_no_damage_to_a_manifest_gives_a_traceback():
                 del holder[key]
             else:
                 holder[key] = rng.choice(junk)
-            with suppress(InvalidValue, Unmovable):
+            try:
                 for old in manifest_file.read(document, "old.json"):
                     check([program], [old])
                     chain = Chain(old.versions, program)
                     draft.draft(old, chain, graph_diff.compare(old, chain))
+            except (InvalidValue, Unmovable):
+                outcomes["refused"] += 1
+            else:
+                outcomes["checked"] += 1
+    assert min(outcomes["refused"], outcomes["checked"]) >= 40, outcomes
 
 
 def test_likely_renames_are_found_by_spelling_place_and_kind(world):

@@ -18,7 +18,7 @@ from perdure_workflows.temporal.search_attributes import has_search_attributes
 
 ENSURE = """
 import asyncio, dataclasses, json
-from perdure_worker.embedded import EmbeddedServer
+from perdure_workflows.temporal.embedded import EmbeddedServer
 print(json.dumps(dataclasses.asdict(asyncio.run(EmbeddedServer().ensure()))))
 """
 

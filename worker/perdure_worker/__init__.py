@@ -1,1 +1,1 @@
-"""The process: connection, codec, plugin, embedded server and telemetry."""
+"""The worker process: its activity, heartbeats, plugin, probes and telemetry."""

@@ -1,1 +1,1 @@
-"""The machine, the fold, and the Temporal workflow around them. Deterministic."""
+"""The machine, the Temporal workflow around it, and the reading and steering of runs."""

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from perdure_protocol.errors import InvalidValue, PermanentError
 from perdure_protocol.manifest import END, START
+from perdure_strategies.agents import replies
 from perdure_strategies.agents.calls import Call
 from perdure_strategies.agents.messages import Message, give_distinct_ids, result_of
 from perdure_strategies.agents.models import (
@@ -21,15 +22,6 @@ from perdure_strategies.agents.models import (
     ModelFault,
     ModelReply,
     ModelRequest,
-)
-from perdure_strategies.agents.replies import (
-    BadAnswer,
-    Form,
-    StateField,
-    Text,
-    ask,
-    instructed,
-    written,
 )
 from perdure_strategies.agents.shortening import (
     Summary,
@@ -60,10 +52,10 @@ class OutOfTurns(PermanentError):
 class Agent:
     name: str
     model: Model
-    instructions: Text[Any] | None
+    instructions: replies.Text[Any] | None
     toolbox: Toolbox
-    messages: StateField
-    output: StateField | None
+    messages: replies.StateField
+    output: replies.StateField | None
     max_turns: int
     history: Window | Summary | None
     concurrency: int
@@ -80,7 +72,7 @@ class Agent:
             problems.append("history must be a Window or a Summary, such as Window(messages=20)")
         if problems:
             raise InvalidValue("; ".join(problems))
-        self._form = Form.of(self.output) if self.output else None
+        self._form = replies.Form.of(self.output) if self.output else None
 
     def graph(self, state: type[BaseModel]) -> Graph[Any, Any]:
         graph = generated_graph("agent", state)
@@ -132,12 +124,14 @@ class Agent:
         elif self.output and self._form:
             try:
                 self.output.set(state, self._form.read(reply))
-            except BadAnswer as problem:
+            except replies.BadAnswer as problem:
                 messages.append(Message.user(f"{problem} Answer again."))
 
     async def _ask(self, state: BaseModel, ctx: Context[Any]) -> ModelReply:
         form = self._form
-        system = instructed(written(self.instructions, state), form.instructions if form else "")
+        system = replies.instructed(
+            replies.written(self.instructions, state), form.instructions if form else ""
+        )
         tools = await self.toolbox.schemas(ctx)
         # Many servers stop calling tools once they are given a response_format.
         request = ModelRequest(self.model, [], tools, form.schema if form and not tools else None)
@@ -149,7 +143,9 @@ class Agent:
             )
         while True:
             try:
-                return await ask(ctx, replace(request, messages=system + messages), self.stream)
+                return await replies.ask(
+                    ctx, replace(request, messages=system + messages), self.stream
+                )
             except ContextOverflow:
                 # A limit is only an estimate, and whoever set one accepts that old messages go.
                 if not self.history or (fewer := halved(messages)) is None:
@@ -183,7 +179,9 @@ class Agent:
         split = split_for(self.history, self._all(state))
         prompt = [Message.system(self.history.instructions), Message.user(split.transcript())]
         try:
-            reply = await ask(ctx, ModelRequest(Model.of(self.history.model or self.model), prompt))
+            reply = await replies.ask(
+                ctx, ModelRequest(Model.of(self.history.model or self.model), prompt)
+            )
         except ContextOverflow as overflow:
             raise ContextOverflow(f"{overflow} Or give its Summary such a `model`.") from None
         if not reply.message.text.strip():

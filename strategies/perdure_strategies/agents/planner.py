@@ -12,18 +12,10 @@ from pydantic import BaseModel, Field, model_validator
 
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.manifest import END, START
+from perdure_strategies.agents import replies
 from perdure_strategies.agents.agent import Agent, OutOfTurns
 from perdure_strategies.agents.messages import Message
 from perdure_strategies.agents.models import ModelRequest
-from perdure_strategies.agents.replies import (
-    BadAnswer,
-    Form,
-    StateField,
-    Text,
-    ask_once,
-    instructed,
-    written,
-)
 from perdure_strategies.agents.toolbox import generated_graph
 from perdure_strategies.context import Context
 from perdure_strategies.graph.builder import Graph
@@ -76,8 +68,8 @@ class _Assessment(BaseModel):
 @dataclass(kw_only=True)
 class Planner:
     name: str
-    goal: Text[Any]
-    plan: StateField
+    goal: replies.Text[Any]
+    plan: replies.StateField
     max_tasks: int
     worker: Agent
 
@@ -96,21 +88,25 @@ class Planner:
 
     async def _make_plan(self, state: BaseModel, ctx: Context[Any]) -> None:
         plan = Plan()
-        plan.todo = (await self._decide(state, ctx, plan, _PLAN, Form("plan", _Tasks))).tasks
+        plan.todo = (
+            await self._decide(state, ctx, plan, _PLAN, replies.Form("plan", _Tasks))
+        ).tasks
         self._brief_worker(state, plan)
         self.plan.set(state, plan)
 
     async def _assess(self, state: BaseModel, ctx: Context[Any]) -> None:
         plan: Plan = self.plan.get(state)
         plan.done.append(FinishedTask(task=plan.todo.pop(0), result=plan.messages[-1].text))
-        verdict = await self._decide(state, ctx, plan, _ASSESS, Form("assessment", _Assessment))
+        verdict = await self._decide(
+            state, ctx, plan, _ASSESS, replies.Form("assessment", _Assessment)
+        )
         if verdict.action == "finish":
             plan.todo, plan.messages, plan.answer = [], [], verdict.answer
             return
         if verdict.action == "replan":
             plan.todo = verdict.tasks
         if not plan.todo:
-            raise BadAnswer('No tasks remain, so choose "replan" or "finish".')
+            raise replies.BadAnswer('No tasks remain, so choose "replan" or "finish".')
         if len(plan.done) >= self.max_tasks:
             raise OutOfTurns(
                 f"Planner '{self.name}' has not finished in {self.max_tasks} tasks. Raise its "
@@ -119,18 +115,20 @@ class Planner:
         self._brief_worker(state, plan)
 
     async def _decide(
-        self, state: BaseModel, ctx: Context[Any], plan: Plan, duty: str, form: Form
+        self, state: BaseModel, ctx: Context[Any], plan: Plan, duty: str, form: replies.Form
     ) -> Any:
         tools = [f"- {t.name}: {t.description}" for t in await self.worker.toolbox.schemas(ctx)]
-        system = instructed(
-            written(self.worker.instructions, state),
+        system = replies.instructed(
+            replies.written(self.worker.instructions, state),
             duty,
             _section("The tasks will be done with these tools", tools),
             form.instructions,
         )
         remaining = _section("Remaining tasks", [f"- {task}" for task in plan.todo])
         question = Message.user(self._progress(state, plan, remaining))
-        return await ask_once(ctx, ModelRequest(self.worker.model, [*system, question]), form)
+        return await replies.ask_once(
+            ctx, ModelRequest(self.worker.model, [*system, question]), form
+        )
 
     def _brief_worker(self, state: BaseModel, plan: Plan) -> None:
         task = f"Do only this task now, and report its result: {plan.todo[0]}"
@@ -138,7 +136,9 @@ class Planner:
 
     def _progress(self, state: BaseModel, plan: Plan, ending: str) -> str:
         done = _section("Finished tasks", [f"- {t.task}\n  Result: {t.result}" for t in plan.done])
-        return "\n\n".join(filter(None, [f"Goal: {written(self.goal, state)}", done, ending]))
+        return "\n\n".join(
+            filter(None, [f"Goal: {replies.written(self.goal, state)}", done, ending])
+        )
 
 
 def _section(title: str, lines: list[str]) -> str:

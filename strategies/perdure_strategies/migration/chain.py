@@ -130,14 +130,14 @@ class Chain:
     def rename(self, node: str, seen: Seen) -> str | None:
         return self.lead(node, seen).name
 
-    def listed(self, ruling: Literal["catch_up", "skip", "ask_again"]) -> set[str]:
+    def listed(self, option: Literal["catch_up", "skip", "ask_again"]) -> set[str]:
         """The nodes under that ruling, by their newest names."""
         found = set()
         for graph, steps in self.steps.items():
             names: list[str] = []
             for migration in steps:
                 later = (_renamed(migration, Lead(name), {})[0].name for name in names)
-                names = [*filter(None, later), *getattr(migration, ruling)]
+                names = [*filter(None, later), *getattr(migration, option)]
             found |= {join(graph, name) for name in names}
         return found
 

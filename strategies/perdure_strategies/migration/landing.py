@@ -5,16 +5,8 @@ from dataclasses import dataclass
 from perdure_protocol.manifest import END, Manifest, is_within, parent
 from perdure_protocol.position import Frame
 from perdure_protocol.records import digest
+from perdure_strategies.migration import lines
 from perdure_strategies.migration.chain import Chain, Converted, Seen, Unmovable
-from perdure_strategies.migration.lines import (
-    Level,
-    Load,
-    Save,
-    own_visit,
-    position,
-    refuse_to_drop,
-    way_down,
-)
 from perdure_strategies.migration.missed_nodes import MissedNodes
 
 
@@ -31,8 +23,8 @@ class _Survivor:
 class Landing:
     old: Manifest
     chain: Chain
-    load: Load
-    save: Save
+    load: lines.Load
+    save: lines.Save
 
     @property
     def new(self) -> Manifest:
@@ -40,7 +32,7 @@ class Landing:
 
     def land(
         self, frames: list[Frame], graph: str, around: Converted
-    ) -> tuple[list[Level], MissedNodes]:
+    ) -> tuple[list[lines.Level], MissedNodes]:
         """The new line, which starts in `graph`. Its frames have their states, and no visits."""
         survivors, seen = self._convert(frames, graph, around, inside=None)
         missed = MissedNodes(self.old, self.chain, frames, seen)
@@ -50,8 +42,8 @@ class Landing:
             survivors, _ = self._convert(frames, graph, around, inside=inside)
         self._refuse_lost_states(frames, survivors)
 
-        way = way_down(graph, inside)
-        levels: list[Level] = []
+        way = lines.way_down(graph, inside)
+        levels: list[lines.Level] = []
         for name, at in zip(way, [*way[1:], node], strict=True):
             outer = levels[-1].scope if levels else around
             old, scope = (
@@ -70,7 +62,7 @@ class Landing:
                 scope = self.chain.enter(name, outer)
                 frame.state = self.save(scope.new, None)
             scope = scope or outer
-            levels.append(Level(frame, Converted(scope.old, scope.new, seen), at, old))
+            levels.append(lines.Level(frame, Converted(scope.old, scope.new, seen), at, old))
         return levels, missed
 
     def _convert(
@@ -120,12 +112,12 @@ class Landing:
     def _target(self, graph: str, missed: MissedNodes) -> tuple[str, str]:
         """The graph and the node at which the line will stand."""
         top, last = missed.frames[0], missed.frames[-1]
-        inside, node = last.graph, position(last)
+        inside, node = last.graph, lines.position(last)
         name = END if node == END else missed.lead(node).name
         if name is None and last is top and self.chain.generated(graph):
             name = END  # A call of a tool that is declared gone. Its agent tells the model.
-        if name == END and (visit := own_visit(last)):
-            refuse_to_drop(visit, END)
+        if name == END and (visit := lines.own_visit(last)):
+            lines.refuse_to_drop(visit, END)
         while name == END and inside != top.graph and not self._is_subgraph(inside, missed):
             inside, node = parent(inside), self._after_dissolved(inside)
             name = END if node == END else missed.lead(node).name
@@ -138,7 +130,7 @@ class Landing:
                 f"it stands at '{node}', and version {self.new.version} has no such node. Map it "
                 f"with nodes= in {self.chain.where(self._nearest(node, missed))}"
             )
-        blocks = way_down(graph, into)[1:] if is_within(into, graph) else None
+        blocks = lines.way_down(graph, into)[1:] if is_within(into, graph) else None
         if blocks is None or any(self.new.nodes[block].kind != "subgraph" for block in blocks):
             raise Unmovable(
                 f"it cannot go from '{node}' to '{name}', into or out of a map or parallel block. "

@@ -6,25 +6,21 @@ from itertools import pairwise
 from perdure_protocol.manifest import BLOCKS, END, Manifest, is_within, join, parent
 from perdure_protocol.position import Block, Frame, Visit
 from perdure_protocol.results import Moved
-from perdure_strategies.migration import approvals
+from perdure_strategies.migration import approvals, lines
 from perdure_strategies.migration.blocks import Blocks, no_source
 from perdure_strategies.migration.chain import Chain, Converted, Seen, Unmovable
 from perdure_strategies.migration.landing import Landing
-from perdure_strategies.migration.lines import (
-    THIS_STEP,
-    Level,
-    Load,
-    Save,
-    line_from,
-    own_visit,
-    position,
-    refuse_to_drop,
-)
 from perdure_strategies.migration.missed_nodes import MissedNodes
 
 
 def migrate(
-    old: Manifest, chain: Chain, root: Frame | None, *, owed: Iterable[str], load: Load, save: Save
+    old: Manifest,
+    chain: Chain,
+    root: Frame | None,
+    *,
+    owed: Iterable[str],
+    load: lines.Load,
+    save: lines.Save,
 ) -> Moved:
     """Raises Unmovable. It changes nothing that it is given."""
     mover = _Mover(old, chain, load, save)
@@ -68,7 +64,7 @@ def _ledger_name(chain: Chain, node: str, seen: Seen) -> str | None:
 
 
 class _Mover:
-    def __init__(self, old: Manifest, chain: Chain, load: Load, save: Save) -> None:
+    def __init__(self, old: Manifest, chain: Chain, load: lines.Load, save: lines.Save) -> None:
         self.old, self.chain, self.new = old, chain, chain.program.manifest
         self.landing = Landing(old, chain, load, save)
         self.approvals = approvals.Approvals(old, chain)
@@ -78,12 +74,12 @@ class _Mover:
     def note(self, what: str, nodes: Iterable[str]) -> None:
         self.notes |= dict.fromkeys(f"{what} {node}" for node in nodes)
 
-    def line(self, top: Frame, graph: str, around: Converted) -> Level:
-        frames = line_from(top, self.old)
+    def line(self, top: Frame, graph: str, around: Converted) -> lines.Level:
+        frames = lines.line_from(top, self.old)
         levels, missed = self.landing.land(frames, graph, around)
-        tip, last = own_visit(frames[-1]), levels[-1]
+        tip, last = lines.own_visit(frames[-1]), levels[-1]
         if tip is None and last.position != END:  # It had finished a subgraph that is gone.
-            last.frame.stack = [Visit(node=last.position, since=THIS_STEP)]
+            last.frame.stack = [Visit(node=last.position, since=lines.THIS_STEP)]
         elif tip is not None and last.position != END:
             last.frame.stack = [self._visit(tip, last.position, last.scope, missed)]
         self._carry_past(levels, missed)
@@ -103,7 +99,7 @@ class _Mover:
                     f"is meant, map the node to itself with nodes= in "
                     f"{self.chain.where(parent(node))}"
                 )
-            refuse_to_drop(old, f"the {now} '{node}'")
+            lines.refuse_to_drop(old, f"the {now} '{node}'")
             return Visit(node=node, since=old.since, detour=old.detour)
         visit = old.model_copy(update={"node": node})
         if old.request is not None:
@@ -118,10 +114,10 @@ class _Mover:
             visit.block = self.blocks.carry(old, old.block, node, scope)
         return visit
 
-    def _holder(self, level: Level, below: Level) -> Visit:
+    def _holder(self, level: lines.Level, below: lines.Level) -> Visit:
         """The visit to a subgraph that the line goes on into."""
-        old = own_visit(level.old) if level.old and below.old else None
-        visit = old or Visit(node=level.position, since=THIS_STEP, key=below.frame.trail)
+        old = lines.own_visit(level.old) if level.old and below.old else None
+        visit = old or Visit(node=level.position, since=lines.THIS_STEP, key=below.frame.trail)
         block = Block(kind="subgraph", firsts=[below.position], started=1, frames={0: below.frame})
         block.source = no_source() if below.frame.state else None
         acted = bool(below.frame.acted) or any(each.acted for each in below.frame.stack)
@@ -129,7 +125,7 @@ class _Mover:
             update={"node": level.position, "block": block, "acted": visit.acted or acted}
         )
 
-    def _carry_past(self, levels: list[Level], missed: MissedNodes) -> None:
+    def _carry_past(self, levels: list[lines.Level], missed: MissedNodes) -> None:
         def lifted(node: str) -> Iterable[tuple[Frame, str]]:
             """The new frames, and their own nodes, that stand for an old node."""
             name = missed.successor(node)
@@ -142,7 +138,10 @@ class _Mover:
                         yield level.frame, join(graph, part.removeprefix(f"{graph}/").split("/")[0])
                         break
 
-        stood, stands = set(map(position, missed.frames)), {level.position for level in levels}
+        stood, stands = (
+            set(map(lines.position, missed.frames)),
+            {level.position for level in levels},
+        )
         for old in missed.frames:
             for node, count in old.passed.items():
                 for frame, name in lifted(node):
@@ -158,7 +157,7 @@ class _Mover:
                 level.frame.decision = approvals.renamed(source.decision, missed)
                 level.frame.error = source.error
 
-    def _carry_detours(self, levels: list[Level], missed: MissedNodes) -> None:
+    def _carry_detours(self, levels: list[lines.Level], missed: MissedNodes) -> None:
         """Those left from an earlier migration, and approvals that are being asked again."""
         for old in missed.frames:
             for detour in (visit for visit in old.stack if visit.detour):
@@ -175,11 +174,11 @@ class _Mover:
                         "graph. Let a worker of its own version finish that first"
                     )
                 if node is None:
-                    refuse_to_drop(detour, "nothing")
+                    lines.refuse_to_drop(detour, "nothing")
                 else:
                     level.frame.stack.append(self._visit(detour, node, level.scope, missed))
 
-    def _rule(self, levels: list[Level], missed: MissedNodes) -> None:
+    def _rule(self, levels: list[lines.Level], missed: MissedNodes) -> None:
         """Sends the line on its catch-ups, and makes sure that it repeats no effect."""
         later: set[str] = set()
         for level in levels:
@@ -190,17 +189,17 @@ class _Mover:
                 later |= self.new.after(level.position) if level.position != END else set()
         acted = [node for frame in missed.frames for node in frame.acted]
         missed.refuse_repeats(acted, later | ({levels[-1].position} - {END}))
-        if (tip := own_visit(missed.frames[-1])) and tip.acted:
+        if (tip := lines.own_visit(missed.frames[-1])) and tip.acted:
             missed.refuse_repeats([tip.node], later)
 
-    def _catch_up(self, level: Level, missed: MissedNodes) -> set[str]:
-        frame, own = level.frame, own_visit(level.frame)
+    def _catch_up(self, level: lines.Level, missed: MissedNodes) -> set[str]:
+        frame, own = level.frame, lines.own_visit(level.frame)
         detours, skipped = missed.catch_ups(frame.graph, level.position)
         self.note("catches up on", detours)
         self.note("skips", skipped)
         frame.passed |= {name: 1 for name in skipped if parent(name) == frame.graph}
         visits = [visit for visit in frame.stack if visit.detour == "catch_up"]
-        visits += [Visit(node=name, since=THIS_STEP, detour="catch_up") for name in detours]
+        visits += [Visit(node=name, since=lines.THIS_STEP, detour="catch_up") for name in detours]
         if visits:
             order = self.new.before(level.position, frame.graph)
             done = [*frame.acted, *([own.node] if own and _has_begun(own) else [])]

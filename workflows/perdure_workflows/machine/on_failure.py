@@ -10,7 +10,7 @@ from perdure_workflows.machine.turn import Turn
 _HAND_BACKS_BEFORE_PARKING = 12
 
 
-def hold(
+def wait_for_worker(
     turn: Turn, doing: str, result: results.HandedBack | results.Stalled, loc: Location | None
 ) -> None:
     """No user code ran, and none can until another worker comes or something is mended."""
@@ -40,7 +40,9 @@ def interrupted(
 ) -> None:
     turn.log("try", result.reason, loc)
     if result.mark and doing in ACTING:
-        learn(turn, progress, loc, "unknown", idempotent=result.mark == results.BEGAN_IDEMPOTENT)
+        note_outcome(
+            turn, progress, loc, "unknown", idempotent=result.mark == results.BEGAN_IDEMPOTENT
+        )
     progress.crashes += bool(result.mark and result.crashed)
     progress.delays += 1
     progress.trouble = f"Its last try came to nothing: {result.reason}."
@@ -77,7 +79,7 @@ def faulted(
     summary = "waits before the next try" if waits else f"{what} failed ({error.type})"
     path = {} if loc else {"path": error.node or None}
     turn.log("try", summary, loc, detail=error.message, usage=report.usage, **path)
-    learn(turn, progress, loc, result.fate, idempotent=result.idempotent)
+    note_outcome(turn, progress, loc, result.fate, idempotent=result.idempotent)
     name = _name(turn, progress, loc)
     if result.retry_seconds is not None:
         progress.not_before_ms = turn.now_ms + round(result.retry_seconds * 1000)
@@ -111,7 +113,7 @@ def _name(turn: Turn, progress: Progress, loc: Location | None) -> str:
     return f"The undo of '{turn.run.undos[0].effect.path}'"
 
 
-def learn(
+def note_outcome(
     turn: Turn,
     progress: Progress,
     loc: Location | None,

@@ -36,7 +36,7 @@ def handle(turn: Turn, event: JobEnded) -> bool:
             progress.attempts -= 1
         case results.HandedBack() | results.Stalled():
             progress.attempts -= 1
-            on_failure.hold(turn, doing, result, loc)
+            on_failure.wait_for_worker(turn, doing, result, loc)
         case results.Interrupted():
             on_failure.interrupted(turn, progress, doing, result, loc)
         case results.Faulted():
@@ -62,7 +62,7 @@ def _take_result(turn: Turn, loc: Location, doing: str, report: Report) -> None:
         case results.Ended():
             _accept_ballot(turn, loc)
             _consume(turn, loc)
-            on_failure.learn(turn, visit, loc, result.fate)
+            on_failure.note_outcome(turn, visit, loc, result.fate)
             visit.request = None
             turn.log("try", result.status, loc, detail=result.reason, usage=report.usage)
             error = NodeError(node=loc.path, type="Fail", message=result.reason)
@@ -73,7 +73,7 @@ def _take_result(turn: Turn, loc: Location, doing: str, report: Report) -> None:
         case results.Asked():
             _asked(turn, loc, result)
         case results.ApprovalStale():
-            on_failure.learn(turn, visit, loc, result.fate)
+            on_failure.note_outcome(turn, visit, loc, result.fate)
             _amend(turn, loc, result.state, "rechecked")
             if visit.intended:
                 turn.account(loc, "not_done", "held back: its approval no longer holds")

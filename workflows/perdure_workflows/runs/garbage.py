@@ -69,8 +69,8 @@ async def collect(
         await blobs.store.release(_NOBODY)
         await blobs.store.delete_records([])  # And with that, expired facts.
         await _prune_index(temporal, blobs, erased, now - GRACE)
-    shelves = Facts(blobs).records, subjects.index(blobs)
-    resealed = sum([await records.reencrypt(dry_run=dry_run) for records in shelves])
+    stores = Facts(blobs).records, subjects.index(blobs)
+    resealed = sum([await records.reencrypt(dry_run=dry_run) for records in stores])
     return Collected(expired=expired, released=released, resealed=resealed)
 
 

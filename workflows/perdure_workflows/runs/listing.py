@@ -101,14 +101,13 @@ async def _latest(temporal: Client, infos: Sequence[Info]) -> list[Info]:
     """Without other workflows, and without the closed executions that a rollback has reopened."""
     ours = [info for info in infos if wire.MEMO in info.memo.fields]
     closed = {quoted(info.execution.workflow_id) for info in ours if info.HasField("close_time")}
-    newest: dict[str, int] = {}
-    if closed:
-        async for info in search(temporal, f"{LATEST} AND WorkflowId IN ({', '.join(closed)})"):
-            run_id = info.execution.workflow_id
-            newest[run_id] = max(newest.get(run_id, 0), info.start_time.ToNanoseconds())
-    return [
-        i for i in ours if i.start_time.ToNanoseconds() >= newest.get(i.execution.workflow_id, 0)
-    ]
+    query = f"{LATEST} AND WorkflowId IN ({', '.join(closed)})"
+    newest: dict[str, Info] = {}
+    for info in [*ours, *([each async for each in search(temporal, query)] if closed else ())]:
+        known = newest.setdefault(info.execution.workflow_id, info)
+        if info.start_time.ToNanoseconds() > known.start_time.ToNanoseconds():
+            newest[info.execution.workflow_id] = info
+    return [info for info in ours if newest[info.execution.workflow_id] is info]
 
 
 async def _listed(temporal: Client, info: Info) -> Listed:
@@ -122,7 +121,7 @@ async def _listed(temporal: Client, info: Info) -> Listed:
         [version] = plain.get("PerdureVersion", [None])
         given = {"status": status, "version": version, "reason": str(error), "asking": True}
         given["started_ms"] = info.start_time.ToMilliseconds()
-    run = Listed(id=info.execution.workflow_id, strategy=info.type.name, **given)
+    run = Listed(**given | {"id": info.execution.workflow_id, "strategy": info.type.name})
     closed = info.status != WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
     if (reported := as_reported(run.status, closed_in_temporal=closed)) != run.status:
         run.status, run.at, run.reason = reported, [], "Closed through Temporal."

@@ -1,4 +1,4 @@
-"""Goes on from a point in a run's past: rolling back, reopening, forking and importing."""
+"""Previews and sends a rollback. For a closed run, that reopens it in a new execution."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
