@@ -180,11 +180,13 @@ async def _workers(temporal: Client | None) -> Finding:
 async def _format(temporal: Client | None) -> Finding:
     try:
         writes = configured_format()
-        runs, serving = await _formats_in_use(temporal) if temporal else (Counter(), set())
+        runs, serving = await _formats_in_use(temporal) if temporal else ({}, set())
     except PerdureError as error:
         return Finding("format", "failed", str(error))
     said = [f"This Perdure writes format {writes}, and reads up to {FORMAT}."]
-    said += [f"Format {n} has {count(runs[n], 'open run')}." for n in sorted(runs)]
+    for format, ids in sorted(runs.items()):
+        named = f", such as {', '.join(ids[:5])}" if format != writes else ""
+        said.append(f"Format {format} has {count(len(ids), 'open run')}{named}.")
     needed = max([writes, *runs])
     if older := sorted(worker for worker in serving if format_read_by(worker) < needed):
         said.append(
@@ -194,11 +196,11 @@ async def _format(temporal: Client | None) -> Finding:
     return Finding("format", "warning" if older else "ok", " ".join(said))
 
 
-async def _formats_in_use(temporal: Client) -> tuple[Counter[int], set[str]]:
+async def _formats_in_use(temporal: Client) -> tuple[dict[int, list[str]], set[str]]:
     """The open runs by format, and the workers of their strategies."""
-    runs: Counter[int] = Counter()
+    runs: dict[int, list[str]] = {}
     strategies = set()
     async for run in listing.summaries(temporal, listing.Filter(only_open=True)):
-        runs[run.format] += 1
+        runs.setdefault(run.format, []).append(run.id)
         strategies.add(run.strategy)
     return runs, {worker for name in strategies for worker in await workers(temporal, name)}

@@ -15,7 +15,7 @@ from pydantic_core import core_schema
 from perdure_protocol import normal_form
 from perdure_protocol.manifest import EdgeSpec, Manifest
 from perdure_protocol.records import Json, digest
-from perdure_protocol.state_schema import KEYS, MEMBERS, OWN, StateSchema, own_mark
+from perdure_protocol.state_schema import KEYS, LIMITS, MEMBERS, OWN, StateSchema, own_mark
 
 Classes = Mapping[str, type[BaseModel]]
 """The class of each state, by the name of the graph that has it."""
@@ -108,7 +108,7 @@ def read_without_decimals(schema: Json) -> normal_form.Schema:
 
 
 def _as_recorded(part: normal_form.Schema) -> normal_form.Schema:
-    part = {key: value for key, value in part.items() if key not in (KEYS, MEMBERS, OWN)}
+    part = {key: value for key, value in part.items() if key not in (KEYS, LIMITS, MEMBERS, OWN)}
     if (pattern := normal_form.entry(part, "pattern", str)).startswith(_DECIMAL):
         part = {"type": "string", "format": "decimal"}
         if length := _DECIMAL_LENGTH.search(pattern):

@@ -10,7 +10,7 @@ from typing import Any
 
 from perdure_protocol.manifest import EdgeSpec, Manifest
 from perdure_protocol.records import Json, digest
-from perdure_protocol.state_schema import KEYS, MEMBERS, OWN
+from perdure_protocol.state_schema import KEYS, LIMITS, MEMBERS, OWN
 
 Schema = dict[str, Json]
 States = dict[str, Schema]
@@ -18,7 +18,7 @@ States = dict[str, Schema]
 
 _FACTS = {"$ref", "type", "format", "pattern", "contentMediaType", "uniqueItems", MEMBERS, OWN}
 _FACTS |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
-_FACTS |= {"minLength", "maxLength", "max_digits", "decimal_places"}
+_FACTS |= {"minLength", "maxLength", "max_digits", "decimal_places", LIMITS}
 _SYNONYMS = {
     "ge": "minimum",
     "le": "maximum",

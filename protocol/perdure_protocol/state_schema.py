@@ -14,6 +14,8 @@ OWN = "x-perdure"
 """On one of Perdure's own models, or a subclass: its `class`, and the `fields` that are ours."""
 KEYS = "x-keys"
 """The type of a dict's keys, where that is not text."""
+LIMITS = "x-limits"
+"""Those of a time's zone and of a duration. A bound on a date may be today, so it is left out."""
 MEMBERS = "x-members"
 """An enum's values by their names, where the values are not text and so mean nothing alone."""
 
@@ -64,7 +66,10 @@ class StateSchema(GenerateJsonSchema):
         return written
 
     def timedelta_schema(self, schema: core_schema.TimedeltaSchema) -> JsonSchemaValue:
-        return {"type": "string", "format": "duration"}
+        return {"type": "string", "format": "duration"} | _limits(schema, "ge", "gt", "le", "lt")
+
+    def datetime_schema(self, schema: core_schema.DatetimeSchema) -> JsonSchemaValue:
+        return super().datetime_schema(schema) | _limits(schema, "tz_constraint")
 
     def dataclass_schema(self, schema: core_schema.DataclassSchema) -> JsonSchemaValue:
         keeps_extras = self.config.get("extra_fields_behavior") == "allow"
@@ -72,6 +77,11 @@ class StateSchema(GenerateJsonSchema):
         if written.get("additionalProperties") is True:
             del written["additionalProperties"]
         return written | {"additionalProperties": True} if keeps_extras else written
+
+
+def _limits(schema: Mapping[str, Any], *keys: str) -> JsonSchemaValue:
+    found = {key: str(schema[key]) for key in keys if key in schema}
+    return {LIMITS: found} if found else {}
 
 
 def own_mark(cls: type[BaseModel]) -> JsonSchemaValue:

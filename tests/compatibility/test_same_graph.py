@@ -6,6 +6,7 @@ As a program, it prints what it finds, so that it can be run under another pydan
 import json
 import shutil
 import tomllib
+from datetime import datetime, timedelta
 from decimal import Decimal
 from enum import IntEnum, StrEnum
 from typing import Annotated, Literal
@@ -13,7 +14,7 @@ from typing import Annotated, Literal
 import pydantic
 import pytest
 from packaging.requirements import Requirement
-from pydantic import BaseModel, Field, create_model
+from pydantic import AwareDatetime, BaseModel, Field, create_model
 
 from perdure import END, START, Message, Strategy
 from perdure_protocol.manifest import Manifest
@@ -132,6 +133,8 @@ def test_another_way_to_write_a_type_is_the_same_graph(before, after):
     [
         (dict[str, int], dict[int, int]),
         (Decimal, float | str),
+        (datetime, AwareDatetime),
+        tuple(Annotated[timedelta, Field(le=timedelta(days=days))] for days in (30, 14)),
         (IntEnum("Kind", {"CHARGE": 1, "REFUND": 2}), IntEnum("Kind", {"REFUND": 1, "CHARGE": 2})),
         (list[Message], list[create_model("Mine", __base__=Message, role=(Literal["user"], ...))]),
     ],

@@ -1,7 +1,7 @@
 """The machine's rules about formats, and the fold's check of a history against them."""
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from perdure import END, START, Strategy, Unavailable
 from perdure.testing import Harness
@@ -19,8 +19,8 @@ class Order(BaseModel):
     notes: list[str] = []
 
 
-def shop(paid, version=1):
-    strategy = Strategy("shop", Order, version=version)
+def shop(paid, version=1, state=Order):
+    strategy = Strategy("shop", state, version=version)
     strategy.node(name="look")(lambda state: state.notes.append("looked"))
     strategy.effect(name="pay")(lambda state, ctx: paid.append(ctx.key))
     gates = [strategy.approval(name, question="On?") for name in ("review", "close")]
@@ -148,6 +148,27 @@ async def test_a_run_does_not_go_back_to_a_graph_that_it_left_under_another_name
     assert [each.verdict for each in (await harness.check(first)).runs] == ["blocked"]
     await run.approve()
     assert "a later graph, also numbered 1" in (await run.wait()).reason
+
+
+@pytest.mark.parametrize("format", [1, FORMAT])
+async def test_check_tries_the_state_of_a_run_whose_graph_is_the_same(harness, format):
+    def checked(allowed):
+        class Checked(Order):
+            @field_validator("notes")
+            @classmethod
+            def known(cls, notes):
+                assert {*notes} <= allowed, "an unknown note"
+                return notes
+
+        return shop([], state=Checked)
+
+    run = await waiting(harness, shop([]), format)
+    assert (await harness.check(checked({"looked"}))).runs[0].verdict == "current"
+    [blocked] = (await harness.check(stricter := checked(set()))).runs
+    assert blocked.verdict == "blocked" and "an unknown note" in blocked.reason
+    harness.deploy(stricter)
+    await run.approve()
+    assert "an unknown note" in (await run.wait()).reason
 
 
 def renamed(manifest):

@@ -9,11 +9,13 @@ from typing import TypeVar
 
 from perdure_activities import migrating
 from perdure_activities.error_text import printable
+from perdure_activities.user_code import in_thread
 from perdure_protocol import limits
-from perdure_protocol.errors import InvalidValue, Unavailable
+from perdure_protocol.errors import Fail, InvalidValue, Unavailable
 from perdure_protocol.jobs import Bind
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import parent
+from perdure_protocol.position import locations
 from perdure_protocol.run import Run
 from perdure_protocol.values import Handle, refs_in
 from perdure_store.states import StateCache, States
@@ -73,7 +75,9 @@ class DryRun:
                 return await self._unbound(view, run.bind, pinned=pinned)
             program = self._pinned(run.graph.version) if pinned else self.newest
             if program.matches(run.graph):
-                return DryRunResult("current", "pinned to its version" if pinned else None)
+                return await self._invalid_state(view, program) or DryRunResult(
+                    "current", "pinned to its version" if pinned else None
+                )
             if pinned:
                 raise _not_served(run.graph.version)
             return await self._move(view)
@@ -81,6 +85,22 @@ class DryRun:
             return DryRunResult("blocked", printable(error), self._blocked(run_id, run, error))
         except Unavailable as error:
             return unreadable(error)
+
+    async def _invalid_state(self, view: RunView, program: Program) -> DryRunResult | None:
+        """The graph is the same, yet a validator, or a limit that no schema shows, may not be."""
+        found = locations(None if view.run.ending else view.run.root, suspended=True)
+        for loc in {id(loc.state): loc for loc in found}.values():
+            value = await view.timeline.value(loc.state)
+            try:
+                async with asyncio.timeout(self._timeout):
+                    await in_thread(partial(program.model_at(loc.visit.node).load, value))
+            except (Exception, Fail) as error:
+                cause = printable(f"its saved state no longer validates: {error}")
+                reason = (
+                    f"Run {view.journal.run_id} cannot go on: {cause}. Convert it in a migration."
+                )
+                return DryRunResult("blocked", cause, reason)
+        return None
 
     async def undo_problem(self, view: RunView, outcome: DryRunResult) -> UndoProblem | None:
         """The first fault in converting the states that its effects left, which no move touches."""
