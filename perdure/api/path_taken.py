@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from perdure_protocol.manifest import BLOCKS, END, START, Kind, Manifest, On, join, parent
-from perdure_protocol.position import locations
+from perdure_protocol.position import active_visits
 from perdure_protocol.records import Json, Record
 from perdure_protocol.run import Entry, Run
 from perdure_workflows.history.rollback_plan import abandoned_entries
@@ -45,7 +45,7 @@ def draw(run: Run, log: Sequence[Entry]) -> Drawing:
     for node, frame, entry in _steps(log):
         if node in manifest.nodes:
             walk.step(node, frame, entering=entry.enters)
-    current = [] if run.closed else list(locations(run.root))
+    current = [] if run.closed else list(active_visits(run.root))
     for loc in current:
         if loc.visit.block is None:
             walk.arrive(loc.visit.node, parent(loc.path))

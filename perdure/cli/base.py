@@ -28,8 +28,7 @@ RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]
 Target = Annotated[str, typer.Argument(metavar="TARGET", help=_TARGET)]
 Targets = Annotated[list[str], typer.Argument(metavar="TARGET...", help=_TARGET)]
 By = Annotated[
-    str | None,
-    typer.Option("--by", metavar="WHO", help="For the log. By default your login name."),
+    str | None, typer.Option("--by", metavar="WHO", help="For the log. By default your login name.")
 ]
 
 

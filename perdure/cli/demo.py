@@ -21,8 +21,7 @@ _STAND_IN = "a stand-in (a script behind real HTTP; --model NAME uses a real one
 @command(commands)
 async def demo(
     model: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="A real model, at OPENAI_BASE_URL or OpenAI."),
+        str | None, typer.Option(metavar="NAME", help="A real model, at OPENAI_BASE_URL or OpenAI.")
     ] = None,
     json: JsonFlag = False,
 ) -> None:

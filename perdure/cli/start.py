@@ -24,8 +24,7 @@ Input = Annotated[
     typer.Option("--input", metavar=JSON_METAVAR, help="The first state. By default {}."),
 ]
 NewId = Annotated[
-    str | None,
-    typer.Option("--id", metavar="ID", help="The same id and input twice is one run."),
+    str | None, typer.Option("--id", metavar="ID", help="The same id and input twice is one run.")
 ]
 Subject = Annotated[
     str | None,

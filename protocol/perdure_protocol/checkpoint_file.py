@@ -12,7 +12,7 @@ from perdure_protocol import formats
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import BLOCKS, END, parent
-from perdure_protocol.position import locations
+from perdure_protocol.position import all_visits
 from perdure_protocol.records import Json, Record, explain
 from perdure_protocol.run import Run
 from perdure_protocol.values import refs_in
@@ -91,7 +91,7 @@ def _holds_together(run: Run) -> bool:
     if not (run.manifest and run.root and run.root.state):
         return False
     nodes, graphs = run.graph.nodes, run.graph.graphs
-    places = list(locations(run.root, suspended=True))
+    places = list(all_visits(run.root))
     blocks = {name for name, node in nodes.items() if node.kind in BLOCKS}
     named = {edge.to for node in nodes.values() for edge in node.edges}
     named |= {edge.to for graph in graphs.values() for edge in graph.entry}

@@ -207,17 +207,24 @@ class Location:
         index = f"[{self.index}]" if self.in_map else ""
         return f"{self.above.path}{index}/{leaf(self.visit.node)}"
 
-    def children(self, *, suspended: bool = False) -> Iterator["Location"]:
-        for index, frame in list(self.visit.block.frames.items()) if self.visit.block else ():
-            yield from locations(frame, self, index, suspended=suspended)
+
+def active_visits(frame: Frame | None) -> Iterator[Location]:
+    """The visits that may have work now, outermost first."""
+    return _visits(frame, None, 0, slice(-1, None))
 
 
-def locations(
-    frame: Frame | None, above: Location | None = None, index: int = 0, *, suspended: bool = False
+def all_visits(
+    frame: Frame | None, above: Location | None = None, index: int = 0
 ) -> Iterator[Location]:
-    """The active visits, outermost first. With `held`, also those that wait under an errand."""
+    """Also those that are suspended under a detour."""
+    return _visits(frame, above, index, slice(None, None, -1))
+
+
+def _visits(
+    frame: Frame | None, above: Location | None, index: int, part: slice
+) -> Iterator[Location]:
     if frame is not None:
-        for visit in frame.stack[::-1] if suspended else frame.stack[-1:]:
-            loc = Location(visit, frame, above, index)
-            yield loc
-            yield from loc.children(suspended=suspended)
+        for visit in frame.stack[part]:
+            yield (loc := Location(visit, frame, above, index))
+            for number, child in list(visit.block.frames.items()) if visit.block else ():
+                yield from _visits(child, loc, number, part)

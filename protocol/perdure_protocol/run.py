@@ -9,7 +9,7 @@ from perdure_protocol.jobs import Bind, Probe, RollbackOrder
 from perdure_protocol.ledger import LedgerEntry, Undoing
 from perdure_protocol.limits import SEGMENT_EVENTS
 from perdure_protocol.manifest import Manifest
-from perdure_protocol.position import Frame, Progress, locations
+from perdure_protocol.position import Frame, Progress, all_visits
 from perdure_protocol.records import Record, View, stored_as
 from perdure_protocol.results import Link
 from perdure_protocol.statuses import Closed
@@ -208,4 +208,4 @@ class Run(Record):
     def all_progress(self) -> Iterator[Progress]:
         yield self.run_task
         yield from self.undos[:1]
-        yield from (loc.visit for loc in locations(self.root, suspended=True))
+        yield from (loc.visit for loc in all_visits(self.root))

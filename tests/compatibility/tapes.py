@@ -3,7 +3,6 @@
 import json
 import lzma
 from contextlib import contextmanager
-from dataclasses import asdict
 from hashlib import sha256
 from unittest.mock import patch
 
@@ -49,9 +48,9 @@ def _written(output):
             text = sha256(output.data).hexdigest() if large else output.data.decode()
             return ["job", output.job.name, output.eager, text]
         case Abandon():
-            return ["abandon", asdict(output)]
+            return ["abandon", output._asdict()]
         case SetTimer():
-            return ["timer", asdict(output)]
+            return ["timer", output._asdict()]
         case Publish():
             return ["publish", output.searchable, output.summary.to_json()]
         case Continue():

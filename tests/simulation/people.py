@@ -4,7 +4,7 @@ from itertools import count
 
 from perdure import InvalidValue
 from perdure_protocol.jobs import RollbackOrder
-from perdure_protocol.position import locations
+from perdure_protocol.position import all_visits
 from perdure_workflows.history.rollback_plan import rewind
 from perdure_workflows.machine.approvals import open_requests
 
@@ -46,7 +46,7 @@ class People:
         for undo in view.run.undos[:1]:
             if undo.blocked:
                 return self._resolve(undo, self.world.find(undo.effect.key).undone)
-        for loc in locations(view.run.root, suspended=True):
+        for loc in all_visits(view.run.root):
             if loc.visit.blocked and loc.visit.twin:
                 where = (await view.timeline.value(loc.state))["where"]
                 return self._resolve(loc.visit, self.world.find(loc.visit.twin).where == where)

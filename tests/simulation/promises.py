@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from perdure_protocol import jobs, wire
-from perdure_protocol.position import locations
+from perdure_protocol.position import active_visits
 from perdure_protocol.results import Report
 from perdure_protocol.run import Entry, Run
 from perdure_workflows.history.rollback_plan import abandoned_steps
@@ -117,7 +117,7 @@ class Judge:
         status, run = view.status(), view.run
         assert status.status != "working", f"promise 6: stuck in silence at {status.at}"
         if status.status == "waiting":
-            kinds = {run.graph.nodes[loc.visit.node].kind for loc in locations(run.root)}
+            kinds = {run.graph.nodes[loc.visit.node].kind for loc in active_visits(run.root)}
             assert status.approvals or "receive" in kinds, "promise 6: it waits for nothing"
             self._all_answered(run)
         elif status.status == "blocked":

@@ -13,25 +13,9 @@ from pydantic import BaseModel
 
 from perdure_protocol.errors import InvalidValue, PermanentError
 from perdure_protocol.manifest import END, START
-from perdure_strategies.agents import replies
+from perdure_strategies.agents import models, replies, shortening
 from perdure_strategies.agents.calls import Call
 from perdure_strategies.agents.messages import Message, give_distinct_ids, result_of
-from perdure_strategies.agents.models import (
-    ContextOverflow,
-    Model,
-    ModelFault,
-    ModelReply,
-    ModelRequest,
-)
-from perdure_strategies.agents.shortening import (
-    Summary,
-    Window,
-    halved,
-    is_due,
-    split_for,
-    windowed,
-    with_every_result,
-)
 from perdure_strategies.agents.toolbox import Toolbox, generated_graph
 from perdure_strategies.context import Context
 from perdure_strategies.graph.builder import Graph
@@ -51,13 +35,13 @@ class OutOfTurns(PermanentError):
 @dataclass(kw_only=True)
 class Agent:
     name: str
-    model: Model
+    model: models.Model
     instructions: replies.Text[Any] | None
     toolbox: Toolbox
     messages: replies.StateField
     output: replies.StateField | None
     max_turns: int
-    history: Window | Summary | None
+    history: shortening.Window | shortening.Summary | None
     concurrency: int
     stream: bool
     options: TryOptions
@@ -68,7 +52,7 @@ class Agent:
             problems.append(f"'{self.messages.name}' must be declared as list[Message]")
         if self.max_turns < 1:
             problems.append("max_turns must be 1 or more")
-        if not isinstance(self.history, Window | Summary | None):
+        if not isinstance(self.history, shortening.Window | shortening.Summary | None):
             problems.append("history must be a Window or a Summary, such as Window(messages=20)")
         if problems:
             raise InvalidValue("; ".join(problems))
@@ -79,12 +63,14 @@ class Agent:
         graph.node(name="model", metered=True, **self.options)(self._take_turn)
 
         def lead_to_model(source: str) -> None:
-            if isinstance(history := self.history, Summary):
-                graph.edge(source, "summarize", when=lambda s: is_due(history, self._all(s)))
+            if isinstance(history := self.history, shortening.Summary):
+                graph.edge(
+                    source, "summarize", when=lambda s: shortening.is_due(history, self._all(s))
+                )
             graph.edge(source, "model")
 
         lead_to_model(START)
-        if isinstance(self.history, Summary):
+        if isinstance(self.history, shortening.Summary):
             graph.node(name="summarize", metered=True, **self.options)(self._summarize)
             graph.edge("summarize", "model")
         if self.toolbox:
@@ -112,8 +98,8 @@ class Agent:
                 "max_turns and redeploy, or roll the run back."
             )
         messages = self._all(state)
-        if isinstance(self.history, Window):
-            messages[:] = windowed(self.history, messages)
+        if isinstance(self.history, shortening.Window):
+            messages[:] = shortening.windowed(self.history, messages)
         reply = await self._ask(state, ctx)
         give_distinct_ids(reply.message, messages)
         messages.append(reply.message)
@@ -127,15 +113,17 @@ class Agent:
             except replies.BadAnswer as problem:
                 messages.append(Message.user(f"{problem} Answer again."))
 
-    async def _ask(self, state: BaseModel, ctx: Context[Any]) -> ModelReply:
+    async def _ask(self, state: BaseModel, ctx: Context[Any]) -> models.ModelReply:
         form = self._form
         system = replies.instructed(
             replies.written(self.instructions, state), form.instructions if form else ""
         )
         tools = await self.toolbox.schemas(ctx)
         # Many servers stop calling tools once they are given a response_format.
-        request = ModelRequest(self.model, [], tools, form.schema if form and not tools else None)
-        messages = with_every_result(self._all(state))
+        request = models.ModelRequest(
+            self.model, [], tools, form.schema if form and not tools else None
+        )
+        messages = shortening.with_every_result(self._all(state))
         if not (system or messages):
             raise PermanentError(
                 f"Agent '{self.name}' has nothing to send: '{self.messages.name}' is empty and it "
@@ -146,14 +134,14 @@ class Agent:
                 return await replies.ask(
                     ctx, replace(request, messages=system + messages), self.stream
                 )
-            except ContextOverflow:
+            except models.ContextOverflow:
                 # A limit is only an estimate, and whoever set one accepts that old messages go.
-                if not self.history or (fewer := halved(messages)) is None:
+                if not self.history or (fewer := shortening.halved(messages)) is None:
                     raise
                 logger.warning("Agent '%s' overflowed; sending %d messages.", self.name, len(fewer))
                 messages = fewer
 
-    def _objection(self, reply: ModelReply) -> str | None:
+    def _objection(self, reply: models.ModelReply) -> str | None:
         """Why none of a reply's calls may run."""
         if not self.toolbox:
             return "There are no tools. Answer without them."
@@ -175,17 +163,19 @@ class Agent:
         messages[index + 1 : index + 1] = results
 
     async def _summarize(self, state: BaseModel, ctx: Context[Any]) -> None:
-        assert isinstance(self.history, Summary)
-        split = split_for(self.history, self._all(state))
+        assert isinstance(self.history, shortening.Summary)
+        split = shortening.split_for(self.history, self._all(state))
         prompt = [Message.system(self.history.instructions), Message.user(split.transcript())]
         try:
             reply = await replies.ask(
-                ctx, ModelRequest(Model.of(self.history.model or self.model), prompt)
+                ctx, models.ModelRequest(models.Model.of(self.history.model or self.model), prompt)
             )
-        except ContextOverflow as overflow:
-            raise ContextOverflow(f"{overflow} Or give its Summary such a `model`.") from None
+        except models.ContextOverflow as overflow:
+            raise models.ContextOverflow(
+                f"{overflow} Or give its Summary such a `model`."
+            ) from None
         if not reply.message.text.strip():
-            raise ModelFault("The model wrote an empty summary.")
+            raise models.ModelFault("The model wrote an empty summary.")
         self.messages.set(state, split.summarized(reply.message.text))
 
 

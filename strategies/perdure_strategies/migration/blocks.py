@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from perdure_protocol import patches
 from perdure_protocol.manifest import END, Manifest
-from perdure_protocol.position import Block, ChildResult, Frame, Visit, locations
+from perdure_protocol.position import Block, ChildResult, Frame, Visit, all_visits
 from perdure_protocol.records import Json, digest
 from perdure_protocol.values import Handle
 from perdure_strategies.migration.chain import Chain, Converted, Unmovable
@@ -127,7 +127,7 @@ class Blocks:
                     f"{self.chain.where(node)}: to a branch of its own, or to None"
                 )
             else:
-                for loc in locations(old.frames.get(index), suspended=True):
+                for loc in all_visits(old.frames.get(index)):
                     if loc.visit.block is None:
                         refuse_to_drop(loc.visit, "nothing")
         begun = {slot for index, slot in slots.items() if index < old.started}

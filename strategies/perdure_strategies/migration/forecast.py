@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from perdure_protocol.manifest import BLOCKS, END, Manifest, parent
-from perdure_protocol.position import Block, ChildResult, Frame, Visit, locations
+from perdure_protocol.position import Block, ChildResult, Frame, Visit, all_visits
 from perdure_protocol.records import Json
 from perdure_protocol.values import Handle
 from perdure_strategies.graph.program import Program
@@ -105,7 +105,7 @@ def _block(old: Manifest, node: str, inner: Frame) -> Block:
 def still_to_come(manifest: Manifest, root: Frame | None) -> set[str]:
     """The positions that a run may yet reach on its own graph, named as in `forecast`."""
     found = set()
-    for loc in locations(root, suspended=True):
+    for loc in all_visits(root):
         node, block = loc.visit.node, loc.visit.block
         found |= {name for later in manifest.after(node) for name in manifest.within(later)}
         if block is None or block.started < block.count:

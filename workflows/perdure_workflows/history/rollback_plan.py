@@ -12,7 +12,7 @@ from perdure_protocol.errors import InvalidValue
 from perdure_protocol.jobs import RollbackOrder
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import START, Manifest, leaf
-from perdure_protocol.position import Frame, Visit, locations
+from perdure_protocol.position import Frame, Visit, all_visits
 from perdure_protocol.results import Moved, Planned
 from perdure_protocol.run import Entry, Run
 from perdure_workflows.history.timeline import Timeline
@@ -82,9 +82,7 @@ async def find_step(timeline: Timeline, to: int | str) -> int:
             raise InvalidValue(f"Step {step} of run {run_id} lies on a branch that was abandoned.")
         await timeline.at(step)
         return step
-    current = [
-        s.visit.since for s in locations(run.root, suspended=True) if to in (s.path, s.visit.node)
-    ]
+    current = [s.visit.since for s in all_visits(run.root) if to in (s.path, s.visit.node)]
     names = {to}
     for entry in reversed(log):
         names |= {old for old, new in entry.renames.items() if new in names}
@@ -117,14 +115,12 @@ async def rewind(
     run = timeline.latest.run
     then = await timeline.at(await find_step(timeline, order.to))
     abandoned = abandoned_steps(await timeline.log())
-    begun = {loc.visit.key for loc in locations(then.root, suspended=True)}
+    begun = {loc.visit.key for loc in all_visits(then.root)}
     flying = {progress.key for progress in run.all_progress() if progress.job is not None}
     assert then.root is not None
     if then.ending and then.ending.status != "completed" and not then.root.stack:
         raise InvalidValue(f"By step {order.to} the run had ended. Choose an earlier step.")
-    inside = (
-        s for s in locations(then.root, suspended=True) if s.visit.block and s.visit.block.source
-    )
+    inside = (s for s in all_visits(then.root) if s.visit.block and s.visit.block.source)
     if order.set and (loc := next(inside, None)):
         raise InvalidValue(
             f"Step {order.to} is inside '{loc.path}', which already has its input, so --set "
@@ -192,7 +188,7 @@ def without_decisions(root: Frame, *, keep_progress: bool) -> Frame:
     With `keep_progress`, a visit keeps its key, its doubt, its message and its deadline.
     """
     root = root.model_copy(deep=True)
-    found = list(locations(root, suspended=True))
+    found = list(all_visits(root))
     for frame in {id(f): f for f in (root, *(loc.frame for loc in found))}.values():
         frame.grants = [grant.void() for grant in frame.grants]
     for loc in found:

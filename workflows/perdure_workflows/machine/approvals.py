@@ -6,14 +6,14 @@ from perdure_protocol import format1_rules, limits, sizes
 from perdure_protocol.commands import Approve, Reject
 from perdure_protocol.decisions import Ballot, Decision, Request, Terms, moment
 from perdure_protocol.manifest import leaf
-from perdure_protocol.position import Location, locations
+from perdure_protocol.position import Location, all_visits
 from perdure_protocol.records import digest
 from perdure_protocol.run import Past, Run, Verdict
 from perdure_workflows.machine.turn import ACCEPTED, PENDING, Turn, refused
 
 
 def open_requests(run: Run) -> list[tuple[Location, Request]]:
-    found = ((loc, loc.visit.request) for loc in locations(run.root, suspended=True))
+    found = ((loc, loc.visit.request) for loc in all_visits(run.root))
     return [(loc, request) for loc, request in found if request and not request.decision]
 
 

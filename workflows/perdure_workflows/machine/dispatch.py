@@ -2,7 +2,7 @@
 
 from perdure_protocol import jobs, limits
 from perdure_protocol.jobs import ACTING, Place, RunTask
-from perdure_protocol.position import locations
+from perdure_protocol.position import all_visits
 from perdure_protocol.run import Run
 from perdure_protocol.values import refs_in
 from perdure_workflows.machine.outputs import Close
@@ -19,12 +19,12 @@ def advance(turn: Turn) -> None:
     if run.root is not None and not (run.root.stack or run.undos or run.reroute_warning):
         turn.end("completed")
     if run.ending and not run.rollback:
-        for loc in locations(run.root, suspended=True):
+        for loc in all_visits(run.root):
             if loc.visit.doing not in ACTING:
                 turn.abandon(loc.visit)
     if run.run_task.job is None and not (run.outdated or run.probe):
         # A person's word on an effect acts on nothing, and all that follows may depend on it.
-        for loc in locations(run.root, suspended=True):
+        for loc in all_visits(run.root):
             if loc.visit.resolution:
                 Walk(turn, 1).visit(loc)
     in_flight = len(flying := {e.job for e in run.all_progress() if e.job is not None})
@@ -90,12 +90,10 @@ def _close(turn: Turn) -> None:
     run = turn.run
     ending = run.ending
     assert ending is not None
-    doubts = [
-        s.path for s in locations(run.root, suspended=True) if s.visit.doubt and s.visit.intended
-    ]
+    doubts = [s.path for s in all_visits(run.root) if s.visit.doubt and s.visit.intended]
     if doubts:
         ending.reason = f"{ending.reason} The outcome of {', '.join(doubts[:10])} is unknown."
-    turn.drop(locations(run.root, suspended=True), f"the run is {ending.status}")
+    turn.drop(all_visits(run.root), f"the run is {ending.status}")
     for message in run.inbox:
         turn.settle(message.id, refused(f"Run {turn.id} ended before it read the message."))
     if run.inbox:

@@ -5,7 +5,7 @@ from perdure_protocol.commands import Command
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.events import Signaled
 from perdure_protocol.jobs import RollbackOrder
-from perdure_protocol.position import Resolution, Visit, locations
+from perdure_protocol.position import Resolution, Visit, all_visits
 from perdure_protocol.run import Message, Rollback, Verdict
 from perdure_protocol.usage import Budget
 from perdure_protocol.values import StoredValue
@@ -91,7 +91,7 @@ def _resume(turn: Turn) -> Verdict:
         if run.spent:
             return refused(run.spent)
         return refused(f"Run {turn.id} is neither paused nor blocked.")
-    for loc in locations(run.root, suspended=True):
+    for loc in all_visits(run.root):
         if loc.visit.blocked:
             loc.frame.steps = 0
     for progress in troubled:

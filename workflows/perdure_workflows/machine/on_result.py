@@ -3,7 +3,7 @@
 from perdure_protocol import results
 from perdure_protocol.events import JobEnded
 from perdure_protocol.manifest import parent
-from perdure_protocol.position import Block, Location, NodeError, locations
+from perdure_protocol.position import Block, Location, NodeError, all_visits
 from perdure_protocol.results import Asked, Report, Stepped
 from perdure_protocol.values import Handle
 from perdure_workflows.machine import approvals, grants, on_failure, run_tasks
@@ -20,7 +20,7 @@ _HAPPENED = {
 def handle(turn: Turn, event: JobEnded) -> bool:
     """Returns False for the answer to a job that was abandoned."""
     run, report = turn.run, event.report
-    loc = next((s for s in locations(run.root, suspended=True) if s.visit.job == event.job), None)
+    loc = next((s for s in all_visits(run.root) if s.visit.job == event.job), None)
     others = (progress for progress in (run.run_task, *run.undos[:1]) if progress.job == event.job)
     progress = loc.visit if loc else next(others, None)
     if progress is None:
@@ -217,7 +217,7 @@ def _return(turn: Turn, loc: Location, result: Stepped, route: str | None) -> No
         if stays:
             frame.stack = [v for v in frame.stack if not (v.detour and v.node in bypassed)]
     if stays:
-        for suspended in locations(frame, suspended=True):
+        for suspended in all_visits(frame):
             suspended.visit.verify = suspended.visit.request is not None
         return
     # A branch's siblings are still at work, so no route leads out of one.
@@ -227,7 +227,7 @@ def _return(turn: Turn, loc: Location, result: Stepped, route: str | None) -> No
         how = "decided otherwise" if result.grant else "not approved"
         turn.end("rejected", f"'{detour.node}' was asked again and {how}.")
         return
-    dropped = list(locations(home.frame, home.above, home.index, suspended=True))
+    dropped = list(all_visits(home.frame, home.above, home.index))
     behind = [*detour.abandons, *(each.path for each in dropped if each.visit.doubt)]
     if detour.detour == "ask_again" and result.grant:
         done = [*home.frame.acted, *(v.node for v in home.frame.stack if v.acted)]

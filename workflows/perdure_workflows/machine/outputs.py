@@ -1,43 +1,37 @@
 """What the machine asks of the workflow around it."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from perdure_protocol.events import Opening, Summary
 from perdure_protocol.jobs import Job
 from perdure_protocol.run import Ending, Entry
 
 
-@dataclass(frozen=True)
-class Schedule:
+class Schedule(NamedTuple):
     job: Job
     data: bytes
     """The job as JSON."""
     eager: bool
 
 
-@dataclass(frozen=True)
-class Abandon:
+class Abandon(NamedTuple):
     job: int
 
 
-@dataclass(frozen=True)
-class SetTimer:
+class SetTimer(NamedTuple):
     delay_ms: int
 
 
-@dataclass(frozen=True)
-class Publish:
+class Publish(NamedTuple):
     summary: Summary
     searchable: bool
 
 
-@dataclass(frozen=True)
-class Continue:
+class Continue(NamedTuple):
     opening: Opening
 
 
-@dataclass(frozen=True)
-class Close:
+class Close(NamedTuple):
     ending: Ending
 
 

@@ -3,7 +3,7 @@
 from perdure_protocol import limits, results
 from perdure_protocol.events import Opening
 from perdure_protocol.ledger import Undoing
-from perdure_protocol.position import Frame, Progress, locations
+from perdure_protocol.position import Frame, Progress, all_visits
 from perdure_protocol.records import digest
 from perdure_protocol.results import Moved, Planned, Report
 from perdure_protocol.run import Run
@@ -85,11 +85,11 @@ def _migrate(turn: Turn, moved: Moved) -> None:
 
 def _let_go(turn: Turn, root: Frame) -> None:
     """Answers for the intents, requests and resolutions that a migration leaves behind."""
-    visits = [loc.visit for loc in locations(root, suspended=True)]
+    visits = [loc.visit for loc in all_visits(root)]
     keys = {visit.key for visit in visits}
     requests = {visit.request.id for visit in visits if visit.request}
     resolutions = {visit.resolution.command for visit in visits if visit.resolution}
-    for loc in locations(turn.run.root, suspended=True):
+    for loc in all_visits(turn.run.root):
         visit = loc.visit
         if visit.request and visit.request.id not in requests:
             turn.withdraw(loc, "the migration changed what it asks")
@@ -110,11 +110,11 @@ def _adopt(turn: Turn, moved: Moved) -> None:
     run.step += 1
     if moved.root is not None:
         run.root = moved.root.model_copy(deep=True)
-        for loc in locations(run.root, suspended=True):
+        for loc in all_visits(run.root):
             if loc.visit.since < 0:  # The worker made it, and could not know this step's number.
                 loc.visit.since = run.step
     elif run.root is not None:
-        turn.drop(locations(run.root, suspended=True), "the run is ending")
+        turn.drop(all_visits(run.root), "the run is ending")
         run.root.stack = []
     run.owed = [new for node in run.owed if (new := moved.renames.get(node, node))]
     run.kept = [effect.renamed(moved.renames) for effect in run.kept]
@@ -127,10 +127,7 @@ def _follow(turn: Turn, plan: Planned) -> None:
     rollback, version = run.rollback, run.graph.version
     before = run.root and run.root.state
     run.withdrawn |= {loc.visit.node: asked.terms.binding for loc, asked in open_requests(run)}
-    turn.drop(
-        locations(run.root, suspended=True),
-        "the run was rolled back" if rollback else "the run ended",
-    )
+    turn.drop(all_visits(run.root), "the run was rolled back" if rollback else "the run ended")
     run.undos = [Undoing(effect=effect, key=digest(effect.key, "undo")) for effect in plan.undo]
     run.kept, run.reroute_warning = list(plan.keep), None
     run.previous = plan.previous or run.previous

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from perdure_protocol.decisions import moment
-from perdure_protocol.position import locations
+from perdure_protocol.position import active_visits, all_visits
 from perdure_protocol.run import Run
 from perdure_protocol.statuses import State
 from perdure_workflows.machine.approvals import deadline, open_requests
@@ -16,9 +16,11 @@ def status_of(run: Run) -> tuple[State, str | None]:
     if run.stall or (run.reroute_warning and not (run.ending or run.rollback)):
         return "blocked", run.stall or run.reroute_warning
     visits = (
-        [] if run.ending or run.rollback or run.undos else [s.visit for s in locations(run.root)]
+        []
+        if run.ending or run.rollback or run.undos
+        else [s.visit for s in active_visits(run.root)]
     )
-    suspended = [s.visit for s in locations(run.root, suspended=True) if s.visit.doubt and visits]
+    suspended = [s.visit for s in all_visits(run.root) if s.visit.doubt and visits]
     all_progress = list(
         {id(e): e for e in [run.run_task, *run.undos[:1], *visits, *suspended]}.values()
     )
@@ -53,7 +55,7 @@ def positions(run: Run) -> list[str]:
         return []
     if run.undos:
         return [run.undos[0].effect.path]
-    return [s.path for s in locations(run.root) if not (s.visit.block and s.visit.block.frames)]
+    return [s.path for s in active_visits(run.root) if not (s.visit.block and s.visit.block.frames)]
 
 
 def alarms(run: Run, now_ms: int) -> Iterator[int]:

@@ -6,7 +6,7 @@ from perdure_protocol import jobs, limits
 from perdure_protocol.decisions import ApprovalRequest, Request
 from perdure_protocol.jobs import ACTING, NodeTask, Place
 from perdure_protocol.ledger import LedgerEntry
-from perdure_protocol.position import Block, ChildResult, Frame, Location, locations
+from perdure_protocol.position import Block, ChildResult, Frame, Location, active_visits, all_visits
 from perdure_protocol.records import digest
 from perdure_workflows.machine import grants
 from perdure_workflows.machine.scheduling import ready, schedule
@@ -60,7 +60,7 @@ class Walk:
 
     def wind_down(self, loc: Location, block: Block, index: int) -> None:
         """Lets go of a child of a failing block, once it is known what its effects did."""
-        inside = list(locations(block.frames[index], loc, index, suspended=True))
+        inside = list(all_visits(block.frames[index], loc, index))
         unsettled = [each for each in inside if each.visit.doubt or each.visit.doing in ACTING]
         for each in unsettled:
             self.visit(each)
@@ -156,7 +156,7 @@ class Walk:
     def receive(self, loc: Location, wait_seconds: float | None) -> NodeTask | None:
         visit, now_ms = loc.visit, self.turn.now_ms
         if self.run.inbox:
-            others = (each.visit for each in locations(self.run.root, suspended=True))
+            others = (each.visit for each in all_visits(self.run.root))
             claimed = {other.message for other in others if other is not visit}
             for message in self.run.inbox:
                 if message.id not in claimed and visit.message in (None, message.id):
@@ -222,7 +222,9 @@ class Walk:
         for name, limit in {k: v for budget in budgets for k, v in budget.items()}.items():
             used = getattr(run.usage, name)
             if metered and name == "requests":  # Count those in flight, or a map would overshoot.
-                flying = (s.visit for s in locations(run.root) if s.visit.doing == jobs.RunNode.tag)
+                flying = (
+                    s.visit for s in active_visits(run.root) if s.visit.doing == jobs.RunNode.tag
+                )
                 ahead = sum(run.graph.nodes[visit.node].metered for visit in flying)
                 if used < limit <= used + ahead:
                     return False

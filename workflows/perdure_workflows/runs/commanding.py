@@ -5,7 +5,7 @@ from typing import NamedTuple
 from perdure_protocol import limits
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.manifest import parent
-from perdure_protocol.position import Location, Progress, locations
+from perdure_protocol.position import Location, Progress, all_visits
 from perdure_protocol.records import Json
 from perdure_protocol.run import Run, Verdict
 from perdure_store.stored_values import check_size, pack
@@ -68,11 +68,7 @@ class Unresolved(NamedTuple):
 
 def unresolved(run: Run) -> list[Unresolved]:
     """The effects and undos that wait for a person to say whether they happened."""
-    effects = [
-        Unresolved(s.path, s.visit, s)
-        for s in locations(run.root, suspended=True)
-        if s.visit.unsettled
-    ]
+    effects = [Unresolved(s.path, s.visit, s) for s in all_visits(run.root) if s.visit.unsettled]
     undos = [Unresolved(undo.effect.path, undo, None) for undo in run.undos[:1]]
     return [each for each in [*effects, *undos] if each.progress.blocked]
 

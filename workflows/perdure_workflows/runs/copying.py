@@ -6,7 +6,7 @@ from perdure_protocol.checkpoint_file import read
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.events import Opening
 from perdure_protocol.ledger import LedgerEntry
-from perdure_protocol.position import locations
+from perdure_protocol.position import all_visits
 from perdure_protocol.records import Json, digest
 from perdure_protocol.run import Entry, Run
 from perdure_protocol.values import Change, Handle, refs_in
@@ -100,7 +100,7 @@ async def _start_paused(
     temporal, blobs = connection.temporal, connection.blobs
     await subjects.note(blobs, run.subject, run_id)
     run.paused, run.searchable = True, await has_search_attributes(temporal)
-    for loc in locations(run.root, suspended=True):
+    for loc in all_visits(run.root):
         loc.visit.since = run.step
     changes = [dict(Change(ref=ref, patch=[["set", [], value]])) for ref, value in values.items()]
     first = Entry(kind="start", at_ms=now_ms(), step=run.step, summary=summary, detail=source)

@@ -4,7 +4,7 @@ from perdure_protocol.checkpoint_file import SCHEMA_VERSION, Checkpoint, write
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.jobs import ACTING
 from perdure_protocol.ledger import LedgerEntry
-from perdure_protocol.position import Doubt, locations
+from perdure_protocol.position import Doubt, all_visits
 from perdure_protocol.records import Json
 from perdure_protocol.run import Run
 from perdure_protocol.values import Handle, StoredValue, refs_in
@@ -23,7 +23,7 @@ async def export(view: RunView, blobs: BlobStore | None, keys: Keyring | None) -
     if source.root is None or source.root.state is None:
         raise InvalidValue(f"Run {journal.run_id} has no checkpoint: no worker has started it.")
     unknown = set()
-    all_progress = [(loc.visit, loc.visit.node) for loc in locations(source.root, suspended=True)]
+    all_progress = [(loc.visit, loc.visit.node) for loc in all_visits(source.root)]
     for progress, node in [*all_progress, *((undo, undo.effect.node) for undo in source.undos)]:
         if progress.doing in ACTING and (progress.job or 0) <= history.fold.run.jobs:
             safe = source.graph.nodes[node].idempotent and (

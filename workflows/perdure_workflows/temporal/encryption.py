@@ -25,8 +25,7 @@ def data_converter(keys: Keyring | None) -> DataConverter:
         # even a worker with no keys has the codec: it loses nothing that it cannot read.
         return DataConverter(payload_codec=EncryptionCodec(None))
     return DataConverter(
-        payload_codec=EncryptionCodec(keys),
-        failure_converter_class=EncryptingFailureConverter,
+        payload_codec=EncryptionCodec(keys), failure_converter_class=EncryptingFailureConverter
     )
 
 

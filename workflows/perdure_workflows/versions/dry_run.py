@@ -15,7 +15,7 @@ from perdure_protocol.errors import Fail, InvalidValue, Unavailable
 from perdure_protocol.jobs import Bind
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import parent
-from perdure_protocol.position import locations
+from perdure_protocol.position import all_visits
 from perdure_protocol.run import Run
 from perdure_protocol.values import Handle, refs_in
 from perdure_store.states import StateCache, States
@@ -88,7 +88,7 @@ class DryRun:
 
     async def _invalid_state(self, view: RunView, program: Program) -> DryRunResult | None:
         """The graph is the same, yet a validator, or a limit that no schema shows, may not be."""
-        found = locations(None if view.run.ending else view.run.root, suspended=True)
+        found = all_visits(None if view.run.ending else view.run.root)
         for loc in {id(loc.state): loc for loc in found}.values():
             value = await view.timeline.value(loc.state)
             try:

@@ -13,7 +13,7 @@ from fnmatch import fnmatchcase
 from perdure_protocol import limits
 from perdure_protocol.errors import InvalidValue, Unavailable
 from perdure_protocol.manifest import is_within
-from perdure_protocol.position import locations
+from perdure_protocol.position import all_visits
 from perdure_protocol.run import Run
 from perdure_strategies.graph.program import Program
 from perdure_workflows.runs import sending
@@ -47,7 +47,7 @@ class Order:
     def selects(self, run: Run) -> bool:
         if self.from_version not in (None, run.manifest and run.manifest.version):
             return False
-        nodes = (loc.visit.node for loc in locations(run.root, suspended=True))
+        nodes = (loc.visit.node for loc in all_visits(run.root))
         return self.at is None or any(is_within(node, self.at) for node in nodes)
 
 
