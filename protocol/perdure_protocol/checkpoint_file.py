@@ -1,4 +1,4 @@
-"""The file that an export writes: all that a fresh process on an empty server needs of a run."""
+"""Reads and writes checkpoint files, which hold all that an empty server needs to resume a run."""
 
 import base64
 import hashlib
@@ -32,7 +32,7 @@ class Checkpoint(Record):
     """The manifest, the position, and the input of each active step."""
     ledger: list[LedgerEntry]
     values: dict[str, Json]
-    """The large values that `run` and `ledger` name, but for `state` itself."""
+    """The large values that `run` and `ledger` refer to, except `state` itself."""
 
     def all_values(self) -> dict[str, Json]:
         ref = self.run.root.state.ref if self.run.root and self.run.root.state else None
@@ -87,7 +87,7 @@ def read(document: Json, decrypt: Callable[[bytes], bytes]) -> Checkpoint:
 
 
 def _holds_together(run: Run) -> bool:
-    """Whether the manifest has each node and graph that its nodes or the position name."""
+    """Whether every node and graph that an edge or the position names is in the manifest."""
     if not (run.manifest and run.root and run.root.state):
         return False
     nodes, graphs = run.graph.nodes, run.graph.graphs
@@ -103,6 +103,6 @@ def _holds_together(run: Run) -> bool:
 
 
 def _checksum(document: dict[str, Json]) -> str:
-    """It catches accidents, not forgery. How the file is indented does not matter to it."""
+    """Detects accidental damage, not forgery. The file's indentation does not affect it."""
     content = {key: value for key, value in document.items() if key != "checksum"}
     return "sha256:" + hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

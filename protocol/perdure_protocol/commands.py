@@ -1,6 +1,6 @@
-"""What people can send to a run. Each is a signal of that name, whose argument is a JSON object.
+"""The commands that people send to a run. Each is a Temporal signal with one JSON object.
 
-An unknown key is an error, so that a misspelt `edit` cannot turn into a plain yes. Beside its
+An unknown key is an error, so that a misspelt `edit` cannot turn into a plain yes. Besides its
 fields, a command may name the `format` that it was written for.
 """
 
@@ -31,7 +31,7 @@ class Reject(Command):
     request: Name | None = None
     comment: Text | None = None
     at_ms: Annotated[int, Field(ge=0, le=_YEAR_9000_MS)] | None = None
-    """When it was decided. With none, it is when a worker first sees it."""
+    """When the person decided. Defaults to the time at which a worker first sees the command."""
 
 
 class Approve(Reject):
@@ -97,12 +97,12 @@ SIGNALS: dict[str, type[Command]] = {
 
 
 def addressed(body: dict[str, Json], format: int) -> dict[str, Json]:
-    """A command as it is sent to a run of that format."""
+    """Returns the command's body as it must be sent to a run in `format`."""
     return format1_rules.addressed(body) if format == 1 else body | {"format": format}
 
 
 def parse(signal: Signaled, format: int) -> Command:
-    """`format` is the run's."""
+    """Validates a signal as a command to a run in `format`."""
     if signal.name not in SIGNALS:
         raise InvalidValue(f"There is no such signal. The signals are: {', '.join(SIGNALS)}.")
     if signal.problem:
@@ -121,7 +121,7 @@ def parse(signal: Signaled, format: int) -> Command:
 
 
 def _fields(body: Json, format: int) -> Json:
-    """A command of a later format may mean what these rules do not know, so it is refused."""
+    """Strips the `format` key. Refuses a newer format, whose meaning these rules may not know."""
     if not isinstance(body, dict):
         return body
     written = body.get("format", format)

@@ -1,4 +1,4 @@
-"""What a person is asked, what they decide, and what their yes is good for."""
+"""Records for approvals: the request, the decision, and the grant that a yes gives."""
 
 from datetime import UTC, datetime
 from typing import Literal
@@ -8,14 +8,14 @@ from perdure_protocol.records import Json, Record, View, digest
 
 
 class Decision(View):
-    """A person's answer to an approval request, or its expiry."""
+    """The outcome of an approval request: a person approved or rejected it, or it expired."""
 
     outcome: Literal["approved", "rejected", "expired"]
     request: str
     node: str
     at_ms: int
     by: str | None = None
-    """Who decided. It is a claim by whoever sent the decision."""
+    """Who decided, as claimed by the sender. Perdure does not verify it."""
     comment: str | None = None
     edit: dict[str, Json] | None = None
     answer: Json = None
@@ -32,7 +32,7 @@ class Decision(View):
 
 
 class Terms(Record):
-    """What an approval node asks, and who may answer how."""
+    """What an approval node asks and shows, who may decide, and what they may edit or answer."""
 
     question: str
     shown: dict[str, Json] = {}
@@ -51,14 +51,14 @@ class Terms(Record):
 
 
 class Ballot(Record):
-    """A decision that waits for a worker to check its edit or answer, or waits behind one."""
+    """A queued decision. A worker must validate its edit or answer, or an earlier ballot's."""
 
     command: str
     decision: Decision
 
 
 class Request(Record):
-    """An open question. It is bound to its terms: other terms make another request."""
+    """An approval request. If its question or shown values change, a new request replaces it."""
 
     id: str
     terms: Terms
@@ -81,19 +81,18 @@ class Request(Record):
 
 
 class Grant(Record):
-    """A yes that guards effects still to come."""
+    """A yes from an approval, kept so that later effects can be checked against it."""
 
     node: str
     question: str = ""
     shown: str | None = None
-    """A digest of the values that were approved. None if the yes is void and must be asked for."""
+    """A digest of the approved values. None if the grant is void: the run must ask again."""
     guards: list[str] | None = None
-    """The effects it guards. None: the next one."""
+    """The effects that the grant guards. None means the next effect."""
     route: str | None = None
     """The node that the yes led to."""
 
     def for_terms(self, terms: Terms) -> "Grant":
-        """The same yes, as given to that question and those values."""
         return self.model_copy(update={"question": terms.question, "shown": digest(terms.shown)})
 
     def holds(self, terms: Terms) -> bool:

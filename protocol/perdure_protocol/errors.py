@@ -1,4 +1,4 @@
-"""The exceptions that every layer shares. Each message names the cause and the mend."""
+"""The exceptions that every layer shares. Each message names the cause and the fix."""
 
 from collections.abc import Sequence
 
@@ -22,7 +22,7 @@ class InvalidValue(PerdureError):
 
 
 class Unavailable(PerdureError):
-    """Temporal, the store or a key is out of reach. Nothing is lost; it heals once mended."""
+    """Temporal, the store or a key is unavailable. Nothing is lost; work resumes once fixed."""
 
 
 class Fail(BaseException):
@@ -38,11 +38,11 @@ class NotDone(Exception):
 
 
 class Abstained(NotDone):
-    """An effect did nothing, and that is its outcome: the state is kept and the run goes on."""
+    """Says that an effect did nothing and needs no retry. The state is kept; the run goes on."""
 
 
 class PermanentError(Exception):
-    """Raise it in a node for a fault that no retry mends: it takes the error edge, or blocks."""
+    """Raise it in a node when no retry can help. The run takes the error edge, or blocks."""
 
 
 class RetryAfter(Exception):

@@ -1,4 +1,4 @@
-"""What goes into the machine, and what comes out."""
+"""The events that the machine takes, and the records of a run's opening, archive and summary."""
 
 from typing import Annotated
 
@@ -22,23 +22,23 @@ class Opening(Record):
     pinned: bool = False
     budget: Budget | None = None
     address: str | None = None
-    """Of an input that was too large to pass."""
+    """The store address of an input that was too large to pass directly."""
     origin: str | None = None
     subject: Annotated[str, Field(min_length=1, max_length=ID_CHARS)] | None = None
 
     run: Run | None = None
-    """Set for a run that goes on from an earlier history, a fork's parent or a checkpoint file."""
+    """Set when the run continues from an earlier history, a fork's parent or a checkpoint file."""
     changes: StoredValue | None = None
     ledger: list[LedgerEntry] = []
     log: list[Entry] = []
 
 
 class _Stamped(Variant):
-    """An event, with what is known of the workflow task that saw it."""
+    """An event, stamped with details of the workflow task that delivered it."""
 
     at_ms: int = 0
     upgrade: int = 0
-    """The task's worker asked the run to rise to this format."""
+    """The format to which that task's worker asked to upgrade the run, or 0."""
 
 
 class Started(_Stamped, tag="Started"):
@@ -61,12 +61,10 @@ class JobEnded(_Stamped, tag="Answered"):
     report: Report
     size: int = 0
     lost: bool = False
-    """No worker answered, so the report was made from what it had left on the server."""
+    """No worker returned a result, so the report was built from the failure or last heartbeat."""
 
 
 class TimerFired(_Stamped, tag="Ticked"):
-    """A timer fired."""
-
     size: int = 0
 
 
@@ -93,9 +91,9 @@ class Summary(Record):
 
 
 def in_task_order(events: list[Event], *, at_ms: int, upgrade: int = 0) -> list[Event]:
-    """The events of one workflow task, stamped with its time, in the order in which they count.
+    """Sorts one workflow task's events into handling order, and stamps them with the task's time.
 
-    The SDK hands over signals first, whatever history's order is. The workflow and the fold both
+    The SDK delivers signals first, whatever their order in history. The workflow and the fold both
     sort this way, so they agree, and a decision given in time beats the timer of its deadline.
     """
     ranks: dict[type, int] = {Started: 0, Signaled: 1, JobEnded: 2, TimerFired: 3}

@@ -1,7 +1,7 @@
-"""Manifests of format 1, which hold pydantic's own JSON Schemas and a digest of their text.
+"""Compares and writes format 1 manifests, which hold pydantic's own JSON Schemas and their digest.
 
-That text changes with pydantic's version and with our own models. So to recognise such a manifest,
-the graph at hand is written as each pydantic would have written it, and both are normalized.
+The schemas' text changes with pydantic's version and with our own models. To recognise such a
+manifest, we write the current graph as each pydantic version would have, and normalize both.
 """
 
 import re
@@ -18,9 +18,9 @@ from perdure_protocol.records import Json, digest
 from perdure_protocol.state_schema import KEYS, LIMITS, MEMBERS, OWN, StateSchema, own_mark
 
 Classes = Mapping[str, type[BaseModel]]
-"""The class of each state, by the name of the graph that has it."""
+"""Each graph's state class, by graph name."""
 
-# Our own models as they were: the type of each field, or None where that is another of them.
+# Our own models as of format 1: each field's type, or None if that type uses another of them.
 _RELEASED: dict[str, dict[str, Any]] = {
     "Message": {
         "role": Literal["system", "developer", "user", "assistant", "tool"],
@@ -42,7 +42,7 @@ _DECIMAL_PLACES = re.compile(r"\\\.\??\\d\{0,(\d{1,9})\}")
 
 
 class _Released(GenerateJsonSchema):
-    """Writes our own models as they were."""
+    """Writes the schemas of our own models as they were in format 1."""
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         written = super().model_schema(schema)
@@ -60,10 +60,10 @@ def _annotation(cls: type[BaseModel], field: str) -> Any:
 
 
 class _Before214(_Released, StateSchema):
-    """Until 2.14, pydantic took other parts of a model's config into its schema."""
+    """Imitates pydantic before 2.14, which put different parts of a model's config in a schema."""
 
     def config_of(self, schema: Any) -> Mapping[str, Any]:
-        """It knew nothing of the limits on text, nor of what a plain dataclass inherits."""
+        """Omits string limits and a plain dataclass's inherited config, as those versions did."""
         cls = schema.get("cls")
         if not (hasattr(cls, "model_config") or hasattr(cls, "__pydantic_config__")):
             return {}
@@ -75,14 +75,14 @@ class _Before214(_Released, StateSchema):
 
 
 class _Since214(_Released, StateSchema):
-    """From 2.14, it writes a Decimal as any number or text."""
+    """Imitates pydantic 2.14 and later, which writes a Decimal as any number or string."""
 
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonSchemaValue:
         return {"anyOf": [*super().decimal_schema(schema)["anyOf"][:-1], {"type": "string"}]}
 
 
 def spellings(classes: Classes) -> list[normal_form.States]:
-    """What `read` would make of these states, for each way in which pydantic has written them."""
+    """The states' normalized schemas, once for each way in which pydantic has written them."""
     return [
         {
             name: read(cls.model_json_schema(by_alias=False, schema_generator=generator))
@@ -98,7 +98,7 @@ def read(schema: Json) -> normal_form.Schema:
 
 
 def read_without_decimals(schema: Json) -> normal_form.Schema:
-    """For two schemas that may each be any pydantic's own, as those of answers are."""
+    """Like `read`, but ignores Decimal details, for schemas from any pydantic (as for answers)."""
 
     def edit(part: normal_form.Schema) -> normal_form.Schema:
         part = _as_recorded(part)
@@ -119,18 +119,18 @@ def _as_recorded(part: normal_form.Schema) -> normal_form.Schema:
     if any(normal_form.entry(choice, "type", str) == "number" for choice in choices):
         part["anyOf"] = [_unlimited(choice) for choice in choices]
     if part.get("type") != "string" and (values := normal_form.entry(part, "enum", list)):
-        part[MEMBERS] = values  # Their order is all that shows a renumbered enum.
+        part[MEMBERS] = values  # Only their order reveals a renumbered enum.
     return part
 
 
 def _unlimited(choice: Json) -> Json:
-    """Pydantic 2.14.0 gave the text of a Decimal the model's limits on text."""
+    """Drops the model's string limits, which pydantic 2.14.0 applied to a Decimal's string form."""
     plain = isinstance(choice, dict) and choice.keys() <= {"type", "minLength", "maxLength"}
     return {"type": "string"} if plain and choice.get("type") == "string" else choice
 
 
 def written(manifest: Manifest, classes: Classes) -> Manifest:
-    """The manifest as format 1 has it, so that the workers of that release know it for theirs."""
+    """Rewrites a manifest in format 1, so that workers of that release recognise their graph."""
     old = manifest.model_copy(update={"format": 1}, deep=True)
     for name, cls in classes.items():
         old.graphs[name].state = cls.model_json_schema(by_alias=False, schema_generator=_Released)

@@ -1,6 +1,6 @@
-"""The rules of format 1, where they differ from today's. Released histories rest on each of them.
+"""The rules of format 1 that differ from the current ones. Existing histories depend on each.
 
-The code that has the rule of today calls the one here while a run is in format 1.
+The code for each current rule calls its counterpart here while a run is in format 1.
 """
 
 from pydantic_core import to_json
@@ -10,7 +10,7 @@ from perdure_protocol.records import Json
 
 
 def job_size(data: bytes) -> int:
-    """A job counts as it is written. So no field may be added to the jobs of such a run."""
+    """A job's size is its encoded length, so no field may be added to the jobs of format 1."""
     return len(data)
 
 
@@ -19,10 +19,10 @@ def ballots_size(ballots: list[Ballot]) -> int:
 
 
 def addressed(body: dict[str, Json]) -> dict[str, Json]:
-    """A command names no format."""
+    """Format 1 commands carry no `format` key."""
     return body
 
 
 def command_fields(body: Json) -> Json:
-    """A command that does name one is refused, as for any other unknown key."""
+    """Leaves any `format` key in place, so that it is refused like any other unknown key."""
     return body

@@ -18,7 +18,7 @@ _MARK = re.compile(r" perdure-format-(\d+)$")
 
 
 def configured_format() -> int:
-    """The format of new runs, and the one to which workers raise the runs that they work on."""
+    """The format of new runs. Workers also upgrade the older runs that they work on to it."""
     given = os.environ.get(SETTING, "").strip() or str(FORMAT)
     if given not in map(str, range(1, FORMAT + 1)):
         raise InvalidValue(
@@ -45,7 +45,7 @@ def check_format(found: object, what: str) -> None:
 
 
 def read(cls: type[R], value: Json, what: str) -> R:
-    """A record that some Perdure wrote. One that this release cannot read is left to another."""
+    """Parses a record that Perdure wrote. Raises Unavailable if it needs a newer release."""
     check_format(format_of(value), what)
     try:
         return cls.model_validate(value)

@@ -1,4 +1,4 @@
-"""What the machine asks of a worker. One job is one activity, and carries one task."""
+"""The jobs that the machine sends to workers. One job is one activity, and carries one task."""
 
 from typing import Annotated
 
@@ -24,7 +24,7 @@ class RunEffect(Variant, tag="Perform"):
     grants: list[Grant] = []
     doubt: Doubt | None = None
     resolved: dict[str, Json] | None = None
-    """A person says that it happened, and sets these fields."""
+    """Set when a person has confirmed that the effect happened: the state fields that they set."""
     kept: LedgerEntry | None = None
 
 
@@ -43,7 +43,7 @@ class Notify(Variant, tag="Notify"):
 
 
 class ApplyDecision(Variant, tag="Conclude"):
-    """Check a decision against the state, apply its edit, and choose the edge."""
+    """Validate a decision against the state, apply its edit, and choose the edge."""
 
     decision: Decision
     binding: str
@@ -71,7 +71,7 @@ class Open(Variant, tag="Open"):
 
 
 class Join(Variant, tag="Join"):
-    """Take a block's results into the state, and choose the edge."""
+    """Merge the results of a block's children into the state, and choose the edge."""
 
     source: Handle | None = None
     results: list[ChildResult] = []
@@ -83,14 +83,14 @@ class Bind(Variant, tag="Bind"):
 
     input: StoredValue
     versions: dict[str, int] | None = None
-    """Those that the client wrote the input for, if it knew."""
+    """The strategy versions that the client wrote the input for, if it knew them."""
 
 
 class Migrate(Variant, tag="Migrate"):
     manifest: Manifest
     root: Frame | None = None
     owed: list[str] = []
-    """The effect nodes whose undo may still be called for."""
+    """The effect nodes whose undo may still be needed."""
     target: tuple[int, str] | None = None
     """The version and fingerprint that `perdure migrate` aims at."""
 
@@ -103,12 +103,12 @@ class RollbackOrder(Record):
 
 
 class Plan(Variant, tag="Plan"):
-    """Work out the undos of a rollback, and where it leads. With no order, undo everything."""
+    """Plan a rollback's undos and the position it returns to. With no `order`, undo everything."""
 
     order: RollbackOrder | None = None
     reopens: bool = False
     canceled: bool = False
-    """All that is left to do is to verify the past that it reopens."""
+    """The rollback was canceled, so the job only verifies the history that it reopens."""
 
 
 class ContinueAsNew(Variant, tag="Seal"):
@@ -126,7 +126,7 @@ class Probe(Variant, tag="Probe"):
 
 
 class Upgrade(Variant, tag="Upgrade"):
-    """Answer in the job's format, which is newer than the run's. The run has it from then on."""
+    """Report in the job's format, which is newer than the run's. The run then adopts it."""
 
 
 NodeTask = (
@@ -148,15 +148,15 @@ Step = RunNode | RunEffect | Deliver
 
 
 ACTING = (RunEffect.tag, Undo.tag)
-"""The tags of the tasks that act on the world, and so are never abandoned."""
+"""The tags of the tasks that have side effects, and so are never abandoned."""
 
 
 class Place(Record):
-    """Where in a run a node's task stands."""
+    """The context of a node's task: its place in the run, its state, and its earlier attempts."""
 
     node: str
     path: str | None = None
-    """Left out when it is the node's name."""
+    """None when the path equals `node`."""
     key: str
     state: Handle
     outer: Handle | None = None
@@ -168,9 +168,9 @@ class Place(Record):
     error: NodeError | None = None
     last_error: NodeError | None = None
     crowd: int = 0
-    """How many other jobs were in flight. Their answers must all fit in one history."""
+    """How many other jobs were in flight. Their results must all fit in one history."""
     lean: bool = False
-    """It is one of many items, so even a small state must travel by reference."""
+    """The node runs for one of many items, so even a small state must travel by reference."""
 
 
 class Job(Record):
@@ -184,17 +184,16 @@ class Job(Record):
     fingerprint: str = ""
     options: str = ""
     past_graphs: Annotated[list[str], stored_as("left")] = []
-    """Other graphs under this same version number that the run has moved on from."""
+    """Fingerprints of the graphs that the run has migrated from under this same version number."""
     pinned: bool = False
     fenced: bool = False
-    """A worker was lost at this step, so the next should say when it begins."""
+    """An earlier attempt was cut short, so the worker sends a heartbeat before it begins."""
     parked: str | None = None
-    """Set if the job waits, writing no history, until it can give a better answer than this."""
+    """If set, the job retries without writing history while it is stalled for this reason."""
     format: int
 
     @property
     def identity(self) -> tuple[int, str]:
-        """That of the run's manifest."""
         return self.version, self.fingerprint
 
     @property

@@ -1,4 +1,4 @@
-"""The account of what a run did to the world."""
+"""The entries of the ledger, which records a run's effects and what became of each."""
 
 from typing import Literal
 
@@ -15,8 +15,8 @@ class LedgerEntry(Record):
     not_done   it certainly did not
     unknown    an attempt began, and its end was not seen
     undone     its undo has run
-    kept       a rollback left it standing; the run reuses its outcome when it comes there again
-    left       a rollback left it standing for good
+    kept       a rollback did not undo it; the run reuses its outcome when it comes there again
+    left       a rollback did not undo it, and its outcome is not reused
     """
 
     key: str
@@ -25,13 +25,13 @@ class LedgerEntry(Record):
     items: list[str] = []
     status: Literal["intended", "done", "not_done", "unknown", "undone", "kept", "left"]
     step: int
-    """The step that recorded it, or the next to come if none has."""
+    """The step that recorded the effect, or the upcoming step if none has yet."""
     before: Handle | None = None
     after: Handle | None = None
     versions: dict[str, int] = {}
-    """Those of the manifest that `before` and `after` were written under."""
+    """The strategy versions under which `before` and `after` were written."""
     inherited: bool = False
-    """It belongs to the run that this one was forked from, so this one never undoes it."""
+    """The effect belongs to the run that this one was forked from, so this run never undoes it."""
 
     def with_status(self, status: str) -> "LedgerEntry":
         return self.model_copy(update={"status": status})
@@ -41,6 +41,6 @@ class LedgerEntry(Record):
 
 
 class Undoing(Progress):
-    """An undo that is owed."""
+    """A pending undo, and the attempts at it."""
 
     effect: LedgerEntry

@@ -1,7 +1,7 @@
-"""A strategy as plain data. A run carries its manifest, so old code need not be kept.
+"""The manifest: a strategy as plain data. A run carries its own, so old code need not be kept.
 
-The manifest is flat. A node's name in it is its path without indexes (`research/fetch`), and a
-graph's is that of the block whose body it is. The outermost graph's is "".
+The manifest is flat. A node is named by its path without indexes (`research/fetch`). A nested graph
+has the name of the block that contains it, and the outermost graph is named "".
 """
 
 from collections.abc import Iterable, Iterator
@@ -51,15 +51,16 @@ class GraphSpec(Record):
     entry: list[EdgeSpec]
     max_steps: int
     state: Json = None
-    """The JSON schema of its state. None if it works on the enclosing graph's."""
+    """The JSON schema of the graph's state. None if it shares the enclosing graph's state."""
 
 
 class Manifest(Record):
     graphs: dict[str, GraphSpec]
     nodes: dict[str, NodeSpec]
     fingerprint: str
-    """Names its nodes, edges, nested graphs and the shape of each state. Releases work it out in
-    different ways, so two that differ may yet be of one graph: `Program.matches` decides."""
+    """A digest of the nodes, edges, nested graphs and state shapes. Releases compute it in
+    different ways, so one graph may have two fingerprints: `Program.matches` decides.
+    """
     options: str
     """A digest of the whole manifest."""
     budget: Budget | None = None
@@ -67,7 +68,7 @@ class Manifest(Record):
     format: int = 1
 
     def named(self, fingerprint: str) -> "Manifest":
-        """A copy with that fingerprint, and the digest of its options worked out."""
+        """A copy with that fingerprint, and with the `options` digest recomputed."""
         named = self.model_copy(update={"fingerprint": fingerprint, "options": ""})
         named.options = digest(named.to_json())[:12]
         return named
@@ -82,13 +83,12 @@ class Manifest(Record):
 
     @property
     def identity(self) -> tuple[int, str]:
-        """The name by which a run and its jobs know the graph."""
         return self.version, self.fingerprint
 
     @property
     def versions(self) -> dict[str, int]:
-        """The version of each nested strategy, by its name, and the outermost's under no name."""
-        # A ready block's graph is always version 1, and must not hide a strategy of its name.
+        """Each nested strategy's version, by name. The outermost version is under the key ""."""
+        # A ready-made block's graph is always version 1, and must not hide a strategy of its name.
         nested = {g.name: g.version for g in sorted(self.graphs.values(), key=lambda g: g.version)}
         return nested | {"": self.version}
 
@@ -102,7 +102,7 @@ class Manifest(Record):
         return graph
 
     def home(self, graph: str) -> str:
-        """The graph that declares the state which `graph` works on, or on a copy of."""
+        """Like `owner`, but looks past parallel blocks, whose branches only copy the state."""
         while graph and (self.graphs[graph].state is None or self.nodes[graph].kind == "parallel"):
             graph = parent(graph)
         return graph
@@ -118,7 +118,6 @@ class Manifest(Record):
         return [name for name in self.within(node) if self.nodes[name].kind == "effect"]
 
     def acts(self, node: str) -> bool:
-        """Whether the node is an effect, or a block with one inside."""
         return bool(self.effects(node))
 
     def reachable(self, starts: Iterable[str], *, without: str | None = None) -> set[str]:
@@ -133,7 +132,7 @@ class Manifest(Record):
         return found
 
     def avoids(self, nodes: set[str], node: str, graph: str) -> bool:
-        """Whether some way from START to `node`, which may be END, goes round all of `nodes`."""
+        """Whether some path from START to `node`, which may be END, avoids all of `nodes`."""
         seen, pending = set(nodes), [edge.to for edge in self.graphs[graph].entry]
         while pending:
             if (name := pending.pop()) == node:
@@ -148,7 +147,7 @@ class Manifest(Record):
         return self.reachable(edge.to for edge in self.edges(node))
 
     def before(self, node: str, graph: str) -> list[str]:
-        """The nodes on a way from START to the first visit of `node`, in the order of that way."""
+        """The nodes on any path from START to the first visit of `node`, in path order."""
         order: list[str] = []
         seen = {END, node}
         pending = [(edge.to, False) for edge in self.graphs[graph].entry]

@@ -1,4 +1,4 @@
-"""Manifests as a file, so that CI can check a deploy against the last one with no server."""
+"""Reads and writes manifest files, so CI can check a deploy against the last with no server."""
 
 from collections.abc import Iterable, Iterator
 
@@ -25,7 +25,6 @@ def write(manifests: Iterable[Manifest], format: int) -> dict[str, Json]:
 
 
 def read(document: Json, name: str) -> list[Manifest]:
-    """`name` is the file's, for errors."""
     mend = "Make one with `perdure manifest TARGET`."
     if not isinstance(document, dict) or document.get("kind") != KIND:
         raise InvalidValue(f"{name} is not a manifest. {mend}")
@@ -50,7 +49,7 @@ def read(document: Json, name: str) -> list[Manifest]:
 
 
 def _faults(manifest: Manifest) -> Iterator[str]:
-    """What the compiler would never have written, and so the rules do not expect."""
+    """Yields defects that the compiler never produces, and that later code does not expect."""
     nodes, graphs = manifest.nodes, manifest.graphs
     if "" not in graphs or graphs[""].state is None:
         yield "a strategy has no outermost graph with a state"

@@ -1,8 +1,8 @@
-"""The normal form of a graph and of its states, on which "the same graph" is decided.
+"""Reduces a graph and its state schemas to a normal form, to decide if two graphs are the same.
 
-It keeps what bears on a run: nodes, edges, and the types of fields. It drops prose, defaults, the
-names of classes, the order of fields and of a union's members, and the fields of our own models.
-A schema may come from a file, so nothing here takes its form for granted.
+The form keeps what affects a run: nodes, edges and field types. It drops prose, defaults, class
+names, the order of fields and of union members, and the fields of our own models. A schema may come
+from a file, so nothing here assumes that it is well formed.
 """
 
 from collections.abc import Callable, Iterator
@@ -38,7 +38,7 @@ _MOST_ROUNDS = 16
 
 
 def normalized(schema: Json, edit: Callable[[Schema], Schema] = lambda part: part) -> Schema:
-    """A JSON Schema with one spelling for each fact. `edit` sees each of its parts first."""
+    """Rewrites equivalent JSON Schema keywords one way. `edit` runs first on each subschema."""
     if not isinstance(schema, dict):
         return {}
     part: Schema = {}
@@ -64,7 +64,7 @@ def _flattened(part: Schema) -> Schema:
         return {"type": "string", "format": "fraction"} if _is_fraction(part) else part
     nested = (each["anyOf"] if each.keys() == {"anyOf"} else [each] for each in part.pop("anyOf"))
     choices = [choice for each in nested for choice in each]
-    if any(map(_is_fraction, choices)):  # Only some versions say that it takes a number too.
+    if any(map(_is_fraction, choices)):  # Only some pydantic versions also list "number".
         choices = [choice for choice in choices if choice.get("type") != "number"]
     choices = list({digest(choice): choice for choice in choices}.values())
     return _flattened(choices[0] | part) if len(choices) == 1 else part | {"anyOf": choices}
@@ -75,7 +75,7 @@ def _is_fraction(part: Schema) -> bool:
 
 
 def own_part(part: Schema) -> tuple[Json, list[Json]]:
-    """The name of the model of ours that a part is or extends, and that model's fields."""
+    """The name and fields of the Perdure model that a subschema is or extends, if any."""
     return entry(part, OWN, dict).get("class"), entry(entry(part, OWN, dict), "fields", list)
 
 
@@ -88,8 +88,8 @@ def entry(schema: Json, key: str, kind: type) -> Any:
 def shape(schema: Schema) -> str:
     """A digest of a normalized schema. It does not depend on which parts are behind a `$ref`.
 
-    Types may refer to each other in circles. So each is first named by its own facts, and then
-    again and again by its name and those of its parts, until no round tells more of them apart.
+    Types may be cyclic. So each type is first hashed by its own keywords, then rehashed with the
+    hashes of its parts, until a round tells no more types apart.
     """
     types, links = [_resolved(schema, schema)], []
     numbers = {id(types[0]): 0}
@@ -128,9 +128,9 @@ def _facts(part: Schema) -> Schema:
 
 
 def _parts(part: Schema) -> Iterator[tuple[str, Schema]]:
-    """Each with its role. The members of a union share one, so their order does not count."""
+    """Yields (role, subschema). A union's members share one role, so their order is ignored."""
     own, own_fields = own_part(part)
-    if "$ref" in part:  # It has limits beside it, or is an alias of an alias.
+    if "$ref" in part:  # The $ref has limits beside it, or points to another $ref.
         yield "$ref", {"$ref": part["$ref"]}
     for key in _ONE_PART:
         if key in part and not own:
@@ -160,7 +160,7 @@ def _edges(edges: list[EdgeSpec]) -> list[Json]:
 
 
 def in_effective_order(edges: list[EdgeSpec]) -> list[EdgeSpec]:
-    """Only the order among conditions means anything, so only that order is kept."""
+    """Sorts edges into a canonical order. Only the order of conditional edges matters."""
     return sorted(edges, key=lambda edge: (edge.on or "", not edge.conditional))
 
 

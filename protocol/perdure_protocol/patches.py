@@ -25,7 +25,7 @@ _APPEND_FROM_CHARS = 64  # A shorter string is set whole, which reads better in 
 
 def same(a: Json, b: Json) -> bool:
     """Equality as JSON has it: unlike `==`, 1 is not True and the order of keys counts."""
-    # Texts are most of a large state, and comparing them is far quicker than writing them out.
+    # Strings make up most of a large state, and comparing them is far quicker than serializing.
     kind = type(a) if type(a) is type(b) else None
     if kind is str or kind is int:
         return bool(a == b)
@@ -39,7 +39,7 @@ def same(a: Json, b: Json) -> bool:
 
 
 def growth(old: Json, patch: Patch) -> int:
-    """The bytes that a patch from `diff` adds to a value's JSON, give or take a few for each."""
+    """The bytes that a patch from `diff` adds to a value's JSON, within a few per operation."""
     total = 0
     for kind, path, *arguments in patch:
         was = old
@@ -137,7 +137,7 @@ def _apply(value: Json, kind: str, path: Path, arguments: list[Json]) -> Json:
 
 
 class Conflict(InvalidValue):
-    """Two branches changed one field in ways that cannot both stand."""
+    """Two parallel branches made incompatible changes to one field."""
 
     def __init__(self, first: str, second: str, place: str) -> None:
         super().__init__(
@@ -148,7 +148,7 @@ class Conflict(InvalidValue):
 
 
 def merge(base: Json, branches: Mapping[str, Json]) -> Json:
-    """Joins what each branch made of `base`: appends in order, and sets that do not conflict."""
+    """Merges the branches' changes to `base`. Appends go in order; clashes raise Conflict."""
     accepted: list[tuple[str, Operation]] = []
     for name, value in branches.items():
         others = list(accepted)
@@ -185,7 +185,7 @@ def overlay(value: Json, changes: Mapping[str, Json]) -> Json:
 
 
 def pick(value: Json, name: str) -> Json:
-    """The value under a dotted name, or None if the way to it ends early."""
+    """The value under a dotted name, or None if there is none."""
     path = _locate(value, name)
     if path is None:
         return None

@@ -1,6 +1,6 @@
-"""Where a run stands: a tree of frames, one for each graph that it is inside.
+"""A run's position: a tree of frames, one for each graph that the run is inside.
 
-Blocks nest, so a frame is always at one node. A visit to a block holds the frames of its body.
+A frame's stay at one node is a visit. A visit to a block holds the frames of the block's children.
 """
 
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ class NodeError(View):
 
 
 class Doubt(Record):
-    """An attempt at an effect began, and nobody saw how it ended."""
+    """Marks an effect as in doubt: an attempt began, and its outcome is unknown."""
 
     since_ms: int
     idempotent: bool = False
@@ -33,14 +33,14 @@ class Doubt(Record):
 
 
 class Resolution(Record):
-    """A person's word that an effect in doubt did happen."""
+    """A person's confirmation that an effect in doubt did happen."""
 
     command: str
     set: dict[str, Json] = {}
 
 
 class Progress(Record):
-    """The tries at one piece of work."""
+    """Tracks the attempts at one piece of work: a visit, an undo or a run task."""
 
     job: int | None = None
     doing: str | None = None
@@ -49,19 +49,19 @@ class Progress(Record):
     failures: int = 0
     """The node's own exceptions, which count against `retries`."""
     crashes: int = 0
-    """Workers that died while its code ran."""
+    """How many workers died while running this work."""
     delays: int = 0
-    """All other tries that came to nothing."""
+    """How many attempts failed without counting against `retries`. Includes the crashes."""
     not_before_ms: int | None = None
     trouble: str | None = None
-    """Why the last try came to nothing."""
+    """Why the last attempt failed, or why the work is blocked."""
     last_error: NodeError | None = None
     blocked: bool = False
     stalled: bool = False
-    """Its last try lacked the store or a key. It is tried again by itself, ever less often."""
+    """The last attempt lacked the store or a key. It is retried automatically, with backoff."""
     key: str | None = None
     intended: bool = False
-    """The ledger holds its key."""
+    """The ledger has an entry under `key`."""
     doubt: Doubt | None = None
     resolution: Resolution | None = None
 
@@ -74,26 +74,26 @@ class Progress(Record):
 class Visit(Progress):
     node: str
     since: int = 0
-    """The step after which it began."""
+    """The step after which the visit began."""
     detour: Annotated[Literal["catch_up", "ask_again"] | None, stored_as("errand")] = None
     abandons: list[str] = []
-    """For a catch-up: the finished effects that a turn onto a new route would leave behind."""
+    """For a catch-up: the finished effects that switching to a new route would leave behind."""
     request: Request | None = None
     reasked: bool = False
     """An earlier request for this visit was superseded."""
     verify: bool = False
-    """The state may have changed under its request."""
+    """The state may have changed since the request opened, so its terms must be checked again."""
     twin: str | None = None
-    """The key of an effect that was kept for another item, which a person must tell from this."""
+    """The key of an effect kept for another item. A person must say if this is the same effect."""
     wake_ms: int | None = None
     message: str | None = None
     block: "Block | None" = None
     acted: bool = False
-    """An effect was done by it or inside it."""
+    """This visit, or one nested in it, did an effect."""
 
     @property
     def unsettled(self) -> bool:
-        """Whether `resolve` may have something to say about it."""
+        """Whether the visit may need `perdure resolve`."""
         return self.doubt is not None or self.twin is not None
 
 
@@ -107,18 +107,17 @@ class Block(Record):
 
     kind: Literal["subgraph", "map", "parallel"]
     source: Handle | None = None
-    """The list of the children's first states; for a parallel block, the state that all copy.
-    None for a subgraph that works on the enclosing state."""
+    """The children's first states, or the one that all branches copy. None if state is shared."""
     count: int = 1
     firsts: list[str]
     """Each child's first node, or a single one for all."""
     marks: list[str] = []
-    """In a map with effects, a short digest of each item. It knows an item in another order."""
+    """In a map with effects, a short digest of each item, to recognise it if the order changes."""
     started: int = 0
     frames: dict[int, "Frame"] = {}
     results: dict[int, ChildResult] = {}
     failing: dict[int, NodeError] = {}
-    """Children that are out of retries, whose other branches have yet to stop."""
+    """Children that have failed for good, but whose other branches have not stopped yet."""
     error: NodeError | None = None
     """Set once the block as a whole is to take its error edge."""
 
@@ -137,18 +136,18 @@ class Block(Record):
 class Frame(Record):
     graph: str = ""
     state: Handle | None = None
-    """None if it works on the enclosing frame's."""
+    """None if the frame shares the enclosing frame's state."""
     stack: list[Visit] = []
-    """Its position, under any errands that come first. Empty at END."""
+    """The current visit, with any detours on top of it, which run first. Empty at END."""
     trail: str = ""
-    """Tells its keys from those of every other frame."""
+    """Goes into each visit's key, so that keys differ between frames."""
     keyed: dict[str, int] = {}
-    """Keys given out, by node. A migration leaves these names alone, so no key comes twice."""
+    """How many keys each node has had. Migrations do not rename these, so no key is repeated."""
     passed: dict[str, int] = {}
     acted: list[str] = []
-    """The passed nodes that did an effect."""
+    """The nodes in `passed` that did an effect."""
     steps: int = 0
-    """Since the last message or decision."""
+    """Steps taken since the last message or decision."""
     grants: list[Grant] = []
     decision: Decision | None = None
     error: NodeError | None = None
@@ -171,7 +170,7 @@ class Location:
 
     @property
     def owner(self) -> "Location":
-        """The nearest site whose frame has a state of its own."""
+        """The nearest location, looking outwards, whose frame has a state of its own."""
         return next(loc for loc in self.outwards() if loc.frame.state is not None)
 
     @property
@@ -182,13 +181,13 @@ class Location:
 
     @property
     def home(self) -> "Location":
-        """The nearest site whose frame has a state that is neither shared nor a branch's copy."""
+        """Like `owner`, but looks past parallel branches, whose states are only copies."""
         owners = (loc for loc in self.outwards() if loc.frame.state is not None)
         return next(loc for loc in owners if not (loc.block and loc.block.kind == "parallel"))
 
     @property
     def block(self) -> Block | None:
-        """The block of which its frame is a child."""
+        """The block that contains this location's frame."""
         return self.above.visit.block if self.above else None
 
     @property
@@ -197,7 +196,7 @@ class Location:
 
     @property
     def items(self) -> list[str]:
-        """The mark of its item in each map around it, innermost first."""
+        """The mark of the current item in each enclosing map, innermost first."""
         return [s.block.mark(s.index) for s in self.outwards() if s.block and s.in_map]
 
     @property
@@ -216,7 +215,7 @@ def active_visits(frame: Frame | None) -> Iterator[Location]:
 def all_visits(
     frame: Frame | None, above: Location | None = None, index: int = 0
 ) -> Iterator[Location]:
-    """Also those that are suspended under a detour."""
+    """Every visit, including those that are suspended under a detour."""
     return _visits(frame, above, index, slice(None, None, -1))
 
 

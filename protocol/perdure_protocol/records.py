@@ -1,4 +1,4 @@
-"""What all stored data has in common: its format version, its base class and its hashes."""
+"""The base classes of all stored data, with helpers to hash JSON and explain validation errors."""
 
 import hashlib
 import json
@@ -12,13 +12,12 @@ Json: TypeAlias = Any
 """None, bool, int, float, str, or a list or string-keyed dict of those."""
 
 Duration: TypeAlias = float | timedelta
-"""Seconds, or a timedelta."""
 
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
 class View(BaseModel):
-    """A pydantic model, with no methods of Perdure's for users to come to rely on.
+    """A pydantic model that users see, so it has none of the internal methods of `Record`.
 
     Some are stored inside a `Record`, and their defaults are then part of its format.
     """
@@ -39,15 +38,15 @@ class Record(View):
 
 
 def stored_as(key: str) -> Any:
-    """Annotates a field whose key in the format is not its name."""
+    """Annotates a field that is stored under a key other than its name."""
     return Field(validation_alias=key, serialization_alias=key)
 
 
 class Variant(Record):
-    """One of several records that may stand in the same place."""
+    """A member of a tagged union of records."""
 
     tag: ClassVar[str]
-    """Its name in the format. The class may be renamed, and this may not."""
+    """The stored name of the variant. The class may be renamed, but the tag must not change."""
 
     def __init_subclass__(cls, tag: str = "") -> None:
         super().__init_subclass__()
@@ -78,7 +77,7 @@ class Tagged:
 
 
 def digest(*parts: Json) -> str:
-    """A 96-bit name for some JSON, the same in every process."""
+    """A 96-bit hash of some JSON, the same in every process."""
     return hashlib.sha256(_canonical(parts).encode()).hexdigest()[:24]
 
 
@@ -87,7 +86,6 @@ def seconds(duration: Duration) -> float:
 
 
 def deeper_than(value: Json, depth: int) -> bool:
-    """Whether lists and dicts nest more than `depth` levels deep."""
     level = [value]
     for _ in range(depth + 1):
         nests = [each for each in level if isinstance(each, dict | list)]

@@ -1,4 +1,4 @@
-"""What a worker says to a job. A node's exception is an answer too, so that history records it."""
+"""The results that workers return for jobs. A node's exception is one too, so history keeps it."""
 
 from typing import Annotated, Literal
 
@@ -11,7 +11,7 @@ from perdure_protocol.usage import Usage
 from perdure_protocol.values import Handle, StoredValue
 
 Fate = Literal["done", "reconciled", "resolved", "reused", "not_done", "unknown"]
-"""What one try learned of its effect. It is None if the try learned nothing."""
+"""What one attempt learned about its effect. A result has None if the attempt learned nothing."""
 
 BEGAN = "began"
 BEGAN_IDEMPOTENT = "began, idempotent"
@@ -19,11 +19,11 @@ BEGAN_IDEMPOTENT = "began, idempotent"
 
 
 class Link(Record):
-    """Leads to the previous segment of a run's history."""
+    """Points to the previous segment of a run's history."""
 
     execution: str
     events: int | None = None
-    """How many of its events count. What came later was carried over."""
+    """How many events belong to that segment. Later ones were carried over to the next."""
     archive: str | None = None
 
 
@@ -39,7 +39,7 @@ class Bound(Variant, tag="Bound"):
 class Stepped(Variant, tag="Stepped"):
     next: str
     state: Handle | None = None
-    """None if the state is as it was."""
+    """None if the state did not change."""
     also: list[str] = []
     """The local nodes that ran after the first."""
     checkpoint: str | None = None
@@ -69,7 +69,7 @@ class Asked(Variant, tag="Asked"):
 
 
 class ApprovalStale(Variant, tag="Outgrown"):
-    """The yes of this approval no longer covers what is about to be done."""
+    """The grant from `approval` no longer covers what the run is about to do."""
 
     approval: str
     state: Handle | None = None
@@ -77,7 +77,7 @@ class ApprovalStale(Variant, tag="Outgrown"):
 
 
 class Refused(Variant, tag="Refused"):
-    """An edit, answer, message or rollback is not valid. The run is as it was."""
+    """An edit, answer, message or rollback is not valid. The run is unchanged."""
 
     reason: str
 
@@ -96,7 +96,7 @@ class Opened(Variant, tag="Opened"):
 
 
 class Done(Variant, tag="Done"):
-    """There is nothing more to say."""
+    """The job succeeded, and has no data to return."""
 
 
 class Moved(Variant, tag="Moved"):
@@ -116,7 +116,7 @@ class Planned(Variant, tag="Planned"):
 
 
 class Overtaken(Variant, tag="Overtaken"):
-    """Another rollback reopened the run first. This is the run as that one left it."""
+    """Another rollback reopened the run first. `run` is the run as that rollback left it."""
 
     run: Json
     previous: Link
@@ -137,14 +137,14 @@ class HandedBack(Variant, tag="HandedBack"):
 
 
 class Stalled(Variant, tag="Stalled"):
-    """The run cannot go on until something outside it is mended."""
+    """The run cannot go on until an outside problem is fixed."""
 
     reason: str
     store: bool = False
 
 
 class Interrupted(Variant, tag="Interrupted"):
-    """The try ended without an answer of its own, as when its worker died or was stopped."""
+    """The attempt ended without a result, for example because its worker died or was stopped."""
 
     reason: str
     mark: str | None = None
@@ -174,12 +174,12 @@ Result = (
 
 
 class Report(Record):
-    """An activity's result."""
+    """What an activity returns: the job's result, with its state changes and usage."""
 
     format: int
     result: Annotated[Result, Tagged(), stored_as("answer")]
     changes: StoredValue | None = None
-    """The list of changes behind the handles in the answer."""
+    """The list of changes that define the handles in `result`."""
     usage: Usage = Usage()
     options: Manifest | None = None
     """The worker's manifest, if only its options differ from the run's."""

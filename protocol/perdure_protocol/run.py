@@ -1,4 +1,4 @@
-"""All that the machine remembers. It is plain data, so that it can cross into a new history."""
+"""`Run` and its parts: the machine's whole state, as plain data that survives continue-as-new."""
 
 import copy
 from collections.abc import Iterator
@@ -41,7 +41,7 @@ class Entry(Record):
     at_ms: int
     step: int
     summary: str
-    """Perdure's own words and the names of nodes, so it is safe to share."""
+    """Holds only Perdure's own words and node names, so it is safe to share."""
     detail: str | None = None
     """May hold the words and values of users and models."""
     node: str | None = None
@@ -51,7 +51,7 @@ class Entry(Record):
     since: int | None = None
     """For a step, the step before its visit began. For a rollback, the step that it went to."""
     enters: bool = False
-    """The step went into a block. Any other step at a block comes out of it."""
+    """True if the step entered a block. Any other step at a block leaves it."""
     also: list[str] = []
     checkpoint: str | None = None
     before: Handle | None = None
@@ -61,7 +61,7 @@ class Entry(Record):
 
 
 class Verdict(View):
-    """What became of a command. It is `pending` where only a worker can settle it."""
+    """The outcome of a command. It is `pending` while it needs a worker to settle it."""
 
     outcome: Literal["accepted", "refused", "pending"]
     reason: str | None = None
@@ -77,7 +77,7 @@ class Ending(Record):
     status: Closed
     reason: str | None = None
     undo: bool = False
-    """Its undos have yet to be planned."""
+    """The run must undo its effects, and those undos are not planned yet."""
     logged: bool = False
 
 
@@ -102,24 +102,24 @@ class Past(Record):
 
 
 class Segment(Record):
-    """What belongs to one Temporal execution, and starts anew with the next."""
+    """The bookkeeping for one Temporal execution. Each new execution starts a fresh one."""
 
     events: int = 0
     size: int = 0
     postponed: int = 0
-    """No seal is tried before this many events."""
+    """Continue-as-new is postponed until the segment has this many events, or is nearly too big."""
     timers: list[int] = []
     heavy: dict[int, int] = {}
-    """The sizes of the large jobs in flight, by their numbers."""
+    """The sizes of the large jobs in flight, by job number."""
     eager: bool = True
     published: str | None = None
     late: list[Entry] = []
-    """Logged since the seal began, and so missing from the archive."""
+    """Entries logged since continue-as-new began, which the archive therefore lacks."""
     upgrade: int = 0
-    """The newest format that a worker has asked the run to rise to."""
+    """The newest format to which a worker has asked to upgrade the run."""
 
 
-# What a copy of a run keeps. A new execution, after a continue-as-new or a reopening, keeps all.
+# The fields that a fork or an export keeps. A new execution keeps all but `segment`.
 _FORKED = {"format", "pinned", "subject", "budget", "segment_events"}
 _EXPORTED = {"uid", "origin", "manifest", "past_graphs", "step", "usage", "reroute_warning"}
 _EXPORTED |= {"ending", "epoch", "intents", "owed", "kept", "undos", "inbox"}
@@ -128,21 +128,21 @@ _COPIED = {"fork": _FORKED, "export": _FORKED | _EXPORTED}
 
 class Run(Record):
     format: int = 1
-    """It picks the machine's rules. See `format1`."""
+    """Selects the machine's rules. See `format1_rules`."""
     uid: str = ""
-    """Tells it from any other run that ever had its id. An import shares its source's."""
+    """Tells this run from any other that ever had its id. An import keeps its source's uid."""
     origin: str = ""
-    """A digest of what it was started with."""
+    """A digest of what the run was started with."""
     opened_ms: int = 0
-    """When it began, or was last reopened."""
+    """When the run began, or was last reopened."""
     reopened: bool = False
-    """It had closed, and a rollback opened it again."""
+    """The run had closed, and a rollback opened it again."""
     subject: str | None = None
-    """The person whom it is about."""
+    """The person whom the run is about."""
     bind: Bind | None = None
     manifest: Manifest | None = None
     past_graphs: Annotated[list[str], stored_as("left")] = []
-    """The fingerprints that it has moved on from under its present version number."""
+    """Fingerprints of the graphs that the run has left under its current version number."""
     pinned: bool = False
     root: Frame | None = None
     step: int = 0
@@ -151,14 +151,14 @@ class Run(Record):
     spent: str | None = None
     paused: bool = False
     reroute_warning: Annotated[str | None, stored_as("held")] = None
-    """Why a person must agree to the route that a catch-up chose."""
+    """Set until a person agrees to a detour's new route, which leaves effects behind."""
     ending: Ending | None = None
     closed: bool = False
 
     epoch: int = 0
     """Counts rollbacks. It is part of each key, so an effect done again has a new one."""
     intents: int = 0
-    """Counts effects and rollbacks. A rollback names the count at which it was checked."""
+    """Counts effects and rollbacks. A rollback is refused if this changed since its check."""
     owed: list[str] = []
     kept: list[LedgerEntry] = []
     undos: list[Undoing] = []
@@ -169,11 +169,11 @@ class Run(Record):
     requests: int = 0
     past: dict[str, Past] = {}
     withdrawn: dict[str, str] = {}
-    """By node, the binding of a request that a rollback took from whoever was reading it."""
+    """By node, the binding of a request that a rollback withdrew. Someone may be reading it."""
 
     jobs: int = 0
     run_task: Annotated[Progress, stored_as("chore")] = Progress()
-    """The work on the run as a whole, of which there is one piece at a time."""
+    """The progress of the current run task: work on the whole run, done one task at a time."""
     outdated: bool = False
     target: tuple[int, str] | None = None
     handed_back: int = 0
@@ -187,21 +187,20 @@ class Run(Record):
 
     @property
     def graph(self) -> Manifest:
-        """The manifest of a run that is bound."""
         assert self.manifest is not None
         return self.manifest
 
     @property
     def newest_format(self) -> int:
-        """What it takes to replay its history. It is above `format` while an upgrade is due."""
+        """The format needed to replay the history. It exceeds `format` while an upgrade is due."""
         return max(self.format, self.segment.upgrade)
 
     def clone(self) -> "Run":
-        """A copy that can be changed. It shares the manifest, which never is."""
+        """A deep copy, except that it shares the manifest, which is never changed in place."""
         return copy.deepcopy(self, {id(self.manifest): self.manifest})
 
     def copy_for(self, purpose: Literal["fork", "export", "execution"], **changes: Any) -> "Run":
-        """A run with the fields that such a copy keeps. It shares their parts with this one."""
+        """A shallow copy with only the fields that `purpose` keeps."""
         kept = _COPIED.get(purpose) or Run.model_fields.keys() - {"segment"}
         return Run(**{name: getattr(self, name) for name in kept} | changes)
 

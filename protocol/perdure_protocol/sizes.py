@@ -1,8 +1,8 @@
-"""How large the machine takes a job or a decision to be.
+"""Estimates the size of a job or a decision, in a way that is stable across releases.
 
-Sizes decide when a job waits its turn and when a run continues as new, so a replay must find the
-same ones. They therefore count only the fields that are listed here, whatever else a record has
-and however it is written. They are about the bytes that Temporal is sent, and seldom fewer.
+Sizes decide when a job must wait and when a run continues as new, so a replay must compute the same
+ones. They therefore count only the fields listed here, whatever else a record has and however it is
+encoded. An estimate is close to the bytes sent to Temporal, and seldom lower.
 """
 
 import json
@@ -58,7 +58,6 @@ _compact = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 
 
 def of(part: object) -> int:
-    """Of a record, a list or dict of records, or some JSON."""
     if isinstance(part, View):
         allowance, fields = _COUNTED.get(type(part), (_OTHER_RECORD_BYTES, ""))
         values = (getattr(part, name) for name in fields.split())

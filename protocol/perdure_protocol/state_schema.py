@@ -1,6 +1,6 @@
-"""Writes a state's JSON Schema, so that it says the same under every pydantic that we allow.
+"""Writes a state's JSON Schema so that it is the same under every supported pydantic version.
 
-Keywords that begin with `x-` say what JSON Schema has no word for. Validators pass over them.
+Keywords that begin with `x-` hold what JSON Schema cannot express. Validators ignore them.
 """
 
 from collections.abc import Mapping
@@ -13,16 +13,16 @@ from pydantic_core import core_schema
 OWN = "x-perdure"
 """On one of Perdure's own models, or a subclass: its `class`, and the `fields` that are ours."""
 KEYS = "x-keys"
-"""The type of a dict's keys, where that is not text."""
+"""The type of a dict's keys, if they are not strings."""
 LIMITS = "x-limits"
-"""Those of a time's zone and of a duration. A bound on a date may be today, so it is left out."""
+"""Limits on a time zone or a duration. Date bounds are left out, since one may be today's date."""
 MEMBERS = "x-members"
-"""An enum's values by their names, where the values are not text and so mean nothing alone."""
+"""An enum's values by member name, if they are not strings and so mean nothing alone."""
 
 
 class StateSchema(GenerateJsonSchema):
     config: Mapping[str, Any] = {}
-    """What validation goes by in the class that is being written."""
+    """The validation config of the class whose schema is being written."""
 
     def config_of(self, schema: Any) -> Mapping[str, Any]:
         config: Mapping[str, Any] = schema["config"]
@@ -35,7 +35,7 @@ class StateSchema(GenerateJsonSchema):
             written = super().generate_inner(schema)
         finally:
             self.config = around
-        if "keys_schema" in schema:  # Versions differ in which method writes which mapping.
+        if "keys_schema" in schema:  # Pydantic versions differ in which method writes a mapping.
             keys = self.generate_inner(schema["keys_schema"])
             if keys and "$ref" not in keys and keys.get("type") != "string":
                 written[KEYS] = keys
@@ -85,7 +85,7 @@ def _limits(schema: Mapping[str, Any], *keys: str) -> JsonSchemaValue:
 
 
 def own_mark(cls: type[BaseModel]) -> JsonSchemaValue:
-    """Our models say so in `__perdure__`, with a name that stays when the class is renamed."""
+    """Marks a Perdure model by its `__perdure__` name, which survives a rename of the class."""
     own: Any = next((base for base in cls.__mro__ if "__perdure__" in vars(base)), None)
     if own is None:
         return {}

@@ -1,4 +1,4 @@
-"""The statuses of a run. The command needs them to print its help, so this imports no more."""
+"""The statuses of a run. The CLI needs them to print its help, so keep the imports here light."""
 
 from typing import Literal, get_args
 
@@ -10,5 +10,5 @@ OPEN: tuple[Open, ...] = get_args(Open)
 
 
 def as_reported(own: State, *, closed_in_temporal: bool) -> State:
-    """A run that Temporal closed before the machine did, as by a terminate, counts as canceled."""
+    """Reports a run as canceled if Temporal closed it before the machine did, as on terminate."""
     return "canceled" if closed_in_temporal and own in OPEN else own

@@ -20,7 +20,7 @@ class Topic:
 
 @dataclass
 class Edit:
-    """What one try does to a topic. Facts go by their digests."""
+    """One attempt's changes to a topic. Facts are identified by their digests."""
 
     keep: int
     expires: Duration | None
@@ -36,14 +36,12 @@ class Edit:
 
 
 class Fact(View):
-    """Something that a run remembered."""
-
     id: str
     concept: str
     subject: str | None
     scope: Scope
     strategy: str | None
-    """The one that sees it, if that is its scope."""
+    """The strategy that can see the fact, if `scope` is "strategy"."""
     value: Json
     run: str
     at: datetime
@@ -53,20 +51,20 @@ class Fact(View):
 class StoredFact(Record):
     fact: Fact
     origin: str
-    """The key of the visit that first wrote it."""
+    """The key of the visit that first wrote the fact."""
 
 
 class OutputBatch(Record):
-    """An entry of a feed: what one try emitted in a tenth of a second."""
+    """An entry of a feed: what one attempt emitted in a tenth of a second."""
 
     uid: str
     key: str
-    """The visit. Of its tries, the one with the highest `job` counts."""
+    """The visit's key. Of its attempts, only the one with the highest `job` counts."""
     job: int
     at_ms: int
     """When the job was scheduled, which places its output in the log."""
     number: int
-    """Counts the try's batches, since a write whose outcome was unknown is made again."""
+    """Numbers the attempt's batches, to detect duplicates: an uncertain write is repeated."""
     items: list[tuple[str, Json]] = []
     """Each is a node's path and what it emitted."""
     failed: bool = False

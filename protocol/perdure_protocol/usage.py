@@ -1,4 +1,4 @@
-"""What a run has spent, and how much it may."""
+"""A run's usage, and the budget that limits it."""
 
 from datetime import timedelta
 

@@ -1,4 +1,4 @@
-"""How states travel. The machine passes handles around and never looks inside a state."""
+"""Handles and changes, which let the machine pass states around without looking inside them."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ from perdure_protocol.records import Json, Record
 
 
 class Handle(Record):
-    """A small value itself, or the name of a large one that the run's changes add up to."""
+    """A small value itself, or a reference to a large one, rebuilt from the run's changes."""
 
     value: Json = None
     ref: str | None = None
@@ -19,7 +19,7 @@ class Handle(Record):
 
 
 class Change(Record):
-    """The value named `ref` is the one named `base`, or else null, with `patch` applied."""
+    """Defines the value `ref` as `patch` applied to the value `base`, or to null with no base."""
 
     ref: str
     base: str | None = None
@@ -27,7 +27,7 @@ class Change(Record):
 
 
 class StoredValue(Record):
-    """Some JSON: in place, or in the store under `address`."""
+    """Some JSON, held either inline in `value` or in the store under `address`."""
 
     value: Json = None
     address: str | None = None

@@ -1,7 +1,6 @@
-"""Temporal's payloads and failures as the machine's events, for the workflow and the fold alike.
+"""Converts Temporal's payloads and failures to machine events, for the workflow and the fold.
 
-Payloads are written here and passed as raw values, because the SDK's converter sorts the keys of
-a dict, and a user's state must come back in the order it had.
+Payloads are encoded here, because the SDK's converter sorts dict keys and a state must keep order.
 """
 
 import re
@@ -23,19 +22,19 @@ from perdure_protocol.results import BEGAN, Interrupted, Report
 
 MEMO = "perdure"
 STARTED = "perdure-started"
-"""In the memo of an execution that is not its run's first: when the run began, in milliseconds."""
+"""The memo key for the run's start time in milliseconds. Set on each execution after the first."""
 STATUS = SearchAttributeKey.for_keyword("PerdureStatus")
 VERSION = SearchAttributeKey.for_int("PerdureVersion")
 ASKING = SearchAttributeKey.for_bool("PerdureAsking")
 LARGE = "perdure-large"
-"""Marks a payload that the codec must put in the store, and names the run that keeps it there."""
+"""Metadata key of a payload that the codec must put in the store. Its value is the owning run."""
 PARTIAL_RESULT = "checkpoint"
 CANCEL_REQUEST = Signaled(name="cancel", body={"reason": "Canceled through Temporal."})
 _UPGRADE_PATCH = re.compile(rb'"perdure-format-(\d+)-')
 
 
 def encode(value: Json, *, owner: str | None = None) -> RawValue:
-    """`owner` is the run that keeps the value, should it be too large for Temporal."""
+    """`owner` is the run that will own the value in the store, if it is too large for Temporal."""
     return wrap(to_json(value), owner)
 
 
@@ -45,7 +44,7 @@ def wrap(data: bytes, owner: str | None) -> RawValue:
 
 
 def heartbeat(mark: str | Report | None) -> list[str]:
-    """The details of a heartbeat. A report goes as text, which no converter rearranges."""
+    """A heartbeat's details. A partial result goes as text, so no converter reorders its keys."""
     if isinstance(mark, Report):
         return [PARTIAL_RESULT, to_json(mark.to_json()).decode()]
     return [mark] if mark else []
@@ -64,7 +63,7 @@ def decode(payload: Payload) -> Json:
 
 
 def upgrade_patch(format: int, task: int) -> str:
-    """The id of the Temporal patch by which a worker asks a run to rise to a format."""
+    """The id of the Temporal patch by which a worker asks to upgrade a run to `format`."""
     return f"perdure-format-{format}-{task}"
 
 
@@ -77,7 +76,7 @@ def upgrade_in(marker: MarkerRecordedEventAttributes) -> int:
 
 
 def started(payloads: Sequence[Payload]) -> Started:
-    """A start that names no format is in format 1, as those in the oldest histories are."""
+    """Parses a workflow's arguments. With no format given, as in the oldest histories, it is 1."""
     size = sum(len(payload.data) for payload in payloads)
     opening = Opening(format=1)
     try:
@@ -94,7 +93,7 @@ def started(payloads: Sequence[Payload]) -> Started:
 
 
 def _own(cls: type[R], value: Json) -> R:
-    """Raises ValidationError for a person's mistake. Only Perdure writes a format above 1."""
+    """Raises ValidationError if a person may have written `value`. Above format 1, Perdure did."""
     return read(cls, value, "The run") if format_of(value) > 1 else cls.model_validate(value)
 
 
@@ -109,7 +108,7 @@ def signaled(name: str, payloads: Sequence[Payload]) -> Signaled:
 
 
 def job_ended(job: int, payload: Payload) -> JobEnded:
-    """Raises Unavailable for a result that takes a newer Perdure to read."""
+    """Raises Unavailable for a result that only a newer Perdure can read."""
     try:
         given = decode(payload)
         return JobEnded(job=job, report=_own(Report, given), size=len(payload.data))
@@ -118,7 +117,7 @@ def job_ended(job: int, payload: Payload) -> JobEnded:
 
 
 def failed(job: int, cause: BaseException | None) -> JobEnded:
-    """An activity that ended with no report. Only a timeout shows how far it had come."""
+    """The event for an activity that ended with no report. Only a timeout shows how far it got."""
     if isinstance(cause, TimeoutError):
         details = map(str, cause.last_heartbeat_details)
         if (mark := next(details, None)) == PARTIAL_RESULT:
