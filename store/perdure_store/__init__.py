@@ -1,4 +1,4 @@
-"""Where Perdure keeps what does not belong in a history. Importing it loads no database code."""
+"""The store, for data that does not belong in a history. Importing it loads no database code."""
 
 import os
 

@@ -1,7 +1,7 @@
-"""Keeps JSON in a store, so that what several values have in common is stored once.
+"""Keeps JSON in a store by content address, so that parts shared by several values are stored once.
 
-Each chunk is stored as `format, sealed?, body`. The body is the chunk, compressed, and then sealed
-if there are keys. Its address is a hash of the chunk itself, keyed if there are keys.
+Each chunk is stored as `format, encrypted?, body`. The body is the chunk, compressed, and then
+encrypted if there are keys. Its address is a hash of the plain chunk, keyed if there are keys.
 """
 
 import asyncio
@@ -20,12 +20,10 @@ FORMAT = 1
 
 
 class BlobStore:
-    """JSON by content address: shared, compressed, verified, and sealed if there are keys."""
-
     def __init__(self, store: Store, keys: Keyring | None) -> None:
         self.store = store
         self.keys = keys
-        # The store cannot tell that it holds these in a bad state, so `pack` writes them again.
+        # Addresses that failed to read. The store cannot detect that, so `pack` rewrites them.
         self._unreadable: set[str] = set()
 
     async def pack(self, owner: str, value: Json) -> str:
@@ -40,7 +38,7 @@ class BlobStore:
         return root
 
     async def unpack(self, address: str) -> Json:
-        """The value at an address, checked against it. One round trip for each level of chunks."""
+        """Reads and verifies the value at an address, in one round trip per level of chunks."""
         chunks: dict[str, bytes] = {}
         wanted = {address}
         while wanted:

@@ -1,11 +1,11 @@
-"""Cuts JSON into chunks that similar values have in common, and puts it together again.
+"""Splits JSON into chunks that similar values share, and joins the chunks again.
 
-A chunk is a stretch of the value's JSON text in which other chunks stand as holes: a NUL, then
-an address. JSON text never holds a raw NUL, so nothing that a user writes can pass for a hole.
+A chunk is a piece of the value's JSON text, in which other chunks appear as holes: a NUL, then an
+address. JSON text never holds a raw NUL, so no user data can be mistaken for a hole.
 
-A long string is a chunk wherever it stands. A long list or dict is cut after those items whose
-own hash says so, which keeps the cuts in place as items come and go around them. The holes that
-are left are cut in the same way, until they fit in their parent.
+A long string is always its own chunk. A long list or dict is cut after items chosen by their own
+hash, so the cuts stay in place when other items are added or removed. The resulting list of holes
+is cut in the same way, until it fits in its parent.
 """
 
 import json
@@ -29,7 +29,7 @@ _to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def split(value: Json, digest: Callable[[bytes], bytes]) -> tuple[str, dict[str, bytes]]:
-    """The value's address, and all of its chunks by theirs."""
+    """Returns the value's address, and all its chunks by address."""
     splitter = _Splitter(digest)
     try:
         root = splitter.keep(splitter.text_of(value))
@@ -64,7 +64,7 @@ class _Splitter:
         return address
 
     def text_of(self, value: Json) -> bytes:
-        """The value's JSON text, made short by holes."""
+        """The value's JSON text, with long parts replaced by holes."""
         if isinstance(value, str):
             return self._string(value)
         if isinstance(value, dict):
@@ -86,7 +86,7 @@ class _Splitter:
     def _string(self, value: str) -> bytes:
         if len(value) <= _STRING_PIECE_CHARS:
             return b'"%b"' % self._shorten(_escaped(value))
-        # Pieces bound the size of a chunk, and a text that grows shares those at its beginning.
+        # Pieces limit a chunk's size, and let a growing string share its earlier pieces.
         starts = range(0, len(value), _STRING_PIECE_CHARS)
         pieces = [self._shorten(_escaped(value[at : at + _STRING_PIECE_CHARS])) for at in starts]
         return b'"%b"' % self._fold(pieces, b"")
@@ -108,7 +108,7 @@ def _runs(items: list[bytes]) -> Iterator[list[bytes]]:
     start = size = 0
     for end, item in enumerate(items, start=1):
         size += len(item)
-        # The odds of a cut grow with an item's length, so runs are alike in bytes, not in items.
+        # Longer items are likelier to end a group, so groups are similar in bytes, not in items.
         if size >= _LARGEST_BYTES or (
             size >= _SMALLEST_BYTES and zlib.crc32(item) % _USUAL_BYTES < len(item)
         ):

@@ -1,4 +1,4 @@
-"""All that the store holds is `format, sealed?, body`. In records and feeds the body is JSON."""
+"""Wraps stored data as `format, encrypted?, body`. In records and feeds the body is JSON."""
 
 from pydantic_core import from_json, to_json
 
@@ -28,7 +28,7 @@ def enclose(body: bytes, keys: Keyring | None, format: int) -> bytes:
 def disclose(
     stored: bytes, keys: Keyring | None, format: int, what: str
 ) -> tuple[bytes, Keyring | None]:
-    """The body, and the keys if it took them to open it."""
+    """Returns the plain body, and the keys if the body was encrypted."""
     header, body = stored[:2], stored[2:]
     if header and header[0] > format:
         raise Unavailable(

@@ -1,4 +1,4 @@
-"""Long-term memory in the store: one record a fact, under its subject, its topic and its digest."""
+"""Stores long-term memory: one record per fact, under its subject, its topic and its digest."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -18,7 +18,7 @@ class Facts:
         return [fact.value for fact in _distinct(found)]
 
     async def write(self, topic: Topic, strategy: str, edit: Edit, run: str, visit: str) -> None:
-        """A retry replaces what an earlier try of its visit wrote, even if it is worded anew."""
+        """Applies an edit. A retry replaces what its visit wrote before, even other facts."""
         path, now = _path(topic, strategy), datetime.now(UTC)
         found = _sorted(await self.records.find(*path))
         origins = {stored.fact.id: stored.origin for _, stored in found}

@@ -1,4 +1,4 @@
-"""What Perdure asks of a store. Implement `Store` to keep its data somewhere of your own."""
+"""The `Store` protocol. Implement it to keep Perdure's data in a backend of your own."""
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
@@ -15,16 +15,16 @@ class Store(Protocol):
     # Values are named by their content, and each lives for as long as it has an owner.
 
     async def claim(self, owner: str, addresses: Collection[str]) -> set[str]:
-        """Makes `owner` an owner of the values that are here, and returns those that are not.
+        """Adds `owner` to each stored value among `addresses`, and returns the missing addresses.
 
-        A value that is not returned stays, even if its other owners are being released just then.
+        A value that is not returned must survive, even a concurrent release of its other owners.
         """
 
     async def put(self, owner: str, values: Mapping[str, bytes]) -> None:
-        """Writes values by address for `owner`, over any that are here."""
+        """Writes values by address for `owner`, replacing any that exist."""
 
     async def get(self, addresses: Collection[str]) -> dict[str, bytes]:
-        """Those of the values that are here."""
+        """The values by address. Missing ones are left out."""
 
     async def owners(self) -> dict[str, datetime]:
         """Each owner, with the time of its last `claim`, `put` or `append`."""
@@ -38,7 +38,7 @@ class Store(Protocol):
     # Records are named by their writer, and belong to no run.
 
     async def put_record(self, key: str, data: bytes, expires: datetime | None = None) -> None:
-        """Writes a record, over any with that key."""
+        """Writes a record, replacing any with that key."""
 
     async def records(self, prefix: str) -> dict[str, bytes]:
         """The unexpired records whose keys begin with `prefix`, in the order of their keys."""

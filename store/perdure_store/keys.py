@@ -26,12 +26,12 @@ _FORM = f"{SETTING} is `id:base64key,...`, newest first. `perdure keygen` makes 
 
 
 class Keyring:
-    """Keys by id, newest first. The newest seals, and each opens what it once sealed."""
+    """Keys by id, newest first. The newest encrypts, and each decrypts what it once encrypted."""
 
     def __init__(self, keys: Mapping[str, bytes]) -> None:
         if not keys:
             raise Unavailable(f"There is no key. {_FORM}")
-        # Faults name a position and never an id, for a mistyped entry may have its key there.
+        # Errors name a position, never an id: a mistyped entry may have the secret as its id.
         for position, (key_id, key) in enumerate(keys.items(), start=1):
             if not _ID.fullmatch(key_id):
                 raise Unavailable(f"The id of key {position} is not a short plain name. {_FORM}")
@@ -101,12 +101,12 @@ class Keyring:
             ) from None
 
     def digest(self, data: bytes, key_id: str | None = None) -> bytes:
-        """A hash that tells nothing without its key: the newest, unless one is named."""
+        """An HMAC of `data`, under the named key or else the newest."""
         return hmac.digest(self._hashing[key_id or self.ids[0]], data, "sha256")
 
 
 def require_keys(keys: Keyring | None) -> Keyring:
-    """The keys, for a reader that has met encrypted data."""
+    """Returns the keys needed to read encrypted data, or raises Unavailable if none are set."""
     if keys is None:
         raise Unavailable(
             f"This data is encrypted and no keys are set. Set {SETTING} to the keys that wrote it."

@@ -1,7 +1,7 @@
-"""Sealed records, found by the beginning of a path.
+"""Stores records, encrypted if there are keys, and finds them by a prefix of their path.
 
-A record's key is made of hashes of its path's parts, so with keys it names nobody. A new key gives
-new hashes: readers look under those of every key, until `reencrypt` has moved the records over.
+A record's key is made of hashes of its path's parts, so with encryption it reveals no names. A new
+encryption key changes the hashes, so readers try every key until `reencrypt` has moved the records.
 """
 
 import hashlib
@@ -30,13 +30,13 @@ class RecordStore:
     def __init__(self, blobs: BlobStore, name: str) -> None:
         self._store, self._keys, self._name = blobs.store, blobs.keys, name
         self._newest = blobs.keys.ids[0] if blobs.keys else None
-        # A reader that lacks a key would find nothing under its hashes, and take that for the
-        # truth. So each key in use leaves a witness here, which only that key opens.
+        # A reader that lacks a key would find nothing under its hashes, and wrongly report no
+        # records. So each key in use leaves a marker here, which fails to decrypt without it.
         self._markers = f"{name}.keys/"
         self._marked = False
 
     async def put(self, path: Sequence[Json], value: Json, expires: datetime | None = None) -> str:
-        """Returns the record's key."""
+        """Writes a record, and returns its key."""
         if self._newest is not None and not self._marked:
             await self._store.put_record(self._markers + self._newest, wrap(None, self._keys))
             self._marked = True
@@ -45,7 +45,7 @@ class RecordStore:
         return key
 
     async def find(self, *start: Json) -> list[Item]:
-        """After a change of keys, one path may be here twice."""
+        """The records under the path prefix `start`. After key rotation, one may appear twice."""
         markers = await self._store.records(self._markers)
         for marker in markers.values():
             unwrap(marker, self._keys)
@@ -62,7 +62,7 @@ class RecordStore:
             await self._store.delete_records(keys)
 
     async def reencrypt(self, *, dry_run: bool = False) -> int:
-        """Moves what older keys or none have written to the newest key. Returns how many."""
+        """Rewrites under the newest key all records with an older key or none. Returns how many."""
         items = await self.find()
         old = [item for item in items if item.key != self._key(item.path, self._newest)]
         if not dry_run:

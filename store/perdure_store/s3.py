@@ -44,7 +44,7 @@ class Bucket:
         self._each(put_one, contents)
 
     def get(self, names: Sequence[str]) -> dict[str, bytes]:
-        """Those of the objects that are here."""
+        """The objects by name. Missing ones are left out."""
         fetched = zip(names, self._each(self._get_one, names), strict=True)
         return {name: data for name, data in fetched if data is not None}
 

@@ -29,7 +29,7 @@ class SqlStore:
         self._s3 = s3
         self._queries: Queries | None = None
         self._opening = threading.Lock()
-        # Threads of its own tie the store to no event loop, and a node's work cannot starve them.
+        # Its own threads keep the store independent of any event loop, and nodes cannot starve it.
         self._threads = ThreadPoolExecutor(THREADS, thread_name_prefix="perdure-store")
 
     async def claim(self, owner: str, addresses: Collection[str]) -> set[str]:

@@ -46,7 +46,7 @@ class Database:
 
     @contextmanager
     def writing(self, *, alone: bool = False) -> Iterator[Connection]:
-        """A transaction. One that is `alone` overlaps with no other that writes."""
+        """A write transaction. With `alone`, no other write transaction overlaps it."""
         with self._connect() as connection:
             self._lock(connection, alone=alone)
             yield connection
@@ -57,7 +57,7 @@ class Database:
         return sqlite.insert(table) if self._is_sqlite else postgresql.insert(table)
 
     def scrub(self) -> None:
-        """Deleted rows linger in SQLite's write-ahead log, until that is emptied."""
+        """Empties SQLite's write-ahead log, where deleted rows would otherwise linger."""
         if self._is_sqlite:
             with self._connect() as connection:
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()
@@ -73,7 +73,7 @@ class Database:
                     self._migrate(connection)
                 yield connection
         except SQLAlchemyError as error:
-            # What comes back may be another file, or a restored backup with an older schema.
+            # The database may come back as another file, or as a backup with an older schema.
             self._migrated = False
             self.close()
             cause = error.orig if isinstance(error, DBAPIError) else error

@@ -1,7 +1,7 @@
-"""The `Store` protocol as blocking SQL.
+"""Implements the `Store` protocol with blocking SQL.
 
-Writers run side by side, but `release` runs alone. So a value is claimed either before a release
-looks for its owners, or after it has gone, and then the claim reports that it is missing.
+Writers run concurrently, but `release` runs alone. So a claim comes either before a release, and
+keeps the value, or after it, and reports the value as missing.
 """
 
 import secrets
@@ -44,7 +44,7 @@ class Queries:
         with self.database.writing() as connection:
             owner_id = self._touch(connection, owner)
             for batch in _batches(addresses):
-                # Looked up first: a value that arrives in between is owned, and merely put again.
+                # Look up first: a value that arrives in between is owned, and just written again.
                 query = select(values.c.address, values.c.object).where(values.c.address.in_(batch))
                 found |= {row.address: row.object for row in connection.execute(query)}
                 self._own(connection, owner_id, batch)
@@ -72,7 +72,7 @@ class Queries:
                 ]
                 connection.execute(upsert, rows)
                 self._own(connection, owner_id, batch)
-            # An upload that has landed needs no more grace: once replaced, it goes at next sweep.
+            # A recorded upload needs no grace period: once replaced, the next sweep deletes it.
             for batch in _batches(names.values()):
                 landed = objects.c.name.in_(batch)
                 connection.execute(objects.update().where(landed).values(spare_until=0))
@@ -164,7 +164,7 @@ class Queries:
             return list(connection.scalars(query))
 
     def _touch(self, connection: Connection, owner: str) -> int:
-        """The owner's id. Its row stays locked, which puts that owner's writers in a line."""
+        """Returns the owner's id and updates its time. The row lock serializes its writers."""
         now = {"written_at": time.time()}
         insert = self.database.insert(owners).values(name=owner, **now)
         connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_=now))
@@ -176,7 +176,7 @@ class Queries:
         connection.execute(insert.on_conflict_do_nothing())
 
     def _upload_large(self, contents: Mapping[str, bytes]) -> dict[str, str]:
-        """Returns the objects' names by address. No name recurs, so no delete hits a new upload."""
+        """Returns object names by address. Names are unique, so no delete can hit a new upload."""
         large = [address for address, data in contents.items() if len(data) >= LARGE_BYTES]
         if self._bucket is None or not large:
             return {}

@@ -19,7 +19,7 @@ from sqlalchemy import (
 from perdure_protocol.errors import Unavailable
 
 UPGRADES: list[Callable[[Connection], None]] = []
-"""The first takes version 1 to 2, and so on. To change a table below, add a step here as well."""
+"""Schema upgrades: the first takes version 1 to 2, and so on. Add one for each change below."""
 
 metadata = MetaData()
 

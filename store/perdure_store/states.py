@@ -1,4 +1,4 @@
-"""Loads the states that a job names, and turns those it makes into handles and changes."""
+"""Loads the states that a job refers to, and turns its new states into handles and changes."""
 
 import hashlib
 from collections import OrderedDict
@@ -15,11 +15,11 @@ from perdure_store.stored_values import pack
 
 _CACHE_BYTES = 64 * limits.MB
 _ESTIMATED_FROM_BYTES = 256 * limits.KB
-_CACHE_ENTRY_BYTES = 1 * limits.KB  # What Python spends on even the smallest value.
+_CACHE_ENTRY_BYTES = 1 * limits.KB  # Python's memory overhead for even the smallest value.
 
 
 class StateCache:
-    """A worker's recent large states. A name stands for one value for ever, so none goes stale."""
+    """A worker's recent large states. A reference always means one value, so none goes stale."""
 
     def __init__(self) -> None:
         self._entries: OrderedDict[str, tuple[Json, int]] = OrderedDict()
@@ -35,7 +35,7 @@ class StateCache:
         return self._entries[ref][1] - _CACHE_ENTRY_BYTES if ref in self._entries else 0
 
     def put(self, ref: str, value: Json, size: int, *, replaces: str | None = None) -> None:
-        if replaces and replaces in self._entries:  # Only a retry or a branch will want it again.
+        if replaces and replaces in self._entries:  # Evict first: only a retry or branch needs it.
             self._entries.move_to_end(replaces, last=False)
         if ref not in self._entries:
             self._entries[ref] = value, size + _CACHE_ENTRY_BYTES
@@ -68,7 +68,7 @@ class States:
         return self.loaded(handle)
 
     def loaded(self, handle: Handle) -> Json:
-        """A value that this job has loaded or saved."""
+        """A value that this job has already loaded or saved."""
         if handle.ref is None:
             return handle.value
         whole, index = split_ref(handle.ref)
@@ -95,7 +95,7 @@ class States:
         return Handle(ref=ref)
 
     def _size(self, value: Json, base: Handle | None, patch: patches.Patch) -> int:
-        """Far from both limits, an estimate saves writing a large state out once more."""
+        """The value's JSON size. Far from both limits it is estimated, to save serializing it."""
         if base and base.ref and (before := self._cache.size(base.ref)) > _ESTIMATED_FROM_BYTES:
             size = before + patches.growth(self.loaded(base), patch)
             if _ESTIMATED_FROM_BYTES < size < limits.STATE_BYTES // 2:
@@ -103,7 +103,7 @@ class States:
         return len(to_json(value))
 
     async def restate(self, ref: str) -> None:
-        """Writes a value out whole, so that it no longer rests on earlier changes."""
+        """Records a value in full, so that it no longer depends on earlier changes."""
         value = await self.load(Handle(ref=ref))
         self._made[ref] = Change(ref=ref, patch=[["set", [], value]]), value, 0
 

@@ -1,4 +1,4 @@
-"""Puts a value in a parcel: in history if it is small, and in the store if it is large."""
+"""Packs JSON as a stored value: inline in history if it is small, and in the store if large."""
 
 from pydantic_core import to_json
 
@@ -10,7 +10,7 @@ from perdure_store.blob_store import BlobStore
 
 
 class StoreTrouble(Unavailable):
-    """A run's own values cannot be saved or read. It waits, and goes on once the store answers."""
+    """A run's values cannot be saved or read. The run waits, and goes on once the store is back."""
 
 
 class NeedsStore(StoreTrouble):
@@ -21,7 +21,7 @@ class NeedsStore(StoreTrouble):
 
 
 def check_size(value: Json, what: str) -> None:
-    """For what a client sends, before any of it is written."""
+    """Refuses an oversized value from a client, before any of it is written."""
     if len(to_json(value)) > limits.STATE_BYTES:
         raise InvalidValue(
             f"{what} holds at most {limits.STATE_BYTES // limits.MB} MB. Keep bulk data "
@@ -32,7 +32,7 @@ def check_size(value: Json, what: str) -> None:
 async def pack(
     value: Json, run_id: str, blobs: BlobStore | None, *, most: int = limits.PAYLOAD_BYTES
 ) -> StoredValue:
-    """A large value goes to the store. While that is down, any that fits stays in history."""
+    """Puts a large value in the store. With no working store, up to `most` bytes stay inline."""
     size = len(to_json(value))
     if blobs is not None and size >= limits.STORE_FROM_BYTES:
         try:
