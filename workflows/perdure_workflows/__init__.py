@@ -1,1 +1,1 @@
-"""The machine, the Temporal workflow around it, and the reading and steering of runs."""
+"""The machine, the Temporal workflow around it, and the code that reads and commands runs."""

@@ -47,7 +47,7 @@ _NO_DEADLINE = timedelta(days=3650)
 
 
 class WorkflowObserver(Protocol):
-    """Looks on for telemetry, in replay too. It changes nothing, and raises nothing."""
+    """Observes the workflow for telemetry, also in replay. It must not change or raise anything."""
 
     def saw(self, event: Event, outputs: Sequence[Output], run: Run) -> None: ...
 
@@ -55,7 +55,7 @@ class WorkflowObserver(Protocol):
 
 
 class RunWorkflow:
-    """See `workflow_class`."""
+    """The workflow's logic. `workflow_class` makes the subclass that a worker registers."""
 
     heartbeat_timeout: timedelta
     writes: "staticmethod[[], int]"
@@ -64,7 +64,7 @@ class RunWorkflow:
     def __init__(self) -> None:
         self.machine = Machine(workflow.info().workflow_id)
         self.arrived: list[Callable[[], Event]] = []
-        """They are read in `drive`. There an error fails the task, and in a callback it is lost."""
+        """Decoded in `drive`, where an error fails the task. In a callback it would be lost."""
         self.task = self.format = 0
         self.activities: dict[int, workflow.ActivityHandle[Any]] = {}
         self.summary: Summary | None = None
@@ -106,10 +106,10 @@ class RunWorkflow:
                 return self.result(last)
 
     def upgrade(self) -> int:
-        """The format that this task asks the run to rise to, or 0.
+        """The format to which this workflow task asks to upgrade the run, or 0.
 
-        A patch records that in history, and keeps a worker that lacks the format from replaying
-        past it. The SDK remembers a patch's first answer, so each task has an id of its own.
+        A Temporal patch records that in history, and stops an older worker from replaying past it.
+        The SDK caches the result for each patch id, so each task uses its own id.
         """
         if self.task == (task := workflow.info().get_current_history_length()):
             return 0
@@ -122,7 +122,7 @@ class RunWorkflow:
         return 0
 
     def next_memo(self) -> dict[str, Any]:
-        """A memo that is given replaces the old one whole."""
+        """The next execution's whole memo, since a memo that is passed replaces the old one."""
         own = round(workflow.info().workflow_start_time.timestamp() * 1_000_000) // 1000
         summary = self.summary.to_json() if self.summary else workflow.memo_value(wire.MEMO, None)
         memo = {wire.MEMO: summary, wire.STARTED: workflow.memo_value(wire.STARTED, own)}
@@ -193,9 +193,9 @@ def workflow_class(
     writes: Callable[[], int],
     observer: Callable[[], WorkflowObserver | None] = lambda: None,
 ) -> type:
-    """The workflow, for a worker's settings. It is dynamic: its type is the strategy's name.
+    """Builds the workflow class for a worker. It is dynamic: its type is the strategy's name.
 
-    `writes` gives the format to which it raises the runs that it works on.
+    `writes` returns the format to which the worker upgrades the runs that it works on.
     """
 
     class PerdureRun(RunWorkflow):
@@ -204,13 +204,13 @@ def workflow_class(
 
     PerdureRun.heartbeat_timeout, PerdureRun.writes = heartbeat_timeout, staticmethod(writes)
     PerdureRun.new_observer = staticmethod(observer)
-    PerdureRun.run.__qualname__ = "PerdureRun.run"  # The SDK refuses a local class by its name.
+    PerdureRun.run.__qualname__ = "PerdureRun.run"  # The SDK refuses a name with "<locals>".
     workflow.run(PerdureRun.run)
     return workflow.defn(dynamic=True, sandboxed=False)(PerdureRun)
 
 
 class EagerControl(Interceptor):
-    """Lets a run turn off eager dispatch, which the SDK offers to interceptors alone."""
+    """Lets a run turn off eager dispatch, which the SDK exposes only to interceptors."""
 
     def workflow_interceptor_class(
         self, input: WorkflowInterceptorClassInput

@@ -1,6 +1,6 @@
-"""Holds the machine to a history: in each workflow task, it must ask for what the workflow did.
+"""Checks that, in each workflow task of a history, the machine asks for what the workflow did.
 
-A reader whose rules differed from the worker's would otherwise report a run that never was.
+Without this, a reader whose rules differ from the worker's would silently misreport the run.
 """
 
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ from perdure_workflows.machine.outputs import Abandon, Output, Publish, Schedule
 
 
 class Activity(NamedTuple):
-    """What tells one job from another. Its wording and its optional parts are left out."""
+    """The parts of a job that the audit compares. Wording and optional fields are left out."""
 
     name: str
     task: str
@@ -36,7 +36,7 @@ class Audit:
         self._recorded_status: str | None = None
 
     def expect(self, task: int, outputs: Iterable[Output]) -> None:
-        """Takes the machine's outputs in the workflow task that ended with that event."""
+        """Notes the machine's outputs for the workflow task that completed at event `task`."""
         self._task, self._jobs, self._abandoned = task, {}, set()
         self._status = self._recorded_status = None
         for output in outputs:
@@ -61,7 +61,7 @@ class Audit:
         self._recorded_status = status
 
     def finish(self) -> None:
-        """All that the task did has been read. A job that it also abandoned was never sent."""
+        """Checks that history showed all the task's outputs, bar jobs that it also abandoned."""
         for number in sorted(self._jobs.keys() - self._abandoned):
             raise self._disagreement("no job", f"job {number}, '{self._jobs[number].job.name}'")
         if self._status != self._recorded_status:

@@ -43,7 +43,7 @@ Content = Event | Activity | Summary | _Upgrade | None
 
 
 class History:
-    """An event counts once a workflow task that saw it has completed. Until then it is waiting."""
+    """Folds one execution's history. Events wait until a workflow task that saw them completes."""
 
     def __init__(self, run_id: str, converter: DataConverter) -> None:
         self.fold = Fold(run_id)
@@ -53,7 +53,7 @@ class History:
         self.successor: str | None = None
         self.closed = False
         self.closing: str | None = None
-        """What Temporal says, should it have closed the execution over the machine's head."""
+        """The reason to report if Temporal closed the execution before the machine did."""
         self.task_failure: TaskFailure | None = None
         self._converter = converter
         self._waiting: list[Event] = []
@@ -62,13 +62,13 @@ class History:
         self._jobs: dict[int, int] = {}
         self._audit = Audit(run_id)
         self._last_task: tuple[int, int, list[Event]] = 0, 0, []
-        """The id of its last event, how many events the fold had before it, and those it saw."""
+        """The last task's completion event id, the fold's event count before it, and its events."""
 
     def waiting(self, at_ms: int, *, results: bool = False, upgrade: int = 0) -> list[Event]:
-        """The events that no worker has seen yet, in the order that one will see them.
+        """The events that no worker has seen yet, in the order in which a worker will see them.
 
-        Commands go first, so their verdicts are already certain. What follows from an answer is
-        not: a command that has yet to come would go before it.
+        A command's verdict is certain, but a result's outcome is not: a later command would precede
+        it.
         """
         events = [e for e in self._waiting if results or isinstance(e, Started | Signaled)]
         return _ordered(events, at_ms, upgrade)
@@ -78,7 +78,7 @@ class History:
         return not self._waiting
 
     async def decode(self, event: HistoryEvent) -> Content:
-        """Answers get their job in `take`."""
+        """Decodes one event. A JobEnded has job number 0 until `take` fills it in."""
         kind, attributes = _parts(event)
         match kind:
             case "workflow_execution_started":
@@ -107,7 +107,7 @@ class History:
         return None
 
     def take(self, event: HistoryEvent, content: Content) -> None:
-        """Raises Unavailable where the machine would not have done what the history says."""
+        """Applies one event. Raises Unavailable if the machine disagrees with the history."""
         kind, attributes = _parts(event)
         self.length = max(self.length, event.event_id)
         match content:
@@ -147,7 +147,7 @@ class History:
                 self.closed, self.closing = True, _CLOSINGS[kind]
 
     def verify(self) -> None:
-        """Call it only where the history has been read past all that its last task did."""
+        """Audits the last workflow task. Call it only after reading all that task's events."""
         self._audit.finish()
 
     def _do_task(self, upgrade: int = 0) -> None:
@@ -156,7 +156,7 @@ class History:
         self._audit.expect(task, [output for event in events for output in self.fold.feed(event)])
 
     def _redo_task(self, upgrade: int) -> None:
-        """The marker of an upgrade follows its task in history, and bears on all of that task."""
+        """Refolds the last task with the upgrade, whose marker follows that task in history."""
         _, before, _ = self._last_task
         self.fold = Fold(self.fold.machine.id, self.fold.events[:before])
         self._do_task(upgrade)
@@ -172,6 +172,6 @@ def _parts(event: HistoryEvent) -> tuple[str, Any]:
 
 
 def _ordered(events: list[Event], at_ms: int, upgrade: int) -> list[Event]:
-    """The SDK delivers a cancel request after the signals of the same task."""
+    """Like `in_task_order`, but puts a cancel request after the signals, as the SDK does."""
     delivered = sorted(events, key=lambda event: event is wire.CANCEL_REQUEST)
     return in_task_order(delivered, at_ms=at_ms, upgrade=upgrade)

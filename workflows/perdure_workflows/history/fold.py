@@ -15,14 +15,14 @@ class Fold:
     def __init__(self, run_id: str, events: Iterable[Event] = ()) -> None:
         self.machine = Machine(run_id)
         self.events: list[Event] = []
-        """Those that counted."""
+        """The events fed so far, except those that the machine ignored."""
         self.log: list[Entry] = []
         self.changes_by_ref: dict[str, list[StoredValue]] = {}
-        """For each value that an event names, the changes among which it may be defined."""
+        """For each value reference in an event, the lists of changes that may define it."""
         self.steps: dict[int, int] = {}
         """For each step, how many events lead to it."""
         self.manifests: dict[str, Manifest] = {}
-        """Each that the run has had, by the digest of its options."""
+        """Every manifest that the run had in this segment, by its `options` digest."""
         for event in events:
             self.feed(event)
 
@@ -57,7 +57,7 @@ class Fold:
         return Fold(self.machine.id, self.events[: self.steps[step]]).run
 
     def then(self, events: Iterable[Event]) -> "Fold":
-        """A copy that has gone on through more events."""
+        """A copy of this fold with `events` fed to it."""
         other = copy.copy(self)
         other.machine = copy.copy(self.machine)
         other.machine.run = self.run.clone()

@@ -1,4 +1,4 @@
-"""Reads a run from Temporal's history and the store. It needs no worker, and writes nothing."""
+"""Fetches a run's history from Temporal, and its archived segments from the store."""
 
 from collections.abc import Callable, Iterable
 
@@ -43,7 +43,7 @@ class Journal:
         return self.history.closed or self.history.successor is not None
 
     async def read(self, until: Callable[[History], bool] | None = None) -> None:
-        """Reads on until the condition holds or the execution has ended, waiting if it must."""
+        """Reads until the condition holds or the execution ends, waiting for new events."""
         if self._fault is not None:
             raise self._fault
         while not (self.ended or (until and until(self.history))):
@@ -62,12 +62,12 @@ class Journal:
             await self._take(page.history.events, page.next_page_token)
 
     async def _take(self, events: Iterable[HistoryEvent], token: bytes) -> None:
-        # All that may be tried again comes first, so that a page counts whole or not at all.
+        # Decoding may fail and be retried, so do it first: a page is applied whole or not at all.
         decoded = [(event, await self.history.decode(event)) for event in events]
         try:
             for event, content in decoded:
                 self.history.take(event, content)
-        except Unavailable as error:  # The fold is wrong from here on, however often it is read.
+        except Unavailable as error:  # The fold is now wrong, so every later read must fail too.
             self._fault = error
             raise
         self._token, self.timeline.latest = token, self.history.fold

@@ -1,7 +1,7 @@
-"""What going back to an earlier step would mean: for a rollback, a fork or `cancel --undo`.
+"""Plans a return to an earlier step, for a rollback, a fork or `cancel --undo`.
 
-The client works this out to show it and to refuse early. A worker works it out again, once the
-run has drained, and that result counts.
+The client plans in order to preview and refuse early. A worker plans again once no job is in
+flight, and only that plan is applied.
 """
 
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ _LASTING = ("command", "undo", "rollback", "migration", "upgrade")
 @dataclass
 class RollbackSteps:
     manifest: Manifest
-    """The graph that `root` stands in, which may be older than the run's."""
+    """The graph that `root` belongs to, which may be older than the run's."""
     root: Frame | None = None
     undo: list[LedgerEntry] = field(default_factory=list)
     """Newest first."""
@@ -33,7 +33,7 @@ class RollbackSteps:
     """These need a --keep or a --repeat."""
 
     def require_decided(self, why: str, *, landing: bool = False) -> None:
-        """With `landing`, an effect in flight is taken to succeed: a worker will wait and see."""
+        """Raises for undecided effects. With `landing`, one in flight is assumed to succeed."""
         if len(self.undo) + len(self.keep) + len(self.leave) > limits.UNDOS:
             raise InvalidValue(f"That is past more than {limits.UNDOS} effects. Go back in stages.")
         settled = ("done", "intended") if landing else ("done",)
@@ -59,7 +59,7 @@ def abandoned_steps(log: Sequence[Entry]) -> set[int]:
 
 
 def abandoned_entries(log: Sequence[Entry]) -> set[int]:
-    """The places in the log of all that happened on the branches that rollbacks left."""
+    """The log indexes of the entries on branches that rollbacks abandoned."""
     found: set[int] = set()
     for end, rollback in enumerate(log):
         if rollback.kind == "rollback" and rollback.since is not None:
@@ -158,7 +158,7 @@ async def rewind(
 
 
 async def planned(timeline: Timeline, order: RollbackOrder | None) -> Planned:
-    """Raises InvalidValue unless every effect on the way is accounted for."""
+    """Builds a worker's plan. Raises InvalidValue if any effect on the way is undecided."""
     plan = await (rewind(timeline, order) if order else _unwind(timeline))
     plan.require_decided("there is no undo for that")
     moved = Moved(manifest=plan.manifest, root=plan.root)
@@ -166,7 +166,7 @@ async def planned(timeline: Timeline, order: RollbackOrder | None) -> Planned:
 
 
 async def _unwind(timeline: Timeline) -> RollbackSteps:
-    """Undoes all that can be undone, for a run that is ending."""
+    """Plans to undo every effect that can be undone, for a run that is ending."""
     run = timeline.latest.run
     plan = RollbackSteps(run.graph)
     for effect in reversed(await timeline.ledger()):

@@ -19,7 +19,7 @@ _REMEMBERED_BYTES = 16 * 2**20
 
 
 class Timeline:
-    """It reads earlier segments and stored values only when it needs them, by the given means."""
+    """Loads earlier segments with `fetch` and stored values with `unpack`, only when needed."""
 
     def __init__(
         self,
@@ -33,7 +33,7 @@ class Timeline:
         self._earlier: dict[str, Fold] = {}
         self._changes: dict[int, tuple[StoredValue, dict[str, Change]]] = {}
         self._stored_sizes: dict[int, int] = {}
-        """Of those among `_changes` that came from the store, the last used last."""
+        """Sizes of the `_changes` entries that came from the store, least recently used first."""
         self._values: dict[str, Json] = {}
 
     async def segments(self) -> AsyncIterator[Fold]:
@@ -63,7 +63,7 @@ class Timeline:
         return sorted(effects.values(), key=lambda effect: effect.step)
 
     async def has_left(self, matches: Callable[[Manifest], bool]) -> bool:
-        """Whether the run has moved on from such a graph, as far as its past can still be read."""
+        """Whether the run has migrated from a matching graph, as far as its past is readable."""
         if past_graphs := self.latest.run.past_graphs:
             with suppress(Unavailable):
                 async for fold in self.segments():
@@ -74,7 +74,6 @@ class Timeline:
         return False
 
     async def at(self, step: int) -> Run:
-        """The run just after a step."""
         found = None
         async for fold in self.segments():
             found = fold if step in fold.steps else found
@@ -129,10 +128,10 @@ class Timeline:
             return self._changes[key][1]
         changes = {each.ref: each for each in map(Change.model_validate, await self.open(stored))}
         self._changes[key] = stored, changes
-        # A seal bounds what a history holds, but counts only the address of what is in the store.
+        # Continue-as-new limits a history's size, but not that of its stored changes, so cap those.
         if stored.address is not None:
             sizes[key] = sum(len(change.model_dump_json()) for change in changes.values())
-            # The largest does not count, or a snapshot would be fetched anew for each value in it.
+            # Exclude the largest, or a snapshot would be fetched again for each value in it.
             while sum(sizes.values()) - max(sizes.values()) > _REMEMBERED_BYTES:
                 oldest = next(iter(sizes))
                 del sizes[oldest], self._changes[oldest]

@@ -1,5 +1,5 @@
-"""The rules of a run, as a machine with no I/O: events go in, and outputs come out.
+"""The rules of a run, as a state machine with no I/O: events go in, and outputs come out.
 
-A history is read by feeding it to these rules again. So a change to what they do with an event is a
-change of format, and the rule that it replaces stays for the runs of older formats.
+A history is read by replaying it through these rules. So any change to how they handle an event
+needs a new format, and the old rule must stay for the runs of older formats.
 """

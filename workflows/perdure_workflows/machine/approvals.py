@@ -1,4 +1,4 @@
-"""The life of an approval request: opened, voted on, escalated, and decided exactly once."""
+"""Opens approval requests, counts their votes, escalates them, and decides each exactly once."""
 
 from pydantic_core import to_json
 
@@ -21,7 +21,7 @@ def ask(turn: Turn, loc: Location, terms: Terms) -> Request:
     turn.withdraw(loc, "its question or values changed")
     turn.run.requests += 1
     withdrawn = turn.run.withdrawn.pop(loc.visit.node, terms.binding)
-    if any(visit.block for visit in loc.frame.stack):  # Its input is made, and past editing.
+    if any(visit.block for visit in loc.frame.stack):  # Too late to edit a started block's input.
         terms = terms.model_copy(update={"editable": []})
 
     def after(seconds: float | None) -> int | None:
@@ -156,7 +156,7 @@ def conclude(turn: Turn, loc: Location, request: Request, decision: Decision) ->
 
 
 def recount(turn: Turn, loc: Location, request: Request) -> None:
-    """Judges the ballots that stood behind one which is now settled."""
+    """Counts the ballots that were queued behind one which is now settled."""
     waiting, request.ballots = request.ballots, []
     for ballot in waiting:
         turn.settle(ballot.command, _count(turn, loc, request, ballot))
@@ -181,14 +181,14 @@ def tick(turn: Turn, loc: Location, request: Request) -> bool:
 
 
 def deadline(request: Request) -> int | None:
-    if request.ballots:  # It was given in time, however long a worker takes to check it.
+    if request.ballots:  # A decision came in time, however long a worker takes to validate it.
         return None
     times = [request.expires_ms, None if request.escalated else request.escalates_ms]
     return min((time for time in times if time is not None), default=None)
 
 
 def _attend(turn: Turn, loc: Location) -> None:
-    """What just happened to the request goes before a notice that is still being tried."""
+    """Drops any notification still being attempted, so that the request's new event goes first."""
     turn.abandon(loc.visit)
     loc.visit.start_afresh()
 

@@ -1,4 +1,4 @@
-"""The machine's one entry point."""
+"""The machine's entry point: `Machine.handle` takes one event and returns its outputs."""
 
 from perdure_protocol import limits
 from perdure_protocol.events import Event, JobEnded, Signaled, Started, Summary, TimerFired
@@ -16,10 +16,9 @@ _SUMMARY_REASON_CHARS = 300
 
 
 class Machine:
-    """One segment of one run. The same events always give the same outputs.
+    """Runs one segment of one run. The same events always give the same outputs.
 
-    It changes `run` in place, which costs less than a copy at each event. It never changes an
-    event, so a list of them can be fed to another machine.
+    It changes `run` in place, to save a copy per event, but never an event, so those can be reused.
     """
 
     def __init__(self, run_id: str, run: Run | None = None) -> None:
@@ -83,7 +82,7 @@ def _note_opening(turn: Turn) -> None:
 
 def _begin_upgrade(turn: Turn, format: int) -> None:
     turn.run.segment.upgrade = format
-    if turn.run.probe:  # A parked job may wait for days.
+    if turn.run.probe:  # Do not wait for a parked job, which may take days.
         turn.abandon(turn.run.run_task)
 
 
@@ -96,7 +95,7 @@ def _tick(turn: Turn) -> None:
 
 
 def _set_timer(turn: Turn) -> None:
-    """A timer is never canceled: one that is no longer needed just fires to no effect."""
+    """Sets a timer for the next alarm. Timers are never canceled: a needless one has no effect."""
     timers = turn.run.segment.timers
     due = None if turn.run.closed else min(alarms(turn.run, turn.now_ms), default=None)
     if due is not None and (not timers or due < min(timers)):
@@ -114,7 +113,7 @@ def _publish(turn: Turn) -> None:
         subject=run.subject,
         format=run.newest_format,
     )
-    if status != "working":  # Or every step would write a summary.
+    if status != "working":  # Otherwise every step would write a summary.
         summary.at = positions(run)[:_SUMMARY_PATHS]
         summary.reason = reason and reason[:_SUMMARY_REASON_CHARS]
     text = summary.model_dump_json()

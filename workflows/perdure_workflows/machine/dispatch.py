@@ -1,4 +1,4 @@
-"""What a run does next. Work on the run as a whole is a barrier: all else drains before it."""
+"""Decides what a run does next. A run task is a barrier: it starts once no job is in flight."""
 
 from perdure_protocol import jobs, limits
 from perdure_protocol.jobs import ACTING, Place, RunTask
@@ -23,7 +23,7 @@ def advance(turn: Turn) -> None:
             if loc.visit.doing not in ACTING:
                 turn.abandon(loc.visit)
     if run.run_task.job is None and not (run.outdated or run.probe):
-        # A person's word on an effect acts on nothing, and all that follows may depend on it.
+        # Record resolved effects first: that has no side effect, and what follows may depend on it.
         for loc in all_visits(run.root):
             if loc.visit.resolution:
                 Walk(turn, 1).visit(loc)
@@ -31,7 +31,7 @@ def advance(turn: Turn) -> None:
     run.segment.heavy = {job: size for job, size in run.segment.heavy.items() if job in flying}
     if run.run_task.job is not None:
         return
-    # An upgrade goes before the end, or an older client would never learn that it had misread.
+    # Upgrade before closing, or an older client would never learn that it had misread the run.
     rising = run.newest_format > run.format
     if run.ending and not (run.rollback or run.undos or run.ending.undo or rising):
         if not in_flight:
@@ -55,7 +55,7 @@ def _run_task(run: Run) -> RunTask | None:
         return jobs.Upgrade()
     if run.bind is not None:
         return run.bind
-    if run.rollback is not None and run.rollback.reopens:  # It must verify its past before all.
+    if run.rollback is not None and run.rollback.reopens:  # First verify the reopened history.
         return jobs.Plan(order=run.rollback.order, reopens=True, canceled=run.rollback.canceled)
     if full and overdue:
         return jobs.ContinueAsNew(events=segment.events, refs=list(dict.fromkeys(refs_in(run))))

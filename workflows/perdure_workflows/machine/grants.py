@@ -1,8 +1,8 @@
-"""What a yes is good for: which effects it guards, and when it is used up.
+"""Tracks grants: which effects an approval's yes guards, and when that yes is used up.
 
-A grant is kept beside the state that was approved, and is checked against that state, or against a
-parallel branch's copy of it, when an effect comes up. A block with a state of its own is guarded as
-a whole, when it is entered, since its first state is made from what was approved.
+A grant is kept in the frame whose state was approved. Before an effect, it is checked against that
+state, or against a parallel branch's copy of it. A block with a state of its own is checked once,
+on entry, since its first state is made from what was approved.
 """
 
 from perdure_protocol.decisions import Grant
@@ -20,26 +20,26 @@ def guarding(manifest: Manifest, loc: Location) -> list[Grant]:
 
 
 def give(loc: Location, grant: Grant | None) -> None:
-    """A decision replaces all that earlier decisions of that approval gave."""
+    """Replaces all earlier grants of the approval at `loc` with `grant`."""
     frame = loc.home.frame
     others = [each for each in frame.grants if each.node != loc.visit.node]
     frame.grants = [*others, grant] if grant else others
 
 
 def route(loc: Location) -> str | None:
-    """Where the last yes of the approval at `loc` led."""
+    """The node to which the last yes of the approval at `loc` led."""
     return next((g.route for g in loc.home.frame.grants if g.node == loc.visit.node), None)
 
 
 def spend(manifest: Manifest, loc: Location) -> None:
-    """The visit at `loc` has finished, and did an effect. A yes counts once."""
+    """Uses up the grants of a finished visit that did an effect. A yes counts once."""
     node, grants = loc.visit.node, loc.home.frame.grants
     for grant in _covering(manifest, loc):
         if grant.guards is None:
             if _is_next(manifest, grant, node):
                 grants.remove(grant)
         elif used := [name for name in grant.guards if is_within(name, node)]:
-            # Should the run come back to these, the void grant has it ask again.
+            # Leave a void grant, so that the run asks again if it returns to these effects.
             grants.remove(grant)
             grants.append(grant.void().model_copy(update={"guards": used}))
             if rest := [name for name in grant.guards if name not in used]:
@@ -52,7 +52,7 @@ def ask_again(turn: Turn, loc: Location, approval: str, *, supersedes: bool) -> 
 
 
 def _is_open_to_grants(manifest: Manifest, node: str) -> bool:
-    """Whether it is a block whose effects work on the approved state, and are each checked."""
+    """Whether `node` is a block that works on the approved state, so each effect is checked."""
     kind = manifest.nodes[node].kind
     return kind == "parallel" or (kind == "subgraph" and manifest.graphs[node].state is None)
 
@@ -63,7 +63,7 @@ def _covering(manifest: Manifest, loc: Location) -> list[Grant]:
     def covers(grant: Grant) -> bool:
         if grant.guards is not None:
             return any(is_within(node, name) or is_within(name, node) for name in grant.guards)
-        # One branch's approval is not on the path of another branch.
+        # An approval in one parallel branch does not guard the effects of another.
         common = next(block for block in _blocks(node) if is_within(grant.node, block))
         return not common or manifest.nodes[common].kind != "parallel"
 

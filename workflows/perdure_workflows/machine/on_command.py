@@ -1,4 +1,4 @@
-"""How a command changes a run. Each gets a verdict, and one that is refused changes nothing."""
+"""Handles a command. Each command gets a verdict, and a refused one changes nothing."""
 
 from perdure_protocol import commands, limits
 from perdure_protocol.commands import Command
@@ -33,9 +33,9 @@ def handle(turn: Turn, signal: Signaled) -> None:
     name = signal.name if signal.name in commands.SIGNALS else "an unknown signal"
     if verdict.outcome == "refused":
         turn.log("command", f"{name} refused", by=by, detail=verdict.reason)
-    elif name not in ("approve", "reject", "send"):  # These have lines of their own.
+    elif name not in ("approve", "reject", "send"):  # These write their own log entries.
         turn.log("command", name, by=by)
-    # A migration in flight would bring back the run as it stood before this command.
+    # A migration in flight works on a copy of the position from before this command, so drop it.
     outrun = run.run_task.doing == "Migrate" and verdict.outcome != "refused" and name != "send"
     if outrun or len(run.segment.late) > _MAX_LATE_ENTRIES:
         turn.abandon(run.run_task)
@@ -120,20 +120,20 @@ def _cancel(turn: Turn, command: commands.Cancel) -> None:
     run = turn.run
     who = f" by {command.by}" if command.by else ""
     if command.undo and run.ending and run.ending.status == "completed":
-        run.ending = None  # It has not closed yet, and with its effects undone it is not complete.
+        run.ending = None  # Not closed yet, and a run whose effects are undone is not complete.
     turn.end("canceled", command.reason or f"Canceled{who}.", undo=command.undo)
     assert run.ending is not None
     run.ending.undo = command.undo and run.manifest is not None
     if run.rollback:
         turn.settle(run.rollback.command, refused(f"Run {turn.id} was canceled first."))
-        # A reopening must still learn whether its past is the true one, before anything follows.
+        # Keep a rollback that reopens the run: it must still verify the history that it reopened.
         run.rollback.canceled = True
         run.rollback = run.rollback if run.rollback.reopens else None
     turn.abandon(run.run_task)
     _unpark(turn)
     if not command.undo:
         for undo in run.undos:
-            if undo.job is None and undo.doubt:  # Or a later rollback would undo it again.
+            if undo.job is None and undo.doubt:  # Record it, or a later rollback undoes it again.
                 effect = undo.effect.with_status("unknown")
                 turn.log("undo", "its undo's outcome is unknown", path=effect.path, effect=effect)
             elif undo.job is None:

@@ -1,4 +1,4 @@
-"""What becomes of a try that came to nothing: a wait, a retry, an error edge, or a blocked run."""
+"""Handles a failed attempt: wait, retry, take an error edge, or block the run."""
 
 from perdure_protocol import backoff, limits, results
 from perdure_protocol.jobs import ACTING, ContinueAsNew, Probe
@@ -13,10 +13,10 @@ _HAND_BACKS_BEFORE_PARKING = 12
 def wait_for_worker(
     turn: Turn, doing: str, result: results.HandedBack | results.Stalled, loc: Location | None
 ) -> None:
-    """No user code ran, and none can until another worker comes or something is mended."""
+    """Handles a job that cannot run until another worker comes or a problem is fixed."""
     run = turn.run
     if isinstance(result, results.HandedBack):
-        run.segment.eager = False  # Or the same worker would get every try.
+        run.segment.eager = False  # Otherwise the same worker would get every attempt.
         run.handed_back += 1
         if run.probe is None:
             if run.handed_back >= _HAND_BACKS_BEFORE_PARKING:
@@ -26,7 +26,7 @@ def wait_for_worker(
         return
     elif run.probe is None:
         run.probe = Probe(needs=[loc.state] if loc else [], store=result.store)
-        if loc is not None:  # Should the probe pass and the step stall again, it must not spin.
+        if loc is not None:  # Back off, or a probe that passes and a step that stalls would spin.
             loc.visit.delays += 1
             loc.visit.stalled, loc.visit.trouble = True, result.reason
             _wait(turn, loc.visit)
@@ -121,7 +121,7 @@ def note_outcome(
     *,
     idempotent: bool = False,
 ) -> None:
-    """Takes in what a try that did not succeed says about its effect."""
+    """Records what a failed attempt revealed about whether its effect happened."""
     if fate == "not_done":
         progress.doubt = None
     elif fate == "unknown":
@@ -131,13 +131,13 @@ def note_outcome(
 
 
 def escalate(turn: Turn, loc: Location, error: NodeError, *, edges: bool = True) -> bool:
-    """Passes a failure out to the nearest block that takes it. Returns whether one does."""
+    """Passes a failure to the nearest enclosing block that handles it. False if none does."""
     for inner in loc.outwards():
         if inner.above is None or (block := inner.above.visit.block) is None:
             break
         spec = turn.run.graph.nodes[inner.above.visit.node]
         if spec.tolerant or (edges and any(edge.on == "error" for edge in spec.edges)):
-            # The frame winds down: dispatch lets its effects in flight land, then reports it.
+            # `Walk.wind_down` waits for this child's effects in flight, then records its error.
             block.failing[inner.index] = error = error.model_copy(update={"node": loc.path})
             if not spec.tolerant:
                 block.error = block.error or error

@@ -1,4 +1,4 @@
-"""How a worker's answer changes a run."""
+"""Applies a worker's result to the run."""
 
 from perdure_protocol import results
 from perdure_protocol.events import JobEnded
@@ -18,7 +18,7 @@ _HAPPENED = {
 
 
 def handle(turn: Turn, event: JobEnded) -> bool:
-    """Returns False for the answer to a job that was abandoned."""
+    """Returns False if the job was abandoned, in which case its result is ignored."""
     run, report = turn.run, event.report
     loc = next((s for s in all_visits(run.root) if s.visit.job == event.job), None)
     others = (progress for progress in (run.run_task, *run.undos[:1]) if progress.job == event.job)
@@ -203,9 +203,9 @@ def _acted(turn: Turn, loc: Location, fate: str, before: Handle) -> None:
 
 
 def _return(turn: Turn, loc: Location, result: Stepped, route: str | None) -> None:
-    """After an errand, the run goes on where it stood, or turns onto the route just chosen.
+    """After a detour, resumes the suspended visit, or switches to the route that the detour chose.
 
-    `route` is where an approval that was asked again had led the time before.
+    For an approval that was asked again, `route` is where its previous yes led.
     """
     detour, frame, manifest = loc.visit, loc.frame, turn.run.graph
     current = {visit.node for visit in frame.stack}
@@ -220,7 +220,7 @@ def _return(turn: Turn, loc: Location, result: Stepped, route: str | None) -> No
         for suspended in all_visits(frame):
             suspended.visit.verify = suspended.visit.request is not None
         return
-    # A branch's siblings are still at work, so no route leads out of one.
+    # A new route cannot lead out of a parallel branch, since its siblings are still running.
     way = (each for each in loc.outwards() if each.owner.frame is loc.owner.frame)
     home = next((each for each in way if each.frame.graph == parent(detour.node)), None)
     if home is None:

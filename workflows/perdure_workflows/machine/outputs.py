@@ -1,4 +1,4 @@
-"""What the machine asks of the workflow around it."""
+"""The machine's outputs: what it asks the workflow to do."""
 
 from typing import NamedTuple
 

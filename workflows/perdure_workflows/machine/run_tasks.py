@@ -1,4 +1,4 @@
-"""How answers about the run as a whole change it: binding, migration, rollback and the like."""
+"""Applies the result of a run task, such as a bind, migration, rollback or continue-as-new."""
 
 from perdure_protocol import limits, results
 from perdure_protocol.events import Opening
@@ -49,12 +49,12 @@ def handle(turn: Turn, doing: str, report: Report) -> None:
             run.outdated, run.target = False, None
         case results.Done() if doing == "Upgrade":
             run.format = report.format
-            if run.manifest is not None:  # Or else it has yet to do anything in the old one.
+            if run.manifest is not None:  # An unbound run has done nothing in the old format.
                 turn.log("upgrade", f"upgraded to format {run.format}")
 
 
 def postpone_continue(turn: Turn) -> bool:
-    """A seal that fails holds nothing up, until the history nears Temporal's limits."""
+    """Postpones a failed continue-as-new. Returns False if the history nears Temporal's limits."""
     segment = turn.run.segment
     if segment.events >= limits.HISTORY_EVENTS or segment.size >= limits.HISTORY_BYTES:
         return False
@@ -84,7 +84,7 @@ def _migrate(turn: Turn, moved: Moved) -> None:
 
 
 def _let_go(turn: Turn, root: Frame) -> None:
-    """Answers for the intents, requests and resolutions that a migration leaves behind."""
+    """Closes out the requests, resolutions and intended effects that a migration drops."""
     visits = [loc.visit for loc in all_visits(root)]
     keys = {visit.key for visit in visits}
     requests = {visit.request.id for visit in visits if visit.request}
@@ -111,7 +111,7 @@ def _adopt(turn: Turn, moved: Moved) -> None:
     if moved.root is not None:
         run.root = moved.root.model_copy(deep=True)
         for loc in all_visits(run.root):
-            if loc.visit.since < 0:  # The worker made it, and could not know this step's number.
+            if loc.visit.since < 0:  # The worker made this visit without knowing the step number.
                 loc.visit.since = run.step
     elif run.root is not None:
         turn.drop(all_visits(run.root), "the run is ending")

@@ -1,4 +1,4 @@
-"""Turns a task into a job, when its effort is ready for one."""
+"""Schedules a task as a job, and tells when a piece of work is ready for its next attempt."""
 
 from pydantic_core import to_json
 

@@ -1,4 +1,4 @@
-"""The status that follows from a run, and the next moment at which it has something to do."""
+"""Derives a run's status, its current positions, and the times at which it must wake."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,6 @@ from perdure_workflows.machine.approvals import deadline, open_requests
 
 
 def status_of(run: Run) -> tuple[State, str | None]:
-    """The status, and its reason if there is something to say."""
     if run.closed and run.ending:
         return run.ending.status, run.ending.reason
     if run.stall or (run.reroute_warning and not (run.ending or run.rollback)):
@@ -59,7 +58,6 @@ def positions(run: Run) -> list[str]:
 
 
 def alarms(run: Run, now_ms: int) -> Iterator[int]:
-    """The times at which the run must be woken."""
     for progress in run.all_progress():
         for time in (progress.not_before_ms, getattr(progress, "wake_ms", None)):
             if time is not None and time > now_ms:

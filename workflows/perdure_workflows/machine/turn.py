@@ -1,4 +1,4 @@
-"""The handling of one event: the run, the time, the outputs so far, and the moves all rules use."""
+"""`Turn`: the context for handling one event, with the operations that all the rules share."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -58,7 +58,7 @@ class Turn:
         _remember(self.run.past, request, Past(decision=brief), limits.REMEMBERED_REQUESTS)
 
     def abandon(self, progress: Progress) -> None:
-        """Stops waiting for a job. Whatever it answers later is ignored."""
+        """Stops waiting for a job. Any result that it returns later is ignored."""
         if progress.job is not None:
             self.outputs.append(Abandon(progress.job))
             progress.job = progress.doing = None
@@ -68,7 +68,7 @@ class Turn:
         self.log("blocked", "blocked", loc, detail=reason)
 
     def end(self, status: Closed, reason: str | None = None, *, undo: bool = False) -> None:
-        """The run closes once its effects in flight have landed and its undos have run."""
+        """Marks the run as ending. It closes once its effects in flight and its undos finish."""
         if self.run.ending is None:
             undo |= status == "failed" and bool(
                 self.run.manifest and self.run.graph.undo_on_failure
@@ -79,7 +79,7 @@ class Turn:
         frame.stack = [] if node == END else [Visit(node=node, since=self.run.step)]
 
     def drop(self, dropped: Iterable[Location], why: str) -> None:
-        """Lets go of visits that will not finish, and answers whoever waits on them."""
+        """Discards visits that will not finish, and refuses the commands that wait on them."""
         for loc in list(dropped):
             visit = loc.visit
             self.abandon(visit)

@@ -1,4 +1,4 @@
-"""Finds the next task of each active visit."""
+"""Walks a run's position and schedules the next task of each visit (a frame's stay at a node)."""
 
 from itertools import islice
 
@@ -12,7 +12,7 @@ from perdure_workflows.machine import grants
 from perdure_workflows.machine.scheduling import ready, schedule
 from perdure_workflows.machine.turn import Turn
 
-_ERROR_CHARS_PER_BLOCK = 400_000  # Shared by its children, so that the join fits in one payload.
+_ERROR_CHARS_PER_BLOCK = 400_000  # Split among the children, so that the join fits one payload.
 
 
 class Walk:
@@ -59,7 +59,7 @@ class Walk:
                 self.frame(frame, loc, index)
 
     def wind_down(self, loc: Location, block: Block, index: int) -> None:
-        """Lets go of a child of a failing block, once it is known what its effects did."""
+        """Discards a failed child of a block, once the outcomes of its effects are known."""
         inside = list(all_visits(block.frames[index], loc, index))
         unsettled = [each for each in inside if each.visit.doubt or each.visit.doing in ACTING]
         for each in unsettled:
@@ -109,7 +109,7 @@ class Walk:
         return jobs.Join(source=block.source, results=results)
 
     def kept(self, loc: Location) -> LedgerEntry | None:
-        """The outcome that a rollback kept for this visit. The visit claims it by its key."""
+        """The outcome that a rollback kept for this visit, which claims it by taking its key."""
         visit, kept = loc.visit, self.run.kept
         if kept and visit.key is None:
             claimed = {progress.key for progress in self.run.all_progress()}
@@ -128,7 +128,7 @@ class Walk:
         return next((effect for effect in kept if effect.key == visit.key), None)
 
     def name(self, loc: Location) -> str:
-        """The visit's key."""
+        """Returns the visit's key, assigning one on first use."""
         run, visit, frame = self.run, loc.visit, loc.frame
         if visit.key is None:
             count = frame.keyed[visit.node] = frame.keyed.get(visit.node, 0) + 1
@@ -201,7 +201,7 @@ class Walk:
             self.room = 0
 
     def may_start(self, loc: Location, task: NodeTask) -> bool:
-        """Holds a run to its budget and to max_steps. An effect in doubt is always settled."""
+        """Enforces the budget and max_steps, except when settling an effect in doubt."""
         run, visit = self.run, loc.visit
         if not isinstance(task, jobs.RunNode | jobs.RunEffect | jobs.Open) or visit.doubt:
             return True
@@ -221,7 +221,7 @@ class Walk:
         budgets = [budget._limits() for budget in (run.graph.budget, run.budget) if budget]
         for name, limit in {k: v for budget in budgets for k, v in budget.items()}.items():
             used = getattr(run.usage, name)
-            if metered and name == "requests":  # Count those in flight, or a map would overshoot.
+            if metered and name == "requests":  # Count jobs in flight, or a map would overshoot.
                 flying = (
                     s.visit for s in active_visits(run.root) if s.visit.doing == jobs.RunNode.tag
                 )
@@ -238,11 +238,11 @@ class Walk:
 
 
 def _fits_no_item(effect: LedgerEntry, loc: Location) -> bool:
-    """Whether no item of the maps around `loc` will come for this kept effect."""
+    """Whether this kept effect matches no item of the maps around `loc`."""
     maps = [each.block for each in loc.outwards() if each.block and each.in_map]
     if len(effect.items) != len(maps):
         return True
     for mark, own, block in reversed(list(zip(effect.items, loc.items, maps, strict=True))):
-        if mark != own:  # If it is another item's, the maps inside that one will have their say.
+        if mark != own:  # If another item has this mark, its own inner maps check the rest.
             return mark not in block.marks
     return False

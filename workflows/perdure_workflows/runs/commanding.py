@@ -1,4 +1,4 @@
-"""Makes each command to a run, and refuses at once one that a worker would refuse later."""
+"""Builds the commands to a run, and refuses at once any that a worker would refuse later."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from perdure_workflows.runs.reading import RunView
 
 
 async def command(connection: Connection, run_id: str, name: str, **fields: Json) -> Verdict:
-    """For those that the machine can judge by itself."""
+    """Sends a command that the machine can validate by itself."""
     view = await (reader := connection.reader(run_id)).view()
     return await sending.deliver(connection.temporal, reader, view, name, sending.body_of(**fields))
 
@@ -29,10 +29,10 @@ async def decide(
     view = await (reader := connection.reader(run_id)).view()
     body = sending.body_of(request=request, at_ms=view.at_ms, **fields)
     found = [(s, r) for s, r in open_requests(view.run) if request in (None, r.id)]
-    new = body["id"] not in view.run.verdicts  # Or it was for a request that may have closed.
+    new = body["id"] not in view.run.verdicts  # A resent command's request may have closed.
     if new and found and sending.foresee(view, name, body).outcome != "refused":
         loc, asked = found[0]
-        body["request"] = asked.id  # So that it cannot land on the next request.
+        body["request"] = asked.id  # So that the decision cannot apply to a later request.
         try:
             if "answer" in body:
                 early_checks.check_value(body["answer"], asked.terms.answer_schema, "The answer")

@@ -1,4 +1,4 @@
-"""What the client, each handle on a run and the reports on versions all work through."""
+"""`Connection`: the Temporal client, store and keys that the client's operations share."""
 
 import asyncio
 from collections.abc import Callable
@@ -19,33 +19,31 @@ _WORKERS_ASKED_EVERY_MS = 10_000
 
 @dataclass
 class Connection:
-    """Temporal, with the store and the keys that go with it."""
-
     temporal: Client
     blobs: BlobStore | None
     keys: Keyring | None
     clock: Callable[[], int] = now_ms
     format: int = FORMAT
-    """The newest that it may give a new run."""
+    """The newest format that this connection may give a new run."""
     _worker_formats: dict[str, tuple[int, int]] = field(default_factory=dict)
-    """By strategy: the newest format that all its workers read, and until when that holds."""
+    """By strategy: the newest format that all its workers read, and when that entry expires."""
     _asking: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def reader(self, run_id: str) -> Reader:
         return Reader(self.temporal, self.blobs, run_id, self.clock)
 
     async def format_for(self, strategy: str) -> int:
-        """The format of a new run: one that every worker can read, for any may get its first task.
+        """The format for a new run. Every worker must read it, since any may get the first task.
 
-        A worker that has gone is listed for a minute more. That does no harm, since the newer
-        worker that takes the run raises it.
+        A stopped worker stays listed for a minute. That is harmless: a newer worker upgrades the
+        run.
         """
         async with self._asking:
             format, until_ms = self._worker_formats.get(strategy, (FORMAT, 0))
             if until_ms <= self.clock():
                 try:
                     serving = await workers(self.temporal, strategy)
-                except PerdureError:  # A client may be allowed to start runs, and no more.
+                except PerdureError:  # A client may have permission only to start runs.
                     serving = []
                 format = min(map(format_read_by, serving), default=FORMAT)
                 self._worker_formats[strategy] = format, self.clock() + _WORKERS_ASKED_EVERY_MS

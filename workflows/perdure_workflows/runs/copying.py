@@ -35,7 +35,7 @@ async def fork(connection: Connection, view: RunView, point: Point, run_id: str)
         effect.model_copy(update={"status": "kept", "inherited": True, "step": order.to})
         for effect in plan.keep
     ]
-    # The fork stands in the graph that the run had then, so its effects go by their names then.
+    # The fork uses the graph that the run had at that step, so reverse later renames of effects.
     for entry in reversed(await timeline.log()):
         if entry.renames and entry.step > order.to:
             back = {new: old for old, new in entry.renames.items() if new}
@@ -69,13 +69,13 @@ async def import_checkpoint(connection: Connection, document: Json, run_id: str)
     if not await sending.claim(temporal, name, run_id):
         claim = (await describe(temporal, name)).workflow_execution_info
         holder = await memo_value(temporal, claim, "holder")
-        if holder != run_id:  # Or else an earlier import stopped halfway, and this finishes it.
+        if holder != run_id:  # If equal, an earlier import stopped halfway, and this finishes it.
             raise InvalidValue(
                 f"This checkpoint was already imported here, as run {holder}. For a second copy, "
                 f"use `perdure fork {holder}`."
             )
-    # A request's id is made of the run's id, its uid and this count. The source may share the first
-    # two, and may have asked on since its export, so the count starts where no run gets by asking.
+    # A request's id is a digest of the run's id, its uid and this count. The source may share the
+    # first two and may have opened more requests since the export, so start far past its count.
     run.requests = connection.clock()
     values, ledger = checkpoint.all_values(), checkpoint.ledger
     summary = "imported from a checkpoint"
@@ -83,7 +83,7 @@ async def import_checkpoint(connection: Connection, document: Json, run_id: str)
 
 
 def claim_name(run: Run) -> str:
-    """Names the workflow that says who imported the run as it stands here."""
+    """The id of the workflow that records which run imported this point of the source run."""
     return f"perdure.import.{digest(run.uid, run.epoch, run.step)}"
 
 
@@ -96,7 +96,7 @@ async def _start_paused(
     summary: str,
     source: str,
 ) -> None:
-    """Its source may still be running, so a person says when it goes on."""
+    """Starts the copy paused: its source may still be running, so a person must resume it."""
     temporal, blobs = connection.temporal, connection.blobs
     await subjects.note(blobs, run.subject, run_id)
     run.paused, run.searchable = True, await has_search_attributes(temporal)

@@ -1,7 +1,4 @@
-"""Refuses early, by the schemas in a run's manifest, what a worker would refuse later.
-
-Users' own validators are not in a schema, so what passes here is checked again by a worker.
-"""
+"""Validates values early by a manifest's schemas. Users' own validators run later, on a worker."""
 
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.patches import overlay
@@ -13,10 +10,10 @@ def check_value(value: Json, schema: Json, what: str) -> None:
     from referencing import Registry
 
     try:
-        validator = Draft202012Validator(schema, registry=Registry())  # So it fetches no $ref.
+        validator = Draft202012Validator(schema, registry=Registry())  # Never fetch a $ref.
         error = exceptions.best_match(validator.iter_errors(value))
         fields = [] if schema.get("additionalProperties") else list(schema.get("properties", ()))
-    except Exception:  # Such as a pattern that only pydantic can read. The worker will judge.
+    except Exception:  # Such as a pattern that only pydantic can read. Leave it to the worker.
         return
     if error is not None:
         place = f"field '{dotted(list(error.absolute_path))}': " if error.absolute_path else ""
@@ -30,7 +27,7 @@ def check_value(value: Json, schema: Json, what: str) -> None:
 
 
 def check_changes(state: Json, changes: dict[str, Json], schema: Json, what: str) -> Json:
-    """Returns the changed state. Only the fields that change are looked at."""
+    """Returns the changed state. Only the changed fields are validated."""
     changed = overlay(state, changes)
     touched = {field: changed[field] for name in changes if (field := name.partition(".")[0])}
     if "$ref" in schema:  # A model that contains itself.

@@ -1,7 +1,4 @@
-"""Erases runs: each execution that Temporal has of them, and all that they own in the store.
-
-An erasure that was cut short is finished by asking for it again.
-"""
+"""Erases runs from Temporal and the store. To finish an interrupted erasure, run it again."""
 
 import asyncio
 import time
@@ -42,11 +39,9 @@ Description = DescribeWorkflowExecutionResponse
 
 
 class Erasure(View):
-    """What was erased."""
-
     runs: list[str]
     ended: list[str]
-    """Those that were open."""
+    """The runs that were still open, and so were terminated."""
     facts: int
 
 
@@ -56,13 +51,13 @@ async def erase_run(
     found = await described(temporal, run_id)
     if found is not None and not is_run(found):
         raise RunNotFound(f"'{run_id}' is a Temporal workflow, but not a run of Perdure's.")
-    # The store is asked first: were it down, half of the run would be erased.
+    # Query the store first, so that an outage fails here and does not leave the run half erased.
     owned = blobs is not None and run_id in await blobs.store.owners()
     if found is None and not owned and not await _chain(temporal, run_id, None):
         raise RunNotFound(f"There is no run '{run_id}'. See `perdure list`.")
     ended = await _erase(temporal, blobs, {run_id: found}, end=end)
     if blobs is not None:
-        # With its key lost, a run can still be erased, and nobody can read its line in the index.
+        # A run whose key is lost can still be erased. Its index entry stays, but is unreadable.
         with suppress(Unavailable):
             subject = found and await subjects.subject_of(temporal, found.workflow_execution_info)
             index = subjects.index(blobs)
@@ -83,7 +78,7 @@ async def erase_subject(
         ):
             runs[run_id] = found
     ended, facts = await _erase(temporal, blobs, runs, end=end), 0
-    if blobs is not None:  # Last, when no run is left to remember anything more.
+    if blobs is not None:  # Last, so that no run is left to write new facts.
         facts = await Facts(blobs).forget(subject, None, None)
         await subjects.index(blobs).remove(await subjects.index(blobs).find(subject))
     return Erasure(runs=list(runs), ended=ended, facts=facts)
@@ -116,7 +111,7 @@ async def _erase(
 
 
 async def _end(temporal: Client, run_id: str) -> float:
-    """Terminates, which needs no worker. Returns when its steps will have stopped writing."""
+    """Terminates a run, with no worker. Returns the monotonic time by which its steps will stop."""
     found = await described(temporal, run_id) or Description()
     request = TerminateWorkflowExecutionRequest(
         namespace=temporal.namespace,
@@ -125,7 +120,7 @@ async def _end(temporal: Client, run_id: str) -> float:
         identity=temporal.identity,
     )
     await _unless_gone(temporal.workflow_service.terminate_workflow_execution(request, retry=True))
-    # A worker learns of it at its next heartbeat.
+    # A worker learns of the termination at its next heartbeat.
     steps = (each for each in found.pending_activities if each.state == _STARTED)
     beats = (step.activity_options.heartbeat_timeout.ToMilliseconds() / 1000 for step in steps)
     return time.monotonic() + max(beats, default=0)
@@ -161,7 +156,7 @@ async def _chain(
 ) -> list[WorkflowExecution]:
     """A run's executions and its import's claim, with the newest execution last.
 
-    Temporal's list may lag, and the links between executions end at one that is gone. Both count.
+    Uses both Temporal's list, which may lag, and the links, which stop at a deleted execution.
     """
     newest = [found.workflow_execution_info.execution.run_id] if found else []
     waiting, chain = [*await executions(temporal, run_id), *newest], []
@@ -182,7 +177,7 @@ class _Links:
 
 
 async def _links(temporal: Client, run_id: str, execution: str) -> _Links | None:
-    """None if the execution is gone, or is open: a run that began since is not to be erased."""
+    """None if the execution is gone, not a run, or open: a newer run must not be erased."""
     found = await described(temporal, run_id, execution)
     if found is None or is_open(found) or not is_run(found):
         return None
@@ -200,7 +195,7 @@ async def _links(temporal: Client, run_id: str, execution: str) -> _Links | None
     first = page.history.events[0]
     if earlier := first.workflow_execution_started_event_attributes.continued_execution_run_id:
         return _Links([earlier])
-    with suppress(Unavailable):  # Its key is lost. The list finds the rest.
+    with suppress(Unavailable):  # If the run's key is lost, Temporal's list finds the rest.
         started = await History(run_id, temporal.data_converter).decode(first)
         if isinstance(started, Started) and (run := started.opening.run) is not None:
             if run.previous is not None:
@@ -222,7 +217,7 @@ def is_open(found: Description) -> bool:
 
 
 def is_run(found: Description) -> bool:
-    """By the memo alone, so that no other workflow of the namespace is ever deleted."""
+    """Goes by the memo alone, so that no other workflow in the namespace is ever deleted."""
     return wire.MEMO in found.workflow_execution_info.memo.fields
 
 

@@ -1,11 +1,11 @@
-"""What a start raises for an id that is taken, and `Run.result` for a run with no result."""
+"""The errors for starting a run with a taken id, and for `Run.result` on an incomplete run."""
 
 from perdure_protocol.errors import InvalidValue, PerdureError
 from perdure_workflows.runs.views import Status
 
 
 class RunExists(InvalidValue):
-    """The id is that of another run."""
+    """Another run already has this id."""
 
 
 class RunStopped(PerdureError):
@@ -18,7 +18,7 @@ class RunStopped(PerdureError):
 
 
 class RunBlocked(RunStopped):
-    """The run is still open, and goes on once the cause is mended."""
+    """The run is still open, and goes on once the cause is fixed."""
 
 
 class RunRejected(RunStopped):

@@ -17,7 +17,7 @@ from perdure_workflows.runs.reading import RunView
 
 async def export(view: RunView, blobs: BlobStore | None, keys: Keyring | None) -> dict[str, Json]:
     journal, history = view.journal, view.journal.history
-    # A step that has finished counts, though no worker has been told yet: it must not run again.
+    # Include results that no workflow task has seen yet, so that a finished step is not rerun.
     fold = history.fold.then(history.waiting(view.at_ms, results=True))
     source, timeline = fold.run, journal.timeline_of(fold)
     if source.root is None or source.root.state is None:
@@ -56,7 +56,7 @@ async def export(view: RunView, blobs: BlobStore | None, keys: Keyring | None) -
 
 
 def _trimmed(effect: LedgerEntry, run: Run) -> LedgerEntry:
-    """Keeps only the states that an undo or a reuse may yet call for."""
+    """Keeps only the states that an undo or a reuse may still need."""
     if effect.status == "kept":
         return effect
     owed = (

@@ -1,7 +1,7 @@
-"""Takes from the store what no run can need any more.
+"""Garbage collection: deletes from the store what no run needs, and can erase old closed runs.
 
-Temporal is the judge. A run that it still has keeps all that it owns, however long ago that was
-written. A fork owns its own copies, and a shared value goes only with its last owner.
+A run that Temporal still has keeps all that it owns, however old. A fork owns its own copies, and a
+shared value is deleted only with its last owner.
 """
 
 from datetime import UTC, datetime, timedelta
@@ -18,20 +18,20 @@ from perdure_workflows.temporal import store_binding
 from perdure_workflows.temporal.visibility import search
 
 GRACE = timedelta(hours=1)
-"""A run writes to the store before Temporal hears of it, so young values are left alone."""
+"""A run writes to the store before Temporal knows of it, so recent writes are left alone."""
 
-_NOBODY = ""  # No run has this id. Releasing it lets a store finish what a crash has left.
+_NOBODY = ""  # No run has this id. Releasing it lets the store finish a crashed cleanup.
 
 
 class Collected(View):
-    """What `gc` took, or would take."""
+    """What `gc` deleted, or would delete in a dry run."""
 
     expired: list[str]
-    """Closed runs that were older than asked, and are erased."""
+    """Closed runs that were erased for being older than the given age."""
     released: list[str]
     """Runs that Temporal no longer has, whose values, archives and live output are gone."""
     resealed: int
-    """Records that moved to the newest key."""
+    """How many records were re-encrypted with the newest key."""
 
 
 async def collect(
@@ -62,12 +62,12 @@ async def collect(
         if run_id not in erased and written > now - GRACE:
             continue
         gone = (dry_run and run_id in erased) or not await erasing.described(temporal, run_id)
-        # A new run may be taking the id this very moment. Its first write prevents the release.
+        # A new run may be taking this id right now. If it has written, the release does nothing.
         if gone and (dry_run or await blobs.store.release(run_id, unless_after=written)):
             released.append(run_id)
     if not dry_run:
         await blobs.store.release(_NOBODY)
-        await blobs.store.delete_records([])  # And with that, expired facts.
+        await blobs.store.delete_records([])  # Deletes the expired facts.
         await _prune_index(temporal, blobs, erased, now - GRACE)
     stores = Facts(blobs).records, subjects.index(blobs)
     resealed = sum([await records.reencrypt(dry_run=dry_run) for records in stores])

@@ -1,4 +1,4 @@
-"""Checks what a caller gives, and turns it into JSON."""
+"""Validates a caller's run ids and inputs, and converts values to JSON."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any

@@ -24,7 +24,7 @@ _WORKING = "PerdureStatus = 'working' OR PerdureStatus IS NULL"
 
 
 class Listed(Summary):
-    """A run's summary, with what Temporal adds. Its status is the one to report."""
+    """A run's summary plus Temporal's details. `status` allows for a close through Temporal."""
 
     id: str
     strategy: str
@@ -40,7 +40,6 @@ class Filter:
     status: str | None = None
     version: int | None = None
     prefix: str | None = None
-    """What a run's id begins with."""
     asking: bool = False
     or_working: bool = False
     """With `asking`: also the runs that may have begun to ask since the index was written."""
@@ -79,26 +78,26 @@ class Filter:
 async def page(
     temporal: Client, wanted: Filter, query: str, size: int, token: bytes = b""
 ) -> tuple[list[Listed], bytes]:
-    """The wanted runs among one page of Temporal's, and the token of the next page."""
+    """The matching runs in one page of Temporal's list, and the token of the next page."""
     found = await visibility.page(temporal, query, size, token)
     runs = [await _listed(temporal, info) for info in await _latest(temporal, found.executions)]
     return [run for run in runs if wanted.admits(run)], found.next_page_token
 
 
 async def summaries(temporal: Client, wanted: Filter) -> AsyncIterator[Listed]:
-    # The index is asked for open runs alone, since it lacks those that closed before it existed.
+    # Use search attributes only for open runs: runs that closed before those existed lack them.
     indexed = (wanted.asking or wanted.status in OPEN) and await has_search_attributes(temporal)
     query, token, seen = wanted.query(indexed=indexed), None, set()
     while token != b"":
         runs, token = await page(temporal, wanted, query, visibility.PAGE_SIZE, token or b"")
         for run in runs:
-            if run.id not in seen:  # One that closes meanwhile comes again on a later page.
+            if run.id not in seen:  # A run that closes meanwhile reappears on a later page.
                 seen.add(run.id)
                 yield run
 
 
 async def _latest(temporal: Client, infos: Sequence[Info]) -> list[Info]:
-    """Without other workflows, and without the closed executions that a rollback has reopened."""
+    """Drops other workflows, and closed executions that a rollback has since reopened."""
     ours = [info for info in infos if wire.MEMO in info.memo.fields]
     closed = {quoted(info.execution.workflow_id) for info in ours if info.HasField("close_time")}
     query = f"{LATEST} AND WorkflowId IN ({', '.join(closed)})"
@@ -111,7 +110,7 @@ async def _latest(temporal: Client, infos: Sequence[Info]) -> list[Info]:
 
 
 async def _listed(temporal: Client, info: Info) -> Listed:
-    """A run that is encrypted with another key must not hide the rest, nor be hidden itself."""
+    """Lists even a run that is encrypted with an unknown key, so that it cannot break the list."""
     try:
         given = await memo_value(temporal, info, wire.MEMO)
         given["started_ms"] = await started_ms(temporal, info)

@@ -1,4 +1,4 @@
-"""A run's states and its log, as users get them."""
+"""Reads a run's state at any step, its final state, and its log, in the form that users get."""
 
 from perdure_protocol import patches
 from perdure_protocol.errors import InvalidValue
@@ -35,7 +35,7 @@ async def result(reader: Reader, every: float) -> Json | Status:
 async def entries(
     timeline: Timeline, log: list[Entry], *, changes: bool, start: int = 0, end: int | None = None
 ) -> list[LogEntry]:
-    """The lines of a whole log from `start` to `end`. Only their changes are worked out."""
+    """The log entries from `start` to `end`. State changes are computed only for that range."""
     abandoned, lines = abandoned_entries(log), []
     for index, entry in enumerate(log[start:end], start):
         line = LogEntry.of(entry, abandoned=index in abandoned)

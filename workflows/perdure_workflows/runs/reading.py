@@ -1,4 +1,4 @@
-"""Looks at a run as it is now, commands that no worker has seen yet included."""
+"""Reads a run's current state and status, including commands that no worker has seen yet."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -39,7 +39,7 @@ _FAILING_LOOKS_EVERY = 1.0
 
 @dataclass
 class RunView:
-    """It holds until its reader reads on."""
+    """A run at one moment. It is valid only until its reader reads further."""
 
     journal: Journal
     at_ms: int
@@ -64,8 +64,8 @@ class RunView:
         verdict = self.run.verdicts.get(command)
         if verdict is None or command in history.fold.run.verdicts:
             return verdict
-        # A decision with no stamp before it is judged by when a worker comes, which may be never.
-        # And that worker may upgrade the run, so that the commands before this one start no job.
+        # An earlier decision with no timestamp is dated when a worker sees it, however late. That
+        # worker may also upgrade the run, so that earlier commands start no job. Try both cases.
         futures = [history.waiting(_FAR_FUTURE_MS)]
         if self.run.format < FORMAT:
             futures.append(history.waiting(self.at_ms, upgrade=FORMAT))
@@ -99,7 +99,7 @@ class RunView:
 
 
 class Reader:
-    """Follows a run from one execution to the next. It serves one task at a time."""
+    """Follows a run from one execution to the next. Use it from one asyncio task at a time."""
 
     def __init__(
         self,
@@ -134,10 +134,10 @@ class Reader:
         return await self._latest(journal)
 
     async def unless_unreadable(self, waiting: Awaitable[T]) -> T | Status:
-        """What a wait on this reader gives, or else the status of a run that no worker can read.
+        """Returns the result of `waiting`, or the run's status if no worker can read the run.
 
-        A run whose workflow tasks keep failing changes neither its summary nor its history. So
-        once this reader has come across a sign of that, a second one asks for the whole status.
+        A run whose workflow tasks keep failing changes neither its summary nor its history. So once
+        this reader has seen a task fail, a second reader polls the full status.
         """
         task = asyncio.ensure_future(waiting)
         second = Reader(self._temporal, self._blobs, self._run_id, self._clock)
@@ -166,7 +166,7 @@ class Reader:
             while view.status().status != "working":
                 yield view
                 view = await self.next()
-            if not await self._summary_says_working():  # So the next lull would end at once.
+            if not await self._summary_says_working():  # Or the next `lull` would end at once.
                 await self.next()
 
     async def lull(self, every: float) -> Json:
@@ -208,7 +208,7 @@ class Reader:
         return RunView(journal, self._clock())
 
     async def status(self) -> Status:
-        """Also says why a run that should be working is not."""
+        """The run's status, with the reason if it should be working and no worker advances it."""
         view = await self.view()
         status, task = view.status(), self._description.pending_workflow_task
         failure = view.journal.history.task_failure
@@ -235,7 +235,7 @@ class Reader:
         return "blocked", f"{cause} its workers have. Upgrade Perdure on them."
 
     def _unattended_since(self) -> int | None:
-        """When a task was put on the queue, if no worker is at work on the run."""
+        """When the oldest pending task was queued. None if a worker is running an activity."""
         activities, task = (
             self._description.pending_activities,
             self._description.pending_workflow_task,

@@ -25,7 +25,7 @@ from perdure_workflows.temporal.visibility import workers
 
 @dataclass(frozen=True)
 class Point:
-    """Where to go on from, and how, as a caller says it."""
+    """A caller's arguments for a rollback or fork: the step to go back to, and what to change."""
 
     to: int | str
     set: Changes | None
@@ -60,7 +60,7 @@ async def roll_back(connection: Connection, run_id: str, point: Point, by: str |
         order = await point.order(view)
         plan = await rewind(view.timeline, order)
         plan.require_decided("there is no undo for that", landing=True)
-        # A worker checks --set by its own version. With none, the run's is the only one known.
+        # A worker validates --set against its own version. With no worker, use the run's version.
         if order.set and _unmoved(view, plan) and not await workers(temporal, plan.manifest.name):
             await _check_set(view, plan, order)
     except InvalidValue as error:
@@ -77,7 +77,7 @@ def _unmoved(view: RunView, plan: RollbackSteps) -> bool:
 
 
 async def _check_set(view: RunView, plan: RollbackSteps, order: RollbackOrder) -> None:
-    """Only a worker can migrate a state of an older version, so today's stands in for that."""
+    """Validates --set. Only a worker can migrate an older state, so the current one stands in."""
     root = plan.root if _unmoved(view, plan) else view.run.root
     if order.set and root and root.state:
         schema = view.run.graph.graphs[""].state

@@ -1,4 +1,4 @@
-"""Delivers a command or a start to Temporal, and finds out what became of it."""
+"""Sends a command or a start to Temporal, and waits for a command's verdict."""
 
 import asyncio
 import uuid
@@ -25,7 +25,7 @@ from perdure_workflows.runs.reading import Reader, RunView
 from perdure_workflows.temporal.requests import translated
 from perdure_workflows.temporal.visibility import workers
 
-_SHOW_SECONDS = 30  # A signal is hidden for ten while a dead worker holds a task.
+_SHOW_SECONDS = 30  # A signal stays hidden for 10 s while a dead worker holds a workflow task.
 _NOTICE_SECONDS = 6
 _SETTLE_SECONDS = 30
 
@@ -35,7 +35,7 @@ def new_id() -> str:
 
 
 def body_of(id: str | None = None, **fields: Json) -> dict[str, Json]:
-    """A command's fields that are given, under its id or a new one."""
+    """A command's body: the fields that are not None, with the given id or a new one."""
     return {"id": id or new_id()} | {k: v for k, v in fields.items() if v is not None}
 
 
@@ -80,7 +80,7 @@ async def deliver(
 
 
 async def verdict_of(temporal: Client, reader: Reader, view: RunView, command: str) -> Verdict:
-    """Waits until a command shows in history, and for its outcome while a worker is on it."""
+    """Waits until a command appears in history, then for its verdict if a worker is available."""
     clock, stage = asyncio.get_running_loop().time, "sent"
     try:
         async with asyncio.timeout(_SHOW_SECONDS) as limit:
@@ -122,14 +122,14 @@ async def start(
     if after is None:
         request.request_eager_execution = True  # Heeded only if a worker shares this connection.
     else:
-        # The server takes all starts with one request id for one, so of two rollbacks one wins.
+        # The server deduplicates starts by request id, so only one of two racing rollbacks wins.
         request.request_id = str(uuid.uuid5(uuid.NAMESPACE_OID, after))
         request.workflow_id_reuse_policy = _REUSE.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE
     return await _send_start(temporal, request)
 
 
 async def claim(temporal: Client, name: str, holder: str) -> bool:
-    """Takes a name for as long as the server's retention, with a workflow that does nothing."""
+    """Reserves a name until Temporal's retention ends, with a workflow that does nothing."""
     request = _start_request(
         temporal, "perdure.claim", name, await _payloads(temporal, holder), "holder"
     )

@@ -1,4 +1,4 @@
-"""A run as it happens: its live output from the store, merged with its log and its status."""
+"""Streams a run: its live output from the store, merged with its log and its status."""
 
 import asyncio
 import logging
@@ -43,7 +43,7 @@ class DataEvent(View):
 
 
 class ResetEvent(View):
-    """A try came to nothing. Drop the text and data with this `id`: a retry may write it anew."""
+    """An attempt failed. Drop the text and data with this `id`: a retry may send them again."""
 
     type: Literal["reset"] = "reset"
     id: str
@@ -51,8 +51,6 @@ class ResetEvent(View):
 
 
 class LogEvent(View):
-    """The next line of the run's log."""
-
     type: Literal["log"] = "log"
     entry: LogEntry
 
@@ -75,7 +73,7 @@ async def stream(
     looking: asyncio.Task[_News] | None = None
     try:
         while True:
-            # History is read before the feed, so the output of each step in it is there.
+            # Read history before the feed, so that the feed has the output of every logged step.
             async for batch in feed.batches(news):
                 for event in merger.output(batch, news.log):
                     yield event
@@ -131,7 +129,7 @@ class _Feed:
         self._troubled = False
 
     async def batches(self, news: _News) -> AsyncGenerator[OutputBatch]:
-        """Those that are new, as far as the jobs that history is known to have."""
+        """Yields new batches, but holds back any from a job that the history does not show yet."""
         while news.uid and (self._held or await self._fetch()):
             mine = self._held[0].uid == news.uid  # An earlier run may have had this id.
             if mine and self._held[0].job > news.jobs and not news.status.closed:
@@ -148,7 +146,7 @@ class _Feed:
                 page := await self._blobs.store.feed(self._run_id, self._read, _PAGE)
             ):
                 for entry in page:
-                    self._read += 1  # First, so that an unreadable entry is passed over.
+                    self._read += 1  # Count first, so that an unreadable entry is skipped.
                     self._held.append(OutputBatch.model_validate(unwrap(entry, self._blobs.keys)))
             self._troubled = False
         except Unavailable as error:
@@ -163,11 +161,11 @@ class _Try:
     job: int
     batches: int = 0
     node: str | None = None
-    """Set while the watcher holds some of its output."""
+    """Set while the consumer holds output from this attempt."""
 
 
 class _Merger:
-    """Puts output in its place in the log, and lets only the latest try of each visit stand."""
+    """Interleaves output with the log, and keeps only the latest attempt of each visit."""
 
     def __init__(self, after: int | None) -> None:
         self._after = -1 if after is None else after

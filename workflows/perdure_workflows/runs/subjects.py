@@ -1,4 +1,4 @@
-"""Finds the runs and the facts of one person. Search attributes are plain text, so none is used."""
+"""Finds one person's runs and facts. It uses no search attribute, since those are not encrypted."""
 
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.client import Client
@@ -14,12 +14,12 @@ from perdure_workflows.temporal.visibility import memo_value, search
 
 
 def index(blobs: BlobStore) -> RecordStore:
-    """When each run began, under `subject, run id`. It does not lag, and outlasts retention."""
+    """Run start times, by `subject, run id`. Unlike Temporal's list, it never lags or expires."""
     return RecordStore(blobs, "subjects")
 
 
 async def note(blobs: BlobStore | None, subject: str | None, run_id: str) -> None:
-    """Call it before anything else of the run is written."""
+    """Adds the run to the subject's index. Call it before writing anything else for the run."""
     if blobs is not None and subject is not None:
         await index(blobs).put([subject, run_id], now_ms())
 

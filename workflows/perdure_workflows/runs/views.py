@@ -1,4 +1,4 @@
-"""What the client tells about runs. The command's `--json` prints these as they are."""
+"""The models that the client returns about runs. The CLI's `--json` prints them unchanged."""
 
 from collections import Counter
 from datetime import datetime
@@ -32,7 +32,7 @@ class Status(View):
 
 
 class RunSummary(View):
-    """A run as a worker last described it. `Run.status` also counts what has come since."""
+    """A run as a worker last described it. `Run.status` also reflects later events."""
 
     id: str
     strategy: str
@@ -44,8 +44,6 @@ class RunSummary(View):
 
 
 class Effect(View):
-    """An entry of a run's ledger."""
-
     node: str
     key: str
     step: int
@@ -80,7 +78,7 @@ class LogEntry(View):
     usage: Usage | None
     checkpoint: str | None
     abandoned: bool
-    """A rollback went back past it."""
+    """A rollback went back past this entry."""
     changes: Patch | None = None
 
     @classmethod
@@ -102,5 +100,5 @@ class LogEntry(View):
         )
 
     def redacted(self) -> "LogEntry":
-        """Without anything that came from the state, a prompt, a comment or an error's text."""
+        """A copy without anything that came from the state, a prompt, a comment or an error."""
         return self.model_copy(update={"detail": None, "checkpoint": None, "changes": None})

@@ -1,1 +1,1 @@
-"""Reaches Temporal, for clients and workers alike."""
+"""Access to Temporal for clients and workers: connections, codecs, queries, the embedded server."""

@@ -109,7 +109,7 @@ async def _download_with_sdk() -> Path:
     cache.mkdir(parents=True, exist_ok=True)
     logger.warning("Downloading the Temporal CLI into %s (once).", cache)
     with tempfile.TemporaryDirectory(dir=cache) as scratch:
-        # The SDK downloads only as a part of starting a server, which also proves the binary.
+        # The SDK downloads only while starting a server, which also shows that the binary works.
         server = await WorkflowEnvironment.start_local(download_dest_dir=scratch)
         await server.shutdown()
         binary = max(Path(scratch).iterdir(), key=lambda file: file.stat().st_size)

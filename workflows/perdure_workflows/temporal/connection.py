@@ -20,7 +20,6 @@ CONNECT_TIMEOUT_S = 5.0
 
 
 def configured_address(profile: str | None = None) -> str | None:
-    """The server that the environment or a profile names, if either does."""
     return _load_profile(profile).address or None
 
 
@@ -31,7 +30,7 @@ async def connect_temporal(
     profile: str | None = None,
     keys: Keyring | None,
 ) -> Client:
-    """A client whose server and namespace have answered. Arguments override the environment."""
+    """Connects, and checks that the namespace exists. Arguments override the environment."""
     settings = _load_profile(profile)
     address = address or settings.address
     namespace = namespace or settings.namespace or "default"
@@ -62,13 +61,13 @@ async def connect_temporal(
 
 
 def compression_for(address: str) -> GrpcCompression:
-    """On loopback, the SDK's gzip would cost both ends time and spare no network anything."""
+    """Turns gzip off on loopback, where it costs both ends time and saves no network traffic."""
     host = address.rpartition(":")[0].strip("[]")
     return GrpcCompression.NONE if is_loopback(host) else GrpcCompression.GZIP
 
 
 def with_keys(client: Client, keys: Keyring | None) -> Client:
-    """A user's own client, sealing with these keys unless it has a codec of its own."""
+    """Makes a user's client encrypt with these keys, unless it has a codec of its own."""
     if client.data_converter.payload_codec is not None:
         return client
     encrypting, own = data_converter(keys), client.data_converter
@@ -79,7 +78,7 @@ def with_keys(client: Client, keys: Keyring | None) -> Client:
 
 def with_converter(client: Client, converter: DataConverter) -> Client:
     config = client.config(active_config=True)
-    config["plugins"] = []  # They have already had their say in the active configuration.
+    config["plugins"] = []  # The active configuration already includes their changes.
     config["data_converter"] = converter
     return Client(**config)
 

@@ -36,11 +36,11 @@ _POLL_S = 0.03
 _TUNING = {
     "system.enableActivityEagerExecution": True,
     "history.transferProcessorMaxPollRPS": 1000,
-    # Or no timer fires in under a second, and a lost worker is noticed that much later.
+    # Otherwise no timer fires in under a second, which delays noticing a lost worker.
     "history.timerProcessorMaxTimeShift": "100ms",
-    # A run is deleted only once its close is acknowledged, or `erase` would take half a minute.
+    # A run is deleted only once its close is acknowledged. By default `erase` would take 30 s.
     "history.transferProcessorUpdateAckInterval": "1s",
-    # Or a run that fills a history in under a second waits out the rest of it.
+    # Otherwise a run that fills a history in under a second waits for that second to end.
     "history.workflowIdReuseMinimalInterval": "0s",
     "matching.numTaskqueueReadPartitions": 1,
     "matching.numTaskqueueWritePartitions": 1,
@@ -143,7 +143,7 @@ class EmbeddedServer:
     async def _start(self) -> ServerInfo:
         from perdure_workflows.temporal.binary import ensure_temporal
 
-        # A server that lives but is not ready was left by a starter that died halfway.
+        # A server that is alive but not ready was left by a process that died while starting it.
         await asyncio.to_thread(self.stop)
         binary = await ensure_temporal()
         port, ui_port = await asyncio.to_thread(self._choose_ports)
@@ -159,7 +159,7 @@ class EmbeddedServer:
         raise self._failure("ended as it started")
 
     def _choose_ports(self) -> tuple[int, int]:
-        """The ports of the last start where possible, since living workers reconnect to them."""
+        """Reuses the last start's ports if possible, since running workers reconnect to them."""
         last_port, last_ui_port = self._saved_ports() or (None, None)
         port = free_port(preferred=last_port)
         ui_port = free_port(preferred=last_ui_port, other_than=port)

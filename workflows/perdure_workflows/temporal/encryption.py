@@ -22,7 +22,7 @@ def data_converter(keys: Keyring | None) -> DataConverter:
     """Temporal's default JSON converter, which encrypts if there are keys."""
     if keys is None:
         # The SDK drops a signal that it cannot convert, but retries a task whose codec fails. So
-        # even a worker with no keys has the codec: it loses nothing that it cannot read.
+        # even a worker with no keys gets the codec, and an encrypted signal is not lost.
         return DataConverter(payload_codec=EncryptionCodec(None))
     return DataConverter(
         payload_codec=EncryptionCodec(keys), failure_converter_class=EncryptingFailureConverter
@@ -30,9 +30,9 @@ def data_converter(keys: Keyring | None) -> DataConverter:
 
 
 class EncryptingFailureConverter(DefaultFailureConverterWithEncodedAttributes):
-    """Leaves one failure plain: a worker's report that it has the wrong key.
+    """Encrypts every failure except `Unavailable`, by which a worker reports a wrong key.
 
-    Sealed with that key, it would be a part of the history that no other worker could read.
+    Encrypted with that wrong key, the failure would make the history unreadable to other workers.
     """
 
     def to_failure(
@@ -45,7 +45,7 @@ class EncryptingFailureConverter(DefaultFailureConverterWithEncodedAttributes):
 
 
 class EncryptionCodec(PayloadCodec):
-    """Seals each payload whole. Plain ones, as the `temporal` command sends, are still read."""
+    """Encrypts each payload whole. It still reads plain ones, such as the `temporal` CLI sends."""
 
     def __init__(self, keys: Keyring | None) -> None:
         self._keys = keys

@@ -23,13 +23,13 @@ ENCODING = b"json/perdure-stored"
 
 
 class OverflowCodec(PayloadCodec, WithSerializationContext):
-    """Wraps the codec that seals. It touches only the payloads that `wire` has marked as large."""
+    """Wraps the encrypting codec, and stores only the payloads that `wire` has marked as large."""
 
     def __init__(self, inner: PayloadCodec, blobs: BlobStore | None) -> None:
         self.inner, self._blobs = inner, blobs
 
     def with_context(self, context: SerializationContext) -> Self:
-        """For a user's codec. A new one makes the SDK rebuild its converters, at every payload."""
+        """Copies only for a codec that needs it: a copy makes the SDK rebuild its converters."""
         if isinstance(self.inner, WithSerializationContext):
             return type(self)(self.inner.with_context(context), self._blobs)
         return self
@@ -57,7 +57,7 @@ class OverflowCodec(PayloadCodec, WithSerializationContext):
 
 
 def with_overflow(client: Client, blobs: BlobStore | None) -> Client:
-    """The same client with this store, once it has been through `with_keys`."""
+    """A copy of the client that puts large payloads in `blobs`. Apply `with_keys` first."""
     codec = client.data_converter.payload_codec
     assert codec is not None
     inner = codec.inner if isinstance(codec, OverflowCodec) else codec

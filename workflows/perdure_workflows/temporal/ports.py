@@ -1,4 +1,4 @@
-"""Loopback, and ports on it for the embedded server."""
+"""Finds free loopback ports for the embedded server, and checks whether a server responds."""
 
 import asyncio
 import ipaddress
@@ -11,7 +11,7 @@ from perdure_protocol.errors import Unavailable
 
 HOST = "127.0.0.1"
 
-# Below the range that systems lend to outgoing connections, so a port stays free for a restart.
+# Below the ephemeral range used by outgoing connections, so a port stays free for a restart.
 _PORTS = range(20_000, 32_000)
 _RELEASE_TIMEOUT_S = 1
 _ANSWER_TIMEOUT_S = 2
@@ -26,7 +26,7 @@ def is_loopback(host: str) -> bool:
 
 
 def free_port(*, preferred: int | None = None, other_than: int | None = None) -> int:
-    """The preferred port, which a dying process is given a moment to let go of, or else any."""
+    """Returns the preferred port, waiting briefly for its release, or else any free port."""
     deadline = time.monotonic() + _RELEASE_TIMEOUT_S
     while preferred is not None and preferred != other_than and time.monotonic() < deadline:
         if _is_free(preferred):
@@ -40,7 +40,7 @@ def free_port(*, preferred: int | None = None, other_than: int | None = None) ->
 
 
 async def answers(address: str) -> bool:
-    """Whether a gRPC server speaks there. The kernel accepts connections even for a dying one."""
+    """Whether a gRPC server responds. A bare connect would succeed even on a dying one."""
     host, _, port = address.rpartition(":")
     try:
         async with asyncio.timeout(_ANSWER_TIMEOUT_S):

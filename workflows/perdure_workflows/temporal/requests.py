@@ -38,7 +38,7 @@ async def describe(
 
 
 async def closing_state(temporal: Client, run_id: str) -> Json:
-    """Waits for a run's latest execution to end. Gives a small final state, if it completed."""
+    """Waits for a run's latest execution to end. Returns its state, if completed and inline."""
     request = GetWorkflowExecutionHistoryRequest(
         namespace=temporal.namespace,
         execution=WorkflowExecution(workflow_id=run_id),

@@ -1,7 +1,4 @@
-"""The search attributes that make listing runs quick. Runs work without them.
-
-They are stored in plain text, so they never hold user data.
-"""
+"""Optional search attributes that speed up listing. They are unencrypted, so hold no user data."""
 
 import asyncio
 import time
@@ -29,17 +26,17 @@ _SPREAD_TIMEOUT_S = 15
 
 
 async def has_search_attributes(client: Client) -> bool:
-    """Whether all three can be used now. It changes nothing and needs no operator's rights."""
+    """Whether all three attributes are usable. It changes nothing and needs no operator rights."""
     try:
         await client.count_workflows(_PROBE, rpc_timeout=_RPC_TIMEOUT)
     except RPCError:
         return False
-    # A query lets some wrong types pass that an upsert would not, so look where that is allowed.
+    # A query accepts some wrong types that an upsert rejects, so check the types if permitted.
     return not _clashes(await _registered(client) or {})
 
 
 async def ensure_search_attributes(client: Client) -> bool:
-    """Registers those that are missing. False where the server does not allow it."""
+    """Registers the missing attributes. Returns False if the server does not allow it."""
     if await has_search_attributes(client):
         return True
     if not await _register(client):
@@ -54,7 +51,6 @@ async def ensure_search_attributes(client: Client) -> bool:
 
 
 def search_attributes_mend(namespace: str) -> str:
-    """What to tell someone whose server lacks them."""
     pairs = " ".join(
         f"--name {name} --type {IndexedValueType.Name(kind).rpartition('_')[2].title()}"
         for name, kind in TYPES.items()

@@ -1,7 +1,7 @@
-"""Which Temporal a store belongs to.
+"""Records which Temporal namespace a store belongs to.
 
-A run's values are garbage once Temporal has forgotten the run. But the wrong Temporal knows none
-of them, so workers note theirs in the store, and nothing is collected on the word of another.
+A run's values are garbage once Temporal has forgotten the run, but to the wrong namespace every run
+looks forgotten. So workers record their namespace in the store, and collection refuses any other.
 """
 
 import asyncio
@@ -20,11 +20,11 @@ _RETRY_SECONDS = 5
 
 
 async def bind_store(temporal: Client, store: Store) -> None:
-    """Tries until the store answers, so run it beside the worker."""
+    """Records the namespace in the store. It retries forever, so run it as a background task."""
     while True:
         try:
             return await store.put_record(await _home(temporal), b"")
-        except Exception as error:  # The runs that need the store say so themselves.
+        except Exception as error:  # Runs that need the store report the outage themselves.
             logger.debug("The store does not know its Temporal yet: %s", error)
             await asyncio.sleep(_RETRY_SECONDS)
 

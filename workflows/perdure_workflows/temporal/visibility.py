@@ -22,7 +22,6 @@ _POLL_LASTS = timedelta(seconds=70)  # A living worker begins a new poll at leas
 
 
 def quoted(text: str) -> str:
-    """A string literal in a visibility query."""
     return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
 
 
@@ -60,14 +59,14 @@ async def executions(temporal: Client, run_id: str) -> list[str]:
 
 
 async def workers(temporal: Client, strategy: str) -> list[str]:
-    """Who has lately polled for a strategy. One that was killed stays listed for a minute."""
+    """The workers that recently polled for a strategy. A killed one stays listed for a minute."""
     return list(await polls(temporal, strategy, TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY))
 
 
 async def polls(
     temporal: Client, strategy: str, kind: TaskQueueType.ValueType
 ) -> dict[str, datetime]:
-    """When each worker last polled for that kind of task, if that was lately."""
+    """When each worker last polled for that kind of task. Old polls are left out."""
     request = DescribeTaskQueueRequest(
         namespace=temporal.namespace, task_queue=TaskQueue(name=strategy), task_queue_type=kind
     )

@@ -1,1 +1,1 @@
-"""What a deploy will do to the runs in flight, and the means to move them."""
+"""Predicts what a deploy will do to open runs, and migrates them."""

@@ -1,4 +1,4 @@
-"""The deploy gate: judges every open run, and reports on them by verdict and cause."""
+"""Checks every open run against the graphs to be deployed, and groups them by verdict and cause."""
 
 import re
 from collections import Counter, defaultdict
@@ -29,12 +29,10 @@ class _OldGraph:
     manifest: Manifest
     findings: list[Finding]
     runs: Counter[int] = field(default_factory=Counter)
-    """For each finding, how many runs it may come to concern."""
+    """For each finding, how many runs it may affect."""
 
 
 class _Check:
-    """One pass over the open runs of one strategy."""
-
     def __init__(self, connection: Connection, programs: Sequence[Program], timeout: float) -> None:
         self._connection, self._dry_run = connection, DryRun(programs, timeout)
         self._newest = self._dry_run.newest
@@ -67,7 +65,7 @@ class _Check:
         return checked, outcome.cause
 
     def _look_ahead(self, run: Run) -> None:
-        """An old worker may take the run further before a new one gets it."""
+        """Counts findings ahead of the run, since an old worker may advance it before the move."""
         if (old := self._olds.get(run.graph.identity)) is None:
             try:
                 found = [*offline_check.same_number(run.graph, self._newest)]
@@ -123,7 +121,7 @@ def _grouped(strategy: str, checked: list[tuple[CheckedRun, str | None]]) -> lis
 
 
 def _undo_findings(strategy: str, problems: dict[str, UndoProblem]) -> Iterator[Finding]:
-    """One for each effect. It quotes one run, as a converter's error may differ from run to run."""
+    """One finding per effect. Each quotes one run, as a converter's error may vary by run."""
     ids: defaultdict[tuple[int, str | None, bool], list[str]] = defaultdict(list)
     for run_id, undo_problem in sorted(problems.items()):
         ids[undo_problem.version, undo_problem.node, undo_problem.due].append(run_id)

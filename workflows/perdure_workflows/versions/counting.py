@@ -61,7 +61,7 @@ async def count(connection: Connection, program: Program) -> VersionsReport:
 
 
 async def manifests(connection: Connection, strategy: str) -> list[Manifest]:
-    """One of each graph that open runs are on, oldest first."""
+    """The distinct manifests of the open runs, oldest first."""
     found: dict[tuple[int, str], Manifest] = {}
 
     async def note(run_id: str) -> None:

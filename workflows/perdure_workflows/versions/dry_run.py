@@ -1,4 +1,4 @@
-"""One run's real state, through the real migration, with nothing written."""
+"""Tries the real migration on a run's real state, without writing anything."""
 
 import asyncio
 from collections import Counter
@@ -27,8 +27,8 @@ from perdure_workflows.versions.views import CheckVerdict
 
 T = TypeVar("T")
 
-# After one run's migration has hung, each later one gets this share of the time, and after this
-# many more have hung none is tried. So hangs cost twice the timeout at most, for each old version.
+# After one migration hangs, each later one gets the timeout divided by this. After this many more
+# hangs, none is tried. So hangs cost at most twice the timeout for each old version.
 _HANGS = 10
 
 
@@ -36,11 +36,11 @@ _HANGS = 10
 class DryRunResult:
     verdict: CheckVerdict
     cause: str | None = None
-    """The same for all the runs that it befalls."""
+    """Worded the same for every run with this problem."""
     reason: str | None = None
     """The cause as the run's status would give it, if that says more."""
     renames: Mapping[str, str | None] = field(default_factory=dict)
-    """What the move would make of the names in its ledger."""
+    """How the migration would rename the nodes in the run's ledger."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class UndoProblem:
     """Why an effect that a run has done could not be undone, or its kept outcome be reused."""
 
     version: int
-    """The one that wrote the state which is at fault."""
+    """The version that wrote the state which cannot be converted."""
     node: str | None
     """None if the run's ledger cannot be read."""
     cause: str
@@ -57,7 +57,7 @@ class UndoProblem:
 
 
 class DryRun:
-    """Judges the runs of one strategy. `programs` are its versions that will be deployed."""
+    """Dry-runs the runs of one strategy. `programs` are the versions that will be deployed."""
 
     def __init__(self, programs: Sequence[Program], timeout: float) -> None:
         if not 0 < timeout <= limits.WAIT_SECONDS:
@@ -87,7 +87,7 @@ class DryRun:
             return unreadable(error)
 
     async def _invalid_state(self, view: RunView, program: Program) -> DryRunResult | None:
-        """The graph is the same, yet a validator, or a limit that no schema shows, may not be."""
+        """Loads the states, since validators and limits can change while the graph does not."""
         found = all_visits(None if view.run.ending else view.run.root)
         for loc in {id(loc.state): loc for loc in found}.values():
             value = await view.timeline.value(loc.state)
@@ -103,7 +103,7 @@ class DryRun:
         return None
 
     async def undo_problem(self, view: RunView, outcome: DryRunResult) -> UndoProblem | None:
-        """The first fault in converting the states that its effects left, which no move touches."""
+        """The first failure to convert the states saved with effects, which migrations skip."""
         run = view.run
         if run.manifest is None or run.pinned or outcome.verdict == "blocked":
             return None
@@ -129,7 +129,7 @@ class DryRun:
         states = [effect.before, effect.after] if effect.status == "kept" else [effect.after]
         for state in filter(None, states):
             convert = partial(chain.convert, parent(node), await view.timeline.value(state), {})
-            # Counted apart, so that a hang here changes no run's verdict.
+            # Count these hangs separately, so that they change no run's verdict.
             source = "ledger", effect.versions.get("")
             await self._in_turn(source, partial(migrating.in_time, convert))
 
@@ -154,7 +154,7 @@ class DryRun:
             )
         root = None if run.ending else run.root
         states = States(view.journal.run_id, view.timeline.value, StateCache(), None)
-        for ref in set(refs_in(root)):  # Before its turn, so that reading keeps no other waiting.
+        for ref in set(refs_in(root)):  # Load outside the lock, so other runs need not wait.
             await states.load(Handle(ref=ref))
         moved = await self._in_turn(
             run.graph.identity,
@@ -165,7 +165,7 @@ class DryRun:
         return DryRunResult("migrates", "; ".join(moved.notes) or None, renames=moved.renames)
 
     async def _unbound(self, view: RunView, bind: Bind | None, *, pinned: bool) -> DryRunResult:
-        assert bind is not None  # A run with neither that nor a manifest has closed.
+        assert bind is not None  # An open run has either a manifest or a bind.
         written_for = (bind.versions or {}).get("")
         program = self._pinned(written_for) if pinned and written_for else self.newest
         given = await view.timeline.open(bind.input)
@@ -185,7 +185,7 @@ class DryRun:
         return DryRunResult("migrates", f"not started yet, with an input for version {written_for}")
 
     async def _in_turn(self, source: object, migration: Callable[[float], Awaitable[T]]) -> T:
-        """Migrations are pure Python, so nothing is gained by running several at once."""
+        """Runs one migration at a time. They are pure Python, so concurrency would gain nothing."""
         async with self._one_at_a_time:
             hangs = self._hangs[source]
             if hangs > _HANGS:

@@ -1,7 +1,6 @@
-"""Moves open runs now, in place of when each next takes a step.
+"""Migrates open runs now, instead of when each takes its next step.
 
-It keeps no record of its own. Each run is told by one signal and moves in one event, so it can be
-stopped at any point, and done again.
+Each run moves by one signal and one event, with no other record, so it is safe to stop and rerun.
 """
 
 import asyncio
@@ -27,13 +26,13 @@ from perdure_workflows.versions.views import MigratedRun, MigrateReport, Outcome
 MOST_IN_A_BATCH = 500
 
 OnProgress = Callable[[int, int], object]
-"""It is told how many of the open runs have been looked at, and how many there are."""
+"""Called with the number of open runs examined so far, and their total."""
 
 
 @dataclass(frozen=True)
 class Order:
     ids: Sequence[str]
-    """Patterns, as in a shell. With none, every id matches."""
+    """Shell-style patterns. If empty, every id matches."""
     from_version: int | None
     at: str | None
     unpin: bool
@@ -85,8 +84,8 @@ class _Mover:
     async def batch(self, ids: list[str]) -> list[MigratedRun]:
         self._told = []
         runs = await for_each(ids, self._one, at_once=len(ids))
-        # A run that is told to move waits for the right worker. If the workers that are up do not
-        # have this graph, one batch should learn that, and not all the runs.
+        # A run that is told to move waits for a worker with this graph. If the running workers lack
+        # it, stop after one batch, so that not every run is left waiting.
         self._stopped |= self._served and bool(self._told) and "moved" not in self._told
         return runs
 
@@ -103,7 +102,7 @@ class _Mover:
         return MigratedRun(id=run_id, version=version, outcome=outcome, reason=reason)
 
     async def _hindrance(self, view: RunView) -> tuple[Outcome, str | None] | None:
-        """Why the run is not to be told. One that would be blocked is better off as it is."""
+        """Why not to signal the run. One that the move would block is better left alone."""
         run, unpins = view.run, view.run.pinned and self._order.unpin
         if run.manifest and self._program.matches(run.graph) and not unpins:
             return "current", None
@@ -122,7 +121,7 @@ class _Mover:
         reader = self._connection.reader(view.journal.run_id)
         format = max(view.run.format, await self._connection.format_for(self._name))
         target = self._program.manifest_in(format).identity
-        # An earlier attempt may have told it. If it has stalled since, a new signal makes it retry.
+        # The run may already have been signaled. If it has stalled since, signal again to retry.
         if view.run.target != target or view.run.stall:
             version, fingerprint = target
             body = {"version": version, "fingerprint": fingerprint, "unpin": self._order.unpin}
@@ -146,7 +145,7 @@ class _Mover:
 
     def _settled(self, view: RunView) -> tuple[Outcome, str | None] | None:
         run = view.run
-        # A worker with a graph that is newer still moves the run all the way.
+        # A worker with an even newer graph moves the run past this version, which also counts.
         if run.manifest and (
             self._program.matches(run.graph) or run.graph.version > self._program.manifest.version
         ):

@@ -1,4 +1,4 @@
-"""What can be told of a deploy from the old manifest and the new graph, with no run at hand."""
+"""Checks a deploy by comparing old manifests with the new graphs, without reading any run."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from perdure_workflows.versions.views import CheckReport, Finding, FindingKind, 
 
 
 def check(programs: Sequence[Program], olds: Sequence[Manifest]) -> CheckReport:
-    """Checks the newest of each strategy against the old manifests of its name."""
+    """Checks each strategy's newest version against the old manifests with the same name."""
     newest = {p.manifest.name: p for p in sorted(programs, key=lambda p: p.manifest.version)}
     if not any(old.name in newest for old in olds):
         names = ", ".join(dict.fromkeys(old.name for old in olds)) or "no strategy"
@@ -40,7 +40,7 @@ def check(programs: Sequence[Program], olds: Sequence[Manifest]) -> CheckReport:
 
 
 def against(old: Manifest, program: Program) -> list[Finding]:
-    """Takes it that there is a run at every position, with a value in every field."""
+    """Assumes the worst case: a run at every position, with a value in every field."""
     if program.matches(old):
         return []
     chain = Chain(old.versions, program)

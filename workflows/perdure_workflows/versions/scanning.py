@@ -16,7 +16,7 @@ _AT_ONCE = 16
 
 
 async def open_ids(connection: Connection, strategy: str) -> list[str]:
-    """All are listed before any is read, since a run that changes may change its page."""
+    """Lists all ids before any run is read, since a run that changes may move to another page."""
     runs = summaries(connection.temporal, Filter(strategy=strategy, only_open=True))
     return sorted([each.id async for each in runs])
 
@@ -31,9 +31,9 @@ async def view_if_open(connection: Connection, run_id: str) -> RunView | None:
 
 
 async def undoable_effects(view: RunView) -> list[LedgerEntry]:
-    """Those that may yet be undone or reused. Their states are as their own versions wrote them."""
+    """The effects that may still be undone or reused. Their states have not been migrated."""
     run = view.run
-    if not (run.owed or run.kept):  # The ledger takes the whole of a run's history to read.
+    if not (run.owed or run.kept):  # Avoid the ledger, which needs the run's whole history.
         return []
     return [
         effect
@@ -46,7 +46,7 @@ async def undoable_effects(view: RunView) -> list[LedgerEntry]:
 async def for_each(
     ids: Iterable[str], work: Callable[[str], Awaitable[T | None]], *, at_once: int = _AT_ONCE
 ) -> list[T]:
-    """The results that are not None, in the order of the ids. The first error ends it all."""
+    """Runs `work` on each id. Returns non-None results in id order; the first error stops all."""
     results: dict[int, T] = {}
     pending = enumerate(ids)
 

@@ -1,4 +1,4 @@
-"""The reports on versions. The command's `--json` prints these as they are."""
+"""The reports of `check`, `migrate` and `versions`. The CLI's `--json` prints them unchanged."""
 
 from typing import Literal
 
@@ -21,8 +21,6 @@ class CheckedRun(View):
 
 
 class Group(View):
-    """The runs of one version that have one verdict, for one cause."""
-
     strategy: str
     version: int | None
     verdict: CheckVerdict
@@ -31,7 +29,7 @@ class Group(View):
 
 
 class Finding(View):
-    """Something about an old version as a whole."""
+    """A problem or note about an old version as a whole, not about one run."""
 
     strategy: str
     version: int
@@ -41,7 +39,7 @@ class Finding(View):
     """The old positions that it concerns."""
     reason: str
     runs: int | None = None
-    """How many open runs it may come to concern."""
+    """How many open runs it may affect."""
 
 
 class CheckReport(View):
@@ -69,7 +67,7 @@ class MigratedRun(View):
 
     id: str
     version: int | None
-    """The one that it was on."""
+    """The version that the run was on."""
     outcome: Outcome
     reason: str | None = None
 
@@ -95,13 +93,13 @@ class VersionCount(View):
 
 class MigrationUse(View):
     strategy: str
-    """The one that declares it, which may be nested."""
+    """The strategy that declares the migration, which may be a nested one."""
     from_version: int
     to_version: int
     runs: int = 0
     """The open runs that have yet to go through it."""
     undos: int = 0
-    """Other open runs, with an effect whose undo would need it to convert the state."""
+    """How many other open runs need this migration to convert the state for an undo."""
     deletable: bool = True
 
 
