@@ -1,4 +1,4 @@
-"""The tasks of an approval, and the check that its yes still holds when an effect comes up."""
+"""Runs an approval's tasks, and checks before an effect that its approval still holds."""
 
 from typing import Any
 
@@ -74,7 +74,7 @@ async def stale_approval(work: Work[Node], grants: list[Grant], state: Any) -> A
         holds = approval.recheck is None or await call(approval.recheck, state, ctx=work.ctx)
         value, _ = work.model.save(state)
         terms = work.program.terms(grant.node, value)
-        # A recheck that only refreshes the state returns None, and leaves it to the comparison.
+        # A recheck that returns None has only refreshed the state, so the comparison decides.
         vetoed = holds is not None and not holds
         if vetoed or not grant.holds(terms):
             return ApprovalStale(approval=grant.node, state=work.changed(value))

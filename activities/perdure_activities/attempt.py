@@ -1,4 +1,4 @@
-"""What a job needs from the process that runs it. `perdure_worker` supplies it over Temporal."""
+"""Defines what a job needs from its worker. `perdure_worker` implements it on Temporal."""
 
 import math
 from dataclasses import dataclass, field
@@ -21,50 +21,50 @@ from perdure_strategies.graph.program import Program
 
 
 class Superseded(BaseException):
-    """The server has given up on this attempt, or cannot be asked. It must start nothing."""
+    """The server gave up on this attempt, or is unreachable. The attempt must start nothing."""
 
 
 @dataclass(frozen=True)
 class PlannedRollback:
-    """A rollback as the run's history alone has it, before any migration or `--set`."""
+    """A rollback planned from the run's history, before any migration or `--set` is applied."""
 
     plan: Planned
     manifest: Manifest
-    """The run's. That of `plan.moved` is the one it had at the step it goes back to."""
+    """The run's current manifest. `plan.moved` holds the one it had at the target step."""
     crosses: bool
-    """The run has earlier segments, whose values may not outlast it."""
+    """The run has earlier segments, whose values may be deleted while it still needs them."""
 
 
 class Attempt(Protocol):
-    """One execution of one job."""
+    """One attempt at one job."""
 
     run_id: str
     execution: str
 
     @property
     def mark(self) -> str | Report | None:
-        """What its last fence recorded."""
+        """What the last call of `fence` recorded."""
 
     async def fence(self, mark: str | Report) -> None:
-        """Records on the server that user code is about to run, or else the answer that counts
-        should no other come. Raises Superseded."""
+        """Records on the server that user code is about to run, or a partial result to use if
+        the worker is lost. Raises Superseded."""
 
     def expect(self, seconds: float) -> None:
-        """Past this time the worker stops vouching for the attempt, even if its loop is stuck."""
+        """Sets a deadline after which heartbeats stop, even if the event loop is stuck."""
 
     async def value(self, handle: Handle) -> Json: ...
 
     async def manifest(self, options: str) -> Manifest:
-        """The one that the job names by the digest of its options."""
+        """The run's manifest whose options have this digest."""
 
     async def has_left(self, program: Program) -> bool:
-        """Whether the run has moved on from that graph to another of the same number."""
+        """Whether the run has moved from `program` to another graph of the same version."""
 
     async def rewind(self, task: Plan) -> PlannedRollback | Overtaken:
-        """Raises InvalidValue for a rollback that must be refused."""
+        """Plans a rollback from history. Raises InvalidValue if it must be refused."""
 
     async def archive(self, execution: str, events: int | None) -> Json:
-        """The first events of one segment of the run."""
+        """The first `events` events of one segment of the run, as an archive."""
 
 
 @dataclass

@@ -81,7 +81,7 @@ def _result(work: Work[Block], item: Handle, result: ChildResult) -> Any:
 
 def _merged(work: Work[Block], base: Handle, results: list[ChildResult]) -> Any:
     name, load = work.place.node, work.states.loaded
-    # A catch-up or a --set may have changed the state itself while the branches ran.
+    # A catch-up or a --set may have changed the outer state while the branches ran.
     branches = {work.ctx.node: work.before}
     for route, result in zip(work.program.routes[join(name, START)], results, strict=True):
         branches[leaf(route.to)] = load(result.state or base)

@@ -1,4 +1,4 @@
-"""The tasks that act on the world. Each attempt fences itself first, and says what it learned."""
+"""Runs effects and undos. Each attempt fences first, and reports whether the call happened."""
 
 from typing import Any
 
@@ -25,7 +25,7 @@ async def run_effect(work: Work[nodes.Effect], task: jobs.RunEffect) -> Result:
             return settled
         doubt = None
     state = work.state()
-    # An attempt that may have happened was approved when it began, and must now be finished.
+    # An effect that may have happened was approved when it began, so it must now be finished.
     if doubt is None and (stale := await stale_approval(work, task.grants, state)):
         return stale.model_copy(update={"fate": work.fate})
     if task.kept is not None:
@@ -34,7 +34,7 @@ async def run_effect(work: Work[nodes.Effect], task: jobs.RunEffect) -> Result:
     try:
         await work.change(node.function, state)
     except (errors.NotDone, errors.RetryAfter, errors.Fail) as error:
-        # It speaks for this attempt alone. An earlier one may be why this one has nothing to do.
+        # The error covers only this attempt. An earlier one may already have done the effect.
         work.fate = "not_done" if doubt is None else None
         if isinstance(error, errors.Abstained | errors.Fail) and doubt is not None:
             raise errors.PermanentError(f"its retry said: {error}") from error
@@ -57,8 +57,8 @@ async def undo(work: Work[nodes.Effect], task: jobs.Undo) -> Result:
     try:
         await call(node.undo, state, ctx=work.ctx)
     except (Exception, errors.Fail) as error:
-        work.fate = "not_done" if task.doubt is None else None  # An earlier try's doubt stands.
-        # Without a key that the other side honours, only a person may order another try.
+        work.fate = "not_done" if task.doubt is None else None  # Any earlier doubt remains.
+        # Unless the effect is idempotent or the undo says it did nothing, a person must retry.
         if isinstance(error, errors.Fail) or not (
             node.idempotent or isinstance(error, errors.NotDone | errors.RetryAfter)
         ):
@@ -70,7 +70,7 @@ async def undo(work: Work[nodes.Effect], task: jobs.Undo) -> Result:
 def limit_retry(
     work: Work[nodes.Effect], task: jobs.RunEffect | jobs.Undo, fault: Faulted
 ) -> Faulted:
-    """Holds a failed try to the rule that only an idempotent effect is simply tried again."""
+    """Stops a plain retry after an unknown outcome, unless the effect is idempotent."""
     node = work.node
     fault.fate, fault.idempotent = work.fate, node.idempotent
     if work.fate == "unknown" and not node.idempotent:
@@ -98,7 +98,7 @@ def _unknown(work: Work[nodes.Effect]) -> Faulted:
 
 
 async def _reconcile(work: Work[nodes.Effect], doubt: Doubt) -> Result | None:
-    """None once it is safe to make another attempt."""
+    """Looks up an effect in doubt. Returns None once another attempt is safe."""
     node, state = work.node, work.state()
     if node.reconcile is None:
         return _unknown(work)
@@ -138,7 +138,7 @@ async def _reuse(work: Work[nodes.Effect], kept: LedgerEntry) -> Result:
 
 
 async def _converted(work: Work[nodes.Effect], value: Json, versions: dict[str, int]) -> Any:
-    """A state from the ledger, which an earlier version may have written."""
+    """Migrates a state from the ledger, which an earlier version may have written."""
     if versions == work.program.manifest.versions:
         return value
     chain, graph = Chain(versions, work.program), parent(work.place.node)

@@ -1,4 +1,4 @@
-"""Puts what went wrong into words that history can hold."""
+"""Turns exceptions into text that can be stored in history."""
 
 from perdure_protocol import limits
 from perdure_protocol.position import NodeError
@@ -9,5 +9,5 @@ def described(error: BaseException, node: str = "") -> NodeError:
 
 
 def printable(text: object) -> str:
-    """Short enough for history, and free of the lone surrogates that JSON cannot hold."""
+    """Truncates text for history, and replaces lone surrogates, which JSON cannot hold."""
     return str(text)[: limits.ERROR_CHARS].encode(errors="replace").decode()

@@ -1,4 +1,4 @@
-"""Answers the jobs of one strategy. Whatever user code does, the answer is a report."""
+"""Runs the jobs of one strategy. Each returns a report, whatever the user's code does."""
 
 import asyncio
 import logging
@@ -27,7 +27,7 @@ from perdure_strategies.graph.program import Program
 logger = logging.getLogger("perdure.worker")
 
 Relation = Literal["same", "left", "other"]
-"""Of a worker's graph to a run's. `left`: the run went from it to another of the same number."""
+"""How a worker's graph relates to a run's. `left`: the run moved off it, within one version."""
 Handler = Callable[[Any, Any], Awaitable[Result]]
 _HANDLERS: dict[type, Handler] = {
     jobs.RunNode: local_batch.run_node,
@@ -52,11 +52,11 @@ _HANDLERS: dict[type, Handler] = {
 
 class Executor:
     def __init__(self, programs: Sequence[Program], services: Services) -> None:
-        """`programs` are versions of one strategy. All but the newest serve pinned runs alone."""
+        """`programs` are versions of one strategy. The older ones serve only pinned runs."""
         self._programs = sorted(programs, key=lambda program: program.manifest.version)
         self._services = services
         self._known: dict[str, bool] = {}
-        """Whether a manifest with another fingerprint is of the same graph, by its digest."""
+        """By options digest: whether a manifest with another fingerprint is the same graph."""
 
     async def run(self, job: Job, attempt: Attempt) -> Report:
         program, place = self._program(job), job.place
@@ -68,7 +68,7 @@ class Executor:
         if (verdict := _gate(job, program, relation, attempt.run_id)) is not None:
             return Report(format=job.format, result=verdict)
         if relation == "same" and job.fingerprint not in ("", mine.fingerprint):
-            # The run keeps the name by which it knows the graph.
+            # The graph is the same, so the run keeps the fingerprint that it already has.
             mine = mine.model_copy(update={"fingerprint": job.fingerprint})
         path = (place.path or place.node) if place else None
         current = Try(program.manifest.name, attempt.run_id, attempt.execution, job, path)
@@ -77,7 +77,7 @@ class Executor:
         return current.report
 
     async def _relation(self, job: Job, program: Program, attempt: Attempt) -> Relation:
-        """It reads the run's history only where fingerprints cannot tell."""
+        """Compares the job's graph with `program`, reading history only if fingerprints differ."""
         mine = program.manifest_in(job.format)
         if _any_graph_does(job) or _version(job) != mine.version:
             return "other"
@@ -103,7 +103,7 @@ class Executor:
                 whole_run = run_tasks.RunWork(program, mine, attempt, services, states)
                 result = await _HANDLERS[type(job.task)](whole_run, job.task)
                 changes = await states.changes()
-                # The codec will store a large answer. Were that to fail there, none could say why.
+                # Store a large result now: a failure later, in the codec, could not be reported.
                 whole = Report(format=job.format, result=result, changes=changes).to_json()
                 if len(to_json(whole)) > limits.EVENT_BYTES:
                     await pack(whole, attempt.run_id, services.blobs)
@@ -143,7 +143,7 @@ def _any_graph_does(job: Job) -> bool:
 
 
 def _own_fault(error: Exception, job: Job, run_id: str) -> Result:
-    """The answer to an error that was raised outside any try of a node."""
+    """The result for an error that was raised outside a node's attempt."""
     if not isinstance(error, Unavailable):
         logger.error("Run %s: %s failed", run_id, job.task.tag, exc_info=error)
         return Faulted(error=described(error))
@@ -152,7 +152,7 @@ def _own_fault(error: Exception, job: Job, run_id: str) -> Result:
 
 
 def _gate(job: Job, program: Program, relation: Relation, run_id: str) -> Result | None:
-    """Runs no step of another graph. An older one must migrate, and a newer one goes back."""
+    """None if this worker may run the job. Otherwise hands it back, or asks for a migration."""
     mine, task, version = program.manifest, job.task, _version(job)
     if _any_graph_does(job):
         return None
@@ -181,7 +181,7 @@ def _gate(job: Job, program: Program, relation: Relation, run_id: str) -> Result
 
 
 async def _watched(work: Work[Any]) -> tuple[Result, StoredValue | None]:
-    """Tries the node, and takes back its live output if the try comes to nothing."""
+    """Makes one attempt at the node, and retracts its live output if the attempt fails."""
     failed = True
     try:
         result, changes = await _try(work)
@@ -189,7 +189,7 @@ async def _watched(work: Work[Any]) -> tuple[Result, StoredValue | None]:
         failed |= work.partial is not None and result is work.partial.result
     finally:
         work.world.close(failed=failed)
-    # Even a worker that is stopping must give this answer, since an effect may have happened.
+    # Even a stopping worker must return this result, since an effect may have happened.
     with suppress(asyncio.CancelledError):
         await work.world.settled()
     return result, changes
@@ -210,11 +210,11 @@ async def _try(work: Work[Any]) -> tuple[Result, StoredValue | None]:
                 raise TimeoutError(f"it ran past its timeout of {timeout:g} s") from None
             raise
         if work.partial is not None and work.world.has_memories:
-            # Facts are written under the job's key, so the nodes that wrote these get a new job.
+            # Facts are saved under the job's key, so the nodes that wrote them rerun in a new job.
             return work.partial.result, work.partial.changes
         changes = await work.states.changes(crowd=work.place.crowd)
         if work.world.has_memories and not isinstance(result, Faulted):
-            if not isinstance(task, jobs.RunEffect | jobs.Undo):  # A stale try must write nothing.
+            if not isinstance(task, jobs.RunEffect | jobs.Undo):  # A stale attempt must not write.
                 await work.attempt.fence(results.BEGAN)
             await work.world.save_memories(work.place.key)
         return result, changes
@@ -225,7 +225,7 @@ async def _try(work: Work[Any]) -> tuple[Result, StoredValue | None]:
             ), None
         return Faulted(error=described(fail, work.ctx.node)), None
     except (Exception, SystemExit) as error:
-        if work.partial is not None:  # What came after it can fail again in a job of its own.
+        if work.partial is not None:  # The node that failed will run again in a job of its own.
             return work.partial.result, work.partial.changes
         if isinstance(error, StoreTrouble) and work.fate is None:
             raise
@@ -245,7 +245,7 @@ def _failed(work: Work[Any], error: BaseException) -> Result:
         return fault
     try:
         following = work.program.choose(work.place.node, work.state(), "error")
-    except Exception:  # The fault that came first is the one to report.
+    except Exception:  # Report the node's error, not the one from choosing an edge.
         return fault
     if following is None:
         return fault

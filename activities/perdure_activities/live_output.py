@@ -1,6 +1,6 @@
-"""Live output: what a node emits goes to its run's feed in the store, and never into history.
+"""Writes what a node emits to the run's feed in the store, never to history.
 
-It is a courtesy to watchers. No fault in it may fail a node, or hold one up for long.
+Live output is best effort: a failure here must not fail a node, or delay one for long.
 """
 
 import asyncio
@@ -31,11 +31,11 @@ _DISTRUST_SECONDS = 30.0
 
 @dataclass
 class Feeds:
-    """What the outlets of one worker share."""
+    """State shared by all the feed writers of one worker."""
 
     writers: set[asyncio.Task[None]] = field(default_factory=set)
     distrusted_until: float = 0.0
-    """After a fault, no node waits for its last words to be written."""
+    """After a store failure, nodes do not wait for their output to be written until this time."""
 
     def distrust(self, cause: object) -> None:
         if time.monotonic() > self.distrusted_until:
@@ -44,7 +44,7 @@ class Feeds:
 
 
 class FeedWriter:
-    """The output of one try. `emit` may be called from any thread, and returns at once."""
+    """Writes one attempt's output. `emit` may be called from any thread, and returns at once."""
 
     def __init__(self, blobs: BlobStore, feeds: Feeds, run_id: str, job: Job) -> None:
         assert job.place is not None
@@ -58,7 +58,7 @@ class FeedWriter:
         self._room = limits.LIVE_BYTES
         self._closed = asyncio.Event()
         self._writer: asyncio.Task[None] | None = None
-        # A retry announces itself, in case the last try died halfway and this one emits nothing.
+        # A retry always writes a batch, to replace partial output from an attempt that died.
         self._due = job.place.attempt > 1
         if self._due:
             self._wake()
@@ -88,7 +88,7 @@ class FeedWriter:
         return self._room < limits.LIVE_BYTES
 
     def close(self, *, failed: bool) -> None:
-        """The output of a try that failed is taken back."""
+        """Ends the output. If the attempt failed, tells watchers to discard what it emitted."""
         with self._lock:
             if failed and self.used:
                 self._items, self._next.failed, self._due = [], True, True
@@ -96,7 +96,7 @@ class FeedWriter:
         self._wake()
 
     async def written(self) -> None:
-        """Waits briefly, so that a watcher has a step's output before it hears of its end."""
+        """Waits briefly for the writes, so that watchers see a step's output before its end."""
         if self._writer is None or time.monotonic() < self._feeds.distrusted_until:
             return
         _, late = await asyncio.wait([self._writer], timeout=_LAST_WRITE_SECONDS)
@@ -119,7 +119,7 @@ class FeedWriter:
                 await self._blobs.store.append(self._run_id, unsent)
                 unsent = []
                 self._feeds.distrusted_until = 0.0
-            except Exception as error:  # A store of the user's may raise anything.
+            except Exception as error:  # A custom store may raise anything.
                 self._feeds.distrust(error)
                 if last_chance:
                     return
@@ -138,7 +138,7 @@ class FeedWriter:
 
 
 def _copied(data: object) -> tuple[Json, int]:
-    """As JSON, since the node may go on to change it, and with its size."""
+    """Returns a JSON copy of `data`, which the node may change later, and the copy's size."""
     if isinstance(data, str):
         text = data.encode(errors="replace")
         return text.decode(), len(text)
@@ -147,6 +147,6 @@ def _copied(data: object) -> tuple[Json, int]:
         value = from_json(text)
         if not deeper_than(value, limits.JSON_DEPTH):
             return value, len(text)
-    except Exception:  # It is circular, or a serializer of the user's raised.
+    except Exception:  # The data is circular, or the user's serializer raised.
         pass
     return _copied(f"[A {type(data).__name__} that cannot be shown.]")

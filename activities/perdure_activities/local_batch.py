@@ -1,7 +1,7 @@
-"""Runs a plain node, and after a local one the local nodes that follow it, all in one job.
+"""Runs a plain node and, if it is local, the local nodes that follow it, all in one job.
 
-A checkpoint within a job is a heartbeat that holds the answer so far. The server saves it at a
-fraction of an activity's cost, and the run takes it for the answer should the worker be lost.
+Along the way, the job saves a partial result in a heartbeat, which costs the server much less than
+an activity. If the worker is lost, the run uses the last partial result.
 """
 
 import asyncio
@@ -54,7 +54,7 @@ class _LocalBatch:
         return node if node.local and not (node.metered or node.outer) else None
 
     async def follow(self, node: nodes.Plain) -> bool:
-        """False if it fails. It is pure, so it can fail again as a step of its own."""
+        """Runs the next node. False if it fails: it is pure, so it can rerun as its own step."""
         work, last = self.work, self.work.ctx
         work.ctx = replace(
             last,
@@ -66,7 +66,7 @@ class _LocalBatch:
             last_error=None,
         )
         work.ctx.spend(last._usage)
-        work.deadline.reschedule(None)  # That was the first node's.
+        work.deadline.reschedule(None)  # That deadline was the first node's.
         work.attempt.expect(node.timeout)
         try:
             with work.world.forgetting_on_error():
@@ -78,8 +78,8 @@ class _LocalBatch:
         return True
 
     async def save_partial_result(self) -> bool:
-        """False if the job should end here instead: so that commands to the run get their turn,
-        or because memories and live output count by the job, and cannot count in part."""
+        """Returns False if the job should end instead: to let the run handle commands, or because
+        memories and live output are saved per job, and cannot be saved in part."""
         work = self.work
         overtime = work.usage.seconds >= work.services.local_batch_seconds
         if overtime or len(self.ran) >= limits.LOCAL_BATCH_NODES or work.world.touched:

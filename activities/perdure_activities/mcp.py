@@ -55,7 +55,7 @@ class MCPGateway:
             await self._connections.popitem()[1].close()
 
     async def _reach(self, server: MCPTools) -> "tuple[Client, list[RemoteTool]]":
-        """A client that has just answered, so a server that died earlier puts no call in doubt."""
+        """Returns a client that just responded, so an already dead server puts no call in doubt."""
         async with self._locks[server]:
             if connection := self._connections.get(server):
                 try:
@@ -105,7 +105,7 @@ class _Connection:
                 self._client.set_result(await _connect(server, stack))
                 await asyncio.Event().wait()
         except Exception as error:
-            # A connection that breaks later shows in its next request.
+            # If the connection breaks after opening, the next request reports that.
             if not self._client.done():
                 self._client.set_exception(error)
 
@@ -138,7 +138,7 @@ async def _connect(server: MCPTools, stack: AsyncExitStack) -> "Client":
 
 
 def _cause(error: BaseException) -> str:
-    """Says what failed without the HTTP client's words, which can quote a URL or a header."""
+    """Describes an error without the HTTP client's message, which can quote a URL or a header."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     is_safe = type(error).__module__.partition(".")[0] in ("builtins", "mcp")

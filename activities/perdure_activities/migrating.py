@@ -1,4 +1,4 @@
-"""Runs a migration, for a worker and for `perdure check` alike."""
+"""Runs a migration under a timeout, both for a worker and for `perdure check`."""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -24,13 +24,13 @@ T = TypeVar("T")
 
 
 class Hung(Unmovable):
-    """A migration ran past its time."""
+    """A migration ran past its timeout."""
 
 
 async def first_state(
     program: Program, given: Json, versions: dict[str, int] | None, timeout: float
 ) -> Json:
-    """An input that was written for those versions. Raises Unmovable, or InvalidValue."""
+    """Migrates and validates an input written for `versions`. Raises Unmovable or InvalidValue."""
     if versions and versions != program.manifest.versions:
         chain, old = Chain(versions, program), given
         given = await in_time(lambda: chain.convert("", old, {}).new, timeout)
@@ -38,7 +38,7 @@ async def first_state(
 
 
 async def in_time(migration: Callable[[], T], timeout: float) -> T:
-    """Runs users' converters off the event loop, so that one which hangs holds up no other run."""
+    """Runs a migration in a thread, so that a converter that hangs blocks no other run."""
     try:
         async with asyncio.timeout(timeout) as deadline:
             return await in_thread(migration)
@@ -63,7 +63,7 @@ async def move(
     states: States,
     timeout: float,
 ) -> Moved:
-    """Raises Unmovable."""
+    """Migrates a run's frames to `program`. Raises Unmovable."""
     for ref in set(refs_in(root)):
         await states.load(Handle(ref=ref))
 

@@ -1,4 +1,4 @@
-"""The services that one try of one node reaches through its Context."""
+"""Gives one attempt of a node the services behind its Context: output, memory, models, MCP."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -35,7 +35,7 @@ class NodeServices:
             self._writer.emit(self._node(), data)
 
     def close(self, *, failed: bool) -> None:
-        self._node = str  # It closes a cycle through the try, which would keep its states alive.
+        self._node = str  # Breaks a reference cycle that would keep the states in memory.
         if self._writer is not None:
             self._writer.close(failed=failed)
 
@@ -71,7 +71,7 @@ class NodeServices:
 
     @contextmanager
     def _facts(self) -> Iterator[Facts]:
-        """A fault of the store's is none of the node's: the run waits, and uses up no retry."""
+        """Opens the facts. On a store failure the run waits, and the node uses up no retry."""
         if self._services.blobs is None:
             raise NeedsStore(f"Run {self._run_id} uses memory")
         try:

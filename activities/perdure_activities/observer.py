@@ -1,4 +1,4 @@
-"""Where telemetry may look on. Nothing here records anything, or imports OpenTelemetry."""
+"""Defines the hooks for telemetry. Nothing here records anything or imports OpenTelemetry."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -22,7 +22,7 @@ class Try:
     execution: str
     job: Job
     path: str | None
-    """Of the node at work. It moves on through local nodes that share a job."""
+    """The path of the running node. It changes as a local batch advances."""
     report: Report | None = None
 
 
@@ -41,8 +41,6 @@ class ModelCall:
 
 @dataclass
 class RemoteCall:
-    """One call of an MCP server's tool."""
-
     tool: str
     arguments: dict[str, Any]
     result: str | None = None
@@ -54,7 +52,7 @@ _UNSEEN = nullcontext()
 
 
 class Observer:
-    """Sees nothing. A worker that has telemetry uses a subclass."""
+    """Hooks that record nothing. A worker that has telemetry uses a subclass."""
 
     @contextmanager
     def job(self, current: Try) -> Iterator[None]:
@@ -65,7 +63,7 @@ class Observer:
             current_try.reset(token)
 
     def node(self, path: str, state: object) -> AbstractContextManager[None]:
-        """Around a node's own function."""
+        """Wraps the call of a node's function."""
         if (current := current_try.get()) is not None:
             current.path = path
         return _UNSEEN

@@ -1,4 +1,4 @@
-"""The tasks on a run as a whole: binding, migrating, planning a rollback and the like."""
+"""Handles run tasks, which act on a whole run: bind, migrate, plan a rollback and so on."""
 
 import uuid
 from collections.abc import Iterable
@@ -24,7 +24,7 @@ from perdure_strategies.migration.chain import Backward, Unmovable
 class RunWork:
     program: Program
     manifest: Manifest
-    """The program's, as this run is to have it."""
+    """The program's manifest, in this run's format."""
     attempt: Attempt
     services: Services
     states: States
@@ -62,7 +62,7 @@ async def migrate_run(work: RunWork, task: jobs.Migrate) -> Result:
     except Unmovable as error:
         work.states.discard()
         reason = cannot_move(work.attempt.run_id, task.manifest, work.program, error)
-        # A run that is ahead in a nested strategy is not blocked: a newer worker may be up.
+        # If the run has a newer version of a nested strategy, a newer worker may take the job.
         kind = results.HandedBack if isinstance(error, Backward) else results.Stalled
         return kind(reason=reason)
 
@@ -76,7 +76,7 @@ async def _move(work: RunWork, old: Manifest, root: Frame | None, owed: Iterable
 
 
 async def plan(work: RunWork, task: jobs.Plan) -> Result:
-    """All that could refuse a rollback is checked here, before any undo."""
+    """Plans a rollback. Every reason to refuse it is checked here, before any undo runs."""
     try:
         rewound = await work.attempt.rewind(task)
         if isinstance(rewound, results.Overtaken):
@@ -123,7 +123,7 @@ async def continue_as_new(work: RunWork, task: jobs.ContinueAsNew) -> Result:
 
 
 async def _archived(work: RunWork, link: Link) -> Link:
-    """With a store, a segment outlives Temporal's retention."""
+    """Archives a segment in the store, if there is one, to outlive Temporal's retention."""
     if (blobs := work.services.blobs) is None:
         return link
     events = await work.attempt.archive(link.execution, link.events)
@@ -141,5 +141,5 @@ async def probe(work: RunWork, task: jobs.Probe) -> Result:
 
 
 async def upgrade(work: RunWork, task: jobs.Upgrade) -> Result:
-    """Nothing is converted. What counts is the report's format, which older clients refuse."""
+    """Converts nothing. The report's newer format is what makes older clients refuse the run."""
     return results.Done()

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class Stopped(BaseException):
-    """Raised inside a sync function whose try has timed out, or is no longer wanted."""
+    """Raised inside a sync function whose attempt has timed out or been canceled."""
 
 
 async def call(function: Function, *arguments: Any, ctx: Context[Any]) -> Any:
@@ -39,14 +39,14 @@ def _takes_ctx(function: Function, count: int) -> bool:
 
 @lru_cache(maxsize=4096)
 def _inspect(function: Function, count: int) -> bool:
-    """A further parameter with a default is the user's own, unless it is named `ctx`."""
+    """Whether to pass `ctx`. An extra parameter with a default gets it only if named `ctx`."""
     if not accepts(function, count):
         return True
     return list(inspect.signature(function).parameters)[count : count + 1] == ["ctx"]
 
 
 async def in_thread(function: Callable[[], T]) -> T:
-    """Runs on a thread of its own, so that one which hangs holds up no other, and no exit.
+    """Runs `function` in a new daemon thread, so that a hang blocks no other call, nor exit.
 
     If the caller is canceled, the thread is stopped as soon as it is back in Python code.
     """

@@ -1,4 +1,4 @@
-"""The tasks of receives and sleeps."""
+"""Runs the tasks of receive nodes and sleep nodes."""
 
 from datetime import datetime
 

@@ -1,4 +1,4 @@
-"""One try at one node's task: its state, its context, and what becomes of an exception."""
+"""Holds one attempt at a node's task: its state, its context and its retry decision."""
 
 import asyncio
 import time
@@ -41,7 +41,7 @@ class Work(Generic[N]):
     services: Services
     states: States
     fate: Fate | None = None
-    """What this try has learned of its effect so far."""
+    """What this attempt knows so far about whether its effect happened."""
     began: float = field(default_factory=time.monotonic)
     deadline: asyncio.Timeout = field(init=False)
     world: NodeServices = field(init=False)
@@ -81,7 +81,7 @@ class Work(Generic[N]):
 
     @property
     def partial(self) -> Report | None:
-        """Its last checkpoint, which is its answer should it come to no better one."""
+        """The last partial result saved, which is returned if the job gets no further."""
         mark = self.attempt.mark
         return mark if isinstance(mark, Report) else None
 
@@ -90,7 +90,7 @@ class Work(Generic[N]):
         return self.ctx._usage + Usage(seconds=time.monotonic() - self.began)
 
     def prepare(self) -> None:
-        """The parts of the context that run users' validators, and so may raise."""
+        """Fills in the parts of the context that run the user's validators, and so may raise."""
         self.ctx.decision = self.typed(self.place.decision)
         if self.place.outer is not None:
             owner = self.program.manifest.owner(parent(self.place.node))
@@ -105,7 +105,7 @@ class Work(Generic[N]):
         return decision
 
     def state(self) -> Any:
-        """A fresh copy, so that a failed try leaves no trace."""
+        """A fresh copy of the state, so that a failed attempt changes nothing."""
         try:
             return self.model.load(self.before)
         except InvalidValue as error:
@@ -126,7 +126,7 @@ class Work(Generic[N]):
 
     def finished(self, state: Any, **more: Any) -> Stepped:
         result = self.stepped(state, **more)
-        assert result is not None  # The compiler saw to a plain edge.
+        assert result is not None  # The compiler guarantees a plain edge.
         return result
 
     def turned_down(self, on: On, reason: str) -> Stepped | Ended:
@@ -137,7 +137,7 @@ class Work(Generic[N]):
         return Stepped(next=following, state=state, checkpoint=self.ctx._checkpoint, **more)
 
     def changed(self, value: Json) -> Handle | None:
-        """Saves the state. None if it is as it was."""
+        """Saves the state and returns its handle, or None if it is unchanged."""
         handle = self.states.save(value, self.place.state, lean=self.place.lean)
         return None if handle is self.place.state else handle
 

@@ -1,4 +1,4 @@
-"""The Chat Completions format, as the servers that claim it really speak it."""
+"""Builds Chat Completions requests and joins streamed replies, allowing for servers' quirks."""
 
 import json
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from typing import Any
 from perdure_protocol.records import Json
 from perdure_strategies.agents.models import Model, ModelRequest
 
-# A stream sends these in pieces. Any other text, a signature say, comes whole and may be repeated.
+# A stream sends these fields in pieces. Others, such as a signature, come whole and may repeat.
 _PIECEWISE = {"content", "refusal", "reasoning", "reasoning_content", "arguments"}
 
 
@@ -23,7 +23,7 @@ def request_fields(request: ModelRequest, model: Model) -> dict[str, Any]:
             for t in request.tools
         ]
     else:
-        # One model also writes plans and summaries, and OpenAI refuses these without tools.
+        # The same Model also serves requests with no tools, where OpenAI refuses these settings.
         fields.pop("tool_choice", None)
         fields.pop("parallel_tool_calls", None)
     if request.output:
@@ -44,7 +44,7 @@ class StreamedCompletion:
         self.usage: Json = None
 
     def add(self, chunk: Mapping[str, Any]) -> str:
-        """Takes a chunk, and returns the text that it adds to the answer."""
+        """Takes a chunk, and returns the text that it adds to the reply."""
         self.usage = chunk.get("usage") or self.usage
         self._about |= {name: chunk[name] for name in ("id", "model") if chunk.get(name)}
         if not chunk.get("choices"):
@@ -79,7 +79,7 @@ class StreamedCompletion:
 
 
 def _starts_another(piece: Mapping[str, Any], call: Mapping[str, Any]) -> bool:
-    """Tells calls apart where a server gives them all one index, or none, or no id."""
+    """Whether a piece starts a new tool call. A server may reuse or omit indexes and ids."""
     new, old = piece.get("function") or {}, call.get("function") or {}
     if not (new.get("name") and old.get("name")):
         return False

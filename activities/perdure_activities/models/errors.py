@@ -1,4 +1,4 @@
-"""What a model server's error means for a run: try again, wait, or stop and say how to mend it."""
+"""Maps a model server's error to an exception: retry, wait, or stop and say how to fix it."""
 
 import math
 import re
@@ -14,7 +14,7 @@ from perdure_strategies.agents.models import ContextOverflow, ModelFault, ModelR
 MIN_WAIT_SECONDS = 0.1
 MAX_WAIT_SECONDS = 3600.0
 RATE_LIMIT_WAIT_SECONDS = 10.0
-"""How long to wait after a 429 that names no time."""
+"""The wait after a 429 that has no Retry-After header."""
 
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|maximum context length|prompt is too long"
@@ -35,7 +35,7 @@ def diagnose(
     cause = f"HTTP {status}: {said[:400]}"
 
     if status == 401 or "invalid_api_key" in codes:
-        # The server's own words are left out, since they often quote a part of the key.
+        # Leave out the server's message, which often quotes part of the key.
         mend = f"Set {key_env} to a valid key" if key_env else "Give the Model an `api_key_env`"
         return PermanentError(
             f"{who} did not accept the API key (HTTP {status}). {mend}, and restart the worker."

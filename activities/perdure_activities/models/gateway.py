@@ -1,4 +1,4 @@
-"""Asks models, through the openai client. Retries belong to the run, so there are none here."""
+"""Sends model requests through the openai client. It never retries, because the run does."""
 
 import asyncio
 import json
@@ -48,15 +48,15 @@ class ModelGateway:
         on_text: Callable[[str], None] | None = None,
         on_usage: Callable[[Usage], None] | None = None,
     ) -> ModelReply:
-        """Asks the request's model, and each fallback in turn if it fails.
+        """Asks the request's model, then each fallback in turn until one succeeds.
 
-        With `on_text`, the answer is streamed to it. `on_usage` hears of every request that a
-        server answered, also of those that end in an exception.
+        With `on_text`, the reply is streamed to it. `on_usage` is called for every request that a
+        server responded to, even one that ends in an exception.
 
         Raises:
-            ModelFault: Another try may succeed.
+            ModelFault: Another attempt may succeed.
             RetryAfter: The server asked for a wait.
-            PermanentError: No try will succeed until someone mends the cause.
+            PermanentError: No attempt will succeed until someone fixes the cause.
         """
         faults: list[Exception] = []
         for model in _with_fallbacks(request.model):
@@ -66,15 +66,15 @@ class ModelGateway:
             try:
                 return await self._ask(exchange)
             except ModelRefused:
-                raise  # A refusal is an answer, not an outage.
+                raise  # A refusal is not an outage, so no fallback is asked.
             except _FAULTS as fault:
                 faults.append(fault)
                 if exchange.text_was_shown:
-                    break  # Only a new try makes watchers discard half an answer.
+                    break  # Watchers discard half a reply only when a new attempt starts.
             finally:
                 if on_usage:
                     on_usage(exchange.usage)
-        # The run blocks only if there is no hope in any of the models.
+        # Prefer a retryable error: the run blocks only if every model failed permanently.
         fault_to_raise = min(faults, key=lambda fault: isinstance(fault, PermanentError))
         fault_to_raise.args = (" ".join(map(str, faults)),)
         raise fault_to_raise
@@ -98,7 +98,7 @@ class ModelGateway:
         endpoint.check(model)
         async with self._opening:
             if endpoint not in self._clients:
-                # Importing openai takes seconds, in which the event loop must go on.
+                # Importing openai takes seconds, and must not block the event loop.
                 self._clients[endpoint] = await asyncio.to_thread(endpoint.open)
         return self._clients[endpoint]
 
@@ -119,7 +119,7 @@ class _Endpoint:
 
     @property
     def host(self) -> str:
-        """All of the URL that is safe to record: the rest may hold a password."""
+        """The only part of the URL that is safe to record: the rest may hold a password."""
         return urlsplit(self.url).netloc.rpartition("@")[2]
 
     def check(self, model: Model) -> None:
@@ -139,7 +139,7 @@ class _Endpoint:
 
         # The client insists on a key, though local servers want none.
         client = AsyncOpenAI(base_url=self.url, api_key=self.key or "none", max_retries=0)
-        _ = client.chat.completions.with_raw_response  # The first use imports much more.
+        _ = client.chat.completions.with_raw_response  # Triggers the client's slow lazy imports.
         return client
 
     def redact(self, text: str) -> str:
@@ -183,7 +183,7 @@ class _Exchange:
         fields = request_fields(self.request, self.model)
         if self.on_text:
             fields.setdefault("stream_options", {"include_usage": True})
-        # Messages go in `extra_body`, which the client sends without walking its types over them.
+        # Messages go in `extra_body`, which skips the client's type conversion.
         fields["messages"] = [message.to_openai() for message in self.request.messages]
         raw = await client.chat.completions.with_raw_response.create(
             model=self.model.name, messages=[], stream=bool(self.on_text), extra_body=fields
@@ -260,7 +260,6 @@ def _with_fallbacks(model: Model) -> list[Model]:
 
 
 def _usage(model: Model, input_tokens: int = 0, output_tokens: int = 0) -> Usage:
-    """Of one request."""
     prices = model.prices or Prices(input=0, output=0)
     cost = (input_tokens * prices.input + output_tokens * prices.output) / 1e6
     return Usage(requests=1, input_tokens=input_tokens, output_tokens=output_tokens, cost=cost)
