@@ -1,4 +1,4 @@
-"""What a node is told about its run, and its way to the world."""
+"""Defines `Context`, which tells a node about its run and gives it the worker's services."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from perdure_protocol.records import Json
 from perdure_protocol.usage import Usage
 from perdure_strategies.memory import Memory
 
-if TYPE_CHECKING:  # Reading a run needs this module, and none of the agents'.
+if TYPE_CHECKING:  # Reading a run imports this module, and should not import the agents.
     from perdure_strategies.agents.models import ModelReply, ModelRequest
     from perdure_strategies.agents.tools import MCPTools, RemoteTool
 
@@ -22,7 +22,7 @@ D_co = TypeVar("D_co", covariant=True, default=object)
 
 
 class World(Protocol):
-    """The services that a worker lends to one try of one node."""
+    """The services that a worker gives to one attempt of one node."""
 
     def emit(self, data: Json) -> None: ...
 
@@ -49,7 +49,7 @@ class Context(Generic[D_co]):
     node: str = ""
     """The node's path, such as `research[17]/fetch`."""
     key: str = ""
-    """Names this visit of this node. Pass it to the other side as the idempotency key."""
+    """Identifies this visit of this node. Pass it to external services as the idempotency key."""
     attempt: int = 1
     visit: int = 1
     """Counts this node's visits since the run entered the graph that holds it."""
@@ -62,14 +62,14 @@ class Context(Generic[D_co]):
     outer: Any = None
     """A copy of the enclosing graph's state, in a node declared with `outer=True`."""
     _usage: Usage = field(default_factory=Usage, init=False, repr=False)
-    """What this try has spent so far."""
+    """What this attempt has spent so far."""
     _world: World | None = field(default=None, repr=False)
     _memory: Memory | None = field(default=None, repr=False)
     _checkpoint: str | None = field(default=None, init=False, repr=False)
 
     @property
     def memory(self) -> Memory:
-        """Facts that outlive the run. A Context made by hand knows only what it has been told."""
+        """Facts that outlive the run. A Context made by hand recalls only its own writes."""
         if self._memory is None:
             self._memory = Memory(self.subject)
         return self._memory
@@ -83,7 +83,7 @@ class Context(Generic[D_co]):
         self._checkpoint = name
 
     def spend(self, usage: Usage) -> None:
-        """Counts towards the run's usage and budget, even if this try then fails."""
+        """Adds to the run's usage and counts against its budget, even if this attempt fails."""
         self._usage += usage
 
     def emit(self, data: Json) -> None:
@@ -93,7 +93,7 @@ class Context(Generic[D_co]):
 
 
 def world_of(ctx: Context[Any]) -> World:
-    """For the nodes of ready blocks, which ask models and MCP servers."""
+    """The worker's services, for built-in nodes that call models and MCP servers."""
     if ctx._world is None:
         raise PerdureError("This Context was made by hand, so no worker stands behind it.")
     return ctx._world

@@ -1,4 +1,4 @@
-"""Long-term memory: typed facts that outlive a run, apart from its checkpoints."""
+"""Defines long-term memory: typed facts that outlive a run, and are kept apart from its state."""
 
 import asyncio
 import re
@@ -77,7 +77,7 @@ class Concept(Generic[T]):
 
 
 class Memory:
-    """`ctx.memory`. Like changes to the state, what a try writes is saved only if it succeeds.
+    """`ctx.memory`. Like changes to the state, writes are saved only if the attempt succeeds.
 
     `subject` is whom a fact is about. In the `user` scope it defaults to the run's subject.
     """
@@ -89,7 +89,7 @@ class Memory:
         self._edits: dict[Topic, Edit] = {}
 
     def remember(self, concept: Concept[T], fact: T, *, subject: str | None = None) -> None:
-        """A fact that is already known is not doubled, and counts as new."""
+        """Adds a fact. One that is already known is not duplicated, but becomes the newest."""
         value = concept._dump(fact)
         added = self._edit(concept, subject).added
         added.pop(digest(value), None)
@@ -98,14 +98,14 @@ class Memory:
             del added[next(iter(added))]
 
     def forget(self, concept: Concept[T], *facts: T, subject: str | None = None) -> None:
-        """Forgets these facts, or with none given, all of the concept about the subject."""
+        """Forgets these facts or, with none given, all the concept's facts about the subject."""
         edit = self._edit(concept, subject)
         edit.removed |= {digest(concept._dump(fact)) for fact in facts}
         edit.cleared |= not facts
         edit.added = {k: v for k, v in edit.added.items() if facts and k not in edit.removed}
 
     async def recall(self, concept: Concept[T], *, subject: str | None = None) -> list[T]:
-        """The facts, oldest first, with this try's own writes."""
+        """The facts, oldest first, including this attempt's own writes."""
         topic = self._topic(concept, subject)
         stored = await self._read(topic) if self._read else []
         edit = self._edits.get(topic) or Edit(concept.keep, concept.expires, {}, set())

@@ -1,4 +1,4 @@
-"""The class that users build on: a graph, with ready agents made from its public blocks."""
+"""Defines `Strategy`: a `Graph` with built-in blocks for agents, planners and memory."""
 
 from collections.abc import Callable
 from typing import ParamSpec, Unpack
@@ -184,6 +184,6 @@ class Strategy(Graph[S, D]):
         return lambda function: StrategyTool(function, options, self, output)
 
     def _faulty(self, name: str, problem: InvalidValue) -> Node:
-        """Holds a faulty block's place, so that its problem is reported once, with all the rest."""
+        """Stands in for a faulty block, so its problem is reported once, with the rest."""
         self._problems.append(f"in '{name}', {problem}")
         return self.sleep(name, 0)

@@ -29,7 +29,7 @@ CALLS_PER_TURN = 100
 
 
 class OutOfTurns(PermanentError):
-    """An agent or a planner has reached its bound without an answer."""
+    """An agent or a planner has reached `max_turns` or `max_tasks` without an answer."""
 
 
 @dataclass(kw_only=True)
@@ -135,14 +135,14 @@ class Agent:
                     ctx, replace(request, messages=system + messages), self.stream
                 )
             except models.ContextOverflow:
-                # A limit is only an estimate, and whoever set one accepts that old messages go.
+                # A history limit is only an estimate, and setting one allows dropping old messages.
                 if not self.history or (fewer := shortening.halved(messages)) is None:
                     raise
                 logger.warning("Agent '%s' overflowed; sending %d messages.", self.name, len(fewer))
                 messages = fewer
 
     def _objection(self, reply: models.ModelReply) -> str | None:
-        """Why none of a reply's calls may run."""
+        """The reason to run none of a reply's tool calls, if there is one."""
         if not self.toolbox:
             return "There are no tools. Answer without them."
         if reply.cut_off:
@@ -180,7 +180,7 @@ class Agent:
 
 
 def _caller(messages: list[Message]) -> int:
-    """Where the open calls are: in the last message, unless a migration has added one since."""
+    """The index of the message with the open calls: the last, unless a migration added more."""
     for index in reversed(range(len(messages))):
         if messages[index].tool_calls:
             return index

@@ -1,4 +1,4 @@
-"""One tool call on its way through the graph, and what the model is told of its end."""
+"""Defines the state of one tool call, and the text that reports its outcome to the model."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -49,7 +49,7 @@ class Call(BaseModel):
 
     @contextmanager
     def keeping_errors(self, *, effect: bool = False) -> Iterator[None]:
-        """Makes a ToolError the call's outcome. An effect that ends so is not counted as done."""
+        """Records a ToolError as the call's outcome. An effect that raises one is not done."""
         try:
             yield
         except ToolError as error:

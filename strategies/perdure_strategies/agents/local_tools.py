@@ -1,4 +1,4 @@
-"""Gives a tool its nodes: one named after it, behind an approval if it needs one."""
+"""Builds the nodes of a Python tool: one named after it, behind an approval if it needs one."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
@@ -34,7 +34,7 @@ class StrategyTool(Tool[P, R_co]):
 
 
 class LocalTool:
-    """A tool as one agent has it. Only the agent knows which class is the state's."""
+    """A tool bound to one agent, which knows the state's class and so the state parameter."""
 
     def __init__(self, tool: Tool[..., Any], state: type[BaseModel], deps: type | None) -> None:
         self.tool, self.name, self.options = tool, tool.name, tool.options
@@ -54,7 +54,7 @@ class LocalTool:
         """Raises ToolError for bad arguments, so that nobody is asked to approve them."""
         values = self.arguments.parse(call.arguments)
         if isinstance(self.tool, StrategyTool):
-            self.tool(**values)  # Once its block is being entered, the model can be told nothing.
+            self.tool(**values)  # Fail now: errors on entering the block cannot reach the model.
         if self.options.get("approval"):
             call.arguments = self.arguments.with_defaults(call.arguments)
             call.asked = digest(call.arguments)
@@ -62,7 +62,7 @@ class LocalTool:
             call.needs_approval = bool(test.call(values, None, state))
 
     def add_to(self, graph: Graph[Call, Any]) -> list[WayIn]:
-        """Adds the nodes, and returns the ways in, each with its condition."""
+        """Adds the tool's nodes. Returns its entry nodes, each with its condition."""
         self._add_body(graph)
         graph.edge(self.name, END)
         ways_in: list[WayIn] = [(self.name, lambda call: True)]
@@ -108,7 +108,7 @@ class LocalTool:
     def _as_node(
         self, signature: Signature, finish: Callable[[Call, Any], Any]
     ) -> Callable[[Call, Context[Any]], Any]:
-        """Keeps a function sync or async, so that the worker runs it where it runs any node."""
+        """Wraps a function as a node, keeping it sync or async so that it runs like any node."""
 
         def start(call: Call, ctx: Context[Any]) -> Any:
             values = self.arguments.parse(call.arguments)
@@ -118,13 +118,13 @@ class LocalTool:
 
         def errors(call: Call) -> AbstractContextManager[None]:
             if signature is not self.signature:
-                return nullcontext()  # The model is not there to hear of an undo or a look-up.
+                return nullcontext()  # An error in an undo or a reconcile is not for the model.
             return call.keeping_errors(effect=self.tool.is_effect)
 
         def node(call: Call, ctx: Context[Any]) -> Any:
             with errors(call):
                 returned = start(call, ctx)
-                # A plain decorator hides that the function inside it is async.
+                # A sync decorator may wrap an async function.
                 if inspect.isawaitable(returned):
                     return awaited(call, returned)
                 return finish(call, returned)

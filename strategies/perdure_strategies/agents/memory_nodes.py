@@ -1,4 +1,4 @@
-"""The nodes that have a model note facts in memory, and that bring them into a later prompt."""
+"""Builds the nodes that extract facts into memory with a model, and load them for a prompt."""
 
 import json
 from collections.abc import Awaitable, Callable, Sequence
@@ -67,7 +67,7 @@ def _check(concepts: Concepts) -> None:
 
 
 def _about(concepts: Concepts, subject: str | None) -> Concepts:
-    """An anonymous run has no user to know things about."""
+    """The concepts that apply. A run with no subject leaves out those in the `user` scope."""
     return [concept for concept in concepts if subject is not None or concept.scope != "user"]
 
 

@@ -1,4 +1,4 @@
-"""A conversation, stored in the shape that Chat Completions servers send and expect."""
+"""Defines messages and tool calls, stored in the shape that Chat Completions servers use."""
 
 import json
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Which model to ask, what to ask it and what it answered, as plain data."""
+"""Defines models, requests, replies and their errors, as plain data."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -85,7 +85,7 @@ class ModelReply:
 
 
 class ModelFault(Exception):
-    """A request failed in a way that another try may mend."""
+    """A request failed, and another attempt may succeed."""
 
 
 class ContextOverflow(PermanentError):

@@ -58,7 +58,7 @@ class Signature:
         return self.function(**given)
 
     def result(self, stored: Json) -> Any:
-        """A tool's stored result, as the type that this function's `result` parameter has."""
+        """Loads a tool's stored result as the type of this function's `result` parameter."""
         return TypeAdapter(self.hints.get("result", Any)).validate_json(to_json(stored))
 
     def problems(self, known: set[str], deps: type | None) -> Iterator[str]:
@@ -108,7 +108,7 @@ class Arguments:
         return {name: value for name, (_, value) in zip(self.names, parsed, strict=True)}
 
     def with_defaults(self, arguments: Mapping[str, Json]) -> dict[str, Json]:
-        """All that a call will run with, so that an approver sees it and may edit it."""
+        """The arguments with defaults filled in, so an approver sees them all and may edit them."""
         return {
             name: arguments[name] if name in arguments else about["default"]
             for name, about in self.schema["properties"].items()

@@ -1,5 +1,4 @@
-"""Gives an MCP server its nodes. A graph is fixed before any server is asked for its tools, so
-all of a server's calls share them:
+"""Builds an MCP server's nodes. The graph is built before its tools are listed, so they share:
 
     NAME -> [NAME.approval ->] NAME.effect
 
@@ -30,7 +29,7 @@ class RemoteTools:
         ]
 
     def add_to(self, graph: Graph[Call, Any]) -> list[WayIn]:
-        """Adds the nodes, and returns the ways in, each with its condition."""
+        """Adds the server's nodes. Returns its entry node, with its condition."""
         options: dict[str, Any] = {"timeout": self.server.timeout} if self.server.timeout else {}
         effect = f"{self.name}.effect"
         graph.node(name=self.name, **options)(self._sort)
@@ -79,7 +78,7 @@ class RemoteTools:
         return {self._alias(name): tools[name] for name in sorted(names)}
 
     def _alias(self, name: str) -> str:
-        """MCP allows longer names than models do, and dots in them."""
+        """A tool name that models accept. MCP also allows longer names, and dots."""
         room = NAME_CHARS - len(self.name) - 2
         safe = re.sub(r"[^A-Za-z0-9_-]", "_", name)
         if safe == name and len(name) <= room:
@@ -92,7 +91,7 @@ def _without_server(name: str) -> str:
 
 
 def _check(arguments: dict[str, Any], tool: RemoteTool) -> None:
-    """Catches bad arguments before anyone is asked to approve them, or they count as an effect."""
+    """Rejects bad arguments before they reach an approver or count as an effect."""
     import jsonschema  # It is slow to import, and only MCP needs it here.
     from referencing import Registry
 
@@ -102,4 +101,4 @@ def _check(arguments: dict[str, Any], tool: RemoteTool) -> None:
     except jsonschema.ValidationError as error:
         raise ToolError(f"The arguments are not valid: {error.message[:400]}.") from None
     except Exception:
-        return  # The schema is at fault, so the server must judge the arguments.
+        return  # The schema is broken, so leave it to the server to validate the arguments.

@@ -1,4 +1,4 @@
-"""Asks a model from inside a node, and reads its answer into a field of the state."""
+"""Asks a model from inside a node, and parses its reply into a field of the state."""
 
 import json
 import re
@@ -82,7 +82,7 @@ class Form:
 
     @property
     def instructions(self) -> str:
-        """The schema in words too, since many servers ignore `response_format`."""
+        """The schema as prompt text, since many servers ignore `response_format`."""
         if self.schema is None:
             return ""
         schema = json.dumps(self.schema.json)
@@ -105,7 +105,7 @@ class Form:
 async def ask_once(
     ctx: Context[Any], request: ModelRequest, form: Form, stream: bool = False
 ) -> Any:
-    """One request for an answer of that form. A bad one fails the try, and the next is told why."""
+    """Makes one request. An invalid reply fails the attempt, and the retry is told why."""
     *earlier, question = request.messages
     if (error := ctx.last_error) and error.type == BadAnswer.__name__:
         question = Message.user(f"{question.text}\n\nYour last try failed. {error.message}")

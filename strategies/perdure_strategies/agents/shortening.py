@@ -1,4 +1,4 @@
-"""Keeps a conversation short enough to send, without parting a tool call from its result."""
+"""Keeps a conversation short enough to send, without separating a tool call from its result."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,10 +31,10 @@ class Window(Limit):
 
 @dataclass(frozen=True, kw_only=True)
 class Summary(Limit):
-    """Past the limit, has a model fold the oldest messages into a summary, leaving half of it."""
+    """Past the limit, has a model summarize the oldest messages, keeping half the limit as is."""
 
     model: Model | str | None = None
-    """By default the agent's own."""
+    """The model that writes the summary. By default the agent's own."""
     instructions: str = (
         "Summarize this conversation for the assistant that will carry it on. Keep what the user "
         "wants, the facts, names, numbers and decisions, what tools have already done, and what "
@@ -44,7 +44,7 @@ class Summary(Limit):
 
 @dataclass(frozen=True)
 class Split:
-    """A conversation, cut where it is safe to."""
+    """A conversation, split so that no tool call is separated from its result."""
 
     system: list[Message]
     summary: list[Message]
@@ -53,7 +53,7 @@ class Split:
 
     @classmethod
     def of(cls, messages: Sequence[Message], keep: int) -> "Split":
-        """Keeps `keep` messages, and beyond them the call and the question that they answer."""
+        """Keeps the last `keep` messages, plus the tool call and user message that they follow."""
         system = list(takewhile(lambda m: m.role in ("system", "developer"), messages))
         summary = list(takewhile(_is_summary, messages[len(system) :]))
         rest = list(messages[len(system) + len(summary) :])
@@ -73,7 +73,6 @@ class Split:
         return [*self.system, Message.user(SUMMARY_HEADING + summary), *self.recent]
 
     def transcript(self) -> str:
-        """What a summary must cover."""
         return "\n\n".join(_as_line(message) for message in (*self.summary, *self.old))
 
 
@@ -109,7 +108,7 @@ def halved(messages: Sequence[Message]) -> list[Message] | None:
 
 
 def with_every_result(messages: Sequence[Message]) -> list[Message]:
-    """Answers the calls that an error edge left behind: servers refuse a call with no result."""
+    """Adds a result to each call that an error edge left without one, as servers require."""
     prompt = []
     for index, message in enumerate(messages):
         prompt.append(message)

@@ -1,4 +1,4 @@
-"""An agent's tools, as the graph that each call goes through."""
+"""Collects an agent's tools, and builds the graph that each tool call runs through."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeAlias
@@ -50,7 +50,7 @@ class Toolbox:
         return schemas
 
     def open(self, wanted: ToolCall, state: BaseModel) -> Call:
-        """The first state of a call. One that cannot run already holds its error."""
+        """Builds a call's first state. If the call cannot run, that state holds the error."""
         arguments = wanted.arguments
         call = self._call(
             tool=wanted.name, arguments=arguments or {}, asked=digest(arguments or {})
@@ -69,7 +69,7 @@ class Toolbox:
         graph: Graph[Call, Any] = generated_graph("call", self._call)
         graph.edge(START, END, when=lambda call: call.is_over)
         owners: dict[str, LocalTool | RemoteTools] = {**self._local, **self._remote}
-        for name in sorted(owners):  # The order of the tools is no part of the fingerprint.
+        for name in sorted(owners):  # Sorted, so that tool order does not affect the fingerprint.
             for node, condition in owners[name].add_to(graph):
                 graph.edge(START, node, when=self._if_owned(name, condition))
         graph.node(name=UNKNOWN)(_no_such_tool)
@@ -106,8 +106,8 @@ class Toolbox:
 
 
 def generated_graph(name: str, state: type[S]) -> Graph[S, Any]:
-    """A graph whose nodes follow from a block's options."""
-    # The block has bounds of its own, which explain themselves better than max_steps would.
+    """An empty graph, marked as built by Perdure from a block's options."""
+    # The block has its own limits, whose errors are clearer than that of max_steps.
     graph: Graph[S, Any] = Graph(name, state, max_steps=10**9)
     graph._generated = True
     return graph

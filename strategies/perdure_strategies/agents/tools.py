@@ -1,4 +1,4 @@
-"""Tools: functions that a model may call, and servers that offer more."""
+"""Defines `@tool`, for functions that a model may call, and `MCPTools`, for MCP servers."""
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -32,9 +32,9 @@ class ToolOptions(TypedDict, total=False):
 
 
 class EffectOptions(ToolOptions, total=False):
-    """`approval`, `undo` and `reconcile` take what they need of the call's arguments, by name.
+    """`approval`, `undo` and `reconcile` take the call's arguments that they need, by name.
 
-    As a tool does, the first and last may take the state, and the last two `ctx`.
+    `approval` and `reconcile` may also take the state, and `undo` and `reconcile` may take `ctx`.
     """
 
     approval: bool | str | Callable[..., bool]
@@ -52,7 +52,7 @@ class EffectOptions(ToolOptions, total=False):
 
 
 class Tool(Generic[P, R_co]):
-    """A function with what an agent must know of it. Calling it calls the function."""
+    """A function and its options as a tool. Calling it calls the function."""
 
     def __init__(self, function: Callable[P, R_co], options: EffectOptions, effect: bool) -> None:
         update_wrapper(self, function, updated=())

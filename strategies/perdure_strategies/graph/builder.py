@@ -1,4 +1,4 @@
-"""The builder. It only collects what it is told: `compiler` checks it all at once."""
+"""Defines `Graph`, the builder. It only collects nodes and edges, which `compiler` checks."""
 
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import fields
@@ -34,9 +34,9 @@ T = TypeVar("T", bound=BaseModel)
 class Graph(Generic[S, D]):
     """Nodes and edges over a state of type S, with dependencies of type D.
 
-    `max_steps` bounds the steps since the last message or decision. `checkpoint_every` bounds how
-    many `local` nodes in a row share one checkpoint. `budget` and `undo_on_failure` belong to the
-    outermost graph.
+    `max_steps` limits the steps since the last message or decision. A row of `local` nodes saves a
+    partial result after every `checkpoint_every` nodes. Only the outermost graph may set `budget`
+    and `undo_on_failure`.
     """
 
     def __init__(
@@ -63,7 +63,7 @@ class Graph(Generic[S, D]):
         self._edges: list[Edge] = []
         self._migrations: list[Migration] = []
         self._lifespan: Callable[[], AsyncIterator[D]] | None = None
-        self._generated = False  # A ready block made it, so its nodes follow from options.
+        self._generated = False  # True if Perdure built the graph, as for an agent.
         self._problems: list[str] = []  # Found while building, and reported with the rest.
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""What makes a definition faulty. Each function yields problems in words that name the mend."""
+"""Checks a strategy's definition. Each check yields problems, worded to say how to fix them."""
 
 import inspect
 import re
@@ -63,7 +63,7 @@ def node_problems(node: Node, path: str, graph: Graph[Any, Any]) -> Iterator[str
     yield from _function_problems(node, path)
     if problems := list(_number_problems(node, path)):
         yield from problems
-        return  # The rules below count on the numbers.
+        return  # The checks below assume valid numbers.
     match node:
         case nodes.Effect(idempotent=True) if node.reconcile:
             yield f"'{path}' is idempotent, so it is simply retried. Remove reconcile="
@@ -195,7 +195,7 @@ def migration_problems(graph: Graph[Any, Any], names: set[str]) -> Iterator[str]
             yield f"{label} must be a plain function: `check` runs it too, so it does no I/O"
         for name in {*migration.catch_up} & {*migration.skip}:
             yield f"{label} lists '{name}' under both catch_up and skip"
-        if migration.to_version == graph.version:  # Earlier ones speak of graphs that are gone.
+        if migration.to_version == graph.version:  # Earlier migrations name nodes of older graphs.
             targets = [to for to in migration.nodes.values() if isinstance(to, str) and to != END]
             for name in [*targets, *migration.catch_up, *migration.skip, *migration.ask_again]:
                 if name not in names:
@@ -203,7 +203,7 @@ def migration_problems(graph: Graph[Any, Any], names: set[str]) -> Iterator[str]
 
 
 def namesake_problems(graphs: Iterable[Graph[Any, Any]]) -> Iterator[str]:
-    """A run remembers the version of each nested strategy under its name."""
+    """Strategies of one name must share a version, since a run records versions by name."""
     versions: dict[str, object] = {}
     for graph in (graph for graph in graphs if not graph._generated):
         if versions.setdefault(graph.name, graph.version) != graph.version:
@@ -211,7 +211,6 @@ def namesake_problems(graphs: Iterable[Graph[Any, Any]]) -> Iterator[str]:
 
 
 def accepts(function: Function, count: int) -> bool:
-    """Whether it can be called with that many positional arguments."""
     try:
         inspect.signature(function).bind(*[None] * count)
     except TypeError:
@@ -232,7 +231,7 @@ def is_model(cls: object) -> bool:
 def _has_field(model: Any, name: str) -> bool:
     for part in name.split("."):
         if not is_model(model):
-            return True  # A dict or a union: what it holds is known only when it runs.
+            return True  # A dict or a union, whose fields are known only at run time.
         if part not in model.model_fields:
             return False
         model = model.model_fields[part].annotation

@@ -28,7 +28,7 @@ from perdure_strategies.state.model import StateModel
 
 
 def compile_strategy(strategy: Graph[Any, Any]) -> Program:
-    """Raises one DefinitionError that lists every fault."""
+    """Compiles a strategy, or raises one DefinitionError that lists every problem."""
     compiler = _Compiler()
     compiler.add_graph(strategy, "", ())
     program, problems = compiler.program, compiler.problems

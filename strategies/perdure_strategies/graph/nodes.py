@@ -31,7 +31,7 @@ class Node:
     timeout: float = DEFAULT_TIMEOUT
     backoff: float = DEFAULT_BACKOFF
     outer: bool = False
-    """It reads the state of the graph around its own, as `ctx.outer`."""
+    """Whether the node reads the enclosing graph's state, as `ctx.outer`."""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -41,7 +41,7 @@ class Plain(Node):
     function: Function
     local: bool = False
     metered: bool = False
-    """It makes a model request, so it starts only while some budget is left."""
+    """The node makes a model request, so it starts only while some budget is left."""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -97,7 +97,7 @@ class Subgraph(Node):
     kind = "subgraph"
 
     body: object
-    """A `Graph`, unless the compiler finds otherwise."""
+    """Should be a `Graph`. The compiler checks that."""
     input: Function | None = None
     """None if the body works on the enclosing graph's own state."""
     output: Function | None = None

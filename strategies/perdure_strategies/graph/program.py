@@ -1,4 +1,4 @@
-"""A checked strategy: its manifest, and the code behind each name in it."""
+"""Defines `Program`, a compiled strategy: its manifest, and the code behind each name in it."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -27,10 +27,10 @@ class Route:
 
 @dataclass(eq=False)
 class Program:
-    """Its tables use the manifest's flat names."""
+    """A compiled strategy. Its dicts are keyed by the manifest's flat names."""
 
     graphs: dict[str, Graph[Any, Any]] = field(default_factory=dict)
-    """A parallel block has no graph of its own: under its name stands the one around it."""
+    """A parallel block has no graph of its own, so its name maps to the enclosing graph."""
     models: dict[str, StateModel[Any]] = field(default_factory=dict)
     nodes: dict[str, Node] = field(default_factory=dict)
     routes: dict[str, list[Route]] = field(default_factory=dict)
@@ -48,11 +48,11 @@ class Program:
         return fingerprint in (self.manifest.fingerprint, self._format1_manifest.fingerprint)
 
     def matches(self, other: Manifest) -> bool:
-        """Whether a manifest is of this graph, whichever release and pydantic wrote it."""
+        """Whether a manifest describes this graph, whichever release and pydantic wrote it."""
         return other.version == self.manifest.version and self.has_outline_of(other)
 
     def has_outline_of(self, other: Manifest) -> bool:
-        """Whether it has the same nodes, edges and states, under whatever version number."""
+        """Whether `other` has the same nodes, edges and states, whatever its version number."""
         if other.fingerprint == self.manifest_in(other.format).fingerprint:
             return True
         if (key := (other.fingerprint, other.options)) not in self._outlines:
@@ -62,7 +62,7 @@ class Program:
         return self._outlines[key]
 
     def comparable_states(self, other: Manifest) -> tuple[States, list[States]]:
-        """The states of a manifest, and this graph's in each form that its writer may have used."""
+        """The state schemas of `other`, and this graph's in each form `other` might have used."""
         if other.format == 1:
             return normal_form.states_of(other, format1_manifests.read), self._format1_spellings
         return normal_form.states_of(other), [normal_form.states_of(self.manifest)]

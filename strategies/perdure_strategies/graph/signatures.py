@@ -18,9 +18,9 @@ Hook: TypeAlias = Callable[[S], T | Awaitable[T]] | Callable[[S, Context[D]], T 
 
 class TryOptions(TypedDict, total=False):
     retries: int
-    """Further tries after the node's own exceptions. Three by default."""
+    """Further attempts after the node's own exceptions. Three by default."""
     timeout: Duration
-    """For one try. Ten minutes by default."""
+    """The time limit for one attempt. Ten minutes by default."""
     backoff: Duration
     """The wait before the first retry, which doubles up to a minute. One second by default."""
 

@@ -1,4 +1,4 @@
-"""Which requests stay open through a migration, and which yeses still hold after it."""
+"""Decides which open requests and granted approvals stay valid through a migration."""
 
 from dataclasses import dataclass
 
@@ -23,11 +23,11 @@ class Approvals:
             if decision is not None:
                 decision.node = new
         if request.decision is not None and not request.decision.approved:
-            return request  # A no stays a no, whatever the question has become.
+            return request  # A rejection or expiry holds, even if the question has changed.
         before, terms = request.terms, self.chain.program.terms(new, scope.new)
         if _who_and_how(terms) != _who_and_how(before):
             return None
-        # An edit or answer is written in the old state's terms, and no converter ever sees it.
+        # Edits and answers refer to the old state's fields, and converters never see them.
         given = [ballot.decision for ballot in request.ballots]
         if any(each.edit or each.answer is not None for each in given) and (
             self.chain.converters(parent(new)) or not {*before.editable} <= {*terms.editable}
@@ -39,7 +39,7 @@ class Approvals:
         return request
 
     def carry_grants(self, levels: list[Level], missed: MissedNodes) -> list[str]:
-        """Gives the new frames the yeses of the old. Returns the approvals whose yes is void."""
+        """Copies the old frames' grants to the new frames. Returns the approvals to ask again."""
         program, voided = self.chain.program, []
         grants = [grant for frame in missed.frames for grant in frame.grants]
         for grant in grants:
@@ -53,11 +53,11 @@ class Approvals:
             carried = Grant(node=node, guards=program.guards.get(node))
             if grant.route is not None:
                 route = END if grant.route == END else missed.successor(grant.route)
-                # If no edge leads there now, the rulings have spoken for what took its place.
+                # If no edge leads there now, catch_up or skip has covered the node in its place.
                 targets = {edge.to for edge in program.manifest.edges(node) if edge.on is None}
                 carried.route = route if route in targets else None
             if carried.guards is not None and grant.guards is not None:
-                # One yes is split into grants as its effects are done. Each keeps to its own part.
+                # An approval splits into grants as its effects run. Keep their guards separate.
                 others = (each for each in grants if each.node == grant.node and each is not grant)
                 theirs = {missed.successor(n) for each in others for n in each.guards or []}
                 carried.guards = [name for name in carried.guards if name not in theirs]
@@ -76,7 +76,7 @@ class Approvals:
             return False
         if grant.holds(terms):
             return True
-        # A converter vouches for the meaning of what it changed, and for nothing else.
+        # Trust a difference that a converter made in the shown values, but no other difference.
         spec = self.old.nodes[grant.node]
         shown = shown_values(scope.old, spec.show, spec.subject)
         unchanged_until_converted = grant.holds(Terms(question=terms.question, shown=shown))
@@ -90,6 +90,6 @@ def _who_and_how(terms: Terms) -> object:
 
 
 def renamed(decision: Decision | None, missed: MissedNodes) -> Decision | None:
-    """A frame's latest decision, which nodes read as `ctx.decision`."""
+    """Renames the node in a frame's latest decision, which nodes read as `ctx.decision`."""
     node = decision and missed.successor(decision.node)
     return decision.model_copy(update={"node": node}) if decision and node else decision

@@ -1,4 +1,4 @@
-"""Carries a half-finished map or parallel block, or a subgraph that is failing, child by child."""
+"""Migrates an unfinished map or parallel block, or a failing subgraph, one child at a time."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from perdure_strategies.migration.lines import THIS_STEP, Load, Save, child, ref
 
 
 def no_source() -> Handle:
-    """For a started subgraph with a state of its own. Nothing reads its first state again."""
+    """A placeholder source for a started subgraph, whose first state is never read again."""
     return Handle(value=[None])
 
 
@@ -24,7 +24,7 @@ class Blocks:
     load: Load
     save: Save
     move: Callable[[Frame, str, Converted], Frame]
-    """Moves the line that starts at a frame into a graph, given the state around it."""
+    """Migrates the line that starts at a frame into a graph, given the enclosing state."""
 
     def carry(self, visit: Visit, old: Block, node: str, scope: Converted) -> Block:
         shared = self.chain.program.manifest.graphs[node].state is None
@@ -45,7 +45,7 @@ class Blocks:
             if result is not None and result.error is not None:
                 block.results[slot] = result
                 continue
-            # A finished child may have to catch up, and is then a frame again.
+            # A finished child that has nodes to catch up on becomes a frame again.
             moved = self.move(child(visit, old, index, self.old), node, scope)
             if moved.stack or result is None:
                 block.frames[slot] = moved
@@ -56,7 +56,7 @@ class Blocks:
         return block
 
     def _refuse_new_conflict(self, old: Block, block: Block, node: str, scope: Converted) -> None:
-        """Each copy of the state is converted alone, so copies that would join may cease to."""
+        """Refuses if converting each branch's state separately has made the branches conflict."""
         conflict = self._conflict(block, scope.new)
         if conflict is not None and self._conflict(old, scope.old) is None:
             raise Unmovable(
@@ -67,7 +67,7 @@ class Blocks:
             )
 
     def _conflict(self, block: Block, around: Json) -> str | None:
-        """The field over which a parallel block's join would fail, were it to come now."""
+        """The field on which a parallel block's join would conflict now, if any."""
         assert block.source is not None
         children: dict[int, Frame | ChildResult] = {**block.frames, **block.results}
         copies = {block.first(i): self.load(c.state) for i, c in children.items() if c.state}
@@ -89,9 +89,10 @@ class Blocks:
             block.firsts = firsts[:1] if len(set(firsts)) == 1 else [END] * old.started + firsts
 
     def _first(self, old: str, graph: str, item: Converted) -> str:
-        """An item that has not started begins where the new graph says.
+        """The first node of an item that has not started, as the new graph chooses it.
 
-        A call of a renamed tool still bears the old name, so it keeps to the node it was given.
+        A call of a renamed tool still holds the old tool name, so it follows the rename of its
+        node.
         """
         if old != END and self.chain.generated(graph):
             name = self.chain.rename(old, item.seen)
@@ -103,9 +104,9 @@ class Blocks:
     def _branches(
         self, visit: Visit, old: Block, block: Block, node: str, scope: Converted
     ) -> dict[int, int]:
-        """Starts the branches that are new. Returns the new index of each old one."""
+        """Starts the new branches. Returns the new index of each old branch."""
         if not self.chain.keeps_state(self.old, visit.node, node, scope.seen):
-            # Until the join, a branch's work is only in its copy, and input= may leave that out.
+            # Until the join, a branch's work is only in its state copy, which input= may drop.
             raise Unmovable(
                 f"it is inside parallel block '{visit.node}', and '{node}' works on another state, "
                 "so the work of its branches could not be joined. Keep the block on its state "

@@ -1,4 +1,4 @@
-"""What the declared migrations say, taken together, about a run of some earlier versions."""
+"""Applies a strategy's migrations in sequence: renames nodes and converts states."""
 
 import copy
 import re
@@ -17,15 +17,15 @@ from perdure_strategies.graph.program import Program
 from perdure_strategies.state.model import strays
 
 Seen = Mapping[Migration, Json]
-"""The state that each migration was given, on which its mapping of a node may depend."""
+"""The state that each migration was given. A function in its `nodes=` is called with that state."""
 
 
 class Unmovable(PerdureError):
-    """Why a run cannot move, and the mend."""
+    """A run cannot migrate. The message gives the cause and the fix."""
 
 
 class Backward(Unmovable):
-    """The run is ahead of this graph, so it is a matter for a newer worker."""
+    """The run is on a newer version than this graph, so it needs a newer worker."""
 
 
 @dataclass(frozen=True)
@@ -38,25 +38,24 @@ class Converted:
 
 
 class Lead(NamedTuple):
-    """Where the migrations lead an old node."""
+    """What the migrations map an old node to."""
 
     name: str | None
     """It may be END, or a name that the new graph lacks. None if the node is declared gone."""
     declared: bool = False
-    """A migration names this very node, and so allows its kind to change."""
+    """A migration names this exact node, which allows its kind to change."""
     undecided: bool = False
-    """It depends on a state that was not at hand."""
+    """The mapping is a function of a state that was not available."""
 
 
 @dataclass
 class Chain:
     versions: Mapping[str, int]
-    """The run's, as `Manifest.versions` gives them."""
     program: Program
 
     @cached_property
     def steps(self) -> dict[str, list[Migration]]:
-        """By graph, the migrations that lead to its version. One not declared changes nothing."""
+        """The migrations to apply, by graph. A version with no migration changes nothing."""
         return {graph: self._steps(graph) for graph in self.program.graphs}
 
     def _steps(self, graph: str) -> list[Migration]:
@@ -76,7 +75,7 @@ class Chain:
         return found
 
     def _versioned(self, graph: str) -> bool:
-        """Whether it is a strategy that the user wrote, and so could declare a migration on."""
+        """Whether the graph is a strategy that the user wrote, and so can declare migrations."""
         parallel = isinstance(self.program.nodes.get(graph), nodes.Parallel)
         return not (parallel or self.generated(graph))
 
@@ -85,11 +84,11 @@ class Chain:
         return self.versions.get(strategy.name if graph else "", strategy.version)
 
     def generated(self, graph: str) -> bool:
-        """Whether Perdure built it, as it does an agent's, and not the user."""
+        """Whether Perdure built the graph, as it does for an agent."""
         return self.program.graphs[graph]._generated
 
     def raised(self, graph: str) -> str:
-        """The nearest graph, from this one outwards, whose version rose. Or else the outermost."""
+        """The nearest graph, from this one outwards, whose version rose; or else the outermost."""
         while graph and not (
             self._versioned(graph) and self.old_version(graph) < self.program.graphs[graph].version
         ):
@@ -97,8 +96,8 @@ class Chain:
         return graph
 
     def where(self, graph: str, *, state: bool = False) -> str:
-        """Names the place in which to mend this graph's nodes, or else its state."""
-        # Any migration around a graph may rename its nodes, but only its own sees its state.
+        """For error messages: the migration in which to fix this graph's nodes, or its state."""
+        # Any enclosing graph's migration may rename nodes, but only its own sees the state.
         graph = graph if state and self._versioned(graph) else self.raised(graph)
         strategy, version = self.program.graphs[graph], self.old_version(graph)
         last = max([version, *(step.from_version for step in self.steps[graph])])
@@ -110,7 +109,7 @@ class Chain:
     # Nodes
 
     def lead(self, node: str, seen: Seen) -> Lead:
-        """Asks the migrations of each graph around the node, outermost first."""
+        """Maps an old node through the migrations of each enclosing graph, outermost first."""
         lead, graph = Lead(node), ""
         while lead.name and graph in self.steps and lead.name != graph:
             lead = lead._replace(name=lead.name.removeprefix(f"{graph}/"))
@@ -122,7 +121,7 @@ class Chain:
                 )
             if lead.name is None or lead.name == END:
                 break
-            # What the last migration wrote out is in the newest names already.
+            # A name written by the last migration is already final, so it is not renamed again.
             inner = join(graph, written or lead.name.partition("/")[0])
             lead, graph = lead._replace(name=join(graph, lead.name)), inner
         return lead
@@ -131,7 +130,7 @@ class Chain:
         return self.lead(node, seen).name
 
     def listed(self, option: Literal["catch_up", "skip", "ask_again"]) -> set[str]:
-        """The nodes under that ruling, by their newest names."""
+        """The nodes that the migrations list under `option`, by their newest names."""
         found = set()
         for graph, steps in self.steps.items():
             names: list[str] = []
@@ -147,15 +146,15 @@ class Chain:
     # States
 
     def home(self, graph: str) -> str:
-        """The graph that declares the state which this one works on, or on a copy of."""
+        """The graph that declares the state that `graph` works on, directly or on a copy."""
         return self.program.manifest.home(graph)
 
     def keeps_state(self, old: Manifest, node: str, successor: str, seen: Seen) -> bool:
-        """Whether an old node's successor works on what converters make of that node's state."""
+        """Whether `successor` works on the converted form of the state that `node` worked on."""
         home, new_home = old.home(parent(node)), self.home(parent(successor))
         if not home:
             return not new_home
-        # Of several nested graphs that become one, the outermost gives it its state.
+        # When several nested graphs merge into one, the outermost supplies the state.
         around = (graph for graph in old.graphs if graph and is_within(home, graph))
         return [graph for graph in around if self.rename(graph, seen) == new_home] == [home]
 
@@ -199,14 +198,13 @@ class Chain:
         raise Unmovable(f"{fault}. Convert it in {self.where(self.home(graph), state=True)}")
 
     def enter(self, block: str, around: Converted) -> Converted:
-        """The state of a subgraph that the run now finds itself inside."""
+        """Builds the state of a subgraph that the migration has put the run inside."""
         node = self.program.nodes[block]
         assert isinstance(node, nodes.Subgraph) and node.input is not None
         made = node.input(self.program.model_at(block).load(around.new))
         return Converted(around.old, self.program.models[block].save(made)[0], around.seen)
 
     def first(self, graph: str, state: Converted) -> str:
-        """Where the new graph begins for that state."""
         loaded = self.program.models[graph].load(state.new)
         return self.program.choose(join(graph, START), loaded) or END
 
@@ -216,10 +214,10 @@ def _takes_inner(function: Function) -> bool:
 
 
 def _renamed(migration: Migration, lead: Lead, seen: Seen) -> tuple[Lead, str]:
-    """Also returns the name that the migration wrote, if it had one for the node.
+    """Applies one migration's `nodes=`. Also returns the target as written there, or "".
 
-    The longest match counts, so a renamed block takes the nodes inside it along, and a renamed
-    tool those that are named after it.
+    The longest match wins. Renaming a block also renames the nodes inside it, and renaming a tool
+    also renames its `.approval` and `.effect` nodes.
     """
     if (name := lead.name) is None or name == END or not migration.nodes:
         return lead, ""

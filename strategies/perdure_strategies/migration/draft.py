@@ -1,4 +1,4 @@
-"""Writes a migration to start from. What it cannot know, it leaves so that runs block, not guess.
+"""Drafts a migration for `perdure diff`. What it cannot know is left to block runs.
 
 Old names may come from a file, so each goes into the source as a quoted string.
 """
@@ -14,7 +14,7 @@ from perdure_strategies.migration.graph_diff import Changes, counterparts
 
 
 def draft(old: Manifest, chain: Chain, changes: Changes) -> str:
-    """One migration for each strategy that needs one and declares none. It may be empty."""
+    """Source code for each strategy that needs a migration and declares none. It may be empty."""
     writer = _Writer(old, chain, changes)
     graphs = (graph for graph, steps in chain.steps.items() if not steps)
     return "\n\n\n".join(filter(None, map(writer.migration, graphs)))
@@ -30,7 +30,7 @@ class _Writer:
             return ""
         options = [*self._nodes(graph), *self._rulings(graph)]
         unfit = [each for each in self.changes.fields if each.graph == graph and not each.fits]
-        # Deepest first, so that each is reached by the old names of the fields around it.
+        # Deepest first, so that the enclosing fields still have their old names.
         unfit.sort(key=lambda each: -len(each.path))
         body = [line for each in unfit for line in _converting(each)]
         if not (options or body):
@@ -47,7 +47,7 @@ class _Writer:
         return "\n".join(lines)
 
     def _owner(self, *nodes: str) -> str:
-        """The graph whose migration is to speak of these nodes."""
+        """The graph whose migration should list these nodes."""
         graph = parent(nodes[-1])
         while graph and not (graph in self.new.graphs and all(is_within(n, graph) for n in nodes)):
             graph = parent(graph)
@@ -80,7 +80,7 @@ class _Writer:
         return ["nodes={", *_indented(lines), "},"] if lines else []
 
     def _next(self, node: str) -> str:
-        """The first node that is left, along the plain edges from one that is not."""
+        """The first node that still exists, following plain edges from a removed node."""
         for _ in self.old.nodes:
             if node == END or node in self.names:
                 break

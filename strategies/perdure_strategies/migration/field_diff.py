@@ -1,6 +1,6 @@
-"""How two normalized schemas of a state differ, field by field and at any depth.
+"""Compares two normalized state schemas, field by field and at any depth.
 
-An old schema may come from a file, so nothing here takes its form for granted.
+An old schema may come from a file, so nothing here assumes that it is well formed.
 """
 
 import json
@@ -14,7 +14,7 @@ from perdure_protocol.records import Json, Record
 
 Path = tuple[str, ...]
 ITEMS, VALUES = "[]", "{}"
-"""In a path, each item of a list and each value of a dict."""
+"""Path parts that stand for each item of a list and each value of a dict."""
 
 _Change = Literal["added", "removed", "renamed", "retyped"]
 
@@ -47,9 +47,9 @@ class _Field:
     types: set[str] = field(default_factory=set)
     required: bool = False
     open: bool = False
-    """It keeps keys that it does not declare."""
+    """The object keeps keys that it does not declare."""
     own: set[str] = field(default_factory=set)
-    """The models of Perdure's that it is or extends."""
+    """Perdure's own models that this field's type is or extends."""
 
     @property
     def type(self) -> str:
@@ -66,12 +66,12 @@ class _Field:
 
 def compare(old_schema: Json, new_schema: Json, graph: str = "") -> list[FieldChange]:
     old, new = _fields(old_schema, {}), _fields(new_schema, {})
-    # Where both have the same model of ours, its fields are no change of the user's.
+    # Where both schemas use the same Perdure model, its fields are not the user's change.
     ours = {path: old[path].own & new[path].own for path in old.keys() & new.keys()}
     old, new = _fields(old_schema, ours), _fields(new_schema, ours)
 
     def named(path: Path, other: dict[Path, _Field]) -> bool:
-        """Whether it is a field of its own, in an object that both schemas have."""
+        """Whether `path` is a named field that `other` lacks, in an object that both have."""
         around = other.get(path[:-1])
         inside_object = around is not None and "object" in around.types
         return path not in other and path[-1] not in (ITEMS, VALUES) and inside_object
@@ -117,7 +117,7 @@ def _successor(
     old: dict[Path, _Field],
     new: dict[Path, _Field],
 ) -> Path | None:
-    """The new field beside a removed one that has a like name, or is alone in having its type."""
+    """Guesses a removed field's new name: a sibling with a similar name, or alone of its type."""
     beside = [each for each in added if each[:-1] == path[:-1]]
     scores = {each: SequenceMatcher(None, path[-1], each[-1]).ratio() for each in beside}
     if scores and max(scores.values()) >= _ALIKE:
@@ -138,13 +138,13 @@ def _fields(schema: Json, ours: dict[Path, set[str]]) -> dict[Path, _Field]:
             raise InvalidValue("The schema of a state is too large or too deep to compare.")
         this = found.setdefault(path, _Field())
         if reference := entry(part, "$ref", str):
-            if reference in within:  # A model that holds itself was described further up.
+            if reference in within:  # A recursive model, already described further up.
                 this.types.add("object")
             else:
                 defined = definitions.get(reference.rpartition("/")[2])
                 pending.append((path, defined, (*within, reference), alone))
         elif choices := entry(part, "anyOf", list):
-            # In a union of models, no field is required of them all.
+            # In a union of several models, no field counts as required.
             models = sum(bool(entry(choice, "$ref", str)) for choice in choices)
             pending += [(path, choice, within, alone and models < 2) for choice in choices]
         elif isinstance(part, dict):

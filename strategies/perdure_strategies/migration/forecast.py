@@ -1,6 +1,6 @@
-"""What would become of a run at each position of an old graph, as far as names can tell.
+"""Predicts, from the graphs alone, the positions from which a run could not migrate.
 
-It puts a run with no state at each position, and moves that with the real rules.
+It puts a run with no state at each position of the old graph, and applies the real migration rules.
 """
 
 from collections import defaultdict
@@ -16,18 +16,18 @@ from perdure_strategies.migration.chain import Chain, Converted, Seen, Unmovable
 from perdure_strategies.migration.lines import way_down
 from perdure_strategies.migration.move import migrate
 
-_UNKNOWN = Handle(value=[None])  # It stands for any state, and for a map's list of one item.
+_UNKNOWN = Handle(value=[None])  # Stands for any state, and for a map's list of one item.
 
 
 @dataclass(frozen=True)
 class Obstacle:
     reason: str
     certain: bool
-    """False if a mapping that depends on the state may lead round it."""
+    """False if a mapping that depends on the state might avoid the obstacle."""
 
 
 class _Stateless(Chain):
-    """It calls none of the user's functions."""
+    """A chain that calls none of the user's functions."""
 
     def convert(self, graph: str, old: Json, seen: Seen, inner: Json = None) -> Converted:
         return Converted()
@@ -37,7 +37,7 @@ class _Stateless(Chain):
 
 
 def forecast(old: Manifest, program: Program) -> dict[str, Obstacle]:
-    """The positions from which a run could not move. A block's last is `block/END`."""
+    """The positions from which a run could not move. The end of a block is named `block/END`."""
     chain = _Stateless(old.versions, program)
     leads = {node: chain.lead(node, {}) for node in old.nodes}
     merged: defaultdict[tuple[str, str | None], set[str]] = defaultdict(set)
@@ -46,7 +46,7 @@ def forecast(old: Manifest, program: Program) -> dict[str, Obstacle]:
 
     @cache
     def past(graph: str, node: str) -> tuple[list[str], list[str]]:
-        """The worst of each kind: the fewest nodes passed, and the most effects done."""
+        """The worst case at a position: the fewest nodes passed, and the most effects done."""
         if graph and old.nodes[graph].kind == "parallel":
             return [], []
         before = old.before(node, graph)

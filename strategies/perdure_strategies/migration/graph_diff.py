@@ -1,4 +1,4 @@
-"""How two graphs differ, and which of their nodes are likely one node under two names."""
+"""Compares two graphs, and guesses which nodes were renamed."""
 
 from collections.abc import Iterator
 from difflib import SequenceMatcher
@@ -10,7 +10,7 @@ from perdure_strategies.migration.chain import Chain
 from perdure_strategies.migration.field_diff import FieldChange
 
 _LIKELY = 0.5
-_MOST_PAIRS = 40_000  # Past this, only nodes that kept their last name are paired.
+_MOST_PAIRS = 40_000  # Above this, only nodes whose leaf name is unchanged are paired.
 
 
 class Edge(Record):
@@ -21,7 +21,7 @@ class Edge(Record):
 
 
 class Changes(Record):
-    """Names are the new graph's, but for what was removed."""
+    """Nodes go by their names in the new graph, except those that were removed."""
 
     strategy: str
     from_version: int
@@ -29,7 +29,7 @@ class Changes(Record):
     added: list[str]
     removed: list[str]
     renamed: dict[str, str]
-    """As a migration declares, or else as seems likely. A renamed block stands for its nodes."""
+    """Declared by a migration, or else guessed. A renamed block's nodes are not listed."""
     kinds: dict[str, tuple[str, str]]
     edges_added: list[Edge]
     edges_removed: list[Edge]
@@ -63,7 +63,7 @@ def compare(old: Manifest, chain: Chain) -> Changes:
 
 
 def counterparts(old: Manifest, chain: Chain) -> dict[str, str]:
-    """The new name of each old node that has one, or likely has."""
+    """Maps old nodes to their new names, whether unchanged, declared or guessed."""
     new = chain.program.manifest
     leads = {node: chain.lead(node, {}) for node in old.nodes}
     names = {n: lead.name for n, lead in leads.items() if lead.name and lead.name in new.nodes}
@@ -94,7 +94,7 @@ def _scores(
     for node in lost:
         kind = old.nodes[node].kind
         alike = [to for to in free if new.nodes[to].kind == kind]
-        # Plain nodes come and go, but a graph seldom swaps its one approval for another.
+        # If one approval (or other non-plain node) went and one came, that is likely a rename.
         sole = kind != "node" and len(alike) == sum(old.nodes[n].kind == kind for n in lost) == 1
         for to in alike:
             if leaf(node) == leaf(to):
@@ -144,7 +144,7 @@ def under_same_number(old: Manifest, chain: Chain) -> bool:
     changes = compare(old, chain)
     nodes = [*changes.added, *changes.removed, *changes.renamed, *changes.kinds]
     nodes += [edge.source for edge in (*changes.edges_added, *changes.edges_removed)]
-    # A nested strategy that works on the state around it may be what changed that state.
+    # A nested strategy that shares the enclosing state may be what changed that state.
     homes = {chain.home(graph) for graph in new.graphs if graph and chain.raised(graph) == graph}
     graphs = [*map(parent, nodes), *(f.graph for f in changes.fields if f.graph not in homes)]
     return any(not chain.raised(graph) for graph in graphs if graph in new.graphs)

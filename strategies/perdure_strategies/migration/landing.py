@@ -1,4 +1,4 @@
-"""Where a line of frames comes to stand on the new graph, and with which states."""
+"""Finds the position and the states of a line of frames on the new graph. See `lines`."""
 
 from dataclasses import dataclass
 
@@ -12,11 +12,11 @@ from perdure_strategies.migration.missed_nodes import MissedNodes
 
 @dataclass
 class _Survivor:
-    """An old frame whose graph lives on."""
+    """An old frame whose graph still exists in the new version."""
 
     frame: Frame
     scope: Converted | None
-    """None unless it has a state of its own, in the old graph and in the new."""
+    """None unless the frame has its own state in both the old graph and the new."""
 
 
 @dataclass
@@ -33,12 +33,12 @@ class Landing:
     def land(
         self, frames: list[Frame], graph: str, around: Converted
     ) -> tuple[list[lines.Level], MissedNodes]:
-        """The new line, which starts in `graph`. Its frames have their states, and no visits."""
+        """Builds the new line, starting in `graph`. Its frames have states, but no visits yet."""
         survivors, seen = self._convert(frames, graph, around, inside=None)
         missed = MissedNodes(self.old, self.chain, frames, seen)
         inside, node = self._target(graph, missed)
         if not all(is_within(inside, name) for name in survivors):
-            # Only now is it known that the run leaves a subgraph, whose state a converter needs.
+            # The run turns out to leave a subgraph. Convert again, passing that state as `inner`.
             survivors, _ = self._convert(frames, graph, around, inside=inside)
         self._refuse_lost_states(frames, survivors)
 
@@ -68,7 +68,7 @@ class Landing:
     def _convert(
         self, frames: list[Frame], graph: str, around: Converted, *, inside: str | None
     ) -> tuple[dict[str, _Survivor], Seen]:
-        """The survivors, by their graphs' new names. With `inside`, only those around it."""
+        """Converts surviving frames, by new graph name. With `inside`, only those enclosing it."""
 
         def survives(frame: Frame, seen: Seen) -> str | None:
             if frame is frames[0]:
@@ -97,7 +97,7 @@ class Landing:
 
     def _refuse_lost_states(self, frames: list[Frame], survivors: dict[str, _Survivor]) -> None:
         kept = {id(each.frame): name for name, each in survivors.items() if each.scope}
-        taker = None  # The graph whose converter would get the next state, should that be left.
+        taker = None  # The graph whose converter would get the next state as `inner`.
         for frame in (each for each in frames if each.state is not None):
             if id(frame) not in kept and (taker is None or not self.chain.takes_inner(taker)):
                 mend = (
@@ -110,12 +110,12 @@ class Landing:
             taker = kept.get(id(frame))
 
     def _target(self, graph: str, missed: MissedNodes) -> tuple[str, str]:
-        """The graph and the node at which the line will stand."""
+        """The graph and the node of the line's new position."""
         top, last = missed.frames[0], missed.frames[-1]
         inside, node = last.graph, lines.position(last)
         name = END if node == END else missed.lead(node).name
         if name is None and last is top and self.chain.generated(graph):
-            name = END  # A call of a tool that is declared gone. Its agent tells the model.
+            name = END  # The call's tool was mapped to None. Its agent tells the model.
         if name == END and (visit := lines.own_visit(last)):
             lines.refuse_to_drop(visit, END)
         while name == END and inside != top.graph and not self._is_subgraph(inside, missed):
@@ -143,7 +143,7 @@ class Landing:
         return spec is not None and spec.kind == "subgraph"
 
     def _after_dissolved(self, block: str) -> str:
-        """Where a run goes that has just finished a subgraph which the new graph lacks."""
+        """The next node after a finished subgraph that the new graph lacks."""
         ways = {edge.to for edge in self.old.edges(block) if edge.on is None}
         if len(ways) > 1:
             raise Unmovable(
@@ -153,7 +153,7 @@ class Landing:
         return ways.pop()
 
     def _nearest(self, node: str, missed: MissedNodes) -> str:
-        """The innermost graph around an old node that the new graph has too."""
+        """The innermost graph that encloses an old node and still exists in the new version."""
         while (node := parent(node)) and missed.lead(node).name not in self.new.graphs:
             pass
         return (node and missed.lead(node).name) or ""

@@ -1,7 +1,7 @@
-"""The unit of a migration is a line: a frame, and those of the subgraphs it is inside, in turn.
+"""Defines a line, the unit of migration: a frame and the subgraph frames nested inside it.
 
-A line has one position, which may move up or down the line. Each child of a map or parallel block
-starts a line of its own, which nothing can leave or enter.
+A line has one position, which a migration may move into or out of those subgraphs. Each child of a
+map or parallel block starts its own line, and no position can move between lines.
 """
 
 from collections.abc import Callable
@@ -15,10 +15,10 @@ from perdure_strategies.migration.chain import Converted, Unmovable
 
 Load = Callable[[Handle], Json]
 Save = Callable[[Json, Handle | None], Handle]
-"""Takes a new value, and the handle of the one that it replaces."""
+"""Saves a new value, given the handle of the value that it replaces."""
 
 THIS_STEP = -1
-"""When a visit that the migration makes began. The machine fills in the number."""
+"""A placeholder for `since` in a visit that the migration creates. The machine fills it in."""
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Level:
 
 
 def own_visit(frame: Frame) -> Visit | None:
-    """The visit at a frame's position, beneath any errands. None at END."""
+    """The visit at a frame's position, beneath any detours. None at END."""
     return frame.stack[0] if frame.stack and frame.stack[0].detour is None else None
 
 
@@ -59,7 +59,7 @@ def child(visit: Visit, block: Block, index: int, manifest: Manifest) -> Frame:
         frame.state = block.state(index)
         frame.stack = [] if first == END else [Visit(node=first, since=THIS_STEP)]
         return frame
-    # Its way was not kept, so it is taken to have done all that it could have, under other keys.
+    # A finished child's path is not kept. Assume that it ran every node it could, under other keys.
     way = [block.first(index)] if block.kind == "parallel" else manifest.before(END, visit.node)
     frame.state, frame.passed = block.results[index].state, dict.fromkeys(way, 1)
     frame.acted = [node for node in way if visit.acted and manifest.acts(node)]
@@ -68,12 +68,12 @@ def child(visit: Visit, block: Block, index: int, manifest: Manifest) -> Frame:
 
 
 def way_down(outer: str, inner: str) -> list[str]:
-    """The graphs from one down to another inside it."""
+    """The nested graphs from `outer` down to `inner`, both included."""
     return [outer] if inner == outer else [*way_down(outer, parent(inner)), inner]
 
 
 def refuse_to_drop(visit: Visit, successor: str) -> None:
-    """Raises Unmovable if a visit holds something that must not be forgotten."""
+    """Raises Unmovable if dropping the visit would lose a doubt, a block's work or a rejection."""
     decision = visit.request.decision if visit.request else None
     if visit.doubt:
         cause = "its outcome is unknown. Settle that on its own version first"

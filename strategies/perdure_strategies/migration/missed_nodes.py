@@ -1,4 +1,4 @@
-"""What a run would miss or repeat at its new position. This looks at names alone."""
+"""Finds the nodes that a run would miss or repeat at its new position, by their names alone."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from perdure_strategies.migration.lines import position
 
 @dataclass
 class MissedNodes:
-    """For one line of frames of the old graph."""
+    """Covers one line of frames of the old graph."""
 
     old: Manifest
     chain: Chain
@@ -30,7 +30,7 @@ class MissedNodes:
         return self._leads[node]
 
     def successor(self, node: str) -> str | None:
-        """The node of the new graph that stands for an old one, if any does."""
+        """The node of the new graph that replaces an old node, if any."""
         name, declared, _ = self.lead(node)
         if node not in self.old.nodes or name is None or name not in self.new.nodes:
             return None
@@ -50,19 +50,19 @@ class MissedNodes:
 
     @cached_property
     def _behind(self) -> set[str]:
-        """Also those that it went round, by a branch of the old graph."""
+        """The nodes in `_passed`, and those that the run bypassed on a branch of the old graph."""
         before = {n for frame in self.frames for n in self.old.before(position(frame), frame.graph)}
         return self._successors(before) | self._passed
 
     def catch_ups(self, graph: str, node: str) -> tuple[list[str], list[str]]:
-        """The nodes before a new position that must be caught up on, and those to skip."""
+        """The missed nodes before a new position: those to catch up on, and those to skip."""
         catch_up, skip = self.chain.listed("catch_up"), self.chain.listed("skip")
         detours, skipped = [], []
         way = self.new.before(node, graph)
-        if graph and self.new.nodes[graph].kind == "parallel":  # A branch answers for itself alone.
+        if graph and self.new.nodes[graph].kind == "parallel":  # Other branches do not count.
             way = [name for name in way if name in self._passed]
         for name in way:
-            # To have gone round a node is no excuse once the graph or the migration insists on it.
+            # A bypassed node counts as missed if it is under catch_up, or is now unavoidable.
             insisted = self._passed.isdisjoint(self.new.within(name)) and (
                 name in catch_up or not self.new.avoids({name}, node, graph)
             )
@@ -80,7 +80,7 @@ class MissedNodes:
         if self.new.nodes[name].kind not in BLOCKS:
             return [] if name in self._behind else [name]
         if name in self._behind and self.chain.generated(name):
-            return []  # A tool added to an agent that has finished was not skipped.
+            return []  # A tool added to an agent that has finished does not count as missed.
         if self._behind.isdisjoint(self.new.within(name)):
             return [name]
         inside = (node for node in self.new.within(name) if parent(node) == name)
@@ -96,7 +96,7 @@ class MissedNodes:
         )
 
     def refuse_repeats(self, acted: Iterable[str], to_run: Iterable[str]) -> None:
-        """An effect that is done must not come to lie ahead, unless it did in the old graph."""
+        """Raises Unmovable if a done effect lies ahead in the new graph, but not in the old."""
         done = [n for node in acted if node in self.old.nodes for n in self.old.effects(node)]
         ahead = {name for node in to_run for name in self.new.within(node)} if done else set()
         for effect in done:
@@ -110,7 +110,7 @@ class MissedNodes:
                 )
 
     def _namesake(self, effect: str, ahead: set[str]) -> str | None:
-        """An effect that moved into or out of a block, though no migration says so."""
+        """Finds an effect that moved into or out of a block with no migration to say so."""
         new = (n for n in sorted(ahead) if n not in self.old.nodes and leaf(n) == leaf(effect))
         return next((name for name in new if self.new.nodes[name].kind == "effect"), None)
 

@@ -22,7 +22,7 @@ def migrate(
     load: lines.Load,
     save: lines.Save,
 ) -> Moved:
-    """Raises Unmovable. It changes nothing that it is given."""
+    """Moves a run to the chain's graph, or raises Unmovable. It changes none of its arguments."""
     mover = _Mover(old, chain, load, save)
     top = mover.line(root, "", Converted()) if root else None
     seen = top.scope.seen if top else {}
@@ -37,7 +37,7 @@ def migrate(
 
 
 def _undoer(old: Manifest, chain: Chain, effect: str, seen: Seen) -> str | None:
-    """The effect whose undo takes back one that is done. None if a migration lets go of that."""
+    """The new effect whose undo reverses a done one. None if a migration gives up that undo."""
     new, (name, declared, _) = chain.program.manifest, chain.lead(effect, seen)
     undoes = name is not None and name in new.nodes and new.nodes[name].undo
     if name is None or (declared and name == effect and not undoes):
@@ -59,7 +59,7 @@ def _undoer(old: Manifest, chain: Chain, effect: str, seen: Seen) -> str | None:
 def _ledger_name(chain: Chain, node: str, seen: Seen) -> str | None:
     try:
         return chain.rename(node, seen)
-    except Unmovable:  # A mapping need not make sense of a run that has yet to come to its node.
+    except Unmovable:  # A mapping function may fail on a run that has not reached its node.
         return node
 
 
@@ -78,7 +78,7 @@ class _Mover:
         frames = lines.line_from(top, self.old)
         levels, missed = self.landing.land(frames, graph, around)
         tip, last = lines.own_visit(frames[-1]), levels[-1]
-        if tip is None and last.position != END:  # It had finished a subgraph that is gone.
+        if tip is None and last.position != END:  # The run had finished a removed subgraph.
             last.frame.stack = [Visit(node=last.position, since=lines.THIS_STEP)]
         elif tip is not None and last.position != END:
             last.frame.stack = [self._visit(tip, last.position, last.scope, missed)]
@@ -109,13 +109,13 @@ class _Mover:
                 visit.start_afresh()
                 self.note("asks again at", [node])
         if old.resolution and old.resolution.set and self.chain.converters(parent(node)):
-            visit.resolution = None  # Its values are in the old state's terms.
+            visit.resolution = None  # Its values refer to the old state's fields.
         if old.block is not None:
             visit.block = self.blocks.carry(old, old.block, node, scope)
         return visit
 
     def _holder(self, level: lines.Level, below: lines.Level) -> Visit:
-        """The visit to a subgraph that the line goes on into."""
+        """Builds the visit to the subgraph that holds the next frame of the line."""
         old = lines.own_visit(level.old) if level.old and below.old else None
         visit = old or Visit(node=level.position, since=lines.THIS_STEP, key=below.frame.trail)
         block = Block(kind="subgraph", firsts=[below.position], started=1, frames={0: below.frame})
@@ -127,7 +127,7 @@ class _Mover:
 
     def _carry_past(self, levels: list[lines.Level], missed: MissedNodes) -> None:
         def lifted(node: str) -> Iterable[tuple[Frame, str]]:
-            """The new frames, and their own nodes, that stand for an old node."""
+            """Yields each new frame, and its node, that corresponds to an old node."""
             name = missed.successor(node)
             whole = name is not None and self.new.nodes[name].kind in BLOCKS
             parts = [node] if whole or node not in self.old.nodes else self.old.within(node)
@@ -146,7 +146,7 @@ class _Mover:
             for node, count in old.passed.items():
                 for frame, name in lifted(node):
                     if name in stands and node not in stood:
-                        continue  # A node that was merged into this one is no visit to it.
+                        continue  # Passing a node that was merged into this one is not a visit.
                     frame.passed[name] = max(count, frame.passed.get(name, 0))
             for frame, name in (each for node in old.acted for each in lifted(node)):
                 if name not in frame.acted and self.new.acts(name):
@@ -158,7 +158,7 @@ class _Mover:
                 level.frame.error = source.error
 
     def _carry_detours(self, levels: list[lines.Level], missed: MissedNodes) -> None:
-        """Those left from an earlier migration, and approvals that are being asked again."""
+        """Keeps detours: catch-ups from an earlier migration, and approvals being asked again."""
         for old in missed.frames:
             for detour in (visit for visit in old.stack if visit.detour):
                 node = missed.successor(detour.node)
@@ -167,7 +167,7 @@ class _Mover:
                 elif homes := [e for e in levels if node and e.frame.graph == parent(node)]:
                     level = homes[0]
                     if node not in self.new.before(level.position, level.frame.graph):
-                        node = None  # It is no longer behind the run.
+                        node = None  # The node no longer comes before the run's position.
                 elif node is not None:
                     raise Unmovable(
                         f"it has yet to catch up on '{detour.node}', which has moved to another "
@@ -179,7 +179,7 @@ class _Mover:
                     level.frame.stack.append(self._visit(detour, node, level.scope, missed))
 
     def _rule(self, levels: list[lines.Level], missed: MissedNodes) -> None:
-        """Sends the line on its catch-ups, and makes sure that it repeats no effect."""
+        """Adds the line's catch-up detours, and refuses if an effect would be repeated."""
         later: set[str] = set()
         for level in levels:
             graph = level.frame.graph

@@ -16,15 +16,13 @@ from perdure_protocol.state_schema import StateSchema
 
 S = TypeVar("S", bound=BaseModel)
 
-# Pydantic writes bytes as UTF-8 text. Bytes that are not UTF-8 are written behind this mark.
+# Pydantic writes bytes as UTF-8 text. Other bytes are written as base64, after this prefix.
 _BINARY = "\x00base64:"
 _BINARY_IN_JSON = to_json(_BINARY)[:-1]
 _PLAIN = (str, bool, type(None), list, tuple, dict, Number)
 
 
 class StateModel(Generic[S]):
-    """A pydantic model as the state of a graph."""
-
     def __init__(self, cls: type[S]) -> None:
         self.cls = cls
 
@@ -52,10 +50,10 @@ class StateModel(Generic[S]):
         return value, again
 
     def accept(self, value: Json) -> Json:
-        """Checks JSON from outside, in which a field that the model lacks is an error."""
+        """Validates JSON from outside the run. A field that the model lacks is an error."""
         try:
             state = self.load(value)
-        except InvalidValue as error:  # A field that is missing may be one that was mistyped.
+        except InvalidValue as error:  # A missing field may be a misspelt one.
             known = {*self.cls.model_fields, *self.cls.model_json_schema().get("properties", ())}
             closed = isinstance(value, dict) and self.cls.model_config.get("extra") is None
             if closed and (unknown := [name for name in value if name not in known]):
@@ -66,8 +64,8 @@ class StateModel(Generic[S]):
         return self._dump(state)
 
     def show(self, value: Json) -> S:
-        """For a reader, whose class may be older or newer. It may lack fields of the state or add
-        some, but not both: one that was renamed would pass its default off as the run's value."""
+        """Loads a state for a reader, whose class may lack fields or add some, but not both:
+        a renamed field would then show its default as if that were the run's value."""
         state = self.load(value)
         adds = self.cls.model_fields.keys() - state.model_fields_set
         if adds and (unknown := [name for name, _ in strays(value, state)]):
@@ -82,7 +80,7 @@ class StateModel(Generic[S]):
     def _dump(self, state: S) -> Json:
         try:
             value = _dump(state)
-        except Exception:  # A serializer of the user's may raise anything.
+        except Exception:  # The user's serializer may raise anything.
             raise InvalidValue(_blame(state)) from None
         return _in_order(state, value) if self._has_sets else value
 
@@ -101,7 +99,7 @@ def strays(value: Json, loaded: Any, path: Path | None = None) -> Iterator[tuple
         if isinstance(loaded, BaseModel):
             fields |= _aliased(loaded)
         elif isinstance(loaded, Mapping) and len(loaded) >= len(value):
-            # Nothing went, though keys may have changed type.
+            # No key was dropped, though keys may have changed type.
             fields = fields if fields.keys() >= value.keys() else _rekeyed(value, loaded)
         for key, item in value.items():
             if key in fields:
@@ -156,7 +154,7 @@ def _blame(state: BaseModel) -> str:
 
 
 def _altered(before: Any, after: Any, path: Path) -> Iterator[str]:
-    """Where the trip through JSON changed what a value is, and not merely how it is spelled."""
+    """Yields a problem wherever the JSON round trip changed a value's type or lost a field."""
     declared = isinstance(before, (*_PLAIN, type(after)))
     if isinstance(before, set | frozenset) and isinstance(after, set | frozenset):
         return
