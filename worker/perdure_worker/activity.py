@@ -22,13 +22,11 @@ from perdure_protocol.results import Report
 from perdure_worker.attempts import Journals, TemporalAttempt
 from perdure_worker.heartbeats import Heartbeat, Heartbeater
 
-_QUIET_TRIES = 8  # A parked job looks this often for a better worker before it reports.
+_QUIET_TRIES = 8  # A parked job is tried this many times before it reports a new reason.
 
 
 @dataclass
 class Runtime:
-    """What activities need of a worker that is running."""
-
     temporal: Client
     heartbeater: Heartbeater
     journals: Journals
@@ -38,7 +36,7 @@ class Runtime:
 def job_activity(
     executor: Executor, runtime: Callable[[], Runtime]
 ) -> Callable[[Sequence[RawValue]], Awaitable[RawValue]]:
-    """It is dynamic, so that it can also answer for a node that this graph no longer has.
+    """Builds the activity. It is dynamic, so it also gets jobs for nodes that the graph lacks.
 
     Heartbeats go straight to the server, so the SDK sees none. Five seconds past the heartbeat
     timeout it therefore cancels the activity, and drops its result. That cancellation is ignored
@@ -62,7 +60,7 @@ def job_activity(
 
 
 async def _outlast(reporting: "asyncio.Task[RawValue | None]", graceful_seconds: float) -> None:
-    """Waits for a job that the SDK has given up on, and so will not cancel again at shutdown."""
+    """Waits for a job that the SDK has timed out, and so will not cancel again at shutdown."""
     stopping = asyncio.create_task(activity.wait_for_worker_shutdown())
     try:
         await asyncio.wait([reporting, stopping], return_when=asyncio.FIRST_COMPLETED)
@@ -72,7 +70,7 @@ async def _outlast(reporting: "asyncio.Task[RawValue | None]", graceful_seconds:
 
 
 async def _report(executor: Executor, runtime: Runtime, argument: RawValue) -> RawValue | None:
-    """None if the result has been handed in already."""
+    """Runs the job and returns its encoded report, or None if it sent the result itself."""
     info, given, began = activity.info(), wire.decode(argument.payload), time.monotonic()
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task and info.heartbeat_timeout
@@ -116,7 +114,7 @@ async def _attempt(executor: Executor, runtime: Runtime, job: Job, heartbeat: He
         heartbeat,
     )
     try:
-        # A worker that was frozen or blocked wakes to attempts that others have since made.
+        # If this worker was frozen or blocked, another may have taken the job since. Check first.
         if (datetime.now(UTC) - info.started_time).total_seconds() > heartbeat.timeout / 2:
             await attempt.fence(None)
         return await executor.run(job, attempt)

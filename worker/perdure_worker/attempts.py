@@ -1,4 +1,4 @@
-"""One attempt at a job, as a Temporal activity: its fence, and its view of the run's history."""
+"""Implements `Attempt` on Temporal: fences through heartbeats, and reads the run's history."""
 
 import asyncio
 import time
@@ -28,11 +28,11 @@ from perdure_workflows.temporal.requests import RunNotFound
 from perdure_workflows.temporal.visibility import executions
 
 _OPEN_JOURNALS = 16
-_GRACE_SECONDS = 5.0  # For the event loop to report a timeout itself, with its cause.
+_GRACE_SECONDS = 5.0  # Time for the event loop to report a timeout itself, with its cause.
 
 
 class Journals:
-    """The histories that a worker read last, so that reading one again costs only what is new."""
+    """A cache of recently read histories, so that reading one again fetches only new events."""
 
     def __init__(self, temporal: Client, blobs: BlobStore | None) -> None:
         self._temporal, self._blobs = temporal, blobs
@@ -91,7 +91,7 @@ class HistoryAttempt:
             return PlannedRollback(plan, run.graph, crosses=run.previous is not None)
 
     async def _rival(self, named: Link) -> Overtaken | None:
-        """The run as it really ended, if that was not in the execution that this one names."""
+        """How the run really ended, if its previous execution is not the one in `named`."""
         found = await executions(self.temporal, self.run_id)
         last = next((each for each in found if each != self.execution), named.execution)
         if last == named.execution or named.execution not in found:

@@ -1,7 +1,7 @@
-"""Watches for workers of an older release beside this one.
+"""Watches for workers of an older Perdure release on the same task queue.
 
-Such a worker fails each workflow task of a run that is in a newer format, and Temporal waits longer
-after every failure. So no run is raised to a format that a living worker on its queue cannot read.
+Such a worker fails every workflow task of a run in a newer format, and Temporal waits longer after
+each failure. So no run is upgraded to a format that a live worker on its queue cannot read.
 """
 
 import asyncio
@@ -22,13 +22,11 @@ _LOOKS_EVERY_SECONDS_WHILE_MIXED = 1.0
 
 
 class Fleet:
-    """The workers of one strategy."""
-
     def __init__(self, strategy: str, configured: int) -> None:
         self._strategy, self._configured = strategy, configured
         self._first: dict[str, datetime] | None = None
         self.writes = configured
-        """The format to which this worker raises runs."""
+        """The format to which this worker upgrades runs."""
 
     async def watch(self, temporal: Client) -> None:
         while True:
@@ -40,10 +38,10 @@ class Fleet:
             await asyncio.sleep(_LOOKS_EVERY_SECONDS_WHILE_MIXED if mixed else _LOOKS_EVERY_SECONDS)
 
     def saw(self, last_polls: dict[str, datetime]) -> bool:
-        """Returns whether an older worker is listed.
+        """Updates `writes` from the queue's pollers. Returns whether an older worker is listed.
 
-        Temporal lists one for a minute after it has gone. It is taken to be alive only if it has
-        polled since this one began, so that runs rise at once where the old workers stopped first.
+        Temporal lists a worker for a minute after it stops. One counts as alive only if it has
+        polled since this worker began, so runs upgrade at once if old workers stopped first.
         """
         first = self._first = last_polls if self._first is None else self._first
         older = [worker for worker in last_polls if format_read_by(worker) < self._configured]

@@ -22,10 +22,10 @@ _Check = Callable[[], Coroutine[None, None, str | None]]
 
 
 class Probes:
-    """Listens on a thread of its own, so that it can tell of an event loop that is stuck.
+    """Serves the probes from its own thread, so that it can report a stuck event loop.
 
-    A worker is alive while its loop turns. Temporal's absence must not fail that probe, or an
-    outage would restart every worker. It is ready while it serves and Temporal answers.
+    Liveness needs only a running event loop: if it needed Temporal, an outage would restart every
+    worker. Readiness needs the worker to be serving and Temporal to respond.
     """
 
     def __init__(self, host: str, port: int | None) -> None:
@@ -63,7 +63,7 @@ class Probes:
             self._server.server_close()
 
     async def _not_alive(self) -> str | None:
-        return None  # That it ran at all is the proof.
+        return None  # Running at all proves that the event loop is alive.
 
     async def _not_ready(self) -> str | None:
         if (temporal := self._temporal) is None:
@@ -87,7 +87,7 @@ class _Server(ThreadingTCPServer):
         super().__init__(address, _Handler)
 
     def handle_error(self, *arguments: Any) -> None:
-        """A prober that hangs up early is no news."""
+        """Logs nothing, since a prober that disconnects early is harmless."""
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -114,4 +114,4 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(f"{text}\n".encode())
 
     def log_message(self, *arguments: Any) -> None:
-        """Probes come every few seconds, and would drown the log."""
+        """Logs nothing, since probes come every few seconds."""

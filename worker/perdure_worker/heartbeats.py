@@ -1,4 +1,4 @@
-"""Heartbeats for all running jobs, from a thread of their own.
+"""Sends the heartbeats of all running jobs from a dedicated thread.
 
 A node that blocks the event loop would starve the SDK's heartbeats, and be run a second time.
 """
@@ -27,7 +27,7 @@ class Heartbeat:
     stop: Callable[[], object]
     """Called, from any thread, once the server no longer wants this attempt."""
     mark: Sequence[Payload] = ()
-    """Every beat repeats it, since a bare one would erase it."""
+    """Sent with every heartbeat, since one without details would erase it on the server."""
     deadline: float = math.inf
     last: float = field(default_factory=time.monotonic)
     sending: threading.Lock = field(default_factory=threading.Lock)
@@ -50,8 +50,8 @@ class Heartbeater:
         self._stopping.set()
 
     async def mark(self, heartbeat: Heartbeat, mark: Sequence[Payload]) -> bool:
-        """Leaves a mark on the server. Returns whether the attempt is still wanted."""
-        # A bare beat that is already on its way could land after the mark, and erase it.
+        """Sends `mark` in a heartbeat now. Returns whether the server still wants the attempt."""
+        # Wait for any heartbeat in flight, which could otherwise arrive later and erase the mark.
         while not heartbeat.sending.acquire(blocking=False):
             await asyncio.sleep(0.005)
         try:

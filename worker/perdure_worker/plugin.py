@@ -1,4 +1,4 @@
-"""Serves strategies from a Temporal worker of the user's own."""
+"""Provides the plugin that serves strategies from the user's own Temporal worker."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Unpack
@@ -45,7 +45,7 @@ class Plugin(SimplePlugin):
         )
         if busy and not hosted:
             return config
-        # A worker with nothing at all to do would refuse to start, so it serves a strategy too.
+        # Temporal refuses to start a worker with nothing to run, so an empty one hosts a strategy.
         own = self._service.config(queue if hosted else next(iter(self._service.programs)))
         merged = config | own
         merged["client"] = self._equipped(config["client"])
@@ -53,7 +53,7 @@ class Plugin(SimplePlugin):
         merged["workflows"] = [*config.get("workflows", ()), *own["workflows"]]
         merged["activities"] = [*config.get("activities", ()), *own["activities"]]
         merged["interceptors"] = [*config.get("interceptors", ()), *own["interceptors"]]
-        # How much the worker takes on is its owner's to say, and a tuner allows no other word.
+        # Keep the user's concurrency limits. With a tuner, Temporal accepts no such limits at all.
         if config.get("tuner") or config.get("max_concurrent_activities"):
             merged["max_concurrent_activities"] = config.get("max_concurrent_activities")
         if config.get("tuner") or config.get("max_concurrent_workflow_tasks"):

@@ -41,13 +41,13 @@ class WorkerOptions(TypedDict, total=False):
     graceful_timeout: Duration
     """How long running steps get to finish when the worker stops. 25 s by default."""
     migration_timeout: Duration
-    """For the migration of one run. 20 s by default."""
+    """The time limit for one run's migration. 20 s by default."""
     max_concurrent_steps: int
-    """For each strategy. 100 by default."""
+    """The most steps that run at once, for each strategy. 100 by default."""
     max_cached_runs: int
-    """For each strategy. 500 by default."""
+    """The most runs kept in memory, for each strategy. 500 by default."""
     segment_events: int
-    """How many answers, commands and timers fill a history of the runs that start here."""
+    """The results, commands and timers after which a run started here continues as new."""
 
 
 _DEFAULTS: WorkerOptions = {
@@ -61,12 +61,12 @@ _DEFAULTS: WorkerOptions = {
 }
 _LEAST = {"heartbeat_timeout": 1, "sticky_timeout": 1, "max_cached_runs": 2, "segment_events": 5}
 
-# For a Temporal worker that runs no workflow of the user's.
+# Settings for a Temporal worker that runs none of the user's own workflows.
 _ALONE = WorkerConfig(
-    # This runs the machine on the event loop, and does not hand it to a thread under a watch for
-    # deadlocks. It is pure and quick, and the handing costs more than it does.
+    # Debug mode runs the machine on the event loop, not in a thread with deadlock detection.
+    # The machine is pure and quick, so switching threads would cost more than running it.
     debug_mode=True,
-    # A task that finds no poll open goes through the server's database.
+    # Keep many polls open: a task that finds none goes through the server's database.
     workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(16),
     nonsticky_to_sticky_poll_ratio=0.125,
 )
@@ -111,7 +111,7 @@ class Service:
 
     @asynccontextmanager
     async def serving(self, temporal: Client, names: Sequence[str]) -> AsyncIterator[None]:
-        """Opens what the strategies need, and runs Temporal workers for those of these names."""
+        """Opens what the strategies need, and runs a Temporal worker for each of `names`."""
         services = self._services
         async with AsyncExitStack() as stack:
             services.searchable = await ensure_search_attributes(temporal)

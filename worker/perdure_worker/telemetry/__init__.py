@@ -1,7 +1,7 @@
-"""Traces, metrics and logs through OpenTelemetry, which is imported only once it is in use.
+"""Records traces, metrics and logs through OpenTelemetry, which is imported only when in use.
 
-`environment` sets providers up for the command. `recorder` writes to whichever providers are set:
-`steps` and `genai` say what this process does, and `runs` says what history records.
+`environment` sets up providers for the CLI. `recorder` writes to whichever providers are set:
+`steps` and `genai` report what this process does, and `runs` reports what history records.
 """
 
 import sys
@@ -13,7 +13,7 @@ def in_use() -> bool:
 
 
 def has_provider(api: str) -> bool:
-    """`api` is "trace", "metrics" or "logs". Whoever has set a provider has imported it."""
+    """`api` is "trace", "metrics" or "logs". If it was never imported, it has no provider."""
     if (module := sys.modules.get(f"opentelemetry.{api}")) is None:
         return False
     noun = {"trace": "tracer", "metrics": "meter", "logs": "logger"}[api]

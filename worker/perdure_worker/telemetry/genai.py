@@ -1,4 +1,4 @@
-"""Model requests and tool calls, by version 1.41 of OpenTelemetry's GenAI conventions."""
+"""Records model requests and tool calls, following OpenTelemetry's GenAI conventions 1.41."""
 
 import json
 import time
@@ -54,7 +54,7 @@ def chat(spans: Spans, instruments: Instruments, call: ModelCall) -> Iterator[No
             span.set_attributes(response)
             labels |= present({"gen_ai.response.model": response.get("gen_ai.response.model")})
             instruments.model_duration.record(time.monotonic() - began, labels | failure)
-            if call.usage and call.usage.tokens:  # Or else the server did not count them.
+            if call.usage and call.usage.tokens:  # Zero means that the server sent no count.
                 counts = {"input": call.usage.input_tokens, "output": call.usage.output_tokens}
                 for kind, count in counts.items():
                     span.set_attribute(f"gen_ai.usage.{kind}_tokens", count)
@@ -86,7 +86,7 @@ def _request(call: ModelCall) -> dict[str, Any]:
 
 
 def _response(completion: Json) -> dict[str, Any]:
-    """A server may have sent anything at all."""
+    """Reads a completion's attributes defensively, since a server may send anything."""
     found: dict[str, Any] = {}
     with suppress(AttributeError, LookupError, TypeError):
         for name in ("id", "model"):

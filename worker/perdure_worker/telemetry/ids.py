@@ -1,15 +1,15 @@
-"""Trace and span ids that every worker can work out alike, so that history need not carry them."""
+"""Derives trace and span ids that all workers agree on, so history need not store them."""
 
 import hashlib
 
 
 def trace_id(run_id: str, uid: str) -> int:
-    """An import shares its source's uid, and its id gives it a trace of its own."""
+    """Includes the run's id, because an imported run shares its source's uid."""
     return _number(16, "trace", run_id, uid)
 
 
 def span_id(trace: int, *name: object) -> int:
-    """With no name, the root's."""
+    """With no name, returns the id of the root span."""
     return _number(8, "span", trace, *name)
 
 

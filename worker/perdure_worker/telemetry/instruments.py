@@ -1,4 +1,4 @@
-"""Every metric. No attribute holds a run's id or an item's index, so the series stay few."""
+"""Defines the metrics. No attribute holds a run id or an item index, to keep cardinality low."""
 
 from opentelemetry import metrics
 

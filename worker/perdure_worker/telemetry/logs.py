@@ -1,4 +1,4 @@
-"""Tells of each log record which run, node and trace it came from."""
+"""Tags each log record with the run, node and trace that it came from."""
 
 import copy
 import json
@@ -25,11 +25,11 @@ class LogFilter(logging.Filter):
 
 
 def whereabouts() -> dict[str, str]:
-    """Those of FIELDS that are known here and now."""
+    """The FIELDS that are known in the current context."""
     found: dict[str, str] = {}
     if current := current_try.get():
         found = {"run_id": current.run_id, "node": current.path or ""}
-        if current.job.uid:  # Even with no tracing, it ties a run's lines together.
+        if current.job.uid:  # Even with no tracing, a trace id ties a run's lines together.
             found["trace_id"] = f"{ids.trace_id(current.run_id, current.job.uid):032x}"
     if trace := sys.modules.get("opentelemetry.trace"):
         span = trace.get_current_span().get_span_context()
@@ -39,7 +39,7 @@ def whereabouts() -> dict[str, str]:
 
 
 def tag_log(*, as_json: bool) -> None:
-    """Makes the lines that the command logs say where they came from."""
+    """Makes the root logger's handlers tag each line, as text or as JSON."""
     for handler in logging.root.handlers:
         handler.setFormatter(_JsonLines() if as_json else _Tagged(handler.formatter))
 
@@ -52,7 +52,7 @@ class _Tagged(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         if where := whereabouts():
             tags = " ".join(f"{name}={where[name]}" for name in FIELDS[:3] if name in where)
-            record = copy.copy(record)  # Other handlers get the same one.
+            record = copy.copy(record)  # Other handlers share the record.
             record.msg, record.args = f"[{tags}] {record.getMessage()}", None
         return self._inner.format(record)
 

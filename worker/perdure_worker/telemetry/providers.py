@@ -27,7 +27,7 @@ _SEVERITIES = (
     (logging.INFO, SeverityNumber.INFO),
     (logging.NOTSET, SeverityNumber.DEBUG),
 )
-# What these log is about exporting, and to export it would have them log again.
+# These loggers report on exporting, so exporting their records would loop.
 _EXPORTERS_OWN = ("opentelemetry", "urllib3", "grpc")
 
 
@@ -66,7 +66,7 @@ def install(
 
 
 def _reader(exporter: Any) -> MetricReader:
-    """One that is scraped, as Prometheus's is, is its own reader."""
+    """A pull exporter, such as Prometheus's, is already a reader."""
     pulled = isinstance(exporter, MetricReader)
     return exporter if pulled else PeriodicExportingMetricReader(exporter)
 

@@ -48,7 +48,7 @@ class Recorder:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await asyncio.sleep(0)  # For notes that are on their way from a workflow's thread.
+        await asyncio.sleep(0)  # Lets in the notes that a workflow's thread has just sent.
         if self._writing:
             await asyncio.wait(self._writing, timeout=_DRAIN_SECONDS)
         tasks = [*self._writing, *filter(None, [self._counting])]
@@ -78,7 +78,7 @@ class Recorder:
             logger.exception("Some of a run's telemetry was not recorded")
 
     async def _took_effect(self, task: LastTask) -> bool:
-        """A void task is done again, here or elsewhere, and would report the run's end twice."""
+        """Whether the task closed its execution. If not, it reruns and would report twice."""
         handle = self._temporal.get_workflow_handle(task.run_id, run_id=task.execution)
         closing = handle.fetch_history_events(
             wait_new_event=True, event_filter_type=WorkflowHistoryEventFilterType.CLOSE_EVENT
@@ -92,7 +92,7 @@ class Recorder:
         return False
 
     async def _keep_counting(self) -> None:
-        """Asks Temporal, since no worker sees all runs or remembers them over a restart."""
+        """Counts open runs through Temporal, since no worker sees them all or survives restarts."""
         while True:
             for name in self._strategies:
                 try:
@@ -104,7 +104,7 @@ class Recorder:
                         _census[name, status] = (await self._temporal.count_workflows(query)).count
                 except RPCError as error:
                     logger.debug("Could not count the runs of '%s': %s", name, error)
-                    _forget(name)  # A gap is more honest than an old figure.
+                    _forget(name)  # Report a gap rather than a stale count.
             await asyncio.sleep(CENSUS_SECONDS)
 
 

@@ -1,8 +1,7 @@
-"""What a run's history records, as spans and metrics: its root, its waits, its lost workers.
+"""Turns a run's events into spans and metrics: its root span, its waits and its lost workers.
 
-A witness sits beside the machine in the workflow. It follows every event, so that it knows what is
-open, but reports only those that are not being replayed. It does no I/O: its reports are functions,
-which the worker calls on its own thread.
+An observer runs beside the machine in the workflow. It follows every event to know what is open,
+but reports none during replay. It does no I/O: its reports are functions that the worker calls.
 """
 
 import logging
@@ -38,7 +37,7 @@ Note = Callable[[], None]
 
 @dataclass(frozen=True)
 class LastTask:
-    """A workflow task that means to end its execution. A signal that races it makes it void."""
+    """A workflow task that tries to close its execution. A racing signal makes it fail."""
 
     run_id: str
     execution: str
@@ -94,7 +93,7 @@ class RunObserver:
         self._follow_requests(event.at_ms)
 
     def _answered(self, event: events.JobEnded) -> None:
-        """Stands in for a dead worker's span, so that what it did export has a parent."""
+        """Writes the span that a dead worker never ended, so that its children have a parent."""
         job = self._jobs.pop(event.job, None)
         if job and event.lost and has_span(job):
             self._count(self._instruments.lost, {"perdure.node": job.place and job.place.node})
@@ -141,7 +140,7 @@ class RunObserver:
             "perdure.usage.cost": run.usage.cost,
         }
         error = ("RunFailed", entry.detail) if run.ending.status == "failed" else None
-        # A run that a rollback reopened has its root already.
+        # A run that a rollback reopened already has a root span.
         verb, key = ("reopen", (self._info.run_id,)) if run.reopened else ("run", ())
         times = (run.opened_ms, entry.at_ms)
         self._span(f"{verb} {self._info.workflow_type}", key, times, attributes, error)
@@ -152,7 +151,7 @@ class RunObserver:
         for loc, request in (before[gone] for gone in before.keys() - self._requests.keys()):
             past = self._run.past.get(request.id)
             decision = past.decision if past else None
-            # A decision bears the clock of its client, and a worker may see it much later.
+            # A decision is timed by its client's clock, and a worker may see it much later.
             end_ms = min(max(decision.at_ms, request.opened_ms), now_ms) if decision else now_ms
             labels = {
                 "perdure.node": loc.visit.node,
@@ -196,7 +195,7 @@ class RunObserver:
 
 
 def _is_carried(entry: Entry, event: events.Event) -> bool:
-    """Whether the previous segment has reported it. A fork's first line is new, though."""
+    """Whether the previous segment already reported the entry. A fork's start entry is new."""
     if not isinstance(event, events.Started) or entry.kind == "start":
         return False
     return any(entry is carried for carried in event.opening.log)

@@ -1,4 +1,4 @@
-"""Starts spans in a run's trace, and keeps users' and models' words out of them."""
+"""Starts spans in a run's trace, and by default keeps user and model content out of them."""
 
 import copy
 import os
@@ -28,7 +28,7 @@ class Spans:
         self._sampler = getattr(provider, "sampler", None)
         setting = os.environ.get(CAPTURE, "").strip().lower()
         self.content = setting in ("true", "span_only", "span_and_event")
-        """Whether prompts, answers, arguments, results and error texts may be recorded."""
+        """Whether prompts, replies, arguments, results and error texts may be recorded."""
 
     def start(
         self,
@@ -39,7 +39,7 @@ class Spans:
         span_id: int,
         start_ms: int | None = None,
     ) -> Span:
-        """The root of a run's trace or a child of it, under an id that was worked out before."""
+        """Starts the root span of a run's trace, or a child of the root, with the given ids."""
         # The API cannot be told a span's id. A copy of the SDK's tracer can, and still feeds the
         # provider's own sampler and processors.
         tracer: Any = copy.copy(self.tracer)
@@ -54,7 +54,7 @@ class Spans:
         return span
 
     def _under_root(self, trace_id: int) -> Context:
-        # The root is made last, so its children ask the sampler what it is going to say.
+        # The root span is written last, so ask the sampler now whether it will be sampled.
         verdict = self._sampler and self._sampler.should_sample(Context(), trace_id, "run")
         sampled = verdict is None or verdict.decision.is_sampled()
         flags = TraceFlags(TraceFlags.SAMPLED if sampled else TraceFlags.DEFAULT)
@@ -63,7 +63,7 @@ class Spans:
 
     @contextmanager
     def inside(self, span: Span) -> Iterator[None]:
-        """Makes a span the current one, and ends it. By default the API would record error text."""
+        """Makes a span current, then ends it. Error text is recorded only if content is allowed."""
         with trace.use_span(
             span, end_on_exit=True, record_exception=False, set_status_on_exception=False
         ):
@@ -95,7 +95,7 @@ def present(attributes: Attributes) -> dict[str, Any]:
 
 
 def has_span(job: jobs.Job) -> bool:
-    """A run has no trace until it is bound, and a parked job is tried over and over."""
+    """False before the run is bound, when it has no trace, and for a parked job, which repeats."""
     return bool(job.uid) and job.parked is None
 
 

@@ -1,4 +1,4 @@
-"""A span for each try that this process makes. Activities are never replayed, so nor are these."""
+"""Records a span for each attempt. Activities are never replayed, so no span is duplicated."""
 
 import time
 from collections.abc import Iterator
@@ -58,7 +58,7 @@ class StepObserver(Observer):
 
     def node(self, path: str, state: object) -> AbstractContextManager[None]:
         unseen = super().node(path, state)
-        # A tool's node bears its name. The other nodes on a call's way do not run the tool.
+        # Only the node named after the tool runs it. The call's other nodes get no tool span.
         if isinstance(state, Call) and leaf(path) == state.tool:
             return genai.local_tool(self._spans, state)
         return unseen
