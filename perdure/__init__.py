@@ -158,7 +158,7 @@ __all__ = [
     "tool",
 ]
 
-if not TYPE_CHECKING:  # Or a type checker would accept any misspelt name.
+if not TYPE_CHECKING:  # Otherwise a type checker would accept any misspelt name.
 
     def __getattr__(name: str) -> Any:
         for module, names in _MODULES.items():

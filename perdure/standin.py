@@ -157,7 +157,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _dress(request: Request, reply: dict[str, Any]) -> Raw | Stream:
-    """Puts a message in the form that the request asked for."""
+    """Turns a message into a stream or a whole completion, as the request asked."""
     message = {"role": "assistant", **reply}
     finish = message.pop("finish_reason", "tool_calls" if reply.get("tool_calls") else "stop")
     if request.body.get("stream"):

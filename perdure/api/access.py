@@ -1,4 +1,4 @@
-"""Who is calling, and what they may do.
+"""Authenticates callers and checks their roles.
 
 A credential comes only in the Authorization header. There is no cookie, so a browser has nothing
 that it could attach to a request which another site makes.
@@ -35,7 +35,7 @@ class Caller:
 
 class Credentials:
     def __init__(self, settings: Settings) -> None:
-        # Looked up by hash, so that the time which a wrong guess takes says nothing of a secret.
+        # Looked up by hash, so that timing reveals nothing about a secret.
         self._tokens = {_hash(t.secret): Caller(t.name, t.roles) for t in settings.tokens}
         self.issuer = Issuer(settings.oidc) if settings.oidc else None
 

@@ -1,4 +1,4 @@
-"""Puts the routes together behind the gate."""
+"""Builds the FastAPI app: the routes, the console and the middleware."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -23,7 +23,7 @@ from perdure_protocol.errors import Unavailable
 from perdure_strategies.graph.builder import Graph
 from perdure_strategies.graph.compiler import compile_strategy
 
-# Spelt out, since some systems' tables call a script plain text, which no browser runs.
+# Listed here, since some systems' MIME tables call a script plain text, which browsers refuse.
 _MEDIA = {
     ".html": "text/html",
     ".js": "text/javascript",
@@ -69,7 +69,7 @@ async def console_file(name: str) -> FileResponse:
 def create_app(
     client: Client, settings: Settings, strategies: Sequence[Graph[Any, Any]] = ()
 ) -> FastAPI:
-    """Each of `strategies` is also an A2A agent. Of several versions of one, the newest is."""
+    """Builds the app. The newest version of each of `strategies` is also an A2A agent."""
     app = FastAPI(
         title="Perdure",
         version=version("perdure"),

@@ -1,4 +1,4 @@
-"""What the routes stand on. None of it is state: any number of processes can serve side by side."""
+"""Holds what the routes share. It keeps no run state, so many processes can serve at once."""
 
 import asyncio
 import time
@@ -28,7 +28,7 @@ class Backend:
     settings: Settings
     credentials: Credentials
     programs: Mapping[str, Program]
-    """The strategies that it was given, by name."""
+    """The strategies that the API was started with, by name."""
     _streams: Counter[str] = field(default_factory=Counter)
 
     def url(self, request: Request) -> str:
@@ -36,7 +36,7 @@ class Backend:
 
     @contextmanager
     def streaming(self, caller: Caller) -> Iterator[float]:
-        """Counts a stream against the caller's share, and gives the seconds that it may last."""
+        """Counts a stream against the caller's limit, and yields the seconds that it may last."""
         if self._streams[caller.name] >= self.settings.streams:
             raise HTTPException(
                 429, f"{caller.name} has {self.settings.streams} streams open. Close one first."
@@ -51,7 +51,7 @@ class Backend:
 
 
 async def within(events: AsyncIterator[T], seconds: float) -> AsyncIterator[T]:
-    """Those that come in time. No timeout spans a `yield`, where it would hit the consumer."""
+    """Yields events for `seconds`. No timeout spans a `yield`, where it would hit the consumer."""
     deadline = asyncio.get_running_loop().time() + seconds
     with suppress(TimeoutError, StopAsyncIteration):
         while True:

@@ -1,4 +1,4 @@
-"""Temporal's codec protocol, by which its UI and its command show encrypted runs."""
+"""Serves Temporal's codec protocol, with which its UI and CLI show encrypted runs."""
 
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -13,7 +13,7 @@ from perdure.api.access import OPERATE
 from perdure.api.backend import Behind
 from perdure_protocol.errors import InvalidValue, Unavailable
 
-# It opens whatever the keys have sealed, in any namespace, so viewing is not enough.
+# The codec decrypts anything under these keys, in any namespace, so the view role is not enough.
 router = APIRouter(prefix="/codec", tags=["Codec"], dependencies=[OPERATE])
 
 
@@ -29,7 +29,7 @@ async def transcode(
     if codec := backend.client.temporal.data_converter.payload_codec:
         try:
             payloads = await (codec.decode if action == "decode" else codec.encode)(payloads)
-        except Unavailable as error:  # It is the payload that is wrong, and no retry mends that.
+        except Unavailable as error:  # The payload is at fault, so a retry would not help.
             raise InvalidValue(str(error)) from None
     return {"payloads": [MessageToDict(payload) for payload in payloads]}
 

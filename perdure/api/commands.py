@@ -35,7 +35,7 @@ Fields = dict[str, Any]
 
 
 class Body(BaseModel):
-    # Or a misspelt `edit` would turn into a plain yes.
+    # Otherwise a misspelt `edit` would turn into a plain approval.
     model_config = ConfigDict(extra="forbid")
 
 
@@ -95,7 +95,7 @@ class Refusal(Verdict):
 
 
 def command_id(caller: Caller, key: str | None, *scope: str) -> str | None:
-    """A key is its caller's own, so that one cannot be handed another's verdict."""
+    """Derives a command id from a key and its caller, so no caller gets another's verdict."""
     return digest(caller.name, key, *scope) if key else None
 
 

@@ -1,4 +1,4 @@
-"""How the API answers: always valid JSON, and for an error, one sentence under `detail`."""
+"""Renders the API's responses as valid JSON, and its errors as one sentence under `detail`."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ class Problem(BaseModel):
 
 class Answer(JSONResponse):
     def render(self, content: Any) -> bytes:
-        # A state may hold NaN, which JSON has no word for. FastAPI's own writing makes it null.
+        # A state may hold NaN, which JSON lacks, and which FastAPI would write as null.
         plain = content.model_dump() if isinstance(content, BaseModel) else content
         return to_json(plain, inf_nan_mode="strings")
 

@@ -1,4 +1,4 @@
-"""What every request passes first: its credential, its rate and its body are checked here.
+"""Checks each request's credential, rate and body before it reaches a route.
 
 A path needs a credential unless it is listed as open, so a new route cannot forget to ask.
 """
@@ -91,7 +91,7 @@ class Gate:
         return await app(scope, receive, send_with_headers)
 
     async def _admit(self, request: Request) -> None:
-        # Strangers are counted apart, so that they cannot lock out callers behind the same proxy.
+        # Anonymous requests count separately, so they cannot lock out callers behind one proxy.
         stranger = f"address {request.client.host if request.client else ''}"
         if _OPEN.fullmatch(request.scope["path"]):
             return self._rate.count(stranger)

@@ -17,7 +17,7 @@ _ALGORITHMS.append("EdDSA")
 _TIMEOUT_SECONDS = 5
 _SKEW_SECONDS = 30
 KEYS_LAST_SECONDS = 300
-REFETCH_SECONDS = 5  # Or tokens with made-up key ids could make us flood the issuer.
+REFETCH_SECONDS = 5  # Otherwise tokens with made-up key ids could make us flood the issuer.
 
 
 class BadToken(PerdureError):
@@ -72,7 +72,7 @@ class Issuer:
         return self._endpoint(self._document, "authorization_endpoint")
 
     async def redeem(self, code: str, verifier: str, redirect_uri: str) -> str:
-        """The access token for a sign-in code, or else its ID token: the first that is for us."""
+        """Trades a sign-in code for its access token, or else its ID token: the first valid one."""
         await self._refresh(after=KEYS_LAST_SECONDS)
         client, secret = self.settings.client_id or "", self.settings.client_secret
         form = {"grant_type": "authorization_code", "code": code, "code_verifier": verifier}
@@ -90,7 +90,7 @@ class Issuer:
         raise problem
 
     async def _key(self, key_id: object) -> jwt.PyJWK:
-        # A key that we have not seen may be new, so that is worth an early look.
+        # An unknown key id may be a new key, so fetch the keys again early.
         for age in (KEYS_LAST_SECONDS, REFETCH_SECONDS):
             await self._refresh(after=age)
             found = [key for key in self._keys if key_id in (None, key.key_id)]
@@ -99,7 +99,7 @@ class Issuer:
         raise BadToken("That token was not signed with one of the issuer's keys.")
 
     async def _refresh(self, *, after: float) -> None:
-        """While the issuer is down, the keys that it last gave still serve."""
+        """Fetches keys older than `after` seconds. If the issuer is down, the old keys stay."""
         if time.monotonic() - self._fetched_at < after:
             return
         async with self._fetching:
@@ -151,12 +151,12 @@ class Issuer:
 
 
 def _fits(algorithm: str, key: jwt.PyJWK) -> bool:
-    """An RSA key that names no algorithm serves any of RSA's. Other keys serve only their own."""
+    """An RSA key fits every RSA algorithm. Any other key fits only its own."""
     return algorithm == key.algorithm_name or (key.key_type == "RSA" and algorithm[0] in "RP")
 
 
 def _claim(claims: dict[str, Any], name: str) -> object:
-    """By its whole name, which may be a URL, or else by a dotted path: `realm_access.roles`."""
+    """Finds a claim by its whole name, which may be a URL, or by a path: `realm_access.roles`."""
     if name in claims:
         return claims[name]
     value: object = claims

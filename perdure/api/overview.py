@@ -1,4 +1,4 @@
-"""What a page about runs needs, in as few readings of their histories as will do."""
+"""Builds a run's overview, its log pages and the approvals inbox, with few reads of history."""
 
 from datetime import datetime
 from typing import Any
@@ -34,7 +34,7 @@ async def overview(handle: Run[Any]) -> Overview:
     reader = handle._reader()
     status, view = await reader.status(), await reader.view()
     if status.step != view.run.step or view.status().status != "working":
-        status = view.status()  # It has moved on since, and all of this must be of one moment.
+        status = view.status()  # Take every part from the same view, in case the run moved on.
     run, timeline = view.run, view.timeline
     log = await timeline.log()
     return Overview(
@@ -52,7 +52,7 @@ async def overview(handle: Run[Any]) -> Overview:
 async def log_page(
     handle: Run[Any], limit: int, cursor: int | None, *, newest_first: bool, changes: bool
 ) -> pages.Page[LogEntry]:
-    """The cursor is a place in the log. Only this page's changes are worked out."""
+    """One page of the log. The cursor is an index, and only this page's changes are computed."""
     timeline = (await handle._reader().view()).timeline
     log = await timeline.log()
     if newest_first:

@@ -1,4 +1,4 @@
-"""Lists runs a page at a time. The cursor is Temporal's own, so no process keeps anything."""
+"""Pages through runs and counts them. The cursor is Temporal's own, so no process keeps state."""
 
 import base64
 import zlib
@@ -20,7 +20,7 @@ from perdure_workflows.temporal.search_attributes import has_search_attributes
 T = TypeVar("T")
 
 TALLIED_RUNS = 10_000
-_FETCHES = 10  # For one page. Only what the index cannot filter makes it take more than one.
+_FETCHES = 10  # The most per page. Only a filter that the index cannot apply needs more than one.
 
 
 class Page(BaseModel, Generic[T]):
@@ -50,7 +50,9 @@ async def runs(
 
 
 def _cursor(token: bytes) -> str | None:
-    checked = zlib.crc32(token).to_bytes(4) + token  # Temporal blames itself for a damaged one.
+    checked = (
+        zlib.crc32(token).to_bytes(4) + token
+    )  # Temporal reports a bad token as its own fault.
     return base64.urlsafe_b64encode(checked).decode().rstrip("=") if token else None
 
 
@@ -78,7 +80,6 @@ class Tally(Record):
 
 
 async def tally(temporal: Client) -> Tally:
-    """The open runs, counted by strategy, version and status."""
     counts: dict[tuple[str, int], Counter[str]] = {}
     remaining = TALLIED_RUNS
     async for run in listing.summaries(temporal, Filter(only_open=True)):

@@ -1,4 +1,4 @@
-"""A run's graph, marked with the way that the run has taken through it."""
+"""Describes a run's graph, marked with the path that the run has taken through it."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -78,7 +78,7 @@ def draw(run: Run, log: Sequence[Entry]) -> Drawing:
 
 
 def _steps(log: Sequence[Entry]) -> list[tuple[str, str, Entry]]:
-    """Each step that still counts: its node, by the newest name, and the frame that it ran in."""
+    """Each step not rolled back: its node, by the newest name, and the frame that it ran in."""
     abandoned = abandoned_entries(log)
     steps: list[tuple[str, str, Entry]] = []
     for index, entry in enumerate(log):
@@ -90,7 +90,7 @@ def _steps(log: Sequence[Entry]) -> list[tuple[str, str, Entry]]:
 
 
 class _Walk:
-    """The log names nodes and not edges, so an edge is found from two steps of one frame."""
+    """Infers the edges taken from consecutive steps of a frame, since the log names only nodes."""
 
     def __init__(self, manifest: Manifest) -> None:
         self.visits: Counter[str] = Counter()

@@ -150,7 +150,7 @@ async def _events(
     try:
         async with aclosing(run.stream(after=after)) as events:
             async for event in within(events, seconds):
-                # A step's lines are all told only once the next step's have begun.
+                # A step's entries are known to be complete only once the next step's begin.
                 told = event.entry.step - 1 if isinstance(event, LogEvent) else -1
                 yield _event(event.type, event.model_dump(), told)
     except PerdureError as error:

@@ -23,7 +23,7 @@ def listen(host: str, port: int) -> socket.socket:
         raise Unavailable(
             f"Cannot listen on {host}, port {port}: {cause}. Choose another with --host or --port."
         ) from None
-    # Connections inherit it. Without it, each answer's body waits 40 ms behind its headers.
+    # Connections inherit this. Without it, a response's body waits 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 

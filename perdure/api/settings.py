@@ -31,7 +31,7 @@ class Oidc:
     name_claim: str = "sub"
     roles_claim: str = "roles"
     client_id: str | None = None
-    """With one, the console offers to sign in at the issuer."""
+    """If set, the console offers to sign in at the issuer."""
     client_secret: str | None = field(default=None, repr=False)
     scopes: str = "openid profile email"
 
@@ -61,7 +61,7 @@ class Settings:
 
 
 def is_private_channel(url: str) -> bool:
-    """Whether what is fetched from there is safe from others on the network."""
+    """Whether the URL is https or on loopback, and so safe from others on the network."""
     parts = urlsplit(url)
     return parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname or ""))
 
@@ -69,7 +69,7 @@ def is_private_channel(url: str) -> bool:
 def _tokens(text: str) -> tuple[Token, ...]:
     tokens: list[Token] = []
     for number, entry in enumerate(filter(None, map(str.strip, text.split(","))), 1):
-        # Nothing of an entry is quoted: in one that is malformed, any part may be the secret.
+        # Errors never quote an entry: in a malformed one, any part may be the secret.
         where = f"Entry {number} of PERDURE_API_TOKENS"
         if len(parts := entry.split(":", 2)) < 3:
             raise InvalidValue(f"{where} must read name:role:secret, as in ada:approve:SECRET.")

@@ -1,4 +1,4 @@
-"""The HTTP API, the console and A2A."""
+"""The `api` command, which serves the HTTP API, the console and A2A."""
 
 import dataclasses
 import logging
@@ -65,7 +65,7 @@ async def api(
         url = settings.url or server.url_of(listener)
         agents = sorted({f"{url}/a2a/{strategy.name}" for strategy in strategies})
         app = create_app(client, settings, strategies)
-        stop_signal()  # uvicorn raises the signal again once it has drained, which must not kill.
+        stop_signal()  # uvicorn re-raises the signal after draining, which must not kill us.
         await server.Server(app, lambda: _announce(url, agents, secret, json)).serve([listener])
 
 

@@ -1,4 +1,4 @@
-"""Puts the groups of commands together."""
+"""Builds the `perdure` command from the modules that hold its subcommands."""
 
 import gc
 import sys
@@ -10,7 +10,7 @@ import typer
 
 from perdure.cli import targets
 
-# Each names a module of this package that has a `commands`. Their order is that of the help.
+# The modules of this package that define `commands`, in the order that the help lists them.
 GROUPS = [
     "demo",
     "start",
@@ -31,7 +31,7 @@ _BRIEF_SECONDS = 2
 
 
 def build_app(wanted: str | None = None) -> typer.Typer:
-    """Making a command takes time, so given one's name this leaves out the other groups."""
+    """Builds the app. Commands are slow to build, so it adds only the group that has `wanted`."""
     app = typer.Typer(
         help="Run an agent's strategy as a Temporal workflow that survives crashes and redeploys.",
         no_args_is_help=True,
@@ -54,8 +54,8 @@ def build_app(wanted: str | None = None) -> typer.Typer:
 def main() -> None:
     if isinstance(sys.stdout, TextIOWrapper):  # A model may write what the terminal cannot show.
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Most commands are little but imports, whose objects all live to the end. Looking among them
-    # for garbage, as they load and again at exit, would take a fifth of such a command's time.
+    # Most commands spend their time on imports, whose objects all live until exit. Garbage
+    # collection, during the imports and again at exit, would take a fifth of that time.
     gc.disable()
     lasting = threading.Timer(_BRIEF_SECONDS, gc.enable)
     lasting.daemon = True

@@ -1,11 +1,4 @@
-"""What every command is made with: one decorator, and the parameters that many share.
-
-commands = typer.Typer()
-
-@command(commands)
-async def status(id: RunId, json: JsonFlag = False) -> None:
-    ...
-"""
+"""Provides the `command` decorator, and the parameters that many commands share."""
 
 import functools
 import getpass
@@ -60,13 +53,11 @@ def command(group: typer.Typer, name: str | None = None) -> Callable[[F], F]:
 
 
 def fail(message: str) -> NoReturn:
-    """Ends the command with exit 1, and the cause on standard error."""
     output.note(message)
     raise typer.Exit(1)
 
 
 def who(by: str | None) -> str | None:
-    """The value of `--by`, or else the login name."""
     try:
         return by or getpass.getuser()
     except (OSError, KeyError):  # A container's user may have no name.
@@ -74,7 +65,7 @@ def who(by: str | None) -> str | None:
 
 
 def _explained(error: BaseException) -> str | None:
-    """What to tell the user about an error that is no bug of Perdure's."""
+    """The message for an expected error, or None for a bug in Perdure."""
     if isinstance(error, BaseExceptionGroup):
         return _explained(error.exceptions[0])
     if isinstance(error, PerdureError):

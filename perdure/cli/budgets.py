@@ -21,7 +21,6 @@ Seconds = Annotated[
 def budget_of(
     tokens: int | None, cost: float | None, requests: int | None, seconds: float | None
 ) -> "Budget | None":
-    """None if no flag was given."""
     from perdure_protocol.usage import Budget
 
     if not all(math.isfinite(limit or 0) for limit in (cost, seconds)):

@@ -1,4 +1,4 @@
-"""The commands that decide for a run or steer it. Each is kept until a worker comes."""
+"""The commands `approve`, `reject`, `send`, `pause`, `resume`, `cancel`, `resolve` and `budget`."""
 
 import shlex
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The demo."""
+"""The `demo` command."""
 
 import os
 from typing import TYPE_CHECKING, Annotated

@@ -1,4 +1,4 @@
-"""The command that checks a set-up."""
+"""The `doctor` command, which checks a set-up."""
 
 import typer
 

@@ -1,4 +1,4 @@
-"""The doctor's checks. They start no server, install nothing and ask no model."""
+"""The checks behind `perdure doctor`. They start no server, install nothing and ask no model."""
 
 import asyncio
 import os

@@ -1,4 +1,4 @@
-"""Draws a strategy."""
+"""The `graph` command, which prints a strategy as a Mermaid flowchart."""
 
 import re
 import sys

@@ -33,7 +33,6 @@ def read_json_file(path: str, *, most: int) -> Any:
 
 
 def read_bytes(path: str, *, most: int) -> bytes:
-    """The bytes of a file, or of standard input for `-`."""
     try:
         if path == "-":
             data = sys.stdin.buffer.read(most + 1)

@@ -1,4 +1,4 @@
-"""The commands that only read. None of them needs a worker."""
+"""The commands `status`, `wait`, `list`, `approvals`, `log` and `state`. None needs a worker."""
 
 from collections.abc import AsyncIterator
 from typing import Annotated, Literal, TypeVar
@@ -149,7 +149,6 @@ async def state(
 
 
 async def _first(limit: int, items: AsyncIterator[T], noun: str) -> list[T]:
-    """As many as `--limit` allows, with a note if there are more."""
     taken: list[T] = []
     async for item in items:
         if limit and len(taken) == limit:

@@ -19,7 +19,7 @@ from perdure_workflows.runs.streaming import follow
 from perdure_workflows.runs.views import Status
 
 _LINE_BYTES = 1 << 16
-_UNPARK_S = 25  # A parked run looks at least every 15 s.
+_UNPARK_S = 25  # A parked run retries at least every 15 s.
 
 
 class Attendant:
@@ -30,7 +30,7 @@ class Attendant:
         self._seen: Json = None
 
     async def attend(self, *, until: asyncio.Event) -> None:
-        """Returns once the run closes, or cannot go on without someone who is not here."""
+        """Follows the run until it closes, needs input that cannot be given here, or `until`."""
         async with asyncio.TaskGroup() as tasks:
             leaving = asyncio.Event()
             racers = [
@@ -42,7 +42,7 @@ class Attendant:
                 racer.cancel()
 
     async def _follow(self, tasks: asyncio.TaskGroup, leaving: asyncio.Event) -> None:
-        # The question is a task of its own, since someone elsewhere may answer it first.
+        # The prompt runs in its own task, since someone elsewhere may decide first.
         question: asyncio.Task[None] | None = None
         asked: Status | None = None
         await self._unpark()
@@ -66,7 +66,7 @@ class Attendant:
                 question.cancel()
 
     async def _unpark(self) -> None:
-        """A run that no earlier worker could serve looks for a better one only now and then."""
+        """Waits for a parked run to try this worker, which it does only at intervals."""
         if (await self._reader.view()).run.stall:
             output.note("The run is parked. Waiting for it to try this version.")
             with suppress(TimeoutError):
@@ -124,7 +124,7 @@ class Attendant:
         return await self._run.send(message, by=self._by)
 
     async def _show_news(self) -> None:
-        """What the run has added to its state since it last asked, such as a model's reply."""
+        """Prints what changed in the state since the last prompt, such as a model's reply."""
         before, self._seen = self._seen, await self._run.state()
         if before is not None:
             for line in log_output.changes(patches.diff(before, self._seen), most=None):

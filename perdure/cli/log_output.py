@@ -27,7 +27,7 @@ _STYLES = {
 _VALUE_CHARS = 200
 _CHANGES_SHOWN = 20
 
-# Besides Markdown's own marks, what a forge would turn into a link or a mention.
+# Markdown's own marks, and what a site such as GitHub would turn into a link or a mention.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&#$@!]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.")
 
 

@@ -1,4 +1,4 @@
-"""All that the command prints. Results go to standard output, and remarks to standard error.
+"""Prints for the CLI: results to standard output, and remarks to standard error.
 
 Text from users and models stays text: it is never read as markup, and its control characters are
 shown as escapes, so that it cannot move the cursor or pass for something else.
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 Cell: TypeAlias = "str | int | Text | None"
 
-# Controls but for tab and newline, marks that reorder text, line separators, and lone surrogates.
+# Control characters except tab and newline, bidi marks, line separators, and lone surrogates.
 _UNSAFE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 )
@@ -26,12 +26,12 @@ _PIPE_COLUMNS = 1_000  # So that `grep` finds a row on one line.
 
 
 def safe(value: object) -> str:
-    """The value as text that a terminal will only show."""
+    """The value as text, with characters that could control a terminal escaped."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(value).replace("\r\n", "\n"))
 
 
 def one_line(value: object, most: int | None = None) -> str:
-    """Like `safe`, but it cannot begin a line of its own. It is cut to `most` characters."""
+    """Like `safe`, but also escapes newlines, and cuts the text to `most` characters."""
     line = safe(value).replace("\n", "\\n").replace("\t", " ")
     return line if most is None or len(line) <= most else f"{line[: most - 3]}..."
 
@@ -59,7 +59,7 @@ def to_json(value: Any, *, indent: int | None = None, ascii_only: bool = False) 
 
 @functools.cache
 def console(*, stderr: bool = False) -> "Console":
-    """Give it only what `text` and `table` make."""
+    """The rich console. Print only escaped text to it, as made by `text` and `table`."""
     from rich.console import Console
 
     width = None if (sys.stderr if stderr else sys.stdout).isatty() else _PIPE_COLUMNS

@@ -1,4 +1,4 @@
-"""The commands that work on checkpoints: rollback, fork, export and import."""
+"""The commands `rollback`, `fork`, `export` and `import`."""
 
 import shlex
 from typing import TYPE_CHECKING, Annotated
@@ -59,7 +59,7 @@ async def rollback(
     """Take a run back to an earlier point, undoing its effects since."""
     values = None if changes is None else read_object(changes, "--set")
     run, keep, repeat = (await open_client()).run(id), keep or [], repeat or []
-    # A real rollback checks --set itself, by the version of the workers if any are up.
+    # A real rollback validates --set itself, against the workers' version if any are up.
     plan = await run.preview_rollback(to, set=values if dry_run else None, keep=keep, repeat=repeat)
     if not dry_run:
         verdict = await run.rollback(plan.to, set=values, keep=keep, repeat=repeat, by=who(by))

@@ -1,4 +1,4 @@
-"""The commands for the embedded server."""
+"""The commands `server start`, `server status` and `server stop`, for the embedded server."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""How a command that lasts is stopped by Ctrl-C and its like."""
+"""Handles Ctrl-C and other stop signals for long-running commands."""
 
 import os
 import signal
@@ -29,7 +29,7 @@ def stop_signal() -> "asyncio.Event":
 
 
 def cancel_on_signals() -> None:
-    """Only the first signal counts, so that a second cannot cut the cleaning up short."""
+    """Cancels the current task on a signal. Later signals are ignored, so cleanup can finish."""
     import asyncio
 
     task = asyncio.current_task()

@@ -1,4 +1,4 @@
-"""The commands that start a run."""
+"""The commands `run` and `start`, which start a run."""
 
 import shlex
 import sys
@@ -60,12 +60,12 @@ async def run(
 
     value = {} if input is None else read_object(input, "--input")
     budget = budgets.budget_of(tokens, cost, requests, seconds)
-    # What the user's code prints is no part of the result.
+    # Keep what the user's code prints out of standard output.
     with redirect_stdout(sys.stderr), ExitStack() as stack:
         strategy = load_one(target)
         stack.enter_context(telemetry_from_environment("perdure-run"))
         program = compile_strategy(strategy)
-        if input is not None or id is None:  # Refused before any server is started.
+        if input is not None or id is None:  # Reject bad input before starting a server.
             validated(program, value)
         client = await open_client()
         handle = await _existing(client, id, strategy.name) if id and input is None else None

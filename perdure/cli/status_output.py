@@ -1,4 +1,4 @@
-"""How a status, a request and a verdict read at a terminal."""
+"""Prints statuses, approval requests and verdicts for a terminal."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -44,7 +44,6 @@ def relative(moment: datetime) -> str:
 
 
 def some(names: Sequence[str]) -> str:
-    """The first few, and how many more there are."""
     more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
     return ", ".join(names[:_NAMES_SHOWN]) + more
 
@@ -81,7 +80,7 @@ def fields(rows: Sequence[tuple[str, Cell]], *, stderr: bool = False) -> None:
 
 
 def request_rows(request: "ApprovalRequest") -> Iterator[tuple[str, Cell]]:
-    """Nothing is cut short here, since a yes is given for all that was shown."""
+    """A request's rows. Nothing is truncated, since an approval covers all that was shown."""
     yield "Request", f"{request.id} at {request.node}, opened {relative(request.opened_at)}"
     yield "Question", text(one_line(request.question), "bold")
     for index, (name, value) in enumerate(request.shown.items()):
@@ -100,7 +99,7 @@ def request_rows(request: "ApprovalRequest") -> Iterator[tuple[str, Cell]]:
 
 
 def next_command(status: "Status") -> str | None:
-    """What moves a run on that waits for a person. A blocked one's reason says that itself."""
+    """The command that continues a waiting or paused run. A blocked run's reason names its own."""
     run = shlex.quote(status.id)
     if status.approvals:
         first = status.approvals[0]
@@ -112,7 +111,7 @@ def next_command(status: "Status") -> str | None:
 
 
 def report(run_id: str, verdict: "Verdict", done: str, *, json: bool, **more: object) -> None:
-    """Tells what became of a command, and exits with 1 if it was refused."""
+    """Prints a command's verdict, and exits with 1 if it was refused."""
     if json:
         output.print_json({"id": run_id, **verdict.model_dump(), **more})
     if verdict.outcome == "refused":

@@ -1,4 +1,4 @@
-"""The commands about what is kept: memory, erasure, collection and keys."""
+"""The commands `memory list`, `memory forget`, `erase`, `gc` and `keygen`."""
 
 import re
 import sys

@@ -25,16 +25,15 @@ AnyGraph: TypeAlias = "Graph[Any, Any]"
 SOURCE_BYTES = 16 * limits.MB
 
 loaded: list[str] = []  # The files and modules that were asked for.
-_folders: list[str] = []  # Those of the files that were loaded so far.
+_folders: list[str] = []  # The folders of the files loaded so far.
 
 
 def load_targets(targets: Iterable[str]) -> list[AnyGraph]:
-    """With no name, a module's strategies, but for those that are only the body of another."""
+    """Loads the targets. One with no `:name` gives all its strategies except nested ones."""
     return list(dict.fromkeys(graph for target in targets for graph in _named(target).values()))
 
 
 def load_one(target: str) -> AnyGraph:
-    """For a command that works on a single strategy."""
     found = _named(target)
     if len(found) > 1:
         raise InvalidValue(
@@ -45,7 +44,7 @@ def load_one(target: str) -> AnyGraph:
 
 
 def compiled(strategies: list[AnyGraph]) -> "list[Program]":
-    """Call it before opening the client, so that a faulty strategy starts no server."""
+    """Compiles strategies. Call it before opening the client, so a faulty one starts no server."""
     from perdure_strategies.graph.compiler import programs_by_name
 
     return [program for each in programs_by_name(strategies).values() for program in each]
@@ -65,7 +64,7 @@ def _named(target: str) -> dict[str, AnyGraph]:
     if not found:
         raise InvalidValue(f"{source} has no Strategy at its top level.")
     if name:
-        # A strategy answers to its variable, and also to the name that it was given.
+        # The name may be the variable's or the strategy's own.
         chosen = found.get(name) or next((g for g in found.values() if g.name == name), None)
         if chosen is None:
             raise InvalidValue(f"{source} has no strategy '{name}'. It has: {', '.join(found)}.")
@@ -113,7 +112,7 @@ def _place(error: BaseException) -> str:
 
 
 class _Loader(SourceFileLoader):
-    """Reads source however it was saved, and never from a cache, which a redeploy could outrun."""
+    """Reads source in UTF-8, 16 or 32, and skips the bytecode cache, which may be stale."""
 
     def get_code(self, fullname: str) -> CodeType:
         data = inputs.read_bytes(self.path, most=SOURCE_BYTES)
@@ -153,13 +152,13 @@ def _free_name(path: Path) -> str:
 
 
 def _look_first_in(folder: str) -> None:
-    """Lets a file import its own neighbours, even if an earlier file's had the same names."""
+    """Lets a file import its sibling modules, even if an earlier target's had the same names."""
     others = [other for other in _folders if other != folder]
     for top in {name.partition(".")[0] for name in sys.modules} if others else ():
         theirs, ours = PathFinder.find_spec(top, others), PathFinder.find_spec(top, [folder])
         if theirs and ours and theirs.origin == getattr(sys.modules.get(top), "__file__", ""):
             for name in [name for name in sys.modules if name.partition(".")[0] == top]:
-                # Models look their module up by name, so the old one keeps a name of its own.
+                # Pydantic finds a model's module by name, so the old module gets a new name.
                 _rename(sys.modules.pop(name), f"{name}_of_target_{len(_folders)}")
     _folders.append(folder)
     sys.path.insert(0, folder)

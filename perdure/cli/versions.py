@@ -1,4 +1,4 @@
-"""The commands for a deploy that changes a graph.
+"""The commands `check`, `manifest`, `diff`, `migrate` and `versions`, for changing a graph.
 
 They load the user's files and call their migrations. What those print goes to standard error.
 """

@@ -1,4 +1,4 @@
-"""How the reports on versions read in a terminal."""
+"""Prints the reports of `check`, `migrate`, `versions` and `diff` for a terminal."""
 
 from collections import defaultdict
 from typing import TYPE_CHECKING
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from perdure_strategies.migration.graph_diff import Changes, Edge
     from perdure_workflows.versions.views import CheckReport, MigrateReport, VersionsReport
 
-_GROUPS = 20  # Of one verdict. A converter's error may differ from run to run.
+_GROUPS = 20  # The most shown per verdict. A converter's error may differ from run to run.
 
 
 def _entry(label: str, heading: str, detail: str | None) -> None:

@@ -1,4 +1,4 @@
-"""The command that shows a run as it happens."""
+"""The `watch` command, which shows a run as it happens."""
 
 import sys
 from typing import TYPE_CHECKING, Annotated
@@ -38,7 +38,7 @@ async def watch(
 
 
 class Screen:
-    """Prints events. A node's lines stand behind a bar, so that none can pass for the log's."""
+    """Prints events. A node's output is prefixed with a bar, so it cannot pass for the log."""
 
     _BAR = "      | "
 

@@ -1,4 +1,4 @@
-"""The worker."""
+"""The `worker` command, which serves strategies."""
 
 import logging
 from contextlib import AsyncExitStack

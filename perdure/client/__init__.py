@@ -1,5 +1,5 @@
 """Starts runs, reads them and sends them commands. None of it needs a worker."""
 
-# The command's help prints these defaults, so they stand where nothing else is imported.
+# The CLI's help prints these defaults, so they live in a module that imports nothing.
 MIGRATE_BATCH = 50
 MIGRATE_WAIT_SECONDS = 30

@@ -1,7 +1,4 @@
-"""The client: a connection to Temporal, with the store and the keys that go with it.
-
-What few callers need is imported where it is used, so that a command starts quickly.
-"""
+"""Defines `Client`, `connect` and `embedded`. Rarely used imports are lazy, for a quick start."""
 
 from __future__ import annotations
 
@@ -110,10 +107,10 @@ class Client:
         budget: Budget | None = None,
         subject: str | None = None,
     ) -> Run[Any]:
-        """Needs no worker. The same id and input twice is one run; another input is refused.
+        """Starts a run, with or without a worker. Repeating an id and input gives the same run.
 
-        A `pinned` run finishes on the version that it starts on. `subject` is the person whom
-        it is about, for memory and for erasure.
+        The same id with another input is refused. A `pinned` run finishes on the version that it
+        starts on. `subject` is the person whom it is about, for memory and for erasure.
         """
         opening = Opening(format=self._connection.format, pinned=pinned, budget=budget)
         opening.subject = checked_subject(subject)
@@ -152,20 +149,20 @@ class Client:
     @overload
     def run(self, id: str, *, state: type[S]) -> Run[S]: ...
     def run(self, id: str, *, state: type[BaseModel] | None = None) -> Run[Any]:
-        """A handle on a run. Whether it exists shows when the handle is used."""
+        """Returns a handle on a run. Whether the run exists is checked when the handle is used."""
         return Run(self._connection, id, state)
 
     def runs(
         self, *, strategy: str | None = None, status: State | None = None, only_open: bool = False
     ) -> AsyncIterator[RunSummary]:
-        """Open runs first, and the newest first among them. The list may lag by a second or so."""
+        """Lists runs: open ones first, then newest first. The list may lag by about a second."""
         wanted = listing.Filter(strategy=strategy, status=status, only_open=only_open)
         return (run.public() async for run in listing.summaries(self.temporal, wanted))
 
     async def approvals(self, *, strategy: str | None = None) -> AsyncIterator[ApprovalRequest]:
-        """The requests that are open now, of the newest runs first.
+        """Lists the open approval requests, newest run first.
 
-        A run that cannot be read, as for want of its key, is named in a warning and left out.
+        A run that cannot be read, as when its key is missing, is left out with a warning.
         """
         wanted = listing.Filter(strategy=strategy, asking=True, or_working=True)
         runs = listing.summaries(self.temporal, wanted)
@@ -180,10 +177,10 @@ class Client:
     async def check(
         self, *strategies: Graph[Any, Any], migration_timeout: Duration = limits.MIGRATION_SECONDS
     ) -> CheckReport:
-        """What deploying these would do to each open run. It runs no node and writes nothing.
+        """Reports what deploying these would do to each open run. Runs no node, writes nothing.
 
-        As for a worker, older versions among them are for pinned runs, and `migration_timeout` is
-        the time for one run's migration.
+        As with a worker, older versions among them serve pinned runs, and `migration_timeout`
+        limits one run's migration.
         """
         from perdure_strategies.graph.compiler import programs_by_name
         from perdure_workflows.versions import checking
@@ -226,14 +223,14 @@ class Client:
     async def import_checkpoint(
         self, document: Mapping[str, Any], *, id: str
     ) -> Run[dict[str, Any]]:
-        """Goes on from what `Run.export` gave, as a paused run with the same effect keys."""
+        """Starts a paused run from a checkpoint file (`Run.export`), with the same effect keys."""
         from perdure_workflows.runs import copying
 
         await copying.import_checkpoint(self._connection, document, id)
         return self.run(id)
 
     async def facts(self, *, subject: str | None = None, concept: str | None = None) -> list[Fact]:
-        """What memory holds, oldest first."""
+        """Lists the facts in memory, oldest first."""
         return await subjects.facts(self._connection.blobs).listed(
             checked_subject(subject), concept
         )
@@ -241,7 +238,7 @@ class Client:
     async def forget(
         self, *, subject: str | None = None, concept: str | None = None, id: str | None = None
     ) -> int:
-        """Forgets the facts that match all that is given, and returns how many."""
+        """Forgets the facts that match every argument given, and returns how many."""
         return await subjects.forget(self._connection.blobs, subject, concept, id)
 
     async def erase(self, id: str, *, end: bool = False) -> Erasure:

@@ -1,4 +1,4 @@
-"""Reads many runs at once, so that one which cannot be read does not hide the rest."""
+"""Reads many runs concurrently, so that an unreadable run does not hide the rest."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
@@ -19,7 +19,7 @@ async def approvals_of(run: Run[Any]) -> list[ApprovalRequest]:
 async def read_each(
     runs: Iterable[Run[Any]], read: Callable[[Run[Any]], Awaitable[T]]
 ) -> tuple[list[T], dict[str, str]]:
-    """Reads them side by side. Gives the results, and why the others could not be read."""
+    """Calls `read` on each run. Returns the results, and each unreadable run's error by id."""
     unreadable: dict[str, str] = {}
 
     async def attempt(run: Run[Any]) -> list[T]:

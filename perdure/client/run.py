@@ -1,7 +1,4 @@
-"""A handle on one run.
-
-What few callers need is imported where it is used, so that a command starts quickly.
-"""
+"""Defines `Run`, a handle on one run. Rarely used imports are lazy, for a quick start."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
@@ -27,7 +24,7 @@ if TYPE_CHECKING:
 
 S = TypeVar("S", default=dict[str, Any])
 
-# Seconds between looks at a working run. Its closing is noticed at once either way.
+# Seconds between polls of a working run. A run that closes is noticed at once regardless.
 _WAIT_LOOKS_EVERY = 0.2
 _RESULT_LOOKS_EVERY = 2.0
 
@@ -41,7 +38,7 @@ class Run(Generic[S]):
 
     @property
     def id(self) -> str:
-        """It is also the id of the run's Temporal workflow."""
+        """The run's id, which is also its Temporal workflow id."""
         return self._id
 
     def __repr__(self) -> str:
@@ -53,7 +50,7 @@ class Run(Generic[S]):
     # Reading
 
     async def status(self) -> Status:
-        """Where the run stands now, counting the commands that no worker has seen yet."""
+        """The run's current status, including commands that no worker has seen yet."""
         return await self._reader().status()
 
     async def wait(self, timeout: Duration | None = None) -> Status:
@@ -63,7 +60,7 @@ class Run(Generic[S]):
             return await reader.unless_unreadable(reader.wait(_WAIT_LOOKS_EVERY))
 
     async def result(self, timeout: Duration | None = None) -> S:
-        """Waits through pauses for the final state. Raises a RunStopped if there is none."""
+        """Waits for the final state, even through pauses. Raises RunStopped if there is none."""
         reader = self._reader()
         async with self._within(timeout):
             found = await reader.unless_unreadable(
@@ -100,14 +97,14 @@ class Run(Generic[S]):
             ) from None
 
     async def log(self, *, changes: bool = False) -> list[LogEntry]:
-        """All that happened, in order. With `changes`, each step also says what it changed."""
+        """The run's log, in order. With `changes`, each step also says what it changed."""
         timeline = (await self._reader().view()).timeline
         return await log_and_state.entries(timeline, await timeline.log(), changes=changes)
 
     def stream(self, *, after: int | None = None) -> AsyncGenerator["StreamEvent"]:
-        """Live output, log and status, from the start or from `after` a step, until it closes.
+        """Yields live output, log entries and statuses until the run closes.
 
-        With no store, there is no live output, and the rest is the same.
+        It begins at the start, or `after` a step. With no store, only live output is missing.
         """
         from perdure_workflows.runs import streaming
 
@@ -118,7 +115,7 @@ class Run(Generic[S]):
         return [Effect.of(each) for each in await (await self._reader().view()).timeline.ledger()]
 
     async def export(self) -> dict[str, Any]:
-        """A checkpoint document, as JSON. It is sealed if the client has keys."""
+        """Returns a checkpoint file's content as JSON, encrypted if the client has keys."""
         from perdure_workflows.runs import export
 
         view = await self._reader().view()
@@ -136,7 +133,7 @@ class Run(Generic[S]):
         comment: str | None = None,
         command_id: str | None = None,
     ) -> Verdict:
-        """`request` may be left out while one request is open and none was superseded."""
+        """Approves a request. Omit `request` only if one is open and none was superseded."""
         given = {"edit": as_json(edit), "answer": as_json(answer), "comment": comment}
         return await commanding.decide(
             self._connection, self.id, "approve", request, by=by, id=command_id, **given
@@ -166,17 +163,17 @@ class Run(Generic[S]):
         )
 
     async def pause(self, *, by: str | None = None) -> Verdict:
-        """Steps in flight finish, and no new one starts."""
+        """Pauses the run: steps in flight finish, and no new one starts."""
         return await commanding.command(self._connection, self.id, "pause", by=by)
 
     async def resume(self, *, by: str | None = None) -> Verdict:
-        """Goes on from a pause, and gives whatever is blocked a fresh set of tries."""
+        """Continues a paused run, and gives whatever is blocked a fresh set of attempts."""
         return await commanding.command(self._connection, self.id, "resume", by=by)
 
     async def cancel(
         self, *, undo: bool = False, reason: str | None = None, by: str | None = None
     ) -> Verdict:
-        """With `undo`, first takes back each effect that has an undo, and names those without."""
+        """Cancels the run. `undo` first undoes each effect that has an undo, and names the rest."""
         return await commanding.command(
             self._connection, self.id, "cancel", undo=undo, reason=reason, by=by
         )
@@ -252,7 +249,7 @@ class Run(Generic[S]):
         keep: Sequence[str] = (),
         repeat: Sequence[str] = (),
     ) -> "Run[S]":
-        """Starts another run, paused, from a point in this one's past. This one is not touched."""
+        """Starts a new, paused run from a point in this run's past. This run is unchanged."""
         from perdure_workflows.runs import copying, rollback
 
         other: Run[S] = Run(self._connection, id, self._state)

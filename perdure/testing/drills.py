@@ -1,4 +1,4 @@
-"""Runs one scenario many times, disturbed at a different job each time, and compares the ends."""
+"""Reruns a scenario with a crash or a deploy at each job in turn, and compares the outcomes."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -30,7 +30,7 @@ class Drill(Generic[T]):
 
 
 async def crash_everywhere(scenario: Scenario[T]) -> Drill[T]:
-    """Kills the worker before and after each job, and on the brink of each effect and undo.
+    """Kills the worker before and after each job, and just before each effect or undo is called.
 
     The scenario gets a new harness each time, and must make its own fakes anew. It raises an
     AssertionError unless the scenario returns each time what it returns undisturbed.
@@ -94,7 +94,7 @@ class _Disturbed(Harness):
 
 
 def _name(job: jobs.Job) -> str:
-    """As its activity is named, but by its path, which tells the items of a map apart."""
+    """The job's activity name, with the node's path so that the items of a map differ."""
     place = job.place
     return job.name.replace(place.node, place.path, 1) if place and place.path else job.name
 

@@ -1,4 +1,4 @@
-"""One Temporal execution in memory. It plays the workflow's part, and writes a real history."""
+"""Simulates one Temporal execution in memory: drives the machine, and writes a real history."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -29,11 +29,11 @@ class Activity:
     mark: str | Report | None = None
     tries: int = 0
     dormant: bool = False
-    """It is parked, and trying it again is of no use until something outside the run changes."""
+    """The job is parked, and a retry is useless until something outside the run changes."""
 
     @property
     def acts(self) -> bool:
-        """It is an effect or an undo, so it has a moment between its fence and its call."""
+        """Whether the job is an effect or undo, which can crash between its fence and call."""
         return isinstance(self.job.task, RunEffect | Undo)
 
     @property
@@ -56,7 +56,7 @@ class Execution:
         started = wire.started(arguments)
         self.arrived: list[Event] = [started]
         self.format = started.opening.format
-        """The newest that it began in, or was asked to rise to."""
+        """The newest format that the execution began in, or was asked to upgrade to."""
         self.activities: dict[int, Activity] = {}
         self.timers: list[int] = []
         self.summary = Summary(status="working", format=self.format)
@@ -83,7 +83,7 @@ class Execution:
             self.arrived.append(wire.job_ended(activity.job.number, payload))
 
     def time_out(self, activity: Activity) -> None:
-        """Its worker fell silent. Temporal itself retries a parked job, and writes nothing."""
+        """Simulates a heartbeat timeout. For a parked job, Temporal retries and writes nothing."""
         if activity.wanted and activity.job.parked is None:
             del self.activities[activity.job.number]
             marks = wire.heartbeat(activity.mark)
@@ -103,10 +103,7 @@ class Execution:
             self.arrived.append(events.TimerFired())
 
     def work(self, writes: int, watch: Watcher | None) -> Opening | None:
-        """One workflow task, by a worker that writes that format.
-
-        Returns the next execution's opening, if it continues as new.
-        """
+        """Runs one workflow task in format `writes`. Returns the opening if it continues as new."""
         batch, self.arrived, following = self.arrived, [], None
         self._write("workflow_task_started", identity="")
         self._write("workflow_task_completed", identity="")

@@ -137,7 +137,7 @@ class Harness(Client):
         return await super().gc(older_than=older_than, dry_run=dry_run, adopt=True)
 
     def _connect(self, temporal: Temporal, store: Store | str | None) -> Connection:
-        """With none of the environment's keys or format, and by the harness's clock."""
+        """Connects without the environment's keys or format, and uses the harness's clock."""
         return _Connection(
             temporal, open_blob_store(store, None), None, lambda: self._server.now_ms
         )
@@ -156,7 +156,7 @@ class Harness(Client):
                 activity.dormant = False
 
     async def _idle(self, awaited: Execution) -> None:
-        """Someone waits for a run's history to grow."""
+        """Makes progress while a caller waits for a run's history to grow."""
         length = len(awaited.history)
         await asyncio.sleep(0)  # So that a timeout can end the wait, and other tasks get a turn.
         async with self._moving:
@@ -198,7 +198,6 @@ class Harness(Client):
         return False
 
     def _fate(self, activity: Activity) -> Moment | None:
-        """The crash that this job is to meet, if any."""
         place = activity.job.place
         for crash in self._crashes:
             possible = activity.acts or crash.moment != "during"
@@ -228,4 +227,4 @@ class _Connection(Connection):
 
 class _Reader(Reader):
     async def _summary_says_working(self) -> bool:
-        return False  # Here it is reading the history that makes a run move.
+        return False  # In the harness, a run advances only when its history is read.

@@ -1,4 +1,4 @@
-"""The harness's way to models: every request goes to a script, and none leaves the machine."""
+"""Sends the harness's model requests to a script, so that none leaves the machine."""
 
 from collections.abc import Callable
 from contextlib import ExitStack

@@ -1,7 +1,7 @@
-"""The few calls that Perdure makes to Temporal, answered from memory under a virtual clock.
+"""Fakes the few Temporal calls that Perdure makes, in memory and under a virtual clock.
 
-Nothing here moves by itself. A reader who waits for history that does not exist yet calls `idle`,
-whose owner decides what happens next.
+Nothing advances by itself. A read of history that does not exist yet calls `idle`, whose owner
+decides what happens next.
 """
 
 import re
@@ -40,7 +40,7 @@ class Server:
         self.latest: dict[str, Execution] = {}
         """By the id of the run."""
         self.writes = FORMAT
-        """The format to which the workers raise runs."""
+        """The format to which the workers upgrade runs."""
         self.workflow_service = self
         self._seed, self._idle = seed, idle
         self._memos: dict[str, dict[str, Payload]] = {}
@@ -110,7 +110,9 @@ class Server:
             raise RPCError("already started", RPCStatusCode.ALREADY_EXISTS, b"")
         self._requests.add(request.request_id)
         begun = self._begin(request.workflow_id, request.workflow_type.name, request.input.payloads)
-        if wire.MEMO not in request.memo.fields:  # It only claims a name, and is not a run.
+        if (
+            wire.MEMO not in request.memo.fields
+        ):  # This workflow only claims a name, and is not a run.
             self._memos[begun.id], begun.arrived = dict(request.memo.fields), []
             begun.close("workflow_execution_timed_out")
 

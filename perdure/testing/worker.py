@@ -1,4 +1,4 @@
-"""A worker with no process of its own: the real executor, which can be made to die mid-job."""
+"""Runs the real executor as an in-process worker, which a test can crash in the middle of a job."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
@@ -54,7 +54,7 @@ class LocalWorker:
     async def attempt(
         self, activity: Activity, fenced: Callable[[], Awaitable[None]] | None = None
     ) -> Report | None:
-        """Runs a job, and tells the server nothing of its end. None if it has nothing to say."""
+        """Runs a job without completing its activity. None if it was superseded or stays parked."""
         execution, job = activity.execution, activity.job
         attempt = LocalAttempt(
             run_id=execution.run_id,
@@ -70,7 +70,7 @@ class LocalWorker:
             report = await self._executor.run(job, attempt)
         except Superseded:
             return None
-        if isinstance(report.result, results.Bound):  # One seed then gives the same effect keys.
+        if isinstance(report.result, results.Bound):  # Same seed, same effect keys.
             report.result.uid = execution.id[:16]
         if keeps_waiting(job.parked, report, activity.tries):
             activity.dormant = getattr(report.result, "reason", None) == job.parked

@@ -1,4 +1,4 @@
-"""What an agent says of itself."""
+"""Builds the A2A agent card that describes a strategy."""
 
 from a2a.types import (
     AgentCapabilities,
@@ -19,7 +19,7 @@ _MODES = ["application/json", "text/plain"]
 
 
 def card(manifest: Manifest, base_url: str, *, extended: bool) -> AgentCard:
-    """Anyone may read the plain card, so only the extended one tells of the strategy's data."""
+    """The plain card is public, so only the extended card includes the state's schema."""
     name, schema = manifest.name, manifest.graphs[""].state
     about = f"Runs the strategy '{name}'. A task outlives restarts, and may wait for a decision."
     usage = "Send the input as a data part. The extended card has its schema."

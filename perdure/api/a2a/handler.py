@@ -1,7 +1,7 @@
-"""A2A's methods, each a few calls of the client.
+"""Implements A2A's methods on the client.
 
-The SDK's own handler keeps tasks and their queues in the process. This one keeps nothing, so any
-process can answer for any task, and a restart loses none.
+Unlike the SDK's own handler, which keeps tasks and queues in memory, this one is stateless. So any
+process can serve any task, and a restart loses none.
 """
 
 from collections.abc import AsyncGenerator, Iterator
@@ -160,7 +160,7 @@ class Agent(RequestHandler):
         return run, seen
 
     async def _take(self, params: types.SendMessageRequest) -> Run[Any]:
-        """Starts a run or answers one. A message that is sent again changes nothing."""
+        """Starts a run, or passes the message to one. Sending it again changes nothing."""
         validate_proto_required_fields(params)
         validate_history_length(params.configuration)
         if params.configuration.HasField("task_push_notification_config"):
@@ -229,14 +229,14 @@ def _checked_context(context: str, most: int = CONTEXT_CHARS) -> str:
 async def _updates(
     run: Run[Any], last: Status, seconds: float, *, to_the_end: bool
 ) -> AsyncGenerator[Event]:
-    """Live text and each change of state, until the task needs input, or else until it is over."""
+    """Yields live text and status changes until the task needs input, or `to_the_end`."""
     ids: dict[str, Any] = {"task_id": run.id, "context_id": context_of(run.id)}
     begun: set[str] = set()
-    # What the step in progress has written so far is told from its start.
+    # Replay the output of the step in progress from its start.
     async with aclosing(run.stream(after=last.step)) as events:
         async for event in within(events, seconds):
             if isinstance(event, TextEvent | ResetEvent):
-                # A chunk that does not append replaces the artifact, which is how a try is dropped.
+                # A chunk that does not append replaces the artifact, dropping a failed attempt.
                 text = event.text if isinstance(event, TextEvent) else ""
                 live = types.Artifact(
                     artifact_id=f"live-{event.id}", name=event.node, parts=[types.Part(text=text)]

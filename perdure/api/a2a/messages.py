@@ -1,4 +1,4 @@
-"""What an A2A message means to a run: its input, a decision, or a message for a receive node."""
+"""Reads an A2A message as a run's input, a decision, or a message for a receive node."""
 
 import json
 from contextlib import suppress
@@ -44,7 +44,7 @@ class Content:
         return cls("\n".join(texts) if texts else None, data[0] if data else None)
 
     def ruling(self, *, asked: bool) -> Ruling | None:
-        """The decision that it holds, if it is one. A bare word is one only while a run asks."""
+        """The decision in this message, if any. A bare "yes" or "no" counts only if `asked`."""
         word = _WORDS.get((self.text or "").strip().lower())
         given = {"decision": word} if word and asked and self.data is None else self.data
         if not (isinstance(given, dict) and "decision" in given and (asked or "request" in given)):
@@ -75,7 +75,7 @@ class Content:
         return filled, None
 
     def message(self, schemas: list[Json]) -> Json:
-        """For a receive node that takes one of these. The run checks it again."""
+        """The content as a message that fits one of `schemas`. The run validates it again."""
         if self.text is None:
             return self.data
         given = self.data if isinstance(self.data, dict) else {}
@@ -84,7 +84,7 @@ class Content:
 
 
 def _with_text(given: dict[str, Json], text: str, schema: Json) -> dict[str, Json] | None:
-    """Puts text in the one string that is required and not given, or else in the conversation."""
+    """Puts text in the only missing required field, if a string, or else in the conversation."""
     fields = schema.get("properties", {})
     missing = [name for name in schema.get("required", ()) if name not in given]
     if len(missing) == 1 and fields[missing[0]].get("type") == "string":
@@ -103,7 +103,7 @@ def _parsed(text: str) -> Json:
 
 
 def _whole(value: Json) -> Json:
-    """Protobuf has only floats, and a state must not get 42.0 where 42 was sent."""
+    """Turns whole floats into ints, since protobuf has only floats and sends 42 as 42.0."""
     if isinstance(value, dict):
         return {key: _whole(each) for key, each in sorted(value.items())}
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""Where each agent and its card are served."""
+"""The routes that serve each A2A agent and its card."""
 
 from typing import Any
 

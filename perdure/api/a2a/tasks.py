@@ -1,4 +1,4 @@
-"""A run, told as an A2A task. Nothing is stored: the task's id is the run's."""
+"""Presents a run as an A2A task. Nothing is stored: the task's id is the run's id."""
 
 from datetime import datetime
 
@@ -28,7 +28,7 @@ _HISTORY = 100
 
 
 def task_id(strategy: str, context: str, name: str) -> str:
-    """A caller's own context is kept in the id, which is all that Temporal can search by."""
+    """Puts the caller's context in the id, since the id is all that Temporal can search by."""
     return f"{context}~{name}" if context else f"{strategy}-{name}"
 
 
@@ -60,7 +60,7 @@ def unknown_task(run_id: str, reason: str) -> Task:
 
 
 def status_of(status: Status, at: datetime | None, reply: str | None = None) -> TaskStatus:
-    """Its message has words for a person or a model, and the run's whole status for a program."""
+    """The task's status. Its message holds readable text, and the run's full status as data."""
     words = status.reason
     if status.approvals:
         asks = (
