@@ -7,7 +7,7 @@ import typer
 
 from perdure.cli import log_output, output, status_output
 from perdure.cli.base import JsonFlag, command, fail
-from perdure.cli.signals import cancel_on_signals
+from perdure.cli.ctrl_c import cancel_on_signals
 
 if TYPE_CHECKING:
     from perdure import LogEntry

@@ -10,8 +10,8 @@ import typer
 from perdure.cli import budgets, output, status_output
 from perdure.cli.base import By, JsonFlag, Target, command, fail, who
 from perdure.cli.connect import open_client
+from perdure.cli.ctrl_c import stop_signal
 from perdure.cli.inputs import JSON_METAVAR, read_object
-from perdure.cli.signals import stop_signal
 from perdure.cli.targets import load_one, names_python_file
 
 if TYPE_CHECKING:

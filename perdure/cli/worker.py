@@ -9,7 +9,7 @@ import typer
 from perdure.cli import output
 from perdure.cli.base import JsonFlag, Targets, command
 from perdure.cli.connect import open_client
-from perdure.cli.signals import stop_signal
+from perdure.cli.ctrl_c import stop_signal
 from perdure.cli.targets import compiled, load_targets
 
 if TYPE_CHECKING:

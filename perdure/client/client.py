@@ -224,9 +224,9 @@ class Client:
         self, document: Mapping[str, Any], *, id: str
     ) -> Run[dict[str, Any]]:
         """Starts a paused run from a checkpoint file (`Run.export`), with the same effect keys."""
-        from perdure_workflows.runs import copying
+        from perdure_workflows.runs import fork_and_import
 
-        await copying.import_checkpoint(self._connection, document, id)
+        await fork_and_import.import_checkpoint(self._connection, document, id)
         return self.run(id)
 
     async def facts(self, *, subject: str | None = None, concept: str | None = None) -> list[Fact]:

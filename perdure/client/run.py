@@ -250,9 +250,9 @@ class Run(Generic[S]):
         repeat: Sequence[str] = (),
     ) -> "Run[S]":
         """Starts a new, paused run from a point in this run's past. This run is unchanged."""
-        from perdure_workflows.runs import copying, rollback
+        from perdure_workflows.runs import fork_and_import, rollback
 
         other: Run[S] = Run(self._connection, id, self._state)
         point = rollback.Point(to, set, keep, repeat)
-        await copying.fork(self._connection, await self._reader().view(), point, id)
+        await fork_and_import.fork(self._connection, await self._reader().view(), point, id)
         return other

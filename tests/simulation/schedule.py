@@ -19,7 +19,7 @@ from perdure_protocol.run import Rollback
 from perdure_workflows.machine.status import status_of
 from perdure_workflows.runs import export, sending
 from perdure_workflows.runs.connection import Connection
-from perdure_workflows.runs.copying import import_checkpoint
+from perdure_workflows.runs.fork_and_import import import_checkpoint
 from perdure_workflows.runs.reading import RunView
 from perdure_workflows.runs.rollback import start_reopened
 from tests.simulation import graphs

@@ -6,9 +6,9 @@ from perdure_protocol import jobs, limits
 from perdure_protocol.decisions import ApprovalRequest, Request
 from perdure_protocol.jobs import ACTING, NodeTask, Place
 from perdure_protocol.ledger import LedgerEntry
-from perdure_protocol.position import Block, ChildResult, Frame, Location, active_visits, all_visits
+from perdure_protocol.position import Block, ChildResult, Frame, Location, all_visits
 from perdure_protocol.records import digest
-from perdure_workflows.machine import grants
+from perdure_workflows.machine import budget, grants
 from perdure_workflows.machine.scheduling import ready, schedule
 from perdure_workflows.machine.turn import Turn
 
@@ -168,7 +168,7 @@ class Walk:
 
     def start(self, loc: Location, task: NodeTask) -> None:
         run, visit, frame = self.run, loc.visit, loc.frame
-        if not self.may_start(loc, task):
+        if not budget.allows(self.turn, loc, task):
             return
         key = self.name(loc)
         if isinstance(task, jobs.Notify):
@@ -199,42 +199,6 @@ class Walk:
         schedule(self.turn, visit, task, place)
         if sum(run.segment.heavy.values()) >= limits.HEAVY_JOBS_BYTES:
             self.room = 0
-
-    def may_start(self, loc: Location, task: NodeTask) -> bool:
-        """Enforces the budget and max_steps, except when settling an effect in doubt."""
-        run, visit = self.run, loc.visit
-        if not isinstance(task, jobs.RunNode | jobs.RunEffect | jobs.Open) or visit.doubt:
-            return True
-        most = run.graph.graphs[loc.frame.graph].max_steps
-        if loc.frame.steps >= most:
-            reason = (
-                f"Run {self.turn.id} took {most} steps with no message or decision, so it may be "
-                f"in an endless loop at '{loc.path}'. Run `perdure resume {self.turn.id}` to "
-                "allow as many again, or raise max_steps."
-            )
-            self.turn.block(visit, reason, loc)
-            return False
-        return self.affordable(metered=run.graph.nodes[visit.node].metered)
-
-    def affordable(self, *, metered: bool) -> bool:
-        run = self.run
-        budgets = [budget._limits() for budget in (run.graph.budget, run.budget) if budget]
-        for name, limit in {k: v for budget in budgets for k, v in budget.items()}.items():
-            used = getattr(run.usage, name)
-            if metered and name == "requests":  # Count jobs in flight, or a map would overshoot.
-                flying = (
-                    s.visit for s in active_visits(run.root) if s.visit.doing == jobs.RunNode.tag
-                )
-                ahead = sum(run.graph.nodes[visit.node].metered for visit in flying)
-                if used < limit <= used + ahead:
-                    return False
-            if used > limit or (metered and used == limit):
-                run.spent = (
-                    f"Run {self.turn.id} has used {used:g} of its budget of {limit:g} {name}. "
-                    f"Raise it with `perdure budget {self.turn.id} --{name} N`."
-                )
-                return False
-        return True
 
 
 def _fits_no_item(effect: LedgerEntry, loc: Location) -> bool:

@@ -26,7 +26,7 @@ from perdure_store.facts import Facts
 from perdure_strategies.memory import checked_subject
 from perdure_workflows.history.execution import History
 from perdure_workflows.runs import subjects
-from perdure_workflows.runs.copying import claim_name
+from perdure_workflows.runs.fork_and_import import claim_name
 from perdure_workflows.temporal.requests import RunNotFound, describe, translated
 from perdure_workflows.temporal.store_binding import require_bound
 from perdure_workflows.temporal.visibility import executions

@@ -1,0 +1,41 @@
+"""Stops a run that has used up its budget or its `max_steps`."""
+
+from perdure_protocol import jobs
+from perdure_protocol.position import Location, active_visits
+from perdure_workflows.machine.turn import Turn
+
+
+def allows(turn: Turn, loc: Location, task: jobs.NodeTask) -> bool:
+    """Whether the task may start. Settling an effect in doubt always may."""
+    run, visit = turn.run, loc.visit
+    if not isinstance(task, jobs.RunNode | jobs.RunEffect | jobs.Open) or visit.doubt:
+        return True
+    most = run.graph.graphs[loc.frame.graph].max_steps
+    if loc.frame.steps >= most:
+        reason = (
+            f"Run {turn.id} took {most} steps with no message or decision, so it may be "
+            f"in an endless loop at '{loc.path}'. Run `perdure resume {turn.id}` to "
+            "allow as many again, or raise max_steps."
+        )
+        turn.block(visit, reason, loc)
+        return False
+    return _affordable(turn, metered=run.graph.nodes[visit.node].metered)
+
+
+def _affordable(turn: Turn, *, metered: bool) -> bool:
+    run = turn.run
+    budgets = [budget._limits() for budget in (run.graph.budget, run.budget) if budget]
+    for name, limit in {k: v for budget in budgets for k, v in budget.items()}.items():
+        used = getattr(run.usage, name)
+        if metered and name == "requests":  # Count jobs in flight, or a map would overshoot.
+            flying = (s.visit for s in active_visits(run.root) if s.visit.doing == jobs.RunNode.tag)
+            ahead = sum(run.graph.nodes[visit.node].metered for visit in flying)
+            if used < limit <= used + ahead:
+                return False
+        if used > limit or (metered and used == limit):
+            run.spent = (
+                f"Run {turn.id} has used {used:g} of its budget of {limit:g} {name}. "
+                f"Raise it with `perdure budget {turn.id} --{name} N`."
+            )
+            return False
+    return True
