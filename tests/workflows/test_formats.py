@@ -105,6 +105,23 @@ async def test_a_verdict_that_an_upgrade_would_change_is_pending_until_a_worker_
     assert [view.verdict(id).outcome for id in ("first", "second")] == ["accepted", "pending"]
 
 
+async def test_a_resolved_effect_is_recorded_after_the_upgrade(harness):
+    strategy, keys = Strategy("shop", Order), []
+
+    @strategy.effect
+    def pay(state, ctx):
+        keys.append(ctx.key)
+        raise TimeoutError
+
+    strategy.chain(START, pay, END)
+    run = await waiting(harness, strategy, 1)
+    harness._server.writes = FORMAT
+    await run.resolve(done=True)
+    await run.result()
+    kinds = [entry.kind for entry in await run.log()]
+    assert (kinds.index("upgrade") < kinds.index("step"), len(keys)) == (True, 1)
+
+
 async def test_a_run_that_ends_while_it_drains_is_upgraded_first(harness):
     """Only the upgrade's report tells an older client that the history is not for it to read."""
     run = await waiting(harness, shop([]), 1)

@@ -22,7 +22,8 @@ def advance(turn: Turn) -> None:
         for loc in all_visits(run.root):
             if loc.visit.doing not in ACTING:
                 turn.abandon(loc.visit)
-    if run.run_task.job is None and not (run.outdated or run.probe):
+    rising = run.newest_format > run.format
+    if run.run_task.job is None and not (rising or run.outdated or run.probe):
         # Record resolved effects first: that has no side effect, and what follows may depend on it.
         for loc in all_visits(run.root):
             if loc.visit.resolution:
@@ -32,7 +33,6 @@ def advance(turn: Turn) -> None:
     if run.run_task.job is not None:
         return
     # Upgrade before closing, or an older client would never learn that it had misread the run.
-    rising = run.newest_format > run.format
     if run.ending and not (run.rollback or run.undos or run.ending.undo or rising):
         if not in_flight:
             _close(turn)
