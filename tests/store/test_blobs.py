@@ -168,17 +168,17 @@ async def test_a_newer_format_asks_for_an_upgrade(sqlite):
 
 async def test_values_stay_readable_as_keys_are_added_and_rotated(sqlite):
     value = {"canary": noise(2000)}
-    vaults = [
+    stores = [
         BlobStore(sqlite, keys and Keyring.parse(keys)) for keys in (None, OLD, f"{NEW},{OLD}")
     ]
-    addresses = [await blobs.pack("run", value) for blobs in vaults]
+    addresses = [await blobs.pack("run", value) for blobs in stores]
 
     assert len(set(addresses)) == 3
-    assert [await vaults[-1].unpack(address) for address in addresses] == [value] * 3
+    assert [await stores[-1].unpack(address) for address in addresses] == [value] * 3
     with pytest.raises(Unavailable, match="Set PERDURE_KEYS"):
-        await vaults[0].unpack(addresses[1])
+        await stores[0].unpack(addresses[1])
     with pytest.raises(Unavailable, match="key 'new'"):
-        await vaults[1].unpack(addresses[2])
+        await stores[1].unpack(addresses[2])
 
 
 async def test_the_first_format_stays_readable(sqlite):

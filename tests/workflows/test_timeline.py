@@ -1,4 +1,4 @@
-"""What a chronicle keeps of the changes that it fetched from the store is bounded."""
+"""What a timeline keeps of the changes that it fetched from the store is bounded."""
 
 from collections import Counter
 
