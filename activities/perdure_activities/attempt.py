@@ -60,7 +60,7 @@ class Attempt(Protocol):
     async def has_left(self, program: Program) -> bool:
         """Whether the run has moved from `program` to another graph of the same version."""
 
-    async def rewind(self, task: Plan) -> PlannedRollback | Overtaken:
+    async def plan_rollback(self, task: Plan) -> PlannedRollback | Overtaken:
         """Plans a rollback from history. Raises InvalidValue if it must be refused."""
 
     async def archive(self, execution: str, events: int | None) -> Json:

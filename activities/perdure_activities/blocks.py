@@ -16,8 +16,6 @@ from perdure_strategies.graph import nodes
 
 Block = nodes.Subgraph | nodes.Map | nodes.Parallel
 
-_MARK_CHARS = 12
-
 
 async def open_block(work: Work[Block], task: jobs.Open) -> Result:
     node, name, program = work.node, work.place.node, work.program
@@ -48,7 +46,7 @@ async def open_block(work: Work[Block], task: jobs.Open) -> Result:
     acts = isinstance(node, nodes.Map) and program.manifest.acts(name)
     return Opened(
         state=refreshed,
-        marks=[digest(value)[:_MARK_CHARS] for value, _ in saved] if acts else [],
+        marks=[digest(value)[: limits.ITEM_MARK_CHARS] for value, _ in saved] if acts else [],
         source=work.states.save([value for value, _ in saved], None, lean=lean),
         count=len(items),
         firsts=firsts if len(set(firsts)) > 1 else firsts[:1],

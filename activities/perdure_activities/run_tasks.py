@@ -78,13 +78,13 @@ async def _move(work: RunWork, old: Manifest, root: Frame | None, owed: Iterable
 async def plan(work: RunWork, task: jobs.Plan) -> Result:
     """Plans a rollback. Every reason to refuse it is checked here, before any undo runs."""
     try:
-        rewound = await work.attempt.rewind(task)
-        if isinstance(rewound, results.Overtaken):
-            return rewound.model_copy(update={"previous": await _archived(work, rewound.previous)})
+        found = await work.attempt.plan_rollback(task)
+        if isinstance(found, results.Overtaken):
+            return found.model_copy(update={"previous": await _archived(work, found.previous)})
         if task.canceled:
             raise InvalidValue(f"Run {work.attempt.run_id} was canceled first.")
-        planned, then = rewound.plan, rewound.plan.moved
-        renamed = await _move(work, rewound.manifest, None, {e.node for e in planned.undo})
+        planned, then = found.plan, found.plan.moved
+        renamed = await _move(work, found.manifest, None, {e.node for e in planned.undo})
         moved = await _move(work, then.manifest, then.root, ())
         moved.renames = renamed.renames
         if task.order and task.order.set and moved.root and moved.root.state:
@@ -98,7 +98,7 @@ async def plan(work: RunWork, task: jobs.Plan) -> Result:
         )
         return results.Refused(reason=printable(cause))
     planned.moved = moved
-    if rewound.crosses:
+    if found.crosses:
         for ref in set(refs_in([moved, *planned.keep])):
             await work.states.restate(ref)
     planned.previous = planned.previous and await _archived(work, planned.previous)

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 _SHAPES = {
-    "node": '["{}"]',
     "effect": '[["{}"]]',
     "approval": '{{{{"{}"}}}}',
     "receive": '[/"{}"/]',
@@ -49,15 +48,15 @@ class _Chart:
         self._ids = {name: f"n{number}" for number, name in enumerate(manifest.nodes, start=1)}
 
     def lines(self, block: str, indent: str) -> Iterator[str]:
-        from perdure_protocol.manifest import leaf, parent
+        from perdure_protocol.manifest import BLOCKS, leaf, parent
 
         start, end = (f"{self._ids.get(block, 'n0')}_{side}" for side in ("in", "out"))
         nodes = {name: spec for name, spec in self._manifest.nodes.items() if parent(name) == block}
         yield f'{indent}{start}(["START"])'
         for name, spec in nodes.items():
             label = _escaped(leaf(name)) + ("" if spec.kind == "node" else f" ({spec.kind})")
-            if spec.kind in _SHAPES:
-                yield indent + self._ids[name] + _SHAPES[spec.kind].format(label)
+            if spec.kind not in BLOCKS:
+                yield indent + self._ids[name] + _SHAPES.get(spec.kind, '["{}"]').format(label)
             else:
                 yield f'{indent}subgraph {self._ids[name]} ["{label}"]'
                 yield from self.lines(name, f"{indent}    ")

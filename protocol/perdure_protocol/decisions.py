@@ -47,6 +47,7 @@ class Terms(Record):
 
     @property
     def binding(self) -> str:
+        """Identifies what a person saw. `Grant.for_terms` stores the same terms, apart."""
         return digest(self.question, self.shown)
 
 

@@ -13,6 +13,7 @@ STATE_BYTES = 128 * MB
 JSON_DEPTH = 64
 SHOWN_BYTES = 64 * KB
 ERROR_CHARS = 2_000
+ERROR_CHARS_PER_BLOCK = 400_000  # Split among the children, so that the join fits one payload.
 COMMAND_BYTES = 256 * KB
 LIVE_BYTES = 4 * MB  # The most that one attempt of one node may emit.
 FACT_BYTES = 16 * KB
@@ -25,6 +26,7 @@ ID_CHARS = 255
 NODES = 1_000
 BLOCK_DEPTH = 8
 MAP_ITEMS = 10_000
+ITEM_MARK_CHARS = 12
 CONCURRENCY = 100  # Per map, and also the most activities that one run has in flight.
 
 # Runs
@@ -35,16 +37,20 @@ INBOX_MESSAGES = 1_000
 QUEUED_BYTES = 512 * KB  # Messages and decisions that wait for a worker.
 UNDOS = 2_000  # In one rollback.
 MIGRATION_SECONDS = 20.0
-LOCAL_BATCH_NODES = (
-    250  # Per local batch, which ends at the first checkpoint past this or the time limit.
-)
+LOCAL_BATCH_NODES = 250  # A batch ends at the first checkpoint past this, or past its seconds.
 LOCAL_BATCH_SECONDS = 0.5
 REMEMBERED_COMMANDS = 500
 REMEMBERED_REQUESTS = 100
+REMEMBERED_GRAPHS = 8
+HAND_BACKS = 12  # Jobs that workers hand back in a row, before the run parks.
+SUMMARY_PATHS = 5
+SUMMARY_REASON_CHARS = 300
 
 # Histories. One machine event is about six Temporal events, and Temporal allows 51,200 of those.
 SEGMENT_EVENTS = 500
 SEGMENT_BYTES = 8 * MB
+POSTPONED_EVENTS = 100  # Before a continue-as-new that stalled is tried again.
+LATE_ENTRIES = 100  # Logged during a continue-as-new, before it starts over.
 HISTORY_EVENTS = 5_000
 HISTORY_BYTES = 24 * MB  # Temporal allows 50 MB. The rest is room for results still in flight.
 CROWD_BYTES = 4 * MB  # With no store, the nth step in flight may save 1/n of this.

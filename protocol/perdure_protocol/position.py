@@ -139,7 +139,7 @@ class Frame(Record):
     """None if the frame shares the enclosing frame's state."""
     stack: list[Visit] = []
     """The current visit, with any detours on top of it, which run first. Empty at END."""
-    trail: str = ""
+    key_seed: Annotated[str, stored_as("trail")] = ""
     """Goes into each visit's key, so that keys differ between frames."""
     keyed: dict[str, int] = {}
     """How many keys each node has had. Migrations do not rename these, so no key is repeated."""

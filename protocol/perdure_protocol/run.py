@@ -35,7 +35,7 @@ EntryKind = Literal[
 
 
 class Entry(Record):
-    """A line of the log. The machine derives these from events; they are not stored."""
+    """A line of the log. Most are derived from events, but an opening stores a few."""
 
     kind: EntryKind
     at_ms: int

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
+from perdure_protocol import stored_names
 from perdure_protocol.records import Json, digest, seconds
 from perdure_protocol.store_records import Edit, Fact, StoredFact, Topic
 from perdure_store.blob_store import BlobStore
@@ -10,7 +11,7 @@ from perdure_store.record_store import Item, RecordStore
 
 class Facts:
     def __init__(self, blobs: BlobStore) -> None:
-        self.records = RecordStore(blobs, "memory")
+        self.records = RecordStore(blobs, stored_names.FACTS)
 
     async def read(self, topic: Topic, strategy: str) -> list[Json]:
         """Oldest first."""

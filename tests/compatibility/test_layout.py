@@ -10,14 +10,18 @@ from typing import get_args
 from pydantic import BaseModel
 from pydantic_core import to_json
 
+from perdure_protocol import limits, stored_names
 from perdure_protocol.checkpoint_file import Checkpoint
 from perdure_protocol.events import Archive, Summary
 from perdure_protocol.jobs import Job
+from perdure_protocol.store_records import OutputBatch, StoredFact
 from perdure_protocol.values import Change
 
 PINNED = Path(__file__).with_name("layout.txt")
 ROOTS = {"job": Job, "archive": Archive, "summary": Summary, "change": Change}
-ROOTS |= {"checkpoint": Checkpoint}
+ROOTS |= {"checkpoint": Checkpoint, "fact": StoredFact, "output": OutputBatch}
+# The numbers that shape what is stored, where no recorded run comes near them.
+LIMITS = ["ERROR_CHARS_PER_BLOCK", "ITEM_MARK_CHARS", "REMEMBERED_GRAPHS", "SUMMARY_REASON_CHARS"]
 
 
 def models_in(annotation):
@@ -52,7 +56,9 @@ def layout(pinned):
             for line, key, inside in described(path, model):
                 lines.add(line)
                 pending += [(getattr(inner, "tag", key), inner) for inner in inside]
-    return lines
+    names = {name: value for name, value in vars(stored_names).items() if name.isupper()}
+    names |= {name: getattr(limits, name) for name in LIMITS}
+    return lines | {f"{name} = {value!r}" for name, value in names.items()}
 
 
 def test_nothing_stored_has_changed_its_name_or_its_default_by_accident():

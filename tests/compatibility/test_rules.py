@@ -7,7 +7,7 @@ import pytest
 
 from perdure_protocol import backoff, limits
 from perdure_protocol.events import Archive
-from perdure_workflows.machine import approvals, grants, on_failure, walk
+from perdure_workflows.machine import approvals, grants, walk
 from perdure_workflows.machine.core import Machine
 from tests.compatibility import tapes
 from tests.compatibility.record import RELEASED
@@ -45,7 +45,7 @@ def test_each_recorded_event_has_the_outcome_that_it_had(folder, name, least):
     ("module", "name", "changed"),
     [
         (backoff, "after_interruption_ms", lambda count: min(30_000, 50 << min(count, 12))),
-        (on_failure, "_HAND_BACKS_BEFORE_PARKING", 13),
+        (limits, "HAND_BACKS", 13),
         (grants, "spend", lambda manifest, loc: None),
         (approvals, "_objection", lambda request, decision: None),
         (walk, "_fits_no_item", lambda effect, loc: False),

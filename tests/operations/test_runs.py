@@ -118,7 +118,7 @@ async def test_a_run_is_sampled_whole_or_not_at_all(client, recorded, name):
 async def test_a_blocked_run_is_counted_once_and_shows_until_it_is_mended(
     client, recorded, name, monkeypatch
 ):
-    monkeypatch.setattr(recorder, "CENSUS_SECONDS", 0.1)
+    monkeypatch.setattr(recorder, "COUNT_SECONDS", 0.1)
     broken = True
 
     def work(state):

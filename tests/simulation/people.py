@@ -5,7 +5,7 @@ from itertools import count
 from perdure import InvalidValue
 from perdure_protocol.jobs import RollbackOrder
 from perdure_protocol.position import all_visits
-from perdure_workflows.history.rollback_plan import rewind
+from perdure_workflows.history.rollback_plan import plan_rollback
 from perdure_workflows.machine.approvals import open_requests
 
 
@@ -68,7 +68,7 @@ class People:
             return None
         order = RollbackOrder(to=self.rng.randint(0, view.run.step))
         try:
-            plan = await rewind(view.timeline, order)
+            plan = await plan_rollback(view.timeline, order)
         except InvalidValue:
             return None
         for node in dict.fromkeys(effect.node for effect in plan.undecided):

@@ -81,7 +81,7 @@ class HistoryAttempt:
         async with self.journals.up_to(self.run_id, self.execution, self.job) as journal:
             return await journal.timeline.has_left(program.matches)
 
-    async def rewind(self, task: Plan) -> PlannedRollback | Overtaken:
+    async def plan_rollback(self, task: Plan) -> PlannedRollback | Overtaken:
         async with self.journals.up_to(self.run_id, self.execution, self.job) as journal:
             run = journal.history.fold.run
             if task.reopens and run.previous and (rival := await self._rival(run.previous)):

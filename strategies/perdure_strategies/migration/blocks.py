@@ -135,6 +135,8 @@ class Blocks:
         for slot, branch in enumerate(block.firsts):
             if slot not in begun:
                 stack = [Visit(node=branch, since=THIS_STEP)]
-                trail = digest(visit.key, branch, self.old.version)
-                block.frames[slot] = Frame(graph=node, state=block.source, stack=stack, trail=trail)
+                key_seed = digest(visit.key, branch, self.old.version)
+                block.frames[slot] = Frame(
+                    graph=node, state=block.source, stack=stack, key_seed=key_seed
+                )
         return slots

@@ -51,10 +51,10 @@ class Landing:
             )
             frame = Frame(graph=name)
             if old is not None:
-                frame.trail, frame.keyed, frame.steps = old.trail, dict(old.keyed), old.steps
+                frame.key_seed, frame.keyed, frame.steps = old.key_seed, dict(old.keyed), old.steps
             else:
-                frame.trail = digest(
-                    levels[-1].frame.trail, name, self.new.versions, self.new.fingerprint
+                frame.key_seed = digest(
+                    levels[-1].frame.key_seed, name, self.new.versions, self.new.fingerprint
                 )
             if old is not None and scope is not None:
                 frame.state = self.save(scope.new, old.state)

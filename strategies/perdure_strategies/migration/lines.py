@@ -53,7 +53,7 @@ def child(visit: Visit, block: Block, index: int, manifest: Manifest) -> Frame:
     """A block's child as a frame, even if it has finished or has yet to start."""
     if index in block.frames:
         return block.frames[index]
-    frame = Frame(graph=visit.node, trail=digest(visit.key, index))
+    frame = Frame(graph=visit.node, key_seed=digest(visit.key, index))
     if index not in block.results:
         first = block.first(index)
         frame.state = block.state(index)
@@ -63,7 +63,7 @@ def child(visit: Visit, block: Block, index: int, manifest: Manifest) -> Frame:
     way = [block.first(index)] if block.kind == "parallel" else manifest.before(END, visit.node)
     frame.state, frame.passed = block.results[index].state, dict.fromkeys(way, 1)
     frame.acted = [node for node in way if visit.acted and manifest.acts(node)]
-    frame.trail = digest(frame.trail, manifest.version, manifest.fingerprint)
+    frame.key_seed = digest(frame.key_seed, manifest.version, manifest.fingerprint)
     return frame
 
 

@@ -117,7 +117,7 @@ class _Mover:
     def _holder(self, level: lines.Level, below: lines.Level) -> Visit:
         """Builds the visit to the subgraph that holds the next frame of the line."""
         old = lines.own_visit(level.old) if level.old and below.old else None
-        visit = old or Visit(node=level.position, since=lines.THIS_STEP, key=below.frame.trail)
+        visit = old or Visit(node=level.position, since=lines.THIS_STEP, key=below.frame.key_seed)
         block = Block(kind="subgraph", firsts=[below.position], started=1, frames={0: below.frame})
         block.source = no_source() if below.frame.state else None
         acted = bool(below.frame.acted) or any(each.acted for each in below.frame.stack)

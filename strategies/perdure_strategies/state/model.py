@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import AliasChoices, AliasPath, BaseModel, ValidationError
 from pydantic_core import to_json, to_jsonable_python
 
+from perdure_protocol import stored_names
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.records import Json, Path, dotted, explain
 from perdure_protocol.state_schema import StateSchema
@@ -17,8 +18,7 @@ from perdure_protocol.state_schema import StateSchema
 S = TypeVar("S", bound=BaseModel)
 
 # Pydantic writes bytes as UTF-8 text. Other bytes are written as base64, after this prefix.
-_BINARY = "\x00base64:"
-_BINARY_IN_JSON = to_json(_BINARY)[:-1]
+_BINARY_IN_JSON = to_json(stored_names.BYTES_PREFIX)[:-1]
 _PLAIN = (str, bool, type(None), list, tuple, dict, Number)
 
 
@@ -194,7 +194,7 @@ def _without_binary(value: Any) -> Any:
         try:
             return value.decode()
         except UnicodeDecodeError:
-            return _BINARY + base64.b64encode(value).decode()
+            return stored_names.BYTES_PREFIX + base64.b64encode(value).decode()
     if isinstance(value, dict):
         return {key: _without_binary(item) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
@@ -203,9 +203,9 @@ def _without_binary(value: Any) -> Any:
 
 
 def _with_binary(value: Json) -> Any:
-    if isinstance(value, str) and value.startswith(_BINARY):
+    if isinstance(value, str) and value.startswith(stored_names.BYTES_PREFIX):
         try:
-            return base64.b64decode(value.removeprefix(_BINARY), validate=True)
+            return base64.b64decode(value.removeprefix(stored_names.BYTES_PREFIX), validate=True)
         except ValueError:
             return value
     if isinstance(value, dict):

@@ -11,23 +11,22 @@ from opentelemetry.metrics import CallbackOptions, Observation
 from temporalio.client import Client, WorkflowHistoryEventFilterType
 from temporalio.service import RPCError
 
-from perdure_protocol.wire import STATUS
+from perdure_protocol.statuses import OPEN
 from perdure_worker.telemetry import has_provider
 from perdure_worker.telemetry.instruments import Instruments
 from perdure_worker.telemetry.runs import LastTask, Note, RunObserver
 from perdure_worker.telemetry.spans import Spans
 from perdure_worker.telemetry.steps import StepObserver
-from perdure_workflows.temporal.visibility import quoted
+from perdure_workflows.runs.listing import Filter
 
 logger = logging.getLogger("perdure.telemetry")
 
-CENSUS_SECONDS = 30.0
+COUNT_SECONDS = 30.0
 _CONFIRM_SECONDS = 60.0
 _DRAIN_SECONDS = 5.0
-_OPEN = ("working", "waiting", "paused", "blocked")
 
 # A meter keeps only the first callback under a name, so all the workers of a process share this.
-_census: dict[tuple[str, str], int] = {}
+_open_counts: dict[tuple[str, str], int] = {}
 
 
 class Recorder:
@@ -42,7 +41,7 @@ class Recorder:
     async def __aenter__(self) -> Self:
         if self._searchable and has_provider("metrics"):
             self._instruments.meter.create_observable_gauge(
-                "perdure.runs.open", [_observe_census], "{run}", "Open runs, by status."
+                "perdure.runs.open", [_observe_open_counts], "{run}", "Open runs, by status."
             )
             self._counting = asyncio.create_task(self._keep_counting())
         return self
@@ -96,23 +95,21 @@ class Recorder:
         while True:
             for name in self._strategies:
                 try:
-                    for status in _OPEN:
-                        query = (
-                            f"WorkflowType = {quoted(name)} AND ExecutionStatus = 'Running' "
-                            f"AND {STATUS.name} = '{status}'"
-                        )
-                        _census[name, status] = (await self._temporal.count_workflows(query)).count
+                    for status in OPEN:
+                        query = Filter(strategy=name, status=status).query(indexed=True)
+                        counted = await self._temporal.count_workflows(query)
+                        _open_counts[name, status] = counted.count
                 except RPCError as error:
                     logger.debug("Could not count the runs of '%s': %s", name, error)
                     _forget(name)  # Report a gap rather than a stale count.
-            await asyncio.sleep(CENSUS_SECONDS)
+            await asyncio.sleep(COUNT_SECONDS)
 
 
 def _forget(strategy: str) -> None:
-    for status in _OPEN:
-        _census.pop((strategy, status), None)
+    for status in OPEN:
+        _open_counts.pop((strategy, status), None)
 
 
-def _observe_census(options: CallbackOptions) -> Iterator[Observation]:
-    for (name, status), count in _census.copy().items():
+def _observe_open_counts(options: CallbackOptions) -> Iterator[Observation]:
+    for (name, status), count in _open_counts.copy().items():
         yield Observation(count, {"perdure.strategy": name, "perdure.status": status})

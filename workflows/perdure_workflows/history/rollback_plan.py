@@ -109,7 +109,7 @@ async def find_step(timeline: Timeline, to: int | str) -> int:
     )
 
 
-async def rewind(
+async def plan_rollback(
     timeline: Timeline, order: RollbackOrder, *, undoing: bool = True
 ) -> RollbackSteps:
     run = timeline.latest.run
@@ -159,7 +159,7 @@ async def rewind(
 
 async def planned(timeline: Timeline, order: RollbackOrder | None) -> Planned:
     """Builds a worker's plan. Raises InvalidValue if any effect on the way is undecided."""
-    plan = await (rewind(timeline, order) if order else _unwind(timeline))
+    plan = await (plan_rollback(timeline, order) if order else _unwind(timeline))
     plan.require_decided("there is no undo for that")
     moved = Moved(manifest=plan.manifest, root=plan.root)
     return Planned(moved=moved, undo=plan.undo, keep=plan.keep, leave=plan.leave)

@@ -2,7 +2,7 @@
 
 from perdure_protocol import limits
 from perdure_protocol.events import Event, JobEnded, Signaled, Started, Summary, TimerFired
-from perdure_protocol.jobs import Bind
+from perdure_protocol.jobs import Bind, Migrate
 from perdure_protocol.records import deeper_than, digest
 from perdure_protocol.run import Run
 from perdure_protocol.values import StoredValue
@@ -10,9 +10,6 @@ from perdure_workflows.machine import approvals, dispatch, on_command, on_result
 from perdure_workflows.machine.outputs import Continue, Output, Publish, SetTimer
 from perdure_workflows.machine.status import alarms, positions, status_of
 from perdure_workflows.machine.turn import Turn
-
-_SUMMARY_PATHS = 5
-_SUMMARY_REASON_CHARS = 300
 
 
 class Machine:
@@ -90,7 +87,7 @@ def _tick(turn: Turn) -> None:
     run = turn.run
     run.segment.timers = sorted(run.segment.timers)[1:]
     for loc, request in [] if run.ending else approvals.open_requests(run):
-        if approvals.tick(turn, loc, request) and run.run_task.doing == "Migrate":
+        if approvals.tick(turn, loc, request) and run.run_task.doing == Migrate.tag:
             turn.abandon(run.run_task)
 
 
@@ -114,8 +111,8 @@ def _publish(turn: Turn) -> None:
         format=run.newest_format,
     )
     if status != "working":  # Otherwise every step would write a summary.
-        summary.at = positions(run)[:_SUMMARY_PATHS]
-        summary.reason = reason and reason[:_SUMMARY_REASON_CHARS]
+        summary.at = positions(run)[: limits.SUMMARY_PATHS]
+        summary.reason = reason and reason[: limits.SUMMARY_REASON_CHARS]
     text = summary.model_dump_json()
     if text != run.segment.published and (run.manifest or status != "working"):
         run.segment.published = text

@@ -4,7 +4,7 @@ from perdure_protocol import commands, limits
 from perdure_protocol.commands import Command
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.events import Signaled
-from perdure_protocol.jobs import RollbackOrder
+from perdure_protocol.jobs import Migrate, RollbackOrder
 from perdure_protocol.position import Resolution, Visit, all_visits
 from perdure_protocol.run import Message, Rollback, Verdict
 from perdure_protocol.usage import Budget
@@ -12,8 +12,6 @@ from perdure_protocol.values import StoredValue
 from perdure_workflows.machine import approvals
 from perdure_workflows.machine.run_tasks import undone
 from perdure_workflows.machine.turn import ACCEPTED, PENDING, Turn, refused
-
-_MAX_LATE_ENTRIES = 100
 
 
 def handle(turn: Turn, signal: Signaled) -> None:
@@ -36,8 +34,8 @@ def handle(turn: Turn, signal: Signaled) -> None:
     elif name not in ("approve", "reject", "send"):  # These write their own log entries.
         turn.log("command", name, by=by)
     # A migration in flight works on a copy of the position from before this command, so drop it.
-    outrun = run.run_task.doing == "Migrate" and verdict.outcome != "refused" and name != "send"
-    if outrun or len(run.segment.late) > _MAX_LATE_ENTRIES:
+    outrun = run.run_task.doing == Migrate.tag and verdict.outcome != "refused" and name != "send"
+    if outrun or len(run.segment.late) > limits.LATE_ENTRIES:
         turn.abandon(run.run_task)
         run.segment.late = []
 

@@ -1,13 +1,11 @@
 """Handles a failed attempt: wait, retry, take an error edge, or block the run."""
 
 from perdure_protocol import backoff, limits, results
-from perdure_protocol.jobs import ACTING, ContinueAsNew, Probe
+from perdure_protocol.jobs import ACTING, ContinueAsNew, Notify, Probe, Undo
 from perdure_protocol.position import Doubt, Location, NodeError, Progress
 from perdure_protocol.results import Fate, Faulted, Interrupted, Report
 from perdure_workflows.machine import run_tasks
 from perdure_workflows.machine.turn import Turn
-
-_HAND_BACKS_BEFORE_PARKING = 12
 
 
 def wait_for_worker(
@@ -19,7 +17,7 @@ def wait_for_worker(
         run.segment.eager = False  # Otherwise the same worker would get every attempt.
         run.handed_back += 1
         if run.probe is None:
-            if run.handed_back >= _HAND_BACKS_BEFORE_PARKING:
+            if run.handed_back >= limits.HAND_BACKS:
                 run.probe = Probe()
             return
     elif doing == ContinueAsNew.tag and run_tasks.postpone_continue(turn):
@@ -74,7 +72,7 @@ def faulted(
     progress.delays += not result.counted
     if result.counted:
         progress.last_error = error
-    what = {"Notify": "notice", "Undo": "undo"}.get(doing, "try")
+    what = {Notify.tag: "notice", Undo.tag: "undo"}.get(doing, "try")
     waits = not result.counted and result.retry_seconds is not None
     summary = "waits before the next try" if waits else f"{what} failed ({error.type})"
     path = {} if loc else {"path": error.node or None}
@@ -84,7 +82,7 @@ def faulted(
     if result.retry_seconds is not None:
         progress.not_before_ms = turn.now_ms + round(result.retry_seconds * 1000)
         progress.trouble = f"{name} will be tried again, after: {error}"
-    elif doing == "Notify" and loc and loc.visit.request:
+    elif doing == Notify.tag and loc and loc.visit.request:
         loc.visit.request.notice_due = False
         progress.start_afresh()
         turn.log("request", "nobody was notified", loc)
@@ -97,7 +95,7 @@ def faulted(
     elif progress.doubt or not (loc and escalate(turn, loc, error)):
         tries = "" if progress.failures < 2 else f" {progress.failures} times"
         mend = f"Mend the cause, then run `perdure resume {turn.id}`."
-        if progress.doubt or doing == "Undo":
+        if progress.doubt or doing == Undo.tag:
             mend = (
                 f"It may have happened all the same (key {progress.key}). If so, run `perdure "
                 f"resolve {turn.id} --done`. To try it again, run `perdure resume {turn.id}`."

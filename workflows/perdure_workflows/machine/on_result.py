@@ -2,6 +2,7 @@
 
 from perdure_protocol import results
 from perdure_protocol.events import JobEnded
+from perdure_protocol.jobs import Notify
 from perdure_protocol.manifest import parent
 from perdure_protocol.position import Block, Location, NodeError, all_visits
 from perdure_protocol.results import Asked, Report, Stepped
@@ -90,7 +91,7 @@ def _take_result(turn: Turn, loc: Location, doing: str, report: Report) -> None:
             turn.run.step += 1
             items = f" with {result.count} item{'s' * (result.count != 1)}" if kind == "map" else ""
             turn.log("step", f"entered{items}", loc, since=visit.since, enters=True)
-        case results.Done() if doing == "Notify" and request:
+        case results.Done() if doing == Notify.tag and request:
             request.notice_due = False
             turn.log("request", f"notified of request {request.id}", loc)
 

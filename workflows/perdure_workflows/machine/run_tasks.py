@@ -2,6 +2,7 @@
 
 from perdure_protocol import limits, results
 from perdure_protocol.events import Opening
+from perdure_protocol.jobs import Migrate
 from perdure_protocol.ledger import Undoing
 from perdure_protocol.position import Frame, Progress, all_visits
 from perdure_protocol.records import digest
@@ -10,9 +11,6 @@ from perdure_protocol.run import Run
 from perdure_workflows.machine.approvals import open_requests
 from perdure_workflows.machine.outputs import Continue
 from perdure_workflows.machine.turn import ACCEPTED, Turn, refused
-
-_CONTINUE_AGAIN_AFTER_EVENTS = 100
-_REMEMBERED_FINGERPRINTS = 8
 
 
 def handle(turn: Turn, doing: str, report: Report) -> None:
@@ -45,7 +43,7 @@ def handle(turn: Turn, doing: str, report: Report) -> None:
                 format=run.format, run=following, changes=report.changes, log=run.segment.late
             )
             turn.outputs.append(Continue(opening))
-        case results.Done() if doing == "Migrate":
+        case results.Done() if doing == Migrate.tag:
             run.outdated, run.target = False, None
         case results.Done() if doing == "Upgrade":
             run.format = report.format
@@ -58,7 +56,7 @@ def postpone_continue(turn: Turn) -> bool:
     segment = turn.run.segment
     if segment.events >= limits.HISTORY_EVENTS or segment.size >= limits.HISTORY_BYTES:
         return False
-    segment.postponed = segment.events + _CONTINUE_AGAIN_AFTER_EVENTS
+    segment.postponed = segment.events + limits.POSTPONED_EVENTS
     return True
 
 
@@ -105,7 +103,7 @@ def _adopt(turn: Turn, moved: Moved) -> None:
     if moved.manifest.version != run.graph.version:
         run.past_graphs = []
     elif moved.manifest.fingerprint != run.graph.fingerprint:
-        run.past_graphs = [*run.past_graphs, run.graph.fingerprint][-_REMEMBERED_FINGERPRINTS:]
+        run.past_graphs = [*run.past_graphs, run.graph.fingerprint][-limits.REMEMBERED_GRAPHS :]
     run.manifest, run.outdated, run.target = moved.manifest, False, None
     run.step += 1
     if moved.root is not None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from perdure_protocol.decisions import moment
+from perdure_protocol.jobs import Notify
 from perdure_protocol.position import active_visits, all_visits
 from perdure_protocol.run import Run
 from perdure_protocol.statuses import State
@@ -27,7 +28,7 @@ def status_of(run: Run) -> tuple[State, str | None]:
         progress.trouble for progress in all_progress if progress.blocked or progress.stalled
     ]
     trouble = next((e.trouble for e in all_progress if e.trouble and not e.blocked), None)
-    busy = any(progress.doing not in (None, "Notify") for progress in run.all_progress())
+    busy = any(progress.doing not in (None, Notify.tag) for progress in run.all_progress())
     if run.run_task.job is not None or (busy and run.outdated):
         return "working", trouble
     if blocked:

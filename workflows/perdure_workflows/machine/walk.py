@@ -12,8 +12,6 @@ from perdure_workflows.machine import budget, grants
 from perdure_workflows.machine.scheduling import ready, schedule
 from perdure_workflows.machine.turn import Turn
 
-_ERROR_CHARS_PER_BLOCK = 400_000  # Split among the children, so that the join fits one payload.
-
 
 class Walk:
     """One pass over the tree of frames, which starts every job that can start."""
@@ -47,8 +45,8 @@ class Walk:
                 block.results[index] = ChildResult(state=block.frames.pop(index).state)
         while block.started < block.count and len(block.frames) < width and not block.error:
             index, block.started = block.started, block.started + 1
-            trail = digest(loc.visit.key, index)
-            frame = Frame(graph=loc.visit.node, state=block.state(index), trail=trail)
+            key_seed = digest(loc.visit.key, index)
+            frame = Frame(graph=loc.visit.node, state=block.state(index), key_seed=key_seed)
             self.turn.go(frame, block.first(index))
             if frame.stack:
                 block.frames[index] = frame
@@ -68,7 +66,7 @@ class Walk:
             self.turn.drop(inside, "its block failed")
             error = block.failing.pop(index, block.error)
             assert error is not None
-            room = {"message": error.message[: _ERROR_CHARS_PER_BLOCK // block.count]}
+            room = {"message": error.message[: limits.ERROR_CHARS_PER_BLOCK // block.count]}
             block.results[index] = ChildResult(error=error.model_copy(update=room))
             del block.frames[index]
 
@@ -132,7 +130,7 @@ class Walk:
         run, visit, frame = self.run, loc.visit, loc.frame
         if visit.key is None:
             count = frame.keyed[visit.node] = frame.keyed.get(visit.node, 0) + 1
-            visit.key = digest(run.uid, run.epoch, frame.trail, visit.node, count)
+            visit.key = digest(run.uid, run.epoch, frame.key_seed, visit.node, count)
         return visit.key
 
     def approval(self, loc: Location, request: Request | None) -> NodeTask | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from perdure_protocol import stored_names
 from perdure_protocol.checkpoint_file import read
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.events import Opening
@@ -13,7 +14,7 @@ from perdure_protocol.values import Change, Handle, refs_in
 from perdure_store.keys import require_keys
 from perdure_store.states import StateCache, States
 from perdure_store.stored_values import pack
-from perdure_workflows.history.rollback_plan import rewind
+from perdure_workflows.history.rollback_plan import plan_rollback
 from perdure_workflows.runs import sending, subjects
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.early_checks import check_changes
@@ -28,7 +29,7 @@ from perdure_workflows.temporal.visibility import memo_value
 
 async def fork(connection: Connection, view: RunView, point: Point, run_id: str) -> None:
     timeline, parent, order = view.timeline, view.run, await point.order(view)
-    plan = await rewind(timeline, order, undoing=False)
+    plan = await plan_rollback(timeline, order, undoing=False)
     plan.require_decided("a fork undoes nothing")
     assert plan.root is not None and plan.root.state is not None
     kept = [
@@ -68,7 +69,7 @@ async def import_checkpoint(connection: Connection, document: Json, run_id: str)
     name = claim_name(run)
     if not await sending.claim(temporal, name, run_id):
         claim = (await describe(temporal, name)).workflow_execution_info
-        holder = await memo_value(temporal, claim, "holder")
+        holder = await memo_value(temporal, claim, stored_names.CLAIM_HOLDER)
         if holder != run_id:  # If equal, an earlier import stopped halfway, and this finishes it.
             raise InvalidValue(
                 f"This checkpoint was already imported here, as run {holder}. For a second copy, "
@@ -84,7 +85,7 @@ async def import_checkpoint(connection: Connection, document: Json, run_id: str)
 
 def claim_name(run: Run) -> str:
     """The id of the workflow that records which run imported this point of the source run."""
-    return f"perdure.import.{digest(run.uid, run.epoch, run.step)}"
+    return stored_names.IMPORT_CLAIM_PREFIX + digest(run.uid, run.epoch, run.step)
 
 
 async def _start_paused(

@@ -11,7 +11,7 @@ from perdure_protocol.events import Opening
 from perdure_protocol.jobs import RollbackOrder
 from perdure_protocol.results import Link
 from perdure_protocol.run import Rollback, Verdict
-from perdure_workflows.history.rollback_plan import RollbackSteps, find_step, rewind
+from perdure_workflows.history.rollback_plan import RollbackSteps, find_step, plan_rollback
 from perdure_workflows.machine.turn import PENDING, refused
 from perdure_workflows.runs import listing, sending
 from perdure_workflows.runs.connection import Connection
@@ -43,7 +43,7 @@ class Point:
 
 async def preview(view: RunView, point: Point) -> RollbackPlan:
     order = await point.order(view)
-    plan = await rewind(view.timeline, order)
+    plan = await plan_rollback(view.timeline, order)
     await _check_set(view, plan, order)
     groups = {
         "undo": plan.undo,
@@ -58,7 +58,7 @@ async def roll_back(connection: Connection, run_id: str, point: Point, by: str |
     temporal, view = connection.temporal, await (reader := connection.reader(run_id)).view()
     try:
         order = await point.order(view)
-        plan = await rewind(view.timeline, order)
+        plan = await plan_rollback(view.timeline, order)
         plan.require_decided("there is no undo for that", landing=True)
         # A worker validates --set against its own version. With no worker, use the run's version.
         if order.set and _unmoved(view, plan) and not await workers(temporal, plan.manifest.name):

@@ -20,6 +20,7 @@ from perdure_protocol.commands import addressed
 from perdure_protocol.events import Opening, Summary
 from perdure_protocol.records import Json
 from perdure_protocol.run import Verdict
+from perdure_protocol.stored_names import CLAIM_HOLDER, CLAIM_QUEUE, CLAIM_TYPE
 from perdure_workflows.machine.turn import PENDING, refused
 from perdure_workflows.runs.reading import Reader, RunView
 from perdure_workflows.temporal.requests import translated
@@ -130,10 +131,9 @@ async def start(
 
 async def claim(temporal: Client, name: str, holder: str) -> bool:
     """Reserves a name until Temporal's retention ends, with a workflow that does nothing."""
-    request = _start_request(
-        temporal, "perdure.claim", name, await _payloads(temporal, holder), "holder"
-    )
-    request.task_queue.name = "perdure.claims"
+    memo = await _payloads(temporal, holder)
+    request = _start_request(temporal, CLAIM_TYPE, name, memo, CLAIM_HOLDER)
+    request.task_queue.name = CLAIM_QUEUE
     request.workflow_execution_timeout.FromTimedelta(timedelta(seconds=1))
     return await _send_start(temporal, request)
 

@@ -3,19 +3,20 @@
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.client import Client
 
-from perdure_protocol import wire
+from perdure_protocol import stored_names, wire
 from perdure_protocol.errors import InvalidValue, Unavailable
 from perdure_store.blob_store import BlobStore
 from perdure_store.facts import Facts
 from perdure_store.record_store import RecordStore
 from perdure_strategies.memory import checked_subject
+from perdure_workflows.runs.listing import LATEST
 from perdure_workflows.temporal.requests import now_ms
 from perdure_workflows.temporal.visibility import memo_value, search
 
 
 def index(blobs: BlobStore) -> RecordStore:
     """Run start times, by `subject, run id`. Unlike Temporal's list, it never lags or expires."""
-    return RecordStore(blobs, "subjects")
+    return RecordStore(blobs, stored_names.SUBJECTS)
 
 
 async def note(blobs: BlobStore | None, subject: str | None, run_id: str) -> None:
@@ -41,7 +42,7 @@ async def subject_of(temporal: Client, info: WorkflowExecutionInfo) -> str | Non
 async def candidates(temporal: Client, blobs: BlobStore | None, subject: str) -> list[str]:
     """The ids that the subject's runs have or had. Someone else's run may have one of them now."""
     found = {item.path[1] for item in await index(blobs).find(subject)} if blobs else set()
-    async for info in search(temporal, "ExecutionStatus != 'ContinuedAsNew'"):
+    async for info in search(temporal, LATEST):
         if await subject_of(temporal, info) == subject:
             found.add(info.execution.workflow_id)
     return sorted(found)

@@ -12,10 +12,9 @@ from temporalio.converter import (
     PayloadConverter,
 )
 
+from perdure_protocol import stored_names
 from perdure_protocol.errors import Unavailable
 from perdure_store.keys import Keyring, require_keys
-
-ENCODING = b"binary/perdure-sealed"
 
 
 def data_converter(keys: Keyring | None) -> DataConverter:
@@ -54,12 +53,15 @@ class EncryptionCodec(PayloadCodec):
         if self._keys is None:
             return list(payloads)
         encrypted = (self._keys.encrypt(payload.SerializeToString()) for payload in payloads)
-        return [Payload(metadata={"encoding": ENCODING}, data=data) for data in encrypted]
+        return [
+            Payload(metadata={"encoding": stored_names.ENCRYPTED_ENCODING}, data=data)
+            for data in encrypted
+        ]
 
     async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
         return [self._open(payload) for payload in payloads]
 
     def _open(self, payload: Payload) -> Payload:
-        if payload.metadata.get("encoding") != ENCODING:
+        if payload.metadata.get("encoding") != stored_names.ENCRYPTED_ENCODING:
             return payload
         return Payload.FromString(require_keys(self._keys).decrypt(payload.data))

@@ -13,16 +13,14 @@ from temporalio.api.common.v1 import Payload
 from temporalio.client import Client
 from temporalio.converter import PayloadCodec, SerializationContext, WithSerializationContext
 
-from perdure_protocol import wire
+from perdure_protocol import stored_names, wire
 from perdure_protocol.values import StoredValue
 from perdure_store.blob_store import BlobStore
 from perdure_store.stored_values import pack, unpack
 from perdure_workflows.temporal.connection import with_converter
 
-ENCODING = b"json/perdure-stored"
 
-
-class OverflowCodec(PayloadCodec, WithSerializationContext):
+class LargePayloadCodec(PayloadCodec, WithSerializationContext):
     """Wraps the encrypting codec, and stores only the payloads that `wire` has marked as large."""
 
     def __init__(self, inner: PayloadCodec, blobs: BlobStore | None) -> None:
@@ -46,10 +44,13 @@ class OverflowCodec(PayloadCodec, WithSerializationContext):
         run_id = payload.metadata[wire.LARGE].decode()
         stored = await pack(wire.decode(payload), run_id, self._blobs)
         assert stored.address is not None
-        return Payload(metadata={"encoding": ENCODING}, data=to_json([run_id, stored.address]))
+        return Payload(
+            metadata={"encoding": stored_names.STORED_ENCODING},
+            data=to_json([run_id, stored.address]),
+        )
 
     async def _fetched(self, payload: Payload) -> Payload:
-        if payload.metadata.get("encoding") != ENCODING:
+        if payload.metadata.get("encoding") != stored_names.STORED_ENCODING:
             return payload
         run_id, address = from_json(payload.data)
         value = await unpack(StoredValue(address=address), run_id, self._blobs)
@@ -60,6 +61,6 @@ def with_overflow(client: Client, blobs: BlobStore | None) -> Client:
     """A copy of the client that puts large payloads in `blobs`. Apply `with_keys` first."""
     codec = client.data_converter.payload_codec
     assert codec is not None
-    inner = codec.inner if isinstance(codec, OverflowCodec) else codec
-    outer = OverflowCodec(inner, blobs)
+    inner = codec.inner if isinstance(codec, LargePayloadCodec) else codec
+    outer = LargePayloadCodec(inner, blobs)
     return with_converter(client, dataclasses.replace(client.data_converter, payload_codec=outer))

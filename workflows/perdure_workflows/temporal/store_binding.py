@@ -10,12 +10,12 @@ import logging
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 
+from perdure_protocol import stored_names
 from perdure_protocol.errors import InvalidValue
 from perdure_store.interface import Store
 
 logger = logging.getLogger("perdure.worker")
 
-_PREFIX = "home.1/"
 _RETRY_SECONDS = 5
 
 
@@ -23,16 +23,19 @@ async def bind_store(temporal: Client, store: Store) -> None:
     """Records the namespace in the store. It retries forever, so run it as a background task."""
     while True:
         try:
-            return await store.put_record(await _home(temporal), b"")
+            return await store.put_record(await _namespace_key(temporal), b"")
         except Exception as error:  # Runs that need the store report the outage themselves.
             logger.debug("The store does not know its Temporal yet: %s", error)
             await asyncio.sleep(_RETRY_SECONDS)
 
 
 async def require_bound(temporal: Client, store: Store) -> None:
-    homes, mine = set(await store.records(_PREFIX)), await _home(temporal)
-    if homes != {mine}:
-        how = "also served another" if mine in homes else "never served this"
+    served, mine = (
+        set(await store.records(stored_names.NAMESPACE_PREFIX)),
+        await _namespace_key(temporal),
+    )
+    if served != {mine}:
+        how = "also served another" if mine in served else "never served this"
         raise InvalidValue(
             f"This store has {how} Temporal namespace, so a run that is unknown here may be alive "
             "elsewhere. Check TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE and PERDURE_STORE. If no other "
@@ -41,12 +44,12 @@ async def require_bound(temporal: Client, store: Store) -> None:
 
 
 async def adopt(temporal: Client, store: Store) -> None:
-    mine = await _home(temporal)
+    mine = await _namespace_key(temporal)
     await store.put_record(mine, b"")
-    await store.delete_records(set(await store.records(_PREFIX)) - {mine})
+    await store.delete_records(set(await store.records(stored_names.NAMESPACE_PREFIX)) - {mine})
 
 
-async def _home(temporal: Client) -> str:
+async def _namespace_key(temporal: Client) -> str:
     request = DescribeNamespaceRequest(namespace=temporal.namespace)
     described = await temporal.workflow_service.describe_namespace(request, retry=True)
-    return _PREFIX + described.namespace_info.id
+    return stored_names.NAMESPACE_PREFIX + described.namespace_info.id

@@ -1,0 +1,16 @@
+"""The names under which data is found again, in Temporal and in the store. None may change."""
+
+BYTES_PREFIX = "\x00base64:"  # In a state, marks text that stands for bytes.
+ENCRYPTED_ENCODING = b"binary/perdure-sealed"
+STORED_ENCODING = b"json/perdure-stored"
+
+# Keys in the store
+NAMESPACE_PREFIX = "home.1/"
+SUBJECTS = "subjects"
+FACTS = "memory"
+
+# A claim is a workflow that reserves a name, and does nothing else.
+CLAIM_TYPE = "perdure.claim"
+CLAIM_QUEUE = "perdure.claims"
+CLAIM_HOLDER = "holder"
+IMPORT_CLAIM_PREFIX = "perdure.import."
