@@ -3,6 +3,7 @@
 from typing import Any
 
 from perdure_activities.approvals import stale_approval
+from perdure_activities.error_text import printable
 from perdure_activities.migrating import in_time
 from perdure_activities.user_code import call
 from perdure_activities.work import Work
@@ -37,7 +38,7 @@ async def run_effect(work: Work[nodes.Effect], task: jobs.RunEffect) -> Result:
         # The error covers only this attempt. An earlier one may already have done the effect.
         work.fate = "not_done" if doubt is None else None
         if isinstance(error, errors.Abstained | errors.Fail) and doubt is not None:
-            raise errors.PermanentError(f"its retry said: {error}") from error
+            raise errors.PermanentError(f"its retry said: {printable(error)}") from error
         if isinstance(error, errors.Abstained):
             return work.finished(state, fate=work.fate)
         raise
@@ -62,7 +63,7 @@ async def undo(work: Work[nodes.Effect], task: jobs.Undo) -> Result:
         if isinstance(error, errors.Fail) or not (
             node.idempotent or isinstance(error, errors.NotDone | errors.RetryAfter)
         ):
-            raise errors.PermanentError(f"{type(error).__name__}: {error}") from error
+            raise errors.PermanentError(f"{type(error).__name__}: {printable(error)}") from error
         raise
     return Done()
 

@@ -10,4 +10,8 @@ def described(error: BaseException, node: str = "") -> NodeError:
 
 def printable(text: object) -> str:
     """Truncates text for history, and replaces lone surrogates, which JSON cannot hold."""
-    return str(text)[: limits.ERROR_CHARS].encode(errors="replace").decode()
+    try:
+        whole = str(text)
+    except Exception:
+        whole = "its message cannot be printed"
+    return whole[: limits.ERROR_CHARS].encode(errors="replace").decode()

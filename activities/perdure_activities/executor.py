@@ -64,7 +64,7 @@ class Executor:
         try:
             relation = await self._relation(job, program, attempt)
         except Exception as error:
-            return Report(format=job.format, result=_own_fault(error, job, attempt.run_id))
+            return Report(format=job.format, result=_own_fault(error, job, attempt))
         if (verdict := _gate(job, program, relation, attempt.run_id)) is not None:
             return Report(format=job.format, result=verdict)
         if relation == "same" and job.fingerprint not in ("", mine.fingerprint):
@@ -122,7 +122,7 @@ class Executor:
                 result, changes = await _watched(work)
                 usage = work.usage
         except Exception as error:
-            result, changes = _own_fault(error, job, attempt.run_id), None
+            result, changes = _own_fault(error, job, attempt), None
         options = mine if job.identity == mine.identity and job.options != mine.options else None
         return Report(
             format=job.format, result=result, changes=changes, usage=usage, options=options
@@ -142,11 +142,14 @@ def _any_graph_does(job: Job) -> bool:
     return isinstance(job.task, jobs.ContinueAsNew | jobs.Upgrade)
 
 
-def _own_fault(error: Exception, job: Job, run_id: str) -> Result:
-    """The result for an error that was raised outside a node's attempt."""
-    if not isinstance(error, Unavailable):
-        logger.error("Run %s: %s failed", run_id, job.task.tag, exc_info=error)
-        return Faulted(error=described(error))
+def _own_fault(error: Exception, job: Job, attempt: Attempt) -> Result:
+    """The result for an error in Perdure's own code. It leaves in doubt an effect that began."""
+    began = job.task.tag in jobs.ACTING and attempt.mark is not None
+    if began or not isinstance(error, Unavailable):
+        logger.error("Run %s: %s failed", attempt.run_id, job.task.tag, exc_info=error)
+        idempotent = attempt.mark == results.BEGAN_IDEMPOTENT
+        fate: results.Fate | None = "unknown" if began else None
+        return Faulted(error=described(error), fate=fate, idempotent=idempotent)
     reason = f"{str(error).rstrip('.')}. The run then goes on by itself."
     return results.Stalled(reason=printable(reason), store=isinstance(error, StoreTrouble))
 
@@ -231,7 +234,7 @@ async def _try(work: Work[Any]) -> tuple[Result, StoredValue | None]:
             raise
         expected = isinstance(error, InvalidValue | NotDone | RetryAfter)
         message = "Run %s: '%s' raised %s: %s"
-        details = work.attempt.run_id, work.ctx.node, type(error).__name__, error
+        details = work.attempt.run_id, work.ctx.node, type(error).__name__, printable(error)
         logger.warning(message, *details, exc_info=not expected)
         return _failed(work, error), None
 
