@@ -42,6 +42,7 @@ class Approve(Reject):
 class Send(Command):
     message: Json = None
     address: Name | None = None
+    type: Name | None = None
 
 
 class Pause(Command):

@@ -30,6 +30,8 @@ class Doubt(Record):
     since_ms: int
     idempotent: bool = False
     """Whether the code that made that attempt declared it safe to repeat."""
+    raised: bool = False
+    """The attempt was at an undo, and ended in an exception. A client's `resume` retries it."""
 
 
 class Resolution(Record):

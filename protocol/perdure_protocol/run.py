@@ -90,9 +90,19 @@ class Rollback(Record):
 
 
 class Message(Record):
+    """A message in the inbox. One that was queued in format 1 has only the first three fields."""
+
     id: str
     body: StoredValue
     size: int
+    by: str | None = None
+    at_ms: int | None = None
+    type: str | None = None
+    """The name of its class, if the sender gave an instance, which was therefore validated."""
+    options: str | None = None
+    """The options digest of the manifest under which it was accepted."""
+    takers: list[str] | None = None
+    """The receive nodes that take it. None until it has met one that does not."""
 
 
 class Past(Record):
