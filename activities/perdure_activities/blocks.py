@@ -5,7 +5,7 @@ from typing import Any
 
 from perdure_activities.approvals import stale_approval
 from perdure_activities.work import Work
-from perdure_protocol import jobs, limits, patches
+from perdure_protocol import jobs, limits
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.manifest import END, START, join, leaf
 from perdure_protocol.position import ChildResult
@@ -13,6 +13,7 @@ from perdure_protocol.records import digest
 from perdure_protocol.results import Faulted, Opened, Result
 from perdure_protocol.values import Handle
 from perdure_strategies.graph import nodes
+from perdure_strategies.state.merging import joined
 
 Block = nodes.Subgraph | nodes.Map | nodes.Parallel
 
@@ -22,7 +23,7 @@ async def open_block(work: Work[Block], task: jobs.Open) -> Result:
     state, entry = work.state(), join(name, START)
     if stale := await stale_approval(work, task.grants, state):
         return stale
-    refreshed = work.changed(work.model.save(state)[0]) if task.grants else None
+    refreshed = work.changed(work.saved(state)[0]) if task.grants else None
     if isinstance(node, nodes.Parallel):
         branches = [route.to for route in program.routes[entry]]
         return Opened(source=work.place.state, count=len(branches), firsts=branches)
@@ -60,7 +61,7 @@ async def join_block(work: Work[Block], task: jobs.Join) -> Result:
     if task.source is None:
         return work.finished(state)
     if isinstance(node, nodes.Parallel):
-        return work.finished(work.model.load(_merged(work, task.source, task.results)))
+        return work.finished(work.state(_merged(work, task.source, task.results)))
     results = [_result(work, task.source.item(i), each) for i, each in enumerate(task.results)]
     if isinstance(node, nodes.Map) and node.into is not None:
         node.into(state, [result for result in results if result is not None])
@@ -84,7 +85,8 @@ def _merged(work: Work[Block], base: Handle, results: list[ChildResult]) -> Any:
     for route, result in zip(work.program.routes[join(name, START)], results, strict=True):
         branches[leaf(route.to)] = load(result.state or base)
     try:
-        return patches.merge(load(base), branches)
+        merged = joined(work.model, load(base), branches)
     except InvalidValue as error:
         again = f"perdure rollback {work.attempt.run_id} --to {work.ctx.node}"
         raise InvalidValue(f"{error} Then run the branches again with `{again}`") from None
+    return work.model.amend(work.before, merged, validated=True)

@@ -42,7 +42,8 @@ class _LocalBatch:
 
     async def run(self, name: str, node: nodes.Plain) -> None:
         await self.work.change(node.function, self.state)
-        value, self.state = self.work.model.save(self.state)
+        value, self.state = self.work.saved(self.state)
+        self.work.go_on_from(value, self.state)
         self.following, self.value = self.work.program.choose(name, self.state) or "", value
         self.ran.append(name)
         self.passed[name] += 1

@@ -31,10 +31,13 @@ async def first_state(
     program: Program, given: Json, versions: dict[str, int] | None, timeout: float
 ) -> Json:
     """Migrates and validates an input written for `versions`. Raises Unmovable or InvalidValue."""
-    if versions and versions != program.manifest.versions:
-        chain, old = Chain(versions, program), given
-        given = await in_time(lambda: chain.convert("", old, {}).new, timeout)
-    return program.models[""].accept(given)
+    model = program.models[""]
+    if not versions:
+        return model.accept(given)
+    if versions == program.manifest.versions:  # The client had the class, and has validated it.
+        return model.amend(given, given)
+    chain = Chain(versions, program)
+    return await in_time(lambda: chain.convert("", given, {}).new, timeout)
 
 
 async def in_time(migration: Callable[[], T], timeout: float) -> T:

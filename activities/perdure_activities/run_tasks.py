@@ -106,10 +106,9 @@ async def plan(work: RunWork, task: jobs.Plan) -> Result:
 
 
 async def _set(work: RunWork, state: Handle, changes: dict[str, Json]) -> Handle:
+    before = await work.states.load(state)
     try:
-        value = work.program.models[""].accept(
-            patches.overlay(await work.states.load(state), changes)
-        )
+        value = work.program.models[""].amend(before, patches.overlay(before, changes))
     except InvalidValue as error:
         raise InvalidValue(f"--set is not valid: {error}.") from None
     return work.states.save(value, state)

@@ -26,7 +26,7 @@ from perdure_strategies.context import Context
 from perdure_strategies.graph import nodes
 from perdure_strategies.graph.nodes import Function, Node
 from perdure_strategies.graph.program import Program
-from perdure_strategies.state.model import StateModel
+from perdure_strategies.state.model import Origin, StateModel
 
 N = TypeVar("N", bound=Node, covariant=True)
 
@@ -46,6 +46,7 @@ class Work(Generic[N]):
     deadline: asyncio.Timeout = field(init=False)
     world: NodeServices = field(init=False)
     ctx: Context[Any] = field(init=False)
+    _origin: Origin | None = None
 
     def __post_init__(self) -> None:
         place = self.place
@@ -104,12 +105,25 @@ class Work(Generic[N]):
             return decision.model_copy(update={"answer": answer})
         return decision
 
-    def state(self) -> Any:
-        """A fresh copy of the state, so that a failed attempt changes nothing."""
+    def state(self, value: Json = None) -> Any:
+        """A fresh copy of the state, so that a failed attempt changes nothing.
+
+        With `value`, the state is that instead, which has been validated.
+        """
+        value = self.before if value is None else value
         try:
-            return self.model.load(self.before)
+            state = self.model.load(value)
         except InvalidValue as error:
             raise InvalidValue(f"its saved state no longer validates: {error}") from None
+        self.go_on_from(value, state)
+        return state
+
+    def go_on_from(self, value: Json, state: Any) -> None:
+        self._origin = self.model.origin(value, state)
+
+    def saved(self, state: Any) -> tuple[Json, Any]:
+        """Validates what was changed in the state. Returns its JSON, and what that loads as."""
+        return self.model.save(state, self._origin)
 
     async def change(self, function: Function, state: Any, *arguments: Any) -> None:
         with self.services.observer.node(self.ctx.node, state):
@@ -120,7 +134,7 @@ class Work(Generic[N]):
 
     def stepped(self, state: Any, *, on: On | None = None, **more: Any) -> Stepped | None:
         """Checks and saves the state, and chooses the edge. None if no edge takes `on`."""
-        value, state = self.model.save(state)
+        value, state = self.saved(state)
         following = self.program.choose(self.place.node, state, on)
         return None if following is None else self.result(value, following, **more)
 

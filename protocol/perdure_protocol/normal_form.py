@@ -56,6 +56,8 @@ def normalized(schema: Json, edit: Callable[[Schema], Schema] = lambda part: par
             part[key] = [normalized(each, edit) for each in value]
         elif key in _NAMED_PARTS and isinstance(value, dict):
             part[key] = {name: normalized(each, edit) for name, each in value.items()}
+    if part.get("type") == "string":  # Text means the same whatever its member is called.
+        part.pop(MEMBERS, None)
     return _flattened(part)
 
 

@@ -17,7 +17,9 @@ KEYS = "x-keys"
 LIMITS = "x-limits"
 """Limits on a time zone or a duration. Date bounds are left out, since one may be today's date."""
 MEMBERS = "x-members"
-"""An enum's values by member name, if they are not strings and so mean nothing alone."""
+"""An enum's values by member name."""
+CLASS = "x-class"
+"""The name of a model, dataclass or enum. Its title may be any text, and a TypedDict has one too."""
 
 
 class StateSchema(GenerateJsonSchema):
@@ -42,11 +44,12 @@ class StateSchema(GenerateJsonSchema):
         return written
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
-        return super().model_schema(schema) | own_mark(schema["cls"])
+        written = super().model_schema(schema) | own_mark(schema["cls"])
+        return written if schema.get("root_model") else written | {CLASS: schema["cls"].__name__}
 
     def enum_schema(self, schema: core_schema.EnumSchema) -> JsonSchemaValue:
-        written = super().enum_schema(schema)
-        if written.get("type") != "string" and "enum" in written:
+        written = super().enum_schema(schema) | {CLASS: schema["cls"].__name__}
+        if "enum" in written:
             names = (member.name for member in schema["members"])
             written[MEMBERS] = dict(zip(names, written["enum"], strict=True))
         return written
@@ -73,7 +76,7 @@ class StateSchema(GenerateJsonSchema):
 
     def dataclass_schema(self, schema: core_schema.DataclassSchema) -> JsonSchemaValue:
         keeps_extras = self.config.get("extra_fields_behavior") == "allow"
-        written = super().dataclass_schema(schema)
+        written = super().dataclass_schema(schema) | {CLASS: schema["cls"].__name__}
         if written.get("additionalProperties") is True:
             del written["additionalProperties"]
         return written | {"additionalProperties": True} if keeps_extras else written

@@ -36,7 +36,7 @@ class Blocks:
         if old.kind == "parallel":
             slots = self._branches(visit, old, block, node, scope)
         elif old.kind == "map":
-            self._items(old, block, node, scope)
+            self._items(visit, old, block, node, scope)
         else:
             block.source, block.started, slots = None if shared else no_source(), 1, {0: 0}
         block.failing = {slots[i]: error for i, error in old.failing.items() if i in slots}
@@ -77,9 +77,10 @@ class Blocks:
             return conflict.place
         return None
 
-    def _items(self, old: Block, block: Block, node: str, scope: Converted) -> None:
+    def _items(self, visit: Visit, old: Block, block: Block, node: str, scope: Converted) -> None:
         assert old.source is not None
-        items = [self.chain.convert(node, item, scope.seen) for item in self.load(old.source)]
+        values, schema = self.load(old.source), self.old.graphs[visit.node].state
+        items = [self.chain.convert(node, item, scope.seen, schema=schema) for item in values]
         block.source = self.save([item.new for item in items], old.source)
         firsts = [
             self._first(old.first(index), node, item)
@@ -113,7 +114,8 @@ class Blocks:
                 "until its runs have left it"
             )
         assert old.source is not None
-        base = self.chain.convert(node, self.load(old.source), scope.seen)
+        schema = self.old.graphs[visit.node].state
+        base = self.chain.convert(node, self.load(old.source), scope.seen, schema=schema)
         block.source = self.save(base.new, old.source)
         block.firsts = [edge.to for edge in self.chain.program.manifest.graphs[node].entry]
         block.count = block.started = len(block.firsts)

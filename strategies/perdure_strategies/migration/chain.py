@@ -9,12 +9,14 @@ from typing import Literal, NamedTuple
 
 from perdure_protocol.errors import Fail, InvalidValue, PerdureError
 from perdure_protocol.manifest import END, START, Manifest, is_within, join, parent
+from perdure_protocol.patches import same
 from perdure_protocol.records import Json
 from perdure_strategies.graph import nodes
 from perdure_strategies.graph.checks import accepts
 from perdure_strategies.graph.nodes import Function, Migration
 from perdure_strategies.graph.program import Program
-from perdure_strategies.state.model import strays
+from perdure_strategies.migration.meaning import Shift, shifts
+from perdure_strategies.state.values import strays
 
 Seen = Mapping[Migration, Json]
 """The state that each migration was given. A function in its `nodes=` is called with that state."""
@@ -52,6 +54,8 @@ class Lead(NamedTuple):
 class Chain:
     versions: Mapping[str, int]
     program: Program
+    warnings: dict[str, None] = field(default_factory=dict)
+    """Changes that may or may not be meant, in the order found."""
 
     @cached_property
     def steps(self) -> dict[str, list[Migration]]:
@@ -170,8 +174,13 @@ class Chain:
         found = (s for g, steps in self.steps.items() for s in steps if self.home(g) == home)
         return list(dict.fromkeys(found))
 
-    def convert(self, graph: str, old: Json, seen: Seen, inner: Json = None) -> Converted:
-        """Runs the converters, then makes sure that the result is valid and nothing is lost."""
+    def convert(
+        self, graph: str, old: Json, seen: Seen, inner: Json = None, *, schema: Json = None
+    ) -> Converted:
+        """Runs the converters, then makes sure that the result is valid and means the same.
+
+        `schema` describes `old`, if that is known.
+        """
         value, seen = old, dict(seen)
         for migration in self._over(graph):
             seen[migration] = value
@@ -183,19 +192,43 @@ class Chain:
                         f"the migration from version {migration.from_version} returned "
                         f"{type(value).__name__}. It must return the new state as a dict"
                     )
-        model = self.program.models[graph]
         try:
-            state = model.load(value)
-            lost = [name for name, held in strays(value, state) if held is not None]
-            new, _ = model.save(state)
+            return Converted(old, self._adopted(graph, old, value, schema), seen)
+        except InvalidValue as fault:
+            where = self.where(self.home(graph), state=True)
+            raise Unmovable(f"{fault}. Convert it in {where}") from None
+
+    def _adopted(self, graph: str, old: Json, value: Json, schema: Json) -> Json:
+        """The converted `value` as the new class stores it. Raises InvalidValue."""
+        model, converted = self.program.models[graph], bool(self.converters(graph))
+        try:
+            state = model.recheck(value)
+            new, found = model.store(state), shifts(value, schema, model, model.schema)
         except (InvalidValue, ValueError) as error:
-            fault = f"its state does not fit {model.cls.__name__}: {error}"
-        else:
-            if not lost:
-                return Converted(old, new, seen)
+            raise InvalidValue(f"its state does not fit {model.cls.__name__}: {error}") from None
+        for name in (name for name, held in strays(value, state) if held is not None):
             version = self.program.graphs[graph].version
-            fault = f"field '{lost[0]}' holds a value and version {version} has no such field"
-        raise Unmovable(f"{fault}. Convert it in {self.where(self.home(graph), state=True)}")
+            raise InvalidValue(
+                f"field '{name}' holds a value and version {version} has no such field"
+            )
+        if converted:  # A converter that leaves a field alone may well mean to.
+            left = {name for name in old if name in value and same(old[name], value[name])}
+            found = [s._replace(certain=False) for s in found if s.field.split(".")[0] in left]
+        self.judge(found)
+        if model.has_validators and not found:
+            self.warnings |= dict.fromkeys(
+                f"a validator changes field '{name}'"
+                for name, held in model.store(model.load(value)).items()
+                if name in value and not same(held, new.get(name))
+            )
+        return new
+
+    def judge(self, found: list[Shift], within: str = "") -> None:
+        """Raises InvalidValue for a certain change of meaning, and notes the others."""
+        for shift in found:
+            if shift.certain:
+                raise InvalidValue(f"{within}{shift}")
+            self.warnings[f"{within}{shift}"] = None
 
     def enter(self, block: str, around: Converted) -> Converted:
         """Builds the state of a subgraph that the migration has put the run inside."""

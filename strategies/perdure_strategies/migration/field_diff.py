@@ -11,6 +11,7 @@ from typing import Literal
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.normal_form import entry, own_part
 from perdure_protocol.records import Json, Record
+from perdure_protocol.state_schema import MEMBERS
 
 Path = tuple[str, ...]
 ITEMS, VALUES = "[]", "{}"
@@ -168,6 +169,8 @@ def _fields(schema: Json, ours: dict[Path, set[str]]) -> dict[Path, _Field]:
 
 def _types(part: dict[str, Json]) -> set[str]:
     kind = entry(part, "type", str) or _ANY
+    if members := entry(part, MEMBERS, dict):
+        return {f"{kind} {name}={json.dumps(value)}" for name, value in members.items()}
     if values := entry(part, "enum", list):
         return {f"{kind} {json.dumps(value)}" for value in values}
     keys = (

@@ -29,7 +29,9 @@ class Obstacle:
 class _Stateless(Chain):
     """A chain that calls none of the user's functions."""
 
-    def convert(self, graph: str, old: Json, seen: Seen, inner: Json = None) -> Converted:
+    def convert(
+        self, graph: str, old: Json, seen: Seen, inner: Json = None, *, schema: Json = None
+    ) -> Converted:
         return Converted()
 
     def enter(self, block: str, around: Converted) -> Converted:

@@ -90,7 +90,8 @@ class Landing:
                 below = next((each for each in frames[depth + 1 :] if each.state), None)
                 left = below.state if below and not keeps_state(survives(below, seen)) else None
                 inner = self.load(left) if left else None
-                scope = self.chain.convert(name, self.load(frame.state), seen, inner)
+                value, schema = self.load(frame.state), self.old.graphs[frame.graph].state
+                scope = self.chain.convert(name, value, seen, inner, schema=schema)
                 seen = scope.seen
             survivors[name] = _Survivor(frame, scope)
         return survivors, seen
