@@ -8,7 +8,7 @@ from pydantic_core import to_jsonable_python
 from perdure_activities.user_code import call
 from perdure_activities.work import Work
 from perdure_protocol import jobs
-from perdure_protocol.decisions import ApprovalRequest, Decision, Grant
+from perdure_protocol.decisions import ApprovalRequest, Decision, Grant, Terms
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.patches import overlay
 from perdure_protocol.records import Json, explain
@@ -38,12 +38,15 @@ async def apply_decision(work: Work[nodes.Approval], task: jobs.ApplyDecision) -
     terms = work.program.terms(name, work.before)
     if terms.binding != task.binding:
         return Asked(terms=terms)
+    if objection := _objection(terms, task):
+        return Asked(terms=terms, objection=objection)
     try:
         value = _edited(work, decision)
     except InvalidValue as error:
         return Refused(reason=f"The decision is not valid: {error}. The request is still open.")
     terms = work.program.terms(name, value)
-    if not task.final:
+    # The quorum may have been lowered to one, and then nobody else has to see the edit.
+    if not task.final and (terms.quorum > 1 or task.waited_ms is None):
         return Asked(
             terms=terms, state=work.states.save(value, work.place.state, lean=work.place.lean)
         )
@@ -51,6 +54,17 @@ async def apply_decision(work: Work[nodes.Approval], task: jobs.ApplyDecision) -
     result = work.finished(work.model.load(value))
     result.grant = Grant(node=name, guards=guards, route=result.next).for_terms(terms)
     return result
+
+
+def _objection(terms: Terms, task: jobs.ApplyDecision) -> str | None:
+    """Checks a yes by today's rule, which a deploy may have changed since its request opened."""
+    if task.waited_ms is None:
+        return None
+    if task.final and max(1, len(task.decision.approvers)) < terms.quorum:
+        return f"it takes {terms.quorum} people"
+    if terms.quorum > 1 and task.decision.by is None:
+        return "each approver must give a name"
+    return terms.objection(task.decision, task.waited_ms, task.answer_schema)
 
 
 def _edited(work: Work[nodes.Approval], decision: Decision) -> Json:

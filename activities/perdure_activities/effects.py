@@ -3,7 +3,8 @@
 from typing import Any
 
 from perdure_activities.approvals import stale_approval
-from perdure_activities.error_text import printable
+from perdure_activities.attempt import Attempt
+from perdure_activities.error_text import described, printable
 from perdure_activities.migrating import in_time
 from perdure_activities.user_code import call
 from perdure_activities.work import Work
@@ -12,9 +13,13 @@ from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import parent
 from perdure_protocol.position import Doubt, NodeError
 from perdure_protocol.records import Json
-from perdure_protocol.results import BEGAN, BEGAN_IDEMPOTENT, Done, Faulted, Refused, Result
+from perdure_protocol.results import BEGAN, BEGAN_IDEMPOTENT, Done, Fate, Faulted, Refused, Result
 from perdure_strategies.graph import nodes
 from perdure_strategies.migration.chain import Chain, Unmovable
+
+
+class UndoRaised(errors.PermanentError):
+    """Wraps what an undo's function raised, to tell it from a failure in Perdure's own code."""
 
 
 async def run_effect(work: Work[nodes.Effect], task: jobs.RunEffect) -> Result:
@@ -57,25 +62,46 @@ async def undo(work: Work[nodes.Effect], task: jobs.Undo) -> Result:
     await _begin(work)
     try:
         await call(node.undo, state, ctx=work.ctx)
-    except (Exception, errors.Fail) as error:
+    except (errors.NotDone, errors.RetryAfter):
         work.fate = "not_done" if task.doubt is None else None  # Any earlier doubt remains.
-        # Unless the effect is idempotent or the undo says it did nothing, a person must retry.
-        if isinstance(error, errors.Fail) or not (
-            node.idempotent or isinstance(error, errors.NotDone | errors.RetryAfter)
-        ):
-            raise errors.PermanentError(f"{type(error).__name__}: {printable(error)}") from error
         raise
+    except (Exception, errors.Fail) as error:
+        if work.job.format == 1:  # See `format1_rules.undo_raised`.
+            work.fate = "not_done" if task.doubt is None else None
+        if node.idempotent and not isinstance(error, errors.Fail):
+            raise
+        kind = errors.PermanentError if work.job.format == 1 else UndoRaised
+        raise kind(f"{type(error).__name__}: {printable(error)}") from error
     return Done()
 
 
-def limit_retry(
-    work: Work[nodes.Effect], task: jobs.RunEffect | jobs.Undo, fault: Faulted
+def began(job: jobs.Job, attempt: Attempt) -> bool:
+    """Whether the job is an effect or an undo, and this attempt has passed its fence."""
+    return job.task.tag in jobs.ACTING and attempt.mark is not None
+
+
+def with_fate(
+    fault: Faulted, job: jobs.Job, attempt: Attempt, learned: Fate | None = None
 ) -> Faulted:
-    """Stops a plain retry after an unknown outcome, unless the effect is idempotent."""
-    node = work.node
-    fault.fate, fault.idempotent = work.fate, node.idempotent
-    if work.fate == "unknown" and not node.idempotent:
-        fault.retry_seconds = 0.0 if node.reconcile and isinstance(task, jobs.RunEffect) else None
+    """Gives a failed attempt its fate. Past the fence that is unknown, unless it learned more."""
+    fault.fate = learned or ("unknown" if began(job, attempt) else None)
+    fault.idempotent |= attempt.mark == BEGAN_IDEMPOTENT
+    return fault
+
+
+def fault_of(work: Work[nodes.Effect], error: BaseException) -> Faulted:
+    """Like `Work.fault`, but only an idempotent effect is simply retried after a doubt."""
+    node, fault = work.node, work.fault(error)
+    if isinstance(error, UndoRaised) and error.__cause__:
+        # An idempotent undo needs nobody's word to be tried again, so it keeps its doubt then.
+        fault.error, fault.raised = described(error.__cause__, work.ctx.node), not node.idempotent
+    fault.idempotent = node.idempotent
+    if (
+        with_fate(fault, work.job, work.attempt, work.fate).fate == "unknown"
+        and not node.idempotent
+    ):
+        looks_up = node.reconcile and isinstance(work.job.task, jobs.RunEffect)
+        fault.retry_seconds = 0.0 if looks_up else None
     return fault
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pydantic_core import to_json
 
 from perdure_activities import approvals, blocks, effects, local_batch, run_tasks, waits
-from perdure_activities.attempt import Attempt, Services
+from perdure_activities.attempt import Attempt, Services, Superseded
 from perdure_activities.error_text import described, printable
 from perdure_activities.observer import Try
 from perdure_activities.work import Work
@@ -45,7 +45,7 @@ _HANDLERS: dict[type, Handler] = {
     jobs.Migrate: run_tasks.migrate_run,
     jobs.Plan: run_tasks.plan,
     jobs.ContinueAsNew: run_tasks.continue_as_new,
-    jobs.Probe: run_tasks.probe,
+    jobs.Probe: waits.probe,
     jobs.Upgrade: run_tasks.upgrade,
 }
 
@@ -59,12 +59,22 @@ class Executor:
         """By options digest: whether a manifest with another fingerprint is the same graph."""
 
     async def run(self, job: Job, attempt: Attempt) -> Report:
+        try:
+            report = await self._run(job, attempt)
+        except (Superseded, asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
+            raise  # The caller reports these as an interruption, with the attempt's mark.
+        except BaseException as error:
+            if not (isinstance(error, Exception | Fail) or effects.began(job, attempt)):
+                raise
+            report = Report(format=job.format, result=_own_fault(error, job, attempt))
+        if job.format > 1 and job.task.tag in jobs.ACTING:
+            report.untried = not effects.began(job, attempt)
+        return report
+
+    async def _run(self, job: Job, attempt: Attempt) -> Report:
         program, place = self._program(job), job.place
         mine = program.manifest_in(job.format)
-        try:
-            relation = await self._relation(job, program, attempt)
-        except Exception as error:
-            return Report(format=job.format, result=_own_fault(error, job, attempt))
+        relation = await self._relation(job, program, mine, attempt)
         if (verdict := _gate(job, program, relation, attempt.run_id)) is not None:
             return Report(format=job.format, result=verdict)
         if relation == "same" and job.fingerprint not in ("", mine.fingerprint):
@@ -72,13 +82,19 @@ class Executor:
             mine = mine.model_copy(update={"fingerprint": job.fingerprint})
         path = (place.path or place.node) if place else None
         current = Try(program.manifest.name, attempt.run_id, attempt.execution, job, path)
-        with self._services.observer.job(current):
-            current.report = await self._report(job, program, mine, attempt)
+        try:
+            with self._services.observer.job(current):
+                current.report = await self._report(job, program, mine, attempt)
+        except Exception:
+            if current.report is None:
+                raise
+            logger.exception("Run %s: telemetry failed", attempt.run_id)  # The report still holds.
         return current.report
 
-    async def _relation(self, job: Job, program: Program, attempt: Attempt) -> Relation:
+    async def _relation(
+        self, job: Job, program: Program, mine: Manifest, attempt: Attempt
+    ) -> Relation:
         """Compares the job's graph with `program`, reading history only if fingerprints differ."""
-        mine = program.manifest_in(job.format)
         if _any_graph_does(job) or _version(job) != mine.version:
             return "other"
         binding = isinstance(job.task, jobs.Bind)
@@ -97,7 +113,7 @@ class Executor:
     async def _report(self, job: Job, program: Program, mine: Manifest, attempt: Attempt) -> Report:
         services = self._services
         states = States(attempt.run_id, attempt.value, services.cache, services.blobs)
-        usage = Usage()
+        usage, loading = Usage(), []
         try:
             if job.place is None:
                 whole_run = run_tasks.RunWork(program, mine, attempt, services, states)
@@ -108,8 +124,10 @@ class Executor:
                 if len(to_json(whole)) > limits.EVENT_BYTES:
                     await pack(whole, attempt.run_id, services.blobs)
             else:
-                for ref in set(refs_in([job.place, job.task])):
-                    await states.load(Handle(ref=ref))
+                loading = [Handle(ref=ref) for ref in sorted({*refs_in([job.place, job.task])})]
+                while loading:
+                    await states.load(loading[-1])
+                    loading.pop()
                 work = Work(
                     job,
                     job.place,
@@ -123,6 +141,8 @@ class Executor:
                 usage = work.usage
         except Exception as error:
             result, changes = _own_fault(error, job, attempt), None
+            if isinstance(result, results.Stalled) and job.format > 1:
+                result.needs = loading[-1:]
         options = mine if job.identity == mine.identity and job.options != mine.options else None
         return Report(
             format=job.format, result=result, changes=changes, usage=usage, options=options
@@ -142,15 +162,12 @@ def _any_graph_does(job: Job) -> bool:
     return isinstance(job.task, jobs.ContinueAsNew | jobs.Upgrade)
 
 
-def _own_fault(error: Exception, job: Job, attempt: Attempt) -> Result:
+def _own_fault(error: BaseException, job: Job, attempt: Attempt) -> Faulted | results.Stalled:
     """The result for an error in Perdure's own code. It leaves in doubt an effect that began."""
-    began = job.task.tag in jobs.ACTING and attempt.mark is not None
-    if began or not isinstance(error, Unavailable):
+    if effects.began(job, attempt) or not isinstance(error, Unavailable):
         logger.error("Run %s: %s failed", attempt.run_id, job.task.tag, exc_info=error)
-        idempotent = attempt.mark == results.BEGAN_IDEMPOTENT
-        fate: results.Fate | None = "unknown" if began else None
-        return Faulted(error=described(error), fate=fate, idempotent=idempotent)
-    reason = f"{str(error).rstrip('.')}. The run then goes on by itself."
+        return effects.with_fate(Faulted(error=described(error)), job, attempt)
+    reason = f"{str(error).rstrip('.')}.{results.GOES_ON}"
     return results.Stalled(reason=printable(reason), store=isinstance(error, StoreTrouble))
 
 
@@ -222,11 +239,12 @@ async def _try(work: Work[Any]) -> tuple[Result, StoredValue | None]:
             await work.world.save_memories(work.place.key)
         return result, changes
     except Fail as fail:
-        if not isinstance(task, jobs.Notify):
+        if not isinstance(task, jobs.Notify | jobs.Undo):
             return results.Ended(
                 status="failed", reason=printable(fail.reason), fate=work.fate
             ), None
-        return Faulted(error=described(fail, work.ctx.node)), None
+        fault = Faulted(error=described(fail, work.ctx.node))
+        return effects.with_fate(fault, work.job, work.attempt, work.fate), None
     except (Exception, SystemExit) as error:
         if work.partial is not None:  # The node that failed will run again in a job of its own.
             return work.partial.result, work.partial.changes
@@ -240,15 +258,14 @@ async def _try(work: Work[Any]) -> tuple[Result, StoredValue | None]:
 
 
 def _failed(work: Work[Any], error: BaseException) -> Result:
-    task, fault = work.job.task, work.fault(error)
-    if isinstance(task, jobs.RunEffect | jobs.Undo):
-        fault = effects.limit_retry(work, task, fault)
+    task = work.job.task
+    fault = effects.fault_of(work, error) if task.tag in jobs.ACTING else work.fault(error)
     stuck = isinstance(task, jobs.RunEffect) and effects.in_doubt(work, task)
     if fault.retry_seconds is not None or stuck or isinstance(task, jobs.Undo | jobs.Notify):
         return fault
     try:
         following = work.program.choose(work.place.node, work.state(), "error")
-    except Exception:  # Report the node's error, not the one from choosing an edge.
+    except (Exception, Fail):  # Report the node's error, not the one from choosing an edge.
         return fault
     if following is None:
         return fault

@@ -4,28 +4,62 @@ from datetime import datetime
 
 from pydantic_core import to_json
 
+from perdure_activities import run_tasks
+from perdure_activities.error_text import printable
 from perdure_activities.work import Work
 from perdure_protocol import jobs, limits
 from perdure_protocol.errors import InvalidValue
-from perdure_protocol.records import seconds
-from perdure_protocol.results import Refused, Result, Sleeping
+from perdure_protocol.records import Json, seconds
+from perdure_protocol.results import NotTaken, Refused, Result, Sleeping
 from perdure_store.stored_values import unpack
-from perdure_strategies.graph import nodes
-from perdure_strategies.state.model import StateModel
+from perdure_strategies.graph import message_types, nodes
 
 
 async def deliver(work: Work[nodes.Receive], task: jobs.Deliver) -> Result:
     if task.message is None:
         return work.turned_down("expired", f"No message came to '{work.ctx.node}' in time.")
     given = await unpack(task.message, work.attempt.run_id, work.services.blobs)
-    model = StateModel(work.node.message)
+    only = task.type if work.program.declares_message(task.type) else None
     try:
-        model.accept(given)
+        message = message_types.take(work.node.message, given, only)
     except InvalidValue as error:
-        return Refused(reason=f"The message is not a valid {model.cls.__name__}: {error}.")
+        takers, unsure = _other_takers(work, given, only)
+        if takers or unsure:
+            return NotTaken(takers=takers + unsure)
+        return Refused(reason=printable(f"The message is {error}."))
+    except Exception:  # A validator may raise anything at a message of another type.
+        if takers := _other_takers(work, given, only)[0]:
+            return NotTaken(takers=takers)
+        raise
     state = work.state()
-    await work.change(work.node.function, state, model.load(given))
+    await work.change(work.node.function, state, message)
     return work.finished(state)
+
+
+def _other_takers(
+    work: Work[nodes.Receive], message: Json, only: str | None
+) -> tuple[list[str], list[str]]:
+    """The other nodes that take the message, and those whose validators broke on it."""
+    takers: list[str] = []
+    unsure: list[str] = []
+    for name, declared in work.program.receivers.items():
+        if name != work.place.node and work.job.format > 1:
+            try:
+                message_types.take(declared, message, only)
+            except InvalidValue:
+                continue
+            except Exception:
+                unsure.append(name)
+            else:
+                takers.append(name)
+    return takers, unsure
+
+
+async def probe(work: run_tasks.RunWork, task: jobs.Probe) -> Result:
+    """Passes only once the message that a receive node stalled on can be read, too."""
+    if task.message is not None:
+        await unpack(task.message, work.attempt.run_id, work.services.blobs)
+    return await run_tasks.probe(work, task)
 
 
 async def start_sleep(work: Work[nodes.Sleep], task: jobs.StartSleep) -> Result:

@@ -73,8 +73,8 @@ class Execution:
 
     def complete(self, activity: Activity, report: Report) -> None:
         if activity.wanted:
+            payload = wire.encode(report.to_json()).payload  # If this fails, it can still time out.
             del self.activities[activity.job.number]
-            payload = wire.encode(report.to_json()).payload
             self._write(
                 "activity_task_completed",
                 scheduled_event_id=activity.scheduled,

@@ -72,8 +72,8 @@ class LocalWorker:
             return None
         if isinstance(report.result, results.Bound):  # Same seed, same effect keys.
             report.result.uid = execution.id[:16]
-        if keeps_waiting(job.parked, report, activity.tries):
-            activity.dormant = getattr(report.result, "reason", None) == job.parked
+        if keeps_waiting(job.parked, report, activity.tries, muted=job.muted):
+            activity.dormant = job.muted or getattr(report.result, "reason", None) == job.parked
             return None
         return report
 
@@ -81,6 +81,8 @@ class LocalWorker:
         if crash is None:
             if (report := await self.attempt(activity)) is not None:
                 activity.execution.complete(activity, report)
+            elif activity.acts and activity.mark:  # Or the same attempt would be served again.
+                activity.execution.time_out(activity)
             return
         if crash != "before":
             await self.attempt(activity, _die if crash == "during" else None)

@@ -6,7 +6,7 @@ fields, a command may name the `format` that it was written for.
 
 from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field, ValidationError
+from pydantic import ConfigDict, Field, ValidationError, create_model
 
 from perdure_protocol import format1_rules, limits
 from perdure_protocol.errors import InvalidValue
@@ -43,6 +43,13 @@ class Send(Command):
     message: Json = None
     address: Name | None = None
     type: Name | None = None
+    """The name of the message's class, if the sender gave an instance."""
+
+
+_UNTYPED_SEND = create_model(
+    "Send", __base__=Command, message=(Json, None), address=(Name | None, None)
+)
+"""`Send` as format 1 had it, which refuses `type` like any other unknown key."""
 
 
 class Pause(Command):
@@ -116,6 +123,8 @@ def parse(signal: Signaled, format: int) -> Command:
     body = {} if signal.body is None else signal.body
     fields = format1_rules.command_fields(body) if format == 1 else _fields(body, format)
     try:
+        if format == 1 and signal.name == "send":
+            _UNTYPED_SEND.model_validate(fields)
         return SIGNALS[signal.name].model_validate(fields)
     except ValidationError as error:
         raise InvalidValue(f"The command is malformed: {explain(error)[:500]}.") from None

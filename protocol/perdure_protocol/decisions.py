@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from typing import Literal
 
+from perdure_protocol import format1_manifests, normal_form
 from perdure_protocol.patches import pick
 from perdure_protocol.records import Json, Record, View, digest
 
@@ -50,12 +51,63 @@ class Terms(Record):
         """Identifies what a person saw. `Grant.for_terms` stores the same terms, apart."""
         return digest(self.question, self.shown)
 
+    def same_rule(self, other: "Terms") -> bool:
+        """Whether both agree on who may decide and when, and on what they may edit or answer."""
+        return self.admits_all_of(other) and other.admits_all_of(self)
+
+    def admits_all_of(self, other: "Terms") -> bool:
+        """Whether every yes that `other` admits is one that these terms admit."""
+        if self.quorum > other.quorum or not self.takes_answer(other.answer_schema):
+            return False
+        if not all(map(self.lets_edit, other.editable)):
+            return False
+        if self.approvers is None or other.approvers is None:
+            return self.approvers is None
+        moments = (0, other.escalates_after_ms or 0)
+        return all({*other._deciders(ms)} <= {*self._deciders(ms)} for ms in moments)
+
+    def objection(self, yes: Decision, waited_ms: int, answer_schema: Json) -> str | None:
+        """Why these terms do not admit a yes that was given under others. The quorum is checked
+        apart, since it concerns the request and not one decision."""
+        if self.approvers is not None:
+            allowed = self._deciders(waited_ms)
+            # The times of earlier votes are not kept, so they may have come after an escalation.
+            strangers = {*yes.approvers} - {*self.approvers, *self.escalate_to}
+            if strangers or yes.by not in allowed:
+                return f"only {', '.join(allowed)} may decide"
+        for name in yes.edit or {}:
+            if not self.lets_edit(name):
+                return f"field '{name[:100]}' may not be edited"
+        return None if self.takes_answer(answer_schema) else "it takes another type of answer"
+
+    def lets_edit(self, name: str) -> bool:
+        return any(f"{name}.".startswith(f"{field}.") for field in self.editable)
+
+    def takes_answer(self, schema: Json) -> bool:
+        """Whether the answer has that type, whichever pydantic wrote either schema."""
+        if self.answer_schema is None or schema is None:
+            return self.answer_schema is schema
+        own, given = map(format1_manifests.read_without_decimals, (self.answer_schema, schema))
+        return own == given or normal_form.shape(own) == normal_form.shape(given)
+
+    @property
+    def escalates_after_ms(self) -> int | None:
+        return None if self.escalate_seconds is None else round(self.escalate_seconds * 1000)
+
+    def _deciders(self, waited_ms: int) -> list[str]:
+        late = self.escalates_after_ms is not None and waited_ms >= self.escalates_after_ms
+        return [*(self.approvers or []), *(self.escalate_to if late else [])]
+
 
 class Ballot(Record):
     """A queued decision. A worker must validate its edit or answer, or an earlier ballot's."""
 
     command: str
     decision: Decision
+
+    @property
+    def kind(self) -> str:
+        return "approval" if self.decision.approved else "rejection"
 
 
 class Request(Record):

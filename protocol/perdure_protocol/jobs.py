@@ -49,11 +49,18 @@ class ApplyDecision(Variant, tag="Conclude"):
     binding: str
     final: bool = True
     """False for an edit that the rest of a quorum has yet to see."""
+    waited_ms: int | None = None
+    """How long the request had been open at a yes. None if there is no rule to check it by."""
+    answer_schema: Json = None
+    """The type of answer that the request asked for."""
 
 
 class Deliver(Variant, tag="Deliver"):
     message: StoredValue | None = None
     """None if the wait timed out."""
+    type: str | None = None
+    options: str | None = None
+    """As in `Message`."""
 
 
 class StartSleep(Variant, tag="Doze"):
@@ -123,6 +130,9 @@ class Probe(Variant, tag="Probe"):
 
     needs: list[Handle] = []
     store: bool = False
+    message: StoredValue | None = None
+    reports: int = 0
+    """How many times a parked job has reported since the run parked."""
 
 
 class Upgrade(Variant, tag="Upgrade"):
@@ -190,6 +200,8 @@ class Job(Record):
     """An earlier attempt was cut short, so the worker sends a heartbeat before it begins."""
     parked: str | None = None
     """If set, the job retries without writing history while it is stalled for this reason."""
+    muted: bool = False
+    """The reason keeps changing, so a parked job reports no new one."""
     format: int
 
     @property

@@ -43,6 +43,12 @@ REMEMBERED_COMMANDS = 500
 REMEMBERED_REQUESTS = 100
 REMEMBERED_GRAPHS = 8
 HAND_BACKS = 12  # Jobs that workers hand back in a row, before the run parks.
+STALLS = 30  # Attempts in a row that come to nothing, through no fault of the node.
+STALLS_BEFORE_PARKING = 5  # Jobs in a row that no worker began.
+PARKED_REPORTS = 30  # New reasons that a parked run records, before it keeps to the last.
+SHORT_WAIT_MS = 100
+SHORT_WAITS = 1_000  # In a row, in one frame. A higher `max_steps` takes its place.
+OPTION_CHANGES = 8  # Between two steps or commands. More mean that the workers disagree.
 SUMMARY_PATHS = 5
 SUMMARY_REASON_CHARS = 300
 

@@ -43,6 +43,12 @@ class NodeSpec(Record):
     subject: str | None = None
     accepts: Json = None
     """The JSON schema of a message or a typed answer."""
+    # An approval's rule, as in `Terms`. A manifest of format 1 leaves it out.
+    editable: list[str] = []
+    approvers: list[str] | None = None
+    quorum: int = 1
+    escalate_seconds: float | None = None
+    escalate_to: list[str] = []
 
 
 class GraphSpec(Record):

@@ -54,6 +54,8 @@ class Progress(Record):
     """How many workers died while running this work."""
     delays: int = 0
     """How many attempts failed without counting against `retries`. Includes the crashes."""
+    stalls: int = 0
+    """How many attempts in a row were stalled, interrupted or turned away. See `limits.STALLS`."""
     not_before_ms: int | None = None
     trouble: str | None = None
     """Why the last attempt failed, or why the work is blocked."""
@@ -68,7 +70,7 @@ class Progress(Record):
     resolution: Resolution | None = None
 
     def start_afresh(self) -> None:
-        self.failures = self.crashes = self.delays = 0
+        self.failures = self.crashes = self.delays = self.stalls = 0
         self.not_before_ms = self.trouble = self.last_error = None
         self.blocked = self.stalled = False
 
@@ -150,6 +152,8 @@ class Frame(Record):
     """The nodes in `passed` that did an effect."""
     steps: int = 0
     """Steps taken since the last message or decision."""
+    short_waits: int = 0
+    """How many waits in a row took no time to speak of."""
     grants: list[Grant] = []
     decision: Decision | None = None
     error: NodeError | None = None

@@ -17,6 +17,9 @@ BEGAN = "began"
 BEGAN_IDEMPOTENT = "began, idempotent"
 """The marks that an attempt leaves on the server, in a heartbeat, before the user's code runs."""
 
+GOES_ON = " The run then goes on by itself."
+"""Ends the reason for a stall that needs no command once its cause is mended."""
+
 
 class Link(Record):
     """Points to the previous segment of a run's history."""
@@ -55,6 +58,8 @@ class Faulted(Variant, tag="Faulted"):
     counted: bool = True
     fate: Fate | None = None
     idempotent: bool = False
+    raised: bool = False
+    """The error came out of an undo's own function. See `Doubt.raised`."""
 
 
 class Ended(Variant, tag="Ended"):
@@ -66,6 +71,8 @@ class Ended(Variant, tag="Ended"):
 class Asked(Variant, tag="Asked"):
     terms: Terms
     state: Handle | None = None
+    objection: str | None = None
+    """Why these terms do not admit the yes that the job was to apply."""
 
 
 class ApprovalStale(Variant, tag="Outgrown"):
@@ -80,6 +87,12 @@ class Refused(Variant, tag="Refused"):
     """An edit, answer, message or rollback is not valid. The run is unchanged."""
 
     reason: str
+
+
+class NotTaken(Variant, tag="NotTaken"):
+    """The message is not for this receive node, but for those in `takers`."""
+
+    takers: list[str]
 
 
 class Sleeping(Variant, tag="Dozing"):
@@ -141,6 +154,8 @@ class Stalled(Variant, tag="Stalled"):
 
     reason: str
     store: bool = False
+    needs: list[Handle] = []
+    """The state that could not be loaded, if that was the problem."""
 
 
 class Interrupted(Variant, tag="Interrupted"):
@@ -159,6 +174,7 @@ Result = (
     | Asked
     | ApprovalStale
     | Refused
+    | NotTaken
     | Sleeping
     | Opened
     | Done
@@ -183,3 +199,6 @@ class Report(Record):
     usage: Usage = Usage()
     options: Manifest | None = None
     """The worker's manifest, if only its options differ from the run's."""
+    untried: bool = False
+    """The job was an effect or an undo, and its function was not called. Unless a report says so,
+    or its result has a fate, the machine takes the outcome to be unknown."""

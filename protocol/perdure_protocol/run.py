@@ -187,6 +187,8 @@ class Run(Record):
     outdated: bool = False
     target: tuple[int, str] | None = None
     handed_back: int = 0
+    option_changes: int = 0
+    """How often the manifest's options have changed since the last step or command."""
     probe: Probe | None = None
     stall: str | None = None
 
@@ -204,6 +206,10 @@ class Run(Record):
     def newest_format(self) -> int:
         """The format needed to replay the history. It exceeds `format` while an upgrade is due."""
         return max(self.format, self.segment.upgrade)
+
+    @property
+    def upgrade_due(self) -> bool:
+        return self.newest_format > self.format
 
     def clone(self) -> "Run":
         """A deep copy, except that it shares the manifest, which is never changed in place."""

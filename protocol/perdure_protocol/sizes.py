@@ -23,8 +23,8 @@ _COUNTED: dict[type, tuple[int, str]] = {
     jobs.RunEffect: (150, "grants resolved kept"),
     jobs.Undo: (100, "versions"),
     jobs.Notify: (50, "request"),
-    jobs.ApplyDecision: (100, "decision"),
-    jobs.Deliver: (50, "message"),
+    jobs.ApplyDecision: (150, "decision answer_schema"),
+    jobs.Deliver: (100, "message type"),
     jobs.Open: (50, "grants"),
     jobs.Join: (50, "source results error"),
     jobs.Bind: (50, "input versions"),
@@ -32,7 +32,7 @@ _COUNTED: dict[type, tuple[int, str]] = {
     jobs.Plan: (50, "order"),
     jobs.RollbackOrder: (50, "set keep repeat"),
     jobs.ContinueAsNew: (50, "refs"),
-    jobs.Probe: (50, "needs"),
+    jobs.Probe: (50, "needs message"),
     Handle: (10, "value ref"),
     StoredValue: (20, "value address"),
     ChildResult: (10, "state error"),
@@ -49,7 +49,7 @@ _COUNTED: dict[type, tuple[int, str]] = {
     Frame: (150, "graph state stack keyed passed acted grants decision error"),
     Manifest: (250, "graphs nodes"),
     GraphSpec: (100, "name entry state"),
-    NodeSpec: (150, "edges show subject accepts"),
+    NodeSpec: (200, "edges show subject accepts editable approvers escalate_to"),
     EdgeSpec: (50, "to"),
 }
 _OTHER_RECORD_BYTES = 20

@@ -86,7 +86,9 @@ async def _report(executor: Executor, runtime: Runtime, argument: RawValue) -> R
             report = Report(format=1, result=results.HandedBack(reason=str(error)))
         else:
             report = await _attempt(executor, runtime, job, heartbeat)
-        if keeps_waiting(given.get("parked"), report, info.attempt):
+        if keeps_waiting(
+            given.get("parked"), report, info.attempt, muted=given.get("muted", False)
+        ):
             message = "The run is parked: see `perdure status`."
             raise ApplicationError(message, category=ApplicationErrorCategory.BENIGN)
         payload = wire.encode(report.to_json(), owner=info.workflow_id)
@@ -127,8 +129,8 @@ async def _attempt(executor: Executor, runtime: Runtime, job: Job, heartbeat: He
         return Report(format=job.format, result=result)
 
 
-def keeps_waiting(parked: str | None, report: Report, attempt: int) -> bool:
+def keeps_waiting(parked: str | None, report: Report, attempt: int, *, muted: bool) -> bool:
     result = report.result
     if parked is None or not isinstance(result, results.HandedBack | results.Stalled):
         return False
-    return result.reason == parked or attempt < _QUIET_TRIES
+    return muted or result.reason == parked or attempt < _QUIET_TRIES

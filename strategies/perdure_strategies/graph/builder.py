@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any, Generic, Literal, Unpack, overload
 
 from pydantic import BaseModel
-from typing_extensions import TypeVar
+from typing_extensions import TypeForm, TypeVar
 
 from perdure_protocol.decisions import ApprovalRequest
 from perdure_protocol.manifest import On
@@ -147,21 +147,39 @@ class Graph(Generic[S, D]):
             **options,
         )
 
+    @overload
     def receive(
         self,
         message: type[T],
         *,
+        name: str | None = ...,
+        timeout: Duration | None = ...,
+        retries: int = ...,
+    ) -> ReceiveDecorator[S, T, D]: ...
+    @overload
+    def receive(
+        self,
+        message: TypeForm[T],
+        *,
+        name: str | None = ...,
+        timeout: Duration | None = ...,
+        retries: int = ...,
+    ) -> ReceiveDecorator[S, T, D]: ...
+    def receive(
+        self,
+        message: Any,
+        *,
         name: str | None = None,
         timeout: Duration | None = None,
         retries: int = nodes.DEFAULT_RETRIES,
-    ) -> ReceiveDecorator[S, T, D]:
-        """Decorates `(state, message)`, which waits for the next message that is sent to the run.
+    ) -> Any:
+        """Decorates `(state, message)`, which waits for the next message of that class or union.
 
-        After `timeout` with no message, the run takes the node's "expired" edge.
+        Messages for other receive nodes stay queued. After `timeout` with none for this one, the
+        run takes the node's "expired" edge.
         """
         options = {"name": name, "message": message, "wait": timeout, "retries": retries}
-        decorator: ReceiveDecorator[S, T, D] = self._decorate(nodes.Receive, None, options)
-        return decorator
+        return self._decorate(nodes.Receive, None, options)
 
     def sleep(self, name: str, duration: Duration | Callable[[S], Duration | datetime]) -> Node:
         """Waits on a durable timer. A function of the state may give a length or an end."""

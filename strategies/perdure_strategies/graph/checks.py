@@ -13,6 +13,7 @@ from perdure_protocol.manifest import BLOCKS, END, START, EdgeSpec, Kind
 from perdure_protocol.usage import Budget
 from perdure_strategies.graph import nodes
 from perdure_strategies.graph.builder import Graph
+from perdure_strategies.graph.message_types import classes_of
 from perdure_strategies.graph.nodes import Function, Node
 
 _NAME = re.compile(rf"(?!\d+$)\w[\w.-]{{0,{limits.NAME_CHARS - 1}}}")
@@ -69,8 +70,8 @@ def node_problems(node: Node, path: str, graph: Graph[Any, Any]) -> Iterator[str
             yield f"'{path}' is idempotent, so it is simply retried. Remove reconcile="
         case nodes.Approval():
             yield from _approval_problems(node, path, graph.state)
-        case nodes.Receive() if not is_model(node.message):
-            yield f"the message type of '{path}' must be a pydantic BaseModel class"
+        case nodes.Receive() if not all(map(is_model, classes_of(node.message))):
+            yield f"the message type of '{path}' must be a pydantic BaseModel class, or a union"
         case nodes.Subgraph() | nodes.Map() if not isinstance(node.body, Graph):
             yield f"the body of '{path}' must be a Strategy"
         case nodes.Subgraph(input=None, body=Graph() as body) if (

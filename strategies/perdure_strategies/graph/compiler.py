@@ -19,7 +19,7 @@ from perdure_protocol.manifest import (
     join,
     parent,
 )
-from perdure_strategies.graph import checks, nodes
+from perdure_strategies.graph import checks, message_types, nodes
 from perdure_strategies.graph.builder import Graph
 from perdure_strategies.graph.nodes import Node, NodeRef
 from perdure_strategies.graph.program import Program, Route
@@ -230,9 +230,11 @@ def _spec(node: Node, routes: list[Route]) -> NodeSpec:
             spec.undo = node.undo is not None
         case nodes.Approval():
             spec.show, spec.subject = node.show, node.subject
+            spec.editable, spec.approvers, spec.quorum = node.editable, node.approvers, node.quorum
+            spec.escalate_seconds, spec.escalate_to = node.escalate_after, node.escalate_to
             spec.accepts = None if node.answer is None else TypeAdapter(node.answer).json_schema()
         case nodes.Receive():
-            spec.wait_seconds, spec.accepts = node.wait, node.message.model_json_schema()
+            spec.wait_seconds, spec.accepts = node.wait, message_types.schema_of(node.message)
         case nodes.Map():
             spec.concurrency, spec.tolerant = node.concurrency, node.on_error != "block"
         case nodes.Parallel():

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
-from pydantic import BaseModel
-
 from perdure_protocol.manifest import Kind, On
 
 Function: TypeAlias = Callable[..., Any]
@@ -81,7 +79,8 @@ class Receive(Node):
     kind = "receive"
 
     function: Function
-    message: type[BaseModel]
+    message: Any
+    """A pydantic class, or a union of them."""
     wait: float | None = None
 
 

@@ -12,7 +12,7 @@ from perdure_protocol.errors import InvalidValue
 from perdure_protocol.manifest import Manifest, On, parent
 from perdure_protocol.normal_form import States
 from perdure_protocol.records import Json
-from perdure_strategies.graph import nodes
+from perdure_strategies.graph import message_types, nodes
 from perdure_strategies.graph.builder import Graph
 from perdure_strategies.graph.nodes import Function, Node
 from perdure_strategies.state.model import StateModel
@@ -116,6 +116,16 @@ class Program:
             escalate_to=node.escalate_to,
             notify=node.notify is not None,
         )
+
+    @cached_property
+    def receivers(self) -> dict[str, Any]:
+        """Each receive node's message type."""
+        return {name: n.message for name, n in self.nodes.items() if isinstance(n, nodes.Receive)}
+
+    def declares_message(self, name: str | None) -> bool:
+        """Whether some receive node takes a class of that name."""
+        classes = map(message_types.classes_of, self.receivers.values())
+        return any(cls.__name__ == name for each in classes for cls in each)
 
     def provider(self, graph: str) -> Graph[Any, Any] | None:
         """The nearest graph, from this one outwards, that has a lifespan."""

@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 
-from perdure_protocol import format1_manifests
 from perdure_protocol.decisions import Decision, Grant, Request, Terms, shown_values
 from perdure_protocol.manifest import END, Manifest, parent
-from perdure_protocol.normal_form import shape
 from perdure_strategies.migration.chain import Chain, Converted
 from perdure_strategies.migration.lines import Level
 from perdure_strategies.migration.missed_nodes import MissedNodes
@@ -25,7 +23,8 @@ class Approvals:
         if request.decision is not None and not request.decision.approved:
             return request  # A rejection or expiry holds, even if the question has changed.
         before, terms = request.terms, self.chain.program.terms(new, scope.new)
-        if _who_and_how(terms) != _who_and_how(before):
+        same_people = (terms.approvers, terms.quorum) == (before.approvers, before.quorum)
+        if not (same_people and terms.takes_answer(before.answer_schema)):
             return None
         # Edits and answers refer to the old state's fields, and converters never see them.
         given = [ballot.decision for ballot in request.ballots]
@@ -81,12 +80,6 @@ class Approvals:
         shown = shown_values(scope.old, spec.show, spec.subject)
         unchanged_until_converted = grant.holds(Terms(question=terms.question, shown=shown))
         return unchanged_until_converted and bool(self.chain.converters(parent(new)))
-
-
-def _who_and_how(terms: Terms) -> object:
-    answer = terms.answer_schema
-    kind = None if answer is None else shape(format1_manifests.read_without_decimals(answer))
-    return terms.approvers, terms.quorum, kind
 
 
 def renamed(decision: Decision | None, missed: MissedNodes) -> Decision | None:

@@ -9,6 +9,7 @@ from perdure_protocol.manifest import leaf
 from perdure_protocol.position import Location, all_visits
 from perdure_protocol.records import digest
 from perdure_protocol.run import Past, Run, Verdict
+from perdure_workflows.machine import budget
 from perdure_workflows.machine.turn import ACCEPTED, PENDING, Turn, refused
 
 
@@ -17,12 +18,17 @@ def open_requests(run: Run) -> list[tuple[Location, Request]]:
     return [(loc, request) for loc, request in found if request and not request.decision]
 
 
+def terms_at(loc: Location, terms: Terms) -> Terms:
+    if any(visit.block for visit in loc.frame.stack):  # Too late to edit a started block's input.
+        return terms.model_copy(update={"editable": []})
+    return terms
+
+
 def ask(turn: Turn, loc: Location, terms: Terms) -> Request:
     turn.withdraw(loc, "its question or values changed")
     turn.run.requests += 1
     withdrawn = turn.run.withdrawn.pop(loc.visit.node, terms.binding)
-    if any(visit.block for visit in loc.frame.stack):  # Too late to edit a started block's input.
-        terms = terms.model_copy(update={"editable": []})
+    terms = terms_at(loc, terms)
 
     def after(seconds: float | None) -> int | None:
         return None if seconds is None else turn.now_ms + round(seconds * 1000)
@@ -36,6 +42,7 @@ def ask(turn: Turn, loc: Location, terms: Terms) -> Request:
         notice_due=terms.notify,
         supersedes=loc.visit.reasked or withdrawn != terms.binding,
     )
+    budget.note_wait(turn, loc, request.expires_ms)
     shown = f" {to_json(terms.shown).decode()}" if terms.shown else ""
     turn.log("request", f"asked, as request {request.id}", loc, detail=terms.question + shown)
     return request
@@ -71,7 +78,12 @@ def decide(turn: Turn, command: Reject) -> Verdict:
         edit=(command.edit or None) if isinstance(command, Approve) else None,
         answer=command.answer if isinstance(command, Approve) else None,
     )
-    return _count(turn, loc, request, Ballot(command=command.id or "", decision=decision))
+    ballot = Ballot(command=command.id or "", decision=decision)
+    verdict = _count(turn, loc, request, ballot)
+    if verdict.outcome == "pending" and run.format > 1:
+        summary = f"{ballot.kind} of {request.id} queued for a worker"
+        turn.log("decision", summary, loc, by=decision.by, detail=_said(decision))
+    return verdict
 
 
 def too_late(request: str, past: Past) -> Verdict:
@@ -124,7 +136,7 @@ def _objection(request: Request, decision: Decision) -> str | None:
     if decision.by in request.votes:
         return f"{decision.by} has already approved request {request.id}. It needs another person."
     for name in decision.edit or {}:
-        if not any(f"{name}.".startswith(f"{field}.") for field in terms.editable):
+        if not terms.lets_edit(name):
             fields = ", ".join(terms.editable) or "none"
             return f"Field '{name[:100]}' may not be edited. The editable fields are: {fields}."
     if terms.answer_schema is None and decision.answer is not None:
@@ -149,6 +161,8 @@ def conclude(turn: Turn, loc: Location, request: Request, decision: Decision) ->
     turn.retire(request.id, decision)
     for each in loc.outwards():
         each.frame.steps = 0
+        if decision.outcome != "expired":
+            each.frame.short_waits = 0
     edited = " with an edit" if decision.edit else ""
     summary = f"request {request.id} {decision.outcome}{edited}"
     turn.log("decision", summary, loc, by=decision.by, detail=_said(decision))
@@ -159,7 +173,10 @@ def recount(turn: Turn, loc: Location, request: Request) -> None:
     """Counts the ballots that were queued behind one which is now settled."""
     waiting, request.ballots = request.ballots, []
     for ballot in waiting:
-        turn.settle(ballot.command, _count(turn, loc, request, ballot))
+        if (verdict := _count(turn, loc, request, ballot)).outcome == "refused":
+            turn.turn_down(loc, ballot, verdict)
+        else:
+            turn.settle(ballot.command, verdict)
 
 
 def tick(turn: Turn, loc: Location, request: Request) -> bool:

@@ -1,6 +1,6 @@
-"""Stops a run that has used up its budget or its `max_steps`."""
+"""Stops a run that has used up its budget or its `max_steps`, or that waits in a tight loop."""
 
-from perdure_protocol import jobs
+from perdure_protocol import jobs, limits
 from perdure_protocol.position import Location, active_visits
 from perdure_workflows.machine.turn import Turn
 
@@ -8,9 +8,18 @@ from perdure_workflows.machine.turn import Turn
 def allows(turn: Turn, loc: Location, task: jobs.NodeTask) -> bool:
     """Whether the task may start. Settling an effect in doubt always may."""
     run, visit = turn.run, loc.visit
+    most = run.graph.graphs[loc.frame.graph].max_steps
+    waits = isinstance(task, jobs.StartSleep | jobs.Deliver | jobs.Ask)
+    if waits and loc.frame.short_waits > max(most, limits.SHORT_WAITS):
+        reason = (
+            f"Run {turn.id} came through {loc.frame.short_waits - 1} waits in a row that took no "
+            f"time, so it may be in an endless loop at '{loc.path}'. Make them longer, or run "
+            f"`perdure resume {turn.id}` to allow as many again."
+        )
+        turn.block(visit, reason, loc)
+        return False
     if not isinstance(task, jobs.RunNode | jobs.RunEffect | jobs.Open) or visit.doubt:
         return True
-    most = run.graph.graphs[loc.frame.graph].max_steps
     if loc.frame.steps >= most:
         reason = (
             f"Run {turn.id} took {most} steps with no message or decision, so it may be "
@@ -20,6 +29,14 @@ def allows(turn: Turn, loc: Location, task: jobs.NodeTask) -> bool:
         turn.block(visit, reason, loc)
         return False
     return _affordable(turn, metered=run.graph.nodes[visit.node].metered)
+
+
+def note_wait(turn: Turn, loc: Location, until_ms: int | None) -> None:
+    """Counts short waits. A loop of waits alone is not held to `max_steps`, and may be meant to
+    last for ever, so only one in which no time passes is stopped."""
+    if turn.run.format > 1:
+        short = until_ms is not None and until_ms - turn.now_ms < limits.SHORT_WAIT_MS
+        loc.frame.short_waits = loc.frame.short_waits + 1 if short else 0
 
 
 def _affordable(turn: Turn, *, metered: bool) -> bool:

@@ -26,7 +26,7 @@ class Machine:
     def handle(self, event: Event) -> list[Output]:
         if self.continued or (self.run.closed and not isinstance(event, Signaled)):
             return []
-        turn = Turn(self.id, self.run, event.at_ms)
+        turn = Turn(self.id, self.run, event.at_ms, event.upgrade)
         match event:
             case Started():
                 _start(turn, event)

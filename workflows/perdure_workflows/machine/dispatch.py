@@ -22,8 +22,7 @@ def advance(turn: Turn) -> None:
         for loc in all_visits(run.root):
             if loc.visit.doing not in ACTING:
                 turn.abandon(loc.visit)
-    rising = run.newest_format > run.format
-    if run.run_task.job is None and not (rising or run.outdated or run.probe):
+    if run.run_task.job is None and not (run.upgrade_due or run.outdated or run.probe):
         # Record resolved effects first: that has no side effect, and what follows may depend on it.
         for loc in all_visits(run.root):
             if loc.visit.resolution:
@@ -33,7 +32,7 @@ def advance(turn: Turn) -> None:
     if run.run_task.job is not None:
         return
     # Upgrade before closing, or an older client would never learn that it had misread the run.
-    if run.ending and not (run.rollback or run.undos or run.ending.undo or rising):
+    if run.ending and not (run.rollback or run.undos or run.ending.undo or run.upgrade_due):
         if not in_flight:
             _close(turn)
     elif (run_task := _run_task(run)) is not None:
@@ -51,7 +50,7 @@ def _run_task(run: Run) -> RunTask | None:
     segment = run.segment
     full = segment.events >= run.segment_events or segment.size >= limits.SEGMENT_BYTES
     overdue = segment.events >= segment.postponed or segment.size >= limits.HISTORY_BYTES
-    if run.newest_format > run.format:
+    if run.upgrade_due:
         return jobs.Upgrade()
     if run.bind is not None:
         return run.bind

@@ -6,10 +6,9 @@ from perdure_protocol.errors import InvalidValue
 from perdure_protocol.events import Signaled
 from perdure_protocol.jobs import Migrate, RollbackOrder
 from perdure_protocol.position import Resolution, Visit, all_visits
-from perdure_protocol.run import Message, Rollback, Verdict
+from perdure_protocol.run import Rollback, Verdict
 from perdure_protocol.usage import Budget
-from perdure_protocol.values import StoredValue
-from perdure_workflows.machine import approvals
+from perdure_workflows.machine import approvals, doubts, inbox
 from perdure_workflows.machine.run_tasks import undone
 from perdure_workflows.machine.turn import ACCEPTED, PENDING, Turn, refused
 
@@ -28,6 +27,7 @@ def handle(turn: Turn, signal: Signaled) -> None:
     except InvalidValue as error:
         verdict = refused(str(error))
     turn.settle(command_id, verdict)
+    run.option_changes = 0
     name = signal.name if signal.name in commands.SIGNALS else "an unknown signal"
     if verdict.outcome == "refused":
         turn.log("command", f"{name} refused", by=by, detail=verdict.reason)
@@ -48,7 +48,7 @@ def _apply(turn: Turn, command: Command, size: int) -> Verdict:
         return refused(f"Run {turn.id} is {'' if run.closed else 'ending as '}{run.ending.status}.")
     match command:
         case commands.Send():
-            return _send(turn, command, size)
+            return inbox.queue(turn, command, size)
         case commands.Pause():
             run.paused = True
         case commands.Resume():
@@ -67,21 +67,6 @@ def _apply(turn: Turn, command: Command, size: int) -> Verdict:
     return ACCEPTED
 
 
-def _send(turn: Turn, command: commands.Send, size: int) -> Verdict:
-    run = turn.run
-    if run.manifest and not any(spec.kind == "receive" for spec in run.graph.nodes.values()):
-        return refused(f"Run {turn.id} takes no messages: its graph has no receive node.")
-    queued = size + sum(message.size for message in run.inbox)
-    if len(run.inbox) >= limits.INBOX_MESSAGES or queued > limits.QUEUED_BYTES:
-        return refused(
-            f"The inbox of run {turn.id} is full. Send it again once the run catches up."
-        )
-    body = StoredValue(value=command.message, address=command.address)
-    run.inbox.append(Message(id=command.id or "", body=body, size=size))
-    turn.log("message", "message queued", by=command.by)
-    return ACCEPTED
-
-
 def _resume(turn: Turn) -> Verdict:
     run = turn.run
     troubled = [progress for progress in run.all_progress() if progress.trouble]
@@ -91,7 +76,7 @@ def _resume(turn: Turn) -> Verdict:
         return refused(f"Run {turn.id} is neither paused nor blocked.")
     for loc in all_visits(run.root):
         if loc.visit.blocked:
-            loc.frame.steps = 0
+            loc.frame.steps = loc.frame.short_waits = 0
     for progress in troubled:
         progress.start_afresh()
     run.paused, run.reroute_warning, run.target = False, None, None
@@ -131,11 +116,8 @@ def _cancel(turn: Turn, command: commands.Cancel) -> None:
     _unpark(turn)
     if not command.undo:
         for undo in run.undos:
-            if undo.job is None and undo.doubt:  # Record it, or a later rollback undoes it again.
-                effect = undo.effect.with_status("unknown")
-                turn.log("undo", "its undo's outcome is unknown", path=effect.path, effect=effect)
-            elif undo.job is None:
-                turn.log("undo", "not undone: the run was canceled", path=undo.effect.path)
+            if undo.job is None:
+                doubts.give_up(turn, undo)
         run.undos = [undo for undo in run.undos if undo.job is not None]
 
 
@@ -154,10 +136,14 @@ def _resolve(turn: Turn, command: commands.Resolve) -> Verdict:
     if visit and visit.twin and command.outcome == "done" and twin is None:
         return refused("The kept outcome has gone to another item. Use --retry, or roll back.")
     progress.start_afresh()
+    if progress.resolution and run.format > 1:  # It could not be recorded, and this replaces it.
+        if progress.resolution.set:
+            turn.settle(progress.resolution.command, refused("A later `resolve` replaced it."))
+        progress.resolution = None
     if visit and visit.twin:
         visit.key, visit.twin = twin if command.outcome == "done" else visit.key, None
     elif command.outcome == "retry":
-        progress.doubt = None
+        doubts.clear(turn, progress)
     elif visit is None:
         undone(turn, "undone, by a person's word")
     else:

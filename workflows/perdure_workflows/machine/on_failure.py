@@ -1,36 +1,12 @@
 """Handles a failed attempt: wait, retry, take an error edge, or block the run."""
 
-from perdure_protocol import backoff, limits, results
-from perdure_protocol.jobs import ACTING, ContinueAsNew, Notify, Probe, Undo
-from perdure_protocol.position import Doubt, Location, NodeError, Progress
-from perdure_protocol.results import Fate, Faulted, Interrupted, Report
-from perdure_workflows.machine import run_tasks
+from perdure_protocol import limits, results
+from perdure_protocol.jobs import ACTING, Notify, Undo
+from perdure_protocol.position import Location, NodeError, Progress
+from perdure_protocol.results import Faulted, Interrupted, Report
+from perdure_workflows.machine import stalls
+from perdure_workflows.machine.doubts import note_outcome
 from perdure_workflows.machine.turn import Turn
-
-
-def wait_for_worker(
-    turn: Turn, doing: str, result: results.HandedBack | results.Stalled, loc: Location | None
-) -> None:
-    """Handles a job that cannot run until another worker comes or a problem is fixed."""
-    run = turn.run
-    if isinstance(result, results.HandedBack):
-        run.segment.eager = False  # Otherwise the same worker would get every attempt.
-        run.handed_back += 1
-        if run.probe is None:
-            if run.handed_back >= limits.HAND_BACKS:
-                run.probe = Probe()
-            return
-    elif doing == ContinueAsNew.tag and run_tasks.postpone_continue(turn):
-        return
-    elif run.probe is None:
-        run.probe = Probe(needs=[loc.state] if loc else [], store=result.store)
-        if loc is not None:  # Back off, or a probe that passes and a step that stalls would spin.
-            loc.visit.delays += 1
-            loc.visit.stalled, loc.visit.trouble = True, result.reason
-            _wait(turn, loc.visit)
-    if run.stall != result.reason:
-        run.stall = result.reason
-        turn.log("blocked", "blocked", loc, detail=result.reason)
 
 
 def interrupted(
@@ -46,17 +22,16 @@ def interrupted(
     progress.trouble = f"Its last try came to nothing: {result.reason}."
     if progress.crashes >= limits.LOST_WORKERS:
         reason = (
-            f"{_name(turn, progress, loc)} lost its worker {progress.crashes} times in a row, so "
+            f"{turn.name(progress, loc)} lost its worker {progress.crashes} times in a row, so "
             "it may be what kills them. Look at the workers' logs and memory, then run "
             f"`perdure resume {turn.id}`."
         )
         turn.block(progress, reason, loc)
-    elif progress.delays > 2:
-        _wait(turn, progress)
-
-
-def _wait(turn: Turn, progress: Progress) -> None:
-    progress.not_before_ms = turn.now_ms + backoff.after_interruption_ms(progress.delays)
+    elif stalls.count(turn, progress, loc, progress.trouble):
+        if progress.delays > 2:
+            stalls.back_off(turn, progress)
+        if not (result.mark or result.crashed):
+            stalls.unread(turn, progress, progress.trouble, loc)
 
 
 def faulted(
@@ -70,6 +45,7 @@ def faulted(
     error = result.error
     progress.failures += result.counted
     progress.delays += not result.counted
+    progress.stalls = 0
     if result.counted:
         progress.last_error = error
     what = {Notify.tag: "notice", Undo.tag: "undo"}.get(doing, "try")
@@ -77,8 +53,10 @@ def faulted(
     summary = "waits before the next try" if waits else f"{what} failed ({error.type})"
     path = {} if loc else {"path": error.node or None}
     turn.log("try", summary, loc, detail=error.message, usage=report.usage, **path)
-    note_outcome(turn, progress, loc, result.fate, idempotent=result.idempotent)
-    name = _name(turn, progress, loc)
+    note_outcome(
+        turn, progress, loc, result.fate, idempotent=result.idempotent, raised=result.raised
+    )
+    name = turn.name(progress, loc)
     if result.retry_seconds is not None:
         progress.not_before_ms = turn.now_ms + round(result.retry_seconds * 1000)
         progress.trouble = f"{name} will be tried again, after: {error}"
@@ -86,12 +64,15 @@ def faulted(
         loc.visit.request.notice_due = False
         progress.start_afresh()
         turn.log("request", "nobody was notified", loc)
-    elif progress.doubt and not (result.idempotent and progress.doubt.idempotent):
+    elif result.raised:
         reason = (
-            f"{name} may or may not have happened (key {progress.key}; {error}). Look it up, then "
-            f"run `perdure resolve {turn.id} --done` or `perdure resolve {turn.id} --retry`."
+            f"{name} failed: {str(error).rstrip('.')}. It may have happened all the same (key "
+            f"{progress.key}). If so, run `perdure resolve {turn.id} --done`. To try it again, run "
+            f"`perdure resolve {turn.id} --retry`."
         )
         turn.block(progress, reason, loc)
+    elif progress.doubt and not (result.idempotent and progress.doubt.idempotent):
+        _block_in_doubt(turn, progress, loc, error)
     elif progress.doubt or not (loc and escalate(turn, loc, error)):
         tries = "" if progress.failures < 2 else f" {progress.failures} times"
         mend = f"Mend the cause, then run `perdure resume {turn.id}`."
@@ -103,29 +84,27 @@ def faulted(
         turn.block(progress, f"{name} failed{tries}: {str(error).rstrip('.')}. {mend}", loc)
 
 
-def _name(turn: Turn, progress: Progress, loc: Location | None) -> str:
-    if loc is not None:
-        return f"{'Effect' if progress.intended else 'Node'} '{loc.path}'"
-    if progress is turn.run.run_task:
-        return f"Run {turn.id}"
-    return f"The undo of '{turn.run.undos[0].effect.path}'"
+def failed(turn: Turn, loc: Location, reason: str) -> None:
+    """Handles `Fail`: the nearest map that skips failed items does so, or else the run ends."""
+    visit, error = loc.visit, NodeError(node=loc.path, type="Fail", message=reason)
+    blocks = (each.above.visit.node for each in loc.outwards() if each.above)
+    if (
+        visit.doubt
+        and turn.run.format > 1
+        and any(turn.run.graph.nodes[b].tolerant for b in blocks)
+    ):
+        _block_in_doubt(turn, visit, loc, error)  # The map would wait for it, and try it for ever.
+    elif not escalate(turn, loc, error, edges=False):
+        turn.end("failed", reason)
 
 
-def note_outcome(
-    turn: Turn,
-    progress: Progress,
-    loc: Location | None,
-    fate: Fate | None,
-    *,
-    idempotent: bool = False,
-) -> None:
-    """Records what a failed attempt revealed about whether its effect happened."""
-    if fate == "not_done":
-        progress.doubt = None
-    elif fate == "unknown":
-        progress.doubt = Doubt(since_ms=turn.now_ms, idempotent=idempotent)
-        if loc is not None:
-            turn.account(loc, "unknown", "outcome unknown")
+def _block_in_doubt(turn: Turn, progress: Progress, loc: Location | None, error: NodeError) -> None:
+    reason = (
+        f"{turn.name(progress, loc)} may or may not have happened (key {progress.key}; {error}). "
+        f"Look it up, then run `perdure resolve {turn.id} --done` or "
+        f"`perdure resolve {turn.id} --retry`."
+    )
+    turn.block(progress, reason, loc)
 
 
 def escalate(turn: Turn, loc: Location, error: NodeError, *, edges: bool = True) -> bool:

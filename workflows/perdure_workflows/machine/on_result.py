@@ -4,10 +4,21 @@ from perdure_protocol import results
 from perdure_protocol.events import JobEnded
 from perdure_protocol.jobs import Notify
 from perdure_protocol.manifest import parent
-from perdure_protocol.position import Block, Location, NodeError, all_visits
+from perdure_protocol.position import Block, Location, all_visits
 from perdure_protocol.results import Asked, Report, Stepped
 from perdure_protocol.values import Handle
-from perdure_workflows.machine import approvals, grants, on_failure, run_tasks
+from perdure_workflows.machine import (
+    approval_rules,
+    approvals,
+    budget,
+    doubts,
+    grants,
+    inbox,
+    on_failure,
+    redeploys,
+    run_tasks,
+    stalls,
+)
 from perdure_workflows.machine.turn import ACCEPTED, Turn, refused
 
 _HAPPENED = {
@@ -28,16 +39,20 @@ def handle(turn: Turn, event: JobEnded) -> bool:
         return False
     doing, progress.job, progress.doing = progress.doing or "", None, None
     run.usage += report.usage
-    run.manifest = report.options or run.manifest
+    if report.options is not None:
+        redeploys.adopt_options(run, report.options)
     if not isinstance(report.result, results.HandedBack):
         run.handed_back = 0
-    match result := report.result:
+    match result := doubts.presumed(turn, doing, report):
         case results.Outdated():
-            run.outdated, run.stall, run.probe = True, None, None
             progress.attempts -= 1
-        case results.HandedBack() | results.Stalled():
+            stalls.outdated(turn, progress, loc)
+        case results.HandedBack():
             progress.attempts -= 1
-            on_failure.wait_for_worker(turn, doing, result, loc)
+            stalls.handed_back(turn, progress, result, loc)
+        case results.Stalled():
+            progress.attempts -= 1
+            stalls.stalled(turn, progress, doing, result, loc)
         case results.Interrupted():
             on_failure.interrupted(turn, progress, doing, result, loc)
         case results.Faulted():
@@ -62,19 +77,18 @@ def _take_result(turn: Turn, loc: Location, doing: str, report: Report) -> None:
             _step(turn, loc, result, report)
         case results.Ended():
             _accept_ballot(turn, loc)
-            _consume(turn, loc)
-            on_failure.note_outcome(turn, visit, loc, result.fate)
+            inbox.consume(turn, loc)
+            doubts.note_outcome(turn, visit, loc, result.fate)
             visit.request = None
             turn.log("try", result.status, loc, detail=result.reason, usage=report.usage)
-            error = NodeError(node=loc.path, type="Fail", message=result.reason)
-            if result.status == "rejected" or not on_failure.escalate(
-                turn, loc, error, edges=False
-            ):
+            if result.status == "failed":
+                on_failure.failed(turn, loc, result.reason)
+            else:
                 turn.end(result.status, result.reason)
         case results.Asked():
             _asked(turn, loc, result)
         case results.ApprovalStale():
-            on_failure.note_outcome(turn, visit, loc, result.fate)
+            doubts.note_outcome(turn, visit, loc, result.fate)
             _amend(turn, loc, result.state, "rechecked")
             if visit.intended:
                 turn.account(loc, "not_done", "held back: its approval no longer holds")
@@ -82,8 +96,11 @@ def _take_result(turn: Turn, loc: Location, doing: str, report: Report) -> None:
             grants.ask_again(turn, loc, result.approval, supersedes=True)
         case results.Refused():
             _refused(turn, loc, result.reason)
+        case results.NotTaken():
+            inbox.pass_on(turn, loc, result.takers)
         case results.Sleeping():
             visit.wake_ms = result.until_ms
+            budget.note_wait(turn, loc, result.until_ms)
         case results.Opened():
             _amend(turn, loc, result.state, "rechecked")
             kind = turn.run.graph.nodes[visit.node].kind
@@ -108,6 +125,10 @@ def _amend(turn: Turn, loc: Location, state: Handle | None, summary: str) -> Non
 def _asked(turn: Turn, loc: Location, result: Asked) -> None:
     request, loc.visit.verify = loc.visit.request, False
     if request and result.state is None and request.terms.binding == result.terms.binding:
+        if result.objection:
+            approval_rules.overrule(turn, loc, request, result.terms, result.objection)
+        elif turn.run.format > 1:
+            approval_rules.take_up(turn, loc, request, result.terms)
         return
     edit = request.ballots.pop(0) if request and result.state is not None else None
     _amend(turn, loc, result.state, "edited")
@@ -117,38 +138,33 @@ def _asked(turn: Turn, loc: Location, result: Asked) -> None:
 
 
 def _refused(turn: Turn, loc: Location, reason: str) -> None:
-    visit = loc.visit
-    turn.log("command", "refused as invalid", loc, detail=reason)
-    if visit.request and visit.request.ballots:
-        turn.settle(visit.request.ballots.pop(0).command, refused(reason))
-        approvals.recount(turn, loc, visit.request)
+    visit, request = loc.visit, loc.visit.request
+    if visit.message:
+        inbox.refuse(turn, loc, reason)
+        return
+    if turn.run.format == 1 or not (request and request.ballots):  # A ballot has its own entry.
+        turn.log("command", "refused as invalid", loc, detail=reason)
+    if request and request.ballots:
+        turn.turn_down(loc, request.ballots.pop(0), refused(reason))
+        approvals.recount(turn, loc, request)
     elif visit.resolution:
         turn.settle(visit.resolution.command, refused(reason))
         visit.resolution = None
-    elif visit.message:
-        turn.settle(visit.message, refused(reason))
-        turn.run.inbox = [message for message in turn.run.inbox if message.id != visit.message]
-        visit.message = None
 
 
 def _accept_ballot(turn: Turn, loc: Location) -> None:
     if (request := loc.visit.request) and request.ballots:
         ballot = request.ballots.pop(0)
         turn.settle(ballot.command, ACCEPTED)
+        if turn.run.format > 1:
+            request.votes = []  # They were given without this ballot's edit.
         approvals.conclude(turn, loc, request, ballot.decision)
-
-
-def _consume(turn: Turn, loc: Location) -> None:
-    if loc.visit.message:
-        turn.run.inbox = [each for each in turn.run.inbox if each.id != loc.visit.message]
-        for each in loc.outwards():
-            each.frame.steps = 0
 
 
 def _step(turn: Turn, loc: Location, result: Stepped, report: Report) -> None:
     run, visit, frame, owner = turn.run, loc.visit, loc.frame, loc.owner.frame
     _accept_ballot(turn, loc)
-    _consume(turn, loc)
+    inbox.consume(turn, loc)
     before = loc.state
     owner.state = result.state or before
     run.step += 1
@@ -176,10 +192,14 @@ def _step(turn: Turn, loc: Location, result: Stepped, report: Report) -> None:
     if visit.request:
         frame.decision = visit.request.decision
         grants.give(loc, result.grant)
+        if frame.decision is None and run.format > 1:
+            turn.withdraw(loc, "its approval failed")
     for node in (visit.node, *result.also):
         frame.passed[node] = frame.passed.get(node, 0) + 1
     frame.steps += 1 + len(result.also)
-    frame.error = result.error
+    frame.error, run.option_changes = result.error, 0
+    if result.error and run.graph.nodes[visit.node].kind in ("approval", "receive", "sleep"):
+        budget.note_wait(turn, loc, turn.now_ms)
     frame.stack.pop()
     if visit.detour is None:
         turn.go(frame, result.next)

@@ -8,6 +8,7 @@ from perdure_protocol.position import Frame, Progress, all_visits
 from perdure_protocol.records import digest
 from perdure_protocol.results import Moved, Planned, Report
 from perdure_protocol.run import Run
+from perdure_workflows.machine import doubts, inbox, redeploys
 from perdure_workflows.machine.approvals import open_requests
 from perdure_workflows.machine.outputs import Continue
 from perdure_workflows.machine.turn import ACCEPTED, Turn, refused
@@ -45,10 +46,13 @@ def handle(turn: Turn, doing: str, report: Report) -> None:
             turn.outputs.append(Continue(opening))
         case results.Done() if doing == Migrate.tag:
             run.outdated, run.target = False, None
+            redeploys.look_again(run)
         case results.Done() if doing == "Upgrade":
-            run.format = report.format
+            old, run.format = run.format, report.format
             if run.manifest is not None:  # An unbound run has done nothing in the old format.
                 turn.log("upgrade", f"upgraded to format {run.format}")
+            if old == 1 < run.format:
+                doubts.recover(turn)
 
 
 def postpone_continue(turn: Turn) -> bool:
@@ -106,6 +110,7 @@ def _adopt(turn: Turn, moved: Moved) -> None:
         run.past_graphs = [*run.past_graphs, run.graph.fingerprint][-limits.REMEMBERED_GRAPHS :]
     run.manifest, run.outdated, run.target = moved.manifest, False, None
     run.step += 1
+    inbox.forget_takers(run)
     if moved.root is not None:
         run.root = moved.root.model_copy(deep=True)
         for loc in all_visits(run.root):

@@ -37,6 +37,7 @@ def schedule(
         fenced=progress.delays > 0,
         parked=(run.stall or "") if run.probe and progress is run.run_task else None,
     )
+    job.muted = run.probe is not None and run.probe.reports >= limits.PARKED_REPORTS
     if run.manifest is not None:
         job.version, job.fingerprint = run.graph.version, run.graph.fingerprint
         job.options = run.graph.options

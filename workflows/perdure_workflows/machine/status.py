@@ -13,6 +13,8 @@ from perdure_workflows.machine.approvals import deadline, open_requests
 def status_of(run: Run) -> tuple[State, str | None]:
     if run.closed and run.ending:
         return run.ending.status, run.ending.reason
+    if run.stall and run.undos and run.undos[0].stalled:
+        return "blocked", run.undos[0].trouble
     if run.stall or (run.reroute_warning and not (run.ending or run.rollback)):
         return "blocked", run.stall or run.reroute_warning
     visits = (

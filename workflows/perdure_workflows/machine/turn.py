@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from perdure_protocol import limits
-from perdure_protocol.decisions import Decision
+from perdure_protocol.decisions import Ballot, Decision
 from perdure_protocol.jobs import ContinueAsNew
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import END
@@ -27,6 +27,8 @@ class Turn:
     id: str
     run: Run
     now_ms: int
+    upgrade: int = 0
+    """The format to which this event's worker asks to upgrade the run, or 0."""
     outputs: list[Output] = field(default_factory=list)
 
     def log(self, kind: EntryKind, summary: str, loc: Location | None = None, **more: Any) -> None:
@@ -52,6 +54,21 @@ class Turn:
 
     def settle(self, command: str, verdict: Verdict) -> None:
         _remember(self.run.verdicts, command, verdict, limits.REMEMBERED_COMMANDS)
+
+    def turn_down(self, loc: Location, ballot: Ballot, verdict: Verdict) -> None:
+        """Refuses a queued decision. Its sender may be long gone, so the log tells of it."""
+        self.settle(ballot.command, verdict)
+        if self.run.format > 1:
+            summary = f"queued {ballot.kind} of {ballot.decision.request} refused"
+            self.log("command", summary, loc, by=ballot.decision.by, detail=verdict.reason)
+
+    def name(self, progress: Progress, loc: Location | None) -> str:
+        """What a status calls a piece of work, at the start of a sentence."""
+        if loc is not None:
+            return f"{'Effect' if progress.intended else 'Node'} '{loc.path}'"
+        if progress is self.run.run_task:
+            return f"Run {self.id}"
+        return f"The undo of '{self.run.undos[0].effect.path}'"
 
     def retire(self, request: str, decision: Decision | None) -> None:
         brief = decision and decision.model_copy(update=_UNREMEMBERED)
@@ -94,7 +111,7 @@ class Turn:
     def withdraw(self, loc: Location, why: str) -> None:
         if (request := loc.visit.request) is not None:
             for ballot in request.ballots:
-                self.settle(ballot.command, refused(f"Request {request.id} is void: {why}."))
+                self.turn_down(loc, ballot, refused(f"Request {request.id} is void: {why}."))
             self.retire(request.id, None)
             self.log("request", f"request {request.id} is void: {why}", loc)
             loc.visit.request, loc.visit.reasked = None, True

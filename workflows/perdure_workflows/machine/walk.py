@@ -3,12 +3,12 @@
 from itertools import islice
 
 from perdure_protocol import jobs, limits
-from perdure_protocol.decisions import ApprovalRequest, Request
+from perdure_protocol.decisions import ApprovalRequest, Decision, Request
 from perdure_protocol.jobs import ACTING, NodeTask, Place
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.position import Block, ChildResult, Frame, Location, all_visits
 from perdure_protocol.records import digest
-from perdure_workflows.machine import budget, grants
+from perdure_workflows.machine import budget, grants, inbox
 from perdure_workflows.machine.scheduling import ready, schedule
 from perdure_workflows.machine.turn import Turn
 
@@ -92,7 +92,7 @@ class Walk:
             case "approval":
                 return self.approval(loc, visit.request)
             case "receive":
-                return self.receive(loc, spec.wait_seconds)
+                return inbox.offer(self.turn, loc)
             case "sleep" if visit.wake_ms is None:
                 return jobs.StartSleep()
             case "sleep":
@@ -137,32 +137,22 @@ class Walk:
         if request is None:
             return jobs.Ask()
         if request.decision:
-            return jobs.ApplyDecision(decision=request.decision, binding=request.terms.binding)
+            return self.apply(request, request.decision, final=True)
         if request.ballots:
-            return jobs.ApplyDecision(
-                decision=request.ballots[0].decision,
-                binding=request.terms.binding,
-                final=request.terms.quorum == 1,
-            )
+            return self.apply(request, request.ballots[0].decision, final=request.terms.quorum == 1)
         if loc.visit.verify:
             return jobs.Ask()
         if request.notice_due:
             shown = ApprovalRequest.of(request, self.turn.id, loc.path, self.turn.now_ms)
-            return jobs.Notify(request=shown.model_dump(mode="json"))
+            return jobs.Notify(request=shown.model_dump(mode="json", exclude={"pending"}))
         return None
 
-    def receive(self, loc: Location, wait_seconds: float | None) -> NodeTask | None:
-        visit, now_ms = loc.visit, self.turn.now_ms
-        if self.run.inbox:
-            others = (each.visit for each in all_visits(self.run.root))
-            claimed = {other.message for other in others if other is not visit}
-            for message in self.run.inbox:
-                if message.id not in claimed and visit.message in (None, message.id):
-                    visit.message = message.id
-                    return jobs.Deliver(message=message.body)
-        if wait_seconds is not None and visit.wake_ms is None:
-            visit.wake_ms = now_ms + round(wait_seconds * 1000)
-        return jobs.Deliver() if visit.wake_ms is not None and visit.wake_ms <= now_ms else None
+    def apply(self, request: Request, decision: Decision, *, final: bool) -> NodeTask:
+        task = jobs.ApplyDecision(decision=decision, binding=request.terms.binding, final=final)
+        if decision.approved and self.run.format > 1:
+            task.waited_ms = decision.at_ms - request.opened_ms
+            task.answer_schema = request.terms.answer_schema
+        return task
 
     def start(self, loc: Location, task: NodeTask) -> None:
         run, visit, frame = self.run, loc.visit, loc.frame
