@@ -73,16 +73,23 @@ class Resolve(Body):
     done: bool
     effect: Text | None = None
     set: Fields | None = None
+    attempt: Name | None = None
+    """From the status's `unresolved`. It is refused unless that very attempt still waits."""
 
 
-class RollBack(Body):
+class Point(Body):
     to: Annotated[int, Field(ge=0, strict=True)] | Name
     set: Fields | None = None
     keep: list[Name] = []
     repeat: list[Name] = []
 
 
-class Fork(RollBack):
+class RollBack(Point):
+    preview: Name | None = None
+    """The `token` of a preview. It is refused if the run has changed since."""
+
+
+class Fork(Point):
     id: RunId
 
 
@@ -149,45 +156,50 @@ async def reject(caller: Approver, run: TheRun, body: Reject, key: Key = None) -
 
 @router.post("/{id}/send", **_VERDICT)
 async def send(caller: Operator, run: TheRun, body: Send, key: Key = None) -> Answer:
-    """Queues a message for the run's next receive node."""
+    """Queues a message until a receive node takes it. One that fits none is refused."""
     id = command_id(caller, key, "send")
     return _told(await run.send(body.message, by=caller.name, command_id=id))
 
 
 @router.post("/{id}/pause", **_VERDICT)
-async def pause(caller: Operator, run: TheRun) -> Answer:
-    return _told(await run.pause(by=caller.name))
+async def pause(caller: Operator, run: TheRun, key: Key = None) -> Answer:
+    return _told(await run.pause(by=caller.name, command_id=command_id(caller, key, "pause")))
 
 
 @router.post("/{id}/resume", **_VERDICT)
-async def resume(caller: Operator, run: TheRun) -> Answer:
+async def resume(caller: Operator, run: TheRun, key: Key = None) -> Answer:
     """Goes on from a pause, and gives whatever is blocked a fresh set of tries."""
-    return _told(await run.resume(by=caller.name))
+    return _told(await run.resume(by=caller.name, command_id=command_id(caller, key, "resume")))
 
 
 @router.post("/{id}/cancel", **_VERDICT)
-async def cancel(caller: Operator, run: TheRun, body: Cancel | None = None) -> Answer:
+async def cancel(
+    caller: Operator, run: TheRun, body: Cancel | None = None, key: Key = None
+) -> Answer:
     """With `undo`, first takes back each effect that has an undo."""
-    return _told(await run.cancel(**dict(body or Cancel()), by=caller.name))
+    id = command_id(caller, key, "cancel")
+    return _told(await run.cancel(**dict(body or Cancel()), by=caller.name, command_id=id))
 
 
 @router.post("/{id}/budget", **_VERDICT)
-async def set_budget(caller: Operator, run: TheRun, body: Limits) -> Answer:
+async def set_budget(caller: Operator, run: TheRun, body: Limits, key: Key = None) -> Answer:
     """Replaces the limits that the body sets, and leaves the others."""
-    return _told(await run.set_budget(body, by=caller.name))
+    id = command_id(caller, key, "budget")
+    return _told(await run.set_budget(body, by=caller.name, command_id=id))
 
 
 @router.post("/{id}/resolve", **_VERDICT)
 async def resolve(caller: Operator, run: TheRun, body: Resolve, key: Key = None) -> Answer:
-    """Says whether an effect in doubt happened. If it did not, it is tried once more."""
+    """Says whether an effect or undo in doubt happened. If it did not, it is tried once more."""
     id = command_id(caller, key, "resolve")
     return _told(await run.resolve(**dict(body), by=caller.name, command_id=id))
 
 
 @router.post("/{id}/rollback", **_VERDICT)
-async def rollback(caller: Operator, run: TheRun, body: RollBack) -> Answer:
+async def rollback(caller: Operator, run: TheRun, body: RollBack, key: Key = None) -> Answer:
     """Undoes the effects on the way back, newest first, and goes on from there."""
-    return _told(await run.rollback(**dict(body), by=caller.name))
+    id = command_id(caller, key, "rollback")
+    return _told(await run.rollback(**dict(body), by=caller.name, command_id=id))
 
 
 @router.post("/{id}/fork", status_code=201)

@@ -12,7 +12,6 @@ from perdure_protocol.decisions import ApprovalRequest, moment
 from perdure_protocol.records import Json, Record
 from perdure_protocol.usage import Budget
 from perdure_workflows.runs import log_and_state
-from perdure_workflows.runs.commanding import unresolved
 from perdure_workflows.runs.listing import Filter
 from perdure_workflows.runs.views import Effect, LogEntry, Status
 
@@ -22,7 +21,7 @@ class Overview(Record):
     graph: Drawing
     effects: list[Effect]
     unresolved: list[str]
-    """The effects and undos that wait for a person to say whether they happened."""
+    """The paths in `status.unresolved`, which also tells an undo from its effect."""
     budget: Budget | None
     started_at: datetime | None
     updated_at: datetime | None
@@ -41,7 +40,7 @@ async def overview(handle: Run[Any]) -> Overview:
         status=status,
         graph=draw(run, log),
         effects=[Effect.of(each) for each in await timeline.ledger()],
-        unresolved=[] if status.closed else [each.path for each in unresolved(run)],
+        unresolved=[each.node for each in status.unresolved],
         budget=run.budget or (run.manifest.budget if run.manifest else None),
         started_at=moment(log[0].at_ms) if log else None,
         updated_at=moment(log[-1].at_ms) if log else None,

@@ -7,6 +7,7 @@ import typer
 
 from perdure.cli import budgets, output
 from perdure.cli.base import By, JsonFlag, RunId, command, who
+from perdure.cli.command_ids import CommandId, sent_before, taken_before
 from perdure.cli.connect import open_client
 from perdure.cli.inputs import JSON_METAVAR, read_json, read_object
 from perdure.cli.status_output import report
@@ -18,6 +19,13 @@ Request = Annotated[
     typer.Option(metavar="R", help="Needed where several are open, or one was superseded."),
 ]
 Comment = Annotated[str | None, typer.Option(metavar="TEXT", help="For the log and the nodes.")]
+
+# By kind: what --retry does, and what --done does.
+_RESOLVED = {
+    "effect": ("tries the effect once more", "takes the effect as done"),
+    "kept": ("does the effect, and does not reuse the kept outcome", "reuses the kept outcome"),
+    "undo": ("tries the undo once more", "takes the undo as done, so the effect is undone"),
+}
 
 
 @command(commands)
@@ -32,13 +40,16 @@ async def approve(
         str | None, typer.Option(metavar=JSON_METAVAR, help="For a request that asks for a value.")
     ] = None,
     comment: Comment = None,
+    command_id: CommandId = None,
     json: JsonFlag = False,
 ) -> None:
     """Say yes to a run's request."""
     changes = None if edit is None else read_object(edit, "--edit")
     value = None if answer is None else read_json(answer, "--answer")
     run = (await open_client()).run(id)
-    verdict = await run.approve(request, by=who(by), edit=changes, answer=value, comment=comment)
+    verdict = await run.approve(
+        request, by=who(by), command_id=command_id, edit=changes, answer=value, comment=comment
+    )
     report(id, verdict, f"Your approval of run {id} is recorded.", json=json)
 
 
@@ -48,10 +59,12 @@ async def reject(
     request: Request = None,
     by: By = None,
     comment: Comment = None,
+    command_id: CommandId = None,
     json: JsonFlag = False,
 ) -> None:
     """Say no to a run's request."""
-    verdict = await (await open_client()).run(id).reject(request, by=who(by), comment=comment)
+    run = (await open_client()).run(id)
+    verdict = await run.reject(request, by=who(by), command_id=command_id, comment=comment)
     report(id, verdict, f"Your rejection of run {id} is recorded.", json=json)
 
 
@@ -60,25 +73,33 @@ async def send(
     id: RunId,
     message: Annotated[str, typer.Argument(metavar=JSON_METAVAR, help="The message.")],
     by: By = None,
+    command_id: CommandId = None,
     json: JsonFlag = False,
 ) -> None:
-    """Queue a message for a run's next receive node."""
+    """Queue a message, until one of a run's receive nodes takes it."""
     value = read_json(message, "The message")
-    verdict = await (await open_client()).run(id).send(value, by=who(by))
+    run = (await open_client()).run(id)
+    verdict = await run.send(value, by=who(by), command_id=command_id)
     report(id, verdict, f"Sent to run {id}.", json=json)
 
 
 @command(commands)
-async def pause(id: RunId, by: By = None, json: JsonFlag = False) -> None:
+async def pause(
+    id: RunId, by: By = None, command_id: CommandId = None, json: JsonFlag = False
+) -> None:
     """Let a run's steps in flight finish, and start no new one."""
-    verdict = await (await open_client()).run(id).pause(by=who(by))
+    run = (await open_client()).run(id)
+    verdict = await run.pause(by=who(by), command_id=command_id)
     report(id, verdict, f"Paused run {id}.", json=json)
 
 
 @command(commands)
-async def resume(id: RunId, by: By = None, json: JsonFlag = False) -> None:
+async def resume(
+    id: RunId, by: By = None, command_id: CommandId = None, json: JsonFlag = False
+) -> None:
     """Go on from a pause, or give a blocked run fresh tries."""
-    verdict = await (await open_client()).run(id).resume(by=who(by))
+    run = (await open_client()).run(id)
+    verdict = await run.resume(by=who(by), command_id=command_id)
     report(id, verdict, f"Resumed run {id}.", json=json)
 
 
@@ -90,13 +111,14 @@ async def cancel(
     ] = False,
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="For the log.")] = None,
     by: By = None,
+    command_id: CommandId = None,
     json: JsonFlag = False,
 ) -> None:
     """Close a run as canceled."""
     from perdure_workflows.temporal.visibility import workers
 
     run = (client := await open_client()).run(id)
-    verdict = await run.cancel(undo=undo, reason=reason, by=who(by))
+    verdict = await run.cancel(undo=undo, reason=reason, by=who(by), command_id=command_id)
     closes = "once its effects are undone" if undo else "once no step is in flight"
     report(id, verdict, f"Run {id} will close as canceled {closes}.", json=json)
     status = await run.status()
@@ -119,7 +141,12 @@ async def resolve(
     effect: Annotated[
         str | None, typer.Option(metavar="PATH|KEY", help="Needed where several are in doubt.")
     ] = None,
+    attempt: Annotated[
+        str | None,
+        typer.Option(metavar="TOKEN", help="From `status`. Refused if that attempt is over."),
+    ] = None,
     by: By = None,
+    command_id: CommandId = None,
     json: JsonFlag = False,
 ) -> None:
     """Say whether an effect or an undo that is in doubt happened."""
@@ -129,9 +156,13 @@ async def resolve(
         raise typer.BadParameter("--set goes with --done.")
     values = None if changes is None else read_object(changes, "--set")
     run = (await open_client()).run(id)
-    verdict = await run.resolve(done=done, set=values, effect=effect, by=who(by))
-    outcome = "takes the effect as done" if done else "tries the effect once more"
-    report(id, verdict, f"Run {id} {outcome}.", json=json)
+    again = await sent_before(run, command_id)
+    meant = [each for each in (await run.status()).unresolved if each._is(effect, attempt)]
+    verdict = await run.resolve(
+        done=done, set=values, effect=effect, attempt=attempt, by=who(by), command_id=command_id
+    )
+    does = _RESOLVED[meant[0].kind][done] if len(meant) == 1 else "takes your word"
+    report(id, verdict, taken_before(id) if again else f"Run {id} {does}.", json=json)
 
 
 @command(commands)
@@ -142,11 +173,13 @@ async def budget(
     requests: budgets.Requests = None,
     seconds: budgets.Seconds = None,
     by: By = None,
+    command_id: CommandId = None,
     json: JsonFlag = False,
 ) -> None:
     """Set new limits on what a run may spend in all."""
     limits = budgets.budget_of(tokens, cost, requests, seconds)
     if limits is None:
         raise typer.BadParameter("give --tokens, --cost, --requests or --seconds.")
-    verdict = await (await open_client()).run(id).set_budget(limits, by=who(by))
+    run = (await open_client()).run(id)
+    verdict = await run.set_budget(limits, by=who(by), command_id=command_id)
     report(id, verdict, f"Set the budget of run {id}.", json=json)

@@ -93,7 +93,7 @@ async def approvals(
         output.say("No request waits for a decision.")
     else:
         output.table(
-            ["run", "request", "node", "question", "shown", "opened"],
+            ["run", "request", "node", "question", "shown", "opened", "pending"],
             (
                 [
                     request.run,
@@ -102,6 +102,7 @@ async def approvals(
                     output.one_line(request.question, 120),
                     output.one_line(output.to_json(request.shown), 120),
                     status_output.relative(request.opened_at),
+                    output.one_line("; ".join(map(status_output.decided, request.pending)), 120),
                 ]
                 for request in requests
             ),

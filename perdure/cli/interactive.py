@@ -83,7 +83,9 @@ class Attendant:
         while True:
             try:
                 asking = self._decide(status.approvals[0]) if status.approvals else self._send()
-                if (verdict := await asking).outcome != "refused":
+                if (verdict := await asking).outcome == "pending":
+                    output.note(status_output.pending(status.id, verdict))
+                if verdict.outcome != "refused":
                     return
                 output.note(verdict.reason)
             except InvalidValue as error:

@@ -1,15 +1,18 @@
 """The commands `rollback`, `fork`, `export` and `import`."""
 
 import shlex
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from perdure.cli import output, status_output
 from perdure.cli.base import By, JsonFlag, RunId, command, who
+from perdure.cli.command_ids import CommandId, sent_before, taken_before
 from perdure.cli.connect import open_client
 from perdure.cli.inputs import JSON_METAVAR, read_json_file, read_object
 from perdure_protocol import limits
+from perdure_protocol.errors import InvalidValue
 
 if TYPE_CHECKING:
     from perdure import RollbackPlan, Status
@@ -38,7 +41,7 @@ NewId = Annotated[str, typer.Option("--id", metavar="NEW", help="The new run's i
 _FATES = {
     "undo": ("undone", "green", "its undo runs"),
     "keep": ("kept", "cyan", "stays done, and its outcome is reused"),
-    "repeat": ("repeated", "yellow", "stays done, and is done again if the run comes to it"),
+    "repeat": ("repeated", "yellow", "stays done"),
     "undecided": ("undecided", "bold red", "has no undo: name it in --keep or --repeat"),
 }
 
@@ -53,39 +56,72 @@ async def rollback(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only list what would become of each effect.")
     ] = False,
+    preview: Annotated[
+        str | None,
+        typer.Option(metavar="TOKEN", help="From --dry-run. Refused if the run has changed since."),
+    ] = None,
     by: By = None,
+    command_id: CommandId = None,
     json: JsonFlag = False,
 ) -> None:
     """Take a run back to an earlier point, undoing its effects since."""
+    if dry_run and preview is not None:
+        raise typer.BadParameter("--preview takes the token of an earlier --dry-run.")
     values = None if changes is None else read_object(changes, "--set")
     run, keep, repeat = (await open_client()).run(id), keep or [], repeat or []
-    # A real rollback validates --set itself, against the workers' version if any are up.
-    plan = await run.preview_rollback(to, set=values if dry_run else None, keep=keep, repeat=repeat)
-    if not dry_run:
-        verdict = await run.rollback(plan.to, set=values, keep=keep, repeat=repeat, by=who(by))
-        done = f"Run {id} goes back to step {plan.to}."
-        status_output.report(id, verdict, done, json=json, **plan.model_dump())
-    elif json:
-        output.print_json({"id": id, **plan.model_dump()})
-    else:
-        output.say(f"Run {id} would go back to step {plan.to}. Nothing was changed.")
-    if not json:
+    if dry_run:
+        _show_preview(
+            id, await run.preview_rollback(to, set=values, keep=keep, repeat=repeat), json
+        )
+        return
+    plan = None
+    if not await sent_before(run, command_id):
+        # With --preview, the verdict says better than this error what has changed.
+        with suppress(*([] if preview is None else [InvalidValue])):
+            # A real rollback validates --set itself, against the workers' version if any are up.
+            plan = await run.preview_rollback(to, keep=keep, repeat=repeat)
+    verdict = await run.rollback(
+        plan.to if plan else to,
+        set=values,
+        keep=keep,
+        repeat=repeat,
+        preview=preview,
+        by=who(by),
+        command_id=command_id,
+    )
+    done = f"Run {id} goes back to step {plan.to}." if plan else taken_before(id)
+    more = plan.model_dump(exclude={"token"}) if plan else {}
+    status_output.report(id, verdict, done, json=json, **more)
+    if plan and not json:
         _show_plan(plan)
 
 
+def _show_preview(id: str, plan: "RollbackPlan", json: bool) -> None:
+    if json:
+        output.print_json({"id": id, **plan.model_dump()})
+        return
+    # A token holds for these flags only, and undecided effects call for more.
+    use = "This preview is" if plan.undecided else "To do exactly this, use --preview"
+    output.say(f"Run {id} would go back to step {plan.to}. Nothing was changed. {use} {plan.token}")
+    _show_plan(plan)
+
+
 def _show_plan(plan: "RollbackPlan") -> None:
-    effects = [(effect, fate) for group, fate in _FATES.items() for effect in getattr(plan, group)]
+    effects = [(effect, group) for group in _FATES for effect in getattr(plan, group)]
     if not effects:
         output.say("No effect lies on the way.")
         return
-    effects.sort(key=lambda pair: -pair[0].step)
-    output.table(
-        ["step", "effect", "to be", "meaning", "key"],
-        (
-            [effect.step, effect.node, output.text(word, style), meaning, effect.key]
-            for effect, (word, style, meaning) in effects
-        ),
-    )
+    doubts, again = {each.effect_key: each for each in plan.in_doubt}, {e.key for e in plan.again}
+    rows: list[list[output.Cell]] = []
+    for effect, group in sorted(effects, key=lambda pair: -pair[0].step):
+        word, style, meaning = _FATES[group]
+        if doubt := doubts.get(effect.key):
+            meaning = "is in doubt"
+            meaning = f"its undo (key {doubt.key}) {meaning}" if doubt.kind == "undo" else meaning
+        if effect.key in again:
+            meaning += ", and it is done again if the run comes to it"
+        rows.append([effect.step, effect.node, output.text(word, style), meaning, effect.key])
+    output.table(["step", "effect", "to be", "meaning", "key"], rows)
 
 
 @command(commands)

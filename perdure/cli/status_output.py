@@ -10,7 +10,7 @@ from perdure.cli.base import fail
 from perdure.cli.output import Cell, one_line, text
 
 if TYPE_CHECKING:
-    from perdure import ApprovalRequest, Status, Usage, Verdict
+    from perdure import ApprovalRequest, Decision, Status, Usage, Verdict
 
 _COLORS = {
     "working": "cyan",
@@ -25,6 +25,15 @@ _COLORS = {
 _SPANS = [("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1)]
 _NAMES_SHOWN = 5
 _REQUESTS_SHOWN = 10
+_UNRESOLVED_SHOWN = 10
+_MESSAGES_SHOWN = 5
+_MESSAGE_CHARS = 120
+# By kind: what is asked, and what --done and --retry say.
+_UNRESOLVED = {
+    "effect": ("Effect {} may have happened", "If it did", "If not"),
+    "kept": ("Effect {} may be one that a rollback kept", "If it is", "If not"),
+    "undo": ("The undo of {} failed, but may have happened", "If it did", "If not"),
+}
 
 
 def colored(status: str) -> Cell:
@@ -70,9 +79,38 @@ def show_status(status: "Status") -> None:
         rows += [("", " "), *request_rows(request)]
     if len(status.approvals) > _REQUESTS_SHOWN:
         rows += [("", " "), ("", "`perdure approvals` lists the other requests.")]
+    rows += [*_unresolved_rows(status), *_queued_rows(status)]
     if advice := next_command(status):
         rows += [("", " "), ("Next", advice)]
     fields([row for row in rows if row[1]])
+
+
+def _unresolved_rows(status: "Status") -> Iterator[tuple[str, Cell]]:
+    for each in status.unresolved[:_UNRESOLVED_SHOWN]:
+        asked, done, retry = _UNRESOLVED[each.kind]
+        resolve = f"perdure resolve {shlex.quote(status.id)} --attempt {each.attempt}"
+        yield "", " "
+        yield "Resolve", f"{asked.format(each.node)} (key {each.key})"
+        yield done, f"{resolve} --done"
+        yield retry, f"{resolve} --retry"
+    if (more := len(status.unresolved) - _UNRESOLVED_SHOWN) > 0:
+        yield from [("", " "), ("", f"--json lists the {more:,} more that wait to be resolved.")]
+
+
+def _queued_rows(status: "Status") -> Iterator[tuple[str, Cell]]:
+    if status.queued:
+        yield from [("", " "), ("Queued", count(len(status.queued), "message"))]
+    for each in status.queued[:_MESSAGES_SHOWN]:
+        body = "(in the store)" if each.message is None else output.to_json(each.message)
+        parts = [
+            one_line(body, _MESSAGE_CHARS),
+            each.by and f"from {each.by}",
+            each.at and relative(each.at),
+            each.takers and f"waits for {some(each.takers)}",
+        ]
+        yield "", ", ".join(str(part) for part in parts if part)
+    if (more := len(status.queued) - _MESSAGES_SHOWN) > 0:
+        yield "", f"--json lists the {more:,} more."
 
 
 def fields(rows: Sequence[tuple[str, Cell]], *, stderr: bool = False) -> None:
@@ -96,13 +134,25 @@ def request_rows(request: "ApprovalRequest") -> Iterator[tuple[str, Cell]]:
         yield "Votes", f"{len(request.votes)} of {request.quorum}{voters}"
     if request.expires_at:
         yield "Expires", relative(request.expires_at)
+    for index, decision in enumerate(request.pending):
+        yield "" if index else "Pending", f"{decided(decision)} ({relative(decision.at)})"
+    if request.pending:
+        yield "", "A worker checks pending decisions in this order, and may refuse any."
+
+
+def decided(decision: "Decision") -> str:
+    """Such as `ada approved, edit {"cents": 9000}`."""
+    given = {"edit": decision.edit, "answer": decision.answer, "comment": decision.comment}
+    parts = (
+        f"{name} {output.to_json(value)}" for name, value in given.items() if value is not None
+    )
+    return ", ".join([f"{decision.by or 'Someone'} {decision.outcome}", *parts])
 
 
 def next_command(status: "Status") -> str | None:
     """The command that continues a waiting or paused run. A blocked run's reason names its own."""
     run = shlex.quote(status.id)
-    if status.approvals:
-        first = status.approvals[0]
+    if first := next((request for request in status.approvals if not request.pending), None):
         answer = "" if first.answer_schema is None else " --answer JSON"
         by = "" if first.approvers is None else " --by WHO"
         return f"perdure approve {run} --request {shlex.quote(first.id)}{by}{answer}"
@@ -121,7 +171,13 @@ def report(run_id: str, verdict: "Verdict", done: str, *, json: bool, **more: ob
     if verdict.accepted:
         output.say(f"{done} {verdict.reason or ''}".rstrip())
     else:
-        output.say(
-            f"Delivered to run {run_id}, and pending until a worker settles it. "
-            f"`perdure log {shlex.quote(run_id)}` will show the outcome."
-        )
+        output.say(pending(run_id, verdict))
+
+
+def pending(run_id: str, verdict: "Verdict") -> str:
+    parts = [
+        f"Delivered to run {run_id}, and pending until a worker settles it. It may yet be refused.",
+        verdict.reason and one_line(verdict.reason),
+        f"`perdure log {shlex.quote(run_id)}` will show the outcome.",
+    ]
+    return " ".join(filter(None, parts))

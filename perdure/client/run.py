@@ -13,7 +13,7 @@ from perdure_protocol.records import Duration, Json, seconds
 from perdure_protocol.run import Verdict
 from perdure_protocol.usage import Budget
 from perdure_strategies.state.model import StateModel
-from perdure_workflows.runs import commanding, errors, log_and_state
+from perdure_workflows.runs import commanding, errors, log_and_state, resolving
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.inputs import Changes, as_json, checked_id
 from perdure_workflows.runs.reading import Reader
@@ -157,31 +157,36 @@ class Run(Generic[S]):
     async def send(
         self, message: Any, *, by: str | None = None, command_id: str | None = None
     ) -> Verdict:
-        """Queues a message for the run's next receive node."""
-        return await commanding.send(
-            self._connection, self.id, as_json(message), by=by, id=command_id
-        )
+        """Queues a message until a receive node takes it. One that fits none is refused."""
+        return await commanding.send(self._connection, self.id, message, by=by, id=command_id)
 
-    async def pause(self, *, by: str | None = None) -> Verdict:
+    async def pause(self, *, by: str | None = None, command_id: str | None = None) -> Verdict:
         """Pauses the run: steps in flight finish, and no new one starts."""
-        return await commanding.command(self._connection, self.id, "pause", by=by)
+        return await commanding.command(self._connection, self.id, "pause", command_id, by=by)
 
-    async def resume(self, *, by: str | None = None) -> Verdict:
+    async def resume(self, *, by: str | None = None, command_id: str | None = None) -> Verdict:
         """Continues a paused run, and gives whatever is blocked a fresh set of attempts."""
-        return await commanding.command(self._connection, self.id, "resume", by=by)
+        return await resolving.resume(self._connection, self.id, by=by, id=command_id)
 
     async def cancel(
-        self, *, undo: bool = False, reason: str | None = None, by: str | None = None
+        self,
+        *,
+        undo: bool = False,
+        reason: str | None = None,
+        by: str | None = None,
+        command_id: str | None = None,
     ) -> Verdict:
         """Cancels the run. `undo` first undoes each effect that has an undo, and names the rest."""
         return await commanding.command(
-            self._connection, self.id, "cancel", undo=undo, reason=reason, by=by
+            self._connection, self.id, "cancel", command_id, undo=undo, reason=reason, by=by
         )
 
-    async def set_budget(self, budget: Budget, *, by: str | None = None) -> Verdict:
+    async def set_budget(
+        self, budget: Budget, *, by: str | None = None, command_id: str | None = None
+    ) -> Verdict:
         """Replaces the limits that `budget` sets, and leaves the others."""
         return await commanding.command(
-            self._connection, self.id, "budget", budget=budget._limits(), by=by
+            self._connection, self.id, "budget", command_id, budget=budget._limits(), by=by
         )
 
     async def resolve(
@@ -190,15 +195,24 @@ class Run(Generic[S]):
         done: bool,
         set: Changes | None = None,
         effect: str | None = None,
+        attempt: str | None = None,
         by: str | None = None,
         command_id: str | None = None,
     ) -> Verdict:
         """Says whether an effect or undo in doubt happened. If it did not, it is tried once more.
 
-        `effect` is its path or key, which is needed only where several are in doubt.
+        `attempt` is a token from `Status.unresolved`, and the command is refused unless that very
+        attempt still waits. Without it, `effect` is a path or key, needed where several wait.
         """
-        return await commanding.resolve(
-            self._connection, self.id, done=done, set=set, effect=effect, by=by, id=command_id
+        return await resolving.resolve(
+            self._connection,
+            self.id,
+            done=done,
+            set=set,
+            effect=effect,
+            attempt=attempt,
+            by=by,
+            id=command_id,
         )
 
     # Going back
@@ -228,17 +242,23 @@ class Run(Generic[S]):
         set: Changes | None = None,
         keep: Sequence[str] = (),
         repeat: Sequence[str] = (),
+        preview: str | None = None,
         by: str | None = None,
+        command_id: str | None = None,
     ) -> Verdict:
         """Goes back to a step, a named checkpoint, or just before a node's last visit.
 
         Effects on the way are undone, newest first. One with no undo must be named in `keep`, to
         reuse its outcome, or in `repeat`. The run then goes on from there, even if it had closed.
+
+        `preview` is a `RollbackPlan.token`, and the command is refused if that plan is stale.
         """
         from perdure_workflows.runs import rollback
 
         point = rollback.Point(to, set, keep, repeat)
-        return await rollback.roll_back(self._connection, self.id, point, by)
+        return await rollback.roll_back(
+            self._connection, self.id, point, preview=preview, by=by, id=command_id
+        )
 
     async def fork(
         self,

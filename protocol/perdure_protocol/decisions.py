@@ -121,6 +121,8 @@ class ApprovalRequest(View):
     quorum: int = 1
     votes: list[str] = []
     escalated: bool = False
+    pending: list[Decision] = []
+    """The decisions that wait for a worker, which takes them in this order and may refuse any."""
 
     @classmethod
     def of(cls, request: Request, run: str, path: str, now_ms: int) -> "ApprovalRequest":
@@ -138,6 +140,7 @@ class ApprovalRequest(View):
             quorum=request.terms.quorum,
             votes=request.votes,
             escalated=request.escalates_ms is not None and now_ms >= request.escalates_ms,
+            pending=[ballot.decision for ballot in request.ballots],
         )
 
 

@@ -10,6 +10,8 @@ from urllib.parse import quote
 import pytest
 from playwright.async_api import async_playwright, expect
 
+import perdure
+from tests.api import shop
 from tests.api.callers import secret
 from tests.support.waiting import eventually
 
@@ -212,3 +214,34 @@ async def test_an_operator_talks_to_a_run_and_rolls_another_back(api, world, ban
     await expect(page.locator(".request")).to_contain_text("needs the role")
     await expect(page.locator(".side .ledger .badge")).to_have_text(["kept", "undone"])
     assert bank.names()[1:] == ["pay", "email", "reverse"]
+
+
+async def test_a_pending_decision_is_on_the_card(serve, client, project, visit):
+    refund, api = shop.refunds(project.name), await serve()
+    async with perdure.Worker(client, [refund]):
+        await (run := await client.start(refund, {"order_id": "A1"})).wait()
+    await run.approve(by="ada", edit={"amount_cents": 9000}, comment=MARKUP)
+    page = await visit(api.url, "bob", f"runs/{run.id}")
+    await expect(page.locator(".pending")).to_contain_text(
+        'ada approved, edit {"amount_cents":9000}'
+    )
+    await button(page, "Reject").click()
+    await expect(page.locator(".outcome")).to_contain_text("Ahead of this decision: ada approved")
+    assert await page.locator("main img, #marked").count() == 0
+
+
+async def test_resolve_names_a_failed_undo_and_counts_for_that_attempt(api, world, bank, visit):
+    run, request = await world.park()
+    await run.approve(request)
+    await run.result()
+    bank.fail("reverse", times=100)
+    await run.rollback("review", keep=["email"])
+    await run.wait()
+    page = await visit(api.url, "otto", f"runs/{run.id}")
+    await button(page, "Resolve the undo of pay").click()
+    await expect(page.get_by_role("dialog")).to_contain_text(bank.calls("reverse")[0]["key"])
+    await run.resolve(done=False)
+    await run.wait()
+    await page.get_by_label("Did the undo happen?").select_option("The undo happened")
+    await button(page, "Resolve").click()
+    await expect(page.get_by_role("dialog")).to_contain_text("another attempt")

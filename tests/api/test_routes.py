@@ -113,6 +113,39 @@ async def test_an_edit_with_no_worker_is_pending_and_a_bad_one_is_refused(serve,
     assert [await edit(amount_cents="ten"), await edit(note="x")] == [409, 409]
     assert await edit(amount_cents=10) == 202
 
+    async def inbox():
+        return (await api.get("/api/approvals", params={"strategy": refund.name})).json()["items"]
+
+    [listed] = await eventually(inbox)
+    assert [(d["by"], d["edit"]) for d in listed["pending"]] == [("root", {"amount_cents": 10})]
+
+
+async def test_a_rollback_and_a_resolve_count_once_and_for_what_was_seen(api, world, bank):
+    run, request = await world.park()
+    bank.fail("email", times=2)
+    await run.approve(request)
+    await run.wait()
+    path = f"/api/runs/{run.id}"
+    [doubt] = (await api.get(path)).json()["unresolved"]
+    assert (await api.get(f"{path}/overview")).json()["unresolved"] == ["email"]
+    for code in (200, 409):
+        body = {"done": False, "attempt": doubt["attempt"]}
+        assert (await api.post(f"{path}/resolve", json=body)).status_code == code
+        await run.wait()
+
+    order = {"to": "review", "repeat": ["email"]}
+    plan = (await api.get(f"{path}/rollback", params=order)).json()
+    assert [each["key"] for each in plan["in_doubt"]] == [doubt["key"]]
+    for key, code in (("a", 200), ("a", 200), ("b", 409)):
+        body, headers = order | {"preview": plan["token"]}, {"Idempotency-Key": key}
+        assert (await api.post(f"{path}/rollback", json=body, headers=headers)).status_code == code
+        await run.wait()
+    assert [len(bank.calls(name)) for name in ("email", "reverse")] == [2, 1]
+
+    for name in ("pause", "resume", "pause"):
+        assert (await api.post(f"{path}/{name}", headers={"Idempotency-Key": "k"})).is_success
+    assert (await run.wait()).status == "waiting"
+
 
 async def test_pages_are_whole_on_any_server_and_read_only_their_own_runs(
     api, serve, world, monkeypatch

@@ -3,9 +3,11 @@
 import getpass
 import json
 import signal
+from datetime import timedelta
 
 import pytest
 
+from perdure_workflows.temporal import visibility
 from tests.cli.conftest import CHAT, ORDER, SHOP
 from tests.support.waiting import eventually
 
@@ -41,6 +43,32 @@ async def test_a_run_is_started_read_approved_with_no_worker_and_finished(cli, p
     assert (await cli.json("state", run))["receipt"] == bank.done("pay")[0]["receipt"]
     assert (await cli.json("state", run, "--at", 0))["amount"] == 0
     assert "amount = 4200" in (await cli("log", run, "--changes")).out
+
+
+async def test_a_pending_decision_is_shown_and_nobody_is_told_that_it_is_recorded(
+    cli, project, waiting, worker, monkeypatch
+):
+    await worker.stop()
+    monkeypatch.setattr(visibility, "_POLL_LASTS", timedelta(0))  # Or it is listed for a minute.
+    edit = ("--edit", '{"amount": 9000}', "--comment", "\x1b[2J")
+    first = (await cli("approve", waiting, "--by", "ada", *edit)).out
+    later = (await cli("reject", waiting, "--by", "bob")).out
+    assert all("may yet be refused" in each and "recorded" not in each for each in (first, later))
+    assert "ada approved" in later and "9000" in later
+    await eventually(lambda: cli.json("approvals", "--strategy", project.name))
+    for command in (("status", waiting), ("approvals", "--strategy", project.name)):
+        shown = (await cli(*command)).out
+        assert 'ada approved, edit {"amount": 9000}' in shown and "bob rejected" in shown
+        assert "\x1b" not in shown and "perdure approve" not in shown
+
+
+async def test_status_shows_the_first_queued_messages(cli, project):
+    run = (await cli("start", project.name)).out.strip()
+    for number in (*range(7), 6):
+        await cli("send", run, json.dumps({"text": str(number) * 500}), "--command-id", number)
+    shown = (await cli("status", run)).out
+    assert "7 messages" in shown and "2 more" in shown and len(shown) < 1_500
+    assert "444" in shown and "555" not in shown
 
 
 async def test_a_run_is_paused_resumed_given_a_budget_and_rejected(cli, waiting, bank):

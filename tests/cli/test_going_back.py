@@ -1,6 +1,7 @@
 """Resolve, rollback, fork, export and import, with effects counted in another process."""
 
 import json
+import shlex
 from datetime import timedelta
 from pathlib import Path
 
@@ -35,6 +36,42 @@ async def test_a_rollback_is_previewed_refused_until_decided_and_logged(cli, fin
         True,
         False,
     ]
+
+
+async def test_a_rollback_is_bound_to_its_preview_and_may_be_sent_again(cli, finished, bank):
+    back = ("rollback", finished, "--to", "pay", "--keep", "email", "--set", '{"amount": 7}')
+    first, _, email, pay = (await cli(*back, "--dry-run")).out.splitlines()
+    assert "done again" in pay and "done again" not in email
+    bound = (*back, "--preview", first.split()[-1])
+    assert "other arguments" in await cli.refusal(*bound, "--repeat", "pay")
+    assert "goes back" in (await cli(*bound, "--command-id", "once")).out
+    await cli("wait", finished)
+    assert "Nothing more was done" in (await cli(*bound, "--command-id", "once")).out
+    assert "was rolled back" in await cli.refusal(*bound)
+    await cli("wait", finished)
+    assert bank.names() == ["lookup", "pay", "email", "reverse"]
+
+
+async def test_status_prints_the_commands_that_resolve_a_failed_undo(cli, finished, bank):
+    bank.fail("reverse", times=2)
+    await cli("rollback", finished, "--to", "review", "--keep", "email")
+
+    async def offered():
+        shown = (await cli("wait", finished)).out
+        assert f"The undo of pay failed, but may have happened (key {key()})" in shown
+        lines = [line for line in shown.splitlines() if "--attempt" in line]
+        return [shlex.split(line.partition("perdure ")[2]) for line in lines]
+
+    def key():
+        return bank.calls("reverse")[0]["key"]
+
+    _, retry = await offered()
+    assert "tries the undo once more" in (await cli(*retry)).out
+    done, _ = await offered()
+    assert "another attempt" in await cli.refusal(*retry)
+    assert "takes the undo as done" in (await cli(*done)).out
+    assert (await cli.json("wait", finished))["status"] == "waiting"
+    assert len(bank.calls("reverse")) == 2
 
 
 async def test_a_dry_run_checks_what_would_be_set(cli, finished):

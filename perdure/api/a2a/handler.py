@@ -190,6 +190,9 @@ class Agent(RequestHandler):
         status, nodes = seen.status, seen.graph.nodes
         schemas = [node.accepts for node in nodes if node.kind == "receive"]
         listens = bool(schemas) or not nodes
+        if not nodes:  # No worker has taken the run, so go by the graph that the API has.
+            specs = self._program.manifest.nodes.values()
+            schemas = [spec.accepts for spec in specs if spec.kind == "receive"]
         if ruling := content.ruling(asked=bool(status.approvals) or not listens):
             _require(await self._decide(run, ruling, key), closed=status.closed)
         elif listens or status.closed:

@@ -14,6 +14,7 @@ from perdure.api.commands import Body
 from perdure_protocol.commands import Name, Text
 from perdure_protocol.manifest import Manifest
 from perdure_protocol.records import Json, explain
+from perdure_workflows.runs.early_checks import kinds
 
 # Whole words only. "yes, but halve it" must not count as a yes.
 _WORDS = {"approve": "approve", "yes": "approve", "reject": "reject", "no": "reject"}
@@ -79,7 +80,8 @@ class Content:
         if self.text is None:
             return self.data
         given = self.data if isinstance(self.data, dict) else {}
-        filled = (_with_text(given, self.text, schema) for schema in schemas if schema)
+        models = (kind for schema in schemas if schema for kind in kinds(schema))
+        filled = (_with_text(given, self.text, model) for model in models)
         return next((each for each in filled if each is not None), self.text)
 
 

@@ -8,7 +8,9 @@ from google.protobuf.struct_pb2 import Value
 from pydantic_core import from_json, to_json
 
 from perdure.api.overview import Overview
+from perdure_protocol.decisions import ApprovalRequest
 from perdure_protocol.records import Json, digest
+from perdure_workflows.runs.commanding import in_words
 from perdure_workflows.runs.views import Status
 
 # A paused or blocked run is not over, and waits for a person, so a client must not wait on it.
@@ -63,10 +65,10 @@ def status_of(status: Status, at: datetime | None, reply: str | None = None) -> 
     """The task's status. Its message holds readable text, and the run's full status as data."""
     words = status.reason
     if status.approvals:
-        asks = (
-            f"{r.question} {to_json(r.shown).decode()} (request {r.id})" for r in status.approvals
-        )
-        words = "\n".join([*asks, "Answer 'approve' or 'reject'."])
+        lines = [line for request in status.approvals for line in _request_lines(request)]
+        undecided = any(not request.pending for request in status.approvals)
+        last = "Answer 'approve' or 'reject'." if undecided else status.reason
+        words = "\n".join(filter(None, [*lines, last]))
     elif status.status == "waiting":
         words = reply or "It waits for a message."
     elif status.status == "paused":
@@ -80,6 +82,13 @@ def status_of(status: Status, at: datetime | None, reply: str | None = None) -> 
     if at is not None:
         told.timestamp.FromDatetime(at)
     return told
+
+
+def _request_lines(request: ApprovalRequest) -> list[str]:
+    lines = [f"{request.question} {to_json(request.shown).decode()} (request {request.id})"]
+    if request.pending:
+        lines.append("Pending, in the order in which a worker checks them. It may refuse any:")
+    return [*lines, *(f"- {in_words(decision)}" for decision in request.pending)]
 
 
 def _message(run_id: str, name: str, parts: list[Part], role: Role) -> Message:

@@ -4,8 +4,7 @@ import { get, post, random, runPath, session } from "./api.js";
 import { button, fill, h, notice, runLink, when } from "./dom.js";
 import { field, fields, form } from "./values.js";
 
-const PENDING =
-  "Your decision is recorded. The request stays open until a worker has found it valid.";
+const PENDING = "Your decision waits for a worker to check it, and may yet be refused.";
 
 const pick = (shown, name) =>
   shown[name] ?? name.split(".").reduce((value, key) => value?.[key], shown);
@@ -39,11 +38,20 @@ function facts(request) {
   ];
 }
 
+function pending({ by, outcome, at_ms: at, edit, answer, comment }) {
+  const given = Object.entries({ edit, answer, comment })
+    .filter(([, value]) => value !== null)
+    .map(([name, value]) => `, ${name} ${JSON.stringify(value)}`);
+  const time = when(new Date(at).toISOString());
+  return notice("waiting", `Pending: ${by ?? "someone"} ${outcome}`, given, " (", time, ")");
+}
+
 export class RequestCard {
   open = true;
   #busy = false;
   #key = random();
   #facts = h(".facts");
+  #pending = h(".pending");
   #outcome = h(".outcome", { tabindex: -1 });
   #controls = h(".controls");
   #edits = [];
@@ -66,6 +74,7 @@ export class RequestCard {
         h("span", "asked ", when(request.opened_at)),
       ),
       Object.keys(request.shown).length > 0 && fields(request.shown, { whole: true }),
+      this.#pending,
       this.#controls,
       this.#outcome,
     );
@@ -77,6 +86,10 @@ export class RequestCard {
     if (!this.open) return;
     const obstacle = whyNot(request);
     fill(this.#facts, facts(request));
+    // Filled only on a change, or a screen reader would read it out at every poll.
+    const waiting = JSON.stringify(request.pending);
+    if (waiting !== this.waiting) fill(this.#pending, request.pending.map(pending));
+    this.waiting = waiting;
     if (obstacle !== this.obstacle)
       fill(this.#controls, obstacle ? h("p.muted", obstacle) : this.#form());
     this.obstacle = obstacle;
@@ -124,7 +137,8 @@ export class RequestCard {
         body.edit &&
         Object.entries(body.edit).map(([name, value]) => `${name} = ${JSON.stringify(value)}`);
       const did = `You ${how === "approve" ? "approved" : "rejected"} this${edits ? `, with ${edits.join(", ")}` : ""}.`;
-      if (verdict.outcome === "pending") fill(this.#outcome, notice("waiting", PENDING));
+      if (verdict.outcome === "pending")
+        fill(this.#outcome, notice("waiting", PENDING, verdict.reason && ` ${verdict.reason}`));
       else
         this.#close(
           how === "approve" ? "completed" : "rejected",
@@ -159,6 +173,7 @@ export class RequestCard {
     this.open = false;
     this.element.classList.add("settled");
     this.#controls.remove();
+    this.#pending.remove();
     fill(this.#facts);
     fill(this.#outcome, notice(tone, text));
     if (focused) this.#outcome.focus({ preventScroll: true });

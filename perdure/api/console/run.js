@@ -111,9 +111,7 @@ export async function runPage(id, signal) {
     await log.refresh(); // Second, so that the log of a run seen to be closed is whole.
     const { status, graph, state } = seen;
     const { [conversationField(state)]: _, ...rest } = state ?? {};
-    draw("head", [status, seen.unresolved, seen.budget], () =>
-      heading(id, seen, steer.buttons(seen)),
-    );
+    draw("head", [status, seen.budget], () => heading(id, seen, steer.buttons(seen)));
     draw(
       "reason",
       [status.status, status.reason],

@@ -4,6 +4,27 @@ import { get, OPEN, post, runPath, session } from "./api.js";
 import { badge, button, fill, h, notice, toast } from "./dom.js";
 import { field, form } from "./values.js";
 
+const nameOf = ({ kind, node }) => (kind === "undo" ? `the undo of ${node}` : node);
+
+/** By kind: the question, its two answers, and what a person needs to know to choose. */
+const RULINGS = {
+  effect: [
+    "Did it happen?",
+    ["It happened", "It did not: try again"],
+    "Nobody saw how it ended. Look it up on the other side, by its key:",
+  ],
+  undo: [
+    "Did the undo happen?",
+    ["The undo happened", "It did not: try the undo again"],
+    "The undo failed, but may have got through. Look it up on the other side, by its own key:",
+  ],
+  kept: [
+    "Is it the same effect?",
+    ["It is: reuse the kept outcome", "It is not: do it"],
+    "A rollback kept this effect for another item or other arguments. If it is done, its key is:",
+  ],
+};
+
 function dialog(title, content, label, action) {
   const problem = h("");
   const confirm = async () => {
@@ -33,7 +54,9 @@ export function steering(id, changed) {
   async function command(name, body) {
     const verdict = await post(runPath(id, name), body);
     toast(
-      verdict.outcome === "pending" ? "Sent. It takes effect once a worker has seen it." : "Done.",
+      verdict.outcome === "pending"
+        ? "Sent. It waits for a worker, and may yet be refused."
+        : (verdict.reason ?? "Done."),
     );
     changed();
   }
@@ -52,21 +75,21 @@ export function steering(id, changed) {
     );
   }
 
-  function resolve(effect) {
-    const outcome = field("Did it happen?", undefined, {
-      enum: ["It happened", "It did not: try again"],
-    });
-    const set = field("If it happened, fields to set (optional)");
-    const advice = h(
-      "p.muted",
-      "Nobody saw how it ended. Look it up on the other side, by its key in the ledger.",
-    );
-    dialog(`Resolve ${effect}`, [advice, outcome.element, set.element], "Resolve", () => {
-      if (!outcome.read()) throw new Error("Say whether it happened.");
+  function resolve(waiting) {
+    const [question, answers, advice] = RULINGS[waiting.kind];
+    const outcome = field(question, undefined, { enum: answers });
+    const set = waiting.kind === "effect" && field("If it happened, fields to set (optional)");
+    const content = [
+      h("p.muted", advice, " ", h("code", waiting.key)),
+      outcome.element,
+      set && set.element,
+    ];
+    dialog(`Resolve ${nameOf(waiting)}`, content, "Resolve", () => {
+      if (!outcome.read()) throw new Error("Choose one of the two answers.");
       return command("resolve", {
-        effect,
-        done: outcome.read() === "It happened",
-        set: set.read(),
+        attempt: waiting.attempt,
+        done: outcome.read() === answers[0],
+        set: set ? set.read() : undefined,
       });
     });
   }
@@ -130,13 +153,13 @@ export function steering(id, changed) {
   }
 
   /** The buttons that make sense for the run as it stands. */
-  function buttons({ status: { status }, graph, unresolved, budget }) {
+  function buttons({ status: { status, unresolved }, graph, budget }) {
     if (!session.may("operate") || !OPEN.includes(status)) return [];
     const receivers = graph.nodes.filter((node) => node.kind === "receive");
     const receiver = receivers.find((node) => node.active) ?? receivers[0];
     const stopped = status === "paused" || status === "blocked";
     return [
-      unresolved.map((effect) => button(".primary", `Resolve ${effect}`, () => resolve(effect))),
+      unresolved.map((each) => button(".primary", `Resolve ${nameOf(each)}`, () => resolve(each))),
       receiver && button("", "Send a message", () => send(receiver.accepts)),
       budget && button("", "Budget", () => raiseBudget(budget)),
       stopped

@@ -13,6 +13,7 @@ from perdure_protocol.jobs import RollbackOrder
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import START, Manifest, leaf
 from perdure_protocol.position import Frame, Visit, all_visits
+from perdure_protocol.records import digest
 from perdure_protocol.results import Moved, Planned
 from perdure_protocol.run import Entry, Run
 from perdure_workflows.history.timeline import Timeline
@@ -31,6 +32,8 @@ class RollbackSteps:
     leave: list[LedgerEntry] = field(default_factory=list)
     undecided: list[LedgerEntry] = field(default_factory=list)
     """These need a --keep or a --repeat."""
+    ended: bool = False
+    """The run has ended, so an effect in doubt can no longer finish or be resolved."""
 
     def require_decided(self, why: str, *, landing: bool = False) -> None:
         """Raises for undecided effects. With `landing`, one in flight is assumed to succeed."""
@@ -39,15 +42,35 @@ class RollbackSteps:
         settled = ("done", "intended") if landing else ("done",)
         unsettled = [effect for effect in self.undecided if effect.status not in settled]
         if unsettled:
-            raise InvalidValue(
-                f"The outcome of effect '{unsettled[0].path}' is not known. Let it finish or "
-                f"`perdure resolve` it first, or allow it again with --repeat {unsettled[0].node}."
-            )
+            raise InvalidValue(self._unknown(unsettled[0]))
         if names := list(dict.fromkeys(effect.node for effect in self.undecided)):
             raise InvalidValue(
                 f"That is back past {', '.join(names)}, and {why}. Say --keep {names[0]} to reuse "
                 f"the recorded outcome, or --repeat {names[0]} to do it again."
             )
+
+    def _unknown(self, effect: LedgerEntry) -> str:
+        allow = f"allow it again with --repeat {effect.node}."
+        by_hand = "Look it up, and undo the effect by hand if it stands. Then"
+        if undo_in_doubt(effect):
+            return (
+                f"The undo of effect '{effect.path}' may or may not have happened (key "
+                f"{undo_key(effect)}), so it is not run again. {by_hand} {allow}"
+            )
+        unknown = f"The outcome of effect '{effect.path}' is not known"
+        if self.ended:
+            return f"{unknown} (key {effect.key}), and the run has ended. {by_hand} {allow}"
+        return f"{unknown}. Let it finish or `perdure resolve` it first, or {allow}"
+
+
+def undo_in_doubt(effect: LedgerEntry) -> bool:
+    """Whether it is the undo whose outcome is unknown. Only an effect that was done has `after`."""
+    return effect.status == "unknown" and effect.after is not None
+
+
+def undo_key(effect: LedgerEntry) -> str:
+    """The key that the machine gives this effect's undo."""
+    return digest(effect.key, "undo")
 
 
 def abandoned_steps(log: Sequence[Entry]) -> set[int]:
@@ -127,13 +150,14 @@ async def plan_rollback(
             f"would not reach it. Go back to before it, with --to {loc.path}."
         )
     plan = RollbackSteps(then.graph, without_decisions(then.root, keep_progress=False))
+    plan.ended = run.ending is not None and not flying
     keepable = ("done", "intended") if undoing else ("done",)
     unused = {*order.keep, *order.repeat}
     if both := {*order.keep} & {*order.repeat}:
         raise InvalidValue(f"'{min(both)}' is under both --keep and --repeat. Choose one.")
     for effect in reversed(await timeline.ledger()):
         past = effect.step > order.to or effect.step in abandoned or effect.key in begun
-        undone = effect.status == "undone" or (effect.status == "unknown" and effect.after)
+        undone = effect.status == "undone" or undo_in_doubt(effect)
         if undone and not past:
             raise InvalidValue(
                 f"The undo of '{effect.path}' was run when the run ended, and step {order.to} "

@@ -1,26 +1,50 @@
 """Builds the commands to a run, and refuses at once any that a worker would refuse later."""
 
-from typing import NamedTuple
+import asyncio
+from contextlib import suppress
+
+from pydantic import BaseModel
+from pydantic_core import to_json
 
 from perdure_protocol import limits
-from perdure_protocol.errors import InvalidValue
+from perdure_protocol.decisions import Decision
+from perdure_protocol.errors import InvalidValue, PerdureError
 from perdure_protocol.manifest import parent
-from perdure_protocol.position import Location, Progress, all_visits
+from perdure_protocol.position import Location
 from perdure_protocol.records import Json
-from perdure_protocol.run import Run, Verdict
+from perdure_protocol.run import Verdict
 from perdure_store.stored_values import check_size, pack
 from perdure_workflows.machine.approvals import open_requests
-from perdure_workflows.machine.turn import refused
+from perdure_workflows.machine.turn import PENDING, refused
 from perdure_workflows.runs import early_checks, sending
 from perdure_workflows.runs.connection import Connection
-from perdure_workflows.runs.inputs import Changes, as_json
-from perdure_workflows.runs.reading import RunView
+from perdure_workflows.runs.inputs import as_json
+from perdure_workflows.runs.reading import Reader, RunView
+from perdure_workflows.temporal.visibility import workers
+
+_BIND_SECONDS = 5
+_DECISIONS_NAMED = 3
+_VALUE_CHARS = 200
 
 
-async def command(connection: Connection, run_id: str, name: str, **fields: Json) -> Verdict:
+async def first_verdict(
+    connection: Connection, reader: Reader, view: RunView, id: str | None
+) -> Verdict | None:
+    """The verdict of a command that was sent before. Whatever it was about may be gone by now."""
+    if id is None or id not in view.run.verdicts:
+        return None
+    return await sending.verdict_of(connection.temporal, reader, view, id)
+
+
+async def command(
+    connection: Connection, run_id: str, name: str, id: str | None = None, **fields: Json
+) -> Verdict:
     """Sends a command that the machine can validate by itself."""
     view = await (reader := connection.reader(run_id)).view()
-    return await sending.deliver(connection.temporal, reader, view, name, sending.body_of(**fields))
+    if verdict := await first_verdict(connection, reader, view, id):
+        return verdict
+    body = sending.body_of(id, **fields)
+    return await sending.deliver(connection.temporal, reader, view, name, body)
 
 
 async def decide(
@@ -28,96 +52,104 @@ async def decide(
 ) -> Verdict:
     view = await (reader := connection.reader(run_id)).view()
     body = sending.body_of(request=request, at_ms=view.at_ms, **fields)
-    found = [(s, r) for s, r in open_requests(view.run) if request in (None, r.id)]
-    new = body["id"] not in view.run.verdicts  # A resent command's request may have closed.
-    if new and found and sending.foresee(view, name, body).outcome != "refused":
-        loc, asked = found[0]
-        body["request"] = asked.id  # So that the decision cannot apply to a later request.
-        try:
-            if "answer" in body:
-                early_checks.check_value(body["answer"], asked.terms.answer_schema, "The answer")
-            subject = view.run.graph.nodes[loc.visit.node].subject
-            prefix = f"{subject}." if subject else ""
-            edit = {prefix + field: value for field, value in body.get("edit", {}).items()}
-            await _check_changes(view, loc, edit, "The edit")
-        except InvalidValue as error:
-            return refused(str(error))
-    return await sending.deliver(connection.temporal, reader, view, name, body)
+    if (verdict := await first_verdict(connection, reader, view, body["id"])) is None:
+        found = [(s, r) for s, r in open_requests(view.run) if request in (None, r.id)]
+        if found and sending.foresee(view, name, body).outcome != "refused":
+            loc, asked = found[0]
+            body["request"] = asked.id  # So that the decision cannot apply to a later request.
+            try:
+                await _check_decision(view, loc, asked.terms.answer_schema, body)
+            except InvalidValue as error:
+                return refused(str(error))
+        verdict = await sending.deliver(connection.temporal, reader, view, name, body)
+    return _in_line(await reader.view(), body["id"]) if verdict.outcome == "pending" else verdict
+
+
+async def _check_decision(
+    view: RunView, loc: Location, answer_schema: Json, body: dict[str, Json]
+) -> None:
+    if "answer" in body:
+        early_checks.check_answer(body["answer"], answer_schema)
+    subject = view.run.graph.nodes[loc.visit.node].subject
+    prefix = f"{subject}." if subject else ""
+    edit = {prefix + field: value for field, value in body.get("edit", {}).items()}
+    await check_changes_at(view, loc, edit, "The edit")
+
+
+def _in_line(view: RunView, id: str) -> Verdict:
+    """The verdict of a decision that was pending, which names the decisions ahead of it."""
+    for _, request in open_requests(view.run):
+        ids = [ballot.command for ballot in request.ballots]
+        if id in ids[1:]:
+            ahead = [in_words(ballot.decision) for ballot in request.ballots[: ids.index(id)]]
+            more = len(ahead) - _DECISIONS_NAMED
+            names = "; ".join(ahead[:_DECISIONS_NAMED] + ([f"and {more} more"] if more > 0 else []))
+            reason = (
+                f"Ahead of this decision: {names}. It counts only if request {request.id} is "
+                "still open once a worker has checked what came first."
+            )
+            return Verdict(outcome="pending", reason=reason)
+    return view.verdict(id) or PENDING
+
+
+def in_words(decision: Decision) -> str:
+    """Such as `ada approved, with the edit {"cents":9000}`. Long values are cut."""
+    words = f"{decision.by or 'someone who gave no name'} {decision.outcome}"
+    for name, value in {"edit": decision.edit, "answer": decision.answer}.items():
+        if value is not None:
+            written = to_json(value).decode()
+            cut = "..." if len(written) > _VALUE_CHARS else ""
+            words += f", with the {name} {written[:_VALUE_CHARS]}{cut}"
+    return words
 
 
 async def send(
-    connection: Connection, run_id: str, message: Json, *, by: str | None, id: str | None
+    connection: Connection, run_id: str, message: object, *, by: str | None, id: str | None
 ) -> Verdict:
-    view = await (reader := connection.reader(run_id)).view()
+    value, reader = as_json(message), connection.reader(run_id)
+    view = await reader.view()
+    if id not in view.run.verdicts:
+        view = await _once_bound(connection, reader, view)
+    if verdict := await first_verdict(connection, reader, view, id):
+        return verdict
     specs = view.run.manifest.nodes.values() if view.run.manifest else ()
-    problems = [_problem(message, spec.accepts) for spec in specs if spec.kind == "receive"]
-    if problems and all(problems) and id not in view.run.verdicts:
-        return refused(problems[0] or "")
-    check_size(message, "A message")
-    stored = await pack(message, run_id, connection.blobs, most=limits.COMMAND_BYTES - limits.KB)
+    schemas = [spec.accepts for spec in specs if spec.kind == "receive"]
+    try:
+        early_checks.check_any(value, schemas, "The message")
+    except InvalidValue as error:
+        return refused(str(error))
+    check_size(value, "A message")
+    stored = await pack(value, run_id, connection.blobs, most=limits.COMMAND_BYTES - limits.KB)
     body = sending.body_of(id, by=by, message=stored.value, address=stored.address)
+    if isinstance(message, BaseModel) and view.run.format > 1:  # Format 1 refuses the key.
+        body["type"] = type(message).__name__
     return await sending.deliver(connection.temporal, reader, view, "send", body)
 
 
-class Unresolved(NamedTuple):
-    path: str
-    progress: Progress
-    loc: Location | None
-    """None for an undo."""
+async def _once_bound(connection: Connection, reader: Reader, view: RunView) -> RunView:
+    """Gives a worker a moment to take a new run. Until then, its receive nodes are unknown."""
+    if not _binding(view):
+        return view
+    # A client may lack the permission to list workers, and a listed one may be dead.
+    with suppress(PerdureError, TimeoutError):
+        if not await workers(connection.temporal, view.journal.history.strategy):
+            return view
+        async with asyncio.timeout(_BIND_SECONDS):
+            while _binding(await reader.next()):
+                pass
+    return await reader.view()
 
 
-def unresolved(run: Run) -> list[Unresolved]:
-    """The effects and undos that wait for a person to say whether they happened."""
-    effects = [Unresolved(s.path, s.visit, s) for s in all_visits(run.root) if s.visit.unsettled]
-    undos = [Unresolved(undo.effect.path, undo, None) for undo in run.undos[:1]]
-    return [each for each in [*effects, *undos] if each.progress.blocked]
+def _binding(view: RunView) -> bool:
+    run = view.run
+    stuck = run.stall or run.run_task.trouble
+    return not (run.manifest or run.ending or stuck or view.journal.history.closed)
 
 
-async def resolve(
-    connection: Connection,
-    run_id: str,
-    *,
-    done: bool,
-    set: Changes | None,
-    effect: str | None,
-    by: str | None,
-    id: str | None,
-) -> Verdict:
-    view = await (reader := connection.reader(run_id)).view()
-    if id and id in view.run.verdicts:
-        return await sending.verdict_of(connection.temporal, reader, view, id)
-    found = [
-        each for each in unresolved(view.run) if effect in (None, each.path, each.progress.key)
-    ]
-    if not found:
-        return refused(f"Run {run_id} has no such effect to resolve.")
-    if len(found) > 1:
-        paths = ", ".join(each.path for each in found[:10])
-        return refused(f"Several effects are in doubt. Name one with --effect: {paths}.")
-    [(_, progress, loc)] = found
-    changes = as_json(set) or {}
-    try:
-        if loc is not None:
-            await _check_changes(view, loc, changes, "--set")
-    except InvalidValue as error:
-        return refused(str(error))
-    outcome = "done" if done else "retry"
-    body = sending.body_of(
-        id, by=by, outcome=outcome, key=progress.key, attempt=progress.attempts, set=changes
-    )
-    return await sending.deliver(connection.temporal, reader, view, "resolve", body)
-
-
-async def _check_changes(view: RunView, loc: Location, changes: dict[str, Json], what: str) -> None:
+async def check_changes_at(
+    view: RunView, loc: Location, changes: dict[str, Json], what: str
+) -> None:
     if changes:
         manifest = view.run.graph
         schema = manifest.graphs[manifest.owner(parent(loc.visit.node))].state
         early_checks.check_changes(await view.timeline.value(loc.state), changes, schema, what)
-
-
-def _problem(message: Json, schema: Json) -> str | None:
-    try:
-        early_checks.check_value(message, schema, "The message")
-    except InvalidValue as error:
-        return str(error)
-    return None

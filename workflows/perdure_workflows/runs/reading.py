@@ -24,7 +24,8 @@ from perdure_workflows.history.timeline import Timeline
 from perdure_workflows.machine.approvals import open_requests
 from perdure_workflows.machine.status import positions, status_of
 from perdure_workflows.machine.turn import PENDING
-from perdure_workflows.runs.views import Status
+from perdure_workflows.runs.unresolved import unresolved
+from perdure_workflows.runs.views import QueuedMessage, Status
 from perdure_workflows.temporal.requests import RunNotFound, closing_state, describe, now_ms
 from perdure_workflows.temporal.visibility import memo_value, workers
 
@@ -77,9 +78,11 @@ class RunView:
         run, history, run_id = self.run, self.journal.history, self.journal.run_id
         state, reason = status_of(run)
         asked = [] if history.closed or run.ending else open_requests(run)
-        live = [(s, r) for s, r in asked if r.expires_ms is None or r.expires_ms > self.at_ms]
         # A request past its deadline is about to expire, unless a decision made in time waits.
-        expiring = any((s, r) not in live and not r.ballots for s, r in asked)
+        live = [
+            (s, r) for s, r in asked if r.ballots or not r.expires_ms or r.expires_ms > self.at_ms
+        ]
+        expiring, over = len(live) < len(asked), history.closed or run.closed
         if (reported := as_reported(state, closed_in_temporal=history.closed)) != state:
             state, reason = reported, history.closing
         elif not history.closed and (not history.settled or run.closed or expiring):
@@ -95,6 +98,8 @@ class RunView:
             usage=run.usage,
             approvals=[ApprovalRequest.of(r, run_id, s.path, self.at_ms) for s, r in live],
             pinned=run.pinned,
+            unresolved=[] if over else [each.shown for each in unresolved(run)],
+            queued=[] if over else [QueuedMessage.of(each) for each in run.inbox],
         )
 
 

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pydantic import ValidationError
 from temporalio.client import Client
 
 from perdure_protocol import wire
+from perdure_protocol.commands import Command
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.events import Opening
 from perdure_protocol.jobs import RollbackOrder
@@ -13,12 +15,13 @@ from perdure_protocol.results import Link
 from perdure_protocol.run import Rollback, Verdict
 from perdure_workflows.history.rollback_plan import RollbackSteps, find_step, plan_rollback
 from perdure_workflows.machine.turn import PENDING, refused
-from perdure_workflows.runs import listing, sending
+from perdure_workflows.runs import listing, previews, sending
+from perdure_workflows.runs.commanding import first_verdict
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.early_checks import check_changes
 from perdure_workflows.runs.inputs import Changes, as_json
 from perdure_workflows.runs.reading import Reader, RunView
-from perdure_workflows.runs.views import Effect, RollbackPlan
+from perdure_workflows.runs.views import RollbackPlan
 from perdure_workflows.temporal.requests import describe
 from perdure_workflows.temporal.visibility import workers
 
@@ -45,31 +48,56 @@ async def preview(view: RunView, point: Point) -> RollbackPlan:
     order = await point.order(view)
     plan = await plan_rollback(view.timeline, order)
     await _check_set(view, plan, order)
-    groups = {
-        "undo": plan.undo,
-        "keep": plan.keep[::-1],
-        "repeat": plan.leave,
-        "undecided": plan.undecided,
-    }
-    return RollbackPlan(to=order.to, **{k: [Effect.of(e) for e in v] for k, v in groups.items()})
+    return await previews.describe(view, order, plan)
 
 
-async def roll_back(connection: Connection, run_id: str, point: Point, by: str | None) -> Verdict:
+async def roll_back(
+    connection: Connection,
+    run_id: str,
+    point: Point,
+    *,
+    preview: str | None,
+    by: str | None,
+    id: str | None,
+) -> Verdict:
     temporal, view = connection.temporal, await (reader := connection.reader(run_id)).view()
+    if verdict := await first_verdict(connection, reader, view, id):
+        return verdict
     try:
-        order = await point.order(view)
-        plan = await plan_rollback(view.timeline, order)
-        plan.require_decided("there is no undo for that", landing=True)
-        # A worker validates --set against its own version. With no worker, use the run's version.
-        if order.set and _unmoved(view, plan) and not await workers(temporal, plan.manifest.name):
-            await _check_set(view, plan, order)
+        Command(id=id or None)  # The machine checks a signal's id, but not that of a reopening.
+    except ValidationError:
+        return refused("A command's id has 1 to 256 characters.")
+    try:
+        order = await _checked(temporal, view, point, preview)
     except InvalidValue as error:
         return refused(str(error))
-    body = sending.body_of(by=by, intents=view.run.intents, **order.to_json())
-    if not view.journal.history.closed:
-        return await sending.deliver(temporal, reader, view, "rollback", body)
-    rollback = Rollback(command=body["id"], order=order, by=by, reopens=True)
-    return await reopen(temporal, reader, view, rollback)
+    # Of two that race, the machine refuses the second by `intents`, and Temporal reopens only once.
+    body = sending.body_of(id, by=by, intents=view.run.intents, **order.to_json())
+    if view.journal.history.closed:
+        rollback = Rollback(command=body["id"], order=order, by=by, reopens=True)
+        return await reopen(temporal, reader, view, rollback)
+    verdict = await sending.deliver(temporal, reader, view, "rollback", body)
+    if id and verdict.outcome == "refused":  # The run may have closed after a twin of this command.
+        return await first_verdict(connection, reader, await reader.view(), id) or verdict
+    return verdict
+
+
+async def _checked(
+    temporal: Client, view: RunView, point: Point, preview: str | None
+) -> RollbackOrder:
+    """The order to send. Raises InvalidValue if its preview is stale, or a worker would refuse."""
+    seen = None if preview is None else previews.Seen.read(preview)
+    if seen:
+        seen.require_unmoved(view)
+    order = await point.order(view)
+    plan = await plan_rollback(view.timeline, order)
+    if seen:
+        await seen.require_same(view, order, plan)
+    plan.require_decided("there is no undo for that", landing=True)
+    # A worker validates --set against its own version. With no worker, use the run's version.
+    if order.set and _unmoved(view, plan) and not await workers(temporal, plan.manifest.name):
+        await _check_set(view, plan, order)
+    return order
 
 
 def _unmoved(view: RunView, plan: RollbackSteps) -> bool:

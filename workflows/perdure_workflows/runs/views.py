@@ -7,10 +7,45 @@ from typing import Literal
 from perdure_protocol.decisions import ApprovalRequest, moment
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.patches import Patch
-from perdure_protocol.records import View
-from perdure_protocol.run import Entry, EntryKind
+from perdure_protocol.records import Json, View
+from perdure_protocol.run import Entry, EntryKind, Message
 from perdure_protocol.statuses import OPEN, State
 from perdure_protocol.usage import Usage
+
+
+class Unresolved(View):
+    """Something that waits for `resolve`."""
+
+    kind: Literal["effect", "kept", "undo"]
+    """An effect in doubt, one that may be the same as a kept one, or an undo that failed."""
+    node: str
+    key: str
+    """Its `ctx.key`. An undo's is not its effect's."""
+    attempt: str
+    """An opaque token, which binds a `resolve` to this attempt."""
+
+    def _is(self, effect: str | None, attempt: str | None) -> bool:
+        """Whether a `resolve` with these arguments may mean this one."""
+        return effect in (None, self.node, self.key) and attempt in (None, self.attempt)
+
+
+class QueuedMessage(View):
+    """A message that no receive node has taken yet. Format 1 records no `by`, `at` or `takers`."""
+
+    id: str
+    by: str | None
+    at: datetime | None
+    message: Json
+    """None if it is so large that it is kept in the store."""
+    takers: list[str] | None
+    """The receive nodes that it waits for. None until it has met one that does not take it."""
+
+    @classmethod
+    def of(cls, queued: Message) -> "QueuedMessage":
+        at = None if queued.at_ms is None else moment(queued.at_ms)
+        return cls(
+            id=queued.id, by=queued.by, at=at, message=queued.body.value, takers=queued.takers
+        )
 
 
 class Status(View):
@@ -25,6 +60,8 @@ class Status(View):
     usage: Usage
     approvals: list[ApprovalRequest]
     pinned: bool = False
+    unresolved: list[Unresolved] = []
+    queued: list[QueuedMessage] = []
 
     @property
     def closed(self) -> bool:
@@ -54,6 +91,16 @@ class Effect(View):
         return cls(node=entry.path, key=entry.key, step=entry.step, status=entry.status)
 
 
+class InDoubt(View):
+    """An effect, or the undo of one, that began and was not seen to end."""
+
+    kind: Literal["effect", "undo"]
+    node: str
+    key: str
+    """The key to look up. An undo's is not its effect's."""
+    effect_key: str
+
+
 class RollbackPlan(View):
     """What a rollback would do with each effect on its way, newest first."""
 
@@ -62,7 +109,12 @@ class RollbackPlan(View):
     keep: list[Effect]
     repeat: list[Effect]
     undecided: list[Effect]
-    """These have no undo, so the rollback is refused until each is kept or repeated."""
+    """These have no undo or are in doubt, so the rollback is refused until each is decided."""
+    in_doubt: list[InDoubt] = []
+    again: list[Effect] = []
+    """Those under `undo` and `repeat` that the run can come to again, and would then do again."""
+    token: str = ""
+    """An opaque token, which binds a rollback to this preview."""
 
 
 class LogEntry(View):
