@@ -222,7 +222,7 @@ async def test_a_pending_decision_is_on_the_card(serve, client, project, visit):
         await (run := await client.start(refund, {"order_id": "A1"})).wait()
     await run.approve(by="ada", edit={"amount_cents": 9000}, comment=MARKUP)
     page = await visit(api.url, "bob", f"runs/{run.id}")
-    await expect(page.locator(".pending")).to_contain_text(
+    await expect(page.locator(".run .pending")).to_contain_text(
         'ada approved, edit {"amount_cents":9000}'
     )
     await button(page, "Reject").click()

@@ -54,7 +54,7 @@ class RollbackSteps:
         by_hand = "Look it up, and undo the effect by hand if it stands. Then"
         if undo_in_doubt(effect):
             return (
-                f"The undo of effect '{effect.path}' may or may not have happened (key "
+                f"The outcome of the undo of '{effect.path}' is not known (key "
                 f"{undo_key(effect)}), so it is not run again. {by_hand} {allow}"
             )
         unknown = f"The outcome of effect '{effect.path}' is not known"
