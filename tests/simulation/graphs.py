@@ -1,18 +1,21 @@
 """Random strategies. A shape is drawn from a seed, and built as version 1 and as version 2.
 
 Version 2 renames a field of every state and some of the nodes, and may put a new node in the way.
+Either version may be deployed again with a stricter rule for its approvals.
 Each node signs the state's trail with the name it has in the shape, whatever it is called.
 """
 
 import random
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache, reduce
 from itertools import count
+from operator import or_
 
 from pydantic import BaseModel
 
 from perdure import END, START, Strategy
+from perdure_protocol.manifest import leaf
 from perdure_strategies.graph.compiler import compile_strategy
 
 WORLD = ContextVar("world")
@@ -21,6 +24,7 @@ GRAPHS = ("root", "shared", "subgraph", "map")
 SETTLE_SECONDS = 30
 NEWCOMER = "newcomer"
 ROW = "row"
+STRICT = {"approvers": ["a", "b"], "quorum": 2}
 
 
 class Base(BaseModel):
@@ -46,6 +50,23 @@ class Note(BaseModel):
     text: str
 
 
+class Alert(BaseModel):
+    code: str
+
+
+class Yes(BaseModel):
+    word: str
+
+
+class No(BaseModel):
+    """Only its name tells it from a `Yes`."""
+
+    word: str
+
+
+MESSAGES = {cls.__name__: cls for cls in (Note, Alert, Yes, No)}
+
+
 @dataclass
 class Part:
     kind: str
@@ -66,6 +87,8 @@ class Part:
     editable: bool = False
     looped: bool = False
     items: int = 0
+    takes: tuple[str, ...] = ()
+    """The classes of message that a receive node takes."""
     checkpoint_every: int = 1
     """Of the graph that it is, or else of the one that it is in."""
 
@@ -88,6 +111,15 @@ class Shape:
     def __post_init__(self):
         self.parts = {part.name: part for part in (*self.root.walk(), self.newcomer)}
         self.programs = [compile_strategy(_Builder(self, v).root()) for v in (1, 2)]
+
+    def takes(self, node):
+        """The classes of message that a node takes, by its name in either version."""
+        part = self.parts.get(leaf(node).removesuffix("_v2"))
+        return part.takes if part else ()
+
+    @cached_property
+    def strict_programs(self):
+        return [compile_strategy(_Builder(self, v, STRICT).root()) for v in (1, 2)]
 
 
 @lru_cache(maxsize=4)
@@ -127,6 +159,7 @@ def shape(seed):
     root = Part("root", "simulated", line("root", 0, merged=False, looped=False))
     if seed % 2:
         _add_rows(random.Random(f"rows {seed}"), root, numbers)
+    _add_receives(random.Random(f"messages {seed}"), root, numbers, more=seed % 3 == 0)
     ruling = rng.choice((None, "catch_up", "catch_up", "skip"))
     newcomer = Part(rng.choice(("node", *EFFECTS)), NEWCOMER, undo=rng.random() < 0.5)
     options = {"undo_on_failure": rng.random() < 0.3, "max_steps": rng.choice((3, 100, 100))}
@@ -149,9 +182,29 @@ def _add_rows(rng, part, numbers):
         _add_rows(rng, inner, numbers)
 
 
+def _add_receives(rng, root, numbers, *, more):
+    """Gives each receive node its classes. With `more`, it first adds some, in rows and abreast."""
+
+    def receive():
+        return Part("receive", f"receive{next(numbers)}", renamed=rng.random() < 0.25)
+
+    lines = [part for part in root.walk() if part.kind in ("root", "map")]
+    for line in lines if more else ():
+        added = [receive(), receive()]
+        if rng.random() < 0.4:
+            added = [Part("parallel", f"parallel{next(numbers)}", added)]
+        else:
+            added[0].timed = added[0].handled = rng.random() < 0.5
+        place = rng.choice((0, len(line.inside)))
+        line.inside[place:place] = added
+    for part in root.walk():
+        if part.kind == "receive":
+            part.takes = tuple(rng.sample(list(MESSAGES), rng.choice((1, 1, 2))))
+
+
 class _Builder:
-    def __init__(self, shape, version):
-        self.shape, self.version = shape, version
+    def __init__(self, shape, version, rule=None):
+        self.shape, self.version, self.rule = shape, version, rule
         self.state = Old if version == 1 else New
 
     def root(self):
@@ -227,15 +280,16 @@ class _Builder:
                     show=["where", "amount"],
                     editable=["amount"] if part.editable else [],
                     guards=[self.name(part.inside[-1])] if part.named else None,
-                    quorum=part.quorum,
                     expires=600 if part.timed else None,
                     escalate_after=100 if part.undo else None,
                     notify=_notify if part.local else None,
                     retries=1,
+                    **self.rule or {"quorum": part.quorum},
                 )
             case "receive":
                 wait = 300 if part.timed else None
-                graph.receive(Note, name=name, timeout=wait, retries=1)(_receive(part))
+                taken = reduce(or_, (MESSAGES[each] for each in part.takes))
+                graph.receive(taken, name=name, timeout=wait, retries=1)(_receive(part))
             case "sleep":
                 graph.sleep(name, 45)
             case "shared":
@@ -291,9 +345,10 @@ def _body(part):
 
 
 def _receive(part):
-    async def body(state, note, ctx):
-        WORLD.get().compute(part, ctx)
-        state.trail.append(f"{part.name}={note.text}")
+    async def body(state, message, ctx):
+        [token] = dict(message).values()
+        WORLD.get().hear(part, token, type(message).__name__, ctx)
+        state.trail.append(f"{part.name}={token}")
 
     return body
 

@@ -4,14 +4,15 @@ from itertools import count
 
 from perdure import InvalidValue
 from perdure_protocol.jobs import RollbackOrder
-from perdure_protocol.position import all_visits
+from perdure_protocol.position import active_visits, all_visits
 from perdure_workflows.history.rollback_plan import plan_rollback
 from perdure_workflows.machine.approvals import open_requests
+from tests.simulation.graphs import MESSAGES
 
 
 class People:
-    def __init__(self, rng, world):
-        self.rng, self.world, self.numbers = rng, world, count()
+    def __init__(self, rng, world, shape):
+        self.rng, self.world, self.shape, self.numbers = rng, world, shape, count()
         self.sent = {}
         """Each command's name and body, by its id."""
         self.seen = {}
@@ -27,7 +28,8 @@ class People:
             return None
         request, rng = self.rng.choice(asked)[1], self.rng
         self.seen[request.id] = request
-        by = rng.choice([name for name in "abc" if not (kindly and name in request.votes)])
+        fit = [name for name in request.terms.approvers or "abc" if name not in request.votes]
+        by = rng.choice(fit if kindly else "abc")
         body = {"request": request.id, "by": by}
         if rng.random() < 0.8:
             body["at_ms"] = view.at_ms
@@ -37,9 +39,17 @@ class People:
             body["edit"] = {"amount": rng.choice((10, 20, 30, "many"))}
         return self.write("approve", **body)
 
-    def send(self, view):
-        text = f"note{next(self.numbers)}"
-        return self.write("send", message={"text": text} if self.rng.random() < 0.9 else text)
+    def send(self, view=None):
+        """With a view, they mostly send what the run waits for. Otherwise, anything."""
+        rng, token = self.rng, f"note{next(self.numbers)}"
+        visits = active_visits(view.run.root) if view and rng.random() < 0.7 else ()
+        wanted = [kind for loc in visits for kind in self.shape.takes(loc.visit.node)]
+        kind = rng.choice(wanted or list(MESSAGES))
+        if rng.random() < 0.1:
+            return self.write("send", message=token)
+        typed = {"type": kind} if rng.random() < 0.5 else {}
+        message = dict.fromkeys(MESSAGES[kind].model_fields, token)
+        return self.write("send", message=message, **typed)
 
     async def resolve(self, view):
         """They ask the world what happened, and sign for an effect whose answer was lost."""

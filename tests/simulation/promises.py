@@ -3,16 +3,20 @@
 from collections import Counter, defaultdict
 
 from perdure_protocol import jobs, wire
+from perdure_protocol.events import Signaled
 from perdure_protocol.position import active_visits
-from perdure_protocol.results import Report
+from perdure_protocol.results import GOES_ON, Report
 from perdure_protocol.run import Entry, Run
 from perdure_workflows.history.rollback_plan import abandoned_steps
 from perdure_workflows.machine.outputs import Schedule
-from tests.simulation.graphs import EFFECTS, NEWCOMER
+from tests.simulation.graphs import EFFECTS, NEWCOMER, STRICT
+from tests.simulation.messages import Messages
 from tests.simulation.rows import Rows
 from tests.simulation.trails import fits
 
 _SNAPSHOTS = (jobs.Bind, jobs.Migrate, jobs.Plan, jobs.ContinueAsNew, jobs.Open)
+# Jobs with no step and no command between them: at one moment, and however long they take.
+JOBS_AT_ONCE, JOBS_IN_VAIN = 80, 160
 
 
 class Judge:
@@ -20,7 +24,17 @@ class Judge:
         self.shape, self.world, self.people, self.server = shape, world, people, server
         self.ballast = ballast.encode()
         self.rows = Rows(shape, world)
+        self.messages = Messages(shape, world)
         self.verdicts = {}
+        self.log = []
+        self.ballots = []
+        """The decisions that were queued for a worker, in format 2."""
+        self.lenient = None
+        """The commands that were written before the approvals' rule became stricter."""
+        self.excused = set()
+        """The effects whose undo format 1 could try again with no doubt on record."""
+        self.in_vain = []
+        """When each job since the last step or command was scheduled."""
         self.judged_acts = self.judged_calls = 0
         self.recorded = set()
         """The keys of the visits that have finished."""
@@ -34,6 +48,10 @@ class Judge:
     def saw(self, event, outputs, run):
         """Hears of each event as the machine handles it."""
         self.rows.saw(event, outputs)
+        self.messages.saw(event, outputs, run)
+        self._not_spinning(event, outputs, run)
+        if isinstance(event, Signaled):
+            self._heard(event, run)
         for output in outputs:
             if isinstance(output, Schedule) and isinstance(output.job.task, jobs.Upgrade):
                 flying = [
@@ -49,7 +67,25 @@ class Judge:
             elif isinstance(output, Entry):
                 self._read(output, event)
 
+    def _not_spinning(self, event, outputs, run):
+        steps = (each for each in outputs if isinstance(each, Entry) and each.kind == "step")
+        if isinstance(event, Signaled) or any(steps):
+            self.in_vain = []
+        self.in_vain += [event.at_ms for each in outputs if isinstance(each, Schedule)]
+        spins = self.in_vain.count(event.at_ms) > JOBS_AT_ONCE or len(self.in_vain) > JOBS_IN_VAIN
+        assert not spins, f"promise 6: it spins: {len(self.in_vain)} jobs since step {run.step}"
+
+    def _heard(self, signal, run):
+        command = signal.body["id"]
+        if run.format == 1:
+            if signal.name == "resume" and run.undos:  # There, that is a person's word.
+                self.excused.add(run.undos[0].effect.key)
+        elif signal.name in ("approve", "reject") and command not in self.verdicts:
+            queued = run.verdicts[command].outcome == "pending" and command not in self.ballots
+            self.ballots += [command] * queued
+
     def _read(self, entry, event):
+        self.log.append(entry)
         self.upgraded |= entry.kind == "upgrade"
         if entry.effect is not None:
             self.told[entry.effect.key].add(entry.effect.status)
@@ -83,9 +119,18 @@ class Judge:
         if report is not None and self.ballast and not isinstance(job.task, _SNAPSHOTS):
             written = wire.encode([job.to_json(), report.to_json()]).payload.data
             assert self.ballast not in written, f"promise 7: job {job.number} copies the state"
+        if isinstance(job.task, jobs.Undo):
+            self._undone_once(job)
         for act in acts:
             self._not_repeated(act)
             self._approved(act)
+
+    def _undone_once(self, job):
+        if job.format == 1:  # A later NotDone hides that an idempotent undo had raised.
+            lost = self.world.lost_undos
+            self.excused |= {a.key for a in lost if self.shape.parts[a.part].kind == "idempotent"}
+        for act in self.world.acts:
+            assert act.undone <= 1 or act.key in self.excused, f"promise 4: {act} was undone twice"
 
     def _not_repeated(self, act):
         for other in self.world.acts[: self.world.acts.index(act) + 1]:
@@ -107,7 +152,9 @@ class Judge:
                 terms = self.people.seen[body["request"]].terms
                 saw = terms.question, terms.shown | body.get("edit", {})
                 wanted = gate, {"where": act.where, "amount": act.amount}
-                if saw == wanted and body["request"] not in self.spent:
+                admitted = self.lenient is None or command in self.lenient
+                admitted |= body["by"] in STRICT["approvers"] and terms.quorum == STRICT["quorum"]
+                if saw == wanted and admitted and body["request"] not in self.spent:
                     self.spent.add(body["request"])
                     return
         raise AssertionError(f"promise 5: no unused yes covers {act}")
@@ -120,8 +167,11 @@ class Judge:
             kinds = {run.graph.nodes[loc.visit.node].kind for loc in active_visits(run.root)}
             assert status.approvals or "receive" in kinds, "promise 6: it waits for nothing"
             self._all_answered(run)
+            self.messages.at_rest(run, [loc.visit.node for loc in active_visits(run.root)])
         elif status.status == "blocked":
-            assert "`perdure " in status.reason, f"promise 6: no mend in: {status.reason}"
+            assert "came to nothing" not in status.reason, f"promise 6: it gave up: {status.reason}"
+            heals = self.world.missing and GOES_ON in status.reason
+            assert heals or "`perdure " in status.reason, f"promise 6: no mend in: {status.reason}"
 
     def _all_answered(self, run):
         pending = [self.people.sent[c] for c, v in run.verdicts.items() if v.outcome == "pending"]
@@ -135,6 +185,7 @@ class Judge:
         assert Run.model_validate(written) == run, "the run does not survive JSON"
         self._all_answered(run)
         self._decided_once()
+        self._ballots_logged()
         ledger, log = await timeline.ledger(), await timeline.log()
         self._accounted(run, ledger, log)
         self._taken_back(ledger)
@@ -152,11 +203,23 @@ class Judge:
                 final[body["request"]] += not verdict.reason  # A vote short of a quorum has one.
         assert max(final.values(), default=0) <= 1, f"promise 5: decided twice: {final}"
 
+    def _ballots_logged(self):
+        """The log tells of each queued decision, and of each that was then refused."""
+        due = Counter()
+        for command in self.ballots:
+            name, body = self.people.sent[command]
+            what = f"{'approval' if name == 'approve' else 'rejection'} of {body['request']}"
+            due[f"{what} queued for a worker", body["by"]] += 1
+            due[f"queued {what} refused", body["by"]] += self.verdicts[command].outcome == "refused"
+        missing = due - Counter((entry.summary, entry.by) for entry in self.log)
+        assert not missing, f"promise 5: the log lacks {missing}"
+
     def _accounted(self, run, ledger, log):
         statuses = {effect.key: effect.status for effect in ledger}
         for act in self.world.acts:
             status = statuses.get(act.key)
-            assert act.undone <= 1, f"promise 4: {act} was undone twice"
+            if act.key in self.excused:
+                continue
             true = ("undone",) if act.undone else ("done", "kept", "left", "unknown")
             doubted = status in ("unknown", "left") and "unknown" in self.told[act.key]
             assert doubted or status in true, f"promise 4: the ledger says {status} of {act}"
@@ -187,4 +250,5 @@ class Judge:
         assert len(set(given)) == len(given), f"an effect or a message counts twice in {trail}"
         for name, _, key in given:
             if self.shape.parts[name].kind in EFFECTS:
-                assert not self.world.find(key).undone, f"promise 4: {name} counts, yet is undone"
+                stands = not self.world.find(key).undone or key in self.excused
+                assert stands, f"promise 4: {name} counts, yet is undone"

@@ -8,7 +8,6 @@ import json
 import random
 
 from perdure.testing.server import Server
-from perdure.testing.worker import LocalWorker
 from perdure_activities.attempt import Services, Superseded
 from perdure_protocol import wire
 from perdure_protocol.events import Opening, Signaled
@@ -25,6 +24,7 @@ from perdure_workflows.runs.rollback import start_reopened
 from tests.simulation import graphs
 from tests.simulation.people import People
 from tests.simulation.promises import Judge
+from tests.simulation.workers import Worker
 from tests.simulation.world import World
 
 SCHEDULES_PER_SHAPE = 10
@@ -39,7 +39,7 @@ TROUBLES = {
     "emigrate": 0.5,
     "tarry": 3,
     "decide": 6,
-    "send": 2,
+    "send": 3,
     "resolve": 4,
     "resend": 2,
     "pause": 1,
@@ -48,6 +48,8 @@ TROUBLES = {
     "roll_back": 2,
     "deploy": 2,
     "migrate": 0.5,
+    "tighten": 1,
+    "restore": 0.5,
 }
 
 
@@ -56,15 +58,15 @@ class Schedule:
         rng = self.rng = random.Random(seed)
         self.shape = graphs.shape(seed // SCHEDULES_PER_SHAPE)
         self.world = World(rng)
-        self.people = People(rng, self.world)
+        self.people = People(rng, self.world, self.shape)
         self.server = Server(str(seed), 1_800_000_000_000, _superseded)
         self.upgrade_after = random.Random(f"format {seed}").randrange(20)
         """A third of the runs begin in format 1. Workers raise them after this many tasks."""
         self.server.writes = FORMAT if seed % 3 else 1
         self.tasks = 0
         self.connection = Connection(self.server.client, None, None, lambda: self.server.now_ms)
-        services = Services(segment_events=rng.choice((500, 500, 8, 20)))
-        self.workers = [LocalWorker(self.server, [p], services) for p in self.shape.programs]
+        self.services = Services(segment_events=rng.choice((500, 500, 8, 20)))
+        self.workers = self.workers_of(self.shape.programs)
         self.fleet, self.deployed = self.workers[:1], False
         self.follow("run")
         self.judge = Judge(self.shape, self.world, self.people, self.server, BALLAST[:2000])
@@ -72,6 +74,9 @@ class Schedule:
         self.reports = {}
         """Of jobs that have run, and whose answer has not reached the server."""
         self.frozen, self.mail, self.delivered, self.story = [], [], [], []
+
+    def workers_of(self, programs):
+        return [Worker(self.server, each, self.services, self.world) for each in programs]
 
     def follow(self, run_id):
         self.id = run_id
@@ -124,6 +129,8 @@ class Schedule:
         status, people = view.status(), self.people
         self.judge.at_rest(view)
         self.story.append(f"at rest: {status.status}: {status.reason}")
+        if view.run.stall and self.world.missing:
+            return await self.restore()
         if status.status == "waiting":
             command = people.decide(view, kindly=True) or people.send(view)
         elif "perdure resolve" in (status.reason or ""):
@@ -133,7 +140,7 @@ class Schedule:
         else:
             command = None
         assert command, f"promise 6: nothing mends this: {status.reason}"
-        self.mail.append(command)
+        return self.post(command)
 
     async def view(self):
         """The run as the client folds it, without the commands that no worker has seen."""
@@ -298,6 +305,20 @@ class Schedule:
         for activity in self.execution.activities.values():
             activity.dormant = False
 
+    async def tighten(self):
+        """Every worker is replaced by one of the same version, with stricter approvals."""
+        if self.judge.lenient is None and self.execution.machine.run.format > 1:
+            self.judge.lenient = set(self.people.sent)
+            places = [self.workers.index(each) for each in self.fleet]
+            self.workers = self.workers_of(self.shape.strict_programs)
+            self.story.append("the approvals become stricter")
+            self.serve(*(self.workers[place] for place in places))
+
+    async def restore(self):
+        """The states that had gone missing are back."""
+        self.world.missing.clear()
+        self.serve(*self.fleet)
+
     async def migrate(self):
         if self.workers[1] in self.fleet:
             fingerprint = self.shape.programs[1].manifest.fingerprint
@@ -313,7 +334,8 @@ class Schedule:
             self.post(self.people.decide(view))
 
     async def send(self):
-        self.post(self.people.send(None))
+        for _ in range(self.rng.choice((1, 2, 3))):
+            self.post(self.people.send())
 
     async def resolve(self):
         self.post(await self.people.resolve(await self.view()))

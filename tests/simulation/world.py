@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from perdure import Fail, NotDone, RetryAfter
+from tests.simulation.workers import Tripwire
 
 
 @dataclass
@@ -38,6 +39,28 @@ class World:
         self.mishaps = {}
         """What befalls the worker in a local node, by the number of that call."""
         self.undo_keys = set()
+        self.lost_undos = []
+        """The acts whose undo raised, and so may or may not have got through."""
+        self.heard = []
+        """The node, token and class of each call of a receive node's function."""
+        self.hopeless = set()
+        """The keys that a reconcile will never be able to look up."""
+        self.missing, self.mislaid = set(), set()
+        """The states that no worker can read for now, and all that have ever been so."""
+        self.tripwire = Tripwire(rng)
+
+    def unlucky(self, times=1):
+        return self.rng.random() < self.fault_rate * times
+
+    def mislay(self, refs):
+        for ref in refs:
+            if ref not in self.mislaid and self.unlucky(3):
+                self.missing.add(ref)
+                self.mislaid.add(ref)
+
+    def hear(self, part, token, kind, ctx):
+        self.heard.append((part.name, token, kind))
+        self.compute(part, ctx)
 
     def misfortune(self, *faults):
         if self.rng.random() < self.fault_rate:
@@ -56,6 +79,8 @@ class World:
         call.returned = True
 
     def act(self, part, state, ctx):
+        if self.unlucky(0.7):
+            self.tripwire.arm()
         self.calls.append(ctx.key)
         self.misfortune(NotDone("refused"), RetryAfter(20))
         if not (part.kind == "idempotent" and self.find(ctx.key)):
@@ -64,12 +89,24 @@ class World:
             raise OSError("the answer was lost")
 
     def undo(self, part, key, ctx):
-        self.misfortune(NotDone("refused"))
-        if not (part.kind == "idempotent" and ctx.key in self.undo_keys):
-            self.undo_keys.add(ctx.key)
-            self.find(key).undone += 1
+        act = self.find(key)
+        if self.unlucky(0.7):
+            self.tripwire.arm()
+        try:
+            self.misfortune(NotDone("refused"))
+            if not (part.kind == "idempotent" and ctx.key in self.undo_keys):
+                self.undo_keys.add(ctx.key)
+                act.undone += 1
+            if self.unlucky(2):
+                raise OSError("the answer was lost")
+        except (OSError, Fail):
+            self.lost_undos.append(act)
+            raise
 
     def look_up(self, key):
+        if key in self.hopeless or self.unlucky():
+            self.hopeless.add(key)
+            raise Fail("it cannot be looked up")
         self.misfortune()
         return self.find(key) is not None
 
