@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from perdure_strategies.agents.tools import MCPTools, Tool, ToolError, tool
     from perdure_strategies.context import Context
     from perdure_strategies.memory import Concept
+    from perdure_strategies.state.merging import Merge
     from perdure_strategies.strategy import Strategy
     from perdure_worker.plugin import Plugin
     from perdure_worker.telemetry.logs import LogFilter
@@ -79,6 +80,7 @@ _MODULES = {
     "perdure_strategies.agents.tools": "MCPTools Tool ToolError tool",
     "perdure_strategies.context": "Context",
     "perdure_strategies.memory": "Concept",
+    "perdure_strategies.state.merging": "Merge",
     "perdure_strategies.strategy": "Strategy",
     "perdure_worker.plugin": "Plugin",
     "perdure_worker.telemetry.logs": "LogFilter",
@@ -115,6 +117,7 @@ __all__ = [
     "LogEvent",
     "LogFilter",
     "MCPTools",
+    "Merge",
     "Message",
     "MigrateReport",
     "Model",

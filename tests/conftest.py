@@ -67,7 +67,7 @@ def project(temporal, store_url, bank, tmp_path, monkeypatch):
     env = {
         "TEMPORAL_ADDRESS": temporal.address,
         "PERDURE_STORE": store_url,
-        "PYTHONPATH": str(ROOT),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
     }
     made = Project(tmp_path, env)
     monkeypatch.setenv("STRATEGY", made.name)

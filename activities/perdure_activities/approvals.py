@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from pydantic import ValidationError
-from pydantic_core import to_jsonable_python
+from pydantic import RootModel
 
 from perdure_activities.user_code import call
 from perdure_activities.work import Work
@@ -11,10 +10,11 @@ from perdure_protocol import jobs
 from perdure_protocol.decisions import ApprovalRequest, Decision, Grant, Terms
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.patches import overlay
-from perdure_protocol.records import Json, explain
+from perdure_protocol.records import Json
 from perdure_protocol.results import ApprovalStale, Asked, Done, Refused, Result
 from perdure_strategies.graph import nodes
 from perdure_strategies.graph.nodes import Node
+from perdure_strategies.state.values import objects
 
 
 async def ask(work: Work[nodes.Approval], task: jobs.Ask) -> Result:
@@ -41,7 +41,8 @@ async def apply_decision(work: Work[nodes.Approval], task: jobs.ApplyDecision) -
     if objection := _objection(terms, task):
         return Asked(terms=terms, objection=objection)
     try:
-        value = _edited(work, decision)
+        answer = _answer(work, decision)
+        value = _edited(work, decision, answer)
     except InvalidValue as error:
         return Refused(reason=f"The decision is not valid: {error}. The request is still open.")
     terms = work.program.terms(name, value)
@@ -51,7 +52,9 @@ async def apply_decision(work: Work[nodes.Approval], task: jobs.ApplyDecision) -
             terms=terms, state=work.states.save(value, work.place.state, lean=work.place.lean)
         )
     guards = work.program.guards.get(name)
-    result = work.finished(work.model.load(value))
+    result = work.finished(work.state(value))
+    if answer is not None and work.job.format > 1:
+        result.answer = work.program.answers[name].store(answer)
     result.grant = Grant(node=name, guards=guards, route=result.next).for_terms(terms)
     return result
 
@@ -67,17 +70,34 @@ def _objection(terms: Terms, task: jobs.ApplyDecision) -> str | None:
     return terms.objection(task.decision, task.waited_ms, task.answer_schema)
 
 
-def _edited(work: Work[nodes.Approval], decision: Decision) -> Json:
-    node = work.node
-    prefix = f"{node.subject}." if node.subject else ""
-    changes = {prefix + name: value for name, value in (decision.edit or {}).items()}
+def _answer(work: Work[nodes.Approval], decision: Decision) -> RootModel[Any] | None:
+    model = work.program.answers.get(work.place.node)
+    if model is None or decision.answer is None:
+        return None
     try:
-        typed = work.typed(decision)
-    except ValidationError as error:
-        raise InvalidValue(f"its answer does not fit: {explain(error)}") from None
-    if node.into and typed:
-        changes[node.into] = to_jsonable_python(typed.answer)
-    return work.model.accept(overlay(work.before, changes)) if changes else work.before
+        answer: RootModel[Any] = (model.recheck if decision.validated else model.validate)(
+            decision.answer
+        )
+    except InvalidValue as error:
+        raise InvalidValue(f"its answer does not fit: {error}") from None
+    return answer
+
+
+def _edited(work: Work[nodes.Approval], decision: Decision, answer: RootModel[Any] | None) -> Json:
+    node, model, value = work.node, work.model, work.before
+    if node.into and answer is not None:
+        given = work.program.answers[work.place.node].store(answer)
+        # A model has been through its own validators. A plain value has yet to meet its field's.
+        built = any(each is not answer for each in objects(answer))
+        value = model.amend(value, overlay(value, {node.into: given}), validated=built)
+    if decision.edit:
+        prefix = f"{node.subject}." if node.subject else ""
+        changes = {prefix + name: new for name, new in decision.edit.items()}
+        value = model.amend(value, overlay(value, changes), validated=decision.validated)
+        if node.on_edit is not None:
+            node.on_edit(model.load(work.before), edited := model.load(value))
+            value = model.store(edited)
+    return value
 
 
 async def stale_approval(work: Work[Node], grants: list[Grant], state: Any) -> ApprovalStale | None:
@@ -86,7 +106,7 @@ async def stale_approval(work: Work[Node], grants: list[Grant], state: Any) -> A
         approval = work.program.nodes[grant.node]
         assert isinstance(approval, nodes.Approval)
         holds = approval.recheck is None or await call(approval.recheck, state, ctx=work.ctx)
-        value, _ = work.model.save(state)
+        value, _ = work.saved(state)
         terms = work.program.terms(grant.node, value)
         # A recheck that returns None has only refreshed the state, so the comparison decides.
         vetoed = holds is not None and not holds

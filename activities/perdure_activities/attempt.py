@@ -10,6 +10,7 @@ from perdure_activities.models.gateway import ModelGateway
 from perdure_activities.observer import Observer
 from perdure_protocol import limits
 from perdure_protocol.jobs import Plan
+from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import Manifest
 from perdure_protocol.records import Json
 from perdure_protocol.results import Overtaken, Planned, Report
@@ -18,6 +19,7 @@ from perdure_store.blob_store import BlobStore
 from perdure_store.states import StateCache
 from perdure_strategies.graph.builder import Graph
 from perdure_strategies.graph.program import Program
+from perdure_strategies.migration.held import Queued
 
 
 class Superseded(BaseException):
@@ -56,6 +58,14 @@ class Attempt(Protocol):
 
     async def manifest(self, options: str) -> Manifest:
         """The run's manifest whose options have this digest."""
+
+    async def manifest_at(self, step: int) -> Manifest | None:
+        """The manifest that the run had at a step. None if its past no longer reaches that far."""
+
+    async def undoing(self) -> LedgerEntry:
+        """The effect that this job undoes."""
+
+    async def inbox(self) -> list[Queued]: ...
 
     async def has_left(self, program: Program) -> bool:
         """Whether the run has moved from `program` to another graph of the same version."""

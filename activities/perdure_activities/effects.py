@@ -10,12 +10,12 @@ from perdure_activities.user_code import call
 from perdure_activities.work import Work
 from perdure_protocol import errors, jobs, patches
 from perdure_protocol.ledger import LedgerEntry
-from perdure_protocol.manifest import parent
 from perdure_protocol.position import Doubt, NodeError
 from perdure_protocol.records import Json
 from perdure_protocol.results import BEGAN, BEGAN_IDEMPOTENT, Done, Fate, Faulted, Refused, Result
 from perdure_strategies.graph import nodes
 from perdure_strategies.migration.chain import Chain, Unmovable
+from perdure_strategies.migration.held import effect_state
 
 
 class UndoRaised(errors.PermanentError):
@@ -25,7 +25,7 @@ class UndoRaised(errors.PermanentError):
 async def run_effect(work: Work[nodes.Effect], task: jobs.RunEffect) -> Result:
     node, doubt = work.node, task.doubt
     if task.resolved is not None:
-        return _resolve(work, task.resolved)
+        return _resolve(work, task.resolved, validated=task.validated)
     if doubt is not None and not _repeatable(node, doubt):
         if settled := await _reconcile(work, doubt):
             return settled
@@ -58,7 +58,7 @@ async def undo(work: Work[nodes.Effect], task: jobs.Undo) -> Result:
         )
     if task.doubt is not None and not _repeatable(node, task.doubt):
         return _unknown(work)
-    state = work.model.load(await _converted(work, work.before, task.versions))
+    state = work.model.load(await _converted(work, await work.attempt.undoing(), work.before))
     await _begin(work)
     try:
         await call(node.undo, state, ctx=work.ctx)
@@ -143,35 +143,36 @@ async def _reconcile(work: Work[nodes.Effect], doubt: Doubt) -> Result | None:
     return None
 
 
-def _resolve(work: Work[nodes.Effect], changes: dict[str, Json]) -> Result:
+def _resolve(work: Work[nodes.Effect], changes: dict[str, Json], *, validated: bool) -> Result:
     try:
-        value = work.model.accept(patches.overlay(work.before, changes))
+        value = work.model.amend(
+            work.before, patches.overlay(work.before, changes), validated=validated
+        )
     except errors.InvalidValue as error:
         return Refused(reason=f"--set is not valid: {error}.")
-    return work.finished(work.model.load(value), fate="resolved")
+    return work.finished(work.state(value), fate="resolved")
 
 
 async def _reuse(work: Work[nodes.Effect], kept: LedgerEntry) -> Result:
     assert kept.before is not None and kept.after is not None
-    before = await _converted(work, work.states.loaded(kept.before), kept.versions)
-    after = await _converted(work, work.states.loaded(kept.after), kept.versions)
+    before = await _converted(work, kept, work.states.loaded(kept.before))
+    after = await _converted(work, kept, work.states.loaded(kept.after))
     try:
         value = patches.apply(work.before, patches.diff(before, after))
     except (LookupError, TypeError, AttributeError):
         raise errors.InvalidValue(
             "its kept outcome does not fit the state as it is now. Roll back again with --repeat"
         ) from None
-    return work.finished(work.model.load(value), fate="reused")
+    value = work.model.amend(work.before, value, validated=True)
+    return work.finished(work.state(value), fate="reused")
 
 
-async def _converted(work: Work[nodes.Effect], value: Json, versions: dict[str, int]) -> Any:
+async def _converted(work: Work[nodes.Effect], effect: LedgerEntry, value: Json) -> Any:
     """Migrates a state from the ledger, which an earlier version may have written."""
-    if versions == work.program.manifest.versions:
-        return value
-    chain, graph = Chain(versions, work.program), parent(work.place.node)
+    chain, then = Chain(effect.versions, work.program), await work.attempt.manifest_at(effect.step)
     try:
         timeout = work.services.migration_timeout
-        return await in_time(lambda: chain.convert(graph, value, {}).new, timeout)
+        return await in_time(lambda: effect_state(chain, then, effect, value), timeout)
     except Unmovable as error:
         raise errors.PermanentError(
             f"the state that it left cannot be converted: {error}"

@@ -26,8 +26,10 @@ from perdure_strategies.graph.program import Program
 
 logger = logging.getLogger("perdure.worker")
 
-Relation = Literal["same", "left", "other"]
-"""How a worker's graph relates to a run's. `left`: the run moved off it, within one version."""
+Relation = Literal["same", "retyped", "left", "other"]
+"""How a worker's graph relates to a run's. `left`: the run moved off it, within one version.
+`retyped`: it is the same graph, but what the run holds for its nodes must be checked again."""
+_SAME_GRAPH = ("same", "retyped")
 Handler = Callable[[Any, Any], Awaitable[Result]]
 _HANDLERS: dict[type, Handler] = {
     jobs.RunNode: local_batch.run_node,
@@ -55,8 +57,8 @@ class Executor:
         """`programs` are versions of one strategy. The older ones serve only pinned runs."""
         self._programs = sorted(programs, key=lambda program: program.manifest.version)
         self._services = services
-        self._known: dict[str, bool] = {}
-        """By options digest: whether a manifest with another fingerprint is the same graph."""
+        self._known: dict[str, Relation] = {}
+        """By options digest: how a manifest that is not this worker's relates to it."""
 
     async def run(self, job: Job, attempt: Attempt) -> Report:
         try:
@@ -77,7 +79,7 @@ class Executor:
         relation = await self._relation(job, program, mine, attempt)
         if (verdict := _gate(job, program, relation, attempt.run_id)) is not None:
             return Report(format=job.format, result=verdict)
-        if relation == "same" and job.fingerprint not in ("", mine.fingerprint):
+        if relation in _SAME_GRAPH and job.fingerprint not in ("", mine.fingerprint):
             # The graph is the same, so the run keeps the fingerprint that it already has.
             mine = mine.model_copy(update={"fingerprint": job.fingerprint})
         path = (place.path or place.node) if place else None
@@ -94,16 +96,20 @@ class Executor:
     async def _relation(
         self, job: Job, program: Program, mine: Manifest, attempt: Attempt
     ) -> Relation:
-        """Compares the job's graph with `program`, reading history only if fingerprints differ."""
+        """Compares the job's graph with `program`, reading history only if their digests differ."""
         if _any_graph_does(job) or _version(job) != mine.version:
             return "other"
-        binding = isinstance(job.task, jobs.Bind)
-        if binding or job.fingerprint == mine.fingerprint or job.options == mine.options:
+        known = job.options == mine.options or (
+            job.format == 1 and job.fingerprint == mine.fingerprint
+        )
+        if known or isinstance(job.task, jobs.Bind):
             return "same"
         if job.options not in self._known:
-            self._known[job.options] = program.matches(await attempt.manifest(job.options))
-        if self._known[job.options]:
-            return "same"
+            theirs = await attempt.manifest(job.options)
+            same: Relation = "retyped" if program.retypes(theirs) else "same"
+            self._known[job.options] = same if program.matches(theirs) else "other"
+        if self._known[job.options] != "other":
+            return "same" if job.format == 1 else self._known[job.options]
         if job.past_graphs and (
             any(map(program.is_named, job.past_graphs)) or await attempt.has_left(program)
         ):
@@ -143,7 +149,10 @@ class Executor:
             result, changes = _own_fault(error, job, attempt), None
             if isinstance(result, results.Stalled) and job.format > 1:
                 result.needs = loading[-1:]
-        options = mine if job.identity == mine.identity and job.options != mine.options else None
+        # The run keeps its old types on record until a run task has checked it by the new ones.
+        checked = job.place or (isinstance(result, results.Done) and not _any_graph_does(job))
+        changed = job.identity == mine.identity and job.options != mine.options
+        options = mine if changed and (checked or job.format == 1) else None
         return Report(
             format=job.format, result=result, changes=changes, usage=usage, options=options
         )
@@ -176,8 +185,8 @@ def _gate(job: Job, program: Program, relation: Relation, run_id: str) -> Result
     mine, task, version = program.manifest, job.task, _version(job)
     if _any_graph_does(job):
         return None
-    same, needs = relation == "same", None
-    if job.pinned and version and not same:
+    needs = None
+    if job.pinned and version and relation not in _SAME_GRAPH:
         needs = f"is pinned to version {version}", "or move the run with `perdure migrate --unpin`"
     elif version > mine.version or relation == "left":
         what = (
@@ -195,7 +204,7 @@ def _gate(job: Job, program: Program, relation: Relation, run_id: str) -> Result
             reason=f"Run {run_id} {needs[0]}, and the worker that answers has version "
             f"{mine.version} of '{mine.name}'. Start a worker that has its graph, {needs[1]}."
         )
-    if same or isinstance(task, jobs.Bind | jobs.Migrate | jobs.Plan):
+    if relation == "same" or isinstance(task, jobs.Bind | jobs.Migrate | jobs.Plan):
         return None
     return results.Outdated()
 

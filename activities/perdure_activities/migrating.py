@@ -18,9 +18,14 @@ from perdure_protocol.values import Handle, refs_in
 from perdure_store.states import States
 from perdure_strategies.graph.program import Program
 from perdure_strategies.migration.chain import Chain, Unmovable
+from perdure_strategies.migration.held import Held, Queued
 from perdure_strategies.migration.move import migrate
 
 T = TypeVar("T")
+
+WARNS = "warns that "
+"""Begins a note of a change that may or may not be meant."""
+_WARNINGS = 20
 
 
 class Hung(Unmovable):
@@ -63,10 +68,12 @@ async def move(
     root: Frame | None,
     *,
     owed: Iterable[str],
+    inbox: Iterable[Queued],
     states: States,
     timeout: float,
 ) -> Moved:
-    """Migrates a run's frames to `program`. Raises Unmovable."""
+    """Migrates a run's frames to `program`, if that is another graph, and checks that all else
+    that it holds still fits. Raises Unmovable."""
     for ref in set(refs_in(root)):
         await states.load(Handle(ref=ref))
 
@@ -74,9 +81,16 @@ async def move(
         return states.save(value, base, lean=bool(base and base.ref))
 
     def run() -> Moved:
-        return migrate(
-            old, Chain(old.versions, program), root, owed=owed, load=states.loaded, save=save
-        )
+        chain, moved = Chain(old.versions, program), Moved(manifest=program.manifest, root=root)
+        if not program.matches(old):
+            moved = migrate(old, chain, root, owed=owed, load=states.loaded, save=save)
+        held = Held(old, chain, states.loaded)
+        if root and moved.root:
+            held.check(root, moved.root)
+        for message in inbox:
+            held.check_message(*message)
+        moved.notes += [f"{WARNS}{printable(warning)}" for warning in chain.warnings][:_WARNINGS]
+        return moved
 
     moved = await in_time(run, timeout)
     if len(to_json(moved.to_json())) > limits.PAYLOAD_BYTES:
@@ -90,6 +104,8 @@ async def move(
 def cannot_move(run_id: str, old: Manifest, program: Program, error: Unmovable) -> str:
     new = program.manifest.version
     to = f"to {new}" if new != old.version else "to another graph under the same number"
+    if program.matches(old):
+        to = "to other types under the same number"
     return printable(
         f"Run {run_id} cannot move from version {old.version} {to}: {error}, then run "
         "`perdure check` again."

@@ -11,7 +11,6 @@ from perdure_protocol import jobs, patches, results
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.manifest import END, START, Manifest
 from perdure_protocol.position import Frame
-from perdure_protocol.records import Json
 from perdure_protocol.results import Link, Moved, Result
 from perdure_protocol.values import Handle, refs_in
 from perdure_store.states import States
@@ -55,10 +54,9 @@ async def bind(work: RunWork, task: jobs.Bind) -> Result:
 
 
 async def migrate_run(work: RunWork, task: jobs.Migrate) -> Result:
-    if work.program.matches(task.manifest):
-        return results.Done()
     try:
-        return await _move(work, task.manifest, task.root, task.owed)
+        moved = await _move(work, task.manifest, task.root, task.owed, goes_on=bool(task.root))
+        return results.Done() if work.program.matches(task.manifest) else moved
     except Unmovable as error:
         work.states.discard()
         reason = cannot_move(work.attempt.run_id, task.manifest, work.program, error)
@@ -67,11 +65,22 @@ async def migrate_run(work: RunWork, task: jobs.Migrate) -> Result:
         return kind(reason=reason)
 
 
-async def _move(work: RunWork, old: Manifest, root: Frame | None, owed: Iterable[str]) -> Moved:
-    if work.program.matches(old):
+async def _move(
+    work: RunWork, old: Manifest, root: Frame | None, owed: Iterable[str], *, goes_on: bool = False
+) -> Moved:
+    """With `goes_on`, the run is on `old` now and will read its inbox, so that is checked too."""
+    if work.program.matches(old) and not work.program.retypes(old):
         return Moved(manifest=work.manifest, root=root)
-    timeout = work.services.migration_timeout
-    moved = await move(old, work.program, root, owed=owed, states=work.states, timeout=timeout)
+    receives = goes_on and any(spec.kind == "receive" for spec in old.nodes.values())
+    moved = await move(
+        old,
+        work.program,
+        root,
+        owed=owed,
+        inbox=await work.attempt.inbox() if receives else [],
+        states=work.states,
+        timeout=work.services.migration_timeout,
+    )
     return moved.model_copy(update={"manifest": work.manifest})
 
 
@@ -84,11 +93,12 @@ async def plan(work: RunWork, task: jobs.Plan) -> Result:
         if task.canceled:
             raise InvalidValue(f"Run {work.attempt.run_id} was canceled first.")
         planned, then = found.plan, found.plan.moved
-        renamed = await _move(work, found.manifest, None, {e.node for e in planned.undo})
+        owed = {effect.node for effect in planned.undo}
+        renamed = await _move(work, found.manifest, None, owed, goes_on=bool(task.order))
         moved = await _move(work, then.manifest, then.root, ())
         moved.renames = renamed.renames
         if task.order and task.order.set and moved.root and moved.root.state:
-            moved.root.state = await _set(work, moved.root.state, task.order.set)
+            moved.root.state = await _set(work, moved.root.state, task.order)
     except (InvalidValue, Unmovable) as error:
         work.states.discard()
         cause = (
@@ -105,10 +115,12 @@ async def plan(work: RunWork, task: jobs.Plan) -> Result:
     return planned
 
 
-async def _set(work: RunWork, state: Handle, changes: dict[str, Json]) -> Handle:
+async def _set(work: RunWork, state: Handle, order: jobs.RollbackOrder) -> Handle:
     before = await work.states.load(state)
     try:
-        value = work.program.models[""].amend(before, patches.overlay(before, changes))
+        value = work.program.models[""].amend(
+            before, patches.overlay(before, order.set), validated=order.validated
+        )
     except InvalidValue as error:
         raise InvalidValue(f"--set is not valid: {error}.") from None
     return work.states.save(value, state)

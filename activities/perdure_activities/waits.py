@@ -12,23 +12,22 @@ from perdure_protocol.errors import InvalidValue
 from perdure_protocol.records import Json, seconds
 from perdure_protocol.results import NotTaken, Refused, Result, Sleeping
 from perdure_store.stored_values import unpack
-from perdure_strategies.graph import message_types, nodes
+from perdure_strategies.graph import nodes
 
 
 async def deliver(work: Work[nodes.Receive], task: jobs.Deliver) -> Result:
     if task.message is None:
         return work.turned_down("expired", f"No message came to '{work.ctx.node}' in time.")
     given = await unpack(task.message, work.attempt.run_id, work.services.blobs)
-    only = task.type if work.program.declares_message(task.type) else None
     try:
-        message = message_types.take(work.node.message, given, only)
+        message = work.program.take(work.place.node, given, task.type)
     except InvalidValue as error:
-        takers, unsure = _other_takers(work, given, only)
+        takers, unsure = _other_takers(work, given, task.type)
         if takers or unsure:
             return NotTaken(takers=takers + unsure)
         return Refused(reason=printable(f"The message is {error}."))
     except Exception:  # A validator may raise anything at a message of another type.
-        if takers := _other_takers(work, given, only)[0]:
+        if takers := _other_takers(work, given, task.type)[0]:
             return NotTaken(takers=takers)
         raise
     state = work.state()
@@ -37,15 +36,15 @@ async def deliver(work: Work[nodes.Receive], task: jobs.Deliver) -> Result:
 
 
 def _other_takers(
-    work: Work[nodes.Receive], message: Json, only: str | None
+    work: Work[nodes.Receive], message: Json, sent_as: str | None
 ) -> tuple[list[str], list[str]]:
     """The other nodes that take the message, and those whose validators broke on it."""
     takers: list[str] = []
     unsure: list[str] = []
-    for name, declared in work.program.receivers.items():
+    for name in work.program.receivers:
         if name != work.place.node and work.job.format > 1:
             try:
-                message_types.take(declared, message, only)
+                work.program.take(name, message, sent_as)
             except InvalidValue:
                 continue
             except Exception:

@@ -5,9 +5,6 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from pydantic import TypeAdapter
-from pydantic_core import to_json
-
 from perdure_activities.attempt import Attempt, Services
 from perdure_activities.error_text import described
 from perdure_activities.node_services import NodeServices
@@ -23,7 +20,6 @@ from perdure_protocol.usage import Usage
 from perdure_protocol.values import Handle
 from perdure_store.states import States
 from perdure_strategies.context import Context
-from perdure_strategies.graph import nodes
 from perdure_strategies.graph.nodes import Function, Node
 from perdure_strategies.graph.program import Program
 from perdure_strategies.state.model import Origin, StateModel
@@ -92,17 +88,17 @@ class Work(Generic[N]):
 
     def prepare(self) -> None:
         """Fills in the parts of the context that run the user's validators, and so may raise."""
-        self.ctx.decision = self.typed(self.place.decision)
+        self.ctx.decision = self._typed(self.place.decision)
         if self.place.outer is not None:
             owner = self.program.manifest.owner(parent(self.place.node))
             self.ctx.outer = self.program.model_at(owner).load(self.states.loaded(self.place.outer))
 
-    def typed(self, decision: Decision | None) -> Decision | None:
+    def _typed(self, decision: Decision | None) -> Decision | None:
         """The decision, with its answer as the type that its approval declares."""
-        node = self.program.nodes.get(decision.node) if decision else None
-        if decision and decision.answer is not None and isinstance(node, nodes.Approval):
-            answer = TypeAdapter(node.answer or Any).validate_json(to_json(decision.answer))
-            return decision.model_copy(update={"answer": answer})
+        if decision and decision.answer is not None and decision.node in self.program.answers:
+            model = self.program.answers[decision.node]
+            answer = (model.load if decision.validated else model.validate)(decision.answer)
+            return decision.model_copy(update={"answer": answer.root})
         return decision
 
     def state(self, value: Json = None) -> Any:

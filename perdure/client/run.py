@@ -15,7 +15,8 @@ from perdure_protocol.usage import Budget
 from perdure_strategies.state.model import StateModel
 from perdure_workflows.runs import commanding, errors, log_and_state, resolving
 from perdure_workflows.runs.connection import Connection
-from perdure_workflows.runs.inputs import Changes, as_json, checked_id
+from perdure_workflows.runs.inputs import Changes, checked_id
+from perdure_workflows.runs.outgoing import holds_models, outgoing
 from perdure_workflows.runs.reading import Reader
 from perdure_workflows.runs.views import Effect, LogEntry, RollbackPlan, Status
 
@@ -134,7 +135,8 @@ class Run(Generic[S]):
         command_id: str | None = None,
     ) -> Verdict:
         """Approves a request. Omit `request` only if one is open and none was superseded."""
-        given = {"edit": as_json(edit), "answer": as_json(answer), "comment": comment}
+        given = {"edit": outgoing(edit), "answer": outgoing(answer), "comment": comment}
+        given["validated"] = holds_models(edit, answer)
         return await commanding.decide(
             self._connection, self.id, "approve", request, by=by, id=command_id, **given
         )

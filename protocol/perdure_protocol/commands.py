@@ -4,7 +4,8 @@ An unknown key is an error, so that a misspelt `edit` cannot turn into a plain y
 fields, a command may name the `format` that it was written for.
 """
 
-from typing import Annotated, Literal
+from functools import cache
+from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, ValidationError, create_model
 
@@ -37,6 +38,8 @@ class Reject(Command):
 class Approve(Reject):
     edit: dict[str, Json] | None = None
     answer: Json = None
+    validated: bool = False
+    """The sender gave model instances, so their validators have run."""
 
 
 class Send(Command):
@@ -44,12 +47,6 @@ class Send(Command):
     address: Name | None = None
     type: Name | None = None
     """The name of the message's class, if the sender gave an instance."""
-
-
-_UNTYPED_SEND = create_model(
-    "Send", __base__=Command, message=(Json, None), address=(Name | None, None)
-)
-"""`Send` as format 1 had it, which refuses `type` like any other unknown key."""
 
 
 class Pause(Command):
@@ -70,12 +67,14 @@ class Resolve(Command):
     key: Name
     attempt: int
     set: dict[str, Json] = {}
+    validated: bool = False
 
 
 class RollBack(Command):
     to: Annotated[int, Field(ge=0)]
     intents: int
     set: dict[str, Json] = {}
+    validated: bool = False
     keep: list[Name] = []
     repeat: list[Name] = []
 
@@ -123,11 +122,22 @@ def parse(signal: Signaled, format: int) -> Command:
     body = {} if signal.body is None else signal.body
     fields = format1_rules.command_fields(body) if format == 1 else _fields(body, format)
     try:
-        if format == 1 and signal.name == "send":
-            _UNTYPED_SEND.model_validate(fields)
+        if format == 1:
+            _in_format1(SIGNALS[signal.name]).model_validate(fields)
         return SIGNALS[signal.name].model_validate(fields)
     except ValidationError as error:
         raise InvalidValue(f"The command is malformed: {explain(error)[:500]}.") from None
+
+
+@cache
+def _in_format1(command: type[Command]) -> type[Command]:
+    """The command without its newer fields, which format 1 refuses like any other unknown key."""
+    fields: dict[str, Any] = {
+        name: (field.annotation, field)
+        for name, field in command.model_fields.items()
+        if name not in format1_rules.NEWER_KEYS
+    }
+    return create_model(command.__name__, __base__=Command, **fields)
 
 
 def _fields(body: Json, format: int) -> Json:

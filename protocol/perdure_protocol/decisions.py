@@ -3,6 +3,8 @@
 from datetime import UTC, datetime
 from typing import Literal
 
+from pydantic import Field
+
 from perdure_protocol import format1_manifests, normal_form
 from perdure_protocol.patches import pick
 from perdure_protocol.records import Json, Record, View, digest
@@ -22,6 +24,8 @@ class Decision(View):
     answer: Json = None
     approvers: list[str] = []
     """Everyone whose yes made up the quorum."""
+    validated: bool = Field(default=False, exclude_if=lambda validated: not validated, repr=False)
+    """The edit or answer has been through its validators, as one that was sent as a model has."""
 
     @property
     def approved(self) -> bool:

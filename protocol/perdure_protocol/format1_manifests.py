@@ -15,7 +15,15 @@ from pydantic_core import core_schema
 from perdure_protocol import normal_form
 from perdure_protocol.manifest import EdgeSpec, Manifest, NodeSpec
 from perdure_protocol.records import Json, digest
-from perdure_protocol.state_schema import KEYS, LIMITS, MEMBERS, OWN, StateSchema, own_mark
+from perdure_protocol.state_schema import (
+    KEYS,
+    LIMITS,
+    MEMBERS,
+    OWN,
+    StateSchema,
+    own_mark,
+    without_names,
+)
 
 Classes = Mapping[str, type[BaseModel]]
 """Each graph's state class, by graph name."""
@@ -35,7 +43,7 @@ _RELEASED: dict[str, dict[str, Any]] = {
     "Call": {"tool": str, "arguments": dict[str, Any], "asked": str, "needs_approval": bool}
     | {"ran": bool, "result": Any, "error": str | None},
 }
-_APPROVAL_RULE = {"editable", "approvers", "quorum", "escalate_seconds", "escalate_to"}
+_NEWER_OPTIONS = {"arguments", "editable", "approvers", "quorum", "escalate_seconds", "escalate_to"}
 _PROSE = {"title", "description", "examples", "default", "deprecated", "$defs", "discriminator"}
 _DECIMAL = "^(?!^[-+.]*$)[+-]?0*"
 _DECIMAL_LENGTH = re.compile(r"\(\?=\[\\d\.\]\{1,(\d{1,9})\}")
@@ -134,7 +142,8 @@ def written(manifest: Manifest, classes: Classes) -> Manifest:
     """Rewrites a manifest in format 1, so that workers of that release recognise their graph."""
     old = manifest.model_copy(update={"format": 1}, deep=True)
     for name, spec in old.nodes.items():
-        old.nodes[name] = NodeSpec(**{k: v for k, v in spec if k not in _APPROVAL_RULE})
+        old.nodes[name] = NodeSpec(**{k: v for k, v in spec if k not in _NEWER_OPTIONS})
+        old.nodes[name].accepts = without_names(spec.accepts)
     for name, cls in classes.items():
         old.graphs[name].state = cls.model_json_schema(by_alias=False, schema_generator=_Released)
     graphs = {

@@ -8,6 +8,7 @@ format 1 simply lacks a rule, the current one tests the format itself. In format
 - A second `resolve` leaves an earlier one in place.
 - Stalls, interruptions and short waits are not counted, and a stalled undo does not back off.
 - A message that does not fit the first receive node that it meets is refused.
+- A message does not make a migration in flight start over.
 - A queued decision is not logged, and a request keeps the rule under which it opened.
 """
 
@@ -17,6 +18,7 @@ from perdure_protocol.decisions import Ballot
 from perdure_protocol.position import NodeError
 from perdure_protocol.records import Json
 
+NEWER_KEYS = ("type", "validated")
 _BEFORE_AN_UNDO = ("it has no undo= now", "the state that it left cannot be converted")
 
 
@@ -30,8 +32,8 @@ def ballots_size(ballots: list[Ballot]) -> int:
 
 
 def addressed(body: dict[str, Json]) -> dict[str, Json]:
-    """Format 1 commands carry no `format` key, and its messages no `type`."""
-    return {key: value for key, value in body.items() if key != "type"}
+    """Format 1 commands carry no `format` key, nor any of the newer ones."""
+    return {key: value for key, value in body.items() if key not in NEWER_KEYS}
 
 
 def command_fields(body: Json) -> Json:

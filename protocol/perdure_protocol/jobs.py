@@ -25,6 +25,8 @@ class RunEffect(Variant, tag="Perform"):
     doubt: Doubt | None = None
     resolved: dict[str, Json] | None = None
     """Set when a person has confirmed that the effect happened: the state fields that they set."""
+    validated: bool = False
+    """As in `RollbackOrder`."""
     kept: LedgerEntry | None = None
 
 
@@ -59,7 +61,6 @@ class Deliver(Variant, tag="Deliver"):
     message: StoredValue | None = None
     """None if the wait timed out."""
     type: str | None = None
-    options: str | None = None
     """As in `Message`."""
 
 
@@ -105,6 +106,8 @@ class Migrate(Variant, tag="Migrate"):
 class RollbackOrder(Record):
     to: int
     set: dict[str, Json] = {}
+    validated: bool = False
+    """The values of `set` were given as models, so their validators have run."""
     keep: list[str] = []
     repeat: list[str] = []
 

@@ -43,6 +43,8 @@ class NodeSpec(Record):
     subject: str | None = None
     accepts: Json = None
     """The JSON schema of a message or a typed answer."""
+    arguments: Json = None
+    """The JSON schema of a tool's arguments. A manifest of format 1 leaves it out."""
     # An approval's rule, as in `Terms`. A manifest of format 1 leaves it out.
     editable: list[str] = []
     approvers: list[str] | None = None
@@ -97,6 +99,11 @@ class Manifest(Record):
         # A ready-made block's graph is always version 1, and must not hide a strategy of its name.
         nested = {g.name: g.version for g in sorted(self.graphs.values(), key=lambda g: g.version)}
         return nested | {"": self.version}
+
+    @property
+    def inputs(self) -> dict[str, Json]:
+        """The options that say what nodes are given, besides their state."""
+        return {name: [s.accepts, s.arguments, s.outer] for name, s in self.nodes.items()}
 
     def edges(self, node: str) -> list[EdgeSpec]:
         return self.nodes[node].edges

@@ -39,6 +39,7 @@ class Resolution(Record):
 
     command: str
     set: dict[str, Json] = {}
+    validated: bool = False
 
 
 class Progress(Record):

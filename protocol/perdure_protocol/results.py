@@ -49,6 +49,8 @@ class Stepped(Variant, tag="Stepped"):
     error: NodeError | None = None
     fate: Fate | None = None
     grant: Grant | None = None
+    answer: Json = None
+    """An approver's answer, as its validators left it."""
 
 
 class Faulted(Variant, tag="Faulted"):

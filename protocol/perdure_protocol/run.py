@@ -99,8 +99,6 @@ class Message(Record):
     at_ms: int | None = None
     type: str | None = None
     """The name of its class, if the sender gave an instance, which was therefore validated."""
-    options: str | None = None
-    """The options digest of the manifest under which it was accepted."""
     takers: list[str] | None = None
     """The receive nodes that take it. None until it has met one that does not."""
 

@@ -49,7 +49,7 @@ _COUNTED: dict[type, tuple[int, str]] = {
     Frame: (150, "graph state stack keyed passed acted grants decision error"),
     Manifest: (250, "graphs nodes"),
     GraphSpec: (100, "name entry state"),
-    NodeSpec: (200, "edges show subject accepts editable approvers escalate_to"),
+    NodeSpec: (200, "edges show subject accepts arguments editable approvers escalate_to"),
     EdgeSpec: (50, "to"),
 }
 _OTHER_RECORD_BYTES = 20

@@ -10,6 +10,8 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
+from perdure_protocol.records import Json
+
 OWN = "x-perdure"
 """On one of Perdure's own models, or a subclass: its `class`, and the `fields` that are ours."""
 KEYS = "x-keys"
@@ -19,10 +21,35 @@ LIMITS = "x-limits"
 MEMBERS = "x-members"
 """An enum's values by member name."""
 CLASS = "x-class"
-"""The name of a model, dataclass or enum. Its title may be any text, and a TypedDict has one too."""
+"""The name of a model, dataclass or enum. A title may be any text, and a TypedDict has one too."""
 
 
-class StateSchema(GenerateJsonSchema):
+class NamingSchema(GenerateJsonSchema):
+    """Adds the names that give a value its meaning to what pydantic writes."""
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        written = super().model_schema(schema)
+        return written if schema.get("root_model") else written | {CLASS: schema["cls"].__name__}
+
+    def dataclass_schema(self, schema: core_schema.DataclassSchema) -> JsonSchemaValue:
+        return super().dataclass_schema(schema) | {CLASS: schema["cls"].__name__}
+
+    def enum_schema(self, schema: core_schema.EnumSchema) -> JsonSchemaValue:
+        written = super().enum_schema(schema) | {CLASS: schema["cls"].__name__}
+        if "enum" in written:
+            names = (member.name for member in schema["members"])
+            written[MEMBERS] = dict(zip(names, written["enum"], strict=True))
+        return written
+
+
+def without_names(schema: Json) -> Json:
+    """A `NamingSchema`, as pydantic itself would have written it."""
+    if isinstance(schema, dict):
+        return {k: without_names(v) for k, v in schema.items() if k not in (CLASS, MEMBERS)}
+    return [without_names(each) for each in schema] if isinstance(schema, list) else schema
+
+
+class StateSchema(NamingSchema):
     config: Mapping[str, Any] = {}
     """The validation config of the class whose schema is being written."""
 
@@ -44,15 +71,7 @@ class StateSchema(GenerateJsonSchema):
         return written
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
-        written = super().model_schema(schema) | own_mark(schema["cls"])
-        return written if schema.get("root_model") else written | {CLASS: schema["cls"].__name__}
-
-    def enum_schema(self, schema: core_schema.EnumSchema) -> JsonSchemaValue:
-        written = super().enum_schema(schema) | {CLASS: schema["cls"].__name__}
-        if "enum" in written:
-            names = (member.name for member in schema["members"])
-            written[MEMBERS] = dict(zip(names, written["enum"], strict=True))
-        return written
+        return super().model_schema(schema) | own_mark(schema["cls"])
 
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonSchemaValue:
         numbers = super().decimal_schema(schema).get("anyOf", [])[:-1]
@@ -76,7 +95,7 @@ class StateSchema(GenerateJsonSchema):
 
     def dataclass_schema(self, schema: core_schema.DataclassSchema) -> JsonSchemaValue:
         keeps_extras = self.config.get("extra_fields_behavior") == "allow"
-        written = super().dataclass_schema(schema) | {CLASS: schema["cls"].__name__}
+        written = super().dataclass_schema(schema)
         if written.get("additionalProperties") is True:
             del written["additionalProperties"]
         return written | {"additionalProperties": True} if keeps_extras else written

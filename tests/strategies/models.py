@@ -1,4 +1,4 @@
-"""Draws pydantic models with values, for Hypothesis. Their validators and serializers are unkind."""
+"""Draws pydantic models and values for Hypothesis, with unkind validators and serializers."""
 
 import dataclasses
 import enum

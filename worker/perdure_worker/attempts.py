@@ -15,12 +15,14 @@ from perdure_protocol import wire
 from perdure_protocol.errors import Unavailable
 from perdure_protocol.events import Archive
 from perdure_protocol.jobs import Plan
+from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import Manifest
 from perdure_protocol.records import Json
 from perdure_protocol.results import Link, Overtaken, Report
 from perdure_protocol.values import Handle
 from perdure_store.blob_store import BlobStore
 from perdure_strategies.graph.program import Program
+from perdure_strategies.migration.held import Queued
 from perdure_worker.heartbeats import Heartbeat, Heartbeater
 from perdure_workflows.history.journal import Journal
 from perdure_workflows.history.rollback_plan import planned
@@ -76,6 +78,21 @@ class HistoryAttempt:
     async def manifest(self, options: str) -> Manifest:
         async with self.journals.up_to(self.run_id, self.execution, self.job) as journal:
             return journal.history.fold.manifests[options]
+
+    async def manifest_at(self, step: int) -> Manifest | None:
+        async with self.journals.up_to(self.run_id, self.execution, self.job) as journal:
+            return await journal.timeline.manifest_at(step)
+
+    async def undoing(self) -> LedgerEntry:
+        async with self.journals.up_to(self.run_id, self.execution, self.job) as journal:
+            undos = journal.history.fold.run.undos
+            if not undos or undos[0].job != self.job:
+                raise Superseded
+            return undos[0].effect
+
+    async def inbox(self) -> list[Queued]:
+        async with self.journals.up_to(self.run_id, self.execution, self.job) as journal:
+            return await journal.timeline.inbox()
 
     async def has_left(self, program: Program) -> bool:
         async with self.journals.up_to(self.run_id, self.execution, self.job) as journal:

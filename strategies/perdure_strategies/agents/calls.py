@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
 from perdure_protocol.errors import Abstained
@@ -24,8 +24,10 @@ class Call(BaseModel):
     tool: str
     """The name that the model used. It picks the first node; after that, only the node counts."""
     arguments: dict[str, Any] = {}
+    settled: bool = Field(default=False, exclude_if=lambda settled: not settled)
+    """The tool's validators have run on the arguments."""
     asked: str = ""
-    """A digest of the arguments as the model gave them, by which an edit shows."""
+    """A digest of the arguments before any edit, by which an edit shows."""
     needs_approval: bool = True
     ran: bool = False
     result: Any = None

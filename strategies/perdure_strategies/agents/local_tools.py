@@ -16,6 +16,7 @@ from perdure_strategies.agents.parameters import Arguments, Signature
 from perdure_strategies.agents.tools import EffectOptions, P, R_co, Tool
 from perdure_strategies.context import Context
 from perdure_strategies.graph.builder import Graph
+from perdure_strategies.graph.nodes import Approval
 
 
 class StrategyTool(Tool[P, R_co]):
@@ -52,18 +53,17 @@ class LocalTool:
 
     def prepare(self, call: Call, state: BaseModel) -> None:
         """Raises ToolError for bad arguments, so that nobody is asked to approve them."""
-        values = self.arguments.parse(call.arguments)
+        values = self.arguments.settle(call, shown=bool(self.options.get("approval")))
+        call.asked = digest(call.arguments)
         if isinstance(self.tool, StrategyTool):
             self.tool(**values)  # Fail now: errors on entering the block cannot reach the model.
-        if self.options.get("approval"):
-            call.arguments = self.arguments.with_defaults(call.arguments)
-            call.asked = digest(call.arguments)
         if test := self.hooks.get("approval"):
             call.needs_approval = bool(test.call(values, None, state))
 
     def add_to(self, graph: Graph[Call, Any]) -> list[WayIn]:
         """Adds the tool's nodes. Returns its entry nodes, each with its condition."""
         self._add_body(graph)
+        graph._nodes[-1].arguments = self.arguments
         graph.edge(self.name, END)
         ways_in: list[WayIn] = [(self.name, lambda call: True)]
         if not (approval := self.options.get("approval")):
@@ -74,7 +74,10 @@ class LocalTool:
             subject="arguments",
             editable=self.options.get("editable", self.arguments.names),
             expires=self.options.get("expires"),
+            recheck=self.arguments.are_as_shown,
         )
+        assert isinstance(gate, Approval)
+        gate.on_edit = self.arguments.amend
         graph.edge(gate, self.name)
         graph.edge(gate, DECLINED, on="rejected")
         graph.edge(gate, DECLINED, on="expired")
@@ -87,7 +90,7 @@ class LocalTool:
             graph.subgraph(
                 self.name,
                 tool.strategy,
-                input=lambda call: tool(**self.arguments.parse(call.arguments)),
+                input=lambda call: tool(**self.arguments.values(call)),
                 output=lambda call, final: call.finish(tool.output(final)),
             )
             return
@@ -111,7 +114,7 @@ class LocalTool:
         """Wraps a function as a node, keeping it sync or async so that it runs like any node."""
 
         def start(call: Call, ctx: Context[Any]) -> Any:
-            values = self.arguments.parse(call.arguments)
+            values = self.arguments.values(call)
             if "result" in signature.others and "result" not in values:
                 values["result"] = signature.result(call.result)
             return signature.call(values, ctx, ctx.outer)

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 import docstring_parser
@@ -11,16 +12,18 @@ from pydantic import (
     Field,
     PydanticUserError,
     TypeAdapter,
-    ValidationError,
     create_model,
 )
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
 from perdure_protocol.errors import InvalidValue
-from perdure_protocol.records import Json, explain
+from perdure_protocol.records import Json, digest
+from perdure_strategies.agents.calls import Call
 from perdure_strategies.agents.tools import ToolError
 from perdure_strategies.context import Context
+from perdure_strategies.state.model import StateModel
+from perdure_strategies.state.values import equal
 
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
@@ -78,21 +81,22 @@ class Arguments:
 
     def __init__(self, signature: Signature) -> None:
         self.names = list(signature.others)
-        # Numbered fields with aliases leave a tool free to call a parameter `json` or `schema`.
+        self._fields = {name: _field_for(name) for name in self.names}
         fields: dict[str, Any] = {
-            f"field_{number}": (
+            self._fields[name]: (
                 Annotated[signature.hints.get(name, Any), Field(alias=name)],
                 ... if parameter.default is parameter.empty else parameter.default,
             )
-            for number, (name, parameter) in enumerate(signature.others.items())
+            for name, parameter in signature.others.items()
         }
         try:
-            self._model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
-            self.schema = schema_of(self._model)
+            cls = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
+            self.schema = schema_of(cls)
         except PydanticUserError:
             raise InvalidValue(
                 "a parameter has a type that JSON cannot hold. Pass live objects in ctx.deps"
             ) from None
+        self.model: StateModel[Any] = StateModel(cls)
         docstring = docstring_parser.parse(inspect.getdoc(signature.function) or "")
         self.description = (docstring.description or "").strip()
         for documented in docstring.params:
@@ -100,20 +104,78 @@ class Arguments:
                 about = self.schema["properties"][documented.arg_name]
                 about.setdefault("description", documented.description)
 
-    def parse(self, arguments: Mapping[str, Json]) -> dict[str, Any]:
-        try:
-            parsed = self._model.model_validate_json(to_json(arguments))
-        except ValidationError as error:
-            raise ToolError(f"The arguments are not valid: {explain(error)}.") from None
-        return {name: value for name, (_, value) in zip(self.names, parsed, strict=True)}
+    def by_field(self, arguments: Mapping[str, Json]) -> dict[str, Json]:
+        return {self._fields.get(name, name): value for name, value in arguments.items()}
 
-    def with_defaults(self, arguments: Mapping[str, Json]) -> dict[str, Json]:
-        """The arguments with defaults filled in, so an approver sees them all and may edit them."""
-        return {
-            name: arguments[name] if name in arguments else about["default"]
-            for name, about in self.schema["properties"].items()
-            if name in arguments or "default" in about
-        }
+    def values(self, call: Call) -> dict[str, Any]:
+        """What the function is given. Settled arguments are not validated again."""
+        with _told_to_the_model():
+            read = self.model.load if call.settled else self.model.validate
+            return self._by_name(read(self.by_field(call.arguments)))
+
+    def settle(self, call: Call, *, shown: bool) -> dict[str, Any]:
+        """Validates a call's arguments, and stores the result if it is to be `shown` or could
+        come out otherwise another time. Returns what the function is given."""
+        given = self.by_field(call.arguments)
+        with _told_to_the_model():
+            parsed = self.model.validate(given)
+        if shown or self.model.has_validators or not self._reads_as(call, parsed):
+            self._store(call, parsed)
+        return self._by_name(parsed)
+
+    def are_as_shown(self, call: Call) -> bool:
+        """Whether the tool would get the values that an approver saw. If not, it settles them.
+
+        They can differ if the call was opened before its tool had validators, or by a release of
+        Perdure that showed the model's own arguments.
+        """
+        shown, was_edited = call.arguments, call.was_edited
+        with suppress(InvalidValue):  # The tool's own node tells the model.
+            parsed = None if call.settled else self.model.validate(self.by_field(shown))
+            if parsed is not None and not self._reads_as(call, parsed):
+                self._store(call, parsed)
+                call.asked = call.asked if was_edited else digest(call.arguments)
+        return call.arguments == shown
+
+    def _reads_as(self, call: Call, parsed: BaseModel) -> bool:
+        """Whether the call's arguments, as they stand, are those values."""
+        try:
+            return equal(self.model.load(self.by_field(call.arguments)), parsed)
+        except InvalidValue:
+            return False
+
+    def amend(self, before: Call, edited: Call) -> None:
+        """Settles an approver's edit. Raises InvalidValue."""
+        old, new = self.by_field(before.arguments), self.by_field(edited.arguments)
+        settled = self.model.load(self.model.amend(old, new)) if before.settled else None
+        self._store(edited, settled or self.model.validate(new))
+
+    def _store(self, call: Call, parsed: BaseModel) -> None:
+        try:
+            stored = self.model.store(parsed)
+        except InvalidValue:  # A validator has made a live object, as it must do at each attempt.
+            properties = self.schema["properties"].items()
+            defaults = {name: about["default"] for name, about in properties if "default" in about}
+            call.arguments = defaults | call.arguments
+            return
+        call.arguments = {name: stored[field] for name, field in self._fields.items()}
+        call.settled = self.model.has_validators
+
+    def _by_name(self, parsed: BaseModel) -> dict[str, Any]:
+        return {name: getattr(parsed, field) for name, field in self._fields.items()}
+
+
+def _field_for(name: str) -> str:
+    """A tool is free to call a parameter `json` or `_id`, which a model's field cannot be."""
+    return f"arg_{name}" if hasattr(BaseModel, name) or name.startswith(("_", "model_")) else name
+
+
+@contextmanager
+def _told_to_the_model() -> Iterator[None]:
+    try:
+        yield
+    except InvalidValue as error:
+        raise ToolError(f"The arguments are not valid: {error}.") from None
 
 
 class _WithoutTitles(GenerateJsonSchema):

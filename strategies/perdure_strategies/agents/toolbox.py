@@ -1,9 +1,9 @@
 """Collects an agent's tools, and builds the graph that each tool call runs through."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel
 
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.manifest import END, START
@@ -38,7 +38,6 @@ class Toolbox:
                     raise InvalidValue("mark it @tool if it is safe to repeat, or @tool.effect")
             except InvalidValue as problem:
                 self.problems.append(f"tool '{name}': {problem}")
-        self._call = self._call_class()
 
     def __bool__(self) -> bool:
         return bool(self._local or self._remote)
@@ -52,9 +51,7 @@ class Toolbox:
     def open(self, wanted: ToolCall, state: BaseModel) -> Call:
         """Builds a call's first state. If the call cannot run, that state holds the error."""
         arguments = wanted.arguments
-        call = self._call(
-            tool=wanted.name, arguments=arguments or {}, asked=digest(arguments or {})
-        )
+        call = Call(tool=wanted.name, arguments=arguments or {}, asked=digest(arguments or {}))
         with call.keeping_errors():
             if arguments is None:
                 raise ToolError("The arguments are not a JSON object.")
@@ -66,7 +63,7 @@ class Toolbox:
         return call.report(tool_exists=self._owner(call) is not None)
 
     def graph(self) -> Graph[Call, Any]:
-        graph: Graph[Call, Any] = generated_graph("call", self._call)
+        graph: Graph[Call, Any] = generated_graph("call", Call)
         graph.edge(START, END, when=lambda call: call.is_over)
         owners: dict[str, LocalTool | RemoteTools] = {**self._local, **self._remote}
         for name in sorted(owners):  # Sorted, so that tool order does not affect the fingerprint.
@@ -87,22 +84,6 @@ class Toolbox:
 
     def _if_owned(self, name: str, condition: Callable[[Call], bool]) -> Callable[[Call], bool]:
         return lambda call: self._owner(call) == name and condition(call)
-
-    def _call_class(self) -> type[Call]:
-        tools = self._local
-
-        class ToolCallState(Call):
-            @model_validator(mode="after")
-            def edits_fit_the_tool(self) -> Self:
-                """An edit that fails here reopens the approval, so it never reaches the tool."""
-                if not self.is_over and self.was_edited and self.tool in tools:
-                    try:
-                        tools[self.tool].arguments.parse(self.arguments)
-                    except ToolError as error:
-                        raise ValueError(str(error)) from None
-                return self
-
-        return ToolCallState
 
 
 def generated_graph(name: str, state: type[S]) -> Graph[S, Any]:

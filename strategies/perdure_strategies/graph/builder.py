@@ -277,7 +277,7 @@ class Graph(Generic[S, D]):
         return add if function is None else add(function)
 
     def _add(self, kind: type[Node], **options: Any) -> Node:
-        known = [field.name for field in fields(kind) if field.name != "function"]
+        known = [field.name for field in fields(kind) if field.init and field.name != "function"]
         for key, value in list(options.items()):
             if key not in known and key != "function":
                 self._problems.append(

@@ -19,7 +19,9 @@ from perdure_protocol.manifest import (
     join,
     parent,
 )
-from perdure_strategies.graph import checks, message_types, nodes
+from perdure_protocol.records import Json
+from perdure_protocol.state_schema import NamingSchema
+from perdure_strategies.graph import checks, nodes
 from perdure_strategies.graph.builder import Graph
 from perdure_strategies.graph.nodes import Node, NodeRef
 from perdure_strategies.graph.program import Program, Route
@@ -222,6 +224,7 @@ def _manifest(program: Program) -> Manifest:
 
 def _spec(node: Node, routes: list[Route]) -> NodeSpec:
     spec = NodeSpec(kind=node.kind, edges=_edges(routes), outer=node.outer)
+    spec.arguments = node.arguments and node.arguments.model.schema
     match node:
         case nodes.Plain():
             spec.local, spec.metered = node.local, node.metered
@@ -232,11 +235,15 @@ def _spec(node: Node, routes: list[Route]) -> NodeSpec:
             spec.show, spec.subject = node.show, node.subject
             spec.editable, spec.approvers, spec.quorum = node.editable, node.approvers, node.quorum
             spec.escalate_seconds, spec.escalate_to = node.escalate_after, node.escalate_to
-            spec.accepts = None if node.answer is None else TypeAdapter(node.answer).json_schema()
+            spec.accepts = None if node.answer is None else _schema(node.answer)
         case nodes.Receive():
-            spec.wait_seconds, spec.accepts = node.wait, message_types.schema_of(node.message)
+            spec.wait_seconds, spec.accepts = node.wait, _schema(node.message)
         case nodes.Map():
             spec.concurrency, spec.tolerant = node.concurrency, node.on_error != "block"
         case nodes.Parallel():
             spec.concurrency = len(node.branches)
     return spec
+
+
+def _schema(declared: Any) -> Json:
+    return TypeAdapter(declared).json_schema(schema_generator=NamingSchema)

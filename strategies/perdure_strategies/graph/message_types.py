@@ -3,11 +3,10 @@
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
-from pydantic_core import to_json
+from pydantic import BaseModel, RootModel
 
 from perdure_protocol.errors import InvalidValue
-from perdure_protocol.records import Json, explain
+from perdure_protocol.records import Json
 from perdure_strategies.state.model import StateModel
 
 
@@ -20,37 +19,38 @@ def classes_of(declared: Any) -> list[Any]:
     return [declared]
 
 
-def schema_of(declared: Any) -> Json:
-    if isinstance(declared, type) and issubclass(declared, BaseModel):
-        return declared.model_json_schema()
-    return TypeAdapter(declared).json_schema()
+class MessageType:
+    def __init__(self, declared: Any) -> None:
+        self.models: list[StateModel[Any]] = [StateModel(cls) for cls in classes_of(declared)]
+        # An annotated union may have a discriminator, which then chooses.
+        chooses = len(self.models) > 1 and get_origin(declared) is Annotated
+        self._chooser = StateModel(RootModel[declared]) if chooses else None
 
+    def take(self, message: Json, sent_as: str | None) -> BaseModel:
+        """The message as the first of the classes that it fits. Raises InvalidValue.
 
-def take(declared: Any, message: Json, only: str | None) -> BaseModel:
-    """The message as the first of the declared classes that it fits. Raises InvalidValue.
+        `sent_as` names the one class that may take it, of which the sender gave an instance.
+        """
+        problems = []
+        for model in self._candidates(message, sent_as):
+            try:
+                taken: BaseModel = model.parse(message, validated=sent_as is not None)
+            except InvalidValue as error:
+                problems.append(f"not a valid {model.cls.__name__}: {error}")
+            else:
+                return taken
+        raise InvalidValue("; and ".join(problems) or f"not a valid {sent_as}")
 
-    `only` is the name of the one class that may take it, if the sender chose one.
-    """
-    problems = []
-    for cls in _candidates(declared, message, only):
-        model: StateModel[BaseModel] = StateModel(cls)
+    def model_of(self, message: BaseModel) -> StateModel[Any]:
+        return next(model for model in self.models if isinstance(message, model.cls))
+
+    def _candidates(self, message: Json, sent_as: str | None) -> list[StateModel[Any]]:
+        if sent_as is not None:
+            return [model for model in self.models if model.cls.__name__ == sent_as]
+        if self._chooser is None:
+            return self.models
         try:
-            model.accept(message)
+            return [self.model_of(self._chooser.load(message).root)]
         except InvalidValue as error:
-            problems.append(f"not a valid {cls.__name__}: {error}")
-        else:
-            return model.load(message)
-    raise InvalidValue("; and ".join(problems) or f"not a valid {only}")
-
-
-def _candidates(declared: Any, message: Json, only: str | None) -> list[type[BaseModel]]:
-    classes = classes_of(declared)
-    if only is not None:
-        return [cls for cls in classes if cls.__name__ == only]
-    if len(classes) == 1 or get_origin(declared) is not Annotated:
-        return classes
-    try:  # The annotation may hold a discriminator, which then chooses.
-        return [type(TypeAdapter(declared).validate_json(to_json(message), by_name=True))]
-    except ValidationError as error:
-        names = " or ".join(cls.__name__ for cls in classes)
-        raise InvalidValue(f"not a valid {names}: {explain(error)}") from None
+            names = " or ".join(model.cls.__name__ for model in self.models)
+            raise InvalidValue(f"not a valid {names}: {error}") from None

@@ -1,10 +1,12 @@
 """The kinds of node, each holding the user's functions and options. `Graph` makes them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal, Protocol, TypeAlias, TypeVar
 
 from perdure_protocol.manifest import Kind, On
+from perdure_protocol.records import Json
+from perdure_strategies.state.model import StateModel
 
 Function: TypeAlias = Callable[..., Any]
 F = TypeVar("F", bound=Callable[..., dict[str, Any]])
@@ -16,6 +18,15 @@ DEFAULT_SETTLE = 30.0
 
 DURATIONS = ("timeout", "backoff", "settle", "expires", "escalate_after", "wait", "duration")
 """The fields that hold seconds."""
+
+
+class ToolArguments(Protocol):
+    """On a tool's node: the types of the arguments that its state holds as JSON."""
+
+    model: StateModel[Any]
+
+    def by_field(self, arguments: Mapping[str, Json]) -> dict[str, Json]:
+        """The arguments as a value of `model`."""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -30,6 +41,7 @@ class Node:
     backoff: float = DEFAULT_BACKOFF
     outer: bool = False
     """Whether the node reads the enclosing graph's state, as `ctx.outer`."""
+    arguments: ToolArguments | None = field(default=None, init=False)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -72,6 +84,8 @@ class Approval(Node):
     escalate_to: list[str] = field(default_factory=list)
     notify: Function | None = None
     recheck: Function | None = None
+    on_edit: Callable[[Any, Any], None] | None = field(default=None, init=False)
+    """Given the state before and after an edit, it validates what the state's class cannot."""
 
 
 @dataclass(kw_only=True, eq=False)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from pydantic import BaseModel, RootModel
 from pydantic_core import to_json
 
 from perdure_protocol import format1_manifests, limits, normal_form
@@ -12,8 +13,10 @@ from perdure_protocol.errors import InvalidValue
 from perdure_protocol.manifest import Manifest, On, parent
 from perdure_protocol.normal_form import States
 from perdure_protocol.records import Json
-from perdure_strategies.graph import message_types, nodes
+from perdure_protocol.state_schema import without_names
+from perdure_strategies.graph import nodes
 from perdure_strategies.graph.builder import Graph
+from perdure_strategies.graph.message_types import MessageType
 from perdure_strategies.graph.nodes import Function, Node
 from perdure_strategies.state.model import StateModel
 
@@ -50,6 +53,10 @@ class Program:
     def matches(self, other: Manifest) -> bool:
         """Whether a manifest describes this graph, whichever release and pydantic wrote it."""
         return other.version == self.manifest.version and self.has_outline_of(other)
+
+    def retypes(self, other: Manifest) -> bool:
+        """Whether a message, an answer or a tool's arguments have other types than in `other`."""
+        return other.inputs != self.manifest_in(other.format).inputs
 
     def has_outline_of(self, other: Manifest) -> bool:
         """Whether `other` has the same nodes, edges and states, whatever its version number."""
@@ -104,11 +111,16 @@ class Program:
                 f"its question and shown values are over {limits.SHOWN_BYTES // limits.KB} KB. "
                 "Show a summary or a link"
             )
+        return self.rule(approval).model_copy(update={"question": question, "shown": shown})
+
+    def rule(self, approval: str) -> Terms:
+        """That approval's terms, without what it asks and shows."""
+        node = self.nodes[approval]
+        assert isinstance(node, nodes.Approval)
         return Terms(
-            question=question,
-            shown=shown,
+            question="",
             editable=node.editable,
-            answer_schema=self.manifest.nodes[approval].accepts,
+            answer_schema=without_names(self.manifest.nodes[approval].accepts),
             approvers=node.approvers,
             quorum=node.quorum,
             expires_seconds=node.expires,
@@ -118,14 +130,20 @@ class Program:
         )
 
     @cached_property
-    def receivers(self) -> dict[str, Any]:
-        """Each receive node's message type."""
-        return {name: n.message for name, n in self.nodes.items() if isinstance(n, nodes.Receive)}
+    def answers(self) -> dict[str, StateModel[Any]]:
+        """The answer of each approval that takes one, as a root model."""
+        approvals = ((name, n) for name, n in self.nodes.items() if isinstance(n, nodes.Approval))
+        return {name: StateModel(RootModel[n.answer]) for name, n in approvals if n.answer}  # type: ignore[name-defined]
 
-    def declares_message(self, name: str | None) -> bool:
-        """Whether some receive node takes a class of that name."""
-        classes = map(message_types.classes_of, self.receivers.values())
-        return any(cls.__name__ == name for each in classes for cls in each)
+    @cached_property
+    def receivers(self) -> dict[str, MessageType]:
+        found = ((name, n) for name, n in self.nodes.items() if isinstance(n, nodes.Receive))
+        return {name: MessageType(node.message) for name, node in found}
+
+    def take(self, receiver: str, message: Json, sent_as: str | None) -> BaseModel:
+        """The message as that node gets it. A class that no node declares does not count."""
+        known = {model.cls.__name__ for each in self.receivers.values() for model in each.models}
+        return self.receivers[receiver].take(message, sent_as if sent_as in known else None)
 
     def provider(self, graph: str) -> Graph[Any, Any] | None:
         """The nearest graph, from this one outwards, that has a lifespan."""

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from perdure_protocol import patches
+from perdure_protocol.errors import InvalidValue
 from perdure_protocol.manifest import END, Manifest
 from perdure_protocol.position import Block, ChildResult, Frame, Visit, all_visits
 from perdure_protocol.records import Json, digest
 from perdure_protocol.values import Handle
 from perdure_strategies.migration.chain import Chain, Converted, Unmovable
 from perdure_strategies.migration.lines import THIS_STEP, Load, Save, child, refuse_to_drop
+from perdure_strategies.state.merging import joined
 
 
 def no_source() -> Handle:
@@ -57,8 +60,9 @@ class Blocks:
 
     def _refuse_new_conflict(self, old: Block, block: Block, node: str, scope: Converted) -> None:
         """Refuses if converting each branch's state separately has made the branches conflict."""
-        conflict = self._conflict(block, scope.new)
-        if conflict is not None and self._conflict(old, scope.old) is None:
+        model = self.chain.program.models[node]
+        conflict = self._conflict(block, scope.new, partial(joined, model))
+        if conflict is not None and self._conflict(old, scope.old, patches.merge) is None:
             raise Unmovable(
                 f"the branches of '{node}' could not be joined, as their copies of the state would "
                 f"come to differ in '{conflict}'. Give that one value for all of them in "
@@ -66,15 +70,17 @@ class Blocks:
                 "on its own version"
             )
 
-    def _conflict(self, block: Block, around: Json) -> str | None:
+    def _conflict(self, block: Block, around: Json, merge: Callable[..., Json]) -> str | None:
         """The field on which a parallel block's join would conflict now, if any."""
         assert block.source is not None
         children: dict[int, Frame | ChildResult] = {**block.frames, **block.results}
         copies = {block.first(i): self.load(c.state) for i, c in children.items() if c.state}
         try:
-            patches.merge(self.load(block.source), {"": around, **copies})
+            merge(self.load(block.source), {"": around, **copies})
         except patches.Conflict as conflict:
             return conflict.place
+        except InvalidValue:  # A `Merge` has failed, which the join reports.
+            pass
         return None
 
     def _items(self, visit: Visit, old: Block, block: Block, node: str, scope: Converted) -> None:

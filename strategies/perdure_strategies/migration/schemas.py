@@ -105,3 +105,17 @@ def is_valid(value: Json, schema: Json) -> bool:
         return Draft202012Validator(schema, registry=Registry()).is_valid(value)
     except Exception:
         return True
+
+
+def has_valid_fields(fields: dict[str, Json], schema: Json) -> bool:
+    """Whether a state's schema allows some of its fields."""
+    top = Part(schema)
+    own = {k: v for choice in top.choices[:1] for k, v in choice.items() if k != "required"}
+    return is_valid(fields, own | {"$defs": top.definitions})
+
+
+def takes_message(schema: Json, message: Json) -> bool:
+    """Whether one of a schema's classes allows a message, and has each of its fields."""
+    top = Part(schema)
+    closed = [{"additionalProperties": False} | choice for choice in top.choices]
+    return is_valid(message, {"anyOf": closed, "$defs": top.definitions})

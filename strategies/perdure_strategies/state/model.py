@@ -119,10 +119,10 @@ class StateModel(Generic[S]):
         """Validates JSON from outside the run, as pydantic would."""
         return self._validate(value, Accepting())
 
-    def parse(self, value: Json) -> S:
-        """Like `validate`, but a field that the model lacks is an error."""
+    def parse(self, value: Json, *, validated: bool = False) -> S:
+        """Like `validate` or `recheck`, but a field that the model lacks is an error."""
         try:
-            state = self.validate(value)
+            state = self.recheck(value) if validated else self.validate(value)
         except InvalidValue as error:  # A missing field may be a misspelt one.
             known = {*self.cls.model_fields, *self.cls.model_json_schema().get("properties", ())}
             closed = isinstance(value, dict) and self.cls.model_config.get("extra") is None
@@ -151,6 +151,11 @@ class StateModel(Generic[S]):
     def store(self, state: S) -> Json:
         """The JSON for a state that is known to be valid."""
         return self._checked(state).value
+
+    def outgoing(self, instance: S) -> Json:
+        """The JSON of a message or an answer, by alias, as any other sender would write it."""
+        form = min(self._candidates(instance), key=lambda each: len(each.differences)).form
+        return self._write(instance, form, by_alias=True)
 
     def save(self, state: S, origin: Origin | None = None) -> tuple[Json, S]:
         """Validates what has changed since `origin`. Returns the JSON, and what that loads as."""
@@ -280,20 +285,20 @@ class StateModel(Generic[S]):
             raise InvalidValue(self._blame(state, form)) from None
         return values.with_sets_sorted(value, state) if self._has_sets else value
 
-    def _write(self, state: S, form: Form, only: set[str] | None = None) -> Json:
-        options: dict[str, Any] = {"round_trip": True, "by_alias": False, "warnings": False}
+    def _write(self, state: S, form: Form, **options: Any) -> Json:
+        options = {"round_trip": True, "by_alias": False, "warnings": False} | options
         kept = form.serializers
         serializer = state.__pydantic_serializer__ if kept is None else self._core.serializer(kept)
         try:
-            return serializer.to_python(state, mode="json", include=only, **options)
+            return serializer.to_python(state, mode="json", **options)
         except ValueError:
-            written = serializer.to_python(state, include=only, **options)
+            written = serializer.to_python(state, **options)
             return to_jsonable_python(values.without_binary(written))
 
     def _blame(self, state: S, form: Form) -> str:
         for name, _ in state:
             try:
-                self._write(state, form, {name})
+                self._write(state, form, include={name})
             except Exception as error:
                 return (
                     f"field '{name}' holds something that is not JSON ({error}). "

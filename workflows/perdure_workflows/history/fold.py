@@ -23,6 +23,7 @@ class Fold:
         """For each step, how many events lead to it."""
         self.manifests: dict[str, Manifest] = {}
         """Every manifest that the run had in this segment, by its `options` digest."""
+        self.manifests_by_step: dict[int, Manifest] = {}
         for event in events:
             self.feed(event)
 
@@ -41,6 +42,7 @@ class Fold:
             self.manifests[self.run.graph.options] = self.run.graph
         if self.run.root is not None:
             self.steps.setdefault(self.run.step, len(self.events))
+            self.manifests_by_step.setdefault(self.run.step, self.run.graph)
         if isinstance(event, Started):
             self._index(event.opening.changes, event.opening)
         elif isinstance(event, JobEnded) and not self.machine.continued:
@@ -62,7 +64,10 @@ class Fold:
         other.machine = copy.copy(self.machine)
         other.machine.run = self.run.clone()
         other.events, other.log, other.steps = list(self.events), list(self.log), dict(self.steps)
-        other.manifests = dict(self.manifests)
+        other.manifests, other.manifests_by_step = (
+            dict(self.manifests),
+            dict(self.manifests_by_step),
+        )
         other.changes_by_ref = {
             ref: list(changes_by_ref) for ref, changes_by_ref in self.changes_by_ref.items()
         }

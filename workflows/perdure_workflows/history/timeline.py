@@ -84,6 +84,18 @@ class Timeline:
             raise InvalidValue(f"Run {run_id} has no step {step}. See `perdure log {run_id}`.")
         return found.at(step)
 
+    async def manifest_at(self, step: int) -> Manifest | None:
+        """The manifest that wrote a step. None if that segment is gone, or is another run's."""
+        with suppress(Unavailable):
+            async for fold in self.segments():
+                if step in fold.manifests_by_step and step > min(fold.steps):
+                    return fold.manifests_by_step[step]
+        return None
+
+    async def inbox(self) -> list[tuple[Json, str | None]]:
+        """The queued messages, each with the name of its class if that is known."""
+        return [(await self.open(each.body), each.type) for each in self.latest.run.inbox]
+
     async def open(self, stored: StoredValue) -> Json:
         return stored.value if stored.address is None else await self._unpack(stored.address)
 

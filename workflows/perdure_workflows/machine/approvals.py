@@ -77,6 +77,7 @@ def decide(turn: Turn, command: Reject) -> Verdict:
         comment=command.comment,
         edit=(command.edit or None) if isinstance(command, Approve) else None,
         answer=command.answer if isinstance(command, Approve) else None,
+        validated=isinstance(command, Approve) and command.validated,
     )
     ballot = Ballot(command=command.id or "", decision=decision)
     verdict = _count(turn, loc, request, ballot)

@@ -21,7 +21,6 @@ def queue(turn: Turn, command: commands.Send, size: int) -> Verdict:
     run.inbox.append(message := Message(id=command.id or "", body=body, size=size))
     if run.format > 1:
         message.by, message.at_ms, message.type = command.by, turn.now_ms, command.type
-        message.options = run.manifest.options if run.manifest else None
     turn.log("message", "message queued", by=command.by)
     return ACCEPTED
 
@@ -40,7 +39,7 @@ def offer(turn: Turn, loc: Location) -> jobs.Deliver | None:
             fits and not visit.message and message.id not in claimed
         ):
             visit.message = message.id
-            return jobs.Deliver(message=message.body, type=message.type, options=message.options)
+            return jobs.Deliver(message=message.body, type=message.type)
     wait_seconds = run.graph.nodes[visit.node].wait_seconds
     if wait_seconds is not None and visit.wake_ms is None:
         visit.wake_ms = turn.now_ms + round(wait_seconds * 1000)

@@ -34,7 +34,8 @@ def handle(turn: Turn, signal: Signaled) -> None:
     elif name not in ("approve", "reject", "send"):  # These write their own log entries.
         turn.log("command", name, by=by)
     # A migration in flight works on a copy of the position from before this command, so drop it.
-    outrun = run.run_task.doing == Migrate.tag and verdict.outcome != "refused" and name != "send"
+    unchecked = name != "send" or run.format > 1  # Format 1 does not check the inbox.
+    outrun = run.run_task.doing == Migrate.tag and verdict.outcome != "refused" and unchecked
     if outrun or len(run.segment.late) > limits.LATE_ENTRIES:
         turn.abandon(run.run_task)
         run.segment.late = []
@@ -147,7 +148,9 @@ def _resolve(turn: Turn, command: commands.Resolve) -> Verdict:
     elif visit is None:
         undone(turn, "undone, by a person's word")
     else:
-        visit.resolution = Resolution(command=command.id or "", set=command.set)
+        visit.resolution = Resolution(
+            command=command.id or "", set=command.set, validated=command.validated
+        )
         return PENDING if command.set else ACCEPTED
     return ACCEPTED
 
@@ -163,7 +166,7 @@ def _roll_back(turn: Turn, command: commands.RollBack) -> Verdict:
         )
     if run.manifest is None or command.to > run.step:
         return refused(f"Run {turn.id} has no step {command.to}.")
-    order = RollbackOrder(to=command.to, set=command.set, keep=command.keep, repeat=command.repeat)
+    order = RollbackOrder.model_validate(dict(command))
     run.rollback = Rollback(command=command.id or "", order=order, by=command.by)
     _unpark(turn)
     return PENDING

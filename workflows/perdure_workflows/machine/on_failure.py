@@ -68,7 +68,7 @@ def faulted(
         reason = (
             f"{name} failed: {str(error).rstrip('.')}. It may have happened all the same (key "
             f"{progress.key}). If so, run `perdure resolve {turn.id} --done`. To try it again, run "
-            f"`perdure resolve {turn.id} --retry`."
+            f"`perdure resume {turn.id}`."
         )
         turn.block(progress, reason, loc)
     elif progress.doubt and not (result.idempotent and progress.doubt.idempotent):

@@ -191,6 +191,9 @@ def _step(turn: Turn, loc: Location, result: Stepped, report: Report) -> None:
     route = grants.route(loc)
     if visit.request:
         frame.decision = visit.request.decision
+        if frame.decision and result.answer is not None:
+            settled = {"answer": result.answer, "validated": True}
+            frame.decision = frame.decision.model_copy(update=settled)
         grants.give(loc, result.grant)
         if frame.decision is None and run.format > 1:
             turn.withdraw(loc, "its approval failed")

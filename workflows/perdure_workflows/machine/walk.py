@@ -87,6 +87,7 @@ class Walk:
                     grants=grants.guarding(self.run.graph, loc),
                     doubt=visit.doubt,
                     resolved=visit.resolution.set if visit.resolution else None,
+                    validated=visit.resolution.validated if visit.resolution else False,
                     kept=kept,
                 )
             case "approval":

@@ -18,7 +18,7 @@ from perdure_workflows.machine.approvals import open_requests
 from perdure_workflows.machine.turn import PENDING, refused
 from perdure_workflows.runs import early_checks, sending
 from perdure_workflows.runs.connection import Connection
-from perdure_workflows.runs.inputs import as_json
+from perdure_workflows.runs.outgoing import outgoing
 from perdure_workflows.runs.reading import Reader, RunView
 from perdure_workflows.temporal.visibility import workers
 
@@ -106,7 +106,7 @@ def in_words(decision: Decision) -> str:
 async def send(
     connection: Connection, run_id: str, message: object, *, by: str | None, id: str | None
 ) -> Verdict:
-    value, reader = as_json(message), connection.reader(run_id)
+    value, reader = outgoing(message), connection.reader(run_id)
     view = await reader.view()
     if id not in view.run.verdicts:
         view = await _once_bound(connection, reader, view)
@@ -121,7 +121,7 @@ async def send(
     check_size(value, "A message")
     stored = await pack(value, run_id, connection.blobs, most=limits.COMMAND_BYTES - limits.KB)
     body = sending.body_of(id, by=by, message=stored.value, address=stored.address)
-    if isinstance(message, BaseModel) and view.run.format > 1:  # Format 1 refuses the key.
+    if isinstance(message, BaseModel):
         body["type"] = type(message).__name__
     return await sending.deliver(connection.temporal, reader, view, "send", body)
 

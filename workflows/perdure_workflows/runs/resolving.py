@@ -11,7 +11,8 @@ from perdure_workflows.machine.turn import refused
 from perdure_workflows.runs import sending
 from perdure_workflows.runs.commanding import check_changes_at, first_verdict
 from perdure_workflows.runs.connection import Connection
-from perdure_workflows.runs.inputs import Changes, as_json
+from perdure_workflows.runs.inputs import Changes
+from perdure_workflows.runs.outgoing import holds_models, outgoing
 from perdure_workflows.runs.reading import RunView
 from perdure_workflows.runs.unresolved import KEY_CHARS, unresolved
 
@@ -49,13 +50,13 @@ async def resolve(
         paths = ", ".join(each.shown.node for each in found[:10])
         return refused(f"Several effects are in doubt. Name one with --effect: {paths}.")
     [(_, progress, loc)] = found
-    changes = as_json(set) or {}
+    changes = outgoing(set) or {}
     try:
         if loc is not None:
             await check_changes_at(view, loc, changes, "--set")
     except InvalidValue as error:
         return refused(str(error))
-    body = _ruling(id, by, progress, done=done) | {"set": changes}
+    body = _ruling(id, by, progress, done=done) | {"set": changes, "validated": holds_models(set)}
     return await sending.deliver(connection.temporal, reader, view, "resolve", body)
 
 

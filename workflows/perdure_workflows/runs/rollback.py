@@ -19,7 +19,8 @@ from perdure_workflows.runs import listing, previews, sending
 from perdure_workflows.runs.commanding import first_verdict
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.early_checks import check_changes
-from perdure_workflows.runs.inputs import Changes, as_json
+from perdure_workflows.runs.inputs import Changes
+from perdure_workflows.runs.outgoing import holds_models, outgoing
 from perdure_workflows.runs.reading import Reader, RunView
 from perdure_workflows.runs.views import RollbackPlan
 from perdure_workflows.temporal.requests import describe
@@ -38,7 +39,8 @@ class Point:
     async def order(self, view: RunView) -> RollbackOrder:
         return RollbackOrder(
             to=await find_step(view.timeline, self.to),
-            set=as_json(self.set) or {},
+            set=outgoing(self.set) or {},
+            validated=view.run.format > 1 and holds_models(self.set),
             keep=[self.keep] if isinstance(self.keep, str) else list(self.keep),
             repeat=[self.repeat] if isinstance(self.repeat, str) else list(self.repeat),
         )

@@ -37,6 +37,7 @@ class _Check:
         self._connection, self._dry_run = connection, DryRun(programs, timeout)
         self._newest = self._dry_run.newest
         self._undo_problems: dict[str, UndoProblem] = {}
+        self._warned: Counter[tuple[int, str]] = Counter()
         self._olds: dict[tuple[int, str], _OldGraph] = {}
 
     async def run(self, run_id: str) -> tuple[CheckedRun, str | None] | None:
@@ -52,6 +53,7 @@ class _Check:
             version, at = run.manifest.version if run.manifest else None, positions(run)
             if run.manifest and not run.pinned and outcome.verdict != "current":
                 self._look_ahead(run)
+            self._warned.update((version or 0, warning) for warning in outcome.warnings)
             if undo_problem := await self._dry_run.undo_problem(view, outcome):
                 self._undo_problems[run_id] = undo_problem
         checked = CheckedRun(
@@ -90,7 +92,19 @@ class _Check:
             for index, finding in enumerate(old.findings)
             if old.runs[index]
         ]
-        return [*ahead, *_undo_findings(self._newest.manifest.name, self._undo_problems)]
+        name = self._newest.manifest.name
+        warnings = [
+            Finding(
+                strategy=name,
+                version=version,
+                kind="state",
+                level="warning",
+                reason=f"{warning[:1].upper()}{warning[1:]}.",
+                runs=runs,
+            )
+            for (version, warning), runs in sorted(self._warned.items())
+        ]
+        return [*ahead, *warnings, *_undo_findings(name, self._undo_problems)]
 
 
 async def check(

@@ -14,13 +14,15 @@ from perdure_protocol import limits
 from perdure_protocol.errors import Fail, InvalidValue, Unavailable
 from perdure_protocol.jobs import Bind
 from perdure_protocol.ledger import LedgerEntry
-from perdure_protocol.manifest import parent
 from perdure_protocol.position import all_visits
+from perdure_protocol.results import Moved
 from perdure_protocol.run import Run
 from perdure_protocol.values import Handle, refs_in
 from perdure_store.states import StateCache, States
 from perdure_strategies.graph.program import Program
 from perdure_strategies.migration.chain import Backward, Chain, Unmovable
+from perdure_strategies.migration.held import effect_state
+from perdure_workflows.machine.approvals import open_requests
 from perdure_workflows.runs.reading import RunView
 from perdure_workflows.versions.scanning import undoable_effects
 from perdure_workflows.versions.views import CheckVerdict
@@ -41,6 +43,7 @@ class DryRunResult:
     """The cause as the run's status would give it, if that says more."""
     renames: Mapping[str, str | None] = field(default_factory=dict)
     """How the migration would rename the nodes in the run's ledger."""
+    warnings: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -75,9 +78,7 @@ class DryRun:
                 return await self._unbound(view, run.bind, pinned=pinned)
             program = self._pinned(run.graph.version) if pinned else self.newest
             if program.matches(run.graph):
-                return await self._invalid_state(view, program) or DryRunResult(
-                    "current", "pinned to its version" if pinned else None
-                )
+                return await self._invalid_state(view, program) or await self._stay(view, program)
             if pinned:
                 raise _not_served(run.graph.version)
             return await self._move(view)
@@ -87,7 +88,7 @@ class DryRun:
             return unreadable(error)
 
     async def _invalid_state(self, view: RunView, program: Program) -> DryRunResult | None:
-        """Loads the states, since validators and limits can change while the graph does not."""
+        """Loads the states, since some limits can change while the graph does not."""
         found = all_visits(None if view.run.ending else view.run.root)
         for loc in {id(loc.state): loc for loc in found}.values():
             value = await view.timeline.value(loc.state)
@@ -123,12 +124,14 @@ class DryRun:
         return None
 
     async def _convert(self, view: RunView, effect: LedgerEntry, node: str) -> None:
-        if effect.versions == self.newest.manifest.versions:
-            return
-        chain = Chain(effect.versions, self.newest)
+        chain, then = (
+            Chain(effect.versions, self.newest),
+            await view.timeline.manifest_at(effect.step),
+        )
+        renamed = effect.model_copy(update={"node": node})
         states = [effect.before, effect.after] if effect.status == "kept" else [effect.after]
         for state in filter(None, states):
-            convert = partial(chain.convert, parent(node), await view.timeline.value(state), {})
+            convert = partial(effect_state, chain, then, renamed, await view.timeline.value(state))
             # Count these hangs separately, so that they change no run's verdict.
             source = "ledger", effect.versions.get("")
             await self._in_turn(source, partial(migrating.in_time, convert))
@@ -152,17 +155,29 @@ class DryRun:
                 "it has left this graph for a later one of the same number. Deploy it again as "
                 f"version {run.graph.version + 1}"
             )
-        root = None if run.ending else run.root
+        return _result("migrates", await self._try(view, self.newest))
+
+    async def _stay(self, view: RunView, program: Program) -> DryRunResult:
+        """Checks a run whose graph stays the same, while its options may not."""
+        run, moved = view.run, Moved(manifest=view.run.graph)
+        if program.retypes(run.graph):
+            moved = await self._try(view, program)
+        moved.notes += ["pinned to its version"] if run.pinned else []
+        moved.notes += [
+            f"has a new rule for its request at {path}" for path in outdated_requests(run, program)
+        ]
+        return _result("current", moved)
+
+    async def _try(self, view: RunView, program: Program) -> Moved:
+        run = view.run
+        root, inbox = (None, []) if run.ending else (run.root, await view.timeline.inbox())
         states = States(view.journal.run_id, view.timeline.value, StateCache(), None)
         for ref in set(refs_in(root)):  # Load outside the lock, so other runs need not wait.
             await states.load(Handle(ref=ref))
-        moved = await self._in_turn(
-            run.graph.identity,
-            lambda timeout: migrating.move(
-                run.graph, self.newest, root, owed=run.owed, states=states, timeout=timeout
-            ),
+        move = partial(migrating.move, run.graph, program, root, owed=run.owed, inbox=inbox)
+        return await self._in_turn(
+            run.graph.identity, lambda timeout: move(states=states, timeout=timeout)
         )
-        return DryRunResult("migrates", "; ".join(moved.notes) or None, renames=moved.renames)
 
     async def _unbound(self, view: RunView, bind: Bind | None, *, pinned: bool) -> DryRunResult:
         assert bind is not None  # An open run has either a manifest or a bind.
@@ -197,6 +212,18 @@ class DryRun:
             except migrating.Hung:
                 self._hangs[source] += 1
                 raise
+
+
+def _result(verdict: CheckVerdict, moved: Moved) -> DryRunResult:
+    warns = (note for note in moved.notes if note.startswith(migrating.WARNS))
+    warnings = [note.removeprefix(migrating.WARNS) for note in warns]
+    return DryRunResult(verdict, "; ".join(moved.notes) or None, None, moved.renames, warnings)
+
+
+def outdated_requests(run: Run, program: Program) -> list[str]:
+    """The paths of the open requests whose approval has another rule in `program`."""
+    asked = [] if run.ending else open_requests(run)
+    return [s.path for s, r in asked if not program.rule(s.visit.node).same_rule(r.terms)]
 
 
 def _not_served(version: int) -> Unmovable:

@@ -19,7 +19,7 @@ from perdure_workflows.runs import sending
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.reading import RunView, no_worker
 from perdure_workflows.temporal.visibility import workers
-from perdure_workflows.versions.dry_run import DryRun
+from perdure_workflows.versions.dry_run import DryRun, outdated_requests
 from perdure_workflows.versions.scanning import for_each, open_ids, view_if_open
 from perdure_workflows.versions.views import MigratedRun, MigrateReport, Outcome
 
@@ -104,7 +104,7 @@ class _Mover:
     async def _hindrance(self, view: RunView) -> tuple[Outcome, str | None] | None:
         """Why not to signal the run. One that the move would block is better left alone."""
         run, unpins = view.run, view.run.pinned and self._order.unpin
-        if run.manifest and self._program.matches(run.graph) and not unpins:
+        if self._is_current(run) and not unpins:
             return "current", None
         if run.pinned and not unpins:
             return "pinned", "It is pinned to its version. Add --unpin to move it."
@@ -116,6 +116,11 @@ class _Mover:
         if self._stopped:
             return "left", "No run of an earlier batch moved. Start workers that have this graph."
         return None
+
+    def _is_current(self, run: Run) -> bool:
+        """Whether the run is on this graph, and its open requests have this graph's rules."""
+        same_graph = run.manifest is not None and self._program.matches(run.graph)
+        return same_graph and not outdated_requests(run, self._program)
 
     async def _tell(self, view: RunView) -> tuple[Outcome, str | None]:
         reader = self._connection.reader(view.journal.run_id)
@@ -146,8 +151,8 @@ class _Mover:
     def _settled(self, view: RunView) -> tuple[Outcome, str | None] | None:
         run = view.run
         # A worker with an even newer graph moves the run past this version, which also counts.
-        if run.manifest and (
-            self._program.matches(run.graph) or run.graph.version > self._program.manifest.version
+        if self._is_current(run) or (
+            run.manifest and run.graph.version > self._program.manifest.version
         ):
             return "moved", None
         if view.journal.history.closed:

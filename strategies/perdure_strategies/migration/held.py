@@ -1,0 +1,216 @@
+"""Checks what a run holds besides its states: messages, decisions, tool calls and outcomes.
+
+No converter sees these, and their types can change while the graph does not.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from perdure_protocol.decisions import Decision
+from perdure_protocol.errors import InvalidValue
+from perdure_protocol.ledger import LedgerEntry
+from perdure_protocol.manifest import Manifest, parent
+from perdure_protocol.patches import overlay
+from perdure_protocol.position import Frame, Location, all_visits
+from perdure_protocol.records import Json
+from perdure_protocol.values import Handle
+from perdure_strategies.graph import nodes
+from perdure_strategies.migration.chain import Chain, Unmovable
+from perdure_strategies.migration.lines import Load
+from perdure_strategies.migration.meaning import Shift, shifts
+from perdure_strategies.migration.schemas import has_valid_fields, is_valid, takes_message
+
+Queued = tuple[Json, str | None]
+"""A message, and the name of its class if its sender gave one."""
+
+
+@contextmanager
+def _mended_by(mend: str) -> Iterator[None]:
+    try:
+        yield
+    except InvalidValue as fault:
+        raise Unmovable(f"{fault}. {mend}") from None
+
+
+@dataclass
+class Held:
+    """Each check raises Unmovable, or adds to the chain's warnings."""
+
+    old: Manifest
+    chain: Chain
+    load: Load
+
+    def check(self, before: Frame, after: Frame) -> None:
+        """`after` is `before`, migrated."""
+        olds = list(all_visits(before))
+        by_id = {name: loc for loc in olds for name in _ids(loc)}
+        for loc in all_visits(after):
+            for old in {id(by_id[n]): by_id[n] for n in _ids(loc) if n in by_id}.values():
+                self._pending(old, loc)
+            self._given_answer(loc.frame, olds)
+        for node, state in (each for loc in olds for each in self._to_run(loc)):
+            self._call(node, state)
+
+    # Decisions
+
+    def _pending(self, old: Location, new: Location) -> None:
+        """Checks the edits, answers and `--set`s that no worker has applied yet."""
+        request, resolution = new.visit.request, new.visit.resolution
+        where = self.chain.where(parent(new.visit.node))
+        if resolution is not None:
+            with _mended_by(f"Declare a converter in {where}, so that it must be given again"):
+                self._changes(old, new, resolution.set, f"the --set that waits at '{old.path}'")
+        subject = self.old.nodes[old.visit.node].subject
+        for decision in (ballot.decision for ballot in request.ballots) if request else ():
+            edit = {f"{subject}.{k}" if subject else k: v for k, v in (decision.edit or {}).items()}
+            with _mended_by(f"List that approval under ask_again= in {where}"):
+                self._changes(old, new, edit, f"an edit that waits at '{old.path}'")
+                self._answer(old.visit.node, decision, f"an answer that waits at '{old.path}'")
+
+    def _changes(self, old: Location, new: Location, changes: dict[str, Json], what: str) -> None:
+        schema = self.old.graphs[self.old.owner(parent(old.visit.node))].state
+        try:
+            value = overlay(self.load(old.state), changes)
+        except InvalidValue:
+            return
+        touched = {field: value[field] for name in changes if (field := name.partition(".")[0])}
+        if not changes or not has_valid_fields(touched, schema):
+            return  # It was never valid, so any worker would refuse it.
+        model, state = self.chain.program.model_at(new.visit.node), self.load(new.state)
+        with _unfit(what):
+            found = shifts(value, schema, model, model.schema)
+        self.chain.judge([s for s in found if s.field.split(".")[0] in touched], f"in {what}, ")
+        try:
+            model.amend(state, overlay(state, changes))
+        except InvalidValue:
+            self.chain.warnings[f"{what} will be refused as not valid"] = None
+
+    def _given_answer(self, frame: Frame, olds: list[Location]) -> None:
+        """Checks the answer that the frame's nodes get in `ctx.decision`."""
+        decisions = (loc.frame.decision for loc in olds)
+        new = frame.decision
+        if new and (old := next((d for d in decisions if d and d.request == new.request), None)):
+            try:
+                self._answer(old.node, new, f"the answer that was given at '{old.node}'")
+            except InvalidValue as fault:
+                if not self.chain.asks_again(new.node):
+                    raise Unmovable(
+                        f"{fault}. Keep its type, or let go of it by listing '{new.node}' under "
+                        f"ask_again= in {self.chain.where(parent(new.node))}"
+                    ) from None
+                frame.decision = None
+
+    def _answer(self, asked_at: str, decision: Decision, what: str) -> None:
+        program, old = self.chain.program, self.old.nodes.get(asked_at)
+        model = program.answers.get(decision.node)
+        if model and old and decision.answer is not None and is_valid(decision.answer, old.accepts):
+            with _unfit(what):
+                new = program.manifest.nodes[decision.node].accepts
+                found = shifts(decision.answer, old.accepts, model, new)
+            self.chain.judge(found, f"in {what}, ")
+
+    # Tool calls
+
+    def _to_run(self, loc: Location) -> Iterator[tuple[str, Handle]]:
+        """The nodes at or in this visit that have yet to run, each with its state."""
+        visit, block = loc.visit, loc.visit.block
+        decision = visit.request and visit.request.decision
+        if block is None:
+            states = [] if decision and not decision.approved else [(visit.node, loc.state)]
+        else:
+            waiting = range(block.started, block.count) if block.kind == "map" else ()
+            states = [(block.first(i), state) for i in waiting if (state := block.state(i))]
+        for node, state in states:
+            yield node.removesuffix(".approval"), state
+
+    def _call(self, old: str, state: Handle) -> None:
+        node = self.chain.program.nodes.get(self.chain.rename(old, {}) or "")
+        if node is None or node.arguments is None:
+            return
+        try:
+            found = _in_arguments(self.old, old, node, self.load(state))
+        except InvalidValue as error:
+            warning = f"an open call of '{old}' will not run, and its model is told so: {error}"
+            self.chain.warnings[warning] = None
+            return
+        with _mended_by("Keep the old type until such calls have ended, or rename the tool"):
+            self.chain.judge(found, f"in an open call of '{old}', ")
+
+    # Messages
+
+    def check_message(self, message: Json, kind: str | None) -> None:
+        program = self.chain.program
+        receivers = ((name, s) for name, s in self.old.nodes.items() if s.kind == "receive")
+        for old, spec in receivers:
+            if not takes_message(spec.accepts, message):
+                continue
+            own = self.chain.rename(old, {})
+            problem = "no node takes messages"
+            for name in sorted(program.receivers, key=lambda name: name != own):
+                try:
+                    model = program.receivers[name].model_of(program.take(name, message, kind))
+                except InvalidValue as error:
+                    if takes_message(program.manifest.nodes[name].accepts, message):
+                        self.chain.warnings[f"a message that waits is {error}"] = None
+                        return None  # Its old class may have had that validator too.
+                    problem = f"it is {error}" if name == own else problem
+                    continue
+                found = shifts(message, spec.accepts, model, program.manifest.nodes[name].accepts)
+                with _mended_by(_KEEP_MESSAGE):
+                    return self.chain.judge(found, f"in a message that waits for '{old}', ")
+            raise Unmovable(f"a message waits for '{old}', and {problem}. {_KEEP_MESSAGE}")
+        return None
+
+
+_KEEP_MESSAGE = "Keep its old class until it is read, as in receive(Old | New)"
+
+
+def _ids(loc: Location) -> list[str]:
+    """What identifies a visit's request and resolution, through a migration."""
+    visit = loc.visit
+    found = [visit.request and visit.request.id, visit.resolution and visit.resolution.command]
+    return [name for name in found if isinstance(name, str)]
+
+
+@contextmanager
+def _unfit(what: str) -> Iterator[None]:
+    try:
+        yield
+    except InvalidValue as error:
+        raise InvalidValue(f"{what} no longer fits: {error}") from None
+
+
+def _in_arguments(old: Manifest | None, name: str, node: nodes.Node, call: Any) -> list[Shift]:
+    """How a call's arguments would change. Raises InvalidValue if they no longer fit its tool."""
+    assert node.arguments is not None
+    schema = old.nodes[name].arguments if old and name in old.nodes else None
+    given, model = node.arguments.by_field(call["arguments"]), node.arguments.model
+    found = shifts(given, schema, model, model.schema)
+    # A model may have written "5" for a number, which the old type would have read as 5 too.
+    exact = schema is not None and is_valid(given, schema)
+    return found if exact else [shift._replace(certain=False) for shift in found]
+
+
+def effect_state(chain: Chain, then: Manifest | None, effect: LedgerEntry, value: Json) -> Json:
+    """A state that was saved with an effect, as today's code is to get it. Raises Unmovable.
+
+    `then` is the graph that wrote it, if the run's past still has that.
+    """
+    program, old = chain.program, re.sub(r"\[\d+\]", "", effect.path)
+    node, graph = program.nodes[effect.node], parent(effect.node)
+    known = then if then and old in then.nodes else None
+    if program.matches(then) if then else effect.versions == program.manifest.versions:
+        with _mended_by(f"Convert it in {chain.where(graph, state=True)}"), _unfit("its state"):
+            program.models[graph].load(value)
+    else:
+        schema = known and known.graphs[known.owner(parent(old))].state
+        value = chain.convert(graph, value, {}, schema=schema).new
+    if node.arguments is not None:
+        with _mended_by("Give the tool its old types again"):
+            with _unfit("its call"):
+                found = _in_arguments(known, old, node, value)
+            chain.judge(found, "in its call, ")
+    return value
