@@ -3,7 +3,7 @@
     ["set", path, value]
     ["append", path, tail]                  to a list or a string
     ["remove", path]                        a key of a dict
-    ["splice", path, start, count, items]   in a list
+    ["splice", path, start, count, items]   in a list, or in a string
 
 A path is a list of keys and indexes. Values are never changed in place: `apply` copies the
 containers along each path and shares the rest.
@@ -16,11 +16,14 @@ from pydantic_core import to_json
 
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.records import Json, Path, dotted
+from perdure_protocol.text_edits import text_edits
 
 Operation: TypeAlias = list[Json]
 Patch: TypeAlias = list[Operation]
 
 _APPEND_FROM_CHARS = 64  # A shorter string is set whole, which reads better in the log.
+_SPLICE_FROM_CHARS = 256
+_SPLICE_COST_CHARS = 40  # About what an operation takes besides its text.
 
 
 def same(a: Json, b: Json) -> bool:
@@ -52,24 +55,28 @@ def growth(old: Json, patch: Patch) -> int:
     return total
 
 
-def diff(old: Json, new: Json) -> Patch:
-    return list(_diff(old, new, []))
+def diff(old: Json, new: Json, *, splice_text: bool = False) -> Patch:
+    """With `splice_text`, an edit inside a long string is given by its offset. Such a patch is
+    right only for `old` itself, so it must not be merged or applied to another value."""
+    return list(_diff(old, new, [], splice_text))
 
 
-def _diff(old: Json, new: Json, path: Path) -> Iterator[Operation]:
+def _diff(old: Json, new: Json, path: Path, splice_text: bool) -> Iterator[Operation]:
     if isinstance(old, dict) and isinstance(new, dict) and _keeps_order(old, new):
         yield from (["remove", [*path, key]] for key in old if key not in new)
         for key, value in new.items():
             if key in old:
-                yield from _diff(old[key], value, [*path, key])
+                yield from _diff(old[key], value, [*path, key], splice_text)
             else:
                 yield ["set", [*path, key], value]
     elif isinstance(old, list) and isinstance(new, list):
-        yield from _diff_lists(old, new, path)
+        yield from _diff_lists(old, new, path, splice_text)
     elif same(old, new):
         return
     elif _is_longer_text(old, new):
         yield ["append", path, new[len(old) :]]
+    elif splice_text and (splices := _text_splices(old, new, path)):
+        yield from splices
     else:
         yield ["set", path, new]
 
@@ -84,7 +91,19 @@ def _is_longer_text(old: Json, new: Json) -> bool:
     return both and len(old) >= _APPEND_FROM_CHARS and new.startswith(old)
 
 
-def _diff_lists(old: list[Json], new: list[Json], path: Path) -> Iterator[Operation]:
+def _text_splices(old: Json, new: Json, path: Path) -> Patch:
+    """Empty unless both are long strings, and splices save enough to be worth applying."""
+    both = isinstance(old, str) and isinstance(new, str)
+    if not both or (shorter := min(len(old), len(new))) < _SPLICE_FROM_CHARS:
+        return []
+    edits = text_edits(old, new)
+    saved = len(new) - sum(len(edit.text) + _SPLICE_COST_CHARS for edit in edits)
+    return [["splice", path, *edit] for edit in edits] if saved > shorter // 8 else []
+
+
+def _diff_lists(
+    old: list[Json], new: list[Json], path: Path, splice_text: bool
+) -> Iterator[Operation]:
     """Keeps the common head, and the old list's tail wherever it has moved to."""
     head = _common_head(old, new)
     old_end, new_end, appended = len(old), len(new), len(new)
@@ -99,7 +118,7 @@ def _diff_lists(old: list[Json], new: list[Json], path: Path) -> Iterator[Operat
                 old_end, new_end = old_end - 1, new_end - 1
     paired = min(old_end, new_end)
     for index in range(head, paired):
-        yield from _diff(old[index], new[index], [*path, index])
+        yield from _diff(old[index], new[index], [*path, index], splice_text)
     if old_end != new_end:
         yield ["splice", path, paired, old_end - paired, new[paired:new_end]]
     if appended < len(new):

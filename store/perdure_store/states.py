@@ -16,6 +16,8 @@ from perdure_store.stored_values import pack
 _CACHE_BYTES = 64 * limits.MB
 _ESTIMATED_FROM_BYTES = 256 * limits.KB
 _CACHE_ENTRY_BYTES = 1 * limits.KB  # Python's memory overhead for even the smallest value.
+# An input or a message may be nested to the limit, and then be put in a field or a map's item.
+_SAVED_DEPTH = limits.JSON_DEPTH + 8
 
 
 class StateCache:
@@ -76,11 +78,14 @@ class States:
 
     def save(self, value: Json, base: Handle | None, *, lean: bool = False) -> Handle:
         """Returns `base` itself if the value is the same."""
-        patch = [["set", [], value]] if base is None else patches.diff(self.loaded(base), value)
+        patch: patches.Patch = [["set", [], value]]
+        if base is not None:
+            patch = patches.diff(self.loaded(base), value, splice_text=True)
         if base is not None and not patch:
             return base
         size = self._size(value, base, patch)
-        if size > limits.STATE_BYTES or deeper_than(patch, limits.JSON_DEPTH):
+        too_deep = any(deeper_than(operation[-1], _SAVED_DEPTH) for operation in patch)
+        if size > limits.STATE_BYTES or too_deep:
             raise InvalidValue(
                 f"a state holds at most {limits.STATE_BYTES // limits.MB} MB, nested at most "
                 f"{limits.JSON_DEPTH} deep. Keep bulk data elsewhere, and its address in the state"

@@ -4,7 +4,7 @@ from pydantic_core import to_json
 
 from perdure_protocol import limits
 from perdure_protocol.errors import InvalidValue, Unavailable
-from perdure_protocol.records import Json
+from perdure_protocol.records import Json, deeper_than
 from perdure_protocol.values import StoredValue
 from perdure_store.blob_store import BlobStore
 
@@ -22,11 +22,14 @@ class NeedsStore(StoreTrouble):
 
 def check_size(value: Json, what: str) -> None:
     """Refuses an oversized value from a client, before any of it is written."""
-    if len(to_json(value)) > limits.STATE_BYTES:
+    if (size := len(to_json(value))) > limits.STATE_BYTES:
         raise InvalidValue(
             f"{what} holds at most {limits.STATE_BYTES // limits.MB} MB. Keep bulk data "
             "elsewhere, and send its address."
         )
+    # The machine refuses a deep value that it sees, but it never sees one that is in the store.
+    if size >= limits.STORE_FROM_BYTES and deeper_than(value, limits.JSON_DEPTH):
+        raise InvalidValue(f"{what} may be nested at most {limits.JSON_DEPTH} deep.")
 
 
 async def pack(

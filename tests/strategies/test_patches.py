@@ -1,4 +1,6 @@
 import copy
+import random
+import string
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -7,6 +9,7 @@ from pydantic_core import to_json
 
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.patches import apply, diff, growth, merge, overlay, same
+from perdure_store.states import StateCache, States
 
 # Few distinct leaves and keys, so that two values often have much in common.
 LEAVES = st.sampled_from(
@@ -17,6 +20,7 @@ VALUES = st.recursive(
     lambda inner: st.lists(inner, max_size=6) | st.dictionaries(st.sampled_from("abc"), inner),
     max_leaves=20,
 )
+ALPHABETS = ["ab", 'a"\né😀', string.ascii_letters]
 SEEDED = settings(
     derandomize=True,
     max_examples=300,
@@ -52,6 +56,72 @@ def test_lists_with_repeated_items_are_patched_exactly(old, new):
 @given(VALUES)
 def test_an_unchanged_value_has_an_empty_patch(value):
     assert diff(value, copy.deepcopy(value)) == []
+
+
+@st.composite
+def edited_texts(draw):
+    """A long text, perhaps repetitive, and the text after some edits."""
+    rng, alphabet = random.Random(draw(st.integers())), draw(st.sampled_from(ALPHABETS))
+    unit = "".join(rng.choices(alphabet, k=draw(st.sampled_from([1, 7, 300, 6000]))))
+    new = old = (unit * (6000 // len(unit)))[: draw(st.integers(200, 6000))]
+    edits = st.tuples(st.integers(0, 6000), st.integers(0, 300), st.text(alphabet, max_size=40))
+    for at, count, text in draw(st.lists(edits, max_size=6)):
+        new = new[:at] + text + new[at + count :]
+    return old, new
+
+
+@SEEDED
+@given(edited_texts(), VALUES, VALUES)
+def test_a_spliced_text_is_exact_and_is_measured(texts, old_rest, new_rest):
+    old, new = {"a": [texts[0]], "b": old_rest}, {"a": [texts[1]], "b": new_rest}
+    patch = diff(old, new, splice_text=True)
+    assert to_json(apply(old, patch)) == to_json(new)
+    assert abs(growth(old, patch) - (len(to_json(new)) - len(to_json(old)))) <= 10 * len(patch)
+    assert len(to_json(patch)) <= len(to_json(diff(old, new)))
+
+
+@SEEDED
+@given(edited_texts())
+def test_a_patch_that_may_meet_another_text_has_no_offsets(texts):
+    old, new = texts
+    assert all(kind != "splice" for kind, *_ in diff(old, new))
+
+
+PROSE = "".join(random.Random(0).choices(string.ascii_lowercase + " ", k=1_000_000))
+EDITS = {
+    "insert": lambda text: text[:500_000] + "new" + text[500_000:],
+    "delete": lambda text: text[:200_000] + text[700_001:],
+    "replace": lambda text: text[:500_000] + "NEW" + text[500_010:],
+    "prefix": lambda text: "new" + text,
+    "both ends": lambda text: f"<{text}>",
+    "window": lambda text: text[1_001:] + "new",
+    "far apart": lambda text: "NEW".join(
+        text[at : at + 199_990] for at in range(0, 10**6, 200_000)
+    ),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS.values(), ids=EDITS)
+@pytest.mark.parametrize(
+    "text", [PROSE, "a" * 10**6, "to be 😀 " * 125_000], ids=["any", "a", "be"]
+)
+def test_a_state_stores_only_the_edits_of_a_long_text(text, edit):
+    states = States("run", None, StateCache(), None)
+    base = states.save({"text": text}, None)
+    states.discard()
+    states.save({"text": edit(text)}, base)
+    [change] = states.pending()
+    assert apply({"text": text}, change["patch"]) == {"text": edit(text)}
+    assert len(to_json(change)) < 500
+
+
+def test_a_wholly_different_text_is_set():
+    assert diff(PROSE, PROSE.upper(), splice_text=True) == [["set", [], PROSE.upper()]]
+
+
+def test_branches_that_edit_one_text_in_different_places_are_refused():
+    with pytest.raises(InvalidValue, match="both changed 'x'"):
+        merge({"x": PROSE}, {name: {"x": EDITS[name](PROSE)} for name in ("insert", "prefix")})
 
 
 MESSAGES = [{"text": f"{n}" * 500} for n in range(50)]
