@@ -11,10 +11,13 @@ import typer
 
 from perdure.cli import output
 from perdure_protocol.errors import PerdureError
+from perdure_protocol.unicode_text import check_text
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _TARGET = "file.py, file.py:name, module or module:name."
+# These may name a file, and a file's name need not be UTF-8. JSON is checked as it is read.
+_PATHS = {"target", "targets", "file", "against", "input", "edit", "answer", "message", "changes"}
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]
@@ -33,6 +36,9 @@ def command(group: typer.Typer, name: str | None = None) -> Callable[[F], F]:
         def guarded(**arguments: Any) -> None:
             output.start_logging()
             try:
+                for parameter, value in arguments.items():
+                    if parameter not in _PATHS:
+                        check_text(value, f"The argument '{output.one_line(value, 40)}'")
                 if inspect.iscoroutinefunction(function):
                     import asyncio
 

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from perdure_protocol import limits
 from perdure_protocol.errors import InvalidValue
+from perdure_protocol.unicode_text import check_text, not_unicode
 
 JSON_METAVAR = "JSON|@FILE|-"
 
@@ -14,10 +15,13 @@ JSON_METAVAR = "JSON|@FILE|-"
 def read_json(given: str, what: str, *, most: int = limits.STATE_BYTES) -> Any:
     """The value of an option that is JSON itself, `@FILE`, or `-` for standard input."""
     if given == "-" or given.startswith("@"):
-        return read_json_file(given.removeprefix("@"), most=most)
+        return parsed(*_text_of(given.removeprefix("@"), most))
     if given.endswith(".json") and os.path.isfile(given):
         raise InvalidValue(f"{what} takes JSON. To read it from that file, write @{given}.")
-    return parsed(decoded(os.fsencode(given), what), what)
+    try:
+        return parsed(decoded(os.fsencode(given), what), what)
+    except UnicodeEncodeError as error:
+        raise not_unicode(error, what) from None
 
 
 def read_object(given: str, what: str) -> dict[str, Any]:
@@ -28,8 +32,14 @@ def read_object(given: str, what: str) -> dict[str, Any]:
 
 
 def read_json_file(path: str, *, most: int) -> Any:
+    """A file that Perdure wrote. It has NaN or Infinity wherever a state or a schema did."""
+    return parsed(*_text_of(path, most), constants=True)
+
+
+def _text_of(path: str, most: int) -> tuple[str, str]:
+    """A file's text, and what to call the file in an error."""
     name = "Standard input" if path == "-" else path
-    return parsed(decoded(read_bytes(path, most=most), name), name)
+    return decoded(read_bytes(path, most=most), name), name
 
 
 def read_bytes(path: str, *, most: int) -> bytes:
@@ -58,14 +68,15 @@ def decoded(data: bytes, name: str) -> str:
         ) from None
 
 
-def parsed(source: str, name: str) -> Any:
+def parsed(source: str, name: str, *, constants: bool = False) -> Any:
     def refuse(constant: str) -> NoReturn:
         raise InvalidValue(f"{name} is not valid JSON: it has {constant}, which JSON does not.")
 
     if not source.strip():
         raise InvalidValue(f"{name} is empty, where JSON was expected.")
     try:
-        return json.loads(source, parse_constant=refuse)
+        value = json.loads(source, parse_constant=None if constants else refuse)
+        check_text(value, name)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         cause = error.msg.removesuffix(" at")
@@ -74,3 +85,4 @@ def parsed(source: str, name: str) -> Any:
         raise InvalidValue(f"{name} may be nested at most {limits.JSON_DEPTH} deep.") from None
     except ValueError:
         raise InvalidValue(f"{name} has a number that is too long to read.") from None
+    return value

@@ -4,16 +4,18 @@ import base64
 import hashlib
 import json
 from collections.abc import Callable
+from contextlib import suppress
 
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
-from perdure_protocol import formats
+from perdure_protocol import formats, stored_names
 from perdure_protocol.errors import InvalidValue
+from perdure_protocol.json_layout import layout_of, restored
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import BLOCKS, END, parent
 from perdure_protocol.position import all_visits
-from perdure_protocol.records import Json, Record, explain
+from perdure_protocol.records import Json, Record, digest, explain
 from perdure_protocol.run import Run
 from perdure_protocol.values import refs_in
 
@@ -41,6 +43,8 @@ class Checkpoint(Record):
 
 def write(checkpoint: Checkpoint, encrypt: Callable[[bytes], bytes] | None) -> dict[str, Json]:
     document: dict[str, Json] = from_json(to_json(checkpoint.to_json()))
+    if encrypt is None:  # No other writer can touch what is encrypted.
+        document["layout"] = layout_of(document)
     document["checksum"] = _checksum(document)
     if encrypt is None:
         return document
@@ -69,7 +73,7 @@ def read(document: Json, decrypt: Callable[[bytes], bytes]) -> Checkpoint:
         except (ValueError, TypeError):
             raise altered from None
         return read(from_json(decrypt(encrypted)), decrypt)
-    if document.get("checksum") != _checksum(document):
+    if (document := _as_written(document)) is None:
         raise altered
     formats.check_format(document.get("format"), "The checkpoint")
     try:
@@ -84,6 +88,24 @@ def read(document: Json, decrypt: Callable[[bytes], bytes]) -> Checkpoint:
     if not _holds_together(checkpoint.run) or not refs <= checkpoint.all_values().keys():
         raise InvalidValue("The checkpoint is malformed: it names a node or a value that it lacks.")
     return checkpoint
+
+
+def claim_name(run: Run) -> str:
+    """The id of the workflow that records which run imported this point of the source run."""
+    return stored_names.IMPORT_CLAIM_PREFIX + digest(run.uid, run.epoch, run.step)
+
+
+def _as_written(document: dict[str, Json]) -> dict[str, Json] | None:
+    """Undoes what another JSON writer did to numbers and keys. None if anything else changed."""
+    added = {key: document[key] for key in ("layout", "checksum") if key in document}
+    content = {key: value for key, value in document.items() if key not in added}
+    candidates = [document]
+    with suppress(RecursionError, TypeError, ValueError):  # It is too deep, or not JSON.
+        layout = added.get("layout")
+        if isinstance(layout, str) and (exact := restored(content, layout)):
+            candidates.insert(0, exact | added)
+        return next((each for each in candidates if _checksum(each) == added.get("checksum")), None)
+    return None
 
 
 def _holds_together(run: Run) -> bool:

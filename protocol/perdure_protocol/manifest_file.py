@@ -1,12 +1,14 @@
 """Reads and writes manifest files, so CI can check a deploy against the last with no server."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from pydantic import ValidationError
 
 from perdure_protocol import limits
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.formats import FORMAT
+from perdure_protocol.json_layout import layout_of, restored
 from perdure_protocol.manifest import BLOCKS, END, START, Manifest, leaf, parent
 from perdure_protocol.records import Json, Record, deeper_than, explain
 
@@ -21,7 +23,8 @@ class _Document(Record):
 def write(manifests: Iterable[Manifest], format: int) -> dict[str, Json]:
     """A file's `schema_version` is the format of its manifests."""
     strategies = [m.to_json() for m in sorted(manifests, key=lambda m: (m.name, m.version))]
-    return {"kind": KIND, "schema_version": format, "strategies": strategies}
+    layouts = {each["options"]: layout_of(each) for each in strategies}
+    return {"kind": KIND, "schema_version": format, "strategies": strategies, "layouts": layouts}
 
 
 def read(document: Json, name: str) -> list[Manifest]:
@@ -42,10 +45,22 @@ def read(document: Json, name: str) -> list[Manifest]:
         manifests = _Document.model_validate(document).strategies
     except ValidationError as error:
         raise InvalidValue(f"{name} is damaged: {explain(error)}. {mend}") from None
+    if isinstance(layouts := document.get("layouts"), dict):
+        manifests = [_as_written(each, layouts.get(each.options)) for each in manifests]
     for manifest in manifests:
         if fault := next(_faults(manifest), None):
             raise InvalidValue(f"{name} is damaged: {fault}. {mend}")
     return manifests
+
+
+def _as_written(manifest: Manifest, layout: Json) -> Manifest:
+    """Undoes what another JSON writer did, or an enum's 1.0 would seem to have been 1."""
+    with suppress(ValueError):  # The layout does not fit.
+        if isinstance(layout, str):
+            exact = Manifest.model_validate(restored(manifest.to_json(), layout))
+            if exact.named(exact.fingerprint).options == exact.options:
+                return exact
+    return manifest
 
 
 def _faults(manifest: Manifest) -> Iterator[str]:

@@ -14,6 +14,7 @@ from tests.cli.conftest import SHOP
         ("{order_id: 1}", "--input is not valid JSON: Expecting property name"),
         ('{"order_id": NaN}', "it has NaN"),
         ("[" * 100_000, "nested at most"),
+        (r'{"order_id": "\ud83d"}', r"--input is not valid Unicode: it has the lone surrogate"),
         ("[]", "must be a JSON object"),
         ("@absent.json", "Cannot read absent.json"),
         ("{}", "order_id"),
@@ -25,6 +26,32 @@ async def test_bad_input_is_refused_before_any_server_starts(perdure, monkeypatc
     monkeypatch.setenv("STRATEGY", "refund")
     message = await perdure.refusal("run", SHOP, "--input", given)
     assert cause in message and len(message) < 300
+    assert not Path(".perdure").exists()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["start", "s", "--input", r'{"\udc00": 1}'],
+        ["start", "s", "--input", '{"a": "\ud800"}'],
+        ["start", "s", "--input", "@bad.json"],
+        ["send", "r", r'["\ud83d"]'],
+        ["approve", "r", "--answer", r'"\ud83d"'],
+        ["approve", "r", "--edit", "@bad.json"],
+        ["fork", "r", "--to", "1", "--id", "f", "--set", "@bad.json"],
+        ["import", "bad.json", "--id", "r"],
+        # Python reads an argument's bytes that are not UTF-8 as lone surrogates.
+        ["start", "caf\udce9"],
+        ["reject", "r", "--comment", "caf\udce9"],
+        ["list", "--strategy", "caf\udce9"],
+        ["rollback", "r", "--to", "1", "--keep", "caf\udce9"],
+        ["memory", "forget", "--concept", "caf\udce9"],
+    ],
+    ids=ascii,
+)
+async def test_a_lone_surrogate_is_refused_before_any_server_starts(perdure, arguments):
+    Path("bad.json").write_text(r'{"a": [{"b": "\ud83d"}]}')
+    assert "lone surrogate \\ud" in await perdure.refusal(*arguments)
     assert not Path(".perdure").exists()
 
 

@@ -9,6 +9,7 @@ from pydantic_core import to_jsonable_python
 from perdure_protocol import limits
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.records import Json
+from perdure_protocol.unicode_text import check_text, not_unicode
 
 if TYPE_CHECKING:
     from perdure_strategies.graph.program import Program
@@ -24,9 +25,13 @@ def checked_id(run_id: str) -> str:
 
 def as_json(value: Any) -> Json:
     try:
-        return to_jsonable_python(dict(value) if isinstance(value, Mapping) else value)
+        plain = to_jsonable_python(dict(value) if isinstance(value, Mapping) else value)
+    except UnicodeEncodeError as error:
+        raise not_unicode(error, "A key of that value") from None
     except ValueError as error:
         raise InvalidValue(f"That cannot be sent, as it is not JSON: {error}.") from None
+    check_text(plain, "That value")
+    return plain
 
 
 def validated(program: "Program", input: BaseModel | Mapping[str, Any]) -> Json:
