@@ -23,6 +23,7 @@ from perdure_protocol.formats import configured_format
 from perdure_protocol.records import Duration, deeper_than, digest, seconds
 from perdure_protocol.statuses import State
 from perdure_protocol.store_records import Fact
+from perdure_protocol.unicode_text import check_text
 from perdure_protocol.usage import Budget
 from perdure_store import open_blob_store
 from perdure_store.interface import Store
@@ -115,17 +116,22 @@ class Client:
         opening = Opening(format=self._connection.format, pinned=pinned, budget=budget)
         opening.subject = checked_subject(subject)
         if isinstance(strategy, str):
+            check_text(strategy, "The strategy's name")
             name, state, value = strategy, None, as_json(input)
         else:
             program = self._program(strategy)
-            name, state, value = strategy.name, strategy.state, validated(program, input)
+            try:
+                name, state, value = strategy.name, strategy.state, validated(program, input)
+            except ValueError:  # Pydantic cannot write the instance, and `as_json` says why.
+                as_json(input)
+                raise
             opening.versions = program.manifest.versions
         if deeper_than(value, limits.JSON_DEPTH):
             raise InvalidValue(f"An input may be nested at most {limits.JSON_DEPTH} deep.")
         check_size(value, "An input")
         run_id = checked_id(f"{name}-{sending.new_id()[:10]}" if id is None else id)
         blobs = self._connection.blobs
-        await subjects.note(blobs, subject, run_id)
+        note = await subjects.note(blobs, subject, run_id)
         stored = await pack(value, run_id, blobs, most=limits.PAYLOAD_BYTES - limits.KB)
         opening.address, opening.origin = stored.address, digest(value)
         opening.format = await self._connection.format_for(name)
@@ -137,6 +143,10 @@ class Client:
                     f"There already is a run {run_id}, with another input or strategy, or "
                     "about someone else. Choose another id."
                 )
+        elif note is not None:
+            from perdure_workflows.runs import erasing
+
+            await erasing.confirm_noted(self.temporal, blobs, note)
         return Run(self._connection, run_id, state)
 
     def _program(self, strategy: Graph[Any, Any]) -> Program:
@@ -156,6 +166,7 @@ class Client:
         self, *, strategy: str | None = None, status: State | None = None, only_open: bool = False
     ) -> AsyncIterator[RunSummary]:
         """Lists runs: open ones first, then newest first. The list may lag by about a second."""
+        check_text([strategy, status], "The strategy's name or the status")
         wanted = listing.Filter(strategy=strategy, status=status, only_open=only_open)
         return (run.public() async for run in listing.summaries(self.temporal, wanted))
 
@@ -164,6 +175,7 @@ class Client:
 
         A run that cannot be read, as when its key is missing, is left out with a warning.
         """
+        check_text(strategy, "The strategy's name")
         wanted = listing.Filter(strategy=strategy, asking=True, or_working=True)
         runs = listing.summaries(self.temporal, wanted)
         while batch := [each.id for _ in range(_READ_AT_ONCE) if (each := await anext(runs, None))]:
@@ -211,6 +223,7 @@ class Client:
         from perdure_workflows.versions import migrating
 
         patterns = [ids] if isinstance(ids, str) else ids
+        check_text([*patterns, at, by], "One of ids=, at= and by=")
         order = migrating.Order(patterns, from_version, at, unpin, batch, seconds(wait), by)
         return await migrating.migrate(self._connection, _compiled(strategy), order, progress)
 
@@ -251,9 +264,9 @@ class Client:
 
     async def erase_subject(self, subject: str, *, end: bool = False) -> Erasure:
         """Erases each run that was started with this subject, and each fact about them."""
-        from perdure_workflows.runs import erasing
+        from perdure_workflows.runs.erasing_subjects import erase_subject
 
-        return await erasing.erase_subject(self.temporal, self._connection.blobs, subject, end=end)
+        return await erase_subject(self.temporal, self._connection.blobs, subject, end=end)
 
     async def gc(
         self, *, older_than: Duration | None = None, dry_run: bool = False, adopt: bool = False

@@ -18,18 +18,20 @@ from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure_protocol import wire
+from perdure_protocol.checkpoint_file import claim_name
 from perdure_protocol.errors import InvalidValue, Unavailable
 from perdure_protocol.events import Started
 from perdure_protocol.records import View
 from perdure_store.blob_store import BlobStore
 from perdure_store.facts import Facts
-from perdure_strategies.memory import checked_subject
 from perdure_workflows.history.execution import History
-from perdure_workflows.runs import subjects
-from perdure_workflows.runs.fork_and_import import claim_name
+from perdure_workflows.runs import listing, subjects
 from perdure_workflows.temporal.requests import RunNotFound, describe, translated
 from perdure_workflows.temporal.store_binding import require_bound
 from perdure_workflows.temporal.visibility import executions
+
+ROUNDS = 5
+"""How often an erasure deletes what it finds, before it gives up on runs that keep coming."""
 
 _DELETE_SECONDS = 90.0
 _RUNNING = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
@@ -55,7 +57,12 @@ async def erase_run(
     owned = blobs is not None and run_id in await blobs.store.owners()
     if found is None and not owned and not await _chain(temporal, run_id, None):
         raise RunNotFound(f"There is no run '{run_id}'. See `perdure list`.")
-    ended = await _erase(temporal, blobs, {run_id: found}, end=end)
+    ended = await erase_all(temporal, blobs, {run_id: found}, end=end)
+    for rounds_done in range(1, ROUNDS + 1):
+        if found is None or (again := await _reopened(temporal, found)) is None:
+            break
+        require_erasable({run_id: again}, rounds_done, end=end)
+        ended = await erase_all(temporal, blobs, {run_id: again}, end=end) or ended
     if blobs is not None:
         # A run whose key is lost can still be erased. Its index entry stays, but is unreadable.
         with suppress(Unavailable):
@@ -66,37 +73,94 @@ async def erase_run(
     return Erasure(runs=[run_id], ended=ended, facts=0)
 
 
-async def erase_subject(
-    temporal: Client, blobs: BlobStore | None, subject: str, *, end: bool
-) -> Erasure:
-    checked_subject(subject)
-    runs: dict[str, Description | None] = {}
-    for run_id in await subjects.candidates(temporal, blobs, subject):
-        found = await described(temporal, run_id)
-        if not found or subject == await subjects.subject_of(
-            temporal, found.workflow_execution_info
-        ):
-            runs[run_id] = found
-    ended, facts = await _erase(temporal, blobs, runs, end=end), 0
-    if blobs is not None:  # Last, so that no run is left to write new facts.
-        facts = await Facts(blobs).forget(subject, None, None)
-        await subjects.index(blobs).remove(await subjects.index(blobs).find(subject))
-    return Erasure(runs=list(runs), ended=ended, facts=facts)
+async def _reopened(temporal: Client, erased: Description) -> Description | None:
+    """The execution that a rollback gave the run while it was being erased, if any."""
+    was = erased.workflow_execution_info
+    found = await described(temporal, was.execution.workflow_id)
+    if found is not None and wire.STARTED in (now := found.workflow_execution_info).memo.fields:
+        with suppress(Unavailable):  # Nobody can reopen a run whose key is lost.
+            if await listing.started_ms(temporal, now) == await listing.started_ms(temporal, was):
+                return found
+    return None
 
 
-async def _erase(
+async def erase_all(
     temporal: Client, blobs: BlobStore | None, runs: dict[str, Description | None], *, end: bool
 ) -> list[str]:
-    opened = [run_id for run_id, found in runs.items() if found and is_open(found)]
-    if opened and not end:
+    """Returns the runs that were open. After a first round, call `require_erasable` before it."""
+    if (opened := _open(runs)) and not end:
         raise InvalidValue(
             f"Nothing was erased, since run {', '.join(opened[:10])} is still open. Cancel it "
             "first, or add --yes (in Python, end=True) to end it with nothing undone."
         )
     if blobs is not None and None in runs.values():
         await require_bound(temporal, blobs.store)
+    await _erase(temporal, blobs, runs)
+    return opened
+
+
+def require_erasable(runs: dict[str, Description | None], rounds_done: int, *, end: bool) -> None:
+    """Raises if an erasure that has begun must leave some of the runs that appeared meanwhile."""
+    if (opened := _open(runs)) and not end:
+        raise InvalidValue(
+            f"The erasure is not finished: run {', '.join(opened[:10])} was started or reopened "
+            "meanwhile, and is still open. Run this again with --yes (in Python, end=True), to "
+            "end it with nothing undone."
+        )
+    if runs and rounds_done >= ROUNDS:
+        raise Unavailable(
+            f"The erasure is not finished: run {', '.join(list(runs)[:10])} is left, since runs "
+            "keep being started or reopened. Stop what does that, then run this again."
+        )
+
+
+async def confirm_source(
+    temporal: Client, blobs: BlobStore | None, run_id: str, source: str, execution: str
+) -> None:
+    """Erases a run that has just started, if the execution that it was copied from is gone.
+
+    If the source is still there, any erasure of it has yet to look again, and will find the copy.
+    """
+    if await described(temporal, source, execution) is None:
+        await _withdraw(temporal, blobs, run_id)
+        copy = "the rollback" if run_id == source else f"its fork {run_id}"
+        raise RunNotFound(f"Run {source} was erased meanwhile, so {copy} was erased too.")
+
+
+async def confirm_noted(temporal: Client, blobs: BlobStore | None, note: subjects.Note) -> None:
+    """Erases a run that has just started, if an erasure took its index line and its values.
+
+    If the line is still there, any erasure has yet to remove it and look again.
+    """
+    if blobs is not None and await subjects.was_removed(blobs, note):
+        await _withdraw(temporal, blobs, note.run_id)
+        raise InvalidValue(
+            f"Run {note.run_id} was erased as it started, since all about its subject was being "
+            "erased. If it is still wanted, start it again."
+        )
+
+
+async def _withdraw(temporal: Client, blobs: BlobStore | None, run_id: str) -> None:
+    found = await described(temporal, run_id)
+    await _erase(temporal, blobs, {run_id: found})
+    subject = found and await subjects.subject_of(temporal, found.workflow_execution_info)
+    if blobs is not None and subject:
+        index, facts = subjects.index(blobs), Facts(blobs)
+        for fact in await facts.listed(subject, None):  # A worker may have taken a step of it.
+            if fact.run == run_id:
+                await facts.forget(subject, None, fact.id)
+        await index.remove(await index.find(subject, run_id))
+
+
+def _open(runs: dict[str, Description | None]) -> list[str]:
+    return [run_id for run_id, found in runs.items() if found and is_open(found)]
+
+
+async def _erase(
+    temporal: Client, blobs: BlobStore | None, runs: dict[str, Description | None]
+) -> None:
     quiet_at = 0.0
-    for run_id in opened:
+    for run_id in _open(runs):
         quiet_at = max(quiet_at, await _end(temporal, run_id))
         runs[run_id] = await described(temporal, run_id)  # It may have continued as new.
     doomed = [await delete(temporal, run_id, found) for run_id, found in runs.items()]
@@ -107,7 +171,6 @@ async def _erase(
         if blobs is not None:
             for run_id in runs:
                 await blobs.store.release(run_id)
-    return opened
 
 
 async def _end(temporal: Client, run_id: str) -> float:
@@ -132,11 +195,15 @@ async def delete(
     """Asks Temporal to delete a closed run. It does so in the background: see `deleted`."""
     doomed = await _chain(temporal, run_id, found)
     for execution in doomed:
-        request = DeleteWorkflowExecutionRequest(
-            namespace=temporal.namespace, workflow_execution=execution
-        )
-        await _unless_gone(temporal.workflow_service.delete_workflow_execution(request, retry=True))
+        await delete_execution(temporal, execution)
     return doomed
+
+
+async def delete_execution(temporal: Client, execution: WorkflowExecution) -> None:
+    request = DeleteWorkflowExecutionRequest(
+        namespace=temporal.namespace, workflow_execution=execution
+    )
+    await _unless_gone(temporal.workflow_service.delete_workflow_execution(request, retry=True))
 
 
 async def deleted(temporal: Client, doomed: list[WorkflowExecution]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from perdure_protocol import stored_names
-from perdure_protocol.checkpoint_file import read
+from perdure_protocol.checkpoint_file import claim_name, read
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.events import Opening
 from perdure_protocol.ledger import LedgerEntry
@@ -15,7 +15,7 @@ from perdure_store.keys import require_keys
 from perdure_store.states import StateCache, States
 from perdure_store.stored_values import pack
 from perdure_workflows.history.rollback_plan import plan_rollback
-from perdure_workflows.runs import sending, subjects
+from perdure_workflows.runs import erasing, sending, subjects
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.early_checks import check_changes
 from perdure_workflows.runs.errors import RunExists
@@ -52,7 +52,12 @@ async def fork(connection: Connection, view: RunView, point: Point, run_id: str)
         plan.root.state = states.save(changed, None)
     values = {ref: await states.load(Handle(ref=ref)) for ref in set(refs_in(run))}
     summary = f"forked from step {order.to} of another run"
-    await _start_paused(connection, run_id, run, values, kept, summary, view.journal.run_id)
+    temporal, blobs, source = connection.temporal, connection.blobs, view.journal
+    note = await _start_paused(connection, run_id, run, values, kept, summary, source.run_id)
+    if run.subject is not None:
+        await erasing.confirm_source(temporal, blobs, run_id, source.run_id, source.execution)
+    if note is not None:
+        await erasing.confirm_noted(temporal, blobs, note)
 
 
 async def import_checkpoint(connection: Connection, document: Json, run_id: str) -> None:
@@ -80,12 +85,8 @@ async def import_checkpoint(connection: Connection, document: Json, run_id: str)
     run.requests = connection.clock()
     values, ledger = checkpoint.all_values(), checkpoint.ledger
     summary = "imported from a checkpoint"
-    await _start_paused(connection, run_id, run, values, ledger, summary, checkpoint.id)
-
-
-def claim_name(run: Run) -> str:
-    """The id of the workflow that records which run imported this point of the source run."""
-    return stored_names.IMPORT_CLAIM_PREFIX + digest(run.uid, run.epoch, run.step)
+    if note := await _start_paused(connection, run_id, run, values, ledger, summary, checkpoint.id):
+        await erasing.confirm_noted(temporal, connection.blobs, note)
 
 
 async def _start_paused(
@@ -96,10 +97,10 @@ async def _start_paused(
     ledger: Iterable[LedgerEntry],
     summary: str,
     source: str,
-) -> None:
+) -> subjects.Note | None:
     """Starts the copy paused: its source may still be running, so a person must resume it."""
     temporal, blobs = connection.temporal, connection.blobs
-    await subjects.note(blobs, run.subject, run_id)
+    note = await subjects.note(blobs, run.subject, run_id)
     run.paused, run.searchable = True, await has_search_attributes(temporal)
     for loc in all_visits(run.root):
         loc.visit.since = run.step
@@ -114,6 +115,7 @@ async def _start_paused(
     )
     if not await sending.start(temporal, run.graph.name, run_id, None, opening):
         raise _taken(run_id)
+    return note
 
 
 def _taken(run_id: str) -> InvalidValue:

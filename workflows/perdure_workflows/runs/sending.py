@@ -17,10 +17,12 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from perdure_protocol import wire
 from perdure_protocol.commands import addressed
+from perdure_protocol.errors import InvalidValue
 from perdure_protocol.events import Opening, Summary
 from perdure_protocol.records import Json
 from perdure_protocol.run import Verdict
 from perdure_protocol.stored_names import CLAIM_HOLDER, CLAIM_QUEUE, CLAIM_TYPE
+from perdure_protocol.unicode_text import check_text
 from perdure_workflows.machine.turn import PENDING, refused
 from perdure_workflows.runs.reading import Reader, RunView
 from perdure_workflows.temporal.requests import translated
@@ -46,7 +48,11 @@ def foresee(view: RunView, name: str, body: dict[str, Json]) -> Verdict:
     if view.journal.history.closed and not view.run.closed:
         return refused(f"Run {run_id} is closed. {view.journal.history.closing}")
     try:
+        for field, value in body.items():
+            check_text(value, f"The command's '{field}'")
         payload = wire.encode(addressed(body, view.run.format)).payload
+    except InvalidValue as error:
+        return refused(str(error))
     except ValueError as error:
         return refused(f"The command cannot be written as JSON: {error}.")
     signal = wire.signaled(name, [payload]).model_copy(update={"at_ms": view.at_ms})
@@ -114,6 +120,8 @@ async def start(
     memo: dict[str, Json] | None = None,
 ) -> bool:
     """Returns False if the id is taken. `after` is the closed execution that this one reopens."""
+    if opening.run is not None and opening.run.rollback is not None:
+        check_text(opening.run.rollback.to_json(), "The rollback")
     subject = (opening.run or opening).subject
     summary = Summary(status="working", subject=subject, format=opening.format).to_json()
     request = _start_request(temporal, strategy, run_id, await _payloads(temporal, summary))
@@ -122,11 +130,15 @@ async def start(
         request.memo.fields[key].CopyFrom((await _payloads(temporal, value)).payloads[0])
     if after is None:
         request.request_eager_execution = True  # Heeded only if a worker shares this connection.
-    else:
-        # The server deduplicates starts by request id, so only one of two racing rollbacks wins.
-        request.request_id = str(uuid.uuid5(uuid.NAMESPACE_OID, after))
-        request.workflow_id_reuse_policy = _REUSE.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE
-    return await _send_start(temporal, request)
+        return await _send_start(temporal, request)
+    from perdure_workflows.runs import erasing  # Lazy, for a quick start.
+
+    # The server deduplicates starts by request id, so only one of two racing rollbacks wins.
+    request.request_id = str(uuid.uuid5(uuid.NAMESPACE_OID, after))
+    request.workflow_id_reuse_policy = _REUSE.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE
+    if started := await _send_start(temporal, request):
+        await erasing.confirm_source(temporal, None, run_id, run_id, after)
+    return started
 
 
 async def claim(temporal: Client, name: str, holder: str) -> bool:

@@ -1,5 +1,8 @@
 """Finds one person's runs and facts. It uses no search attribute, since those are not encrypted."""
 
+from contextlib import suppress
+from typing import NamedTuple
+
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.client import Client
 
@@ -19,10 +22,29 @@ def index(blobs: BlobStore) -> RecordStore:
     return RecordStore(blobs, stored_names.SUBJECTS)
 
 
-async def note(blobs: BlobStore | None, subject: str | None, run_id: str) -> None:
+class Note(NamedTuple):
+    """A line that was added to the index, and its key in the store."""
+
+    subject: str
+    run_id: str
+    key: str
+
+
+async def note(blobs: BlobStore | None, subject: str | None, run_id: str) -> Note | None:
     """Adds the run to the subject's index. Call it before writing anything else for the run."""
-    if blobs is not None and subject is not None:
-        await index(blobs).put([subject, run_id], now_ms())
+    if blobs is None or subject is None:
+        return None
+    return Note(subject, run_id, await index(blobs).put([subject, run_id], now_ms()))
+
+
+async def was_removed(blobs: BlobStore, note: Note) -> bool:
+    with suppress(Unavailable):  # The run has started, so an outage must not fail its start.
+        # `gc` may have moved the line to another key, which it writes before it removes this one.
+        return not (
+            await blobs.store.records(note.key)
+            or await index(blobs).find(note.subject, note.run_id)
+        )
+    return False
 
 
 async def subject_of(temporal: Client, info: WorkflowExecutionInfo) -> str | None:
@@ -39,13 +61,13 @@ async def subject_of(temporal: Client, info: WorkflowExecutionInfo) -> str | Non
     return subject
 
 
-async def candidates(temporal: Client, blobs: BlobStore | None, subject: str) -> list[str]:
-    """The ids that the subject's runs have or had. Someone else's run may have one of them now."""
-    found = {item.path[1] for item in await index(blobs).find(subject)} if blobs else set()
-    async for info in search(temporal, LATEST):
-        if await subject_of(temporal, info) == subject:
-            found.add(info.execution.workflow_id)
-    return sorted(found)
+async def listed(temporal: Client, subject: str) -> set[str]:
+    """The subject's runs in Temporal's list. Someone else's run may have one of the ids now."""
+    return {
+        info.execution.workflow_id
+        async for info in search(temporal, LATEST)
+        if await subject_of(temporal, info) == subject
+    }
 
 
 def facts(blobs: BlobStore | None) -> Facts:
