@@ -46,6 +46,7 @@ _HANDLERS: dict[type, Handler] = {
     jobs.Bind: run_tasks.bind,
     jobs.Migrate: run_tasks.migrate_run,
     jobs.Plan: run_tasks.plan,
+    jobs.Validate: run_tasks.validate,
     jobs.ContinueAsNew: run_tasks.continue_as_new,
     jobs.Probe: waits.probe,
     jobs.Upgrade: run_tasks.upgrade,

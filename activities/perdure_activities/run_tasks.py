@@ -11,6 +11,7 @@ from perdure_protocol import jobs, patches, results
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.manifest import END, START, Manifest
 from perdure_protocol.position import Frame
+from perdure_protocol.records import Json
 from perdure_protocol.results import Link, Moved, Result
 from perdure_protocol.values import Handle, refs_in
 from perdure_store.states import States
@@ -115,15 +116,29 @@ async def plan(work: RunWork, task: jobs.Plan) -> Result:
     return planned
 
 
+async def validate(work: RunWork, task: jobs.Validate) -> Result:
+    before, value = await work.states.load(task.before), await work.states.load(task.state)
+    try:
+        state = work.states.save(_amended(work, before, value, task.validated), task.state)
+    except InvalidValue as error:
+        return results.Refused(reason=printable(f"{error} Fork again, with other values."))
+    return results.Validated(state=None if state is task.state else state)
+
+
 async def _set(work: RunWork, state: Handle, order: jobs.RollbackOrder) -> Handle:
     before = await work.states.load(state)
     try:
-        value = work.program.models[""].amend(
-            before, patches.overlay(before, order.set), validated=order.validated
-        )
+        value = patches.overlay(before, order.set)
+    except InvalidValue as error:
+        raise InvalidValue(f"--set is not valid: {error}") from None
+    return work.states.save(_amended(work, before, value, order.validated), state)
+
+
+def _amended(work: RunWork, before: Json, value: Json, validated: bool) -> Json:
+    try:
+        return work.program.models[""].amend(before, value, validated=validated)
     except InvalidValue as error:
         raise InvalidValue(f"--set is not valid: {error}.") from None
-    return work.states.save(value, state)
 
 
 async def continue_as_new(work: RunWork, task: jobs.ContinueAsNew) -> Result:

@@ -121,6 +121,15 @@ class Plan(Variant, tag="Plan"):
     """The rollback was canceled, so the job only verifies the history that it reopens."""
 
 
+class Validate(Variant, tag="Validate"):
+    """Run the user's validators on what a fork's `--set` changed, which no client can do."""
+
+    before: Handle
+    state: Handle
+    validated: bool = False
+    """As in `RollbackOrder`."""
+
+
 class ContinueAsNew(Variant, tag="Seal"):
     """Snapshot the live states and archive this history, so that a new one can follow it."""
 
@@ -155,7 +164,7 @@ NodeTask = (
     | Open
     | Join
 )
-RunTask = Bind | Migrate | Plan | ContinueAsNew | Probe | Upgrade
+RunTask = Bind | Migrate | Plan | Validate | ContinueAsNew | Probe | Upgrade
 Step = RunNode | RunEffect | Deliver
 """The tasks that call a node's own function."""
 

@@ -130,6 +130,11 @@ class Planned(Variant, tag="Planned"):
     previous: Link | None = None
 
 
+class Validated(Variant, tag="Validated"):
+    state: Handle | None = None
+    """None if no validator changed it."""
+
+
 class Overtaken(Variant, tag="Overtaken"):
     """Another rollback reopened the run first. `run` is the run as that rollback left it."""
 
@@ -182,6 +187,7 @@ Result = (
     | Done
     | Moved
     | Planned
+    | Validated
     | Overtaken
     | ReadyToContinue
     | Outdated

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from perdure_protocol.decisions import Decision
-from perdure_protocol.jobs import Bind, Probe, RollbackOrder
+from perdure_protocol.jobs import Bind, Probe, RollbackOrder, Validate
 from perdure_protocol.ledger import LedgerEntry, Undoing
 from perdure_protocol.limits import SEGMENT_EVENTS
 from perdure_protocol.manifest import Manifest
@@ -130,7 +130,7 @@ class Segment(Record):
 # The fields that a fork or an export keeps. A new execution keeps all but `segment`.
 _FORKED = {"format", "pinned", "subject", "budget", "segment_events"}
 _EXPORTED = {"uid", "origin", "manifest", "past_graphs", "step", "usage", "reroute_warning"}
-_EXPORTED |= {"ending", "epoch", "intents", "owed", "kept", "undos", "inbox"}
+_EXPORTED |= {"ending", "epoch", "intents", "owed", "kept", "undos", "inbox", "unvalidated"}
 _COPIED = {"fork": _FORKED, "export": _FORKED | _EXPORTED}
 
 
@@ -171,6 +171,7 @@ class Run(Record):
     kept: list[LedgerEntry] = []
     undos: list[Undoing] = []
     rollback: Rollback | None = None
+    unvalidated: Validate | None = None
 
     inbox: list[Message] = []
     verdicts: dict[str, Verdict] = {}

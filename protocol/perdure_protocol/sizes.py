@@ -31,6 +31,7 @@ _COUNTED: dict[type, tuple[int, str]] = {
     jobs.Migrate: (100, "manifest root owed"),
     jobs.Plan: (50, "order"),
     jobs.RollbackOrder: (50, "set keep repeat"),
+    jobs.Validate: (50, "before state"),
     jobs.ContinueAsNew: (50, "refs"),
     jobs.Probe: (50, "needs message"),
     Handle: (10, "value ref"),

@@ -65,7 +65,7 @@ def _run_task(run: Run) -> RunTask | None:
     if run.outdated:
         root = None if run.ending or run.root is None else run.root.model_copy(deep=True)
         return jobs.Migrate(manifest=run.graph, root=root, owed=list(run.owed), target=run.target)
-    return run.probe
+    return run.unvalidated if run.unvalidated and not run.ending else run.probe
 
 
 def _undo(turn: Turn) -> None:

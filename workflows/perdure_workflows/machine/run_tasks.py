@@ -8,6 +8,7 @@ from perdure_protocol.position import Frame, Progress, all_visits
 from perdure_protocol.records import digest
 from perdure_protocol.results import Moved, Planned, Report
 from perdure_protocol.run import Run
+from perdure_protocol.values import Handle
 from perdure_workflows.machine import doubts, inbox, redeploys
 from perdure_workflows.machine.approvals import open_requests
 from perdure_workflows.machine.outputs import Continue
@@ -31,6 +32,8 @@ def handle(turn: Turn, doing: str, report: Report) -> None:
             _migrate(turn, result)
         case results.Planned():
             _follow(turn, result)
+        case results.Validated():
+            _validated(turn, result.state)
         case results.Refused():
             _refuse(turn, result.reason)
         case results.Overtaken():
@@ -67,6 +70,15 @@ def postpone_continue(turn: Turn) -> bool:
 def undone(turn: Turn, summary: str) -> None:
     effect = turn.run.undos.pop(0).effect
     turn.log("undo", summary, path=effect.path, effect=effect.with_status("undone"))
+
+
+def _validated(turn: Turn, state: Handle | None) -> None:
+    run, turn.run.unvalidated = turn.run, None
+    if run.root and state:
+        before, run.root.state, run.step = run.root.state, state, run.step + 1
+        turn.log("step", "its --set was validated", before=before, after=state)
+        for loc in all_visits(run.root):
+            loc.visit.since = run.step
 
 
 def _migrate(turn: Turn, moved: Moved) -> None:
@@ -109,6 +121,7 @@ def _adopt(turn: Turn, moved: Moved) -> None:
     elif moved.manifest.fingerprint != run.graph.fingerprint:
         run.past_graphs = [*run.past_graphs, run.graph.fingerprint][-limits.REMEMBERED_GRAPHS :]
     run.manifest, run.outdated, run.target = moved.manifest, False, None
+    run.unvalidated = None  # A migration validates the whole state, and a rollback replaces it.
     run.step += 1
     inbox.forget_takers(run)
     if moved.root is not None:

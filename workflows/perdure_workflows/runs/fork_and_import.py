@@ -6,6 +6,7 @@ from perdure_protocol import stored_names
 from perdure_protocol.checkpoint_file import claim_name, read
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.events import Opening
+from perdure_protocol.jobs import Validate
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.position import all_visits
 from perdure_protocol.records import Json, digest
@@ -20,6 +21,7 @@ from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.early_checks import check_changes
 from perdure_workflows.runs.errors import RunExists
 from perdure_workflows.runs.inputs import checked_id
+from perdure_workflows.runs.outgoing import holds_models
 from perdure_workflows.runs.reading import RunView
 from perdure_workflows.runs.rollback import Point
 from perdure_workflows.temporal.requests import RunNotFound, describe, now_ms
@@ -49,7 +51,12 @@ async def fork(connection: Connection, view: RunView, point: Point, run_id: str)
     if order.set:
         schema = plan.manifest.graphs[""].state
         changed = check_changes(await states.load(plan.root.state), order.set, schema, "--set")
-        plan.root.state = states.save(changed, None)
+        before, plan.root.state = plan.root.state, states.save(changed, None)
+        # A worker of format 1 validates the whole state at each step, and needs no such task.
+        run.format = max(run.format, await connection.format_for(plan.manifest.name))
+        if run.format > 1:
+            built = holds_models(point.set)
+            run.unvalidated = Validate(before=before, state=plan.root.state, validated=built)
     values = {ref: await states.load(Handle(ref=ref)) for ref in set(refs_in(run))}
     summary = f"forked from step {order.to} of another run"
     temporal, blobs, source = connection.temporal, connection.blobs, view.journal
