@@ -7,13 +7,14 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar, get_args
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import RootModel, ValidationError
 from pydantic_core import from_json, to_json
 
 from perdure_protocol import limits
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.records import Duration, Json, deeper_than, digest, explain, seconds
 from perdure_protocol.store_records import Edit, Scope, Topic
+from perdure_strategies.state.model import StateModel
 
 T = TypeVar("T")
 
@@ -49,14 +50,13 @@ class Concept(Generic[T]):
             raise InvalidValue(f"Facts of '{self.name}' must expire within a hundred years.")
 
     @cached_property
-    def _adapter(self) -> TypeAdapter[T]:
-        return TypeAdapter(self.type)
+    def _model(self) -> StateModel[RootModel[T]]:
+        return StateModel(RootModel[self.type])  # type: ignore[name-defined]
 
     def _dump(self, fact: T) -> Json:
         try:
-            text = self._adapter.dump_json(self._adapter.validate_python(fact), round_trip=True)
-            self._adapter.validate_json(text, by_name=True)
-        except ValueError as error:
+            text = to_json(self._model.store(self._model.cls(fact), strict=False))
+        except (ValueError, InvalidValue) as error:
             cause = explain(error) if isinstance(error, ValidationError) else "it is not JSON"
             raise InvalidValue(f"that is not a valid fact of '{self.name}': {cause}") from None
         if len(text) > limits.FACT_BYTES or deeper_than(from_json(text), limits.JSON_DEPTH):
@@ -68,10 +68,10 @@ class Concept(Generic[T]):
 
     def _load(self, value: Json) -> T:
         try:
-            return self._adapter.validate_json(to_json(value), by_name=True)
-        except ValidationError as error:
+            return self._model.load(value).root
+        except InvalidValue as error:
             raise InvalidValue(
-                f"a stored fact of '{self.name}' does not fit its type: {explain(error)}. Widen "
+                f"a stored fact of '{self.name}' does not fit its type: {error}. Widen "
                 f"the type, or run `perdure memory forget --concept {self.name}`"
             ) from None
 

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from perdure import END, START, Message, Strategy, tool
 from perdure.standin import calls
-from tests.strategies.test_validators import Fee
+from tests.strategies.test_validators import Fee, Line
 
 
 class Chat(BaseModel):
@@ -101,3 +101,21 @@ async def test_a_validator_may_make_a_live_object(harness):
     await run.approve()
     await run.result()
     assert [account.name for account in paid] == ["ada"]
+
+
+async def test_an_undo_gets_the_arguments_and_the_result_of_its_call(harness):
+    undone = []
+
+    def refund(cents: int, result: Line) -> None:
+        undone.append((cents, result.cents))
+
+    @tool.effect(undo=refund)
+    def pay(cents: Fee) -> Line:
+        return Line(cents=cents)
+
+    run = await harness.start(desk(harness, pay, {"cents": 100}), Chat())
+    await run.result()
+    harness.model = lambda request: "Nothing to do."
+    await run.rollback(0)
+    await run.result()
+    assert undone == [(110, 120)]

@@ -1,11 +1,12 @@
 """Each way by which a value comes into a run validates it once, and nothing else again."""
 
+import json
 from typing import Annotated
 
 import pytest
 from pydantic import BaseModel, PlainSerializer
 
-from perdure import END, START, Strategy
+from perdure import END, START, Concept, Strategy
 from tests.strategies.test_validators import Fee, Line
 
 
@@ -113,3 +114,28 @@ async def test_a_migration_a_map_and_a_subgraph_add_nothing(harness):
     await run.approve()
     order = await run.result()
     assert (order.cents, order.line.cents, (await run.status()).version) == (110, 15, 2)
+
+
+async def test_a_fact_in_memory(harness):
+    strategy, recalled, last = Strategy("shop", Order), [], Concept("last", Card, scope="strategy")
+
+    @strategy.node
+    def note(order, ctx):
+        ctx.memory.remember(last, Card(cents=5, number="42"))
+
+    @strategy.node
+    async def recall(order, ctx):
+        recalled.extend(await ctx.memory.recall(last))
+
+    strategy.chain(START, note, recall, END)
+    await (await harness.start(strategy, Order(cents=1))).result()
+    assert [(card.cents, card.number) for card in recalled] == [(15, "42")]
+
+
+@pytest.mark.parametrize(("field", "reply"), [("tip", {"tip": 5}), ("line", {"cents": 5})])
+async def test_a_models_answer(harness, field, reply):
+    harness.model = lambda request: json.dumps(reply)
+    strategy = Strategy("shop", Order)
+    strategy.chain(START, strategy.llm("ask", model="m", prompt="How much?", output=field), END)
+    order = await (await harness.start(strategy, Order(cents=1))).result()
+    assert (order.tip or order.line.cents) == 15

@@ -1,11 +1,13 @@
 """When a state's validators and serializers run, and what counts of them."""
 
 import dataclasses
-from collections import defaultdict
+from collections import Counter, defaultdict, deque
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from http import HTTPStatus
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Generic, TypeVar
+from zoneinfo import ZoneInfo
 
 import pytest
 from pydantic import (
@@ -329,8 +331,42 @@ def test_a_default_is_no_excuse_for_a_value_that_a_node_sets():
         ({"by_year": {2026: 4}}, "field 'value.by_year' has int keys"),
         ([Decimal("1.10")], "field 'value.0' holds a Decimal"),
         ({"at": (1, 2)}, "field 'value.at' holds a tuple"),
+        ({"seen": Counter("aab")}, "field 'value.seen' holds a Counter"),
+        ([HTTPStatus.OK], "field 'value.0' holds a HTTPStatus"),
     ],
 )
 def test_what_json_changes_under_any_is_warned_of(value, warning, caplog):
     after(holding(Any, None), sets("value", value))
     assert warning in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "warning"),
+    [
+        (dict[str, int], defaultdict(int, a=1), "holds a defaultdict"),
+        (deque[int], deque([1], maxlen=3), "without its maxlen"),
+        (datetime, datetime(2026, 3, 1, tzinfo=ZoneInfo("Europe/Rome")), "and no zone"),
+    ],
+)
+def test_what_comes_back_equal_but_behaves_otherwise_is_warned_of(kind, value, warning, caplog):
+    after(holding(kind | None, None), sets("value", value))
+    assert "field 'value' " in caplog.text and warning in caplog.text
+
+
+def test_keys_that_json_cannot_give_back_are_refused_by_name():
+    with pytest.raises(InvalidValue, match="field 'value"):
+        after(holding(dict[tuple[str, str], int], {}), sets("value", {("a", "b"): 1}))
+
+
+T = TypeVar("T")
+
+
+class Tree(BaseModel, Generic[T]):
+    item: T
+    below: list["Tree[T]"] = []
+
+
+def test_a_generic_and_recursive_model_is_validated_once():
+    tree = Tree[Fee](item=1, below=[{"item": 2}])
+    tree = after(tree, lambda t: t.below.append(Tree[Fee](item=3)), sets("item", 4))
+    assert (tree.item, [each.item for each in tree.below]) == (14, [12, 13])

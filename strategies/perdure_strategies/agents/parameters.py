@@ -11,11 +11,10 @@ from pydantic import (
     ConfigDict,
     Field,
     PydanticUserError,
-    TypeAdapter,
+    RootModel,
     create_model,
 )
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import to_json
 
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.records import Json, digest
@@ -62,7 +61,8 @@ class Signature:
 
     def result(self, stored: Json) -> Any:
         """Loads a tool's stored result as the type of this function's `result` parameter."""
-        return TypeAdapter(self.hints.get("result", Any)).validate_json(to_json(stored))
+        kind = self.hints.get("result", Any)
+        return StateModel(RootModel[kind]).recheck(stored).root  # type: ignore[valid-type]
 
     def problems(self, known: set[str], deps: type | None) -> Iterator[str]:
         if inspect.isgeneratorfunction(self.function) or inspect.isasyncgenfunction(self.function):

@@ -9,6 +9,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, TypeAlias, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, Field, ValidationError, create_model
+from pydantic_core import from_json
 
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.records import explain
@@ -16,6 +17,8 @@ from perdure_strategies.agents.messages import Message
 from perdure_strategies.agents.models import ModelReply, ModelRequest, Schema
 from perdure_strategies.agents.parameters import schema_of
 from perdure_strategies.context import Context, world_of
+from perdure_strategies.state.model import StateModel
+from perdure_strategies.state.values import objects
 
 S = TypeVar("S")
 
@@ -74,6 +77,7 @@ class Form:
             if self._is_object
             else create_model(name, value=(Annotated[kind, Field(alias=name), *constraints], ...))
         )
+        self._plain: StateModel[Any] = StateModel(self._model)
         self.schema = None if self._is_text else Schema(name, schema_of(self._model))
 
     @classmethod
@@ -99,7 +103,10 @@ class Form:
         except ValidationError as error:
             problem = "it was cut off, so be briefer" if reply.cut_off else explain(error)
             raise BadAnswer(f"The answer is not valid: {problem}.") from None
-        return answer if self._is_object else answer.value
+        if self._is_object or next(objects(answer.value), None) is not None:
+            return answer if self._is_object else answer.value
+        # A plain value is validated again where it is put, so it must arrive there as it came.
+        return self._plain.load(from_json(text)).value
 
 
 async def ask_once(

@@ -1,12 +1,14 @@
 """Compares what a node left with what comes back from JSON, and says what the trip lost."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Number
 from typing import Any
+from zoneinfo import ZoneInfo
 
-from perdure_protocol.records import Path, dotted
-from perdure_strategies.state.values import equal, is_object, parts
+from perdure_protocol.records import Json, Path, dotted
+from perdure_strategies.state.values import equal, is_object, paired, parts
 
 _JSON = (str, int, float, bool, list, dict)
 _COERCIBLE = (str, bool, type(None), list, tuple, dict, Number)
@@ -27,8 +29,7 @@ def differences(left: Any, back: Any, path: Path | None = None) -> Iterator[Diff
     path = path or []
     if equal(left, back):
         return
-    field, was, now = dotted(path), type(left).__name__, type(back).__name__
-    retyped = f"holds a {was}, which would come back from JSON as {now}. Declare it with that type"
+    field, retyped = dotted(path), _retyped(left, back)
     old, new = parts(left), parts(back)
     sets = isinstance(left, set | frozenset) and isinstance(back, set | frozenset)
     if not (sets or isinstance(left, (*_COERCIBLE, type(back)))) or back is None:
@@ -37,7 +38,7 @@ def differences(left: Any, back: Any, path: Path | None = None) -> Iterator[Diff
         if type(left) is not type(back):
             decays = type(left) not in _JSON and not is_object(back)
             yield Difference(field, retyped if decays else None)
-        yield from _in_parts(left, old, new, path, now)
+        yield from _in_parts(left, old, new, path, type(back).__name__)
     elif type(left) is not type(back):
         decays = type(left) not in _JSON and type(back) in _JSON
         yield Difference(field, retyped if decays else None)
@@ -66,3 +67,25 @@ def _in_parts(
         else:
             loss = f"would be lost, as {now} has no such field. Declare it"
             yield Difference(dotted([*path, key]), loss, fatal=True)
+
+
+def retypings(left: Any, back: Any, old: Json, new: Json, path: Path) -> Iterator[Difference]:
+    """What `==` overlooks, such as a defaultdict that comes back as a dict.
+
+    It looks only where `new`, the JSON of `left`, differs from `old`.
+    """
+    if type(left) is not type(back) and type(left) not in _JSON and type(back) in _JSON:
+        yield Difference(dotted(path), _retyped(left, back))
+    elif isinstance(getattr(left, "tzinfo", None), ZoneInfo) and left.tzinfo.key != "UTC":
+        yield Difference(dotted(path), "would come back from JSON with an offset, and no zone")
+    elif isinstance(left, deque) and left.maxlen != getattr(back, "maxlen", None):
+        yield Difference(dotted(path), "would come back from JSON without its maxlen")
+    before = parts(old) or {}
+    for (key, item, part), (_, _, again) in zip(paired(new, left), paired(new, back), strict=False):
+        if part is not ... and (key not in before or before[key] != item):
+            yield from retypings(part, again, before.get(key), item, [*path, key])
+
+
+def _retyped(left: Any, back: Any) -> str:
+    was, now = type(left).__name__, type(back).__name__
+    return f"holds a {was}, which would come back from JSON as {now}. Declare it with that type"

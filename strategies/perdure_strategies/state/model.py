@@ -16,7 +16,7 @@ from perdure_protocol.records import Json, explain
 from perdure_protocol.state_schema import StateSchema
 from perdure_strategies.state import values
 from perdure_strategies.state.changes import Changing
-from perdure_strategies.state.losses import Difference, differences
+from perdure_strategies.state.losses import Difference, differences, retypings
 from perdure_strategies.state.schema import Form, Schema
 from perdure_strategies.state.validators import CURRENT, Accepting, Pass, Restoring, Seen, Validator
 
@@ -148,18 +148,18 @@ class StateModel(Generic[S]):
 
     # Writing
 
-    def store(self, state: S) -> Json:
-        """The JSON for a state that is known to be valid."""
-        return self._checked(state).value
+    def store(self, state: S, *, strict: bool = True) -> Json:
+        """The JSON for a value that is known to be valid. Unless `strict`, any loss only warns."""
+        return self._checked(state, strict=strict).value
 
     def outgoing(self, instance: S) -> Json:
         """The JSON of a message or an answer, by alias, as any other sender would write it."""
-        form = min(self._candidates(instance), key=lambda each: len(each.differences)).form
-        return self._write(instance, form, by_alias=True)
+        return self._write(instance, self._checked(instance, strict=False).form, by_alias=True)
 
     def save(self, state: S, origin: Origin | None = None) -> tuple[Json, S]:
         """Validates what has changed since `origin`. Returns the JSON, and what that loads as."""
         stored = self._checked(state)
+        self._warn_of(retypings(state, stored.state, origin and origin.value, stored.value, []))
         if self._core.validators and not (origin and patches.same(origin.value, stored.value)):
             valid = self._validated(state, stored, origin)
             if not values.equal(valid, stored.state):
@@ -213,14 +213,12 @@ class StateModel(Generic[S]):
         )
         return self._validate(value, changing), changing.warnings
 
-    def _checked(self, state: S) -> _Stored:
+    def _checked(self, state: S, *, strict: bool = True) -> _Stored:
         """Writes a state in the form that keeps it best. Raises or warns of what that loses."""
         stored = min(self._candidates(state), key=lambda each: len(each.differences))
-        for difference in stored.differences:
-            if difference.fatal:
-                raise InvalidValue(str(difference))
-            if difference.loss:
-                self.warn(f"In {self.cls.__name__}, {difference}.")
+        if strict and (fatal := next((d for d in stored.differences if d.fatal), None)):
+            raise InvalidValue(str(fatal))
+        self._warn_of(stored.differences)
         if stored.form.serializers is not None:
             self._warn_of_serializers(state, stored.value)
         if stored.differences:
@@ -242,6 +240,10 @@ class StateModel(Generic[S]):
                 return
         if not tried:
             raise errors[-1]
+
+    def _warn_of(self, found: Iterable[Difference]) -> None:
+        for difference in (each for each in found if each.loss):
+            self.warn(f"In {self.cls.__name__}, {difference}.")
 
     def _warn_of_serializers(self, state: S, value: Json) -> None:
         try:
