@@ -159,6 +159,9 @@ def shape(seed):
     root = Part("root", "simulated", line("root", 0, merged=False, looped=False))
     if seed % 2:
         _add_rows(random.Random(f"rows {seed}"), root, numbers)
+    if seed % 5 == 4:  # Where a reconcile's `Fail` meets a map that skips failed items.
+        effect = Part("reconciled", f"reconciled{next(numbers)}", undo=True)
+        root.inside.insert(0, Part("map", f"map{next(numbers)}", [effect], timed=True, items=2))
     _add_receives(random.Random(f"messages {seed}"), root, numbers, more=seed % 3 == 0)
     ruling = rng.choice((None, "catch_up", "catch_up", "skip"))
     newcomer = Part(rng.choice(("node", *EFFECTS)), NEWCOMER, undo=rng.random() < 0.5)

@@ -15,6 +15,7 @@ from perdure_protocol.formats import FORMAT
 from perdure_protocol.jobs import RollbackOrder, RunEffect
 from perdure_protocol.manifest import leaf
 from perdure_protocol.run import Rollback
+from perdure_workflows.machine.approvals import open_requests
 from perdure_workflows.machine.status import status_of
 from perdure_workflows.runs import export, sending
 from perdure_workflows.runs.connection import Connection
@@ -89,7 +90,10 @@ class Schedule:
     async def run(self):
         rng = self.rng
         graphs.WORLD.set(self.world)
-        given = graphs.Old(ballast=BALLAST if rng.random() < 0.25 else "").model_dump()
+        # Chance alone seldom brings a trouble to an undo or an open request, so some storms aim.
+        aim = rng.choice((None, None, None, self.aim_at_undos, self.aim_at_requests))
+        large = rng.random() < (0.6 if aim == self.aim_at_undos else 0.25)
+        given = graphs.Old(ballast=BALLAST if large else "").model_dump()
         opening = Opening(
             format=self.server.writes, versions=self.shape.programs[0].manifest.versions
         )
@@ -98,18 +102,41 @@ class Schedule:
         troubles = {
             name: w * rng.choice((1, 3)) for name, w in TROUBLES.items() if rng.random() < 0.6
         }
-        self.world.fault_rate = rng.choice((0, 0.1, 0.3))
+        self.world.fault_rate = rng.choice((0.1, 0.3) if aim else (0, 0.1, 0.3))
         for _ in range(rng.choice((25, 50, 100))):
             run = self.execution.machine.run
             reopens = self.rollbacks and "roll_back" in troubles
             delicate = run.undos or run.rollback or run.ending or run.outdated
-            if troubles and rng.random() < (0.5 if delicate else 0.25):
+            if aim and rng.random() < 0.25:
+                await aim()
+            elif troubles and rng.random() < (0.5 if delicate else 0.25) / (3 if aim else 1):
                 [trouble] = rng.choices(list(troubles), troubles.values())
                 await getattr(self, trouble)()
             elif not (await self.progress() or self.execution.open or reopens):
                 break
         await self.calm()
         await self.judge.end(await self.view())
+
+    async def aim_at_undos(self):
+        run, parts = self.execution.machine.run, self.shape.parts
+        if run.undos and run.undos[0].blocked:
+            await self.rng.choice((self.resume, self.resolve, self.cancel))()
+        elif not run.undos and any(parts[a.part].undo and not a.undone for a in self.world.acts):
+            await self.rng.choice((self.roll_back, self.cancel))()
+        elif not run.undos:
+            await self.oblige()
+
+    async def aim_at_requests(self):
+        if open_requests(self.execution.machine.run):
+            await self.rng.choice((self.decide, self.decide, self.tighten))()
+        else:
+            await self.oblige()
+
+    async def oblige(self):
+        """Gives a waiting run what it waits for, so that the storm gets further."""
+        if status_of(self.execution.machine.run)[0] == "waiting":
+            view = await self.view()
+            self.post(self.people.decide(view, kindly=True) or self.people.send(view))
 
     async def calm(self):
         self.world.fault_rate = self.mishap_rate = 0

@@ -3,16 +3,19 @@ import logging
 import pytest
 
 from perdure.testing.worker import LocalAttempt
-from perdure_protocol.jobs import Migrate
+from perdure_activities import approvals, effects, waits
+from perdure_protocol.jobs import Migrate, Probe
+from perdure_protocol.position import NodeError
 from perdure_protocol.records import digest
 from perdure_protocol.results import BEGAN, Report
-from perdure_workflows.machine import dispatch, walk
+from perdure_workflows.machine import dispatch, doubts, inbox, on_failure, stalls, walk
+from perdure_workflows.machine.turn import Turn
 from tests.simulation.schedule import simulate
 
 
 @pytest.fixture(autouse=True)
 def quiet(caplog):
-    caplog.set_level(logging.ERROR, logger="perdure")
+    caplog.set_level(logging.CRITICAL, logger="perdure")
 
 
 async def test_the_promises_hold_in_a_slice_of_schedules():
@@ -20,6 +23,8 @@ async def test_the_promises_hold_in_a_slice_of_schedules():
     rescued = sum(each.judge.rows.rescues > 0 for each in schedules)
     assert rescued >= 10, "too few lose a worker after a checkpoint among local nodes"
     assert sum(each.judge.upgraded for each in schedules) >= 10, "too few are upgraded midway"
+    assert sum(bool(each.world.tripwire.tripped) for each in schedules) >= 3, "too few own faults"
+    assert sum(each.judge.messages.overtaken > 0 for each in schedules) >= 3, "too few overtake"
 
 
 @pytest.mark.slow
@@ -99,6 +104,69 @@ def without_the_barrier(monkeypatch):
     monkeypatch.setattr(dispatch, "advance", hasty)
 
 
+def with_an_undo_that_raises_taken_as_not_done(monkeypatch):
+    fault_of = effects.fault_of
+
+    def hopeful(work, error):
+        if isinstance(error, effects.UndoRaised):
+            work.fate = "not_done"
+        return fault_of(work, error)
+
+    monkeypatch.setattr(effects, "fault_of", hopeful)
+
+
+def with_own_faults_that_forget_the_fence(monkeypatch):
+    monkeypatch.setattr(effects, "began", lambda job, attempt: False)
+
+
+def with_undos_in_doubt_left_out_of_the_ledger(monkeypatch):
+    monkeypatch.setattr(doubts, "_undo_unknown", lambda turn, undo: None)
+
+
+def with_no_doubt_for_an_undo_that_raised_in_format_1(monkeypatch):
+    monkeypatch.setattr(doubts, "_raised_in_format1", lambda turn, undo: False)
+
+
+def with_messages_refused_by_the_first_node(monkeypatch):
+    monkeypatch.setattr(waits, "_other_takers", lambda *_: ([], []))
+
+
+def with_branches_that_overtake_each_other(monkeypatch):
+    monkeypatch.setattr(inbox, "_undecided", lambda run, node: set())
+
+
+def with_an_item_in_doubt_skipped(monkeypatch):
+    def failed(turn, loc, reason):
+        error = NodeError(node=loc.path, type="Fail", message=reason)
+        if not on_failure.escalate(turn, loc, error, edges=False):
+            turn.end("failed", reason)
+
+    monkeypatch.setattr(on_failure, "failed", failed)
+
+
+def with_a_stalled_undo_tried_again_at_once(monkeypatch):
+    stalled = stalls.stalled
+
+    def heedless(turn, progress, doing, result, loc):
+        if doing == "Undo":
+            turn.run.probe, turn.run.stall = Probe(), result.reason
+        else:
+            stalled(turn, progress, doing, result, loc)
+
+    monkeypatch.setattr(stalls, "stalled", heedless)
+
+
+def with_a_yes_checked_only_by_its_own_request(monkeypatch):
+    monkeypatch.setattr(approvals, "_objection", lambda terms, task: None)
+
+
+def with_queued_decisions_refused_in_silence(monkeypatch):
+    def settle(turn, loc, ballot, verdict):
+        turn.settle(ballot.command, verdict)
+
+    monkeypatch.setattr(Turn, "turn_down", settle)
+
+
 @pytest.mark.parametrize(
     ("sabotage", "complaint"),
     [
@@ -109,6 +177,16 @@ def without_the_barrier(monkeypatch):
         (without_the_fence_at_a_checkpoint, "stale job"),
         (with_checkpoints_that_hold_nothing, "promise 1: .* saved local nodes"),
         (with_checkpoints_that_forget_the_state, "promises 1 and 3"),
+        (with_an_undo_that_raises_taken_as_not_done, "promise 4"),
+        (with_own_faults_that_forget_the_fence, "promise 4"),
+        (with_undos_in_doubt_left_out_of_the_ledger, "promise 4"),
+        (with_no_doubt_for_an_undo_that_raised_in_format_1, "promise 4"),
+        (with_messages_refused_by_the_first_node, "a message is dropped"),
+        (with_branches_that_overtake_each_other, "a message is passed over"),
+        (with_an_item_in_doubt_skipped, "promise 6: it spins"),
+        (with_a_stalled_undo_tried_again_at_once, "promise 6: it spins"),
+        (with_a_yes_checked_only_by_its_own_request, "promise 5: no unused yes"),
+        (with_queued_decisions_refused_in_silence, "promise 5: the log lacks"),
     ],
 )
 async def test_the_checks_fail_when_a_guard_is_broken(monkeypatch, sabotage, complaint):

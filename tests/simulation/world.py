@@ -104,7 +104,7 @@ class World:
             raise
 
     def look_up(self, key):
-        if key in self.hopeless or self.unlucky():
+        if key in self.hopeless or self.unlucky(1.5):
             self.hopeless.add(key)
             raise Fail("it cannot be looked up")
         self.misfortune()

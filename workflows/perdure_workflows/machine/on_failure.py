@@ -64,14 +64,9 @@ def faulted(
         loc.visit.request.notice_due = False
         progress.start_afresh()
         turn.log("request", "nobody was notified", loc)
-    elif result.raised:
-        reason = (
-            f"{name} failed: {str(error).rstrip('.')}. It may have happened all the same (key "
-            f"{progress.key}). If so, run `perdure resolve {turn.id} --done`. To try it again, run "
-            f"`perdure resolve {turn.id} --retry`."
-        )
-        turn.block(progress, reason, loc)
-    elif progress.doubt and not (result.idempotent and progress.doubt.idempotent):
+    elif progress.doubt and not (
+        result.raised or (result.idempotent and progress.doubt.idempotent)
+    ):
         _block_in_doubt(turn, progress, loc, error)
     elif progress.doubt or not (loc and escalate(turn, loc, error)):
         tries = "" if progress.failures < 2 else f" {progress.failures} times"
