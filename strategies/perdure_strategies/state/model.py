@@ -71,7 +71,7 @@ class StateModel(Generic[S]):
         for form in forms:
             try:
                 state = self._validate(value, Restoring(form.decoders))
-                misses = len(forms) > 1 and _misses(value, self._dump(state, form))
+                misses = self._core.serializes and _misses(value, self._dump(state, form))
             except Exception as error:  # The user's functions may raise anything.
                 errors.append(error)
                 continue

@@ -84,6 +84,7 @@ class Schema:
             if self.validators
             else cls.__pydantic_validator__
         )
+        self.serializes = bool(self._serializers_in(self._source))
         self.serializer = cache(self._serializer)
 
     @cached_property
@@ -92,7 +93,7 @@ class Schema:
         paired, nothing = frozenset(self.paired), frozenset[Any]()
         parsers = frozenset(each for each in paired if each.mode != "after")
         forms = [Form(paired, None), Form(parsers, None), Form(nothing, None)]
-        if self._serializers_in(self._source):
+        if self.serializes:
             forms += [Form(parsers, nothing.union(*map(self.paired.__getitem__, parsers)))]
             forms += [Form(nothing, nothing)]
         everything = frozenset(each for each in self.validators if each.mode != "default")
@@ -189,15 +190,15 @@ class Schema:
 
     def _is_loose(self, node: Node) -> bool:
         """Whether a value here may be of a type that the schema does not name."""
-        whole = next((n for n in self._chain(node) if n["type"] in _CLASSES), None)
-        found = [
-            *self._below(node, stop=_CLASSES),
-            *self._below(whole and whole["schema"], _CLASSES),
-        ]
-        return any(
-            each["type"] in ("any", "is-instance")
-            or (each["type"] == "model" and _varies(each["cls"]))
-            for each in found
+        whole = next((each for each in self._chain(node) if each["type"] in _CLASSES), None)
+        found = [*self._below(node, _CLASSES), *self._below(whole and whole["schema"], _CLASSES)]
+        # What comes after a class's own validation can hardly pick a subclass any more.
+        built = whole if node is whole or node["type"] == "function-after" else None
+        models = [each for each in found if each["type"] == "model"]
+        return (
+            any(each["type"] in ("any", "is-instance") for each in found)
+            or any(each["cls"].__private_attributes__ for each in models)
+            or any(_has_subclasses(each["cls"]) for each in models if each is not built)
         )
 
     def _chain(self, node: Node) -> Iterator[Node]:
@@ -247,11 +248,8 @@ def _is_model_hook(function: Any, cls: Any) -> bool:
     return _identity(function) in {_identity(hook.func) for hook in hooks.values()}
 
 
-def _varies(cls: type[BaseModel]) -> bool:
-    """Whether a validator may pick a subclass, or set attributes that JSON does not hold."""
-    return not hasattr(cls, "__perdure__") and bool(
-        cls.__subclasses__() or cls.__private_attributes__
-    )
+def _has_subclasses(cls: type[BaseModel]) -> bool:
+    return bool(cls.__subclasses__()) and not hasattr(cls, "__perdure__")
 
 
 def _unvalidated_default(node: Node, place: _Place) -> tuple[Any, ...]:
