@@ -6,6 +6,7 @@ format 1 simply lacks a rule, the current one tests the format itself. In format
 - A result with no fate leaves no doubt, and the ledger shows an undo's doubt only at a cancel.
 - `Fail` reaches a map that skips failed items even while an effect is in doubt.
 - A second `resolve` leaves an earlier one in place.
+- Changed items of a map are all asked about the same kept outcome.
 - Stalls, interruptions and short waits are not counted, and a stalled undo does not back off.
 - A message that does not fit the first receive node that it meets is refused.
 - A queued decision is not logged, and a request keeps the rule under which it opened.

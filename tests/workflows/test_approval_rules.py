@@ -139,6 +139,13 @@ async def test_workers_that_disagree_do_not_keep_asking(harness):
     assert not (execution.activities or execution.arrived)
 
 
+def test_only_a_manifest_of_format_2_holds_the_rule():
+    rule = LATE | {"escalate_to": ["ceo"], "quorum": 2, "editable": ["amount"]}
+    plain, strict = (compile_strategy(paying([], **each)) for each in ({}, rule))
+    assert plain.manifest_in(1).to_json() == strict.manifest_in(1).to_json()
+    assert plain.manifest.options != strict.manifest.options
+
+
 def test_the_same_rule_is_about_who_decides_and_how():
     terms = Terms(question="?", approvers=["a", "b"], editable=["x"])
     assert terms.same_rule(Terms(question="!", approvers=["b", "a"], editable=["x"], notify=True))

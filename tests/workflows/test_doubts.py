@@ -163,6 +163,16 @@ async def test_a_person_says_whether_a_changed_item_is_the_one_that_was_kept(
     assert ((await run.result()).receipts, paid) == ([receipt], payments)
 
 
+async def test_items_that_changed_together_can_each_reuse_a_kept_outcome(harness):
+    run = await harness.start(paying_each(paid := []), Batch(amounts=[1, 2]))
+    await run.result()
+    await run.rollback(0, keep=["pay"], set={"amounts": [7, 8]})
+    for index in range(2):
+        await run.wait()
+        assert (await run.resolve(done=True, effect=f"each[{index}]/pay")).accepted
+    assert ((await run.result()).receipts, paid) == (["for 1", "for 2"], [1, 2])
+
+
 async def test_set_is_refused_inside_a_block_that_already_has_its_input(harness):
     run = await harness.start(paying_each([]), Batch(amounts=[1]))
     await run.result()

@@ -114,7 +114,11 @@ class Walk:
             free = [e for e in kept if e.node == visit.node and e.key not in claimed]
             visit.key = next((effect.key for effect in free if effect.items == loc.items), None)
             if visit.key is None:
-                visit.twin = next((e.key for e in free if _fits_no_item(e, loc)), None)
+                twins = [effect.key for effect in free if _fits_no_item(effect, loc)]
+                if self.run.format > 1:  # Items that changed together each get one of their own.
+                    offered = {each.visit.twin for each in all_visits(self.run.root)}
+                    twins.sort(key=lambda key: key in offered)
+                visit.twin = next(iter(twins), None)
         if visit.twin is not None:
             self.name(loc)
             reason = (
