@@ -48,7 +48,7 @@ _HANDLERS: dict[type, Handler] = {
     jobs.Plan: run_tasks.plan,
     jobs.Validate: run_tasks.validate,
     jobs.ContinueAsNew: run_tasks.continue_as_new,
-    jobs.Probe: waits.probe,
+    jobs.Probe: run_tasks.probe,
     jobs.Upgrade: run_tasks.upgrade,
 }
 

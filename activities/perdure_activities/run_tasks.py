@@ -159,6 +159,8 @@ async def _archived(work: RunWork, link: Link) -> Link:
 async def probe(work: RunWork, task: jobs.Probe) -> Result:
     for handle in task.needs:
         await work.states.load(handle)
+    if task.message is not None:
+        await unpack(task.message, work.attempt.run_id, work.services.blobs)
     if task.store:
         if work.services.blobs is None:
             raise NeedsStore(f"Run {work.attempt.run_id} has large values")

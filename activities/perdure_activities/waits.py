@@ -4,7 +4,6 @@ from datetime import datetime
 
 from pydantic_core import to_json
 
-from perdure_activities import run_tasks
 from perdure_activities.error_text import printable
 from perdure_activities.work import Work
 from perdure_protocol import jobs, limits
@@ -52,13 +51,6 @@ def _other_takers(
             else:
                 takers.append(name)
     return takers, unsure
-
-
-async def probe(work: run_tasks.RunWork, task: jobs.Probe) -> Result:
-    """Passes only once the message that a receive node stalled on can be read, too."""
-    if task.message is not None:
-        await unpack(task.message, work.attempt.run_id, work.services.blobs)
-    return await run_tasks.probe(work, task)
 
 
 async def start_sleep(work: Work[nodes.Sleep], task: jobs.StartSleep) -> Result:

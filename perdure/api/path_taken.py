@@ -7,6 +7,7 @@ from perdure_protocol.manifest import BLOCKS, END, START, Kind, Manifest, On, jo
 from perdure_protocol.position import active_visits
 from perdure_protocol.records import Json, Record
 from perdure_protocol.run import Entry, Run
+from perdure_protocol.state_schema import without_names
 from perdure_workflows.history.rollback_plan import abandoned_entries
 
 
@@ -59,7 +60,7 @@ def draw(run: Run, log: Sequence[Entry]) -> Drawing:
                 kind=node.kind,
                 visits=walk.visits[name],
                 active=name in active,
-                accepts=node.accepts,
+                accepts=without_names(node.accepts),
             )
             for name, node in manifest.nodes.items()
         ],

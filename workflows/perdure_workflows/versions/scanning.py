@@ -35,10 +35,12 @@ async def undoable_effects(view: RunView) -> list[LedgerEntry]:
     run = view.run
     if not (run.owed or run.kept):  # Avoid the ledger, which needs the run's whole history.
         return []
+    due = {undo.effect.key for undo in run.undos}  # One whose undo is in doubt may be tried again.
     return [
         effect
         for effect in await view.timeline.ledger()
         if effect.status == "kept"
+        or effect.key in due
         or (effect.status == "done" and effect.node in run.owed and not effect.inherited)
     ]
 
