@@ -42,7 +42,7 @@ async def apply_decision(work: Work[nodes.Approval], task: jobs.ApplyDecision) -
         return Asked(terms=terms, objection=objection)
     try:
         answer = _answer(work, decision)
-        value = _edited(work, decision, answer)
+        value = _edited(work, task, answer)
     except InvalidValue as error:
         return Refused(reason=f"The decision is not valid: {error}. The request is still open.")
     terms = work.program.terms(name, value)
@@ -83,17 +83,19 @@ def _answer(work: Work[nodes.Approval], decision: Decision) -> RootModel[Any] | 
     return answer
 
 
-def _edited(work: Work[nodes.Approval], decision: Decision, answer: RootModel[Any] | None) -> Json:
-    node, model, value = work.node, work.model, work.before
+def _edited(
+    work: Work[nodes.Approval], task: jobs.ApplyDecision, answer: RootModel[Any] | None
+) -> Json:
+    node, model, value, decision = work.node, work.model, work.before, task.decision
     if node.into and answer is not None:
         given = work.program.answers[work.place.node].store(answer)
         # A model has been through its own validators. A plain value has yet to meet its field's.
-        built = any(each is not answer for each in objects(answer))
-        value = model.amend(value, overlay(value, {node.into: given}), validated=built)
+        built = [type(each).__name__ for each in objects(answer.root)]
+        value = model.amend(value, overlay(value, {node.into: given}), built)
     if decision.edit:
         prefix = f"{node.subject}." if node.subject else ""
         changes = {prefix + name: new for name, new in decision.edit.items()}
-        value = model.amend(value, overlay(value, changes), validated=decision.validated)
+        value = model.amend(value, overlay(value, changes), task.built)
         if node.on_edit is not None:
             node.on_edit(model.load(work.before), edited := model.load(value))
             value = model.store(edited)

@@ -89,4 +89,4 @@ def _merged(work: Work[Block], base: Handle, results: list[ChildResult]) -> Any:
     except InvalidValue as error:
         again = f"perdure rollback {work.attempt.run_id} --to {work.ctx.node}"
         raise InvalidValue(f"{error} Then run the branches again with `{again}`") from None
-    return work.model.amend(work.before, merged, validated=True)
+    return work.model.store(work.model.recheck(merged, work.before))

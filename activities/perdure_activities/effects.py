@@ -25,7 +25,7 @@ class UndoRaised(errors.PermanentError):
 async def run_effect(work: Work[nodes.Effect], task: jobs.RunEffect) -> Result:
     node, doubt = work.node, task.doubt
     if task.resolved is not None:
-        return _resolve(work, task.resolved, validated=task.validated)
+        return _resolve(work, task.resolved, task.built)
     if doubt is not None and not _repeatable(node, doubt):
         if settled := await _reconcile(work, doubt):
             return settled
@@ -143,11 +143,9 @@ async def _reconcile(work: Work[nodes.Effect], doubt: Doubt) -> Result | None:
     return None
 
 
-def _resolve(work: Work[nodes.Effect], changes: dict[str, Json], *, validated: bool) -> Result:
+def _resolve(work: Work[nodes.Effect], changes: dict[str, Json], built: list[str]) -> Result:
     try:
-        value = work.model.amend(
-            work.before, patches.overlay(work.before, changes), validated=validated
-        )
+        value = work.model.amend(work.before, patches.overlay(work.before, changes), built)
     except errors.InvalidValue as error:
         return Refused(reason=f"--set is not valid: {error}.")
     return work.finished(work.state(value), fate="resolved")
@@ -163,7 +161,7 @@ async def _reuse(work: Work[nodes.Effect], kept: LedgerEntry) -> Result:
         raise errors.InvalidValue(
             "its kept outcome does not fit the state as it is now. Roll back again with --repeat"
         ) from None
-    value = work.model.amend(work.before, value, validated=True)
+    value = work.model.store(work.model.recheck(value, work.before))
     return work.finished(work.state(value), fate="reused")
 
 

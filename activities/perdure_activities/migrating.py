@@ -10,21 +10,21 @@ from perdure_activities.error_text import printable
 from perdure_activities.user_code import in_thread
 from perdure_protocol import limits
 from perdure_protocol.errors import Fail
+from perdure_protocol.jobs import Bind
 from perdure_protocol.manifest import Manifest
-from perdure_protocol.position import Frame
+from perdure_protocol.position import Frame, all_visits
 from perdure_protocol.records import Json
 from perdure_protocol.results import Moved
 from perdure_protocol.values import Handle, refs_in
 from perdure_store.states import States
 from perdure_strategies.graph.program import Program
 from perdure_strategies.migration.chain import Chain, Unmovable
+from perdure_strategies.migration.forecast import still_to_come
 from perdure_strategies.migration.held import Held, Queued
 from perdure_strategies.migration.move import migrate
 
 T = TypeVar("T")
 
-WARNS = "warns that "
-"""Begins a note of a change that may or may not be meant."""
 _WARNINGS = 20
 
 
@@ -32,17 +32,16 @@ class Hung(Unmovable):
     """A migration ran past its timeout."""
 
 
-async def first_state(
-    program: Program, given: Json, versions: dict[str, int] | None, timeout: float
-) -> Json:
-    """Migrates and validates an input written for `versions`. Raises Unmovable or InvalidValue."""
+async def first_state(program: Program, task: Bind, given: Json, timeout: float) -> Json:
+    """Migrates and validates a run's input. Raises Unmovable or InvalidValue."""
     model = program.models[""]
-    if not versions:
-        return model.accept(given)
-    if versions == program.manifest.versions:  # The client had the class, and has validated it.
+    if task.versions and task.versions != program.manifest.versions:
+        chain = Chain(task.versions, program)
+        return await in_time(lambda: chain.convert("", given, {}).new, timeout)
+    if task.final:
         return model.amend(given, given)
-    chain = Chain(versions, program)
-    return await in_time(lambda: chain.convert("", given, {}).new, timeout)
+    # A client that has the class has validated it, though perhaps with an older validator.
+    return model.store(model.parse(given, validated=bool(task.versions)))
 
 
 async def in_time(migration: Callable[[], T], timeout: float) -> T:
@@ -85,11 +84,14 @@ async def move(
         if not program.matches(old):
             moved = migrate(old, chain, root, owed=owed, load=states.loaded, save=save)
         held = Held(old, chain, states.loaded)
+        if root and program.matches(old):
+            held.check_states(root)
         if root and moved.root:
             held.check(root, moved.root)
-        for message in inbox:
-            held.check_message(*message)
-        moved.notes += [f"{WARNS}{printable(warning)}" for warning in chain.warnings][:_WARNINGS]
+        ahead = {*old.nodes} if root is None else _ahead(old, root)
+        for message, sent_as in inbox:
+            held.check_message(message, sent_as, ahead)
+        moved.warnings = [*map(printable, chain.warnings)][:_WARNINGS]
         return moved
 
     moved = await in_time(run, timeout)
@@ -99,6 +101,10 @@ async def move(
             "under skip, or let the map finish on its own version"
         )
     return moved
+
+
+def _ahead(manifest: Manifest, root: Frame) -> set[str]:
+    return still_to_come(manifest, root) | {loc.visit.node for loc in all_visits(root)}
 
 
 def cannot_move(run_id: str, old: Manifest, program: Program, error: Unmovable) -> str:

@@ -34,7 +34,7 @@ async def bind(work: RunWork, task: jobs.Bind) -> Result:
     program, services, model = work.program, work.services, work.program.models[""]
     given = await unpack(task.input, work.attempt.run_id, services.blobs)
     try:
-        value = await first_state(program, given, task.versions, services.migration_timeout)
+        value = await first_state(program, task, given, services.migration_timeout)
         state = work.states.save(value, None)
     except Backward as error:
         return results.HandedBack(reason=f"Run {work.attempt.run_id} cannot start: {error}.")
@@ -98,8 +98,11 @@ async def plan(work: RunWork, task: jobs.Plan) -> Result:
         renamed = await _move(work, found.manifest, None, owed, goes_on=bool(task.order))
         moved = await _move(work, then.manifest, then.root, ())
         moved.renames = renamed.renames
-        if task.order and task.order.set and moved.root and moved.root.state:
-            moved.root.state = await _set(work, moved.root.state, task.order)
+        # A migration validates the whole state, and with it what a fork had set.
+        forked = planned.unvalidated if work.program.matches(then.manifest) else None
+        if task.order and (task.order.set or forked) and moved.root and moved.root.state:
+            moved.root.state = await _set(work, moved.root.state, task.order, forked)
+        planned.unvalidated = None
     except (InvalidValue, Unmovable) as error:
         work.states.discard()
         cause = (
@@ -119,24 +122,27 @@ async def plan(work: RunWork, task: jobs.Plan) -> Result:
 async def validate(work: RunWork, task: jobs.Validate) -> Result:
     before, value = await work.states.load(task.before), await work.states.load(task.state)
     try:
-        state = work.states.save(_amended(work, before, value, task.validated), task.state)
+        state = work.states.save(_amended(work, before, value, task.built), task.state)
     except InvalidValue as error:
         return results.Refused(reason=printable(f"{error} Fork again, with other values."))
     return results.Validated(state=None if state is task.state else state)
 
 
-async def _set(work: RunWork, state: Handle, order: jobs.RollbackOrder) -> Handle:
-    before = await work.states.load(state)
+async def _set(
+    work: RunWork, state: Handle, order: jobs.RollbackOrder, forked: jobs.Validate | None
+) -> Handle:
+    before = await work.states.load(forked.before if forked else state)
     try:
-        value = patches.overlay(before, order.set)
+        value = patches.overlay(await work.states.load(state), order.set)
     except InvalidValue as error:
         raise InvalidValue(f"--set is not valid: {error}") from None
-    return work.states.save(_amended(work, before, value, order.validated), state)
+    built = [*order.built, *(forked.built if forked else [])]
+    return work.states.save(_amended(work, before, value, built), state)
 
 
-def _amended(work: RunWork, before: Json, value: Json, validated: bool) -> Json:
+def _amended(work: RunWork, before: Json, value: Json, built: list[str]) -> Json:
     try:
-        return work.program.models[""].amend(before, value, validated=validated)
+        return work.program.models[""].amend(before, value, built)
     except InvalidValue as error:
         raise InvalidValue(f"--set is not valid: {error}.") from None
 

@@ -33,7 +33,7 @@ from perdure_strategies.memory import checked_subject
 from perdure_workflows.runs import listing, sending, subjects
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.errors import RunExists
-from perdure_workflows.runs.inputs import as_json, checked_id, validated
+from perdure_workflows.runs.inputs import as_json, can_recheck, checked_id, validated
 from perdure_workflows.runs.views import RunSummary
 from perdure_workflows.temporal.connection import configured_address, connect_temporal, with_keys
 from perdure_workflows.temporal.embedded import EmbeddedServer
@@ -135,6 +135,8 @@ class Client:
         stored = await pack(value, run_id, blobs, most=limits.PAYLOAD_BYTES - limits.KB)
         opening.address, opening.origin = stored.address, digest(value)
         opening.format = await self._connection.format_for(name)
+        if opening.format > 1 and not isinstance(strategy, str):
+            opening.final = not can_recheck(self._program(strategy), value)
         if not await sending.start(self.temporal, name, run_id, stored.value, opening):
             view = await self._connection.reader(run_id).view()
             found = view.journal.history.strategy, view.run.origin, view.run.subject

@@ -16,7 +16,7 @@ from perdure_strategies.state.model import StateModel
 from perdure_workflows.runs import commanding, errors, log_and_state, resolving
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.inputs import Changes, checked_id
-from perdure_workflows.runs.outgoing import holds_models, outgoing
+from perdure_workflows.runs.outgoing import classes_in, outgoing
 from perdure_workflows.runs.reading import Reader
 from perdure_workflows.runs.views import Effect, LogEntry, RollbackPlan, Status
 
@@ -136,7 +136,7 @@ class Run(Generic[S]):
     ) -> Verdict:
         """Approves a request. Omit `request` only if one is open and none was superseded."""
         given = {"edit": outgoing(edit), "answer": outgoing(answer), "comment": comment}
-        given["validated"] = holds_models(edit, answer)
+        given |= {"built": classes_in(edit), "validated": bool(classes_in(answer))}
         return await commanding.decide(
             self._connection, self.id, "approve", request, by=by, id=command_id, **given
         )

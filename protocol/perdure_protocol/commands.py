@@ -39,7 +39,9 @@ class Approve(Reject):
     edit: dict[str, Json] | None = None
     answer: Json = None
     validated: bool = False
-    """The sender gave model instances, so their validators have run."""
+    """The answer was given as a model, so its validators have run."""
+    built: list[Name] = []
+    """The classes of the models that the edit was given as."""
 
 
 class Send(Command):
@@ -67,14 +69,14 @@ class Resolve(Command):
     key: Name
     attempt: int
     set: dict[str, Json] = {}
-    validated: bool = False
+    built: list[Name] = []
 
 
 class RollBack(Command):
     to: Annotated[int, Field(ge=0)]
     intents: int
     set: dict[str, Json] = {}
-    validated: bool = False
+    built: list[Name] = []
     keep: list[Name] = []
     repeat: list[Name] = []
 

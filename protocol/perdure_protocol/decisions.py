@@ -25,7 +25,7 @@ class Decision(View):
     approvers: list[str] = []
     """Everyone whose yes made up the quorum."""
     validated: bool = Field(default=False, exclude_if=lambda validated: not validated, repr=False)
-    """The edit or answer has been through its validators, as one that was sent as a model has."""
+    """The answer has been through its validators, as one that was sent as a model has."""
 
     @property
     def approved(self) -> bool:
@@ -108,6 +108,8 @@ class Ballot(Record):
 
     command: str
     decision: Decision
+    built: list[str] = []
+    """The classes of the models that its edit was given as."""
 
     @property
     def kind(self) -> str:

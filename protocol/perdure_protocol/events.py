@@ -19,6 +19,8 @@ class Opening(Record):
 
     format: int
     versions: dict[str, int] | None = None
+    final: bool = False
+    """As in `Bind`."""
     pinned: bool = False
     budget: Budget | None = None
     address: str | None = None

@@ -25,7 +25,7 @@ class RunEffect(Variant, tag="Perform"):
     doubt: Doubt | None = None
     resolved: dict[str, Json] | None = None
     """Set when a person has confirmed that the effect happened: the state fields that they set."""
-    validated: bool = False
+    built: list[str] = []
     """As in `RollbackOrder`."""
     kept: LedgerEntry | None = None
 
@@ -51,6 +51,8 @@ class ApplyDecision(Variant, tag="Conclude"):
     binding: str
     final: bool = True
     """False for an edit that the rest of a quorum has yet to see."""
+    built: list[str] = []
+    """As in `RollbackOrder`, for the edit."""
     waited_ms: int | None = None
     """How long the request had been open at a yes. None if there is no rule to check it by."""
     answer_schema: Json = None
@@ -92,6 +94,8 @@ class Bind(Variant, tag="Bind"):
     input: StoredValue
     versions: dict[str, int] | None = None
     """The strategy versions that the client wrote the input for, if it knew them."""
+    final: bool = False
+    """The client has validated the input, and those validators reject their own results."""
 
 
 class Migrate(Variant, tag="Migrate"):
@@ -106,8 +110,8 @@ class Migrate(Variant, tag="Migrate"):
 class RollbackOrder(Record):
     to: int
     set: dict[str, Json] = {}
-    validated: bool = False
-    """The values of `set` were given as models, so their validators have run."""
+    built: list[str] = []
+    """The classes of the models that `set` was given as. Their validators have run."""
     keep: list[str] = []
     repeat: list[str] = []
 
@@ -126,7 +130,7 @@ class Validate(Variant, tag="Validate"):
 
     before: Handle
     state: Handle
-    validated: bool = False
+    built: list[str] = []
     """As in `RollbackOrder`."""
 
 

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from perdure_protocol.position import Progress
-from perdure_protocol.records import Record
+from perdure_protocol.records import Record, digest
 from perdure_protocol.values import Handle
 
 
@@ -32,6 +32,10 @@ class LedgerEntry(Record):
     """The strategy versions under which `before` and `after` were written."""
     inherited: bool = False
     """The effect belongs to the run that this one was forked from, so this run never undoes it."""
+
+    @property
+    def undo_key(self) -> str:
+        return digest(self.key, "undo")
 
     def with_status(self, status: str) -> "LedgerEntry":
         return self.model_copy(update={"status": status})

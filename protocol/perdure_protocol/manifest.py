@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Final, Literal, TypeAlias
 
 from perdure_protocol.records import Json, Record, digest
+from perdure_protocol.state_schema import names_in
 from perdure_protocol.usage import Budget
 
 START: Final = "START"
@@ -102,8 +103,9 @@ class Manifest(Record):
 
     @property
     def inputs(self) -> dict[str, Json]:
-        """The options that say what nodes are given, besides their state."""
-        return {name: [s.accepts, s.arguments, s.outer] for name, s in self.nodes.items()}
+        """What says how the values that nodes are given are read, beyond the states' shapes."""
+        nodes = {name: [s.accepts, s.arguments, s.outer] for name, s in self.nodes.items()}
+        return {"nodes": nodes, "states": [names_in(graph.state) for graph in self.graphs.values()]}
 
     def edges(self, node: str) -> list[EdgeSpec]:
         return self.nodes[node].edges

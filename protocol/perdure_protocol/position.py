@@ -39,7 +39,7 @@ class Resolution(Record):
 
     command: str
     set: dict[str, Json] = {}
-    validated: bool = False
+    built: list[str] = []
 
 
 class Progress(Record):

@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from perdure_protocol.decisions import Grant, Terms
+from perdure_protocol.jobs import Validate
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import Manifest
 from perdure_protocol.position import Frame, NodeError
@@ -119,6 +120,12 @@ class Moved(Variant, tag="Moved"):
     root: Frame | None = None
     renames: dict[str, str | None] = {}
     notes: list[str] = []
+    warnings: list[str] = []
+    """Changes of a value that may or may not be meant."""
+
+    @property
+    def remarks(self) -> list[str]:
+        return [*self.notes, *(f"warns that {warning}" for warning in self.warnings)]
 
 
 class Planned(Variant, tag="Planned"):
@@ -128,6 +135,8 @@ class Planned(Variant, tag="Planned"):
     keep: list[LedgerEntry] = []
     leave: list[LedgerEntry] = []
     previous: Link | None = None
+    unvalidated: Validate | None = None
+    """The step is the first of a fork, from before its `--set` was validated."""
 
 
 class Validated(Variant, tag="Validated"):

@@ -49,6 +49,18 @@ def without_names(schema: Json) -> Json:
     return [without_names(each) for each in schema] if isinstance(schema, list) else schema
 
 
+def names_in(schema: Json) -> list[Json]:
+    """The members of each enum in a schema, and the classes of each union, in their order."""
+    found, pending = [], [schema]
+    for part in pending:
+        if isinstance(part, dict):
+            found += [part[MEMBERS]] if MEMBERS in part else []
+            found += [part["anyOf"]] if str(part.get("anyOf")).count("$ref") > 1 else []
+        if isinstance(part, dict | list):
+            pending += part.values() if isinstance(part, dict) else part
+    return found
+
+
 class StateSchema(NamingSchema):
     config: Mapping[str, Any] = {}
     """The validation config of the class whose schema is being written."""

@@ -55,7 +55,8 @@ class Program:
         return other.version == self.manifest.version and self.has_outline_of(other)
 
     def retypes(self, other: Manifest) -> bool:
-        """Whether a message, an answer or a tool's arguments have other types than in `other`."""
+        """Whether a value that a run on `other` holds could be read otherwise, though that is the
+        same graph: a message, an answer, a tool's arguments, or an enum or union in a state."""
         return other.inputs != self.manifest_in(other.format).inputs
 
     def has_outline_of(self, other: Manifest) -> bool:

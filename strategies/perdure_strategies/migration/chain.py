@@ -15,7 +15,7 @@ from perdure_strategies.graph import nodes
 from perdure_strategies.graph.checks import accepts
 from perdure_strategies.graph.nodes import Function, Migration
 from perdure_strategies.graph.program import Program
-from perdure_strategies.migration.meaning import Shift, shifts
+from perdure_strategies.migration.meaning import Harm, Shift, shifts
 from perdure_strategies.state.values import strays
 
 Seen = Mapping[Migration, Json]
@@ -200,10 +200,11 @@ class Chain:
 
     def _adopted(self, graph: str, old: Json, value: Json, schema: Json) -> Json:
         """The converted `value` as the new class stores it. Raises InvalidValue."""
-        model, converted = self.program.models[graph], bool(self.converters(graph))
+        model, original = self.program.models[graph], old if self.converters(graph) else None
         try:
             state = model.recheck(value)
-            new, found = model.store(state), shifts(value, schema, model, model.schema)
+            new = model.store(state)
+            found = shifts(value, schema, model, model.schema, converted_from=original)
         except (InvalidValue, ValueError) as error:
             raise InvalidValue(f"its state does not fit {model.cls.__name__}: {error}") from None
         for name in (name for name, held in strays(value, state) if held is not None):
@@ -211,9 +212,6 @@ class Chain:
             raise InvalidValue(
                 f"field '{name}' holds a value and version {version} has no such field"
             )
-        if converted:  # A converter that leaves a field alone may well mean to.
-            left = {name for name in old if name in value and same(old[name], value[name])}
-            found = [s._replace(certain=False) for s in found if s.field.split(".")[0] in left]
         self.judge(found)
         if model.has_validators and not found:
             self.warnings |= dict.fromkeys(
@@ -226,7 +224,7 @@ class Chain:
     def judge(self, found: list[Shift], within: str = "") -> None:
         """Raises InvalidValue for a certain change of meaning, and notes the others."""
         for shift in found:
-            if shift.certain:
+            if shift.harm > Harm.POSSIBLE:
                 raise InvalidValue(f"{within}{shift}")
             self.warnings[f"{within}{shift}"] = None
 

@@ -4,7 +4,7 @@ No converter sees these, and their types can change while the graph does not.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -54,6 +54,25 @@ class Held:
         for node, state in (each for loc in olds for each in self._to_run(loc)):
             self._call(node, state)
 
+    def check_states(self, root: Frame) -> None:
+        """For a run whose graph stays the same, though names or a union's order may have changed."""
+        for graph, value in self._states(root):
+            model, schema = self.chain.program.models[graph], self.old.graphs[graph].state
+            with _mended_by(f"Convert it in {self.chain.where(graph, state=True)}"):
+                with _unfit("its state"):
+                    found = shifts(value, schema, model, model.schema)
+                self.chain.judge(found)
+
+    def _states(self, root: Frame) -> Iterator[tuple[str, Json]]:
+        for loc in all_visits(root):
+            if loc.frame.state is not None:
+                yield loc.frame.graph, self.load(loc.frame.state)
+            if block := loc.visit.block:
+                waiting = map(block.state, range(block.started, block.count))
+                finished = (result.state for result in block.results.values())
+                for state in filter(None, [*waiting, *finished]):
+                    yield loc.visit.node, self.load(state)
+
     # Decisions
 
     def _pending(self, old: Location, new: Location) -> None:
@@ -81,7 +100,7 @@ class Held:
             return  # It was never valid, so any worker would refuse it.
         model, state = self.chain.program.model_at(new.visit.node), self.load(new.state)
         with _unfit(what):
-            found = shifts(value, schema, model, model.schema)
+            found = shifts(value, schema, model, model.schema, raw=True)
         self.chain.judge([s for s in found if s.field.split(".")[0] in touched], f"in {what}, ")
         try:
             model.amend(state, overlay(state, changes))
@@ -109,7 +128,7 @@ class Held:
         if model and old and decision.answer is not None and is_valid(decision.answer, old.accepts):
             with _unfit(what):
                 new = program.manifest.nodes[decision.node].accepts
-                found = shifts(decision.answer, old.accepts, model, new)
+                found = shifts(decision.answer, old.accepts, model, new, raw=True)
             self.chain.judge(found, f"in {what}, ")
 
     # Tool calls
@@ -141,28 +160,29 @@ class Held:
 
     # Messages
 
-    def check_message(self, message: Json, kind: str | None) -> None:
+    def check_message(self, message: Json, sent_as: str | None, ahead: Collection[str]) -> None:
+        """`ahead` are the old nodes that the run may yet come to. No other would have read it."""
         program = self.chain.program
-        receivers = ((name, s) for name, s in self.old.nodes.items() if s.kind == "receive")
-        for old, spec in receivers:
-            if not takes_message(spec.accepts, message):
+        specs = ((name, self.old.nodes[name]) for name in self.old.nodes if name in ahead)
+        takers = (n for n, s in specs if s.kind == "receive" and takes_message(s.accepts, message))
+        if (old := next(takers, None)) is None:
+            return
+        own, problem = self.chain.rename(old, {}), "no node takes it now"
+        for name in sorted(program.receivers, key=lambda name: name != own):
+            accepts = program.manifest.nodes[name].accepts
+            try:
+                model = program.receivers[name].model_of(program.take(name, message, sent_as))
+            except InvalidValue as error:
+                if takes_message(accepts, message):  # Its old class may have had that validator.
+                    self.chain.warnings[f"a message that waits is {error}"] = None
+                    return
+                problem = f"it is {error}" if name == own else problem
                 continue
-            own = self.chain.rename(old, {})
-            problem = "no node takes messages"
-            for name in sorted(program.receivers, key=lambda name: name != own):
-                try:
-                    model = program.receivers[name].model_of(program.take(name, message, kind))
-                except InvalidValue as error:
-                    if takes_message(program.manifest.nodes[name].accepts, message):
-                        self.chain.warnings[f"a message that waits is {error}"] = None
-                        return None  # Its old class may have had that validator too.
-                    problem = f"it is {error}" if name == own else problem
-                    continue
-                found = shifts(message, spec.accepts, model, program.manifest.nodes[name].accepts)
-                with _mended_by(_KEEP_MESSAGE):
-                    return self.chain.judge(found, f"in a message that waits for '{old}', ")
-            raise Unmovable(f"a message waits for '{old}', and {problem}. {_KEEP_MESSAGE}")
-        return None
+            found = shifts(message, self.old.nodes[old].accepts, model, accepts, raw=True)
+            with _mended_by(_KEEP_MESSAGE):
+                self.chain.judge(found, f"in a message that waits for '{old}', ")
+            return
+        raise Unmovable(f"a message waits for '{old}', and {problem}. {_KEEP_MESSAGE}")
 
 
 _KEEP_MESSAGE = "Keep its old class until it is read, as in receive(Old | New)"
@@ -188,10 +208,10 @@ def _in_arguments(old: Manifest | None, name: str, node: nodes.Node, call: Any) 
     assert node.arguments is not None
     schema = old.nodes[name].arguments if old and name in old.nodes else None
     given, model = node.arguments.by_field(call["arguments"]), node.arguments.model
-    found = shifts(given, schema, model, model.schema)
+    found = shifts(given, schema, model, model.schema, raw=True)
     # A model may have written "5" for a number, which the old type would have read as 5 too.
     exact = schema is not None and is_valid(given, schema)
-    return found if exact else [shift._replace(certain=False) for shift in found]
+    return found if exact else [shift.only_if_certain() for shift in found]
 
 
 def effect_state(chain: Chain, then: Manifest | None, effect: LedgerEntry, value: Json) -> Json:
@@ -202,7 +222,10 @@ def effect_state(chain: Chain, then: Manifest | None, effect: LedgerEntry, value
     program, old = chain.program, re.sub(r"\[\d+\]", "", effect.path)
     node, graph = program.nodes[effect.node], parent(effect.node)
     known = then if then and old in then.nodes else None
-    if program.matches(then) if then else effect.versions == program.manifest.versions:
+    unchanged = effect.versions == program.manifest.versions
+    if then is not None:
+        unchanged = program.matches(then) and not program.retypes(then)
+    if unchanged:
         with _mended_by(f"Convert it in {chain.where(graph, state=True)}"), _unfit("its state"):
             program.models[graph].load(value)
     else:

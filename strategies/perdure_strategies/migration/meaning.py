@@ -5,8 +5,10 @@ value as another member. So each part is compared with what its old type wrote.
 """
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from decimal import Decimal, InvalidOperation
-from enum import Enum, Flag
+from enum import Enum, Flag, IntEnum
+from functools import cached_property
 from numbers import Number
 from typing import Any, NamedTuple
 
@@ -18,10 +20,18 @@ from perdure_protocol.records import Json
 from perdure_protocol.state_schema import CLASS, KEYS, MEMBERS
 from perdure_strategies.migration.schemas import Part
 from perdure_strategies.state.model import StateModel
-from perdure_strategies.state.values import equal, is_object, paired
+from perdure_strategies.state.values import equal, is_object, paired, parts
 
 _BARE = (str, int, float, list, dict)
 _TYPED_TEXT = ("date", "date-time", "time", "duration", "decimal", "uuid", "path", "binary")
+
+
+class Harm(IntEnum):
+    POSSIBLE = 1
+    """It may well be meant, so it is only warned of."""
+    LIKELY = 2
+    """It blocks, unless the user wrote code for the move, and that code leaves the value so."""
+    CERTAIN = 3
 
 
 class Shift(NamedTuple):
@@ -29,71 +39,107 @@ class Shift(NamedTuple):
 
     field: str
     how: str
-    certain: bool = True
-    """False if it may well be meant, and then it is only warned of."""
+    harm: Harm = Harm.LIKELY
 
     def __str__(self) -> str:
         return f"field '{self.field}' {self.how}" if self.field else f"it {self.how}"
 
+    def only_if_certain(self) -> "Shift":
+        return self if self.harm is Harm.CERTAIN else self._replace(harm=Harm.POSSIBLE)
 
-def shifts(value: Json, old_schema: Json, model: StateModel[Any], new_schema: Json) -> list[Shift]:
-    """How `value` would change as a `model`. With no `old_schema`, only its JSON is compared.
 
-    Raises InvalidValue if it does not fit.
+def shifts(
+    value: Json,
+    old_schema: Json,
+    model: StateModel[Any],
+    new_schema: Json,
+    *,
+    raw: bool = False,
+    converted_from: Json = None,
+) -> list[Shift]:
+    """How `value` would change as a `model`. Raises InvalidValue if it does not fit.
+
+    With no `old_schema`, only its JSON is compared. A `raw` value was written by a person or a
+    model, in any spelling. Of one that was converted, only the parts left alone are compared.
     """
     typed, written, by_validators = model.reread(value)
-    top = _Place("", value, Part(old_schema), typed, written, Part(new_schema))
-    return list(dict.fromkeys(top.shifts(strictly=not by_validators)))
+    original = value if converted_from is None else converted_from
+    top = _Comparison("", original, value, Part(old_schema), typed, written, Part(new_schema), raw)
+    found = dict.fromkeys(top.shifts())
+    meant = by_validators or converted_from is not None
+    return [shift.only_if_certain() if meant else shift for shift in found]
 
 
-class _Place:
+@dataclass
+class _Comparison:
     """One part of a value: as it was stored, as it is read now, and as it would be stored again."""
 
-    def __init__(
-        self, field: str, stored: Json, old: Part, typed: Any, written: Json, new: Part
-    ) -> None:
-        while isinstance(typed, RootModel):
-            typed = typed.root
-        self.field, self.stored, self.typed, self.written = field, stored, typed, written
-        self.old, self.new = old, new
+    field: str
+    original: Json
+    """As it was before any converter."""
+    stored: Json
+    old: Part
+    typed: Any
+    written: Json
+    new: Part
+    raw: bool
 
-    def shifts(self, *, strictly: bool) -> Iterator[Shift]:
-        if self.stored is None or (self.old.choices != [{}] and self.old.is_same_as(self.new)):
-            return
-        self.was = next(iter(self.old.fitting(self.stored)), {})
+    def __post_init__(self) -> None:
+        while isinstance(self.typed, RootModel):
+            self.typed = self.typed.root
+
+    @cached_property
+    def was(self) -> Schema:
+        """The choice of the old type that wrote it."""
+        return next(iter(self.old.fitting(self.stored)), {})
+
+    @cached_property
+    def now(self) -> Schema:
+        """The choice of the new type that reads it."""
         fitting = self.new.fitting(self.written)
         named = (each for each in fitting if _name(each) == type(self.typed).__name__)
-        self.now = next(named, next(iter(fitting), {}))
-        if shift := self._other_class() or self._other_member():
-            yield shift
-        elif isinstance(self.typed, set | frozenset) and isinstance(self.stored, list):
-            yield from self._as_set(strictly)
-        elif isinstance(self.stored, list | dict) and type(self.written) is type(self.stored):
-            yield from self._in_parts(strictly)
-        elif shift := self._other_value():
-            yield shift._replace(certain=shift.certain and strictly)
+        return next(named, next(iter(fitting), {}))
 
-    def _shift(self, how: str, *, certain: bool = True) -> Shift:
-        return Shift(self.field, how, certain)
+    def shifts(self) -> Iterator[Shift]:
+        same_type = self.old.choices != [{}] and self.old.is_same_as(self.new)
+        if self.stored is None or (same_type and (self.raw or self.stored == self.written)):
+            return
+        nests = isinstance(self.stored, list | dict) and type(self.written) is type(self.stored)
+        if self.original != self.stored:
+            yield from self._in_parts() if nests else ()
+        elif shift := self._other_class() or self._other_member():
+            yield shift
+        elif nests and isinstance(self.typed, set | frozenset):
+            yield from self._as_set()
+        elif nests:
+            yield from self._as_a_whole()
+            yield from self._in_parts()
+        elif shift := self._other_value():
+            yield shift
+
+    def _shift(self, how: str, harm: Harm = Harm.LIKELY) -> Shift:
+        return Shift(self.field, how, harm)
 
     def _other_class(self) -> Shift | None:
         """A union or `Any` may read a value as another type than the one that wrote it."""
         was, now = _name(self.was), type(self.typed).__name__
-        offered = [_name(choice) for choice in self.new.fitting(self.stored)]
-        if was and was != now and was in offered and type(self.typed) not in _BARE:
+        before, offered = (
+            [*map(_name, side.fitting(self.stored))] for side in (self.old, self.new)
+        )
+        if type(self.typed) in _BARE:
+            lost = self.was.get(CLASS) or self.was.get("format") in _TYPED_TEXT
+            if lost and not (len(offered) == 1 and "type" in self.now):
+                return self._shift(f"is a {was or self.was['format']}, and would be a plain {now}")
+        elif was and was != now and (was in offered or now in map(_name, self.old.choices)):
             # Where both were on offer in this order, a validator has picked between them.
-            both = [[n for n in names if n in (was, now)] for names in (self._rivals(), offered)]
-            return None if both[0] == both[1] else self._shift(f"is a {was}, and would be a {now}")
-        lost = self.was.get(CLASS) or self.was.get("format") in _TYPED_TEXT
-        declared = len(offered) == 1 and "type" in self.now
-        if lost and type(self.typed) in _BARE and not declared:
-            return self._shift(f"is a {was or self.was['format']}, and would be a plain {now}")
+            old, new = (
+                [name for name in names if name in (was, now)] for names in (before, offered)
+            )
+            return None if old == new else self._shift(f"is a {was}, and would be a {now}")
         if ("base64" in str(self.was.get("format"))) != ("base64" in str(self.now.get("format"))):
-            return self._shift("would be decoded in another way", certain=bool(self.was))
+            harm = Harm.LIKELY if self.was else Harm.POSSIBLE
+            return self._shift("would be decoded in another way", harm)
         return None
-
-    def _rivals(self) -> list[str]:
-        return [_name(choice) for choice in self.old.fitting(self.stored)]
 
     def _other_member(self) -> Shift | None:
         old, new = entry(self.was, MEMBERS, dict), entry(self.now, MEMBERS, dict)
@@ -101,26 +147,27 @@ class _Place:
             new = {name: member.value for name, member in type(self.typed).__members__.items()}
         was, now = self._names(old), self._names(new)
         if now and not old and _name(self.was) and "enum" in self.was and type(self.stored) is int:
-            return self._shift(f"would be {now[0]}; its old name was not recorded", certain=False)
-        if not (was and now) or {*was} <= {*now}:
+            return self._shift(f"would be {now[0]}; its old name was not recorded", Harm.POSSIBLE)
+        gone, come = {*was} - {*now}, {*now} - {*was}
+        if not (now and gone):
             return None
-        moved = any(name in new for name in {*was} - {*now}) or {*now} - {*was} & old.keys()
-        return self._shift(f"is {was[0]}, and would be {now[0]}", certain=bool(moved))
+        renamed = gone.isdisjoint(new) and come.isdisjoint(old)
+        harm = Harm.POSSIBLE if renamed else Harm.CERTAIN
+        return self._shift(f"is {was[0]}, and would be {now[0]}", harm)
 
     def _names(self, members: Mapping[str, Json]) -> list[str]:
         stored = self.stored
         if isinstance(self.typed, Flag) and type(stored) is int:
-            return [
-                n for n, bit in members.items() if type(bit) is int and bit and not bit & ~stored
-            ]
+            bits = ((name, bit) for name, bit in members.items() if type(bit) is int and bit)
+            return [name for name, bit in bits if bit & stored == bit]
         return [name for name, value in members.items() if stored in (value, str(value))]
 
-    def _as_set(self, strictly: bool) -> Iterator[Shift]:
+    def _as_set(self) -> Iterator[Shift]:
         if len(self.typed) < len(self.stored):
             yield self._shift("would lose its repeated items")
             return
         if len(self.stored) > 1 and self.was and not self.was.get("uniqueItems"):
-            yield self._shift("would lose the order of its items", certain=False)
+            yield self._shift("would lose the order of its items", Harm.POSSIBLE)
         fields = [name for item in self.stored[:1] if isinstance(item, dict) for name in item]
 
         def gist(item: Json) -> object:
@@ -132,38 +179,42 @@ class _Place:
         items |= {_as_number(item): item for item in self.typed if isinstance(item, Decimal)}
         for stored in self.stored:
             if (typed := items.get(gist(stored), ...)) is ...:
-                yield self._shift("would have other items", certain=strictly)
+                yield self._shift("would have other items")
             else:
-                yield from self._at(0, stored, typed, _json(typed)).shifts(strictly=strictly)
+                yield from self._at(0, stored, stored, typed, _json(typed)).shifts()
 
-    def _in_parts(self, strictly: bool) -> Iterator[Shift]:
+    def _as_a_whole(self) -> Iterator[Shift]:
+        """Compares the length of a list, the keys of a dict, and the fields of a named tuple."""
         stored, written = self.stored, self.written
         if isinstance(stored, list) and len(written) != len(stored):
-            yield self._shift("would have other items", certain=strictly)
+            yield self._shift("would have other items")
         elif isinstance(self.typed, Mapping) and len(self.typed) == len(stored):
             numbers = KEYS in self.was and {*map(_as_number, written)} == {*map(_as_number, stored)}
             if written.keys() != stored.keys() and not numbers:
-                yield self._shift("would have other keys", certain=strictly)
+                yield self._shift("would have other keys")
             for key, typed in zip(stored, self.typed, strict=True):
-                yield from self._at(None, key, typed, key).shifts(strictly=strictly)
+                inner = self._at(None, key, key, typed, key)
+                yield from replace(inner, old=_as_key(inner.old), new=_as_key(inner.new)).shifts()
         titles = [entry(each, "title", str) for each in entry(self.was, "prefixItems", list)]
         fields = [name.replace("_", " ").title() for name in getattr(self.typed, "_fields", ())]
         if any(t in fields and fields.index(t) != index for index, t in enumerate(titles)):
             yield self._shift("would have its fields in other places")
-        held = dict(enumerate(written)) if isinstance(written, list) else written
-        for key, item, typed in paired(stored, self.typed):
-            if typed is not ... and (typed is not None or key in held):
-                again = held[key] if key in held else _json(typed)
-                yield from self._at(key, item, typed, again).shifts(strictly=strictly)
 
-    def _at(self, key: str | int | None, stored: Json, typed: Any, written: Json) -> "_Place":
+    def _in_parts(self) -> Iterator[Shift]:
+        original, written = parts(self.original) or {}, parts(self.written) or {}
+        for key, item, typed in paired(self.stored, self.typed):
+            if key in original and typed is not ... and (typed is not None or key in written):
+                again = written[key] if key in written else _json(typed)
+                yield from self._at(key, original[key], item, typed, again).shifts()
+
+    def _at(
+        self, key: str | int | None, original: Json, stored: Json, typed: Any, written: Json
+    ) -> "_Comparison":
         # The keys of a dict are the run's data, and would tell its problem from the same in others.
         named = is_object(self.typed) or key in entry(self.now, "properties", dict)
-        field = f"{self.field}.{key}".lstrip(".") if named else self.field
+        field = f"{self.field}.{key}".lstrip(".") if named and key is not None else self.field
         old, new = self.old.inside(self.was, key), self.new.inside(self.now, key)
-        if key is None:  # A key is written as text, whatever its type.
-            old, new = _as_text(old), _as_text(new)
-        return _Place(field, stored, old, typed, written, new)
+        return _Comparison(field, original, stored, old, typed, written, new, self.raw)
 
     def _other_value(self) -> Shift | None:
         stored, written, now = self.stored, self.written, type(self.typed).__name__
@@ -172,12 +223,12 @@ class _Place:
         number = isinstance(self.typed, Number) and not isinstance(self.typed, bool)
         was_number = type(stored) in (int, float) or self.was.get("format") == "decimal"
         if number and (was_number or not self.was) and _as_number(stored) == _as_number(written):
-            unsure = isinstance(stored, str) and not was_number
-            return self._shift(f"holds text, which would be a {now}") if unsure else None
+            return None if was_number else self._shift(f"holds text, which would be a {now}")
         # The same time or address has several spellings, but digits alone would be a timestamp.
         respelt = isinstance(stored, str) and isinstance(written, str) and not number
         harmless = respelt and "format" not in self.was and _as_number(stored) is None
-        return self._shift(f"would have another value as a {now}", certain=not harmless)
+        harm = Harm.POSSIBLE if harmless else Harm.LIKELY
+        return self._shift(f"would have another value as a {now}", harm)
 
 
 def _name(choice: Schema) -> str:
@@ -187,7 +238,8 @@ def _name(choice: Schema) -> str:
     return name
 
 
-def _as_text(keys: Part) -> Part:
+def _as_key(keys: Part) -> Part:
+    """A key is written as text, whatever its type."""
     untyped = [{k: v for k, v in c.items() if k in (MEMBERS, "title")} for c in keys.choices]
     return Part({"anyOf": untyped})
 

@@ -1,144 +1,183 @@
 """Validates a changed state, running each of the user's validators on what is new to it.
 
-A value that holds both new and validated parts, such as a model with one changed field, is
-validated as a whole. A change that the validator would make again and again, such as adding a fee,
-is then kept only in the new parts. One that it makes once, such as working out a total, is kept.
+Some values hold parts that have been validated: a model with one changed field, or one that a node
+built. A validator of such a value runs, and may refuse it. A change that it would make again and
+again, such as adding a fee, is kept only in the new parts. One that settles, such as working out a
+total, is kept anywhere.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+import copy
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache, cached_property
-from typing import Any
+from decimal import Decimal
+from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
-from perdure_strategies.state.validators import NOTHING, Call, Restoring, Seen, Validator, undone
-from perdure_strategies.state.values import alike, as_text, equal, parts, put
+from perdure_strategies.state.past import Past
+from perdure_strategies.state.validators import NOTHING, Invocation, Restoring, Validator, undone
+from perdure_strategies.state.values import alike, as_text, equal, is_object, parts, put
 
 
-class _Past:
-    """The values that one validator has been through, indexed as far as they are asked for."""
+@dataclass
+class Built:
+    """The new values that have been through their validators already, as a model's were."""
 
-    def __init__(self, seen: list[tuple[Any, Any]]) -> None:
-        self.seen = seen
-        self.holders = cache(self._holders)
+    classes: dict[str, set[object] | None] = field(default_factory=dict)
+    """By name, each with the scalars that its new objects hold, if those are known."""
+    everything: bool = False
+    in_node: bool = False
 
-    def has(self, value: Any, siblings: Any) -> bool:
-        new = value, siblings
-        return any(equal(new, old) or repr(new) == repr(old) for old in self._all[as_text(new)])
+    @classmethod
+    def named(cls, classes: Collection[str]) -> Self:
+        return cls(dict.fromkeys(classes))
 
-    def has_part_of(self, name: str, value: Any) -> bool:
-        return any(part in self._parts for part in _named_parts(name, value))
+    @classmethod
+    def by_a_node(cls, objects: Iterable[Any]) -> Self:
+        held: dict[str, set[object]] = {}
+        for each in objects:
+            scalars = {form for value in _scalars(parts(each)) for form in _forms(value)}
+            for base in type(each).__mro__:
+                held.setdefault(base.__name__, set()).update(scalars)
+        return cls({**held}, in_node=True)
 
-    def _holders(self, name: str) -> dict[bytes, Any]:
-        """The old objects, by what they held in that field."""
-        return {as_text((parts(old) or {}).get(name)): old for old, _ in self.seen}
-
-    @cached_property
-    def _all(self) -> dict[bytes, list[Any]]:
-        found = defaultdict(list)
-        for old in self.seen:
-            found[as_text(old)].append(old)
-        return found
-
-    @cached_property
-    def _parts(self) -> set[tuple[str, bytes]]:
-        return {part for old, _ in self.seen for part in _named_parts("", old)}
+    def covers(self, call: Invocation) -> bool:
+        if self.everything or (owner := call.validator.owner) is None:
+            return self.everything or bool(self.classes)
+        if self.in_node and getattr(owner, "model_config", {}).get("validate_assignment"):
+            return True
+        if (held := self.classes.get(owner.__name__, set())) is None:
+            return True
+        scalar = call.validator.mode == "after" and isinstance(
+            call.value, str | int | float | Decimal
+        )
+        return not held.isdisjoint(_forms(call.value)) if scalar else owner.__name__ in self.classes
 
 
-def _named_parts(name: str, value: Any) -> Iterator[tuple[str, bytes]]:
-    yield name, as_text(value)
-    for key, part in (parts(value) or {}).items():
-        yield from _named_parts(key if isinstance(key, str) else name, part)
+def _scalars(value: Any) -> Iterator[Any]:
+    """The scalars and keys in a value, outside the objects that it holds."""
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    if isinstance(value, str | bytes) or not isinstance(value, Collection):
+        yield from () if is_object(value) else [value]
+    else:
+        yield from (scalar for item in value for scalar in _scalars(item))
+
+
+def _forms(scalar: Any) -> list[object]:
+    """A validator may have given it another type than the one that it is loaded as."""
+    return [as_text(scalar), *([scalar] if isinstance(scalar, int | float | Decimal) else [])]
 
 
 @dataclass
 class Changing:
     restoring: Restoring
-    old: Seen
-    ran: Callable[[Validator], bool]
-    """Whether it may have run on the new values too, as it has in an object that a node built."""
-    excused: Collection[Validator] = ()
+    past: Past
+    built: Built
+    unpaired: Collection[Validator]
+    """These may be there to read a serializer's output, and that serializer was left out."""
+    excuse_unpaired: bool
     warnings: list[str] = field(default_factory=list)
 
-    def __post_init__(self) -> None:
-        self._past = cache(lambda validator: _Past(self.old[validator]))
-
-    def apply(self, call: Call) -> Any:
+    def apply(self, call: Invocation) -> Any:
         validator, value = call.validator, call.value
-        past, ran = self._past(validator), self.ran(validator)
-        settled = validator in self.restoring.decoders or validator in self.excused
-        if settled or (ran and call.is_default) or past.has(value, call.siblings):
+        passed, unpaired = self.past.passed[validator], validator in self.unpaired
+        ran = unpaired or self.built.covers(call)
+        settled = validator in self.restoring.decoders or (unpaired and self.excuse_unpaired)
+        if settled or (ran and call.is_default) or passed.has(value, self.past.siblings(call)):
             return self.restoring.apply(call)
         if validator.mode == "default":
             return call.or_default(allowed=False)
         try:
             result = call.run_on_copy(value)
-        except Exception as error:
-            if _is_verdict(call, error):
-                raise
-            return call.skip()
-        if not (ran or parts(value) is not None or past.has_part_of("", value)):
+        except (TypeError, AttributeError) as error:
+            return self._after_tripping(call, error, ran=ran)
+        if not (ran or parts(value) is not None or passed.has_part_of("", value)):
             return result
         try:
             value = call.skip()
         except ValidationError:  # Only the function can read it.
             return result
         validator.learn(value, result)
-        return result if alike(value, result) else self._settle(call, value, result)
+        return result if alike(value, result) else self._settle(call, value, result, ran=ran)
 
-    def _settle(self, call: Call, value: Any, result: Any) -> Any:
-        validator = call.validator
-        past, ran = self._past(validator), self.ran(validator)
+    def _after_tripping(self, call: Invocation, error: Exception, *, ran: bool) -> Any:
+        """A function that parses raw input may fail on a parsed value, and so give no verdict."""
+        if not (call.parses and (ran or self.built.in_node)):
+            raise ValueError(f"its validator raised {type(error).__name__}: {error}") from error
+        if not ran:
+            self._warn(call.validator, "", "cannot take what a node put in", ", so it is unchecked")
+        return call.skip()
+
+    def _settle(self, call: Invocation, value: Any, result: Any, *, ran: bool) -> Any:
+        validator, second = call.validator, NOTHING
         try:
-            second = call.run_on_copy(result)
+            second = call.run_on_copy(_nudged(value, copy.deepcopy(result)))
         except Exception as error:
-            second = NOTHING if _is_verdict(call, error) else result
+            if call.parses and isinstance(error, TypeError | AttributeError):
+                second = result
 
         def validated(name: str, part: Any) -> bool:
-            if not ran and (old := past.has_part_of(name, part)):
-                self._warn(validator, name, "each time that it runs. Only the first time counts")
+            if not ran and (old := self.past.passed[validator].has_part_of(name, part)):
+                self._warn(validator, name, "changes", _EACH_TIME)
             return ran or old
 
         result = undone(value, result, second, validated)
         if validator.field is None:
             self._check_fields(call, parts(value) or {}, result)
         elif ran and not alike(value, result):
-            self._warn(validator, "", "in an object that it may have validated already")
+            self._warn(validator, "", "changes", " in an object that it may have validated already")
         return result
 
-    def _check_fields(self, call: Call, left: dict[str, Any], result: Any) -> None:
+    def _check_fields(self, call: Invocation, left: dict[str, Any], result: Any) -> None:
         """Looks at what a function of a whole object did to the fields that a node set."""
         validator, now = call.validator, parts(result) or {}
         for name in (name for name in left if name in now and not alike(left[name], now[name])):
-            holder = self._past(validator).holders(name).get(as_text(left[name]))
+            holder = self.past.passed[validator].holders(name).get(as_text(left[name]))
             if validator.mode == "init" and _initializes(call, name, holder):
                 put(result, name, left[name])
-                self._warn(validator, name, "each time that it runs. Only the first time counts")
+                self._warn(validator, name, "changes", _EACH_TIME)
             elif holder is None:
-                self._warn(validator, name, "to something other than what was put there")
+                self._warn(
+                    validator, name, "changes", " to something other than what was put there"
+                )
 
-    def _warn(self, validator: Validator, name: str, how: str) -> None:
+    def _warn(self, validator: Validator, name: str, does: str, how: str) -> None:
         who = "The post-init method" if validator.mode == "init" else "A validator"
         owner = f" of {validator.owner.__name__}" if validator.owner else ""
         path = ".".join(dict.fromkeys(filter(None, [validator.field, name])))
-        self.warnings.append(f"{who}{owner} changes field '{path}' {how}.")
+        what = f"field '{path}'" if path else "its fields"
+        self.warnings.append(f"{who}{owner} {does} {what}{how}.")
 
 
-def _initializes(call: Call, name: str, holder: Any) -> bool:
+_EACH_TIME = " each time that it runs. Only the first time counts"
+
+
+def _nudged(value: Any, result: Any) -> Any:
+    """`result`, with each number that the validator changed moved partly back.
+
+    A total or a cap comes out the same from there. A fee that stops at a threshold does not, though
+    it too would leave its own result alone.
+    """
+    if type(value) is type(result) and type(value) in (int, float, Decimal) and value != result:
+        middle = (value + result) // 2 if type(value) is int else (value + result) / 2
+        return 2 * value - result if middle in (value, result) else middle
+    old = parts(value) or {}
+    for key, part in (parts(result) or {}).items():
+        if key in old and not equal(old[key], part):
+            with suppress(TypeError):  # A tuple.
+                put(result, key, _nudged(old[key], part))
+    return result
+
+
+def _initializes(call: Invocation, name: str, holder: Any) -> bool:
     """Whether a post-init method gives a field its first value, rather than deriving it.
 
     `holder` is an old object with the same value in that field, if there is one.
     """
     if isinstance(call.value, BaseModel) and name not in call.value.model_fields_set:
         return False
-    return holder is None or not equal(
-        getattr(call.run_on_copy(holder), name), getattr(holder, name)
-    )
-
-
-def _is_verdict(call: Call, error: Exception) -> bool:
-    """False if a function that parses raw input has merely tripped over a parsed value."""
-    parses = call.validator.mode in ("before", "wrap", "plain")
-    return not (parses and isinstance(error, TypeError | AttributeError))
+    if holder is None:
+        return True
+    return not equal(getattr(call.run_on_copy(holder), name), getattr(holder, name))

@@ -64,6 +64,10 @@ def _union(before: Any, a: Any, b: Any) -> Any:
         before, a, b = dict(before), dict(a), dict(b)
         changed = {k: v for k, v in b.items() if k not in before or not equal(v, before[k])}
         return {key: (a | changed)[key] if key in a else b[key] for key in kept}
+    if isinstance(a or b, list):  # What was there twice stays there twice.
+        kept = [i for i in before if as_text(i) in both] + [
+            i for i in kept if as_text(i) not in old
+        ]
     return type(a or b or before)(kept)
 
 

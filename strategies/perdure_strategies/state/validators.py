@@ -5,7 +5,6 @@ second run could change it again, as one that adds a fee would.
 """
 
 import copy
-from collections import defaultdict
 from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -43,7 +42,7 @@ class Validator:
         """By the type of a value: whether the function was seen to make another type of it."""
 
     def __call__(self, value: Any, *more: Any) -> Any:
-        return CURRENT.get().apply(Call(self, value, more))
+        return CURRENT.get().apply(Invocation(self, value, more))
 
     def learn(self, value: Any, result: Any) -> None:
         """Notes whether the function changes types. An empty container cannot rule that out."""
@@ -57,12 +56,17 @@ def _outline(value: Any) -> object:
     return type(value), inner, set(getattr(value, "__dict__", ()))
 
 
-class Call:
+class Invocation:
     """One value that has reached a validator."""
 
     def __init__(self, validator: Validator, value: Any, more: tuple[Any, ...]) -> None:
         self.validator, self.value, self._more = validator, value, more
         self._wraps = validator.mode in ("wrap", "plain", "default")
+
+    @property
+    def parses(self) -> bool:
+        """Whether the function is given the JSON, before the declared type has read it."""
+        return self.validator.mode in ("before", "wrap", "plain")
 
     @property
     def siblings(self) -> Any:
@@ -99,18 +103,16 @@ class Call:
 class Pass(Protocol):
     """One validation of a whole value."""
 
-    def apply(self, call: Call) -> Any: ...
+    def apply(self, call: Invocation) -> Any: ...
 
 
 CURRENT: ContextVar[Pass] = ContextVar("perdure_validation")
-Seen = defaultdict[Validator, list[tuple[Any, Any]]]
-"""What reached each validator: the values, each with its siblings."""
 
 
 class Accepting:
     """A pass over a value from outside, in which every validator runs."""
 
-    def apply(self, call: Call) -> Any:
+    def apply(self, call: Invocation) -> Any:
         if call.validator.mode == "default":
             return call.or_default(allowed=False)
         return call.run(call.value)
@@ -127,14 +129,11 @@ class Restoring:
     decoders: Collection[Validator] = ()
     """These run, to read what the user's serializers wrote."""
     trials: bool = True
-    seen: Seen | None = None
 
-    def apply(self, call: Call) -> Any:
+    def apply(self, call: Invocation) -> Any:
         validator = call.validator
         if validator in self.decoders:
             return call.run(call.value)
-        if self.seen is not None:
-            self.seen[validator].append((call.value, copy.copy(call.siblings)))
         if validator.mode == "default":
             return call.or_default(allowed=True)
         value = call.skip()

@@ -9,11 +9,10 @@ from dataclasses import dataclass, field
 
 from perdure_protocol import limits
 from perdure_protocol.errors import InvalidValue
-from perdure_protocol.jobs import RollbackOrder
+from perdure_protocol.jobs import RollbackOrder, Validate
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import START, Manifest, leaf
 from perdure_protocol.position import Frame, Visit, all_visits
-from perdure_protocol.records import digest
 from perdure_protocol.results import Moved, Planned
 from perdure_protocol.run import Entry, Run
 from perdure_workflows.history.timeline import Timeline
@@ -32,6 +31,7 @@ class RollbackSteps:
     leave: list[LedgerEntry] = field(default_factory=list)
     undecided: list[LedgerEntry] = field(default_factory=list)
     """These need a --keep or a --repeat."""
+    unvalidated: Validate | None = None
     ended: bool = False
     """The run has ended, so an effect in doubt can no longer finish or be resolved."""
 
@@ -55,7 +55,7 @@ class RollbackSteps:
         if undo_in_doubt(effect):
             return (
                 f"The outcome of the undo of '{effect.path}' is not known (key "
-                f"{undo_key(effect)}), so it is not run again. {by_hand} {allow}"
+                f"{effect.undo_key}), so it is not run again. {by_hand} {allow}"
             )
         unknown = f"The outcome of effect '{effect.path}' is not known"
         if self.ended:
@@ -66,11 +66,6 @@ class RollbackSteps:
 def undo_in_doubt(effect: LedgerEntry) -> bool:
     """Whether it is the undo whose outcome is unknown. Only an effect that was done has `after`."""
     return effect.status == "unknown" and effect.after is not None
-
-
-def undo_key(effect: LedgerEntry) -> str:
-    """The key that the machine gives this effect's undo."""
-    return digest(effect.key, "undo")
 
 
 def abandoned_steps(log: Sequence[Entry]) -> set[int]:
@@ -150,6 +145,7 @@ async def plan_rollback(
             f"would not reach it. Go back to before it, with --to {loc.path}."
         )
     plan = RollbackSteps(then.graph, without_decisions(then.root, keep_progress=False))
+    plan.unvalidated = then.unvalidated
     plan.ended = run.ending is not None and not flying
     keepable = ("done", "intended") if undoing else ("done",)
     unused = {*order.keep, *order.repeat}
@@ -186,7 +182,9 @@ async def planned(timeline: Timeline, order: RollbackOrder | None) -> Planned:
     plan = await (plan_rollback(timeline, order) if order else _unwind(timeline))
     plan.require_decided("there is no undo for that")
     moved = Moved(manifest=plan.manifest, root=plan.root)
-    return Planned(moved=moved, undo=plan.undo, keep=plan.keep, leave=plan.leave)
+    return Planned(
+        moved=moved, undo=plan.undo, keep=plan.keep, leave=plan.leave, unvalidated=plan.unvalidated
+    )
 
 
 async def _unwind(timeline: Timeline) -> RollbackSteps:

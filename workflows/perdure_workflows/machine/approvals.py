@@ -68,6 +68,7 @@ def decide(turn: Turn, command: Reject) -> Verdict:
             f"{why}. Read `perdure status {turn.id}`, then name one with --request: {names}."
         )
     loc, request = found[0]
+    built = command.built if isinstance(command, Approve) else []
     decision = Decision(
         outcome="approved" if isinstance(command, Approve) else "rejected",
         request=request.id,
@@ -79,7 +80,7 @@ def decide(turn: Turn, command: Reject) -> Verdict:
         answer=command.answer if isinstance(command, Approve) else None,
         validated=isinstance(command, Approve) and command.validated,
     )
-    ballot = Ballot(command=command.id or "", decision=decision)
+    ballot = Ballot(command=command.id or "", decision=decision, built=built)
     verdict = _count(turn, loc, request, ballot)
     if verdict.outcome == "pending" and run.format > 1:
         summary = f"{ballot.kind} of {request.id} queued for a worker"

@@ -67,7 +67,7 @@ def _start(turn: Turn, event: Started) -> None:
     else:
         run.origin = opening.origin or digest(event.input)
         given = StoredValue(value=event.input, address=opening.address)
-        run.bind = Bind(input=given, versions=opening.versions)
+        run.bind = Bind(input=given, versions=opening.versions, final=opening.final)
 
 
 def _note_opening(turn: Turn) -> None:

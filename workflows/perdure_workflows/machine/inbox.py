@@ -12,8 +12,9 @@ def queue(turn: Turn, command: commands.Send, size: int) -> Verdict:
     run = turn.run
     if run.manifest and not any(spec.kind == "receive" for spec in run.graph.nodes.values()):
         return refused(f"Run {turn.id} takes no messages: its graph has no receive node.")
-    queued = size + sum(message.size for message in run.inbox)
-    if len(run.inbox) >= limits.INBOX_MESSAGES or queued > limits.QUEUED_BYTES:
+    # Messages for other nodes must not keep out the one that the run waits for.
+    stuck = _is_listening(run) and all(message.takers is not None for message in run.inbox)
+    if _overflows([size, *(message.size for message in run.inbox)]) and not (run.inbox and stuck):
         return refused(
             f"The inbox of run {turn.id} is full. Send it again once the run catches up."
         )
@@ -23,6 +24,16 @@ def queue(turn: Turn, command: commands.Send, size: int) -> Verdict:
         message.by, message.at_ms, message.type = command.by, turn.now_ms, command.type
     turn.log("message", "message queued", by=command.by)
     return ACCEPTED
+
+
+def _overflows(sizes: list[int]) -> bool:
+    return len(sizes) > limits.INBOX_MESSAGES or sum(sizes) > limits.QUEUED_BYTES
+
+
+def _is_listening(run: Run) -> bool:
+    visits = (loc.visit for loc in active_visits(run.root))
+    idle = (visit for visit in visits if not (visit.message or visit.blocked or run.paused))
+    return any(run.graph.nodes[visit.node].kind == "receive" for visit in idle)
 
 
 def offer(turn: Turn, loc: Location) -> jobs.Deliver | None:
@@ -67,7 +78,9 @@ def _is_failing(loc: Location) -> bool:
 
 def pass_on(turn: Turn, loc: Location, takers: list[str]) -> None:
     """Leaves the visit's message in its place, for the nodes that take it."""
-    visit = loc.visit
+    visit, inbox = loc.visit, turn.run.inbox
+    if inbox and inbox[-1].id == visit.message and _overflows([each.size for each in inbox]):
+        refuse(turn, loc, f"The inbox of run {turn.id} is full of messages for other nodes.")
     for message in turn.run.inbox:
         if message.id == visit.message:
             # The list only shrinks, so two nodes cannot pass a message back and forth.

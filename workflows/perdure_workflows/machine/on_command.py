@@ -34,8 +34,8 @@ def handle(turn: Turn, signal: Signaled) -> None:
     elif name not in ("approve", "reject", "send"):  # These write their own log entries.
         turn.log("command", name, by=by)
     # A migration in flight works on a copy of the position from before this command, so drop it.
-    unchecked = name != "send" or run.format > 1  # Format 1 does not check the inbox.
-    outrun = run.run_task.doing == Migrate.tag and verdict.outcome != "refused" and unchecked
+    matters = verdict.outcome != "refused" and (name != "send" or run.format > 1)
+    outrun = run.run_task.doing == Migrate.tag and matters
     if outrun or len(run.segment.late) > limits.LATE_ENTRIES:
         turn.abandon(run.run_task)
         run.segment.late = []
@@ -149,7 +149,7 @@ def _resolve(turn: Turn, command: commands.Resolve) -> Verdict:
         undone(turn, "undone, by a person's word")
     else:
         visit.resolution = Resolution(
-            command=command.id or "", set=command.set, validated=command.validated
+            command=command.id or "", set=command.set, built=command.built
         )
         return PENDING if command.set else ACCEPTED
     return ACCEPTED

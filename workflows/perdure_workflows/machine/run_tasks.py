@@ -5,7 +5,6 @@ from perdure_protocol.events import Opening
 from perdure_protocol.jobs import Migrate
 from perdure_protocol.ledger import Undoing
 from perdure_protocol.position import Frame, Progress, all_visits
-from perdure_protocol.records import digest
 from perdure_protocol.results import Moved, Planned, Report
 from perdure_protocol.run import Run
 from perdure_protocol.values import Handle
@@ -73,7 +72,8 @@ def undone(turn: Turn, summary: str) -> None:
 
 
 def _validated(turn: Turn, state: Handle | None) -> None:
-    run, turn.run.unvalidated = turn.run, None
+    run = turn.run
+    run.unvalidated = None
     if run.root and state:
         before, run.root.state, run.step = run.root.state, state, run.step + 1
         turn.log("step", "its --set was validated", before=before, after=state)
@@ -90,7 +90,7 @@ def _migrate(turn: Turn, moved: Moved) -> None:
     _adopt(turn, moved)
     turn.log(
         "migration",
-        "; ".join([summary, *moved.notes]),
+        "; ".join([summary, *moved.remarks]),
         before=before,
         after=run.root and run.root.state,
         renames=moved.renames,
@@ -121,7 +121,7 @@ def _adopt(turn: Turn, moved: Moved) -> None:
     elif moved.manifest.fingerprint != run.graph.fingerprint:
         run.past_graphs = [*run.past_graphs, run.graph.fingerprint][-limits.REMEMBERED_GRAPHS :]
     run.manifest, run.outdated, run.target = moved.manifest, False, None
-    run.unvalidated = None  # A migration validates the whole state, and a rollback replaces it.
+    run.unvalidated = None  # A migration or a rollback has validated the state.
     run.step += 1
     inbox.forget_takers(run)
     if moved.root is not None:
@@ -144,11 +144,11 @@ def _follow(turn: Turn, plan: Planned) -> None:
     before = run.root and run.root.state
     run.withdrawn |= {loc.visit.node: asked.terms.binding for loc, asked in open_requests(run)}
     turn.drop(all_visits(run.root), "the run was rolled back" if rollback else "the run ended")
-    run.undos = [Undoing(effect=effect, key=digest(effect.key, "undo")) for effect in plan.undo]
+    run.undos = [Undoing(effect=effect, key=effect.undo_key) for effect in plan.undo]
     run.kept, run.reroute_warning = list(plan.keep), None
     run.previous = plan.previous or run.previous
     _adopt(turn, plan.moved)
-    notes = plan.moved.notes
+    notes = plan.moved.remarks
     if run.graph.version != version:
         notes = [f"on version {run.graph.version}", *notes]
     if rollback is not None:

@@ -87,7 +87,7 @@ class Walk:
                     grants=grants.guarding(self.run.graph, loc),
                     doubt=visit.doubt,
                     resolved=visit.resolution.set if visit.resolution else None,
-                    validated=visit.resolution.validated if visit.resolution else False,
+                    built=visit.resolution.built if visit.resolution else [],
                     kept=kept,
                 )
             case "approval":
@@ -154,6 +154,7 @@ class Walk:
 
     def apply(self, request: Request, decision: Decision, *, final: bool) -> NodeTask:
         task = jobs.ApplyDecision(decision=decision, binding=request.terms.binding, final=final)
+        task.built = [] if request.decision else request.ballots[0].built
         if decision.approved and self.run.format > 1:
             task.waited_ms = decision.at_ms - request.opened_ms
             task.answer_schema = request.terms.answer_schema

@@ -21,7 +21,7 @@ from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.early_checks import check_changes
 from perdure_workflows.runs.errors import RunExists
 from perdure_workflows.runs.inputs import checked_id
-from perdure_workflows.runs.outgoing import holds_models
+from perdure_workflows.runs.outgoing import classes_in
 from perdure_workflows.runs.reading import RunView
 from perdure_workflows.runs.rollback import Point
 from perdure_workflows.temporal.requests import RunNotFound, describe, now_ms
@@ -48,6 +48,7 @@ async def fork(connection: Connection, view: RunView, point: Point, run_id: str)
     run.manifest, run.root, run.kept = plan.manifest, plan.root, kept
     run.step, run.usage = order.to, (await timeline.at(order.to)).usage
     states = States(run_id, timeline.value, StateCache(), None)
+    run.unvalidated = plan.unvalidated
     if order.set:
         schema = plan.manifest.graphs[""].state
         changed = check_changes(await states.load(plan.root.state), order.set, schema, "--set")
@@ -55,8 +56,9 @@ async def fork(connection: Connection, view: RunView, point: Point, run_id: str)
         # A worker of format 1 validates the whole state at each step, and needs no such task.
         run.format = max(run.format, await connection.format_for(plan.manifest.name))
         if run.format > 1:
-            built = holds_models(point.set)
-            run.unvalidated = Validate(before=before, state=plan.root.state, validated=built)
+            first = plan.unvalidated or Validate(before=before, state=before)
+            built = [*first.built, *classes_in(point.set)]
+            run.unvalidated = Validate(before=first.before, state=plan.root.state, built=built)
     values = {ref: await states.load(Handle(ref=ref)) for ref in set(refs_in(run))}
     summary = f"forked from step {order.to} of another run"
     temporal, blobs, source = connection.temporal, connection.blobs, view.journal

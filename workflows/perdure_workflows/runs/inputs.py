@@ -41,3 +41,13 @@ def validated(program: "Program", input: BaseModel | Mapping[str, Any]) -> Json:
         return model.save(input)[0] if given is None else model.accept(given)
     except InvalidValue as error:
         raise InvalidValue(f"The input is not a valid {model.cls.__name__}: {error}.") from None
+
+
+def can_recheck(program: "Program", value: Json) -> bool:
+    """Whether the state's validators accept an input that they have made."""
+    try:
+        if program.models[""].has_validators:
+            program.models[""].recheck(value)
+    except InvalidValue:
+        return False
+    return True

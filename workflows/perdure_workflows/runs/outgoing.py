@@ -25,11 +25,11 @@ def outgoing(value: Any) -> Json:
 
 def _written(value: Any) -> Any:
     if isinstance(value, BaseModel):
-        with suppress(InvalidValue):  # Whoever validates it will say why.
+        with suppress(InvalidValue, ValueError):  # `as_json` or a worker will say why.
             return _model_of(type(value)).outgoing(value)
     return value
 
 
-def holds_models(*given: Any) -> bool:
-    """Whether validators have run on some of it."""
-    return any(True for _ in objects(given))
+def classes_in(given: Any) -> list[str]:
+    """The names of the classes whose validators have run on some of a value."""
+    return sorted({type(each).__name__ for each in objects(given)})

@@ -9,7 +9,7 @@ from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.position import all_visits
 from perdure_protocol.records import digest
 from perdure_protocol.run import Run
-from perdure_workflows.history.rollback_plan import RollbackSteps, undo_in_doubt, undo_key
+from perdure_workflows.history.rollback_plan import RollbackSteps, undo_in_doubt
 from perdure_workflows.runs.reading import RunView
 from perdure_workflows.runs.unresolved import unresolved
 from perdure_workflows.runs.views import Effect, InDoubt, RollbackPlan
@@ -107,7 +107,7 @@ def _doubt(run: Run, effect: LedgerEntry) -> InDoubt | None:
     # The ledger says nothing of an undo that the run is still at.
     failed = any(u.effect.key == effect.key and (u.doubt or u.blocked) for u in run.undos[:1])
     if failed or undo_in_doubt(effect):
-        return InDoubt(kind="undo", node=effect.path, key=undo_key(effect), effect_key=effect.key)
+        return InDoubt(kind="undo", node=effect.path, key=effect.undo_key, effect_key=effect.key)
     if effect.status == "unknown":
         return InDoubt(kind="effect", node=effect.path, key=effect.key, effect_key=effect.key)
     return None

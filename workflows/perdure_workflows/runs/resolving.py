@@ -6,13 +6,12 @@ from perdure_protocol.errors import InvalidValue
 from perdure_protocol.position import Progress
 from perdure_protocol.records import Json, digest
 from perdure_protocol.run import Verdict
-from perdure_workflows.history.rollback_plan import undo_key
 from perdure_workflows.machine.turn import refused
 from perdure_workflows.runs import sending
 from perdure_workflows.runs.commanding import check_changes_at, first_verdict
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.inputs import Changes
-from perdure_workflows.runs.outgoing import holds_models, outgoing
+from perdure_workflows.runs.outgoing import classes_in, outgoing
 from perdure_workflows.runs.reading import RunView
 from perdure_workflows.runs.unresolved import KEY_CHARS, unresolved
 
@@ -56,7 +55,7 @@ async def resolve(
             await check_changes_at(view, loc, changes, "--set")
     except InvalidValue as error:
         return refused(str(error))
-    body = _ruling(id, by, progress, done=done) | {"set": changes, "validated": holds_models(set)}
+    body = _ruling(id, by, progress, done=done) | {"set": changes, "built": classes_in(set)}
     return await sending.deliver(connection.temporal, reader, view, "resolve", body)
 
 
@@ -80,7 +79,7 @@ async def _what_changed(view: RunView, attempt: str) -> str:
                 f"through. Look up key {shown.key} again, and resolve that attempt."
             )
     for effect in await view.timeline.ledger():
-        key = next((k for k in (effect.key, undo_key(effect)) if k.startswith(prefix)), None)
+        key = next((k for k in (effect.key, effect.undo_key) if k.startswith(prefix)), None)
         if key is None:
             continue
         if not run.closed and any(progress.key == key for progress in run.all_progress()):

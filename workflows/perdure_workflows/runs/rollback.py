@@ -20,7 +20,7 @@ from perdure_workflows.runs.commanding import first_verdict
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.early_checks import check_changes
 from perdure_workflows.runs.inputs import Changes
-from perdure_workflows.runs.outgoing import holds_models, outgoing
+from perdure_workflows.runs.outgoing import classes_in, outgoing
 from perdure_workflows.runs.reading import Reader, RunView
 from perdure_workflows.runs.views import RollbackPlan
 from perdure_workflows.temporal.requests import describe
@@ -40,7 +40,7 @@ class Point:
         return RollbackOrder(
             to=await find_step(view.timeline, self.to),
             set=outgoing(self.set) or {},
-            validated=view.run.format > 1 and holds_models(self.set),
+            built=classes_in(self.set) if view.run.format > 1 else [],
             keep=[self.keep] if isinstance(self.keep, str) else list(self.keep),
             repeat=[self.repeat] if isinstance(self.repeat, str) else list(self.repeat),
         )

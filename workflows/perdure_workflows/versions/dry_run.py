@@ -78,7 +78,7 @@ class DryRun:
                 return await self._unbound(view, run.bind, pinned=pinned)
             program = self._pinned(run.graph.version) if pinned else self.newest
             if program.matches(run.graph):
-                return await self._invalid_state(view, program) or await self._stay(view, program)
+                return await self._stay(view, program)
             if pinned:
                 raise _not_served(run.graph.version)
             return await self._move(view)
@@ -87,20 +87,29 @@ class DryRun:
         except Unavailable as error:
             return unreadable(error)
 
-    async def _invalid_state(self, view: RunView, program: Program) -> DryRunResult | None:
-        """Loads the states, since some limits can change while the graph does not."""
-        found = all_visits(None if view.run.ending else view.run.root)
+    async def _rejections(self, view: RunView, program: Program) -> list[str]:
+        """Tries the states on today's validators and limits, which may change under one graph.
+
+        Raises InvalidValue if one cannot be loaded. A validator's verdict is only a warning, since
+        a worker does not apply it to a value that has not changed.
+        """
+        found, warnings = all_visits(None if view.run.ending else view.run.root), []
         for loc in {id(loc.state): loc for loc in found}.values():
-            value = await view.timeline.value(loc.state)
-            try:
-                async with asyncio.timeout(self._timeout):
-                    await in_thread(partial(program.model_at(loc.visit.node).load, value))
-            except (Exception, Fail) as error:
-                cause = printable(f"its saved state no longer validates: {error}")
-                reason = (
-                    f"Run {view.journal.run_id} cannot go on: {cause}. Convert it in a migration."
-                )
-                return DryRunResult("blocked", cause, reason)
+            value, model = await view.timeline.value(loc.state), program.model_at(loc.visit.node)
+            if error := await self._error_of(partial(model.load, value)):
+                raise InvalidValue(printable(f"its saved state no longer validates: {error}"))
+            if model.has_validators and (
+                error := await self._error_of(partial(model.recheck, value))
+            ):
+                warnings.append(printable(f"a validator would now reject its saved state: {error}"))
+        return warnings
+
+    async def _error_of(self, read: Callable[[], object]) -> BaseException | None:
+        try:
+            async with asyncio.timeout(self._timeout):
+                await in_thread(read)
+        except (Exception, Fail) as error:
+            return error
         return None
 
     async def undo_problem(self, view: RunView, outcome: DryRunResult) -> UndoProblem | None:
@@ -160,8 +169,14 @@ class DryRun:
     async def _stay(self, view: RunView, program: Program) -> DryRunResult:
         """Checks a run whose graph stays the same, while its options may not."""
         run, moved = view.run, Moved(manifest=view.run.graph)
+        try:
+            rejections = await self._rejections(view, program)
+        except InvalidValue as cause:
+            reason = f"Run {view.journal.run_id} cannot go on: {cause}. Convert it in a migration."
+            return DryRunResult("blocked", str(cause), reason)
         if program.retypes(run.graph):
             moved = await self._try(view, program)
+        moved.warnings += rejections
         moved.notes += ["pinned to its version"] if run.pinned else []
         moved.notes += [
             f"has a new rule for its request at {path}" for path in outdated_requests(run, program)
@@ -187,7 +202,7 @@ class DryRun:
         try:
             await self._in_turn(
                 written_for,
-                lambda timeout: migrating.first_state(program, given, bind.versions, timeout),
+                lambda timeout: migrating.first_state(program, bind, given, timeout),
             )
         except InvalidValue as error:
             state = program.models[""].cls.__name__
@@ -215,9 +230,9 @@ class DryRun:
 
 
 def _result(verdict: CheckVerdict, moved: Moved) -> DryRunResult:
-    warns = (note for note in moved.notes if note.startswith(migrating.WARNS))
-    warnings = [note.removeprefix(migrating.WARNS) for note in warns]
-    return DryRunResult(verdict, "; ".join(moved.notes) or None, None, moved.renames, warnings)
+    return DryRunResult(
+        verdict, "; ".join(moved.remarks) or None, None, moved.renames, moved.warnings
+    )
 
 
 def outdated_requests(run: Run, program: Program) -> list[str]:

@@ -39,7 +39,7 @@ _NOT_SCHEMAS |= {"json_schema_input_schema", "custom_error_context", "computed_f
 _CLASSES = ("model", "dataclass")
 
 
-class Form(NamedTuple):
+class JsonForm(NamedTuple):
     """One way to write a state as JSON, and to read it back."""
 
     decoders: frozenset[Validator]
@@ -58,7 +58,7 @@ class _Place:
     """The user's serializers around this place."""
 
 
-class Schema:
+class RebuiltSchema:
     def __init__(self, cls: type[BaseModel]) -> None:
         self._cls, self._users = cls, _users_functions(cls)
         self._source: Any = cls.__pydantic_core_schema__
@@ -73,7 +73,7 @@ class Schema:
             for node in self._below(union)
         }
         self.validators: list[Validator] = []
-        self.paired: dict[Validator, frozenset[int]] = {}
+        self.readers: dict[Validator, frozenset[int]] = {}
         """The validators that may be there to read what these serializers write."""
         self._defaults: list[tuple[Node, _Place]] = []
         rebuilt = _rebuilt(self._source, _Place(), self._enter, self._hold_back)
@@ -88,16 +88,16 @@ class Schema:
         self.serializer = cache(self._serializer)
 
     @cached_property
-    def forms(self) -> list[Form]:
+    def forms(self) -> list[JsonForm]:
         """The forms to try, in order. The first keeps the JSON that the class itself writes."""
-        paired, nothing = frozenset(self.paired), frozenset[Any]()
-        parsers = frozenset(each for each in paired if each.mode != "after")
-        forms = [Form(paired, None), Form(parsers, None), Form(nothing, None)]
+        readers, nothing = frozenset(self.readers), frozenset[Any]()
+        parsers = frozenset(each for each in readers if each.mode != "after")
+        forms = [JsonForm(readers, None), JsonForm(parsers, None), JsonForm(nothing, None)]
         if self.serializes:
-            forms += [Form(parsers, nothing.union(*map(self.paired.__getitem__, parsers)))]
-            forms += [Form(nothing, nothing)]
+            forms += [JsonForm(parsers, nothing.union(*map(self.readers.__getitem__, parsers)))]
+            forms += [JsonForm(nothing, nothing)]
         everything = frozenset(each for each in self.validators if each.mode != "default")
-        return list(dict.fromkeys([*forms, Form(everything, None)]))
+        return list(dict.fromkeys([*forms, JsonForm(everything, None)]))
 
     def _serializer(self, kept: frozenset[int]) -> SchemaSerializer:
         def strip(node: Node, source: Node, place: _Place) -> Node:
@@ -154,7 +154,7 @@ class Schema:
         if mode != "init" and (mode != "after" or validator.field):
             serializers |= self._serializers_in(source)
         if serializers:
-            self.paired[validator] = serializers
+            self.readers[validator] = serializers
         self.validators.append(validator)
         return validator
 
