@@ -181,11 +181,12 @@ async def test_check_tries_the_state_of_a_run_whose_graph_is_the_same(harness, f
 
     run = await waiting(harness, shop([]), format)
     assert (await harness.check(checked({"looked"}))).runs[0].verdict == "current"
-    [blocked] = (await harness.check(stricter := checked(set()))).runs
-    assert blocked.verdict == "blocked" and "an unknown note" in blocked.reason
+    report = await harness.check(stricter := checked(set()))
+    [warning] = report.findings
+    assert report.ok and "an unknown note" in warning.reason
     harness.deploy(stricter)
     await run.approve()
-    assert "an unknown note" in (await run.wait()).reason
+    assert (await run.wait()).status != "blocked"  # Its notes do not change again.
 
 
 def renamed(manifest):

@@ -55,7 +55,7 @@ class Held:
             self._call(node, state)
 
     def check_states(self, root: Frame) -> None:
-        """For a run whose graph stays the same, though names or a union's order may have changed."""
+        """For a run whose graph stays the same, though an enum or a union may have changed."""
         for graph, value in self._states(root):
             model, schema = self.chain.program.models[graph], self.old.graphs[graph].state
             with _mended_by(f"Convert it in {self.chain.where(graph, state=True)}"):

@@ -1,4 +1,4 @@
-"""Writes a model as JSON and reads it back as it was, whatever its validators and serializers do."""
+"""Writes a model as JSON, and reads it back as it was, whatever its validators do."""
 
 import logging
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""Validates each value of a state once: when it comes in from outside, or when a node changes it."""
+"""Validates each value of a state once: when it comes in, or when a node changes it."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
