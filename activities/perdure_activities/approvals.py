@@ -1,5 +1,6 @@
 """Runs an approval's tasks, and checks before an effect that its approval still holds."""
 
+from contextlib import suppress
 from typing import Any
 
 from pydantic import RootModel
@@ -8,13 +9,13 @@ from perdure_activities.user_code import call
 from perdure_activities.work import Work
 from perdure_protocol import jobs
 from perdure_protocol.decisions import ApprovalRequest, Decision, Grant, Terms
-from perdure_protocol.errors import InvalidValue
+from perdure_protocol.errors import InvalidValue, PermanentError
 from perdure_protocol.patches import overlay
 from perdure_protocol.records import Json
 from perdure_protocol.results import ApprovalStale, Asked, Done, Refused, Result
 from perdure_strategies.graph import nodes
 from perdure_strategies.graph.nodes import Node
-from perdure_strategies.state.values import objects
+from perdure_strategies.state.values import equal, objects
 
 
 async def ask(work: Work[nodes.Approval], task: jobs.Ask) -> Result:
@@ -39,6 +40,11 @@ async def apply_decision(work: Work[nodes.Approval], task: jobs.ApplyDecision) -
     if terms.binding != task.binding:
         return Asked(terms=terms)
     if objection := _objection(terms, task):
+        if work.job.format == 1:  # Its rules cannot open another request for the same question.
+            raise PermanentError(
+                f"its rule has changed, so that {objection}. Asking again needs format 2: unset "
+                "PERDURE_FORMAT on the workers, or roll the run back"
+            )
         return Asked(terms=terms, objection=objection)
     try:
         answer = _answer(work, decision)
@@ -54,19 +60,19 @@ async def apply_decision(work: Work[nodes.Approval], task: jobs.ApplyDecision) -
     guards = work.program.guards.get(name)
     result = work.finished(work.state(value))
     if answer is not None and work.job.format > 1:
-        result.answer = work.program.answers[name].store(answer)
+        result.answer = _settled(work, answer)
     result.grant = Grant(node=name, guards=guards, route=result.next).for_terms(terms)
     return result
 
 
 def _objection(terms: Terms, task: jobs.ApplyDecision) -> str | None:
     """Checks a yes by today's rule, which a deploy may have changed since its request opened."""
-    if task.waited_ms is None:
-        return None
     if task.final and max(1, len(task.decision.approvers)) < terms.quorum:
         return f"it takes {terms.quorum} people"
     if terms.quorum > 1 and task.decision.by is None:
         return "each approver must give a name"
+    if task.waited_ms is None:  # A job of format 1 says neither when the yes came nor to what.
+        return terms.objection(task.decision, terms.escalates_after_ms or 0, terms.answer_schema)
     return terms.objection(task.decision, task.waited_ms, task.answer_schema)
 
 
@@ -81,6 +87,16 @@ def _answer(work: Work[nodes.Approval], decision: Decision) -> RootModel[Any] | 
     except InvalidValue as error:
         raise InvalidValue(f"its answer does not fit: {error}") from None
     return answer
+
+
+def _settled(work: Work[nodes.Approval], answer: RootModel[Any]) -> Json:
+    """The answer as JSON that needs no validator, without the defaults that need no saving."""
+    model = work.program.answers[work.place.node]
+    with suppress(InvalidValue, ValueError):
+        given = answer.model_dump(mode="json", exclude_unset=True, warnings=False)
+        if equal(model.load(given), answer):
+            return given
+    return model.exactly(answer)
 
 
 def _edited(

@@ -22,6 +22,9 @@ MEMBERS = "x-members"
 """An enum's values by member name."""
 CLASS = "x-class"
 """The name of a model, dataclass or enum. A title may be any text, and a TypedDict has one too."""
+SERIALIZED = "x-serialized"
+"""On a value that the user's serializer writes: `READ_BACK` if a validator may undo that."""
+READ_BACK = "and read back"
 
 
 class NamingSchema(GenerateJsonSchema):
@@ -50,11 +53,11 @@ def without_names(schema: Json) -> Json:
 
 
 def names_in(schema: Json) -> list[Json]:
-    """The members of each enum in a schema, and the classes of each union, in their order."""
+    """The members of each enum in a schema, the order of each union, and its serializers."""
     found, pending = [], [schema]
     for part in pending:
         if isinstance(part, dict):
-            found += [part[MEMBERS]] if MEMBERS in part else []
+            found += [part[mark] for mark in (MEMBERS, SERIALIZED) if mark in part]
             found += [part["anyOf"]] if str(part.get("anyOf")).count("$ref") > 1 else []
         if isinstance(part, dict | list):
             pending += part.values() if isinstance(part, dict) else part
@@ -76,6 +79,9 @@ class StateSchema(NamingSchema):
             written = super().generate_inner(schema)
         finally:
             self.config = around
+        function = schema.get("serialization", {}).get("function")
+        if function and not str(getattr(function, "__module__", "pydantic")).startswith(_NOT_USERS):
+            written = written | {SERIALIZED: READ_BACK if _parses(schema) else "only"}
         if "keys_schema" in schema:  # Pydantic versions differ in which method writes a mapping.
             keys = self.generate_inner(schema["keys_schema"])
             if keys and "$ref" not in keys and keys.get("type") != "string":
@@ -111,6 +117,15 @@ class StateSchema(NamingSchema):
         if written.get("additionalProperties") is True:
             del written["additionalProperties"]
         return written | {"additionalProperties": True} if keeps_extras else written
+
+
+_NOT_USERS = ("pydantic", "builtins", "operator")
+
+
+def _parses(schema: Mapping[str, Any]) -> bool:
+    if schema["type"] in ("function-before", "function-wrap", "function-plain"):
+        return True
+    return schema["type"] in ("default", "function-after") and _parses(schema["schema"])
 
 
 def _limits(schema: Mapping[str, Any], *keys: str) -> JsonSchemaValue:

@@ -101,6 +101,9 @@ class Memory:
         """Forgets these facts or, with none given, all the concept's facts about the subject."""
         edit = self._edit(concept, subject)
         edit.removed |= {digest(concept._dump(fact)) for fact in facts}
+        # One that was recalled has been through its validators already.
+        recalled = (concept._model.exactly(concept._model.cls.model_construct(f)) for f in facts)
+        edit.removed |= {digest(value) for value in recalled if value is not None}
         edit.cleared |= not facts
         edit.added = {k: v for k, v in edit.added.items() if facts and k not in edit.removed}
 

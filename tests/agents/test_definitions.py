@@ -72,7 +72,9 @@ def test_a_tools_schema_comes_from_its_signature_and_docstring():
 @pytest.mark.parametrize("field", ["limit", "state", "ctx", "qeury"])
 def test_a_model_can_set_only_a_tools_own_parameters_within_their_bounds(field):
     with pytest.raises(ToolError, match=f"field '{field}'"):
-        LocalTool(search, Chat, Deps).arguments.parse({"query": "a", field: 51})
+        LocalTool(search, Chat, Deps).prepare(
+            Call(tool="search", arguments={"query": "a", field: 51}), Chat()
+        )
 
 
 def test_a_tool_can_still_be_called_in_a_unit_test():

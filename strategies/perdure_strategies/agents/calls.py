@@ -26,6 +26,8 @@ class Call(BaseModel):
     arguments: dict[str, Any] = {}
     settled: bool = Field(default=False, exclude_if=lambda settled: not settled)
     """The tool's validators have run on the arguments."""
+    unset: list[str] = Field(default=[], exclude_if=lambda unset: not unset)
+    """The fields of models among the arguments that were filled in with their defaults."""
     asked: str = ""
     """A digest of the arguments before any edit, by which an edit shows."""
     needs_approval: bool = True

@@ -63,7 +63,7 @@ class LocalTool:
     def add_to(self, graph: Graph[Call, Any]) -> list[WayIn]:
         """Adds the tool's nodes. Returns its entry nodes, each with its condition."""
         self._add_body(graph)
-        graph._nodes[-1].arguments = self.arguments
+        graph._nodes[-1].arguments = self.arguments.model
         graph.edge(self.name, END)
         ways_in: list[WayIn] = [(self.name, lambda call: True)]
         if not (approval := self.options.get("approval")):

@@ -22,6 +22,7 @@ from perdure_strategies.agents.calls import Call
 from perdure_strategies.agents.tools import ToolError
 from perdure_strategies.context import Context
 from perdure_strategies.state.model import StateModel
+from perdure_strategies.state.unset import mark_unset, unset_in, values_of
 from perdure_strategies.state.values import equal
 
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
@@ -81,6 +82,7 @@ class Arguments:
 
     def __init__(self, signature: Signature) -> None:
         self.names = list(signature.others)
+        self._tool = getattr(signature.function, "__name__", "")
         self._fields = {name: _field_for(name) for name in self.names}
         fields: dict[str, Any] = {
             self._fields[name]: (
@@ -104,21 +106,16 @@ class Arguments:
                 about = self.schema["properties"][documented.arg_name]
                 about.setdefault("description", documented.description)
 
-    def by_field(self, arguments: Mapping[str, Json]) -> dict[str, Json]:
-        return {self._fields.get(name, name): value for name, value in arguments.items()}
-
     def values(self, call: Call) -> dict[str, Any]:
         """What the function is given. Settled arguments are not validated again."""
         with _told_to_the_model():
-            read = self.model.load if call.settled else self.model.validate
-            return self._by_name(read(self.by_field(call.arguments)))
+            return self._by_name(self._read(call))
 
     def settle(self, call: Call, *, shown: bool) -> dict[str, Any]:
         """Validates a call's arguments, and stores the result if it is to be `shown` or could
         come out otherwise another time. Returns what the function is given."""
-        given = self.by_field(call.arguments)
         with _told_to_the_model():
-            parsed = self.model.validate(given)
+            parsed = self.model.validate(call.arguments)
         if shown or self.model.has_validators or not self._reads_as(call, parsed):
             self._store(call, parsed)
         return self._by_name(parsed)
@@ -126,40 +123,60 @@ class Arguments:
     def are_as_shown(self, call: Call) -> bool:
         """Whether the tool would get the values that an approver saw. If not, it settles them.
 
-        They can differ if the call was opened before its tool had validators, or by a release of
-        Perdure that showed the model's own arguments.
+        They can differ if a deploy has changed the tool's types or defaults since.
         """
-        shown, was_edited = call.arguments, call.was_edited
+        now, was_edited = call.model_copy(), call.was_edited
         with suppress(InvalidValue):  # The tool's own node tells the model.
-            parsed = None if call.settled else self.model.validate(self.by_field(shown))
-            if parsed is not None and not self._reads_as(call, parsed):
-                self._store(call, parsed)
-                call.asked = call.asked if was_edited else digest(call.arguments)
-        return call.arguments == shown
+            self._store(now, self._read(call))
+        if now.arguments == call.arguments:
+            return True
+        call.arguments, call.settled, call.unset = now.arguments, now.settled, now.unset
+        call.asked = call.asked if was_edited else digest(call.arguments)
+        return False
+
+    def amend(self, before: Call, edited: Call) -> None:
+        """Settles an approver's edit. Raises InvalidValue."""
+        if before.settled:
+            parsed = self.model.amended(before.arguments, edited.arguments)
+        else:
+            parsed = self.model.validate(edited.arguments)
+        old = values_of(self.model.load(before.arguments), before.unset) if before.unset else {}
+        new = values_of(parsed, before.unset)
+        mark_unset(parsed, [name for name in new if name in old and equal(new[name], old[name])])
+        self._store(edited, parsed)
+
+    def _read(self, call: Call) -> BaseModel:
+        parsed: BaseModel = (self.model.load if call.settled else self.model.validate)(
+            call.arguments
+        )
+        mark_unset(parsed, call.unset)
+        return parsed
 
     def _reads_as(self, call: Call, parsed: BaseModel) -> bool:
         """Whether the call's arguments, as they stand, are those values."""
         try:
-            return equal(self.model.load(self.by_field(call.arguments)), parsed)
+            return equal(self.model.load(call.arguments), parsed)
         except InvalidValue:
             return False
 
-    def amend(self, before: Call, edited: Call) -> None:
-        """Settles an approver's edit. Raises InvalidValue."""
-        old, new = self.by_field(before.arguments), self.by_field(edited.arguments)
-        settled = self.model.load(self.model.amend(old, new)) if before.settled else None
-        self._store(edited, settled or self.model.validate(new))
-
     def _store(self, call: Call, parsed: BaseModel) -> None:
-        try:
-            stored = self.model.store(parsed)
-        except InvalidValue:  # A validator has made a live object, as it must do at each attempt.
-            properties = self.schema["properties"].items()
-            defaults = {name: about["default"] for name, about in properties if "default" in about}
-            call.arguments = defaults | call.arguments
+        if (exact := self.model.exactly(parsed)) is not None:
+            call.arguments = {
+                name: exact.get(name, exact.get(f)) for name, f in self._fields.items()
+            }
+            call.settled = self.model.has_validators
+            call.unset = [name for name in unset_in(parsed) if "." in name]
             return
-        call.arguments = {name: stored[field] for name, field in self._fields.items()}
-        call.settled = self.model.has_validators
+        # They hold a secret, or a live object that a validator must make at each attempt.
+        properties = self.schema["properties"].items()
+        defaults = {name: about["default"] for name, about in properties if "default" in about}
+        given = defaults | call.arguments
+        call.arguments = {name: given[name] for name in self.names if name in given}
+        if not self._reads_as(call, parsed):
+            self.model.warn(
+                f"The arguments of tool '{self._tool}' cannot be stored as they were validated. An "
+                "approver sees them as the model gave them, and each attempt validates them anew."
+            )
 
     def _by_name(self, parsed: BaseModel) -> dict[str, Any]:
         return {name: getattr(parsed, field) for name, field in self._fields.items()}

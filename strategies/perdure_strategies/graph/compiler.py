@@ -224,7 +224,7 @@ def _manifest(program: Program) -> Manifest:
 
 def _spec(node: Node, routes: list[Route]) -> NodeSpec:
     spec = NodeSpec(kind=node.kind, edges=_edges(routes), outer=node.outer)
-    spec.arguments = node.arguments and node.arguments.model.schema
+    spec.arguments = node.arguments and _schema(node.arguments.cls)
     match node:
         case nodes.Plain():
             spec.local, spec.metered = node.local, node.metered

@@ -1,5 +1,6 @@
 """Reads a receive node's message type, and decides which of its classes takes a message."""
 
+from contextlib import suppress
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
@@ -8,6 +9,7 @@ from pydantic import BaseModel, RootModel
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.records import Json
 from perdure_strategies.state.model import StateModel
+from perdure_strategies.state.values import strays
 
 
 def classes_of(declared: Any) -> list[Any]:
@@ -40,6 +42,14 @@ class MessageType:
             else:
                 return taken
         raise InvalidValue("; and ".join(problems) or f"not a valid {sent_as}")
+
+    def has_fields_for(self, message: Json) -> bool:
+        """Whether one of the classes would take a message, but for its validators."""
+        for model in self.models:
+            with suppress(InvalidValue):
+                if not any(strays(message, model.load(message))):
+                    return True
+        return False
 
     def model_of(self, message: BaseModel) -> StateModel[Any]:
         return next(model for model in self.models if isinstance(message, model.cls))

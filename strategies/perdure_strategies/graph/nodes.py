@@ -1,11 +1,10 @@
 """The kinds of node, each holding the user's functions and options. `Graph` makes them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, Protocol, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
 from perdure_protocol.manifest import Kind, On
-from perdure_protocol.records import Json
 from perdure_strategies.state.model import StateModel
 
 Function: TypeAlias = Callable[..., Any]
@@ -20,15 +19,6 @@ DURATIONS = ("timeout", "backoff", "settle", "expires", "escalate_after", "wait"
 """The fields that hold seconds."""
 
 
-class ToolArguments(Protocol):
-    """On a tool's node: the types of the arguments that its state holds as JSON."""
-
-    model: StateModel[Any]
-
-    def by_field(self, arguments: Mapping[str, Json]) -> dict[str, Json]:
-        """The arguments as a value of `model`."""
-
-
 @dataclass(kw_only=True, eq=False)
 class Node:
     """A node of a graph. Pass it to `edge` and `chain`."""
@@ -41,7 +31,8 @@ class Node:
     backoff: float = DEFAULT_BACKOFF
     outer: bool = False
     """Whether the node reads the enclosing graph's state, as `ctx.outer`."""
-    arguments: ToolArguments | None = field(default=None, init=False)
+    arguments: StateModel[Any] | None = field(default=None, init=False)
+    """On a tool's node: the types of the arguments that its state holds as JSON."""
 
 
 @dataclass(kw_only=True, eq=False)

@@ -17,11 +17,11 @@ from perdure_protocol.patches import overlay
 from perdure_protocol.position import Frame, Location, all_visits
 from perdure_protocol.records import Json
 from perdure_protocol.values import Handle
-from perdure_strategies.graph import nodes
+from perdure_strategies.graph.program import Program
 from perdure_strategies.migration.chain import Chain, Unmovable
 from perdure_strategies.migration.lines import Load
-from perdure_strategies.migration.meaning import Shift, shifts
-from perdure_strategies.migration.schemas import has_valid_fields, is_valid, takes_message
+from perdure_strategies.migration.meaning import LOST, Shift, shifts
+from perdure_strategies.migration.schemas import Part, has_valid_fields, is_valid, takes_message
 
 Queued = tuple[Json, str | None]
 """A message, and the name of its class if its sender gave one."""
@@ -146,15 +146,17 @@ class Held:
             yield node.removesuffix(".approval"), state
 
     def _call(self, old: str, state: Handle) -> None:
-        node = self.chain.program.nodes.get(self.chain.rename(old, {}) or "")
-        if node is None or node.arguments is None:
+        program, new = self.chain.program, self.chain.rename(old, {}) or ""
+        if new not in program.nodes or program.nodes[new].arguments is None:
             return
         try:
-            found = _in_arguments(self.old, old, node, self.load(state))
+            found = _in_arguments(self.old, old, program, new, self.load(state))
         except InvalidValue as error:
             warning = f"an open call of '{old}' will not run, and its model is told so: {error}"
             self.chain.warnings[warning] = None
             return
+        # An approver is asked again about arguments that a tool has dropped.
+        found = [each.only_if_certain() if each.how == LOST else each for each in found]
         with _mended_by("Keep the old type until such calls have ended, or rename the tool"):
             self.chain.judge(found, f"in an open call of '{old}', ")
 
@@ -173,12 +175,16 @@ class Held:
             try:
                 model = program.receivers[name].model_of(program.take(name, message, sent_as))
             except InvalidValue as error:
-                if takes_message(accepts, message):  # Its old class may have had that validator.
+                if program.receivers[name].has_fields_for(message):
+                    # Only a validator rejects it, as that of its old class may have done too.
                     self.chain.warnings[f"a message that waits is {error}"] = None
                     return
                 problem = f"it is {error}" if name == own else problem
                 continue
-            found = shifts(message, self.old.nodes[old].accepts, model, accepts, raw=True)
+            schema, now = self.old.nodes[old].accepts, model.cls.__name__
+            found = shifts(message, _as_class(schema, sent_as), model, accepts, raw=True)
+            if sent_as not in (None, now) and {sent_as, now} <= {*Part(schema).names}:
+                found = [Shift("", f"is a {sent_as}, and would be a {now}")]
             with _mended_by(_KEEP_MESSAGE):
                 self.chain.judge(found, f"in a message that waits for '{old}', ")
             return
@@ -186,6 +192,13 @@ class Held:
 
 
 _KEEP_MESSAGE = "Keep its old class until it is read, as in receive(Old | New)"
+
+
+def _as_class(schema: Json, name: str | None) -> Json:
+    """The schema of one class of a union, if it has one of that name."""
+    top = Part(schema)
+    own = (choice for choice, its in zip(top.choices, top.names, strict=True) if its == name)
+    return next((choice | {"$defs": top.definitions} for choice in own), schema)
 
 
 def _ids(loc: Location) -> list[str]:
@@ -203,12 +216,16 @@ def _unfit(what: str) -> Iterator[None]:
         raise InvalidValue(f"{what} no longer fits: {error}") from None
 
 
-def _in_arguments(old: Manifest | None, name: str, node: nodes.Node, call: Any) -> list[Shift]:
+def _in_arguments(
+    old: Manifest | None, name: str, program: Program, new: str, call: Any
+) -> list[Shift]:
     """How a call's arguments would change. Raises InvalidValue if they no longer fit its tool."""
-    assert node.arguments is not None
+    model, given = program.nodes[new].arguments, call["arguments"]
+    assert model is not None
+    if not call.get("settled"):
+        model.validate(given)
     schema = old.nodes[name].arguments if old and name in old.nodes else None
-    given, model = node.arguments.by_field(call["arguments"]), node.arguments.model
-    found = shifts(given, schema, model, model.schema, raw=True)
+    found = shifts(given, schema, model, program.manifest.nodes[new].arguments, raw=True)
     # A model may have written "5" for a number, which the old type would have read as 5 too.
     exact = schema is not None and is_valid(given, schema)
     return found if exact else [shift.only_if_certain() for shift in found]
@@ -234,6 +251,6 @@ def effect_state(chain: Chain, then: Manifest | None, effect: LedgerEntry, value
     if node.arguments is not None:
         with _mended_by("Give the tool its old types again"):
             with _unfit("its call"):
-                found = _in_arguments(known, old, node, value)
-            chain.judge(found, "in its call, ")
+                found = _in_arguments(known, old, program, effect.node, value)
+            chain.judge([each for each in found if each.how != LOST], "in its call, ")
     return value

@@ -17,10 +17,12 @@ from pydantic_core import to_jsonable_python
 
 from perdure_protocol.normal_form import Schema, entry
 from perdure_protocol.records import Json
-from perdure_protocol.state_schema import CLASS, KEYS, MEMBERS
-from perdure_strategies.migration.schemas import Part
+from perdure_protocol.state_schema import CLASS, KEYS, MEMBERS, READ_BACK
+from perdure_strategies.migration.schemas import Part, class_name
 from perdure_strategies.state.model import StateModel
 from perdure_strategies.state.values import equal, is_object, paired, parts
+
+LOST = "would be lost"
 
 _BARE = (str, int, float, list, dict)
 _TYPED_TEXT = ("date", "date-time", "time", "duration", "decimal", "uuid", "path", "binary")
@@ -97,7 +99,7 @@ class _Comparison:
     def now(self) -> Schema:
         """The choice of the new type that reads it."""
         fitting = self.new.fitting(self.written)
-        named = (each for each in fitting if _name(each) == type(self.typed).__name__)
+        named = (each for each in fitting if class_name(each) == type(self.typed).__name__)
         return next(named, next(iter(fitting), {}))
 
     def shifts(self) -> Iterator[Shift]:
@@ -107,9 +109,12 @@ class _Comparison:
         nests = isinstance(self.stored, list | dict) and type(self.written) is type(self.stored)
         if self.original != self.stored:
             yield from self._in_parts() if nests else ()
-        elif shift := self._other_class() or self._other_member():
-            yield shift
-        elif nests and isinstance(self.typed, set | frozenset):
+            return
+        shift = self._other_class() or self._other_member() or self._other_reading()
+        yield from filter(None, [shift])
+        if shift and shift.harm > Harm.POSSIBLE:
+            return
+        if nests and isinstance(self.typed, set | frozenset):
             yield from self._as_set()
         elif nests:
             yield from self._as_a_whole()
@@ -122,23 +127,34 @@ class _Comparison:
 
     def _other_class(self) -> Shift | None:
         """A union or `Any` may read a value as another type than the one that wrote it."""
-        was, now = _name(self.was), type(self.typed).__name__
+        was, now = class_name(self.was), type(self.typed).__name__
         before, offered = (
-            [*map(_name, side.fitting(self.stored))] for side in (self.old, self.new)
+            [*map(class_name, side.fitting(self.stored))] for side in (self.old, self.new)
         )
         if type(self.typed) in _BARE:
             lost = self.was.get(CLASS) or self.was.get("format") in _TYPED_TEXT
             if lost and not (len(offered) == 1 and "type" in self.now):
                 return self._shift(f"is a {was or self.was['format']}, and would be a plain {now}")
-        elif was and was != now and (was in offered or now in map(_name, self.old.choices)):
+        elif was and was != now and (was in offered or now in map(class_name, self.old.choices)):
             # Where both were on offer in this order, a validator has picked between them.
             old, new = (
                 [name for name in names if name in (was, now)] for names in (before, offered)
             )
             return None if old == new else self._shift(f"is a {was}, and would be a {now}")
-        if ("base64" in str(self.was.get("format"))) != ("base64" in str(self.now.get("format"))):
+        elif _is_text(self.was) and len(offered) > 1 and any(map(_is_text, self.new.choices)):
+            return self._shift(f"holds text, which would be a {now}")
+        return None
+
+    def _other_reading(self) -> Shift | None:
+        """The same JSON may stand for another value, as base64 and a serializer's output do."""
+        if self.old.serialized and not self.new.serialized:
+            harm = Harm.LIKELY if self.old.serialized == READ_BACK else Harm.POSSIBLE
+            return self._shift("was written by a serializer that is gone", harm)
+        if _encoding(self.was) != _encoding(self.now):
             harm = Harm.LIKELY if self.was else Harm.POSSIBLE
             return self._shift("would be decoded in another way", harm)
+        if self.was.get("format") in _TYPED_TEXT and _is_text(self.now):
+            return self._shift(f"is a {self.was['format']}, and would be text", Harm.POSSIBLE)
         return None
 
     def _other_member(self) -> Shift | None:
@@ -146,7 +162,13 @@ class _Comparison:
         if isinstance(self.typed, Enum):
             new = {name: member.value for name, member in type(self.typed).__members__.items()}
         was, now = self._names(old), self._names(new)
-        if now and not old and _name(self.was) and "enum" in self.was and type(self.stored) is int:
+        if (
+            now
+            and not old
+            and class_name(self.was)
+            and "enum" in self.was
+            and type(self.stored) is int
+        ):
             return self._shift(f"would be {now[0]}; its old name was not recorded", Harm.POSSIBLE)
         gone, come = {*was} - {*now}, {*now} - {*was}
         if not (now and gone):
@@ -203,7 +225,10 @@ class _Comparison:
     def _in_parts(self) -> Iterator[Shift]:
         original, written = parts(self.original) or {}, parts(self.written) or {}
         for key, item, typed in paired(self.stored, self.typed):
-            if key in original and typed is not ... and (typed is not None or key in written):
+            if typed is ... and self.raw and item is not None:  # A state's are refused apart.
+                if key in entry(self.was, "properties", dict):
+                    yield Shift(f"{self.field}.{key}".lstrip("."), LOST)
+            elif key in original and typed is not ... and (typed is not None or key in written):
                 again = written[key] if key in written else _json(typed)
                 yield from self._at(key, original[key], item, typed, again).shifts()
 
@@ -231,11 +256,12 @@ class _Comparison:
         return self._shift(f"would have another value as a {now}", harm)
 
 
-def _name(choice: Schema) -> str:
-    """The name of the class that a choice describes, if it does."""
-    titled = "properties" in choice or "enum" in choice
-    name: str = entry(choice, CLASS, str) or (entry(choice, "title", str) if titled else "")
-    return name
+def _is_text(choice: Schema) -> bool:
+    return choice.get("type") == "string" and not {"format", "enum", "const"} & choice.keys()
+
+
+def _encoding(choice: Schema) -> tuple[bool, Json]:
+    return "base64" in str(choice.get("format")), choice.get("contentMediaType")
 
 
 def _as_key(keys: Part) -> Part:

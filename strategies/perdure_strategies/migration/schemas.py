@@ -7,7 +7,7 @@ from typing import Any
 
 from perdure_protocol.normal_form import Schema, entry
 from perdure_protocol.records import Json
-from perdure_protocol.state_schema import CLASS
+from perdure_protocol.state_schema import CLASS, SERIALIZED
 
 _PROSE = ("description", "default", "examples", "$defs")
 _TYPES: dict[type, tuple[str, ...]] = {
@@ -29,9 +29,15 @@ class Part:
         self.choices: list[Schema] = []
         self._inner: dict[tuple[int, Any], Part] = {}
         self._same: dict[Part, bool] = {}
+        self.serialized = ""
         self._add(part, set())
 
+    @property
+    def names(self) -> list[str]:
+        return [class_name(choice) for choice in self.choices]
+
     def _add(self, part: Json, followed: set[str]) -> None:
+        self.serialized = self.serialized or entry(part, SERIALIZED, str)
         if reference := entry(part, "$ref", str):
             if reference not in followed:
                 self._add(self._defined(reference), followed | {reference})
@@ -66,7 +72,9 @@ class Part:
     def is_same_as(self, other: "Part") -> bool:
         """Whether both describe the same types, under the same names, at any depth."""
         if other not in self._same:
-            self._same[other] = self._matches(self.choices, other, other.choices, set())
+            self._same[other] = self.serialized == other.serialized and self._matches(
+                self.choices, other, other.choices, set()
+            )
         return self._same[other]
 
     def _matches(self, a: Json, other: "Part", b: Json, assumed: set[tuple[str, str]]) -> bool:
@@ -82,6 +90,13 @@ class Part:
         prose = _PROSE if isinstance(a.get("type"), str) or all(pair) else ()
         keys = (a.keys() | b.keys()) - {*prose}
         return all(self._matches(a.get(key), other, b.get(key), assumed) for key in keys)
+
+
+def class_name(choice: Schema) -> str:
+    """The name of the class that a choice describes, if it does."""
+    titled = "properties" in choice or "enum" in choice
+    name: str = entry(choice, CLASS, str) or (entry(choice, "title", str) if titled else "")
+    return name
 
 
 def _may_hold(choice: Schema, value: Json) -> bool:

@@ -8,7 +8,6 @@ total, is kept anywhere.
 
 import copy
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Self
@@ -16,7 +15,8 @@ from typing import Any, Self
 from pydantic import BaseModel, ValidationError
 
 from perdure_strategies.state.past import Past
-from perdure_strategies.state.validators import NOTHING, Invocation, Restoring, Validator, undone
+from perdure_strategies.state.repeats import NOTHING, nudged, without_repeats
+from perdure_strategies.state.validators import TRIPS, Invocation, Restoring, Validator
 from perdure_strategies.state.values import alike, as_text, equal, is_object, parts, put
 
 
@@ -28,19 +28,21 @@ class Built:
     """By name, each with the scalars that its new objects hold, if those are known."""
     everything: bool = False
     in_node: bool = False
+    raw: Collection[bytes] = ()
+    """What a node left as plain JSON for its field to read, such as a date as text."""
 
     @classmethod
     def named(cls, classes: Collection[str]) -> Self:
         return cls(dict.fromkeys(classes))
 
     @classmethod
-    def by_a_node(cls, objects: Iterable[Any]) -> Self:
+    def by_a_node(cls, objects: Iterable[Any], raw: Collection[bytes]) -> Self:
         held: dict[str, set[object]] = {}
         for each in objects:
             scalars = {form for value in _scalars(parts(each)) for form in _forms(value)}
             for base in type(each).__mro__:
                 held.setdefault(base.__name__, set()).update(scalars)
-        return cls({**held}, in_node=True)
+        return cls({**held}, in_node=True, raw=raw)
 
     def covers(self, call: Invocation) -> bool:
         if self.everything or (owner := call.validator.owner) is None:
@@ -89,9 +91,10 @@ class Changing:
             return self.restoring.apply(call)
         if validator.mode == "default":
             return call.or_default(allowed=False)
+        typed = (ran or self.built.in_node) and as_text(value) not in self.built.raw
         try:
-            result = call.run_on_copy(value)
-        except (TypeError, AttributeError) as error:
+            result = call.run_on_copy(typed=typed)
+        except (*TRIPS, LookupError) as error:
             return self._after_tripping(call, error, ran=ran)
         if not (ran or parts(value) is not None or passed.has_part_of("", value)):
             return result
@@ -104,7 +107,7 @@ class Changing:
 
     def _after_tripping(self, call: Invocation, error: Exception, *, ran: bool) -> Any:
         """A function that parses raw input may fail on a parsed value, and so give no verdict."""
-        if not (call.parses and (ran or self.built.in_node)):
+        if not (call.parses and isinstance(error, TRIPS) and (ran or self.built.in_node)):
             raise ValueError(f"its validator raised {type(error).__name__}: {error}") from error
         if not ran:
             self._warn(call.validator, "", "cannot take what a node put in", ", so it is unchecked")
@@ -113,9 +116,9 @@ class Changing:
     def _settle(self, call: Invocation, value: Any, result: Any, *, ran: bool) -> Any:
         validator, second = call.validator, NOTHING
         try:
-            second = call.run_on_copy(_nudged(value, copy.deepcopy(result)))
+            second = call.run_again(nudged(value, copy.deepcopy(result)))
         except Exception as error:
-            if call.parses and isinstance(error, TypeError | AttributeError):
+            if call.parses and isinstance(error, TRIPS):
                 second = result
 
         def validated(name: str, part: Any) -> bool:
@@ -123,7 +126,7 @@ class Changing:
                 self._warn(validator, name, "changes", _EACH_TIME)
             return ran or old
 
-        result = undone(value, result, second, validated)
+        result = without_repeats(value, result, second, validated)
         if validator.field is None:
             self._check_fields(call, parts(value) or {}, result)
         elif ran and not alike(value, result):
@@ -154,23 +157,6 @@ class Changing:
 _EACH_TIME = " each time that it runs. Only the first time counts"
 
 
-def _nudged(value: Any, result: Any) -> Any:
-    """`result`, with each number that the validator changed moved partly back.
-
-    A total or a cap comes out the same from there. A fee that stops at a threshold does not, though
-    it too would leave its own result alone.
-    """
-    if type(value) is type(result) and type(value) in (int, float, Decimal) and value != result:
-        middle = (value + result) // 2 if type(value) is int else (value + result) / 2
-        return 2 * value - result if middle in (value, result) else middle
-    old = parts(value) or {}
-    for key, part in (parts(result) or {}).items():
-        if key in old and not equal(old[key], part):
-            with suppress(TypeError):  # A tuple.
-                put(result, key, _nudged(old[key], part))
-    return result
-
-
 def _initializes(call: Invocation, name: str, holder: Any) -> bool:
     """Whether a post-init method gives a field its first value, rather than deriving it.
 
@@ -180,4 +166,4 @@ def _initializes(call: Invocation, name: str, holder: Any) -> bool:
         return False
     if holder is None:
         return True
-    return not equal(getattr(call.run_on_copy(holder), name), getattr(holder, name))
+    return not equal(getattr(call.run(copy.deepcopy(holder)), name), getattr(holder, name))

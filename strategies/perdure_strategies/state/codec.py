@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -15,7 +16,7 @@ from perdure_protocol.state_schema import StateSchema
 from perdure_strategies.state import values
 from perdure_strategies.state.losses import Difference, differences
 from perdure_strategies.state.rebuilt_schema import JsonForm, RebuiltSchema
-from perdure_strategies.state.validators import CURRENT, Pass, Restoring
+from perdure_strategies.state.validators import Pass, Restoring, running
 
 logger = logging.getLogger("perdure.state")
 
@@ -30,6 +31,8 @@ class Written(NamedTuple):
     """What `value` loads as."""
     form: JsonForm
     differences: list[Difference]
+    as_left: Json
+    """The JSON before any value took its declared type."""
 
 
 class Codec(Generic[S]):
@@ -60,8 +63,12 @@ class Codec(Generic[S]):
     def reread(self, value: Json) -> tuple[S, Json, bool]:
         """Loads JSON that another class wrote. Also returns it as this class would write it, and
         whether it could be read only by validators that have no serializer to undo."""
-        state, form = self._load(value)
-        return state, self._dump(state, form), not form.decoders <= self._core.readers.keys()
+        form = self._form_of(value)
+        state = self._validate(value, restoring := Restoring(form.decoders))
+        return state, self._dump(state, form), restoring.parsed or self._is_last_resort(form)
+
+    def _is_last_resort(self, form: JsonForm) -> bool:
+        return not form.decoders <= self._core.readers.keys()
 
     def _load(self, value: Json) -> tuple[S, JsonForm]:
         """Reads `value` in the first form that would write it, or else in the nearest."""
@@ -84,18 +91,17 @@ class Codec(Generic[S]):
         return self._load(value)[1] if len(self._core.forms) > 1 else self._core.forms[0]
 
     def _validate(self, value: Json, how: Pass) -> S:
-        text, validator, token = to_json(value), self._core.validator, CURRENT.set(how)
+        text, validator = to_json(value), self._core.validator
         state: S
         try:
-            if values.BINARY_IN_JSON in text:
-                given = values.with_binary(value)
-                state = validator.validate_python(given, strict=False, by_name=True)
-            else:
-                state = validator.validate_json(text, by_name=True)
+            with running(how):
+                if values.BINARY_IN_JSON in text:
+                    given = values.with_binary(value)
+                    state = validator.validate_python(given, strict=False, by_name=True)
+                else:
+                    state = validator.validate_json(text, by_name=True)
         except ValidationError as error:
             raise InvalidValue(explain(error)) from None
-        finally:
-            CURRENT.reset(token)
         return state
 
     # Writing
@@ -108,15 +114,34 @@ class Codec(Generic[S]):
         """The JSON of a message or an answer, by alias, as any other sender would write it."""
         return self._serialize(instance, self._written(instance, strict=False).form, by_alias=True)
 
+    def exactly(self, instance: S) -> Json:
+        """Like `outgoing`, but None if any of it would not come back, as a secret would not."""
+        with suppress(InvalidValue, ValueError):
+            best = self._best(instance)
+            for value in (self._serialize(instance, best.form, by_alias=True), best.value):
+                with suppress(InvalidValue):
+                    if not any(each.loss for each in differences(instance, self.load(value))):
+                        return values.with_sets_sorted(value, instance)
+        return None
+
     def _written(self, state: S, *, strict: bool = True) -> Written:
         """Writes a state in the form that keeps it best. Raises or warns of what that loses."""
-        best = min(self._candidates(state), key=lambda each: len(each.differences))
+        best = self._best(state)
         if strict and (fatal := next((each for each in best.differences if each.fatal), None)):
             raise InvalidValue(str(fatal))
         self._warn_of(best.differences)
         if best.form.serializers is not None:
             self._warn_of_serializers(state, best.value)
         return best._replace(value=self._dump(best.state, best.form)) if best.differences else best
+
+    def _best(self, state: S) -> Written:
+        best = min(self._candidates(state), key=lambda each: len(each.differences))
+        untried = [each for each in self._core.validators if False in each.retypes.values()]
+        if untried and any(each.fatal for each in best.differences):
+            for validator in untried:  # It may retype only some values.
+                validator.retypes = dict.fromkeys(validator.retypes, True)
+            return self._best(state)
+        return best
 
     def _candidates(self, state: S) -> Iterator[Written]:
         errors, tried = [], []
@@ -127,7 +152,7 @@ class Codec(Generic[S]):
             except Exception as error:
                 errors.append(error)
                 continue
-            tried.append(Written(value, back, read_as, list(differences(state, back))))
+            tried.append(Written(value, back, read_as, list(differences(state, back)), value))
             yield tried[-1]
             if not tried[-1].differences:
                 return

@@ -69,9 +69,12 @@ class StateModel(Codec[S]):
 
     def amend(self, before: Json, value: Json, built: Collection[str] = ()) -> Json:
         """Accepts an edit of a stored state. `built` names the classes that it was given as."""
+        return self.store(self.amended(before, value, built))
+
+    def amended(self, before: Json, value: Json, built: Collection[str] = ()) -> S:
         state, _ = self._changed(value, self._form_of(before), before, Built.named(built))
         self._refuse_strays(value, state)
-        return self.store(state)
+        return state
 
     def _refuse_strays(self, value: Json, state: S) -> None:
         if unknown := [name for name, _ in values.strays(value, state)]:
@@ -92,7 +95,7 @@ class StateModel(Codec[S]):
         """Validates what has changed since `origin`. Returns the JSON, and what that loads as."""
         written, before = self._written(state), origin and origin.value
         self._warn_of(retypings(state, written.state, before, written.value, []))
-        if self._core.validators and not patches.same(before, written.value):
+        if self._core.validators and not patches.same(before, written.as_left):
             valid = self._validated(state, written, origin)
             if not values.equal(valid, written.state):
                 written = self._written(valid)
@@ -100,26 +103,29 @@ class StateModel(Codec[S]):
 
     def _objects(self, state: S) -> Iterable[object]:
         """The objects in a state that may have validators."""
-        validators = [each for each in self._core.validators if each.mode != "default"]
         nested = any(each.owner is not self.cls for each in self._core.validators)
         return (
-            values.objects(state) if nested or (validators and "$ref" in self.schema) else [state]
+            values.objects(state)
+            if nested or (self.has_validators and "$ref" in self.schema)
+            else [state]
         )
 
     def _validated(self, state: S, written: Written, origin: Origin | None) -> S:
         built, before = Built(everything=True), None
         if origin is not None:
+            raw = {each.given for each in written.differences}
             new = (each for each in self._objects(state) if id(each) not in origin.objects)
-            built, before = Built.by_a_node(new), origin.value
+            built, before = Built.by_a_node(new, raw), origin.value
+        form = self._core.forms[0] if self._is_last_resort(written.form) else written.form
         try:
-            valid, warnings = self._changed(written.value, written.form, before, built)
+            valid, warnings = self._changed(written.as_left, form, before, built)
         except InvalidValue:
             if written.form.serializers is None:
                 raise
             # A validator that reads a serializer's output cannot judge the value without it.
             own = self._core.forms[0]
             self._validate(self._dump(state, own), Restoring(own.decoders))
-            valid, warnings = self._changed(written.value, written.form, before, built, excuse=True)
+            valid, warnings = self._changed(written.as_left, form, before, built, excuse=True)
         for warning in warnings:
             self.warn(warning)
         return valid

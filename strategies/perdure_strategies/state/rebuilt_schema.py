@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import SchemaSerializer, SchemaValidator, core_schema, to_json
 
 from perdure_strategies.state import annotations
-from perdure_strategies.state.validators import CURRENT, Mode, Restoring, Validator
+from perdure_strategies.state.validators import Invocation, Mode, Validator, running
 
 Node = dict[str, Any]
 
@@ -36,6 +36,9 @@ _MODES: dict[str, Mode] = {
 }
 _NOT_SCHEMAS = {"metadata", "default", "config", "expected", "members", "function"}
 _NOT_SCHEMAS |= {"json_schema_input_schema", "custom_error_context", "computed_fields"}
+# Pydantic's own checks of what may change meanwhile: whether a file exists, and a `Predicate`.
+_CHECKS = ("PathType.validate_", "apply_known_metadata.<locals>.val_func")
+_SPELLINGS = {"ser_json_temporal", "ser_json_timedelta", "ser_json_bytes"}
 _CLASSES = ("model", "dataclass")
 
 
@@ -56,6 +59,11 @@ class _Place:
     default: tuple[Any, ...] = ()
     serializers: frozenset[int] = frozenset()
     """The user's serializers around this place."""
+
+
+class _Skipping:
+    def apply(self, call: Invocation) -> Any:
+        return call.skip()
 
 
 class RebuiltSchema:
@@ -84,7 +92,9 @@ class RebuiltSchema:
             if self.validators
             else cls.__pydantic_validator__
         )
-        self.serializes = bool(self._serializers_in(self._source))
+        configs = (node.get("config", {}) for node in self._below(self._source))
+        respells = any(_SPELLINGS & config.keys() for config in configs)
+        self.serializes = respells or bool(self._serializers_in(self._source))
         self.serializer = cache(self._serializer)
 
     @cached_property
@@ -96,13 +106,15 @@ class RebuiltSchema:
         if self.serializes:
             forms += [JsonForm(parsers, nothing.union(*map(self.readers.__getitem__, parsers)))]
             forms += [JsonForm(nothing, nothing)]
-        everything = frozenset(each for each in self.validators if each.mode != "default")
-        return list(dict.fromkeys([*forms, JsonForm(everything, None)]))
+        preparing = frozenset(each for each in self.validators if each.mode == "prepare")
+        return list(dict.fromkeys([*forms, JsonForm(readers | preparing, None)]))
 
     def _serializer(self, kept: frozenset[int]) -> SchemaSerializer:
         def strip(node: Node, source: Node, place: _Place) -> Node:
             if self._own_serializer(source) - kept:
                 del node["serialization"]
+            if "config" in node and not kept:
+                node["config"] = {k: v for k, v in node["config"].items() if k not in _SPELLINGS}
             return node
 
         rebuilt = _rebuilt(self._source, _Place(), lambda node, place: place, strip)
@@ -122,6 +134,8 @@ class RebuiltSchema:
         kind, add = node["type"], partial(self._add, source=source, place=place)
         if kind in _MODES and self._is_users(function := node["function"]["function"]):
             validator = add(function, _MODES[kind])
+            if validator.mode == "before":  # So that it can also be passed over.
+                node = node | {"type": "function-wrap"}
             if kind == "function-plain":  # It replaces the declared type, which we need as well.
                 declared = node.get("serialization", {}).get("schema", core_schema.any_schema())
                 node = node | {"type": "function-wrap", "schema": declared}
@@ -146,6 +160,8 @@ class RebuiltSchema:
         target = next((n for n in self._chain(source) if n["type"] not in _MODES), source)
         if target["type"] in _CLASSES and _is_model_hook(function, target["cls"]):
             place = replace(place, owner=target["cls"], field=None)
+        if mode == "before" and target["type"] in ("model-fields", "dataclass-args"):
+            mode = "prepare"
         validator = Validator(function, mode, place.owner, place.field)
         validator.builds, validator.selects = self._is_loose(source), id(source) in self._in_unions
         if place.default and place.field:
@@ -163,23 +179,24 @@ class RebuiltSchema:
         inner, [default] = node["schema"], place.default
         refers = any(each["type"] == "definition-ref" for each in _descendants(inner))
         whole = core_schema.definitions_schema(inner, definitions) if refers else inner  # type: ignore[arg-type]
-        token = CURRENT.set(Restoring(trials=False))
         try:
             validator = SchemaValidator(whole, place.config, _use_prebuilt=False)
-            validator.validate_json(to_json(default, by_alias=False, fallback=str), by_name=True)
+            with running(_Skipping()):
+                validator.validate_json(
+                    to_json(default, by_alias=False, fallback=str), by_name=True
+                )
         except ValidationError:
             make = partial(copy.deepcopy, default)
             self.validators.append(Validator(make, "default", place.owner, place.field, default))
             node["schema"] = _around(inner, self.validators[-1])
         except ValueError:  # Bytes that are not text, which are checked when they are loaded.
             pass
-        finally:
-            CURRENT.reset(token)
 
     def _is_users(self, function: Any) -> bool:
         # Pydantic wraps the functions of its old-style @validator and @root_validator.
         old_style = getattr(function, "__module__", None) == "pydantic._internal._decorators_v1"
-        return old_style or _identity(function) in self._users
+        checks = str(getattr(function, "__qualname__", "")).startswith(_CHECKS)
+        return old_style or checks or _identity(function) in self._users
 
     def _own_serializer(self, node: Node) -> frozenset[int]:
         function = node.get("serialization", {}).get("function")

@@ -5,7 +5,8 @@ second run could change it again, as one that adds a fee would.
 """
 
 import copy
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
@@ -14,10 +15,16 @@ from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
 from perdure_protocol.errors import Fail
-from perdure_strategies.state.values import alike, as_text, is_object, parts, put
+from perdure_strategies.state.repeats import NOTHING, without_repeats
+from perdure_strategies.state.values import alike, as_text, equal, objects, parts
 
-Mode = Literal["before", "after", "wrap", "plain", "init", "default"]
-NOTHING: Any = object()
+Mode = Literal["prepare", "before", "wrap", "plain", "after", "init", "default"]
+"""`prepare` is a model validator of mode "before", and `init` a post-init method. `default` makes a
+default that its own field would refuse."""
+
+_EMPTY: tuple[object, ...] = (None, 0, "", [], {}, (), set())
+TRIPS = (TypeError, AttributeError)
+"""What a function raises if it is given another type than it expects. That is no verdict."""
 
 
 @dataclass(eq=False)
@@ -26,7 +33,6 @@ class Validator:
 
     function: Callable[..., Any]
     mode: Mode
-    """`init` is a post-init method. `default` makes a default that its own field would refuse."""
     owner: type | None
     field: str | None
     """None if it takes the whole of its owner."""
@@ -39,16 +45,20 @@ class Validator:
 
     def __post_init__(self) -> None:
         self.retypes: dict[type, bool] = {}
-        """By the type of a value: whether the function was seen to make another type of it."""
+        """By the type of a value: whether the function was seen to give it more than JSON holds."""
 
     def __call__(self, value: Any, *more: Any) -> Any:
         return CURRENT.get().apply(Invocation(self, value, more))
 
     def learn(self, value: Any, result: Any) -> None:
-        """Notes whether the function changes types. An empty container cannot rule that out."""
-        retypes = _outline(value) != _outline(result)
-        if retypes or parts(value) != {}:
-            self.retypes[type(value)] = retypes or self.retypes.get(type(value), False)
+        """Notes whether the function retypes a value. An empty one cannot rule that out."""
+        kind = type(value)
+        if self.retypes.get(kind) or (kind in self.retypes and parts(value) is not None):
+            return
+        dressed = alike(value, result) and repr(value) != repr(result)  # As with a time zone.
+        retypes = dressed or _outline(value) != _outline(result)
+        if retypes or not any(equal(value, empty) for empty in _EMPTY):
+            self.retypes[kind] = retypes
 
 
 def _outline(value: Any) -> object:
@@ -60,18 +70,22 @@ class Invocation:
     """One value that has reached a validator."""
 
     def __init__(self, validator: Validator, value: Any, more: tuple[Any, ...]) -> None:
-        self.validator, self.value, self._more = validator, value, more
-        self._wraps = validator.mode in ("wrap", "plain", "default")
+        self.validator, self.value = validator, value
+        self._inner: Callable[[Any], Any] | None = None
+        if validator.mode in ("before", "wrap", "plain", "default"):
+            self._inner, more = more[0], more[1:]
+        self._info = more
+        self._skipped = NOTHING
 
     @property
     def parses(self) -> bool:
         """Whether the function is given the JSON, before the declared type has read it."""
-        return self.validator.mode in ("before", "wrap", "plain")
+        return self.validator.mode in ("prepare", "before", "wrap", "plain")
 
     @property
     def siblings(self) -> Any:
         """The fields before this one, if the function can read them from its `info`."""
-        return getattr(self._more[-1], "data", None) if len(self._more) > self._wraps else None
+        return getattr(self._info[0], "data", None) if self._info else None
 
     @property
     def is_default(self) -> bool:
@@ -79,17 +93,57 @@ class Invocation:
         return default is not NOTHING and as_text(self.value) == as_text(default)
 
     def skip(self) -> Any:
-        """The value as it would be with no validator."""
-        return self._more[0](self.value) if self._wraps else self.value
+        """The value as it would be with no validator. It is worked out once, since in a recursive
+        model the cost would double at each level."""
+        if self._inner is None:
+            return self.value
+        if self._skipped is NOTHING:
+            try:
+                self._skipped = self._inner(self.value)
+            except ValidationError as error:
+                self._skipped = error
+        if isinstance(self._skipped, ValidationError):
+            raise self._skipped
+        return self._skipped
 
-    def run(self, value: Any) -> Any:
-        more = self._more[1:] if self.validator.mode == "plain" else self._more
-        return self.validator.function(value, *more)
+    def run(self, value: Any, inner: Callable[..., Any] | None = None) -> Any:
+        function, inner = self.validator.function, inner or self._inner
+        if self.validator.mode == "wrap":
+            return function(value, inner, *self._info)
+        result = function(value, *self._info)
+        return inner(result) if inner and self.validator.mode == "before" else result
 
-    def run_on_copy(self, value: Any) -> Any:
-        if self._wraps and value is not self.value:
-            return self.run(to_jsonable_python(value, by_alias=False, fallback=repr))
-        return self.run(copy.deepcopy(value))
+    def run_on_copy(self, *, typed: bool = False) -> Any:
+        """With `typed`, a parser gets a date as a date, as it does from Python code."""
+        if typed and self._inner and self.validator.field:
+            with suppress(*TRIPS):
+                if (declared := self._declared()) is not NOTHING:
+                    return self.run(declared, self._read)
+        return self.run(copy.deepcopy(self.value), self._inner and self._read)
+
+    def run_again(self, result: Any) -> Any:
+        """Runs only this function, on what it has made."""
+        with running(Restoring(trials=False)):
+            if self._inner is None:
+                return self.run(result)
+            if next(objects(result), None) is None:
+                with suppress(*TRIPS):
+                    return self.run(result)
+            return self.run(to_jsonable_python(result, by_alias=False, fallback=repr))
+
+    def _read(self, value: Any, *more: Any) -> Any:
+        assert self._inner is not None
+        unchanged = type(value) is type(self.value) and equal(value, self.value)
+        return copy.deepcopy(self.skip()) if unchanged else self._inner(value, *more)
+
+    def _declared(self) -> Any:
+        """The value as its declared type, unless that is the JSON itself, or holds models."""
+        assert self._inner is not None
+        if not any(isinstance(part, dict) for part in _nested(self.value)):
+            with suppress(ValidationError), running(Restoring(trials=False)):
+                declared = self._inner(self.value)
+                return NOTHING if repr(declared) == repr(self.value) else declared
+        return NOTHING
 
     def or_default(self, *, allowed: bool) -> Any:
         try:
@@ -100,6 +154,13 @@ class Invocation:
             raise
 
 
+def _nested(value: Any) -> list[Any]:
+    found = [value]
+    for each in found:
+        found += each if isinstance(each, list) else []
+    return found
+
+
 class Pass(Protocol):
     """One validation of a whole value."""
 
@@ -107,6 +168,15 @@ class Pass(Protocol):
 
 
 CURRENT: ContextVar[Pass] = ContextVar("perdure_validation")
+
+
+@contextmanager
+def running(how: Pass) -> Iterator[None]:
+    token = CURRENT.set(how)
+    try:
+        yield
+    finally:
+        CURRENT.reset(token)
 
 
 class Accepting:
@@ -129,6 +199,8 @@ class Restoring:
     decoders: Collection[Validator] = ()
     """These run, to read what the user's serializers wrote."""
     trials: bool = True
+    parsed: bool = False
+    """Set if some value could be read only by its validator."""
 
     def apply(self, call: Invocation) -> Any:
         validator = call.validator
@@ -136,44 +208,22 @@ class Restoring:
             return call.run(call.value)
         if validator.mode == "default":
             return call.or_default(allowed=True)
-        value = call.skip()
-        retypes = validator.mode != "before" and validator.retypes.get(type(value), True)
+        try:
+            value = call.skip()
+        except ValidationError:
+            with suppress(*TRIPS, LookupError):
+                self.parsed = True
+                return call.run_on_copy()
+            raise
+        retypes = validator.mode != "prepare" and validator.retypes.get(type(value), True)
         if not (self.trials and (retypes or validator.builds or validator.selects)):
             return value
         try:
-            result = call.run_on_copy(call.value)
+            result = call.run_on_copy(typed=True)
         except (Exception, Fail):
             if validator.selects and not call.is_default:
                 raise
+            validator.retypes.setdefault(type(value), call.is_default or not call.parses)
             return value
         validator.learn(value, result)
-        return undone(value, result, NOTHING, lambda name, part: True)
-
-
-def undone(
-    value: Any, result: Any, second: Any, validated: Callable[[str, Any], bool], name: str = ""
-) -> Any:
-    """A validator's `result`, less its changes to parts that were `validated` before.
-
-    A change stays if `second`, the result of another run, shows that it would not be made twice.
-    """
-    if alike(value, result) or (second is not NOTHING and alike(result, second)):
-        return result
-    old, new, later = parts(value), parts(result), parts(second) or {}
-    if old is None or new is None or old.keys() != new.keys() or not _lines_up(value, result):
-        return value if validated(name, value) else result
-    for key in new:
-        inner = key if isinstance(key, str) else name
-        put(result, key, undone(old[key], new[key], later.get(key, NOTHING), validated, inner))
-    return result
-
-
-def _lines_up(value: Any, result: Any) -> bool:
-    """Whether each part of `result` was made from the same part of `value`, and can be replaced."""
-    if isinstance(result, list):
-        before, after = [*map(as_text, value)], [*map(as_text, result)]
-        return {*before}.isdisjoint(
-            new for old, new in zip(before, after, strict=True) if new != old
-        )
-    same_class = type(value) is type(result) or not is_object(value)
-    return same_class and (is_object(result) or isinstance(result, dict))
+        return without_repeats(value, result, NOTHING, lambda name, part: True)
