@@ -4,10 +4,11 @@ import itertools
 from typing import Annotated
 
 import pytest
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, create_model
 
 from perdure import END, START, Message, Strategy, tool
 from perdure.standin import calls
+from tests.runs.test_validated_once import Patch
 from tests.strategies.test_validators import Fee, Line
 
 
@@ -119,3 +120,34 @@ async def test_an_undo_gets_the_arguments_and_the_result_of_its_call(harness):
     await run.rollback(0)
     await run.result()
     assert undone == [(110, 120)]
+
+
+@pytest.mark.parametrize(
+    ("given", "edit"),
+    [({"name": "Ann"}, {}), ({"name": "Ann"}, {"email": "a@example.com"}), ({"token": "x"}, {})],
+)
+async def test_a_model_keeps_its_secrets_and_knows_what_was_given(harness, given, edit):
+    paid = []
+    run = await harness.start(desk(harness, paying(Patch, paid), {"cents": given}), Chat())
+    await run.wait()
+    await run.approve(edit={f"cents.{name}": value for name, value in edit.items()})
+    await run.result()
+    [patch] = paid
+    assert (patch, patch.model_fields_set) == (Patch(**given, **edit), {*given, *edit})
+
+
+@pytest.mark.parametrize(
+    ("fields", "shown"),
+    [
+        ({"a": int}, {"a": 1}),
+        ({"a": int, "dry": bool, "fee": (int, 9)}, {"a": 1, "dry": True, "fee": 9}),
+    ],
+)
+async def test_a_deploy_that_changes_what_the_tool_gets_asks_again(harness, fields, shown):
+    paid, old = [], create_model("Order", a=int, dry=bool)
+    given = {"cents": {"a": 1, "dry": True}}
+    run = await harness.start(desk(harness, paying(old, paid), given), Chat())
+    await run.wait()
+    harness.deploy(desk(harness, paying(create_model("Order", **fields), paid), {}))
+    await run.approve()
+    assert ((await run.wait()).approvals[0].shown, paid) == ({"cents": shown}, [])

@@ -4,7 +4,7 @@ import json
 from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, PlainSerializer
+from pydantic import AfterValidator, BaseModel, PlainSerializer, SecretStr, create_model
 
 from perdure import END, START, Concept, Strategy
 from tests.strategies.test_validators import Fee, Line
@@ -139,3 +139,58 @@ async def test_a_models_answer(harness, field, reply):
     strategy.chain(START, strategy.llm("ask", model="m", prompt="How much?", output=field), END)
     order = await (await harness.start(strategy, Order(cents=1))).result()
     assert (order.tip or order.line.cents) == 15
+
+
+@pytest.mark.parametrize("way", ["rollback", "fork"])
+async def test_a_forks_refused_values_do_not_get_in_by_its_first_step(harness, way):
+    run = await (await waiting(harness, shop()[0])).fork(0, id="copy", set={"tip": -1})
+    await run.wait()
+    if way == "rollback":
+        assert "it is negative" in (await run.rollback(0)).reason
+    else:
+        run = await run.fork(0, id="second")
+    await run.resume()
+    status = await run.wait()
+    assert (status.status, status.approvals) == ("blocked", [])
+
+
+async def test_a_worker_checks_an_input_that_an_older_client_validated(harness):
+    lax = Strategy("shop", create_model("Order", __base__=Order, cents=(int, ...)))
+    lax.chain(START, lax.approval("ok", question="Pay?"), END)
+    harness.deploy(shop()[0])
+    status = await (await harness.start(lax, {"cents": -1})).wait()
+    assert status.status == "failed" and "it is negative" in status.reason
+
+
+async def test_a_validator_that_rejects_its_own_result_takes_json(harness):
+    def bare(id):
+        assert id.startswith("ord_")
+        return id[4:]
+
+    strategy = Strategy("shop", create_model("Order", id=Annotated[str, AfterValidator(bare)]))
+    strategy.chain(START, strategy.node(name="idle")(lambda order: None), END)
+    assert (await (await harness.start(strategy, {"id": "ord_1"})).result()).id == "1"
+
+
+async def test_a_model_in_a_decision_excuses_nothing_beside_it(harness):
+    strategy, paid = shop(answer=Line)
+    run = await waiting(harness, strategy)
+    await run.approve(edit={"tip": 5, "line": Line(cents=5)}, answer=Line(cents=5))
+    await run.result()
+    assert [(order.tip, order.line.cents, given.cents) for order, given in paid] == [(15, 15, 15)]
+
+
+class Patch(BaseModel):
+    name: str = ""
+    email: str | None = None
+    token: SecretStr | None = None
+
+
+@pytest.mark.parametrize("given", [{"name": "Ann"}, {"token": "hunter2"}])
+async def test_an_answer_keeps_its_secrets_and_knows_what_was_given(harness, given):
+    strategy, paid = shop(answer=Patch)
+    run = await waiting(harness, strategy)
+    await run.approve(answer=given)
+    await run.result()
+    [(_, answer)] = paid
+    assert (answer, answer.model_fields_set) == (Patch(**given), {*given})

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import re
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from itertools import count
@@ -44,6 +45,11 @@ def fee(cents):
     return cents + 10 if isinstance(cents, int | float) else cents
 
 
+def percent(given):
+    written = isinstance(given, str) and re.fullmatch(r"\d+(\.\d+)?%?", given)
+    return Decimal(given.rstrip("%")) / 100 if written else given
+
+
 SCALARS = [
     Kind(int, INTS),
     Kind(str, TEXT),
@@ -60,6 +66,8 @@ SCALARS = [
 HOOKED = [
     Kind(Annotated[int, AfterValidator(fee)], INTS),
     Kind(Annotated[int, BeforeValidator(fee)], INTS),
+    Kind(Annotated[int, AfterValidator(lambda n: n + 10 if n < 50 else n)], st.integers(20, 60)),
+    Kind(Annotated[Decimal, BeforeValidator(percent)], st.sampled_from(["7", "5%", "0.5"])),
     Kind(Annotated[int, PlainValidator(fee)], INTS),
     Kind(Annotated[int, WrapValidator(lambda value, handler: handler(value) * 2)], INTS),
     Kind(Annotated[str, AfterValidator(lambda text: f"Re: {text}")], TEXT),
@@ -103,6 +111,11 @@ def _add_fee(self, context=None):
     return self
 
 
+def _add_fee_if_small(self):
+    self.cents += 1000 if self.cents < 3000 else 0
+    return self
+
+
 def _add_fee_before(cls, given):
     return given | {"cents": given["cents"] + 10} if isinstance(given, dict) else given
 
@@ -119,6 +132,7 @@ MODEL_HOOKS = [
     {"hook": model_validator(mode="after")(lambda self: _add_fee(self))},
     {"hook": model_validator(mode="before")(classmethod(_add_fee_before))},
     {"hook": model_validator(mode="wrap")(classmethod(_add_fee_around))},
+    {"hook": model_validator(mode="after")(lambda self: _add_fee_if_small(self))},
     {"model_post_init": _add_fee},
 ]
 

@@ -29,6 +29,7 @@ def sets(value):
         (dict[str, int], Merge.sum, [{"a": 1}, {"a": 2}, {"a": 2, "b": 1}], {"a": 3, "b": 1}),
         (set[str], Merge.union, [{"a", "b"}, {"b", "c"}, {"a", "b", "d"}], {"b", "c", "d"}),
         (list[str], Merge.union, [["a"], ["a", "b"], ["a", "b", "c"]], ["a", "b", "c"]),
+        (list[int], Merge.union, [[5, 5], [5, 5, 1], [5, 5, 2]], [5, 5, 1, 2]),
         (dict[str, int], Merge.union, [{}, {"a": 1}, {"b": 2}], {"a": 1, "b": 2}),
         (int, Merge(max), [9, 3, 5, 9], 5),
         (int, Merge(lambda before, a, b: a * b // before), [10, 20, 30], 60),

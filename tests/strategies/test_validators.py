@@ -1,6 +1,7 @@
 """When a state's validators and serializers run, and what counts of them."""
 
 import dataclasses
+import re
 from collections import Counter, defaultdict, deque
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -27,6 +28,7 @@ from pydantic import (
 
 from perdure_protocol.errors import InvalidValue
 from perdure_strategies.state.model import StateModel
+from tests.strategies.models import percent
 
 
 def with_fee(cents):
@@ -83,8 +85,22 @@ NOTE = sets("note", "seen")
         (lambda bill: bill.lines.insert(0, Line(cents=200)), 110, [210, 110], [110]),
         (lambda bill: bill.lines.append({"cents": 200}), 110, [110, 210], [110]),
         (lambda bill: bill.tips.insert(0, 200), 110, [110], [210, 110]),
+        (
+            lambda bill: (bill.lines.append(Line(cents=1)), setattr(bill.lines[0], "cents", 200)),
+            110,
+            [210, 11],
+            [110],
+        ),
     ],
-    ids=["idle", "set", "set inside", "built", "given as a dict", "one item of many"],
+    ids=[
+        "idle",
+        "set",
+        "set inside",
+        "built",
+        "given as a dict",
+        "one item of many",
+        "set and built",
+    ],
 )
 def test_a_validator_counts_once_for_each_value(node, cents, lines, tips, caplog):
     bill = after(Bill(cents=100, lines=[{"cents": 100}], tips=[100]), node, sets("note", "again"))
@@ -219,6 +235,21 @@ class Indexed:
         self.index = {name: place for place, name in enumerate(self.names)}
 
 
+OSLO, NOON = ZoneInfo("Europe/Oslo"), datetime(2026, 3, 28, 12, tzinfo=UTC)
+
+
+def path_if_absolute(text):
+    return Path(text) if text.startswith("/") else text
+
+
+def in_oslo(time):
+    return time.tzinfo == OSLO
+
+
+def any_case(pattern):
+    return re.compile(pattern, re.IGNORECASE)
+
+
 class Named(BaseModel):
     name: str
 
@@ -253,8 +284,24 @@ class OnlyCharge(Charge):
         (OnlyCharge | Refund, {"kind": "refund"}, lambda value: type(value) is Refund),
         (Base64Str, "YWI=", lambda text: text == "ab"),
         (Annotated[list[str], BeforeValidator(lambda text: text.split(","))], "a,b", len),
+        (list[Annotated[str, AfterValidator(path_if_absolute)]], ["a", "/b"], lambda v: v[1].name),
+        (Annotated[datetime, AfterValidator(lambda t: t.astimezone(OSLO))], NOON, in_oslo),
+        (Annotated[re.Pattern, BeforeValidator(any_case)], "a", lambda rule: rule.match("A")),
+        (Annotated[float, AfterValidator(lambda dollars: round(dollars * 100))], 1.5, lambda n: n),
     ],
-    ids=["path", "model under Any", "defaultdict", "attribute", "union", "base64", "parser"],
+    ids=[
+        "path",
+        "model under Any",
+        "defaultdict",
+        "attribute",
+        "union",
+        "base64",
+        "parser",
+        "sometimes",
+        "zone",
+        "flags",
+        "cents",
+    ],
 )
 def test_a_validator_that_gives_a_value_its_type_goes_on_doing_so(kind, value, look):
     state = holding(kind, value)
@@ -370,3 +417,26 @@ def test_a_generic_and_recursive_model_is_validated_once():
     tree = Tree[Fee](item=1, below=[{"item": 2}])
     tree = after(tree, lambda t: t.below.append(Tree[Fee](item=3)), sets("item", 4))
     assert (tree.item, [each.item for each in tree.below]) == (14, [12, 13])
+
+
+def test_a_parser_gets_what_a_node_set_as_python_code_would_give_it():
+    rate = holding(Annotated[Decimal, BeforeValidator(percent)], "5%")
+    assert after(rate, sets("value", Decimal("0.07")), NOTE).value == Decimal("0.07")
+    assert after(rate, sets("value", "7"), NOTE).value == Decimal("0.07")
+    day = holding(Annotated[date, BeforeValidator(date.fromisoformat)], "2026-01-02")
+    assert after(day, sets("value", date(2026, 3, 4))).value == date(2026, 3, 4)
+
+
+def test_text_that_only_a_parser_can_read_adds_nothing_to_another_field():
+    class Rated(Bill):
+        rate: Annotated[Decimal, BeforeValidator(percent)] = Decimal(0)
+
+    bill = after(Rated(cents=100), sets("rate", "5%"))
+    assert (bill.cents, bill.rate) == (110, Decimal("0.05"))
+
+
+def test_an_edit_that_a_validator_trips_over_is_refused():
+    state = holding(Annotated[int, BeforeValidator(lambda text: text.replace(",", ""))], "1,000")
+    model = StateModel(type(state))
+    with pytest.raises(InvalidValue, match=r"field 'value'.*its validator raised AttributeError"):
+        model.amend(before := model.store(state), before | {"value": 900_000})

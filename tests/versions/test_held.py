@@ -3,12 +3,12 @@
 from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, Field, create_model
+from pydantic import BaseModel, BeforeValidator, Field, Json, PlainSerializer, create_model
 
 from perdure import END, START, Strategy
 from tests.agents.test_arguments import Chat, desk, paying
-from tests.strategies.models import Action
-from tests.versions.test_any_retyping import Extended, Renumbered
+from tests.strategies.models import Action, Colour
+from tests.versions.test_any_retyping import Charge, Extended, Refund, Renumbered, Swapped
 
 ANY_NUMBER = pytest.mark.parametrize("version", [1, 2])
 
@@ -208,3 +208,41 @@ async def test_migrate_brings_an_open_request_under_the_rule_that_is_deployed(ha
     assert (checked.verdict, checked.reason) == ("current", "has a new rule for its request at ok")
     assert [each.outcome for each in (await harness.migrate(new)).runs] == ["moved"]
     assert (await run.wait()).approvals[0].approvers == ["cfo"]
+
+
+DOLLARS = Annotated[
+    int, BeforeValidator(lambda dollars: round(dollars * 100)), PlainSerializer(lambda c: c / 100)
+]
+
+
+@pytest.mark.parametrize(
+    ("version", "old", "new", "value", "words"),
+    [
+        (1, Colour, Swapped, "red", "is RED, and would be BLUE"),
+        (1, Charge | Refund, Refund | Charge, {"cents": 5}, "is a Charge, and would be a Refund"),
+        (2, Charge | Refund, Refund, {"cents": 5}, "is a Charge, and would be a Refund"),
+        (2, DOLLARS, int, 2, "was written by a serializer that is gone"),
+        (2, str, Json, "12", "would be decoded in another way"),
+    ],
+)
+async def test_a_state_whose_json_would_stay_and_whose_meaning_would_not(
+    harness, version, old, new, value, words
+):
+    run = await paused(harness, asking(1, holding(old)), {"action": value})
+    await run.approve()
+    await blocks(harness, run, asking(version, holding(new)), f"field 'action' {words}")
+
+
+@pytest.mark.parametrize(("convert", "moves"), [(dict, False), (lambda old: {"action": 2}, True)])
+async def test_a_converter_must_see_to_a_renumbered_enum(harness, convert, moves):
+    await (await harness.start(asking(1, holding(Action)), {"action": 1})).wait()
+    new = asking(2, holding(Renumbered))
+    new.migration(from_version=1)(lambda old: convert(old))
+    assert (await harness.check(new)).ok == moves
+
+
+async def test_a_queued_instance_is_not_taken_for_another_class_of_its_union(harness):
+    run = await paused(harness, listening(1, Charge | Refund, []), Empty())
+    await run.send(Refund(cents=5))
+    new = listening(1, Charge | create_model("Credit", cents=int), [])
+    await blocks(harness, run, new, "is a Refund, and would be a Charge")

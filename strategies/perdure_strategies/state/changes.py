@@ -91,9 +91,8 @@ class Changing:
             return self.restoring.apply(call)
         if validator.mode == "default":
             return call.or_default(allowed=False)
-        typed = (ran or self.built.in_node) and as_text(value) not in self.built.raw
         try:
-            result = call.run_on_copy(typed=typed)
+            result = self._run(call, ran=ran)
         except (*TRIPS, LookupError) as error:
             return self._after_tripping(call, error, ran=ran)
         if not (ran or parts(value) is not None or passed.has_part_of("", value)):
@@ -102,8 +101,26 @@ class Changing:
             value = call.skip()
         except ValidationError:  # Only the function can read it.
             return result
-        validator.learn(value, result)
-        return result if alike(value, result) else self._settle(call, value, result, ran=ran)
+        if not alike(value, result):
+            return self._settle(call, value, result, ran=ran)
+        validator.learn(call.key, value, result)
+        return result
+
+    def _run(self, call: Invocation, *, ran: bool) -> Any:
+        """What a person wrote is JSON. What Python code left is typed, unless it is raw."""
+        if (
+            not (call.parses and (ran or self.built.in_node))
+            or as_text(call.value) in self.built.raw
+        ):
+            return call.run_on_copy()
+        only_reads_json = ran
+        for old, _ in self.past.passed[call.validator].values[:1]:
+            try:
+                if (declared := call.declared(old)) is not NOTHING:
+                    call.run_again(declared)
+            except Exception:
+                only_reads_json = True
+        return call.run_typed(trips=(Exception,) if only_reads_json else TRIPS)
 
     def _after_tripping(self, call: Invocation, error: Exception, *, ran: bool) -> Any:
         """A function that parses raw input may fail on a parsed value, and so give no verdict."""
@@ -141,7 +158,7 @@ class Changing:
             if validator.mode == "init" and _initializes(call, name, holder):
                 put(result, name, left[name])
                 self._warn(validator, name, "changes", _EACH_TIME)
-            elif holder is None:
+            elif holder is None and isinstance(name, str):
                 self._warn(
                     validator, name, "changes", " to something other than what was put there"
                 )

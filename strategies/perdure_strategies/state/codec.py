@@ -135,13 +135,7 @@ class Codec(Generic[S]):
         return best._replace(value=self._dump(best.state, best.form)) if best.differences else best
 
     def _best(self, state: S) -> Written:
-        best = min(self._candidates(state), key=lambda each: len(each.differences))
-        untried = [each for each in self._core.validators if False in each.retypes.values()]
-        if untried and any(each.fatal for each in best.differences):
-            for validator in untried:  # It may retype only some values.
-                validator.retypes = dict.fromkeys(validator.retypes, True)
-            return self._best(state)
-        return best
+        return min(self._candidates(state), key=lambda each: len(each.differences))
 
     def _candidates(self, state: S) -> Iterator[Written]:
         errors, tried = [], []

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from perdure_protocol import patches
 from perdure_protocol.errors import InvalidValue
@@ -28,6 +29,13 @@ class StateModel(Codec[S]):
     @property
     def has_validators(self) -> bool:
         return any(each.mode != "default" for each in self._core.validators)
+
+    @cached_property
+    def _checks_changes(self) -> bool:
+        """A default other than None is allowed only where no node has set it."""
+        return any(
+            each.mode != "default" or each.default is not None for each in self._core.validators
+        )
 
     def show(self, value: Json) -> S:
         """Loads a state for a reader, whose class may lack fields or add some, but not both:
@@ -95,7 +103,7 @@ class StateModel(Codec[S]):
         """Validates what has changed since `origin`. Returns the JSON, and what that loads as."""
         written, before = self._written(state), origin and origin.value
         self._warn_of(retypings(state, written.state, before, written.value, []))
-        if self._core.validators and not patches.same(before, written.as_left):
+        if self._checks_changes and not patches.same(before, written.as_left):
             valid = self._validated(state, written, origin)
             if not values.equal(valid, written.state):
                 written = self._written(valid)
@@ -104,11 +112,8 @@ class StateModel(Codec[S]):
     def _objects(self, state: S) -> Iterable[object]:
         """The objects in a state that may have validators."""
         nested = any(each.owner is not self.cls for each in self._core.validators)
-        return (
-            values.objects(state)
-            if nested or (self.has_validators and "$ref" in self.schema)
-            else [state]
-        )
+        deep = self._checks_changes and (nested or "$ref" in self.schema)
+        return values.objects(state) if deep else [state]
 
     def _validated(self, state: S, written: Written, origin: Origin | None) -> S:
         built, before = Built(everything=True), None

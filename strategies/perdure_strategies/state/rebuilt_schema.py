@@ -139,7 +139,6 @@ class RebuiltSchema:
             if kind == "function-plain":  # It replaces the declared type, which we need as well.
                 declared = node.get("serialization", {}).get("schema", core_schema.any_schema())
                 node = node | {"type": "function-wrap", "schema": declared}
-                validator.builds = self._is_loose(declared)
             return node | {"function": node["function"] | {"function": validator}}
         if kind == "default" and place.default:
             self._defaults.append((node, place))
@@ -163,7 +162,7 @@ class RebuiltSchema:
         if mode == "before" and target["type"] in ("model-fields", "dataclass-args"):
             mode = "prepare"
         validator = Validator(function, mode, place.owner, place.field)
-        validator.builds, validator.selects = self._is_loose(source), id(source) in self._in_unions
+        validator.selects = id(source) in self._in_unions
         if place.default and place.field:
             validator.default = place.default[0]
         serializers = place.serializers
@@ -205,19 +204,6 @@ class RebuiltSchema:
     def _serializers_in(self, node: Node) -> frozenset[int]:
         return frozenset[int]().union(*map(self._own_serializer, self._below(node)))
 
-    def _is_loose(self, node: Node) -> bool:
-        """Whether a value here may be of a type that the schema does not name."""
-        whole = next((each for each in self._chain(node) if each["type"] in _CLASSES), None)
-        found = [*self._below(node, _CLASSES), *self._below(whole and whole["schema"], _CLASSES)]
-        # What comes after a class's own validation can hardly pick a subclass any more.
-        built = whole if node is whole or node["type"] == "function-after" else None
-        models = [each for each in found if each["type"] == "model"]
-        return (
-            any(each["type"] in ("any", "is-instance") for each in found)
-            or any(each["cls"].__private_attributes__ for each in models)
-            or any(_has_subclasses(each["cls"]) for each in models if each is not built)
-        )
-
     def _chain(self, node: Node) -> Iterator[Node]:
         """The node, and those that it wraps."""
         while node:
@@ -227,16 +213,16 @@ class RebuiltSchema:
             else:
                 node = node.get("schema", {}) if node["type"] in _MODES else {}
 
-    def _below(self, top: Node | None, stop: tuple[str, ...] = ()) -> Iterator[Node]:
-        """The node and all within it, following references, but not into the types of `stop`."""
-        pending, seen = [top] if top else [], set()
+    def _below(self, top: Node) -> Iterator[Node]:
+        """The node and all within it, following references."""
+        pending, seen = [top], set()
         for node in pending:
             if id(node) not in seen:
                 seen.add(id(node))
                 yield node
                 if node["type"] == "definition-ref":
                     pending.append(self._definitions[node["schema_ref"]])
-                elif node["type"] not in stop:
+                else:
                     pending += _children(node)
 
 
@@ -263,10 +249,6 @@ def _identity(function: Any) -> int:
 def _is_model_hook(function: Any, cls: Any) -> bool:
     hooks = getattr(getattr(cls, "__pydantic_decorators__", None), "model_validators", {})
     return _identity(function) in {_identity(hook.func) for hook in hooks.values()}
-
-
-def _has_subclasses(cls: type[BaseModel]) -> bool:
-    return bool(cls.__subclasses__()) and not hasattr(cls, "__perdure__")
 
 
 def _unvalidated_default(node: Node, place: _Place) -> tuple[Any, ...]:

@@ -16,13 +16,13 @@ from pydantic_core import to_jsonable_python
 
 from perdure_protocol.errors import Fail
 from perdure_strategies.state.repeats import NOTHING, without_repeats
-from perdure_strategies.state.values import alike, as_text, equal, objects, parts
+from perdure_strategies.state.values import as_text, equal, objects
 
 Mode = Literal["prepare", "before", "wrap", "plain", "after", "init", "default"]
 """`prepare` is a model validator of mode "before", and `init` a post-init method. `default` makes a
 default that its own field would refuse."""
 
-_EMPTY: tuple[object, ...] = (None, 0, "", [], {}, (), set())
+_MOST_TRIED = 100_000
 TRIPS = (TypeError, AttributeError)
 """What a function raises if it is given another type than it expects. That is no verdict."""
 
@@ -38,32 +38,30 @@ class Validator:
     """None if it takes the whole of its owner."""
     default: Any = NOTHING
     """The field's default, if pydantic leaves that unvalidated."""
-    builds: bool = False
-    """The declared type is too loose to say what the function makes of the JSON."""
     selects: bool = False
     """It is in a member of a union, so its verdict helps to pick the member."""
 
+    retypes: bool = False
+    """It was seen to give a value more than JSON holds, such as another type or a time zone."""
+
     def __post_init__(self) -> None:
-        self.retypes: dict[type, bool] = {}
-        """By the type of a value: whether the function was seen to give it more than JSON holds."""
+        self.tried: set[int] = set()
+        """Hashes of the values to which it gave nothing of the kind."""
 
     def __call__(self, value: Any, *more: Any) -> Any:
         return CURRENT.get().apply(Invocation(self, value, more))
 
-    def learn(self, value: Any, result: Any) -> None:
-        """Notes whether the function retypes a value. An empty one cannot rule that out."""
-        kind = type(value)
-        if self.retypes.get(kind) or (kind in self.retypes and parts(value) is not None):
-            return
-        dressed = alike(value, result) and repr(value) != repr(result)  # As with a time zone.
-        retypes = dressed or _outline(value) != _outline(result)
-        if retypes or not any(equal(value, empty) for empty in _EMPTY):
-            self.retypes[kind] = retypes
+    def learn(self, key: int, value: Any, result: Any) -> None:
+        """`result` holds the same data as `value`, and may hold it in another way."""
+        self.retypes = self.retypes or (result is not value and _looks(value) != _looks(result))
+        if len(self.tried) >= _MOST_TRIED:
+            self.tried.clear()
+        self.tried.add(key)
 
 
-def _outline(value: Any) -> object:
-    inner = {type(part) for part in (parts(value) or {}).values()}
-    return type(value), inner, set(getattr(value, "__dict__", ()))
+def _looks(value: Any) -> object:
+    private = getattr(value, "__pydantic_private__", None)
+    return type(value), repr(value), {*getattr(value, "__dict__", ())}, repr(private)
 
 
 class Invocation:
@@ -86,6 +84,10 @@ class Invocation:
     def siblings(self) -> Any:
         """The fields before this one, if the function can read them from its `info`."""
         return getattr(self._info[0], "data", None) if self._info else None
+
+    @property
+    def key(self) -> int:
+        return hash(self.value if type(self.value) is str else as_text(self.value))
 
     @property
     def is_default(self) -> bool:
@@ -113,13 +115,15 @@ class Invocation:
         result = function(value, *self._info)
         return inner(result) if inner and self.validator.mode == "before" else result
 
-    def run_on_copy(self, *, typed: bool = False) -> Any:
-        """With `typed`, a parser gets a date as a date, as it does from Python code."""
-        if typed and self._inner and self.validator.field:
-            with suppress(*TRIPS):
-                if (declared := self._declared()) is not NOTHING:
-                    return self.run(declared, self._read)
+    def run_on_copy(self) -> Any:
         return self.run(copy.deepcopy(self.value), self._inner and self._read)
+
+    def run_typed(self, *, trips: tuple[type[Exception], ...] = TRIPS) -> Any:
+        """Gives a parser a date as a date, as Python code would, or the JSON if it `trips`."""
+        with suppress(*trips):
+            if (declared := self.declared(self.value)) is not NOTHING:
+                return self.run(declared, self._read)
+        return self.run_on_copy()
 
     def run_again(self, result: Any) -> Any:
         """Runs only this function, on what it has made."""
@@ -136,13 +140,13 @@ class Invocation:
         unchanged = type(value) is type(self.value) and equal(value, self.value)
         return copy.deepcopy(self.skip()) if unchanged else self._inner(value, *more)
 
-    def _declared(self) -> Any:
-        """The value as its declared type, unless that is the JSON itself, or holds models."""
-        assert self._inner is not None
-        if not any(isinstance(part, dict) for part in _nested(self.value)):
+    def declared(self, value: Any) -> Any:
+        """Some JSON as a parser's declared type. NOTHING if that is the same, or holds objects."""
+        flat = not any(isinstance(part, dict) for part in _nested(value))
+        if self._inner and self.validator.field and flat:
             with suppress(ValidationError), running(Restoring(trials=False)):
-                declared = self._inner(self.value)
-                return NOTHING if repr(declared) == repr(self.value) else declared
+                declared = self._inner(value)
+                return NOTHING if repr(declared) == repr(value) else declared
         return NOTHING
 
     def or_default(self, *, allowed: bool) -> Any:
@@ -193,7 +197,7 @@ class Restoring:
     """A pass over a stored value, which must come back as it was.
 
     Some validators give a value its type, as `Path(text)` does. These run on a copy, and whatever
-    they do to its data is undone. Only a trial tells them from the rest, so each gets one.
+    they do to its data is undone. Only a trial tells them from the rest, so each value gets one.
     """
 
     decoders: Collection[Validator] = ()
@@ -215,15 +219,14 @@ class Restoring:
                 self.parsed = True
                 return call.run_on_copy()
             raise
-        retypes = validator.mode != "prepare" and validator.retypes.get(type(value), True)
-        if not (self.trials and (retypes or validator.builds or validator.selects)):
+        if not self.trials or ((key := call.key) in validator.tried and not validator.retypes):
             return value
         try:
-            result = call.run_on_copy(typed=True)
+            result = call.run_typed(trips=(Exception,))
         except (Exception, Fail):
             if validator.selects and not call.is_default:
                 raise
-            validator.retypes.setdefault(type(value), call.is_default or not call.parses)
-            return value
-        validator.learn(value, result)
-        return without_repeats(value, result, NOTHING, lambda name, part: True)
+            result = value
+        result = without_repeats(value, result, NOTHING, lambda name, part: True)
+        validator.learn(key, value, result)
+        return result
