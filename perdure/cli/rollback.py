@@ -108,13 +108,14 @@ def _show_preview(id: str, plan: "RollbackPlan", json: bool) -> None:
 
 def _show_plan(plan: "RollbackPlan") -> None:
     effects = [(effect, group) for group in _FATES for effect in getattr(plan, group)]
+    effects += [(effect, "undone") for effect in plan.again if effect.status == "undone"]
     if not effects:
         output.say("No effect lies on the way.")
         return
     doubts, again = {each.effect_key: each for each in plan.in_doubt}, {e.key for e in plan.again}
     rows: list[list[output.Cell]] = []
     for effect, group in sorted(effects, key=lambda pair: -pair[0].step):
-        word, style, meaning = _FATES[group]
+        word, style, meaning = _FATES.get(group, ("done again", "yellow", "was already undone"))
         if doubt := doubts.get(effect.key):
             meaning = "is in doubt"
             meaning = f"its undo (key {doubt.key}) {meaning}" if doubt.kind == "undo" else meaning

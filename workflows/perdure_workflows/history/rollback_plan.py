@@ -31,6 +31,8 @@ class RollbackSteps:
     leave: list[LedgerEntry] = field(default_factory=list)
     undecided: list[LedgerEntry] = field(default_factory=list)
     """These need a --keep or a --repeat."""
+    undone: list[LedgerEntry] = field(default_factory=list)
+    """These lie on the way too, but were undone when the run ended."""
     unvalidated: Validate | None = None
     ended: bool = False
     """The run has ended, so an effect in doubt can no longer finish or be resolved."""
@@ -151,7 +153,7 @@ async def plan_rollback(
     unused = {*order.keep, *order.repeat}
     if both := {*order.keep} & {*order.repeat}:
         raise InvalidValue(f"'{min(both)}' is under both --keep and --repeat. Choose one.")
-    for effect in reversed(await timeline.ledger()):
+    for effect in reversed(await timeline.ledger(planning=True)):
         past = effect.step > order.to or effect.step in abandoned or effect.key in begun
         undone = effect.status == "undone" or undo_in_doubt(effect)
         if undone and not past:
@@ -159,6 +161,8 @@ async def plan_rollback(
                 f"The undo of '{effect.path}' was run when the run ended, and step {order.to} "
                 f"still counts on that effect. Go back to before it, with --to {effect.node}."
             )
+        if effect.status == "undone" and effect.step not in abandoned:
+            plan.undone.append(effect)
         stands = effect.status in ("done", "unknown") or effect.key in flying
         if effect.status != "kept" and not (past and stands):
             continue
@@ -191,7 +195,7 @@ async def _unwind(timeline: Timeline) -> RollbackSteps:
     """Plans to undo every effect that can be undone, for a run that is ending."""
     run = timeline.latest.run
     plan = RollbackSteps(run.graph)
-    for effect in reversed(await timeline.ledger()):
+    for effect in reversed(await timeline.ledger(planning=True)):
         if effect.status in ("done", "kept") and _has_undo(run, effect):
             plan.undo.append(effect)
         elif effect.status in ("done", "kept", "unknown", "left") and not effect.inherited:

@@ -50,16 +50,26 @@ class Timeline:
         folds = [fold async for fold in self.segments()]
         return [entry for fold in reversed(folds) for entry in fold.log]
 
-    async def ledger(self) -> list[LedgerEntry]:
-        """Every effect, by its node's newest name, in the order of the steps that settled them."""
+    async def ledger(self, *, planning: bool = False) -> list[LedgerEntry]:
+        """Every effect, by its node's newest name, in the order of the steps that settled them.
+
+        A run that undoes its effects as it ends logs the rest as `left`, though no person ruled on
+        them. So that never clears a doubt, and with `planning` it changes no status at all.
+        """
         folds = [fold async for fold in self.segments()]
         first = folds[-1].events[0] if folds[-1].events else None
         effects = {e.key: e for e in first.opening.ledger} if isinstance(first, Started) else {}
+        ruled = True
         for entry in await self.log():
+            if entry.kind == "rollback":
+                ruled = entry.since is not None
             if entry.renames:
                 effects = {key: effect.renamed(entry.renames) for key, effect in effects.items()}
-            if entry.effect is not None:
-                effects[entry.effect.key] = entry.effect
+            if (effect := entry.effect) is None:
+                continue
+            earlier = effects.get(effect.key, effect)
+            if ruled or effect.status != "left" or not (planning or earlier.status == "unknown"):
+                effects[effect.key] = effect
         return sorted(effects.values(), key=lambda effect: effect.step)
 
     async def has_left(self, matches: Callable[[Manifest], bool]) -> bool:

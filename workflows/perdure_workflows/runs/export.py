@@ -37,7 +37,7 @@ async def export(view: RunView, blobs: BlobStore | None, keys: Keyring | None) -
         message.body = StoredValue(value=await unpack(message.body, journal.run_id, blobs))
     ledger = [
         _trimmed(effect.with_status("unknown") if effect.key in unknown else effect, run)
-        for effect in await timeline.ledger()
+        for effect in await timeline.ledger(planning=True)
     ]
     refs = set(refs_in([run, *ledger])) - {source.root.state.ref}
     checkpoint = Checkpoint(

@@ -1,6 +1,7 @@
 """Describes a planned rollback, with a token that tells later whether the preview still holds."""
 
 import re
+from itertools import chain
 from typing import NamedTuple, Self
 
 from perdure_protocol.errors import InvalidValue
@@ -83,8 +84,8 @@ def _stale(view: RunView, change: str) -> InvalidValue:
 
 async def describe(view: RunView, order: RollbackOrder, plan: RollbackSteps) -> RollbackPlan:
     groups, ahead = _groups(plan), _effects_ahead(view.run, plan)
-    newest_first = sorted((e for group in groups.values() for e in group), key=lambda e: -e.step)
-    redone = {effect.key for effect in (*plan.undo, *plan.leave) if effect.node in ahead}
+    newest_first = sorted(chain(*groups.values(), plan.undone), key=lambda e: -e.step)
+    redone = {e.key for e in (*plan.undo, *plan.leave, *plan.undone) if e.node in ahead}
     return RollbackPlan(
         to=order.to,
         **{name: [Effect.of(effect) for effect in group] for name, group in groups.items()},

@@ -112,7 +112,7 @@ class RollbackPlan(View):
     """These have no undo or are in doubt, so the rollback is refused until each is decided."""
     in_doubt: list[InDoubt] = []
     again: list[Effect] = []
-    """Those under `undo` and `repeat` that the run can come to again, and would then do again."""
+    """Those to undo, to repeat or already undone that the run can come to, and would do again."""
     token: str = ""
     """An opaque token, which binds a rollback to this preview."""
 
