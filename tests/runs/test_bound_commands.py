@@ -240,3 +240,16 @@ async def test_a_steering_command_that_is_sent_again_changes_nothing(harness):
     await run.rollback("gate")
     assert (await run.cancel(command_id="cancel")).accepted
     assert (await run.wait()).status == "paused"
+
+
+@pytest.mark.parametrize("decision", ["approve", "reject"])
+async def test_a_decision_that_no_worker_has_acted_on_makes_a_preview_stale(harness, decision):
+    run = await (world := World()).run(harness, "pay")
+    await run.pause()
+    await run.wait()
+    plan = await run.preview_rollback(0)
+    assert (await getattr(run, decision)(by="boss")).accepted
+    verdict = await run.rollback(0, preview=plan.token)
+    assert verdict.outcome == "refused" and "by boss" in verdict.reason
+    await run.wait()
+    assert world.calls == ["pay"]

@@ -11,11 +11,12 @@ from perdure_protocol.position import all_visits
 from perdure_protocol.records import digest
 from perdure_protocol.run import Run
 from perdure_workflows.history.rollback_plan import RollbackSteps, undo_in_doubt
+from perdure_workflows.machine.approvals import open_requests
 from perdure_workflows.runs.reading import RunView
 from perdure_workflows.runs.unresolved import unresolved
 from perdure_workflows.runs.views import Effect, InDoubt, RollbackPlan
 
-_TOKEN = re.compile(r"(\d{1,12})-(\d{1,12})-(\d{1,12})-([01])-(\w{10})-(\w{10})")
+_TOKEN = re.compile(r"(\d{1,12})-(\d{1,12})-(\d{1,12})-([01])-(\w{10})-(\w{10})-(\w{6})")
 
 
 class Seen(NamedTuple):
@@ -27,6 +28,7 @@ class Seen(NamedTuple):
     ended: int
     order: str
     fates: str
+    decisions: str
 
     @classmethod
     async def of(cls, view: RunView, order: RollbackOrder, plan: RollbackSteps) -> Self:
@@ -38,25 +40,29 @@ class Seen(NamedTuple):
         )
         asked = digest(view.journal.run_id, run.uid, order.to, order.set, names)
         ended = int(run.ending is not None)
-        return cls(run.step, run.epoch, run.intents, ended, asked[:10], digest(fates)[:10])
+        digests = asked[:10], digest(fates)[:10], digest(await _decisions(view))[:6]
+        return cls(run.step, run.epoch, run.intents, ended, *digests)
 
     @classmethod
     def read(cls, token: str) -> Self:
         if not (found := _TOKEN.fullmatch(token)):
             raise InvalidValue("That is not a preview's token. --dry-run prints one.")
-        step, rollbacks, intents, ended, order, fates = found.groups()
-        return cls(int(step), int(rollbacks), int(intents), int(ended), order, fates)
+        step, rollbacks, intents, ended, *digests = found.groups()
+        return cls(int(step), int(rollbacks), int(intents), int(ended), *digests)
 
     @property
     def token(self) -> str:
         return "-".join(map(str, self))
 
-    def require_unmoved(self, view: RunView) -> None:
+    async def require_unmoved(self, view: RunView) -> None:
         """Raises if the run has moved. Call it before planning, which may fail for that reason."""
         run = view.run
         if run.epoch != self.rollbacks or run.rollback:
             raise _stale(view, "it is being rolled back" if run.rollback else "it was rolled back")
+        decisions = await _decisions(view)
+        newest = decisions[-1] if decisions else "one that was queued is gone"
         changes = {
+            f"it has had a decision ({newest})": digest(decisions)[:6] != self.decisions,
             f"it moved from step {self.step} to {run.step}": run.step != self.step,
             "an effect began": run.intents != self.intents,
             f"it ended as {run.ending and run.ending.status}": run.ending and not self.ended,
@@ -73,6 +79,15 @@ class Seen(NamedTuple):
             )
         if now.fates != self.fates:
             raise _stale(view, "an effect or an undo was settled, tried again or changed")
+
+
+async def _decisions(view: RunView) -> list[str]:
+    """The run's decisions in words, oldest first. With no worker up, one changes nothing else."""
+    made = [(e.summary, e.by) for e in await view.timeline.log() if e.kind == "decision"]
+    if view.run.format == 1:  # It does not log a queued decision.
+        queued = ((r.id, ballot) for _, r in open_requests(view.run) for ballot in r.ballots)
+        made += [(f"{ballot.kind} of {id} queued", ballot.decision.by) for id, ballot in queued]
+    return [f"{what}, by {by}" if by else what for what, by in made]
 
 
 def _stale(view: RunView, change: str) -> InvalidValue:

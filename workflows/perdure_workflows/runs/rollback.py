@@ -90,7 +90,7 @@ async def _checked(
     """The order to send. Raises InvalidValue if its preview is stale, or a worker would refuse."""
     seen = None if preview is None else previews.Seen.read(preview)
     if seen:
-        seen.require_unmoved(view)
+        await seen.require_unmoved(view)
     order = await point.order(view)
     plan = await plan_rollback(view.timeline, order)
     if seen:
