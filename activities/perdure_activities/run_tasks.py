@@ -9,6 +9,7 @@ from perdure_activities.error_text import printable
 from perdure_activities.migrating import cannot_move, first_state, move
 from perdure_protocol import jobs, patches, results
 from perdure_protocol.errors import InvalidValue
+from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import END, START, Manifest
 from perdure_protocol.position import Frame
 from perdure_protocol.records import Json
@@ -94,6 +95,8 @@ async def plan(work: RunWork, task: jobs.Plan) -> Result:
         if task.canceled:
             raise InvalidValue(f"Run {work.attempt.run_id} was canceled first.")
         planned, then = found.plan, found.plan.moved
+        if work.program.matches(found.manifest):
+            _go_by_own_undos(work.manifest, planned, unwinding=task.order is None)
         owed = {effect.node for effect in planned.undo}
         renamed = await _move(work, found.manifest, None, owed, goes_on=bool(task.order))
         moved = await _move(work, then.manifest, then.root, ())
@@ -117,6 +120,25 @@ async def plan(work: RunWork, task: jobs.Plan) -> Result:
             await work.states.restate(ref)
     planned.previous = planned.previous and await _archived(work, planned.previous)
     return planned
+
+
+def _go_by_own_undos(mine: Manifest, planned: results.Planned, *, unwinding: bool) -> None:
+    """The plan went by the run's manifest, but `undo=` may come and go under one version."""
+
+    def undoable(effect: LedgerEntry) -> bool:
+        spec = mine.nodes.get(effect.node)
+        stands = effect.status in ("done", "kept") and effect.after is not None
+        return bool(spec and spec.undo and stands and not effect.inherited)
+
+    if unwinding:
+        effects = sorted([*planned.undo, *planned.leave], key=lambda effect: -effect.step)
+        planned.undo = [effect for effect in effects if undoable(effect)]
+        planned.leave = [effect for effect in effects if not undoable(effect)]
+    elif node := next((e.node for e in planned.undo if not mine.nodes[e.node].undo), None):
+        raise InvalidValue(
+            f"That is back past {node}, which has no undo now. Say --keep {node} to reuse the "
+            f"recorded outcome, or --repeat {node} to do it again."
+        )
 
 
 async def validate(work: RunWork, task: jobs.Validate) -> Result:

@@ -104,3 +104,31 @@ async def test_a_preview_says_that_an_undone_effect_is_done_again(harness):
     await run.wait()
     assert calls == ["pay", "unpay", "pay"]
     assert [effect.status for effect in (await run.preview_rollback(0)).again] == ["done"]
+
+
+async def test_an_unwinding_goes_by_the_undos_that_are_deployed(harness):
+    run = await started(harness, shop(calls := []))
+    harness.deploy(shop(calls, undo=False))
+    status = await unwound(run)
+    assert status.status == "canceled" and "Not undone: pay" in status.reason
+    assert (calls, await statuses(run)) == (["pay"], ["left"])
+    harness.deploy(shop(calls))
+    await run.rollback(1)
+    await unwound(run)
+    assert (calls, await statuses(run)) == (["pay", "unpay"], ["undone"])
+
+
+async def test_an_undo_that_was_added_runs(harness):
+    run = await started(harness, shop(calls := [], undo=False))
+    harness.deploy(shop(calls))
+    await unwound(run)
+    assert calls == ["pay", "unpay"]
+
+
+async def test_a_rollback_past_a_removed_undo_needs_a_ruling(harness):
+    run = await started(harness, shop(calls := []))
+    harness.deploy(shop(calls, undo=False))
+    assert "--keep pay" in (await run.rollback(0)).reason
+    assert (await run.rollback(0, keep=["pay"])).accepted
+    assert (await run.wait()).approvals
+    assert (calls, await statuses(run)) == (["pay"], ["done"])
