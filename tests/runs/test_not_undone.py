@@ -132,3 +132,19 @@ async def test_a_rollback_past_a_removed_undo_needs_a_ruling(harness):
     assert (await run.rollback(0, keep=["pay"])).accepted
     assert (await run.wait()).approvals
     assert (calls, await statuses(run)) == (["pay"], ["done"])
+
+
+@pytest.mark.parametrize("done", [True, False])
+async def test_resuming_an_import_does_not_repeat_an_undo_that_raised(harness, done):
+    run = await started(harness, shop(calls := [], lost="unpay"))
+    await unwound(run)
+    copy = await harness.import_checkpoint(await run.export(), id="copy")
+    await copy.resume()
+    status = await copy.wait()
+    assert "`perdure resolve copy --retry`" in status.reason and "resume" not in status.reason
+    await copy.resume()
+    await copy.wait()
+    assert calls == ["pay", "unpay"]
+    assert (await copy.resolve(done=done)).accepted
+    assert (await copy.wait()).status == "canceled"
+    assert (calls.count("unpay"), await statuses(copy)) == (1 if done else 2, ["undone"])

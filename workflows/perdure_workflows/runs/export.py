@@ -1,5 +1,6 @@
 """Exports a run as a checkpoint file."""
 
+from perdure_protocol import format1_rules
 from perdure_protocol.checkpoint_file import SCHEMA_VERSION, Checkpoint, write
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.jobs import ACTING
@@ -33,6 +34,7 @@ async def export(view: RunView, blobs: BlobStore | None, keys: Keyring | None) -
             unknown.add(progress.key)
         progress.job = progress.doing = None
     run = source.copy_for("export", root=without_decisions(source.root, keep_progress=True))
+    hold_raised_undo(run, view.at_ms)
     for message in run.inbox:
         message.body = StoredValue(value=await unpack(message.body, journal.run_id, blobs))
     ledger = [
@@ -53,6 +55,18 @@ async def export(view: RunView, blobs: BlobStore | None, keys: Keyring | None) -
         values={ref: await timeline.value(Handle(ref=ref)) for ref in sorted(refs)},
     )
     return write(checkpoint, keys.encrypt if keys else None)
+
+
+def hold_raised_undo(run: Run, now_ms: int) -> None:
+    """Makes an undo that raised wait for `resolve`, since every import needs a `resume`."""
+    for undo in run.undos[:1]:
+        spec = run.graph.nodes.get(undo.effect.node)
+        unsafe = run.format == 1 and not (spec and spec.idempotent)
+        if (undo.doubt and undo.doubt.raised) or (
+            unsafe and format1_rules.undo_raised(undo.last_error, idempotent=False)
+        ):
+            undo.doubt = Doubt(since_ms=now_ms)
+            undo.start_afresh()  # The import blocks anew, with advice that names its own id.
 
 
 def _trimmed(effect: LedgerEntry, run: Run) -> LedgerEntry:

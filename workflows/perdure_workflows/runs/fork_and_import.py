@@ -20,6 +20,7 @@ from perdure_workflows.runs import erasing, sending, subjects
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.early_checks import check_changes
 from perdure_workflows.runs.errors import RunExists
+from perdure_workflows.runs.export import hold_raised_undo
 from perdure_workflows.runs.inputs import checked_id
 from perdure_workflows.runs.outgoing import classes_in
 from perdure_workflows.runs.reading import RunView
@@ -92,6 +93,7 @@ async def import_checkpoint(connection: Connection, document: Json, run_id: str)
     # A request's id is a digest of the run's id, its uid and this count. The source may share the
     # first two and may have opened more requests since the export, so start far past its count.
     run.requests = connection.clock()
+    hold_raised_undo(run, connection.clock())  # The first release exported it as it was.
     values, ledger = checkpoint.all_values(), checkpoint.ledger
     summary = "imported from a checkpoint"
     if note := await _start_paused(connection, run_id, run, values, ledger, summary, checkpoint.id):
