@@ -117,7 +117,7 @@ async def send(
     try:
         early_checks.check_any(value, schemas, "The message")
     except InvalidValue as error:
-        return refused(str(error))
+        return refused(f"{error} If another type was just deployed, run `perdure migrate`.")
     check_size(value, "A message")
     stored = await pack(value, run_id, connection.blobs, most=limits.COMMAND_BYTES - limits.KB)
     body = sending.body_of(id, by=by, message=stored.value, address=stored.address)

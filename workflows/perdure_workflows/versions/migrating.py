@@ -28,6 +28,11 @@ MOST_IN_A_BATCH = 500
 OnProgress = Callable[[int, int], object]
 """Called with the number of open runs examined so far, and their total."""
 
+_HALTED: tuple[Outcome, str] = (
+    "pending",
+    "It is paused or blocked. Its open requests take up the new rule when it is resumed.",
+)
+
 
 @dataclass(frozen=True)
 class Order:
@@ -107,6 +112,8 @@ class _Mover:
         if self._is_current(run) and not unpins:
             return "current", None
         if run.pinned and not unpins:
+            if self._is_on_graph(run):
+                return "pending", "It is pinned here, and takes up the new rule at its next job."
             return "pinned", "It is pinned to its version. Add --unpin to move it."
         outcome = await self._dry_run.outcome(view, unpin=True)
         if outcome.verdict == "blocked":
@@ -119,8 +126,13 @@ class _Mover:
 
     def _is_current(self, run: Run) -> bool:
         """Whether the run is on this graph, and its open requests have this graph's rules."""
-        same_graph = run.manifest is not None and self._program.matches(run.graph)
-        return same_graph and not outdated_requests(run, self._program)
+        return self._is_on_graph(run) and not outdated_requests(run, self._program)
+
+    def _is_on_graph(self, run: Run) -> bool:
+        """The types count too, since a client checks a message by those that the run has."""
+        if run.manifest is None:
+            return False
+        return self._program.matches(run.graph) and not self._program.retypes(run.graph)
 
     async def _tell(self, view: RunView) -> tuple[Outcome, str | None]:
         reader = self._connection.reader(view.journal.run_id)
@@ -145,7 +157,8 @@ class _Mover:
                     while (settled := self._settled(view)) is None:
                         view = await reader.next()
                     found = settled
-        self._told.append(found[0])
+        # A worker has served a halted run too, so that is no reason to stop.
+        self._told.append("moved" if found == _HALTED else found[0])
         return found
 
     def _settled(self, view: RunView) -> tuple[Outcome, str | None] | None:
@@ -157,4 +170,9 @@ class _Mover:
             return "moved", None
         if view.journal.history.closed:
             return "current", "It closed before it could move."
+        if self._is_on_graph(run) and not run.outdated:  # Only the rules of its requests are old.
+            if run.newest_format == 1:
+                return "moved", "In format 1, its open requests keep the rule that they have."
+            if run.paused or view.status().status == "blocked":
+                return _HALTED
         return ("blocked", run.stall) if run.stall else None
