@@ -38,7 +38,8 @@ def command(group: typer.Typer, name: str | None = None) -> Callable[[F], F]:
             try:
                 for parameter, value in arguments.items():
                     if parameter not in _PATHS:
-                        check_text(value, f"The argument '{output.one_line(value, 40)}'")
+                        for each in value if isinstance(value, list | tuple) else [value]:
+                            check_text(each, f"The argument '{output.one_line(each, 40)}'")
                 if inspect.iscoroutinefunction(function):
                     import asyncio
 

@@ -64,8 +64,9 @@ def read(document: Json, decrypt: Callable[[bytes], bytes]) -> Checkpoint:
             f"{SCHEMA_VERSION}. Upgrade Perdure."
         )
     altered = InvalidValue(
-        "The checkpoint does not match its checksum, so it was altered or damaged. Export it "
-        "again. To change its state, import it as it is and use `perdure rollback --set`."
+        "The checkpoint does not match its checksum, so it was altered or damaged. A JSON writer "
+        "may have rounded a large integer. Export it again. To change its state, import it as it "
+        "is and use `perdure rollback --set`."
     )
     if "sealed" in document:
         try:

@@ -99,3 +99,8 @@ async def test_the_doctor_names_each_fault_and_no_secret(cli, project, monkeypat
     sick = await cli("doctor", code=1)
     assert "To mend: store, keys, model" in sick.err and "SECRET" not in sick.out
     assert "perdure keygen" in sick.out
+
+
+async def test_a_bad_byte_in_a_repeatable_option_is_shown_by_itself(perdure):
+    message = await perdure.refusal("rollback", "r", "--to", "0", "--keep", "a\udcff")
+    assert "The argument 'a" in message

@@ -1,5 +1,6 @@
 """Values at the edge of what JSON holds: each is refused at once, or else it runs."""
 
+import json
 from typing import Any
 
 import pytest
@@ -141,3 +142,8 @@ async def test_a_lone_surrogate_does_not_reopen_a_run(harness):
         await refusal(run.rollback, **names)
         await refusal(run.fork, **names, id="fork")
     assert (await run.status()).status == "rejected"
+
+
+def test_a_value_too_deep_for_pydantic_is_told_the_limit():
+    with pytest.raises(InvalidValue, match="nested at most 64 deep"):
+        as_json(json.loads("[" * 900 + "]" * 900))

@@ -29,6 +29,8 @@ def as_json(value: Any) -> Json:
     except UnicodeEncodeError as error:
         raise not_unicode(error, "A key of that value") from None
     except ValueError as error:
+        if "depth exceeded" in str(error):
+            raise InvalidValue(f"A value may be nested at most {limits.JSON_DEPTH} deep.") from None
         raise InvalidValue(f"That cannot be sent, as it is not JSON: {error}.") from None
     check_text(plain, "That value")
     return plain
