@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from perdure import END, START, InvalidValue, Strategy
 from perdure.testing import Harness
 from perdure_protocol import limits
+from perdure_workflows.runs.inputs import as_json
 
 BAD = "caf\ud83d"
 
