@@ -66,12 +66,14 @@ async def undo(work: Work[nodes.Effect], task: jobs.Undo) -> Result:
         work.fate = "not_done" if task.doubt is None else None  # Any earlier doubt remains.
         raise
     except (Exception, errors.Fail) as error:
-        if work.job.format == 1:  # See `format1_rules.undo_raised`.
+        kind = errors.PermanentError if work.job.format == 1 else UndoRaised
+        wrapped = kind(f"{type(error).__name__}: {printable(error)}")
+        # This comes last, since only the wrapper tells `format1_rules.undo_raised` of the doubt.
+        if work.job.format == 1:
             work.fate = "not_done" if task.doubt is None else None
         if node.idempotent and not isinstance(error, errors.Fail):
             raise
-        kind = errors.PermanentError if work.job.format == 1 else UndoRaised
-        raise kind(f"{type(error).__name__}: {printable(error)}") from error
+        raise wrapped from error
     return Done()
 
 

@@ -20,6 +20,8 @@ class Messages:
         """The command and the node of each delivery in flight, by its job's number."""
         self.begun = set()
         """The key of each visit and the id of each message that it has been offered."""
+        self.exported = []
+        """What an export logged, of results that no task has seen."""
         self.overtaken = 0
         """How often a message was consumed while an older one waited."""
 
@@ -45,7 +47,9 @@ class Messages:
         elif isinstance(event, Started):  # An export applies results that no task has seen.
             for command in {command for command, _ in self.offered.values()} - queued:
                 self.waiting.pop(command, None)
-            self.offered = {}
+            if f"{len(self.waiting)} left unread" in self.exported:
+                self.waiting = {}
+            self.offered, self.exported = {}, []
         for output in outputs:
             if isinstance(output, Close) and self.waiting:
                 unread = f"{len(self.waiting)} left unread"

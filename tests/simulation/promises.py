@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from perdure_protocol import jobs, wire
-from perdure_protocol.events import Signaled
+from perdure_protocol.events import Signaled, Started
 from perdure_protocol.position import active_visits
 from perdure_protocol.results import GOES_ON, Report
 from perdure_protocol.run import Entry, Run
@@ -33,6 +33,8 @@ class Judge:
         """The commands that were written before the approvals' rule became stricter."""
         self.excused = set()
         """The effects whose undo format 1 could try again with no doubt on record."""
+        self.presumed = set()
+        """The effects that an import brought in doubt. Format 1 takes those for approved."""
         self.in_vain = []
         """When each job since the last step or command was scheduled."""
         self.judged_acts = self.judged_calls = 0
@@ -52,6 +54,8 @@ class Judge:
         self._not_spinning(event, outputs, run)
         if isinstance(event, Signaled):
             self._heard(event, run)
+        elif isinstance(event, Started):
+            self._imported(event.opening.ledger)
         for output in outputs:
             if isinstance(output, Schedule) and isinstance(output.job.task, jobs.Upgrade):
                 flying = [
@@ -74,6 +78,16 @@ class Judge:
         self.in_vain += [event.at_ms for each in outputs if isinstance(each, Schedule)]
         spins = self.in_vain.count(event.at_ms) > JOBS_AT_ONCE or len(self.in_vain) > JOBS_IN_VAIN
         assert not spins, f"promise 6: it spins: {len(self.in_vain)} jobs since step {run.step}"
+
+    def exported(self, entries):
+        """An export applies results that no task has seen. These are what it logged of them."""
+        self.messages.exported = [entry.summary for entry in entries]
+        self.unwinding &= not any(entry.summary.startswith("rolled back") for entry in entries)
+
+    def _imported(self, ledger):
+        for effect in ledger:
+            self.told[effect.key].add(effect.status)
+        self.presumed |= {effect.key for effect in ledger if effect.status == "unknown"}
 
     def _heard(self, signal, run):
         command = signal.body["id"]
@@ -123,7 +137,7 @@ class Judge:
             self._undone_once(job)
         for act in acts:
             self._not_repeated(act)
-            self._approved(act)
+            self._approved(act, job)
 
     def _undone_once(self, job):
         if job.format == 1:  # A later NotDone hides that an idempotent undo had raised.
@@ -143,7 +157,7 @@ class Judge:
                 allowed = {"left", "kept"} if self.shape.parts[act.part].looped else {"left"}
                 assert told & allowed, f"promise 4: {act} silently repeats {other}, which is {told}"
 
-    def _approved(self, act):
+    def _approved(self, act, job):
         if (gate := self.shape.parts[act.part].gate) is None:
             return
         for command, (name, body) in self.people.sent.items():
@@ -157,7 +171,8 @@ class Judge:
                 if saw == wanted and admitted and body["request"] not in self.spent:
                     self.spent.add(body["request"])
                     return
-        raise AssertionError(f"promise 5: no unused yes covers {act}")
+        repeated = job.task.doubt and job.task.doubt.idempotent and act.key in self.presumed
+        assert job.format == 1 and repeated, f"promise 5: no unused yes covers {act}"
 
     def at_rest(self, view):
         """Nothing is scheduled and no timer is set, so only a person can move the run."""

@@ -309,7 +309,10 @@ class Schedule:
         execution = self.execution
         unjudged = any(isinstance(event, Signaled) for event in execution.arrived)
         if execution.open and execution.machine.run.root and self.id == "run" and not unjudged:
-            document = await export.export(await self.reader.view(), None, None)
+            view = await self.reader.view()
+            document, history = await export.export(view, None, None), view.journal.history
+            ahead = history.fold.then(history.waiting(view.at_ms, results=True))
+            self.judge.exported(ahead.log[len(history.fold.log) :])
             if execution.machine.run.rollback:  # An export applies a plan that no task has seen.
                 self.judge.rows.saved = []
             self.execution.close("workflow_execution_terminated")

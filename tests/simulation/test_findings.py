@@ -1,12 +1,15 @@
 """What the simulation has found, each in its shortest form. Its seeds shift as it grows."""
 
+import pytest
 from pydantic import BaseModel
 
 from perdure import END, START, Strategy
 from perdure.testing import Harness, migrate_everywhere
+from perdure_activities import effects
 from perdure_workflows.runs import commanding
 from perdure_workflows.runs.streaming import follow
 from tests.support.shop import Order, shop
+from tests.workflows.helpers import statuses, upgrade_workers, write_format
 
 
 class Words(BaseModel):
@@ -159,3 +162,49 @@ async def test_an_effect_kept_in_nested_maps_is_not_offered_to_another_outer_ite
         assert (await approve(run, "each[0]/each[1]/ok")).status == "waiting"
         await approve(run, "each[1]/each[1]/ok")
     assert sent == [["b", "b"], ["a", "b"]]
+
+
+@pytest.mark.parametrize("format", [1, 2])
+async def test_an_import_does_no_effect_whose_approval_was_yet_to_be_checked(format):
+    paid, strategy = [], Strategy("raise", Order)
+    ok = strategy.approval("ok", question="Pay?", show=["cents"])
+    bump = strategy.node(name="bump")(lambda order: setattr(order, "cents", 9000))
+    pay = strategy.effect(name="pay", idempotent=True)(lambda order: paid.append(order.cents))
+    strategy.chain(START, ok, bump, pay, END)
+    async with Harness() as harness:
+        write_format(harness, format)
+        run = await harness.start(strategy, Order())
+        await run.wait()
+        await run.approve()
+        async for log, _ in follow(run._reader()):
+            if any(entry.kind == "effect" for entry in log):
+                break
+        checkpoint = await run.export()
+    async with Harness() as harness:
+        harness.deploy(strategy)
+        upgrade_workers(harness)
+        copy = await harness.import_checkpoint(checkpoint, id="copy")
+        await copy.resume()
+        assert (await copy.wait()).unresolved and not paid
+        await copy.resolve(done=False)
+        assert (await copy.wait()).approvals[0].shown == {"cents": 9000} and not paid
+
+
+async def test_our_own_fault_does_not_hide_that_an_undo_of_format_1_raised(monkeypatch):
+    calls, strategy = [], Strategy("refund", Order)
+
+    def refund(order):
+        calls.append(order.cents)
+        raise OSError("no answer")
+
+    strategy.chain(START, strategy.effect(name="pay", undo=refund)(lambda order: None), END)
+    monkeypatch.setattr(effects, "printable", lambda error: 1 / 0)
+    async with Harness() as harness:
+        write_format(harness, 1)
+        run = await harness.start(strategy, Order())
+        await run.result()
+        await run.rollback(START)
+        assert (await run.wait()).status == "blocked"
+        await run.cancel()
+        await run.wait()
+        assert (calls, await statuses(run)) == ([100], ["unknown"])
