@@ -9,6 +9,7 @@ from perdure_activities.migrating import in_time
 from perdure_activities.user_code import call
 from perdure_activities.work import Work
 from perdure_protocol import errors, jobs, patches
+from perdure_protocol.format1_rules import Rule
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.position import Doubt, NodeError
 from perdure_protocol.records import Json
@@ -59,6 +60,7 @@ async def undo(work: Work[nodes.Effect], task: jobs.Undo) -> Result:
     if task.doubt is not None and not _repeatable(node, task.doubt):
         return _unknown(work)
     state = work.model.load(await _converted(work, await work.attempt.undoing(), work.before))
+    leaves_doubt = Rule.DOUBT_IF_UNDO_RAISED.applies(work.job)
     await _begin(work)
     try:
         await call(node.undo, state, ctx=work.ctx)
@@ -66,10 +68,10 @@ async def undo(work: Work[nodes.Effect], task: jobs.Undo) -> Result:
         work.fate = "not_done" if task.doubt is None else None  # Any earlier doubt remains.
         raise
     except (Exception, errors.Fail) as error:
-        kind = errors.PermanentError if work.job.format == 1 else UndoRaised
+        kind = UndoRaised if leaves_doubt else errors.PermanentError
         wrapped = kind(f"{type(error).__name__}: {printable(error)}")
         # This comes last, since only the wrapper tells `format1_rules.undo_raised` of the doubt.
-        if work.job.format == 1:
+        if not leaves_doubt:
             work.fate = "not_done" if task.doubt is None else None
         if node.idempotent and not isinstance(error, errors.Fail):
             raise

@@ -15,6 +15,7 @@ from perdure_activities.observer import Try
 from perdure_activities.work import Work
 from perdure_protocol import jobs, limits, results
 from perdure_protocol.errors import Fail, InvalidValue, NotDone, RetryAfter, Unavailable
+from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import Job
 from perdure_protocol.manifest import Manifest
 from perdure_protocol.results import Faulted, Report, Result
@@ -70,7 +71,7 @@ class Executor:
             if not (isinstance(error, Exception | Fail) or effects.began(job, attempt)):
                 raise
             report = Report(format=job.format, result=_own_fault(error, job, attempt))
-        if job.format > 1 and job.task.tag in jobs.ACTING:
+        if Rule.DOUBT_WITHOUT_FATE.applies(job) and job.task.tag in jobs.ACTING:
             report.untried = not effects.began(job, attempt)
         return report
 
@@ -100,8 +101,9 @@ class Executor:
         """Compares the job's graph with `program`, reading history only if their digests differ."""
         if _any_graph_does(job) or _version(job) != mine.version:
             return "other"
+        rechecks = Rule.REDEPLOYS_RECHECK.applies(job)
         known = job.options == mine.options or (
-            job.format == 1 and job.fingerprint == mine.fingerprint
+            not rechecks and job.fingerprint == mine.fingerprint
         )
         if known or isinstance(job.task, jobs.Bind):
             return "same"
@@ -110,7 +112,7 @@ class Executor:
             same: Relation = "retyped" if program.retypes(theirs) else "same"
             self._known[job.options] = same if program.matches(theirs) else "other"
         if self._known[job.options] != "other":
-            return "same" if job.format == 1 else self._known[job.options]
+            return self._known[job.options] if rechecks else "same"
         if job.past_graphs and (
             any(map(program.is_named, job.past_graphs)) or await attempt.has_left(program)
         ):
@@ -148,12 +150,12 @@ class Executor:
                 usage = work.usage
         except Exception as error:
             result, changes = _own_fault(error, job, attempt), None
-            if isinstance(result, results.Stalled) and job.format > 1:
+            if isinstance(result, results.Stalled) and Rule.EXACT_PROBES.applies(job):
                 result.needs = loading[-1:]
         # The run keeps its old types on record until a run task has checked it by the new ones.
         checked = job.place or (isinstance(result, results.Done) and not _any_graph_does(job))
         changed = job.identity == mine.identity and job.options != mine.options
-        options = mine if changed and (checked or job.format == 1) else None
+        options = mine if changed and (checked or not Rule.REDEPLOYS_RECHECK.applies(job)) else None
         return Report(
             format=job.format, result=result, changes=changes, usage=usage, options=options
         )

@@ -24,10 +24,18 @@ class Stopped(BaseException):
 async def call(function: Function, *arguments: Any, ctx: Context[Any]) -> Any:
     if _takes_ctx(function, len(arguments)):
         arguments = (*arguments, ctx)
-    if inspect.iscoroutinefunction(function):
-        return await function(*arguments)
-    result = await in_thread(lambda: function(*arguments))
-    return await result if inspect.isawaitable(result) else result
+    try:
+        if inspect.iscoroutinefunction(function):
+            return await function(*arguments)
+        result = await in_thread(lambda: function(*arguments))
+        return await result if inspect.isawaitable(result) else result
+    except asyncio.CancelledError as error:
+        if (task := asyncio.current_task()) is None or task.cancelling():
+            raise
+        # Nobody canceled this attempt, so the error is the function's own.
+        raise RuntimeError(
+            "raised CancelledError: something that it awaited was canceled"
+        ) from error
 
 
 def _takes_ctx(function: Function, count: int) -> bool:

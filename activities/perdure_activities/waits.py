@@ -8,6 +8,7 @@ from perdure_activities.error_text import printable
 from perdure_activities.work import Work
 from perdure_protocol import jobs, limits
 from perdure_protocol.errors import InvalidValue
+from perdure_protocol.format1_rules import Rule
 from perdure_protocol.records import Json, seconds
 from perdure_protocol.results import NotTaken, Refused, Result, Sleeping
 from perdure_store.stored_values import unpack
@@ -41,7 +42,7 @@ def _other_takers(
     takers: list[str] = []
     unsure: list[str] = []
     for name in work.program.receivers:
-        if name != work.place.node and work.job.format > 1:
+        if name != work.place.node and Rule.MESSAGES_WAIT_FOR_TAKERS.applies(work.job):
             try:
                 work.program.take(name, message, sent_as)
             except InvalidValue:

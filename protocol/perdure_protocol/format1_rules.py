@@ -1,17 +1,10 @@
 """The rules of format 1 that differ from the current ones. Existing histories depend on each.
 
-The code for each current rule calls its counterpart here while a run is in format 1. Where
-format 1 simply lacks a rule, the current one tests the format itself. In format 1:
-
-- A result with no fate leaves no doubt, and the ledger shows an undo's doubt only at a cancel.
-- `Fail` reaches a map that skips failed items even while an effect is in doubt.
-- A second `resolve` leaves an earlier one in place.
-- Changed items of a map are all asked about the same kept outcome.
-- Stalls, interruptions and short waits are not counted, and a stalled undo does not back off.
-- A message that does not fit the first receive node that it meets is refused.
-- A message does not make a migration in flight start over.
-- A queued decision is not logged, and a request keeps the rule under which it opened.
+`Rule` names each rule that format 1 lacks. The functions are those of its own that need code.
 """
+
+from enum import Enum, auto
+from typing import Protocol
 
 from pydantic_core import to_json
 
@@ -21,6 +14,68 @@ from perdure_protocol.records import Json
 
 NEWER_KEYS = ("type", "validated", "built")
 _BEFORE_AN_UNDO = ("it has no undo= now", "the state that it left cannot be converted")
+
+
+class _HasFormat(Protocol):
+    @property
+    def format(self) -> int: ...
+
+
+class Rule(Enum):
+    """A rule that came with format 2. Each docstring says what format 1 does instead."""
+
+    DOUBT_WITHOUT_FATE = auto()
+    """A result with no fate leaves no doubt, and no report says that it was untried."""
+    DOUBT_IF_UNDO_RAISED = auto()
+    """An undo that raised is recorded as not done. See `undo_raised`."""
+    UNDO_DOUBTS_IN_LEDGER = auto()
+    """The ledger shows an undo's doubt only at a cancel."""
+    DOUBT_CAUSES = auto()
+    """A doubt does not keep the error that left it."""
+    PLAIN_UNDO_FAILURES = auto()
+    """Any undo that failed is said to have perhaps happened."""
+    DOUBT_BLOCKS_FAIL = auto()
+    """`Fail` reaches a map that skips failed items even while an effect is in doubt."""
+    IMPORTS_HOLD_UNAPPROVED = auto()
+    """An import repeats an idempotent effect in doubt, even if its yes is void."""
+    LAST_RESOLVE_COUNTS = auto()
+    """A second `resolve` leaves an earlier one in place."""
+    DISTINCT_TWINS = auto()
+    """Changed items of a map are all asked about the same kept outcome."""
+    STALL_LIMITS = auto()
+    """Stalls, interruptions and a parked job's reports are not counted."""
+    ALL_STALLS_BACK_OFF = auto()
+    """Only the visit that parks the run backs off, and a stalled undo does not."""
+    EXACT_PROBES = auto()
+    """A parked job waits for its visit's state, and not for what the attempt lacked."""
+    SHORT_WAIT_LIMIT = auto()
+    """Short waits are not counted."""
+    MESSAGE_DETAILS = auto()
+    """A queued message has no sender, time or class."""
+    MESSAGES_WAIT_FOR_TAKERS = auto()
+    """A message that does not fit the first receive node that it meets is refused."""
+    MESSAGES_RESTART_MIGRATION = auto()
+    """A message does not make a migration in flight start over."""
+    BALLOTS_LOGGED = auto()
+    """A queued decision is not logged, and its refusal only as that of an invalid command."""
+    DEPLOYED_APPROVAL_RULES = auto()
+    """A request keeps the rule under which it opened."""
+    EDITS_CLEAR_VOTES = auto()
+    """Votes that were given before a final edit are still listed as its approvers."""
+    VOTERS_BY_PERSON = auto()
+    """Names that differ only in case or spaces are two people in a quorum."""
+    FAILED_APPROVALS_WITHDRAW = auto()
+    """An approval that takes its error edge does not withdraw its request."""
+    REDEPLOYS_RECHECK = auto()
+    """New options or types are adopted with no check of what the run holds."""
+    FULL_STOPS = auto()
+    """A sentence is added to a run's reason with no full stop before it."""
+    FIXED_SIZES = auto()
+    """Sizes are encoded lengths. See `job_size` and `ballots_size`."""
+
+    def applies(self, to: _HasFormat) -> bool:
+        """Whether a run or a job is under this rule."""
+        return to.format > 1
 
 
 def job_size(data: bytes) -> int:

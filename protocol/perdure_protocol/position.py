@@ -32,6 +32,8 @@ class Doubt(Record):
     """Whether the code that made that attempt declared it safe to repeat."""
     raised: bool = False
     """The attempt was at an undo, and ended in an exception. A client's `resume` retries it."""
+    cause: NodeError | None = None
+    """What the attempt raised, if anything."""
 
 
 class Resolution(Record):

@@ -1,4 +1,5 @@
 import logging
+import warnings
 
 import pytest
 
@@ -168,29 +169,34 @@ def with_queued_decisions_refused_in_silence(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("sabotage", "complaint"),
+    ("sabotage", "known", "complaint"),
     [
-        (without_the_fence, "promise 4"),
-        (without_the_mark, "promise 4"),
-        (with_a_new_key_for_each_try, "promise 4"),
-        (without_the_barrier, "promise [36]"),
-        (without_the_fence_at_a_checkpoint, "stale job"),
-        (with_checkpoints_that_hold_nothing, "promise 1: .* saved local nodes"),
-        (with_checkpoints_that_forget_the_state, "promises 1 and 3"),
-        (with_an_undo_that_raises_taken_as_not_done, "promise 4"),
-        (with_own_faults_that_forget_the_fence, "promise 4"),
-        (with_undos_in_doubt_left_out_of_the_ledger, "promise 4"),
-        (with_no_doubt_for_an_undo_that_raised_in_format_1, "promise 4"),
-        (with_messages_refused_by_the_first_node, "a message is dropped"),
-        (with_branches_that_overtake_each_other, "a message is passed over"),
-        (with_an_item_in_doubt_skipped, "promise 6: it spins"),
-        (with_a_stalled_undo_tried_again_at_once, "promise 6: it spins"),
-        (with_a_yes_checked_only_by_its_own_request, "promise 5: no unused yes"),
-        (with_queued_decisions_refused_in_silence, "promise 5: the log lacks"),
+        (without_the_fence, 97, "promise 4"),
+        (without_the_mark, 40, "promise 4"),
+        (with_a_new_key_for_each_try, 17, "promise 4"),
+        (without_the_barrier, 248, "promise [36]"),
+        (without_the_fence_at_a_checkpoint, 117, "stale job"),
+        (with_checkpoints_that_hold_nothing, 12, "promise 1: .* saved local nodes"),
+        (with_checkpoints_that_forget_the_state, 12, "promises 1 and 3"),
+        (with_an_undo_that_raises_taken_as_not_done, 95, "promise 4"),
+        (with_own_faults_that_forget_the_fence, 40, "promise 4"),
+        (with_undos_in_doubt_left_out_of_the_ledger, 95, "promise 4"),
+        (with_no_doubt_for_an_undo_that_raised_in_format_1, 25608, "promise 4"),
+        (with_messages_refused_by_the_first_node, 2, "a message is dropped"),
+        (with_branches_that_overtake_each_other, 361, "a message is passed over"),
+        (with_an_item_in_doubt_skipped, 143, "promise 6: it spins"),
+        (with_a_stalled_undo_tried_again_at_once, 45, "promise 6: it spins"),
+        (with_a_yes_checked_only_by_its_own_request, 89, "promise 5: no unused yes"),
+        (with_queued_decisions_refused_in_silence, 1, "promise 5: the log lacks"),
     ],
 )
-async def test_the_checks_fail_when_a_guard_is_broken(monkeypatch, sabotage, complaint):
+async def test_the_checks_fail_when_a_guard_is_broken(monkeypatch, sabotage, known, complaint):
+    """`known` is a seed that catches it. Seeds shift as the simulation grows, so others follow."""
     sabotage(monkeypatch)
     with pytest.raises(AssertionError, match=f"^{complaint}"):
-        for seed in range(1000):
+        for seed in range(known, known + 5000):
             await simulate(seed)
+    if seed != known:
+        warnings.warn(
+            f"Seed {known} no longer catches this. Put {seed} in its place.", stacklevel=1
+        )

@@ -190,3 +190,14 @@ async def test_the_log_tells_of_each_queued_decision_and_its_fate(harness, amoun
         *fates,
     ]
     assert str(amount) in log[0].detail and "Fraud." in log[1].detail
+
+
+@pytest.mark.parametrize("again", ["ann lee ", "Ann Lee", "ann  lee"])
+@pytest.mark.parametrize("format", [1, 2])
+async def test_another_spelling_of_a_name_is_not_another_person(harness, format, again):
+    write_format(harness, format)
+    run, _ = await asked(harness, paying(paid := [], quorum=2))
+    await run.approve(by="ann lee")
+    assert (await run.approve(by=again)).accepted == (format == 1)
+    await run.wait()
+    assert bool(paid) == (format == 1)

@@ -224,3 +224,16 @@ async def test_a_loop_of_real_waits_goes_on(harness, monkeypatch, kind):
     run = await harness.start(looping(kind, 1), {})
     await harness.advance(30)
     assert (await run.status()).step == 30
+
+
+@pytest.mark.parametrize("pause", [False, True])
+async def test_a_message_lifts_the_block_on_a_loop_of_short_waits(harness, monkeypatch, pause):
+    monkeypatch.setattr(limits, "SHORT_WAITS", 11)
+    strategy = named(max_steps=5)
+    strategy.receive(Paid, name="wait", timeout=0.001)(lambda state, message: None)
+    strategy.edge("wait", strategy.sleep("pause", 0) if pause else "wait", on="expired")
+    strategy.chain(START, *["pause"] * pause, "wait", END)
+    run = await harness.start(strategy, {})
+    assert "endless loop" in await rests_blocked(harness, run)
+    await run.send(Paid(payment="p"))
+    assert (await run.wait()).status == "completed"

@@ -1,5 +1,7 @@
 """An effect in doubt, or one that was kept, where error edges and blocks meet it."""
 
+import asyncio
+
 import pytest
 from pydantic import BaseModel
 
@@ -197,3 +199,41 @@ async def test_a_refused_retry_of_an_undo_does_not_speak_for_the_attempt_before_
     await run.cancel()
     await run.wait()
     assert [effect.status for effect in await run.effects()] == ["unknown"]
+
+
+async def test_the_status_keeps_the_cause_of_a_doubt_after_a_resume(harness):
+    strategy = named()
+    strategy.chain(START, losing_its_first_reply(strategy, []), END)
+    run = await harness.start(strategy, Order())
+    await run.wait()
+    await run.resume()
+    assert "TimeoutError: the reply was lost" in (await run.wait()).reason
+
+
+@pytest.mark.parametrize(
+    ("said", "told"), [("no stock", "no stock. "), ("No stock!", "No stock! "), ("", "")]
+)
+async def test_what_is_added_to_a_reason_is_a_sentence_of_its_own(harness, said, told):
+    strategy = named(undo_on_failure=True)
+
+    @strategy.node
+    def check(state):
+        raise Fail(said)
+
+    strategy.chain(START, strategy.effect(name="email")(lambda state: None), check, END)
+    run = await harness.start(strategy, Order())
+    assert (await run.wait()).reason == f"{told}Not undone: email."
+
+
+@pytest.mark.parametrize("kind", ["node", "effect"])
+async def test_a_cancellation_of_the_nodes_own_making_is_its_failure(harness, kind):
+    async def impatient(state):
+        task = asyncio.create_task(asyncio.Event().wait())
+        task.cancel()
+        await task
+
+    strategy = named()
+    strategy.chain(START, getattr(strategy, kind)(retries=0)(impatient), END)
+    status = await (await harness.start(strategy, Order())).wait()
+    assert "raised CancelledError" in status.reason
+    assert bool(status.unresolved) == (kind == "effect")

@@ -64,10 +64,9 @@ async def test_a_queued_message_says_who_sent_it_and_what_it_waits_for(harness):
     await run.wait()
     signal(harness, run, "send", message={"parcel": "1"}, by="depot", type="Shipped")
     assert (await run.wait()).status == "waiting"
-    state = machine_run(harness, run)
-    [queued] = state.inbox
+    [queued] = machine_run(harness, run).inbox
     assert (queued.by, queued.type, queued.takers) == ("depot", "Shipped", ["n1"])
-    assert (queued.at_ms, queued.options) == (harness._server.now_ms, state.graph.options)
+    assert queued.at_ms == harness._server.now_ms
 
 
 async def test_one_that_no_node_takes_is_refused(harness):

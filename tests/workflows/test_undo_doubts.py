@@ -153,3 +153,9 @@ async def test_an_observer_that_fails_afterwards_loses_no_outcome(harness):
     harness._services.observer.job = lambda current: Broken()
     run = await harness.start(paying(lambda state: None), {})
     assert ((await run.wait()).status, await statuses(run)) == ("completed", ["done"])
+
+
+@pytest.mark.parametrize(("error", "doubted"), [(NotDone("no"), False), (TimeoutError(), True)])
+async def test_only_one_in_doubt_is_said_to_have_perhaps_happened(harness, error, doubted):
+    run = await blocked_at_undo(harness, refunding([], error, retries=0))
+    assert ("may have happened" in (await run.status()).reason) == doubted

@@ -5,6 +5,7 @@ from pydantic_core import to_json
 from perdure_protocol import format1_rules, limits, sizes
 from perdure_protocol.commands import Approve, Reject
 from perdure_protocol.decisions import Ballot, Decision, Request, Terms, moment
+from perdure_protocol.format1_rules import Rule
 from perdure_protocol.manifest import leaf
 from perdure_protocol.position import Location, all_visits
 from perdure_protocol.records import digest
@@ -82,7 +83,7 @@ def decide(turn: Turn, command: Reject) -> Verdict:
     )
     ballot = Ballot(command=command.id or "", decision=decision, built=built)
     verdict = _count(turn, loc, request, ballot)
-    if verdict.outcome == "pending" and run.format > 1:
+    if verdict.outcome == "pending" and Rule.BALLOTS_LOGGED.applies(run):
         summary = f"{ballot.kind} of {request.id} queued for a worker"
         turn.log("decision", summary, loc, by=decision.by, detail=_said(decision))
     return verdict
@@ -105,10 +106,10 @@ def _count(turn: Turn, loc: Location, request: Request, ballot: Ballot) -> Verdi
     decision = ballot.decision
     if request.decision is not None:
         return too_late(request.id, Past(decision=request.decision))
-    if objection := _objection(request, decision):
+    if objection := _objection(request, decision) or _counted_before(turn, request, decision):
         return refused(objection)
     if request.ballots or decision.edit or decision.answer is not None:
-        size = format1_rules.ballots_size if turn.run.format == 1 else sizes.of
+        size = sizes.of if Rule.FIXED_SIZES.applies(turn.run) else format1_rules.ballots_size
         if size([*request.ballots, ballot]) > limits.QUEUED_BYTES:
             return refused("Too many decisions already wait for a worker to check them.")
         if not request.ballots:
@@ -136,7 +137,7 @@ def _objection(request: Request, decision: Decision) -> str | None:
     if terms.quorum > 1 and decision.by is None:
         return f"Request {request.id} needs {terms.quorum} people. Say who you are with --by."
     if decision.by in request.votes:
-        return f"{decision.by} has already approved request {request.id}. It needs another person."
+        return _voted(request, decision.by)
     for name in decision.edit or {}:
         if not terms.lets_edit(name):
             fields = ", ".join(terms.editable) or "none"
@@ -146,6 +147,22 @@ def _objection(request: Request, decision: Decision) -> str | None:
     if terms.answer_schema is not None and decision.answer is None:
         return f"Request {request.id} needs an answer. Give one with --answer."
     return None
+
+
+def _counted_before(turn: Turn, request: Request, decision: Decision) -> str | None:
+    """Objects to a second yes from one person, under another spelling of their name."""
+    if not (decision.approved and decision.by and Rule.VOTERS_BY_PERSON.applies(turn.run)):
+        return None
+    same = (name for name in request.votes if _person(name) == _person(decision.by or ""))
+    return next((_voted(request, name) for name in same), None)
+
+
+def _person(name: str) -> str:
+    return " ".join(name.split()).casefold()
+
+
+def _voted(request: Request, name: str | None) -> str:
+    return f"{name} has already approved request {request.id}. It needs another person."
 
 
 def vote(turn: Turn, loc: Location, request: Request, decision: Decision) -> Verdict:

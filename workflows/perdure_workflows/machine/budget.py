@@ -1,16 +1,19 @@
 """Stops a run that has used up its budget or its `max_steps`, or that waits in a tight loop."""
 
 from perdure_protocol import jobs, limits
+from perdure_protocol.format1_rules import Rule
 from perdure_protocol.position import Location, active_visits
 from perdure_workflows.machine.turn import Turn
+
+WAITS = ("approval", "receive", "sleep")
 
 
 def allows(turn: Turn, loc: Location, task: jobs.NodeTask) -> bool:
     """Whether the task may start. Settling an effect in doubt always may."""
     run, visit = turn.run, loc.visit
     most = run.graph.graphs[loc.frame.graph].max_steps
-    waits = isinstance(task, jobs.StartSleep | jobs.Deliver | jobs.Ask)
-    if waits and loc.frame.short_waits > max(most, limits.SHORT_WAITS):
+    waits = isinstance(task, jobs.StartSleep | jobs.Deliver | jobs.Ask) and not visit.message
+    if waits and _spins(turn, loc):
         reason = (
             f"Run {turn.id} came through {loc.frame.short_waits - 1} waits in a row that took no "
             f"time, so it may be in an endless loop at '{loc.path}'. Make them longer, or run "
@@ -34,9 +37,24 @@ def allows(turn: Turn, loc: Location, task: jobs.NodeTask) -> bool:
 def note_wait(turn: Turn, loc: Location, until_ms: int | None) -> None:
     """Counts short waits. A loop of waits alone is not held to `max_steps`, and may be meant to
     last for ever, so only one in which no time passes is stopped."""
-    if turn.run.format > 1:
+    if Rule.SHORT_WAIT_LIMIT.applies(turn.run):
         short = until_ms is not None and until_ms - turn.now_ms < limits.SHORT_WAIT_MS
         loc.frame.short_waits = loc.frame.short_waits + 1 if short else 0
+
+
+def note_message(turn: Turn) -> None:
+    """A message may be what ends a loop of short waits, so it allows as many again."""
+    for loc in active_visits(turn.run.root):
+        visit = loc.visit
+        waits = turn.run.graph.nodes[visit.node].kind in WAITS
+        if waits and _spins(turn, loc) and not (visit.failures or visit.delays or visit.stalls):
+            visit.start_afresh()
+        loc.frame.short_waits = 0
+
+
+def _spins(turn: Turn, loc: Location) -> bool:
+    most = turn.run.graph.graphs[loc.frame.graph].max_steps
+    return loc.frame.short_waits > max(most, limits.SHORT_WAITS)
 
 
 def _affordable(turn: Turn, *, metered: bool) -> bool:

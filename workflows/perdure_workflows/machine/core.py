@@ -2,6 +2,7 @@
 
 from perdure_protocol import limits
 from perdure_protocol.events import Event, JobEnded, Signaled, Started, Summary, TimerFired
+from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import Bind, Migrate
 from perdure_protocol.records import deeper_than, digest
 from perdure_protocol.run import Run
@@ -57,7 +58,7 @@ def _start(turn: Turn, event: Started) -> None:
     run.format = max(1, opening.format)
     if opening.run is not None:
         turn.outputs += opening.log
-        if not run.jobs and run.format > 1:  # A copy of another run.
+        if not run.jobs and Rule.IMPORTS_HOLD_UNAPPROVED.applies(run):  # A copy of another run.
             doubts.hold_unapproved(turn)
         return
     run.pinned, run.budget, run.subject = opening.pinned, opening.budget, opening.subject

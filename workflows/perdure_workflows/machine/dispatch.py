@@ -91,7 +91,7 @@ def _close(turn: Turn) -> None:
     assert ending is not None
     doubts = [s.path for s in all_visits(run.root) if s.visit.doubt and s.visit.intended]
     if doubts:
-        ending.reason = f"{ending.reason} The outcome of {', '.join(doubts[:10])} is unknown."
+        turn.add_to_reason(f"The outcome of {', '.join(doubts[:10])} is unknown.")
     turn.drop(all_visits(run.root), f"the run is {ending.status}")
     for message in run.inbox:
         turn.settle(message.id, refused(f"Run {turn.id} ended before it read the message."))

@@ -1,6 +1,7 @@
 """Keeps an effect or an undo in doubt, from its fence until an outcome or a person settles it."""
 
 from perdure_protocol import format1_rules, results
+from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import ACTING
 from perdure_protocol.ledger import Undoing
 from perdure_protocol.position import Doubt, Location, NodeError, Progress, all_visits
@@ -15,7 +16,7 @@ _PLAIN = results.Done | results.HandedBack | results.Outdated | results.Interrup
 def presumed(turn: Turn, doing: str, report: Report) -> Result:
     """The result to act on. If it does not say what became of its effect, that is unknown."""
     result = report.result
-    if turn.run.format == 1 or doing not in ACTING or report.untried:
+    if not Rule.DOUBT_WITHOUT_FATE.applies(turn.run) or doing not in ACTING or report.untried:
         return result
     if isinstance(result, _PLAIN) or getattr(result, "fate", None):
         return result
@@ -33,21 +34,28 @@ def note_outcome(
     *,
     idempotent: bool = False,
     raised: bool = False,
+    cause: NodeError | None = None,
 ) -> None:
     """Records what a failed attempt revealed about whether its effect happened."""
     if fate == "not_done":
         clear(turn, progress)
     elif fate == "unknown":
         progress.doubt = Doubt(since_ms=turn.now_ms, idempotent=idempotent, raised=raised)
+        if Rule.DOUBT_CAUSES.applies(turn.run):
+            progress.doubt.cause = cause
         if loc is not None:
             turn.account(loc, "unknown", "outcome unknown")
-        elif isinstance(progress, Undoing) and turn.run.format > 1:
+        elif isinstance(progress, Undoing) and Rule.UNDO_DOUBTS_IN_LEDGER.applies(turn.run):
             _undo_unknown(turn, progress)
 
 
 def clear(turn: Turn, progress: Progress) -> None:
     """Records that the attempt in doubt did not happen."""
-    if isinstance(progress, Undoing) and progress.doubt and turn.run.format > 1:
+    if (
+        isinstance(progress, Undoing)
+        and progress.doubt
+        and Rule.UNDO_DOUBTS_IN_LEDGER.applies(turn.run)
+    ):
         effect = progress.effect
         turn.log("undo", "its undo did not happen", path=effect.path, effect=effect)
     progress.doubt = None
@@ -58,7 +66,7 @@ def give_up(turn: Turn, undo: Undoing) -> None:
     if undo.doubt:
         _undo_unknown(turn, undo)
     else:
-        raised = turn.run.format == 1 and _raised_in_format1(turn, undo)
+        raised = not Rule.DOUBT_IF_UNDO_RAISED.applies(turn.run) and _raised_in_format1(turn, undo)
         effect = undo.effect.with_status("unknown") if raised else None
         turn.log("undo", "not undone: the run was canceled", path=undo.effect.path, effect=effect)
 

@@ -1,6 +1,7 @@
 """Holds a run's messages, and offers each receive node the oldest one that it may take."""
 
 from perdure_protocol import commands, jobs, limits
+from perdure_protocol.format1_rules import Rule
 from perdure_protocol.position import Location, active_visits, all_visits
 from perdure_protocol.run import Message, Run, Verdict
 from perdure_protocol.values import StoredValue
@@ -20,9 +21,10 @@ def queue(turn: Turn, command: commands.Send, size: int) -> Verdict:
         )
     body = StoredValue(value=command.message, address=command.address)
     run.inbox.append(message := Message(id=command.id or "", body=body, size=size))
-    if run.format > 1:
+    if Rule.MESSAGE_DETAILS.applies(run):
         message.by, message.at_ms, message.type = command.by, turn.now_ms, command.type
     turn.log("message", "message queued", by=command.by)
+    budget.note_message(turn)
     return ACCEPTED
 
 
@@ -60,7 +62,7 @@ def offer(turn: Turn, loc: Location) -> jobs.Deliver | None:
 
 def _undecided(run: Run, node: str) -> set[str]:
     """The messages that nodes of other types are about to either take or pass on."""
-    if run.format == 1:
+    if not Rule.MESSAGES_WAIT_FOR_TAKERS.applies(run):
         return set()
     specs = run.graph.nodes
     return {

@@ -4,6 +4,7 @@ from perdure_protocol import commands, limits
 from perdure_protocol.commands import Command
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.events import Signaled
+from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import Migrate, RollbackOrder
 from perdure_protocol.position import Resolution, Visit, all_visits
 from perdure_protocol.run import Rollback, Verdict
@@ -34,7 +35,9 @@ def handle(turn: Turn, signal: Signaled) -> None:
     elif name not in ("approve", "reject", "send"):  # These write their own log entries.
         turn.log("command", name, by=by)
     # A migration in flight works on a copy of the position from before this command, so drop it.
-    matters = verdict.outcome != "refused" and (name != "send" or run.format > 1)
+    matters = verdict.outcome != "refused" and (
+        name != "send" or Rule.MESSAGES_RESTART_MIGRATION.applies(run)
+    )
     outrun = run.run_task.doing == Migrate.tag and matters
     if outrun or len(run.segment.late) > limits.LATE_ENTRIES:
         turn.abandon(run.run_task)
@@ -137,7 +140,7 @@ def _resolve(turn: Turn, command: commands.Resolve) -> Verdict:
     if visit and visit.twin and command.outcome == "done" and twin is None:
         return refused("The kept outcome has gone to another item. Use --retry, or roll back.")
     progress.start_afresh()
-    if progress.resolution and run.format > 1:  # It could not be recorded, and this replaces it.
+    if progress.resolution and Rule.LAST_RESOLVE_COUNTS.applies(run):  # It could not be recorded.
         if progress.resolution.set:
             turn.settle(progress.resolution.command, refused("A later `resolve` replaced it."))
         progress.resolution = None

@@ -1,6 +1,7 @@
 """Handles a failed attempt: wait, retry, take an error edge, or block the run."""
 
 from perdure_protocol import limits, results
+from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import ACTING, Notify, Undo
 from perdure_protocol.position import Location, NodeError, Progress
 from perdure_protocol.results import Faulted, Interrupted, Report
@@ -54,7 +55,13 @@ def faulted(
     path = {} if loc else {"path": error.node or None}
     turn.log("try", summary, loc, detail=error.message, usage=report.usage, **path)
     note_outcome(
-        turn, progress, loc, result.fate, idempotent=result.idempotent, raised=result.raised
+        turn,
+        progress,
+        loc,
+        result.fate,
+        idempotent=result.idempotent,
+        raised=result.raised,
+        cause=error,
     )
     name = turn.name(progress, loc)
     if result.retry_seconds is not None:
@@ -71,11 +78,13 @@ def faulted(
     elif progress.doubt or not (loc and escalate(turn, loc, error)):
         tries = "" if progress.failures < 2 else f" {progress.failures} times"
         mend = f"Mend the cause, then run `perdure resume {turn.id}`."
-        if progress.doubt or doing == Undo.tag:
+        if progress.doubt or (doing == Undo.tag and not Rule.PLAIN_UNDO_FAILURES.applies(turn.run)):
             mend = (
                 f"It may have happened all the same (key {progress.key}). If so, run `perdure "
                 f"resolve {turn.id} --done`. To try it again, run `perdure resume {turn.id}`."
             )
+        elif doing == Undo.tag:
+            mend += f" Or undo it by hand, and run `perdure resolve {turn.id} --done`."
         turn.block(progress, f"{name} failed{tries}: {str(error).rstrip('.')}. {mend}", loc)
 
 
@@ -85,7 +94,7 @@ def failed(turn: Turn, loc: Location, reason: str) -> None:
     blocks = (each.above.visit.node for each in loc.outwards() if each.above)
     if (
         visit.doubt
-        and turn.run.format > 1
+        and Rule.DOUBT_BLOCKS_FAIL.applies(turn.run)
         and any(turn.run.graph.nodes[b].tolerant for b in blocks)
     ):
         _block_in_doubt(turn, visit, loc, error)  # The map would wait for it, and try it for ever.
@@ -94,6 +103,8 @@ def failed(turn: Turn, loc: Location, reason: str) -> None:
 
 
 def _block_in_doubt(turn: Turn, progress: Progress, loc: Location | None, error: NodeError) -> None:
+    if error.type == "OutcomeUnknown" and progress.doubt and progress.doubt.cause:
+        error = progress.doubt.cause  # This attempt only found the doubt again.
     reason = (
         f"{turn.name(progress, loc)} may or may not have happened (key {progress.key}; {error}). "
         f"Look it up, then run `perdure resolve {turn.id} --done` or "

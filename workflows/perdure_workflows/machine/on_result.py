@@ -2,6 +2,7 @@
 
 from perdure_protocol import results
 from perdure_protocol.events import JobEnded
+from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import Notify
 from perdure_protocol.manifest import parent
 from perdure_protocol.position import Block, Location, all_visits
@@ -127,7 +128,7 @@ def _asked(turn: Turn, loc: Location, result: Asked) -> None:
     if request and result.state is None and request.terms.binding == result.terms.binding:
         if result.objection:
             approval_rules.overrule(turn, loc, request, result.terms, result.objection)
-        elif turn.run.format > 1:
+        elif Rule.DEPLOYED_APPROVAL_RULES.applies(turn.run):
             approval_rules.take_up(turn, loc, request, result.terms)
         return
     edit = request.ballots.pop(0) if request and result.state is not None else None
@@ -142,7 +143,7 @@ def _refused(turn: Turn, loc: Location, reason: str) -> None:
     if visit.message:
         inbox.refuse(turn, loc, reason)
         return
-    if turn.run.format == 1 or not (request and request.ballots):  # A ballot has its own entry.
+    if not (request and request.ballots and Rule.BALLOTS_LOGGED.applies(turn.run)):
         turn.log("command", "refused as invalid", loc, detail=reason)
     if request and request.ballots:
         turn.turn_down(loc, request.ballots.pop(0), refused(reason))
@@ -156,7 +157,7 @@ def _accept_ballot(turn: Turn, loc: Location) -> None:
     if (request := loc.visit.request) and request.ballots:
         ballot = request.ballots.pop(0)
         turn.settle(ballot.command, ACCEPTED)
-        if turn.run.format > 1:
+        if Rule.EDITS_CLEAR_VOTES.applies(turn.run):
             request.votes = []  # They were given without this ballot's edit.
         approvals.conclude(turn, loc, request, ballot.decision)
 
@@ -195,13 +196,13 @@ def _step(turn: Turn, loc: Location, result: Stepped, report: Report) -> None:
             settled = {"answer": result.answer, "validated": True}
             frame.decision = frame.decision.model_copy(update=settled)
         grants.give(loc, result.grant)
-        if frame.decision is None and run.format > 1:
+        if frame.decision is None and Rule.FAILED_APPROVALS_WITHDRAW.applies(run):
             turn.withdraw(loc, "its approval failed")
     for node in (visit.node, *result.also):
         frame.passed[node] = frame.passed.get(node, 0) + 1
     frame.steps += 1 + len(result.also)
     frame.error, run.option_changes = result.error, 0
-    if result.error and run.graph.nodes[visit.node].kind in ("approval", "receive", "sleep"):
+    if result.error and run.graph.nodes[visit.node].kind in budget.WAITS:
         budget.note_wait(turn, loc, turn.now_ms)
     frame.stack.pop()
     if visit.detour is None:
@@ -223,7 +224,7 @@ def _acted(turn: Turn, loc: Location, fate: str, before: Handle) -> None:
     for each in loc.outwards():
         each.visit.acted = True
     if run.ending and run.ending.reason and not run.ending.undo:
-        run.ending.reason += f" Effect '{loc.path}' was on its way, and was done."
+        turn.add_to_reason(f"Effect '{loc.path}' was on its way, and was done.")
 
 
 def _return(turn: Turn, loc: Location, result: Stepped, route: str | None) -> None:

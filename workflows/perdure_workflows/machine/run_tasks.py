@@ -168,7 +168,7 @@ def _follow(turn: Turn, plan: Planned) -> None:
         run.ending.undo = False
         turn.log("rollback", "; ".join(["undoing its effects", *notes]), renames=plan.moved.renames)
         if remaining := ", ".join(dict.fromkeys(effect.node for effect in plan.leave)):
-            run.ending.reason = f"{run.ending.reason} Not undone: {remaining}."
+            turn.add_to_reason(f"Not undone: {remaining}.")
     for effect in run.kept:
         turn.log("effect", "not undone: kept", path=effect.path, effect=effect.with_status("kept"))
     for effect in plan.leave:

@@ -3,6 +3,7 @@
 from pydantic_core import to_json
 
 from perdure_protocol import format1_rules, limits, sizes
+from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import Job, NodeTask, Place, RunTask, Upgrade
 from perdure_protocol.position import Progress
 from perdure_workflows.machine.outputs import Schedule
@@ -42,9 +43,8 @@ def schedule(
         job.version, job.fingerprint = run.graph.version, run.graph.fingerprint
         job.options = run.graph.options
     data = to_json(job.to_json())
-    size = min(
-        format1_rules.job_size(data) if job.format == 1 else sizes.of(job), limits.EVENT_BYTES
-    )
+    size = sizes.of(job) if Rule.FIXED_SIZES.applies(job) else format1_rules.job_size(data)
+    size = min(size, limits.EVENT_BYTES)
     run.segment.size += size
     if size > limits.HEAVY_JOB_BYTES:
         run.segment.heavy[job.number] = size

@@ -5,6 +5,7 @@ and the work still comes to nothing, waiting will not help, and the run blocks.
 """
 
 from perdure_protocol import backoff, limits, results
+from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import ContinueAsNew, Probe
 from perdure_protocol.ledger import Undoing
 from perdure_protocol.position import Location, Progress
@@ -38,8 +39,8 @@ def stalled(
     run = turn.run
     if doing == ContinueAsNew.tag and run_tasks.postpone_continue(turn):
         return
-    # In format 1, only the visit that parks the run backs off.
-    backs_off = progress is not run.run_task if run.format > 1 else bool(loc and not run.probe)
+    everywhere = Rule.ALL_STALLS_BACK_OFF.applies(run)
+    backs_off = progress is not run.run_task if everywhere else bool(loc and not run.probe)
     if backs_off:
         if not count(turn, progress, loc, result.reason):
             return
@@ -67,7 +68,7 @@ def unread(turn: Turn, progress: Progress, reason: str, loc: Location | None) ->
 def count(turn: Turn, progress: Progress, loc: Location | None, cause: str) -> bool:
     """Counts an attempt that came to nothing. After too many it blocks, and returns False."""
     run = turn.run
-    progress.stalls += run.format > 1
+    progress.stalls += Rule.STALL_LIMITS.applies(run)
     if progress.stalls < limits.STALLS:
         return True
     if progress is run.run_task:
@@ -87,7 +88,7 @@ def back_off(turn: Turn, progress: Progress) -> None:
 
 def _note_cause(turn: Turn, progress: Progress, reason: str, loc: Location | None) -> None:
     run = turn.run
-    if run.probe and progress is run.run_task and run.format > 1:
+    if run.probe and progress is run.run_task and Rule.STALL_LIMITS.applies(run):
         run.probe = run.probe.model_copy(update={"reports": run.probe.reports + 1})
     if run.stall != reason:
         run.stall = reason
@@ -95,5 +96,5 @@ def _note_cause(turn: Turn, progress: Progress, reason: str, loc: Location | Non
 
 
 def _stored_message(turn: Turn, loc: Location | None) -> StoredValue | None:
-    claimed = loc and turn.run.format > 1 and loc.visit.message
+    claimed = loc and Rule.EXACT_PROBES.applies(turn.run) and loc.visit.message
     return next((m.body for m in turn.run.inbox if m.id == claimed and m.body.address), None)

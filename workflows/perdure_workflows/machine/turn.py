@@ -6,6 +6,7 @@ from typing import Any
 
 from perdure_protocol import limits
 from perdure_protocol.decisions import Ballot, Decision
+from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import ContinueAsNew
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import END
@@ -58,7 +59,7 @@ class Turn:
     def turn_down(self, loc: Location, ballot: Ballot, verdict: Verdict) -> None:
         """Refuses a queued decision. Its sender may be long gone, so the log tells of it."""
         self.settle(ballot.command, verdict)
-        if self.run.format > 1:
+        if Rule.BALLOTS_LOGGED.applies(self.run):
             summary = f"queued {ballot.kind} of {ballot.decision.request} refused"
             self.log("command", summary, loc, by=ballot.decision.by, detail=verdict.reason)
 
@@ -91,6 +92,18 @@ class Turn:
                 self.run.manifest and self.run.graph.undo_on_failure
             )
             self.run.ending = Ending(status=status, reason=reason, undo=undo)
+
+    def add_to_reason(self, sentence: str) -> None:
+        """Adds to why the run ends. That may be a user's words, which seldom have a full stop."""
+        ending = self.run.ending
+        assert ending is not None
+        if not Rule.FULL_STOPS.applies(self.run):
+            ending.reason = f"{ending.reason} {sentence}"
+        elif said := (ending.reason or "").rstrip():
+            stop = "" if said.rstrip("'\")").endswith((".", "!", "?")) else "."
+            ending.reason = f"{said}{stop} {sentence}"
+        else:
+            ending.reason = sentence
 
     def go(self, frame: Frame, node: str) -> None:
         frame.stack = [] if node == END else [Visit(node=node, since=self.run.step)]

@@ -4,6 +4,7 @@ from itertools import islice
 
 from perdure_protocol import jobs, limits
 from perdure_protocol.decisions import ApprovalRequest, Decision, Request
+from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import ACTING, NodeTask, Place
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.position import Block, ChildResult, Frame, Location, all_visits
@@ -116,7 +117,7 @@ class Walk:
             visit.key = next((effect.key for effect in free if effect.items == loc.items), None)
             if visit.key is None:
                 twins = [effect.key for effect in free if _fits_no_item(effect, loc)]
-                if self.run.format > 1:  # Items that changed together each get one of their own.
+                if Rule.DISTINCT_TWINS.applies(self.run):
                     offered = {each.visit.twin for each in all_visits(self.run.root)}
                     twins.sort(key=lambda key: key in offered)
                 visit.twin = next(iter(twins), None)
@@ -155,7 +156,7 @@ class Walk:
     def apply(self, request: Request, decision: Decision, *, final: bool) -> NodeTask:
         task = jobs.ApplyDecision(decision=decision, binding=request.terms.binding, final=final)
         task.built = [] if request.decision else request.ballots[0].built
-        if decision.approved and self.run.format > 1:
+        if decision.approved and Rule.DEPLOYED_APPROVAL_RULES.applies(self.run):
             task.waited_ms = decision.at_ms - request.opened_ms
             task.answer_schema = request.terms.answer_schema
         return task
