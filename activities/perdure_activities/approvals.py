@@ -10,6 +10,7 @@ from perdure_activities.work import Work
 from perdure_protocol import jobs
 from perdure_protocol.decisions import ApprovalRequest, Decision, Grant, Terms
 from perdure_protocol.errors import InvalidValue, PermanentError
+from perdure_protocol.format1_rules import Rule
 from perdure_protocol.patches import overlay
 from perdure_protocol.records import Json
 from perdure_protocol.results import ApprovalStale, Asked, Done, Refused, Result
@@ -40,7 +41,7 @@ async def apply_decision(work: Work[nodes.Approval], task: jobs.ApplyDecision) -
     if terms.binding != task.binding:
         return Asked(terms=terms)
     if objection := _objection(terms, task):
-        if work.job.format == 1:  # Its rules cannot open another request for the same question.
+        if not Rule.DEPLOYED_APPROVAL_RULES.applies(work.job):  # The run cannot ask again.
             raise PermanentError(
                 f"its rule has changed, so that {objection}. Asking again needs format 2: unset "
                 "PERDURE_FORMAT on the workers, or roll the run back"
@@ -59,7 +60,7 @@ async def apply_decision(work: Work[nodes.Approval], task: jobs.ApplyDecision) -
         )
     guards = work.program.guards.get(name)
     result = work.finished(work.state(value))
-    if answer is not None and work.job.format > 1:
+    if answer is not None and Rule.SETTLED_ANSWERS.applies(work.job):
         result.answer = _settled(work, answer)
     result.grant = Grant(node=name, guards=guards, route=result.next).for_terms(terms)
     return result

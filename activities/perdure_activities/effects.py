@@ -54,8 +54,10 @@ async def run_effect(work: Work[nodes.Effect], task: jobs.RunEffect) -> Result:
 async def undo(work: Work[nodes.Effect], task: jobs.Undo) -> Result:
     node = work.node
     if node.undo is None:
+        run_id = work.attempt.run_id
         raise errors.PermanentError(
-            f"it has no undo= now. Skip it with `perdure resolve {work.attempt.run_id} --done`"
+            f"it has no undo= now. Undo it by hand and say so with `perdure resolve {run_id} "
+            f"--done`, or let it stand with `perdure cancel {run_id}`"
         )
     if task.doubt is not None and not _repeatable(node, task.doubt):
         return _unknown(work)

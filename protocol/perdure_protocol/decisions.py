@@ -36,6 +36,11 @@ class Decision(View):
         return moment(self.at_ms)
 
 
+def person(name: str) -> str:
+    """The form in which a quorum compares names: case and spaces make no second person."""
+    return " ".join(name.split()).casefold()
+
+
 class Terms(Record):
     """What an approval node asks and shows, who may decide, and what they may edit or answer."""
 

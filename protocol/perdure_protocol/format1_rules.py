@@ -36,8 +36,6 @@ class Rule(Enum):
     """Any undo that failed is said to have perhaps happened."""
     DOUBT_BLOCKS_FAIL = auto()
     """`Fail` reaches a map that skips failed items even while an effect is in doubt."""
-    IMPORTS_HOLD_UNAPPROVED = auto()
-    """An import repeats an idempotent effect in doubt, even if its yes is void."""
     LAST_RESOLVE_COUNTS = auto()
     """A second `resolve` leaves an earlier one in place."""
     DISTINCT_TWINS = auto()
@@ -60,6 +58,8 @@ class Rule(Enum):
     """A queued decision is not logged, and its refusal only as that of an invalid command."""
     DEPLOYED_APPROVAL_RULES = auto()
     """A request keeps the rule under which it opened."""
+    SETTLED_ANSWERS = auto()
+    """A decision's answer is recorded as it was given, and not as it was validated."""
     EDITS_CLEAR_VOTES = auto()
     """Votes that were given before a final edit are still listed as its approvers."""
     VOTERS_BY_PERSON = auto()

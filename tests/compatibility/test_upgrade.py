@@ -240,7 +240,10 @@ async def test_in_format_1_either_side_does_all_and_the_release_can_come_back(si
     old.write("run.json", json.dumps(*await new.do("export", "map")))
     assert (await old.perdure("import", "run.json", "--id", old.id("copy"))).code == 0
     manifests = [(await side.perdure("manifest", "shop.py")).json for side in sides]
-    assert manifests[0] == manifests[1]
+    assert manifests[0].items() <= manifests[1].items()
+    old.write("new.json", json.dumps(manifests[1]))
+    against = ("shop.py", "--against", "new.json", "--json")
+    assert (await old.perdure("diff", *against)).json["diffs"] == []
 
     await worker.stop()
     assert await old.do("finish", *names) == ["completed"] * 4

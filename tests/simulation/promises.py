@@ -33,8 +33,6 @@ class Judge:
         """The commands that were written before the approvals' rule became stricter."""
         self.excused = set()
         """The effects whose undo format 1 could try again with no doubt on record."""
-        self.presumed = set()
-        """The effects that an import brought in doubt. Format 1 takes those for approved."""
         self.in_vain = []
         """When each job since the last step or command was scheduled."""
         self.judged_acts = self.judged_calls = 0
@@ -45,6 +43,7 @@ class Judge:
         self.told = defaultdict(set)
         """All that the log has said of each effect, by its key."""
         self.keys = {}
+        self.ruled = True
         self.version, self.unwinding, self.upgraded = 0, False, False
 
     def saw(self, event, outputs, run):
@@ -87,7 +86,6 @@ class Judge:
     def _imported(self, ledger):
         for effect in ledger:
             self.told[effect.key].add(effect.status)
-        self.presumed |= {effect.key for effect in ledger if effect.status == "unknown"}
 
     def _heard(self, signal, run):
         command = signal.body["id"]
@@ -101,7 +99,10 @@ class Judge:
     def _read(self, entry, event):
         self.log.append(entry)
         self.upgraded |= entry.kind == "upgrade"
-        if entry.effect is not None:
+        if entry.kind == "rollback":
+            self.ruled = entry.since is not None
+        # An unwinding also logs `left`, but only `--repeat` is a person's ruling.
+        if entry.effect is not None and (self.ruled or entry.effect.status != "left"):
             self.told[entry.effect.key].add(entry.effect.status)
         if entry.kind == "step" and entry.summary == "finished":
             self.recorded.add(self.keys[event.job])
@@ -137,7 +138,7 @@ class Judge:
             self._undone_once(job)
         for act in acts:
             self._not_repeated(act)
-            self._approved(act, job)
+            self._approved(act)
 
     def _undone_once(self, job):
         if job.format == 1:  # A later NotDone hides that an idempotent undo had raised.
@@ -157,7 +158,7 @@ class Judge:
                 allowed = {"left", "kept"} if self.shape.parts[act.part].looped else {"left"}
                 assert told & allowed, f"promise 4: {act} silently repeats {other}, which is {told}"
 
-    def _approved(self, act, job):
+    def _approved(self, act):
         if (gate := self.shape.parts[act.part].gate) is None:
             return
         for command, (name, body) in self.people.sent.items():
@@ -171,8 +172,7 @@ class Judge:
                 if saw == wanted and admitted and body["request"] not in self.spent:
                     self.spent.add(body["request"])
                     return
-        repeated = job.task.doubt and job.task.doubt.idempotent and act.key in self.presumed
-        assert job.format == 1 and repeated, f"promise 5: no unused yes covers {act}"
+        raise AssertionError(f"promise 5: no unused yes covers {act}")
 
     def at_rest(self, view):
         """Nothing is scheduled and no timer is set, so only a person can move the run."""
@@ -236,7 +236,8 @@ class Judge:
             if act.key in self.excused:
                 continue
             true = ("undone",) if act.undone else ("done", "kept", "left", "unknown")
-            doubted = status in ("unknown", "left") and "unknown" in self.told[act.key]
+            told = self.told[act.key]
+            doubted = status in ("unknown", "left") and {status, "unknown"} <= told
             assert doubted or status in true, f"promise 4: the ledger says {status} of {act}"
         abandoned = abandoned_steps(log)
         for effect in ledger:

@@ -164,8 +164,8 @@ async def test_an_effect_kept_in_nested_maps_is_not_offered_to_another_outer_ite
     assert sent == [["b", "b"], ["a", "b"]]
 
 
-@pytest.mark.parametrize("format", [1, 2])
-async def test_an_import_does_no_effect_whose_approval_was_yet_to_be_checked(format):
+@pytest.mark.parametrize(("format", "then"), [(1, 1), (1, 2), (2, 2)])
+async def test_an_import_does_no_effect_whose_approval_was_yet_to_be_checked(format, then):
     paid, strategy = [], Strategy("raise", Order)
     ok = strategy.approval("ok", question="Pay?", show=["cents"])
     bump = strategy.node(name="bump")(lambda order: setattr(order, "cents", 9000))
@@ -181,8 +181,10 @@ async def test_an_import_does_no_effect_whose_approval_was_yet_to_be_checked(for
                 break
         checkpoint = await run.export()
     async with Harness() as harness:
+        write_format(harness, then)
         harness.deploy(strategy)
-        upgrade_workers(harness)
+        if then > format:
+            upgrade_workers(harness)
         copy = await harness.import_checkpoint(checkpoint, id="copy")
         await copy.resume()
         assert (await copy.wait()).unresolved and not paid

@@ -75,6 +75,7 @@ def test_every_fault_of_a_definition_is_reported_at_once():
         (lambda s: s.approval("c", question="?", show=["amount"]), "not a field of State"),
         (lambda s: s.approval("c", question="?", guards=["a"]), "which is not an effect"),
         (lambda s: s.approval("c", question="?", approvers=["ana"], quorum=2), "quorum"),
+        (lambda s: s.approval("c", question="?", approvers=["ana", "Ana"], quorum=2), "quorum"),
         (lambda s: s.node(name="c", retry=2)(nothing), "'c' cannot take retry="),
         (lambda s: s.node(name="c", timeout="30s")(nothing), "timeout of 'c' must be seconds"),
         (lambda s: s.approval("c", question="?", answer=State, into="count"), "types differ"),

@@ -58,6 +58,21 @@ async def test_a_yes_that_todays_rule_does_not_admit_is_asked_for_again(
     assert "has changed" in told[-1]
 
 
+async def test_in_format_1_such_a_yes_blocks_until_the_run_can_ask_again(harness):
+    write_format(harness, 1)
+    run, first = await asked(harness, paying(paid := []))
+    harness.deploy(paying(paid, approvers=["cfo"]))
+    await run.approve(by="intern")
+    status = await run.wait()
+    assert (status.status, paid) == ("blocked", [])
+    assert "only cfo may decide" in status.reason and "PERDURE_FORMAT" in status.reason
+    upgrade_workers(harness)
+    await run.resume()
+    assert (await run.wait()).approvals[0].id != first and not paid
+    await run.approve(by="cfo")
+    assert ((await run.wait()).status, paid) == ("completed", [5])
+
+
 async def test_unnamed_decisions_answer_the_new_request(harness):
     run, _ = await asked(harness, paying(paid := []))
     harness.deploy(paying(paid, approvers=["cfo", "ceo"], quorum=2))

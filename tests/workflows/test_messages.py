@@ -6,6 +6,7 @@ import pytest
 from pydantic import BaseModel, Field, model_validator
 
 from perdure import END, START, DefinitionError, Strategy
+from perdure_protocol import limits
 from tests.runs.helpers import Order, named
 from tests.workflows.helpers import machine_run, signal, upgrade_workers, write_format
 
@@ -67,6 +68,18 @@ async def test_a_queued_message_says_who_sent_it_and_what_it_waits_for(harness):
     [queued] = machine_run(harness, run).inbox
     assert (queued.by, queued.type, queued.takers) == ("depot", "Shipped", ["n1"])
     assert queued.at_ms == harness._server.now_ms
+
+
+async def test_an_inbox_full_of_others_messages_admits_only_the_awaited_one(harness, monkeypatch):
+    monkeypatch.setattr(limits, "INBOX_MESSAGES", 2)
+    run = await harness.start(in_a_row(Paid, Shipped, Shipped), {})
+    verdicts = []
+    for message in (*(Shipped(parcel=parcel) for parcel in "123"), Paid(payment="4")):
+        await run.wait()
+        verdicts.append(await run.send(message))
+    assert [each.outcome for each in verdicts] == ["accepted", "accepted", "refused", "accepted"]
+    assert "full of messages for other nodes" in verdicts[2].reason
+    assert (await run.result()).notes == ["n0:Paid:4", "n1:Shipped:1", "n2:Shipped:2"]
 
 
 async def test_one_that_no_node_takes_is_refused(harness):

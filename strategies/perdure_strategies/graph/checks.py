@@ -9,6 +9,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
 from perdure_protocol import limits
+from perdure_protocol.decisions import person
 from perdure_protocol.manifest import BLOCKS, END, START, EdgeSpec, Kind
 from perdure_protocol.usage import Budget
 from perdure_strategies.graph import nodes
@@ -138,8 +139,8 @@ def _approval_problems(node: nodes.Approval, path: str, state: type[BaseModel]) 
         else:
             if given and wanted and given != wanted and (given, wanted) != ("integer", "number"):
                 yield f"no answer of '{path}' could go into '{node.into}', as their types differ"
-    people = None if node.approvers is None else len({*node.approvers, *node.escalate_to})
-    if node.quorum < 1 or (people is not None and node.quorum > people):
+    people = {person(name) for name in [*(node.approvers or []), *node.escalate_to]}
+    if node.quorum < 1 or (node.approvers is not None and node.quorum > len(people)):
         yield f"the quorum of '{path}' must be from 1 to the number of its approvers"
     if node.quorum > 1 and node.answer is not None:
         yield f"'{path}' has a quorum, whose members could give different answers. Use editable="

@@ -4,7 +4,7 @@ from pydantic_core import to_json
 
 from perdure_protocol import format1_rules, limits, sizes
 from perdure_protocol.commands import Approve, Reject
-from perdure_protocol.decisions import Ballot, Decision, Request, Terms, moment
+from perdure_protocol.decisions import Ballot, Decision, Request, Terms, moment, person
 from perdure_protocol.format1_rules import Rule
 from perdure_protocol.manifest import leaf
 from perdure_protocol.position import Location, all_visits
@@ -153,12 +153,8 @@ def _counted_before(turn: Turn, request: Request, decision: Decision) -> str | N
     """Objects to a second yes from one person, under another spelling of their name."""
     if not (decision.approved and decision.by and Rule.VOTERS_BY_PERSON.applies(turn.run)):
         return None
-    same = (name for name in request.votes if _person(name) == _person(decision.by or ""))
+    same = (name for name in request.votes if person(name) == person(decision.by or ""))
     return next((_voted(request, name) for name in same), None)
-
-
-def _person(name: str) -> str:
-    return " ".join(name.split()).casefold()
 
 
 def _voted(request: Request, name: str | None) -> str:

@@ -2,12 +2,11 @@
 
 from perdure_protocol import limits
 from perdure_protocol.events import Event, JobEnded, Signaled, Started, Summary, TimerFired
-from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import Bind, Migrate
 from perdure_protocol.records import deeper_than, digest
 from perdure_protocol.run import Run
 from perdure_protocol.values import StoredValue
-from perdure_workflows.machine import approvals, dispatch, doubts, on_command, on_result
+from perdure_workflows.machine import approvals, dispatch, on_command, on_result
 from perdure_workflows.machine.outputs import Continue, Output, Publish, SetTimer
 from perdure_workflows.machine.status import alarms, positions, status_of
 from perdure_workflows.machine.turn import Turn
@@ -58,8 +57,6 @@ def _start(turn: Turn, event: Started) -> None:
     run.format = max(1, opening.format)
     if opening.run is not None:
         turn.outputs += opening.log
-        if not run.jobs and Rule.IMPORTS_HOLD_UNAPPROVED.applies(run):  # A copy of another run.
-            doubts.hold_unapproved(turn)
         return
     run.pinned, run.budget, run.subject = opening.pinned, opening.budget, opening.subject
     if event.problem:

@@ -6,6 +6,7 @@ from perdure_protocol.jobs import ACTING
 from perdure_protocol.ledger import Undoing
 from perdure_protocol.position import Doubt, Location, NodeError, Progress, all_visits
 from perdure_protocol.results import Fate, Faulted, Report, Result
+from perdure_protocol.run import Run
 from perdure_workflows.machine import grants
 from perdure_workflows.machine.turn import Turn
 
@@ -71,20 +72,20 @@ def give_up(turn: Turn, undo: Undoing) -> None:
         turn.log("undo", "not undone: the run was canceled", path=undo.effect.path, effect=effect)
 
 
-def hold_unapproved(turn: Turn) -> None:
+def hold_unapproved(run: Run) -> None:
     """Keeps an idempotent effect in doubt from being simply repeated, if its yes is void.
 
     An export puts each effect in flight in doubt, even one whose approval had yet to be checked.
     """
-    for loc in all_visits(turn.run.root):
+    for loc in all_visits(run.root):
         doubt = loc.visit.doubt
-        if doubt and any(grant.shown is None for grant in grants.guarding(turn.run.graph, loc)):
+        if doubt and any(grant.shown is None for grant in grants.guarding(run.graph, loc)):
             loc.visit.doubt = doubt.model_copy(update={"idempotent": False})
 
 
 def recover(turn: Turn) -> None:
     """At an upgrade from format 1, makes up for the doubts that it took too lightly."""
-    hold_unapproved(turn)
+    hold_unapproved(turn.run)
     for undo in turn.run.undos[:1]:
         if undo.doubt:
             _undo_unknown(turn, undo)

@@ -6,7 +6,7 @@ from perdure_protocol.position import Location, active_visits, all_visits
 from perdure_protocol.run import Message, Run, Verdict
 from perdure_protocol.values import StoredValue
 from perdure_workflows.machine import budget
-from perdure_workflows.machine.turn import ACCEPTED, Turn, refused
+from perdure_workflows.machine.turn import ACCEPTED, PENDING, Turn, refused
 
 
 def queue(turn: Turn, command: commands.Send, size: int) -> Verdict:
@@ -15,7 +15,8 @@ def queue(turn: Turn, command: commands.Send, size: int) -> Verdict:
         return refused(f"Run {turn.id} takes no messages: its graph has no receive node.")
     # Messages for other nodes must not keep out the one that the run waits for.
     stuck = _is_listening(run) and all(message.takers is not None for message in run.inbox)
-    if _overflows([size, *(message.size for message in run.inbox)]) and not (run.inbox and stuck):
+    extra = _overflows([size, *(message.size for message in run.inbox)])
+    if extra and not (run.inbox and stuck):
         return refused(
             f"The inbox of run {turn.id} is full. Send it again once the run catches up."
         )
@@ -25,7 +26,12 @@ def queue(turn: Turn, command: commands.Send, size: int) -> Verdict:
         message.by, message.at_ms, message.type = command.by, turn.now_ms, command.type
     turn.log("message", "message queued", by=command.by)
     budget.note_message(turn)
-    return ACCEPTED
+    return PENDING if extra else ACCEPTED  # An extra one stays only if this node takes it.
+
+
+def _accept(turn: Turn, message: str) -> None:
+    if turn.run.verdicts.get(message) == PENDING:
+        turn.settle(message, ACCEPTED)
 
 
 def _overflows(sizes: list[int]) -> bool:
@@ -90,6 +96,7 @@ def pass_on(turn: Turn, loc: Location, takers: list[str]) -> None:
             message.takers = [name for name in takers if name in known and name != visit.node]
             waits_for = ", ".join(message.takers[: limits.SUMMARY_PATHS]) or "another node"
             turn.log("message", f"message waits for {waits_for}", loc, by=message.by)
+            _accept(turn, message.id)
     visit.message = None
     visit.attempts -= 1
 
@@ -106,6 +113,7 @@ def refuse(turn: Turn, loc: Location, reason: str) -> None:
 
 def consume(turn: Turn, loc: Location) -> None:
     if loc.visit.message:
+        _accept(turn, loc.visit.message)
         turn.run.inbox = [each for each in turn.run.inbox if each.id != loc.visit.message]
         for each in loc.outwards():
             each.frame.steps = each.frame.short_waits = 0

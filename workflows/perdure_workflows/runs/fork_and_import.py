@@ -16,6 +16,7 @@ from perdure_store.keys import require_keys
 from perdure_store.states import StateCache, States
 from perdure_store.stored_values import pack
 from perdure_workflows.history.rollback_plan import plan_rollback
+from perdure_workflows.machine.doubts import hold_unapproved
 from perdure_workflows.runs import erasing, sending, subjects
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.early_checks import check_changes
@@ -94,6 +95,7 @@ async def import_checkpoint(connection: Connection, document: Json, run_id: str)
     # first two and may have opened more requests since the export, so start far past its count.
     run.requests = connection.clock()
     hold_raised_undo(run, connection.clock())  # The first release exported it as it was.
+    hold_unapproved(run)
     values, ledger = checkpoint.all_values(), checkpoint.ledger
     summary = "imported from a checkpoint"
     if note := await _start_paused(connection, run_id, run, values, ledger, summary, checkpoint.id):
