@@ -5,9 +5,15 @@ import os
 import subprocess
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 ROOT = Path(__file__).parents[2]
+_NEEDED = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+[ALLOWED] = (each.specifier for each in map(Requirement, _NEEDED) if each.name == "pydantic")
+[LEAST] = (each.version for each in ALLOWED if each.operator == ">=")
 
 
 def install(specifier, folder):
@@ -19,7 +25,14 @@ def install(specifier, folder):
     return target
 
 
-def python(first, *arguments):
-    """What a program prints as JSON, with that folder first on its path."""
+def run(first, *arguments):
+    """Runs Python with that folder first on its path."""
     env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (first, ROOT)))}
-    return json.loads(subprocess.check_output([sys.executable, *arguments], env=env))
+    return subprocess.run([sys.executable, *arguments], env=env, capture_output=True, text=True)
+
+
+def python(first, *arguments):
+    """What a program prints as JSON."""
+    done = run(first, *arguments)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)

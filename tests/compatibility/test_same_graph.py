@@ -5,7 +5,6 @@ As a program, it prints what it finds, so that it can be run under another pydan
 
 import json
 import shutil
-import tomllib
 from datetime import datetime, timedelta
 from decimal import Decimal
 from enum import IntEnum, StrEnum
@@ -13,7 +12,6 @@ from typing import Annotated, Literal
 
 import pydantic
 import pytest
-from packaging.requirements import Requirement
 from pydantic import AwareDatetime, BaseModel, Field, create_model
 
 from perdure import END, START, Message, Strategy
@@ -22,7 +20,7 @@ from perdure_protocol.normal_form import normalized, shape
 from perdure_strategies.graph.compiler import compile_strategy
 from perdure_workflows.versions import offline_check
 from tests.compatibility import fields, pydantics, tapes
-from tests.compatibility.pydantics import ROOT
+from tests.compatibility.pydantics import ALLOWED, LEAST, ROOT
 
 RECORDED = {
     version: Manifest.model_validate(manifest)
@@ -73,13 +71,22 @@ def test_released_manifests_are_recognised_and_a_change_to_any_field_is_seen():
 @pytest.mark.slow
 @pytest.mark.parametrize("end", ["oldest", "newest"])
 def test_it_is_so_under_each_end_of_the_pydantics_that_we_allow(end, tmp_path):
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    [allowed] = (r for r in map(Requirement, project["dependencies"]) if r.name == "pydantic")
-    [least] = (each.version for each in allowed.specifier if each.operator == ">=")
-    folder = pydantics.install(f"=={least}" if end == "oldest" else allowed.specifier, tmp_path)
+    folder = pydantics.install(f"=={LEAST}" if end == "oldest" else ALLOWED, tmp_path)
     found = pydantics.python(folder, "-m", __name__, *fields.FIELDS)
-    assert found["pydantic"].startswith(least) == (end == "oldest")
+    assert found["pydantic"].startswith(LEAST) == (end == "oldest")
     assert_sound(found, UNRECORDED)
+
+
+@pytest.mark.slow
+def test_validators_count_once_under_the_oldest_pydantic_that_we_allow(tmp_path):
+    folder = pydantics.install(f"=={LEAST}", tmp_path)
+    files = (
+        "strategies/test_validators.py",
+        "strategies/test_any_state.py",
+        "agents/test_arguments.py",
+    )
+    tests = pydantics.run(folder, "-m", "pytest", "-q", *(ROOT / "tests" / file for file in files))
+    assert tests.returncode == 0, tests.stdout
 
 
 def test_a_field_added_to_our_own_models_or_widened_there_changes_no_graph(tmp_path):
