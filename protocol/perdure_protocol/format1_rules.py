@@ -70,6 +70,8 @@ class Rule(Enum):
     """New options or types are adopted with no check of what the run holds."""
     FULL_STOPS = auto()
     """A sentence is added to a run's reason with no full stop before it."""
+    LOSSES_COUNTED = auto()
+    """Every attempt has the same heartbeat timeout."""
     FIXED_SIZES = auto()
     """Sizes are encoded lengths. See `job_size` and `ballots_size`."""
 

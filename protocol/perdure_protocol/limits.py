@@ -31,6 +31,7 @@ CONCURRENCY = 100  # Per map, and also the most activities that one run has in f
 
 # Runs
 LOST_WORKERS = 5  # Workers lost in a row during one step.
+PATIENCE = 8  # A lost step's heartbeat timeout doubles, up to this many times the worker's.
 WAITS = 50  # Times in a row that one step may raise RetryAfter.
 WAIT_SECONDS = 100 * 365 * 86_400
 INBOX_MESSAGES = 1_000

@@ -55,6 +55,8 @@ class Progress(Record):
     """The node's own exceptions, which count against `retries`."""
     crashes: int = 0
     """How many workers died while running this work."""
+    losses: int = 0
+    """How many attempts passed their heartbeat timeout, whether or not they had begun."""
     delays: int = 0
     """How many attempts failed without counting against `retries`. Includes the crashes."""
     stalls: int = 0
@@ -73,7 +75,7 @@ class Progress(Record):
     resolution: Resolution | None = None
 
     def start_afresh(self) -> None:
-        self.failures = self.crashes = self.delays = self.stalls = 0
+        self.failures = self.crashes = self.losses = self.delays = self.stalls = 0
         self.not_before_ms = self.trouble = self.last_error = None
         self.blocked = self.stalled = False
 

@@ -160,6 +160,7 @@ class Run(Record):
     paused: bool = False
     reroute_warning: Annotated[str | None, stored_as("held")] = None
     """Set until a person agrees to a detour's new route, which leaves effects behind."""
+    warnings: list[str] = []
     ending: Ending | None = None
     closed: bool = False
 

@@ -138,7 +138,7 @@ class RunWorkflow:
                     result_type=RawValue,
                     activity_id=str(job.number),
                     start_to_close_timeout=_NO_DEADLINE,
-                    heartbeat_timeout=self.heartbeat_timeout,
+                    heartbeat_timeout=self.heartbeat_timeout * output.patience,
                     retry_policy=_ONCE if job.parked is None else _UNTIL_SERVED,
                 )
                 handle.add_done_callback(partial(self.on_answer, job.number))

@@ -40,6 +40,7 @@ def handle(turn: Turn, event: JobEnded) -> bool:
         return False
     doing, progress.job, progress.doing = progress.doing or "", None, None
     run.usage += report.usage
+    progress.losses += event.lost and Rule.LOSSES_COUNTED.applies(run)
     if report.options is not None:
         redeploys.adopt_options(run, report.options)
     if not isinstance(report.result, results.HandedBack):

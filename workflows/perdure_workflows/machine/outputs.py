@@ -12,6 +12,8 @@ class Schedule(NamedTuple):
     data: bytes
     """The job as JSON."""
     eager: bool
+    patience: int
+    """The job's heartbeat timeout, as a multiple of the worker's."""
 
 
 class Abandon(NamedTuple):

@@ -48,4 +48,5 @@ def schedule(
     run.segment.size += size
     if size > limits.HEAVY_JOB_BYTES:
         run.segment.heavy[job.number] = size
-    turn.outputs.append(Schedule(job, data, eager=run.segment.eager and job.parked is None))
+    eager = run.segment.eager and job.parked is None
+    turn.outputs.append(Schedule(job, data, eager, min(2**progress.losses, limits.PATIENCE)))

@@ -100,6 +100,7 @@ class RunView:
             pinned=run.pinned,
             unresolved=[] if over else [each.shown for each in unresolved(run)],
             queued=[] if over else [QueuedMessage.of(each) for each in run.inbox],
+            warnings=run.warnings,
         )
 
 

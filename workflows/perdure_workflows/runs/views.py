@@ -62,6 +62,8 @@ class Status(View):
     pinned: bool = False
     unresolved: list[Unresolved] = []
     queued: list[QueuedMessage] = []
+    warnings: list[str] = []
+    """What turned out otherwise than the run had been told, such as an effect done twice."""
 
     @property
     def closed(self) -> bool:
