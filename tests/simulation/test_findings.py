@@ -210,3 +210,30 @@ async def test_our_own_fault_does_not_hide_that_an_undo_of_format_1_raised(monke
         await run.cancel()
         await run.wait()
         assert (calls, await statuses(run)) == ([100], ["unknown"])
+
+
+class Batch(BaseModel):
+    items: list[Words] = []
+
+
+async def test_a_changed_item_is_asked_about_the_outcome_that_was_kept_in_its_own_place():
+    one = Strategy("one", Words)
+    one.effect(name="pay", idempotent=True)(
+        lambda words: words.said.append(f"paid {words.said[0]}")
+    )
+    one.chain(START, "pay", END)
+    batch = Strategy("batch", Batch)
+    batch.map("all", one, over=lambda s: s.items, into=lambda s, done: setattr(s, "items", done))
+    batch.chain(START, "all", END)
+    async with Harness() as harness:
+        harness.crash("all[0]/pay")  # So that the second item is done first.
+        run = await harness.start(batch, Batch(items=[Words(said=["a"]), Words(said=["b"])]))
+        await run.result()
+        changed = {"items": [{"said": ["A"]}, {"said": ["B"]}]}
+        await run.rollback("all", set=changed, keep=["pay"])
+        for each in (await run.wait()).unresolved:
+            await run.resolve(done=True, effect=each.node)
+        assert [item.said for item in (await run.result()).items] == [
+            ["A", "paid a"],
+            ["B", "paid b"],
+        ]

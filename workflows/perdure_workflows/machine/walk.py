@@ -116,11 +116,11 @@ class Walk:
             free = [e for e in kept if e.node == visit.node and e.key not in claimed]
             visit.key = next((effect.key for effect in free if effect.items == loc.items), None)
             if visit.key is None:
-                twins = [effect.key for effect in free if _fits_no_item(effect, loc)]
+                twins = [effect for effect in free if _fits_no_item(effect, loc)]
                 if Rule.DISTINCT_TWINS.applies(self.run):
                     offered = {each.visit.twin for each in all_visits(self.run.root)}
-                    twins.sort(key=lambda key: key in offered)
-                visit.twin = next(iter(twins), None)
+                    twins.sort(key=lambda effect: (effect.path != loc.path, effect.key in offered))
+                visit.twin = next((effect.key for effect in twins), None)
         if visit.twin is not None:
             self.name(loc)
             reason = (
