@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pydantic_core import to_json
 
-from perdure_activities import approvals, blocks, effects, local_batch, run_tasks, waits
+from perdure_activities import approvals, blocks, effects, local_batch, riders, run_tasks, waits
 from perdure_activities.attempt import Attempt, Services, Superseded
 from perdure_activities.error_text import described, printable
 from perdure_activities.observer import Try
@@ -16,7 +16,7 @@ from perdure_activities.work import Work
 from perdure_protocol import jobs, limits, results
 from perdure_protocol.errors import Fail, InvalidValue, NotDone, RetryAfter, Unavailable
 from perdure_protocol.format1_rules import Rule
-from perdure_protocol.jobs import Job
+from perdure_protocol.jobs import Job, Place
 from perdure_protocol.manifest import Manifest
 from perdure_protocol.results import Faulted, Report, Result
 from perdure_protocol.usage import Usage
@@ -123,6 +123,10 @@ class Executor:
         services = self._services
         states = States(attempt.run_id, attempt.value, services.cache, services.blobs)
         usage, loading = Usage(), []
+
+        def work_at(place: Place) -> Work[Any]:
+            return Work(job, place, program.nodes[place.node], program, attempt, services, states)
+
         try:
             if job.place is None:
                 whole_run = run_tasks.RunWork(program, mine, attempt, services, states)
@@ -137,15 +141,7 @@ class Executor:
                 while loading:
                     await states.load(loading[-1])
                     loading.pop()
-                work = Work(
-                    job,
-                    job.place,
-                    program.nodes[job.place.node],
-                    program,
-                    attempt,
-                    services,
-                    states,
-                )
+                work = work_at(job.place)
                 result, changes = await _watched(work)
                 usage = work.usage
         except Exception as error:
@@ -156,9 +152,11 @@ class Executor:
         checked = job.place or (isinstance(result, results.Done) and not _any_graph_does(job))
         changed = job.identity == mine.identity and job.options != mine.options
         options = mine if changed and (checked or not Rule.REDEPLOYS_RECHECK.applies(job)) else None
-        return Report(
+        report = Report(
             format=job.format, result=result, changes=changes, usage=usage, options=options
         )
+        report.riders = await riders.after(job, result, program, work_at)
+        return report
 
     def _program(self, job: Job) -> Program:
         wanted = _version(job) if job.pinned else None

@@ -86,6 +86,10 @@ class _Disturbed(Harness):
         return moment
 
     @property
+    def _allows_riders(self) -> bool:
+        return False  # A real run can stop before any entry or exit, so a drill tries each.
+
+    @property
     def in_doubt(self) -> bool:
         runs = (execution.machine.run for execution in self._server.latest.values())
         return any(

@@ -206,6 +206,11 @@ class Harness(Client):
                 return crash.moment
         return None
 
+    @property
+    def _allows_riders(self) -> bool:
+        """A crash at a block needs its entry to be a job of its own."""
+        return not self._crashes
+
     async def _serve(self, activity: Activity, crash: Moment | None) -> None:
         worker, deps = self._workers[activity.execution.strategy], self._services.deps
         if self.deps is None:
@@ -213,6 +218,8 @@ class Harness(Client):
         else:
             graphs = (graph for program in worker.programs for graph in program.graphs.values())
             deps.update(dict.fromkeys(graphs, self.deps))
+        if not self._allows_riders:
+            activity.job = activity.job.model_copy(update={"exits": None})
         try:
             await worker.serve(activity, crash)
         except BaseException:  # The wait was canceled, perhaps in the middle of an effect.

@@ -72,6 +72,8 @@ class Rule(Enum):
     """A sentence is added to a run's reason with no full stop before it."""
     LOSSES_COUNTED = auto()
     """Every attempt has the same heartbeat timeout."""
+    RIDERS = auto()
+    """Each entry to a block and each exit from one is a job of its own."""
     FIXED_SIZES = auto()
     """Sizes are encoded lengths. See `job_size` and `ballots_size`."""
 

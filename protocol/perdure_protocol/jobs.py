@@ -197,12 +197,33 @@ class Place(Record):
     """How many other jobs were in flight. Their results must all fit in one history."""
     lean: bool = False
     """The node runs for one of many items, so even a small state must travel by reference."""
+    guarded: bool = False
+    """A yes guards effects here, so a block that has any is entered only by a job that checks."""
+
+
+class Exit(Record):
+    """What it takes to leave a block, given to the job of its last unfinished child."""
+
+    place: Place
+    """The block's own. If it shares its state with that child, the state is left empty."""
+    source: Handle | None = None
+    others: list[ChildResult] = []
+    index: int = 0
+    """The child's position among them."""
+
+    def join(self, state: Handle) -> Join:
+        """The task that is due once the child has ended in that state."""
+        own = ChildResult(state=state if self.source else None)
+        results = [*self.others[: self.index], own, *self.others[self.index :]]
+        return Join(source=self.source, results=results)
 
 
 class Job(Record):
     number: int
     task: Annotated[NodeTask | RunTask, Tagged()]
     place: Place | None = None
+    exits: list[Exit] | None = None
+    """The blocks that this job may bring to their end, innermost first. None: bring no riders."""
     uid: str = ""
     subject: str | None = None
     now_ms: int = 0

@@ -11,6 +11,7 @@ PAYLOAD_BYTES = 1 * MB  # The most that goes into one history event. Temporal's 
 EVENT_BYTES = 3 * MB // 2  # A larger job, result or opening goes to the store whole.
 STATE_BYTES = 128 * MB
 JSON_DEPTH = 64
+RIDER_BYTES = 256 * KB  # In one report. The nth job in flight may have 1/n of this.
 SHOWN_BYTES = 64 * KB
 ERROR_CHARS = 2_000
 ERROR_CHARS_PER_BLOCK = 400_000  # Split among the children, so that the join fits one payload.

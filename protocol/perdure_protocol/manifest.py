@@ -132,6 +132,15 @@ class Manifest(Record):
         """The node itself if it is an effect, or those inside it."""
         return [name for name in self.within(node) if self.nodes[name].kind == "effect"]
 
+    def is_open_to_grants(self, node: str) -> bool:
+        """Whether `node` is a block that works on the approved state, so each effect is checked."""
+        kind = self.nodes[node].kind
+        return kind == "parallel" or (kind == "subgraph" and self.graphs[node].state is None)
+
+    def checks_on_entry(self, node: str) -> bool:
+        """Whether the grants that guard `node` must be checked when a visit to it begins."""
+        return self.acts(node) and not self.is_open_to_grants(node)
+
     def acts(self, node: str) -> bool:
         return bool(self.effects(node))
 

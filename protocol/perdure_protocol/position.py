@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from perdure_protocol import limits
 from perdure_protocol.decisions import Decision, Grant, Request
 from perdure_protocol.manifest import leaf, parent
 from perdure_protocol.records import Json, Record, View, stored_as
@@ -204,6 +205,16 @@ class Location:
     @property
     def in_map(self) -> bool:
         return self.block is not None and self.block.kind == "map"
+
+    @property
+    def lean(self) -> bool:
+        """Whether it is inside a block with so many children that their states go by reference."""
+        return any(s.block and s.block.count > limits.INLINE_ITEMS for s in self.outwards())
+
+    @property
+    def guarded(self) -> bool:
+        """Whether a yes that is not used up may guard effects here."""
+        return any(grant.shown is not None for grant in self.home.frame.grants)
 
     @property
     def items(self) -> list[str]:

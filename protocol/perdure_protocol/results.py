@@ -3,11 +3,11 @@
 from typing import Annotated, Literal
 
 from perdure_protocol.decisions import Grant, Terms
-from perdure_protocol.jobs import Validate
+from perdure_protocol.jobs import Join, Open, Validate
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import Manifest
 from perdure_protocol.position import Frame, NodeError
-from perdure_protocol.records import Json, Record, Tagged, Variant, stored_as
+from perdure_protocol.records import Json, Record, Tagged, Variant, digest, stored_as
 from perdure_protocol.usage import Usage
 from perdure_protocol.values import Handle, StoredValue
 
@@ -206,6 +206,23 @@ Result = (
 )
 
 
+class Rider(Record):
+    """The entry to a block or the exit from one, which a job worked out after its own task.
+
+    The machine takes it in place of a job of its own if that very task is due at once.
+    """
+
+    task: str
+    """See `Rider.name`."""
+    result: Annotated[Opened | Stepped, Tagged()]
+    changes: StoredValue | None = None
+
+    @staticmethod
+    def name(node: str, state: Handle, task: Open | Join) -> str:
+        """A digest of all that the result depends on."""
+        return digest(node, state.to_json(), task.tag, task.to_json())
+
+
 class Report(Record):
     """What an activity returns: the job's result, with its state changes and usage."""
 
@@ -216,6 +233,7 @@ class Report(Record):
     usage: Usage = Usage()
     options: Manifest | None = None
     """The worker's manifest, if only its options differ from the run's."""
+    riders: list[Rider] = []
     untried: bool = False
     """The job was an effect or an undo, and its function was not called. Unless a report says so,
     or its result has a fate, the machine takes the outcome to be unknown."""

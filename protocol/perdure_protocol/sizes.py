@@ -17,8 +17,9 @@ from perdure_protocol.values import Handle, StoredValue
 
 # For each record: an allowance for its keys and its small fields, and the fields that may be large.
 _COUNTED: dict[type, tuple[int, str]] = {
-    jobs.Job: (500, "task place subject parked"),
+    jobs.Job: (500, "task place exits subject parked"),
     jobs.Place: (300, "node path state outer decision error last_error"),
+    jobs.Exit: (50, "place source others"),
     jobs.RunNode: (50, "passed"),
     jobs.RunEffect: (150, "grants resolved kept"),
     jobs.Undo: (100, "versions"),

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from perdure_protocol import jobs, wire
 from perdure_protocol.events import Signaled, Started
 from perdure_protocol.position import active_visits
-from perdure_protocol.results import GOES_ON, Report
+from perdure_protocol.results import GOES_ON, Opened, Report
 from perdure_protocol.run import Entry, Run
 from perdure_workflows.history.rollback_plan import abandoned_steps
 from perdure_workflows.machine.outputs import Schedule
@@ -132,6 +132,8 @@ class Judge:
         if report is None and isinstance(activity.mark, Report):
             report = activity.mark
         if report is not None and self.ballast and not isinstance(job.task, _SNAPSHOTS):
+            joins = [rider for rider in report.riders if not isinstance(rider.result, Opened)]
+            report = report.model_copy(update={"riders": joins})
             written = wire.encode([job.to_json(), report.to_json()]).payload.data
             assert self.ballast not in written, f"promise 7: job {job.number} copies the state"
         if isinstance(job.task, jobs.Undo):

@@ -1,10 +1,11 @@
 """Reads one segment of a run by feeding its events to the machine. It needs no worker."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from perdure_protocol.events import Event, JobEnded, Started
 from perdure_protocol.manifest import Manifest
+from perdure_protocol.results import Rider
 from perdure_protocol.run import Entry, Run
 from perdure_protocol.values import StoredValue, refs_in
 from perdure_workflows.machine.core import Machine
@@ -32,7 +33,7 @@ class Fold:
         return self.machine.run
 
     def feed(self, event: Event) -> list[Output]:
-        before = self.run.segment.events
+        before, first = self.run.segment.events, self.run.step + bool(self.run.root)
         outputs = self.machine.handle(event)
         if not outputs and self.run.segment.events == before:
             return outputs
@@ -41,12 +42,15 @@ class Fold:
         if self.run.manifest is not None:
             self.manifests[self.run.graph.options] = self.run.graph
         if self.run.root is not None:
-            self.steps.setdefault(self.run.step, len(self.events))
-            self.manifests_by_step.setdefault(self.run.step, self.run.graph)
+            for step in range(first if _riders(event) else self.run.step, self.run.step + 1):
+                self.steps.setdefault(step, len(self.events))
+                self.manifests_by_step.setdefault(step, self.run.graph)
         if isinstance(event, Started):
             self._index(event.opening.changes, event.opening)
         elif isinstance(event, JobEnded) and not self.machine.continued:
             self._index(event.report.changes, event.report.result)
+            for rider in event.report.riders:
+                self._index(rider.changes, rider.result)
         return outputs
 
     def _index(self, changes: StoredValue | None, source: object) -> None:
@@ -56,7 +60,10 @@ class Fold:
 
     def at(self, step: int) -> Run:
         """The run just after a step of this segment."""
-        return Fold(self.machine.id, self.events[: self.steps[step]]).run
+        *earlier, last = self.events[: self.steps[step]]
+        before = Fold(self.machine.id, earlier)
+        runs = (before.then([event]).run for event in _with_more_and_more_riders(last))
+        return next(run for run in runs if run.step >= step)
 
     def then(self, events: Iterable[Event]) -> "Fold":
         """A copy of this fold with `events` fed to it."""
@@ -74,3 +81,16 @@ class Fold:
         for event in events:
             other.feed(event)
         return other
+
+
+def _riders(event: Event) -> list[Rider]:
+    return event.report.riders if isinstance(event, JobEnded) else []
+
+
+def _with_more_and_more_riders(event: Event) -> Iterator[Event]:
+    """The event as it would be with none of its riders, with one, and so on. Each is a step."""
+    if isinstance(event, JobEnded):
+        for count in range(len(riders := event.report.riders)):
+            report = event.report.model_copy(update={"riders": riders[:count]})
+            yield event.model_copy(update={"report": report})
+    yield event

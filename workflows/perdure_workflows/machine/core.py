@@ -46,6 +46,10 @@ class Machine:
             run.segment.events += 1
             run.segment.size += min(event.size, limits.EVENT_BYTES)
             dispatch.advance(turn)
+            while turn.due:
+                while turn.due:
+                    on_result.take_rider(turn, *turn.due.pop(0))
+                dispatch.advance(turn)
             _set_timer(turn)
             _publish(turn)
         return turn.outputs

@@ -14,7 +14,7 @@ from perdure_workflows.machine.turn import Turn
 def guarding(manifest: Manifest, loc: Location) -> list[Grant]:
     """The grants that must still hold when the visit at `loc` begins."""
     node = loc.visit.node
-    if not loc.home.frame.grants or not manifest.acts(node) or _is_open_to_grants(manifest, node):
+    if not loc.home.frame.grants or not manifest.checks_on_entry(node):
         return []
     return _covering(manifest, loc)
 
@@ -51,12 +51,6 @@ def ask_again(turn: Turn, loc: Location, approval: str, *, supersedes: bool) -> 
     loc.frame.stack.append(detour)
 
 
-def _is_open_to_grants(manifest: Manifest, node: str) -> bool:
-    """Whether `node` is a block that works on the approved state, so each effect is checked."""
-    kind = manifest.nodes[node].kind
-    return kind == "parallel" or (kind == "subgraph" and manifest.graphs[node].state is None)
-
-
 def _covering(manifest: Manifest, loc: Location) -> list[Grant]:
     node = loc.visit.node
 
@@ -77,7 +71,7 @@ def _is_next(manifest: Manifest, grant: Grant, node: str) -> bool:
         return False
     if manifest.nodes[node].kind == "parallel":
         return not is_within(grant.node, node)
-    return not _is_open_to_grants(manifest, node)
+    return not manifest.is_open_to_grants(node)
 
 
 def _blocks(node: str) -> list[str]:

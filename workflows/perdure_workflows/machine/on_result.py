@@ -6,7 +6,7 @@ from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import Notify
 from perdure_protocol.manifest import parent
 from perdure_protocol.position import Block, Location, all_visits
-from perdure_protocol.results import Asked, Report, Stepped
+from perdure_protocol.results import Asked, Report, Rider, Stepped
 from perdure_protocol.values import Handle
 from perdure_workflows.machine import (
     approval_rules,
@@ -40,6 +40,7 @@ def handle(turn: Turn, event: JobEnded) -> bool:
         return False
     doing, progress.job, progress.doing = progress.doing or "", None, None
     run.usage += report.usage
+    turn.riders = {rider.task: rider for rider in report.riders}
     progress.losses += event.lost and Rule.LOSSES_COUNTED.applies(run)
     if report.options is not None:
         redeploys.adopt_options(run, report.options)
@@ -69,6 +70,10 @@ def handle(turn: Turn, event: JobEnded) -> bool:
                 turn.log("try", "its worker was lost after a checkpoint", loc)
             _take_result(turn, loc, doing, report)
     return True
+
+
+def take_rider(turn: Turn, loc: Location, rider: Rider) -> None:
+    _take_result(turn, loc, "", Report(format=turn.run.format, result=rider.result))
 
 
 def _take_result(turn: Turn, loc: Location, doing: str, report: Report) -> None:

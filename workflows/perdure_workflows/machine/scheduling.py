@@ -1,10 +1,12 @@
 """Schedules a task as a job, and tells when a piece of work is ready for its next attempt."""
 
+from collections.abc import Iterable
+
 from pydantic_core import to_json
 
 from perdure_protocol import format1_rules, limits, sizes
 from perdure_protocol.format1_rules import Rule
-from perdure_protocol.jobs import Job, NodeTask, Place, RunTask, Upgrade
+from perdure_protocol.jobs import Exit, Job, NodeTask, Place, RunTask, Upgrade
 from perdure_protocol.position import Progress
 from perdure_workflows.machine.outputs import Schedule
 from perdure_workflows.machine.turn import Turn
@@ -19,7 +21,11 @@ def ready(turn: Turn, progress: Progress) -> bool:
 
 
 def schedule(
-    turn: Turn, progress: Progress, task: NodeTask | RunTask, place: Place | None = None
+    turn: Turn,
+    progress: Progress,
+    task: NodeTask | RunTask,
+    place: Place | None = None,
+    exits: Iterable[Exit] = (),
 ) -> None:
     run = turn.run
     run.jobs += 1
@@ -38,6 +44,9 @@ def schedule(
         fenced=progress.delays > 0,
         parked=(run.stall or "") if run.probe and progress is run.run_task else None,
     )
+    # After a lost attempt the task runs alone, in case it was a rider that killed the worker.
+    if Rule.RIDERS.applies(job) and not progress.losses:
+        job.exits = list(exits)
     job.muted = run.probe is not None and run.probe.reports >= limits.PARKED_REPORTS
     if run.manifest is not None:
         job.version, job.fingerprint = run.graph.version, run.graph.fingerprint

@@ -11,6 +11,7 @@ from perdure_protocol.jobs import ContinueAsNew
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import END
 from perdure_protocol.position import Frame, Location, Progress, Visit
+from perdure_protocol.results import Rider
 from perdure_protocol.run import Ending, Entry, EntryKind, Past, Run, Verdict
 from perdure_protocol.statuses import Closed
 from perdure_workflows.machine.outputs import Abandon, Output
@@ -31,6 +32,10 @@ class Turn:
     upgrade: int = 0
     """The format to which this event's worker asks to upgrade the run, or 0."""
     outputs: list[Output] = field(default_factory=list)
+    riders: dict[str, Rider] = field(default_factory=dict)
+    """Those that came with this event, by their task."""
+    due: list[tuple[Location, Rider]] = field(default_factory=list)
+    """The riders whose task has come up, and which are yet to be applied."""
 
     def log(self, kind: EntryKind, summary: str, loc: Location | None = None, **more: Any) -> None:
         if loc is not None:

@@ -9,7 +9,7 @@ from perdure_protocol.jobs import ACTING, NodeTask, Place
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.position import Block, ChildResult, Frame, Location, all_visits
 from perdure_protocol.records import digest
-from perdure_workflows.machine import budget, grants, inbox
+from perdure_workflows.machine import budget, grants, inbox, riders
 from perdure_workflows.machine.scheduling import ready, schedule
 from perdure_workflows.machine.turn import Turn
 
@@ -166,6 +166,8 @@ class Walk:
         if not budget.allows(self.turn, loc, task):
             return
         key = self.name(loc)
+        if riders.takes_over(self.turn, loc, task):
+            return
         if isinstance(task, jobs.Notify):
             key = digest(task.request["id"], task.request["escalated"])
         if isinstance(task, jobs.RunEffect) and not visit.intended and task.kept is None:
@@ -173,7 +175,7 @@ class Walk:
             run.intents += 1
             self.turn.account(loc, "intended", f"intended, with key {visit.key}")
         around = loc.owner.above
-        blocks = (each.visit.block for each in loc.outwards())
+        rides = Rule.RIDERS.applies(run)
         place = Place(
             node=visit.node,
             path=None if loc.path == visit.node else loc.path,
@@ -188,10 +190,11 @@ class Walk:
             error=frame.error,
             last_error=visit.last_error,
             crowd=limits.CONCURRENCY - self.room,
-            lean=any(b and b is not visit.block and b.count > limits.INLINE_ITEMS for b in blocks),
+            lean=loc.lean,
+            guarded=rides and loc.guarded,
         )
         self.room -= 1
-        schedule(self.turn, visit, task, place)
+        schedule(self.turn, visit, task, place, riders.exits(self.turn, loc))
         if sum(run.segment.heavy.values()) >= limits.HEAVY_JOBS_BYTES:
             self.room = 0
 
