@@ -32,6 +32,8 @@ class Rule(Enum):
     """The ledger shows an undo's doubt only at a cancel."""
     DOUBT_CAUSES = auto()
     """A doubt does not keep the error that left it."""
+    DOUBT_OUTLIVES_REOPENING = auto()
+    """An effect in doubt that is resolved in a reopened run is first logged as intended anew."""
     PLAIN_UNDO_FAILURES = auto()
     """Any undo that failed is said to have perhaps happened."""
     DOUBT_BLOCKS_FAIL = auto()

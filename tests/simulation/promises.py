@@ -205,7 +205,7 @@ class Judge:
         self._ballots_logged()
         ledger, log = await timeline.ledger(), await timeline.log()
         self._accounted(run, ledger, log)
-        self._taken_back(ledger)
+        self._taken_back(run, ledger)
         if run.ending.status == "completed":
             state = await timeline.value(run.root.state)
             self._whole(run, state["trail" if run.graph.version == 1 else "signed"], log)
@@ -250,11 +250,13 @@ class Judge:
                 told = any(e.path == effect.path and "not undone" in e.summary for e in log)
                 assert told, f"promise 4: a rollback passed over {effect.path} in silence"
 
-    def _taken_back(self, ledger):
+    def _taken_back(self, run, ledger):
         """After `cancel --undo`, each effect is undone or is said to be left."""
         if self.unwinding:
+            left = (run.ending.reason or "").partition("Not undone: ")[2]  # An import keeps this.
             for effect in ledger:
-                assert effect.status not in ("done", "kept"), f"promise 4: {effect.path} stands"
+                stands = effect.status in ("done", "kept") and effect.node not in left
+                assert not stands, f"promise 4: {effect.path} stands"
 
     def _whole(self, run, trail, log):
         names = [signature.partition("=")[0] for signature in trail]

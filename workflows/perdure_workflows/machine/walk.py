@@ -172,8 +172,10 @@ class Walk:
             key = digest(task.request["id"], task.request["escalated"])
         if isinstance(task, jobs.RunEffect) and not visit.intended and task.kept is None:
             visit.intended = True
-            run.intents += 1
-            self.turn.account(loc, "intended", f"intended, with key {visit.key}")
+            # A run that was reopened comes back to the doubts with which it closed.
+            if not (visit.doubt and Rule.DOUBT_OUTLIVES_REOPENING.applies(run)):
+                run.intents += 1
+                self.turn.account(loc, "intended", f"intended, with key {visit.key}")
         around = loc.owner.above
         rides = Rule.RIDERS.applies(run)
         place = Place(
