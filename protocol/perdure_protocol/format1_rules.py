@@ -68,6 +68,10 @@ class Rule(Enum):
     """An approval that takes its error edge does not withdraw its request."""
     REDEPLOYS_RECHECK = auto()
     """New options or types are adopted with no check of what the run holds."""
+    CLOSES_AS_CANCELED = auto()
+    """A canceled run closes as Completed in Temporal, with its status in the result."""
+    LATE_INDEXING = auto()
+    """A run that began before the search attributes were registered never gets them."""
     FULL_STOPS = auto()
     """A sentence is added to a run's reason with no full stop before it."""
     LOSSES_COUNTED = auto()
