@@ -21,6 +21,11 @@ def open_store(url: str) -> "SqlStore":
     return SqlStore(url, s3=os.environ.get("PERDURE_STORE_S3") or None)
 
 
+def replacements(store: object) -> int:
+    """A count that rises when a SQLite store's file is deleted or replaced. It is quick to get."""
+    return store._replacements() if isinstance(store, SqlStore) else 0
+
+
 class SqlStore:
     """A `Store` at `sqlite:///path` or `postgresql://...`. An empty database gets its schema."""
 
@@ -65,6 +70,9 @@ class SqlStore:
     async def check(self) -> str:
         """Reaches the database and the bucket, and returns a name that is safe to show."""
         return await self._run(lambda queries: queries.check())
+
+    def _replacements(self) -> int:
+        return self._queries.database.replacements() if self._queries else 0
 
     def close(self) -> None:
         """Closes idle connections. A later call opens new ones."""
