@@ -7,14 +7,13 @@ from typing import Generic, TypeVar
 
 from pydantic import BaseModel
 from temporalio.client import Client
-from temporalio.service import RPCError
 
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.records import Record
 from perdure_workflows.runs import listing
 from perdure_workflows.runs.listing import Filter
 from perdure_workflows.runs.views import RunSummary
-from perdure_workflows.temporal.requests import translated
+from perdure_workflows.temporal import visibility
 from perdure_workflows.temporal.search_attributes import has_search_attributes
 
 T = TypeVar("T")
@@ -37,10 +36,7 @@ async def runs(
     """Open runs first, and the newest first among them. It reads no history."""
     query = wanted.query(indexed=await has_search_attributes(temporal))
     token, found = _token(cursor), list[RunSummary]()
-    try:
-        total = (await temporal.count_workflows(query)).count
-    except RPCError as error:
-        raise translated(error, "") from error
+    total = await visibility.count(temporal, query)
     for _ in range(_FETCHES):
         listed, token = await listing.page(temporal, wanted, query, limit - len(found), token)
         found += (run.public() for run in listed)

@@ -93,8 +93,11 @@ async def _search_attributes(temporal: Client | None) -> Finding:
     check = "search attributes"
     if temporal is None:
         return Finding(check, "skipped", "There is no server to ask.")
-    if await search_attributes.has_search_attributes(temporal):
-        return Finding(check, "ok", "Registered.")
+    try:
+        if await search_attributes.has_search_attributes(temporal):
+            return Finding(check, "ok", "Registered.")
+    except PerdureError as error:
+        return Finding(check, "failed", str(error))
     mend = search_attributes.search_attributes_mend(temporal.namespace)
     return Finding(check, "warning", f"Missing. A worker registers them where it may. {mend}")
 

@@ -7,10 +7,10 @@ import asyncio
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from temporalio import workflow
-from temporalio.common import RawValue, RetryPolicy, SearchAttributeUpdate
+from temporalio.common import RawValue, RetryPolicy, SearchAttributeUpdate, VersioningBehavior
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import (
     Interceptor,
@@ -22,6 +22,7 @@ from temporalio.worker import (
 
 from perdure_protocol import events, wire
 from perdure_protocol.events import Event, Summary
+from perdure_protocol.format1_rules import Rule
 from perdure_protocol.formats import FORMAT
 from perdure_protocol.run import Run
 from perdure_workflows.machine.core import Machine
@@ -59,6 +60,7 @@ class RunWorkflow:
 
     heartbeat_timeout: timedelta
     writes: "staticmethod[[], int]"
+    searchable: "staticmethod[[], bool]"
     new_observer: "staticmethod[[], WorkflowObserver | None]"
 
     def __init__(self) -> None:
@@ -68,6 +70,8 @@ class RunWorkflow:
         self.task = self.format = 0
         self.activities: dict[int, workflow.ActivityHandle[Any]] = {}
         self.summary: Summary | None = None
+        self.indexed = False
+        """Whether it writes the search attributes, though the run began without them."""
         self.eager = True
         self.observer = self.new_observer()
 
@@ -78,6 +82,8 @@ class RunWorkflow:
     async def drive(self, arguments: Sequence[RawValue]) -> RawValue:
         started = wire.started([each.payload for each in arguments])
         self.format = max(1, started.opening.format)
+        inherited = workflow.info().typed_search_attributes.get(wire.STATUS) is not None
+        self.indexed = inherited and Rule.LATE_INDEXING.applies(started.opening)
         self.arrived.append(lambda: started)
         while True:
             try:
@@ -87,7 +93,10 @@ class RunWorkflow:
                 continue
             batch, self.arrived = [read() for read in self.arrived], []
             last, now_ms = None, workflow.time_ns() // 1_000_000
-            for event in events.in_task_order(batch, at_ms=now_ms, upgrade=self.upgrade()):
+            task = workflow.info().get_current_history_length()
+            new_task, self.task = task != self.task, task
+            upgrade = self.upgrade() if new_task else 0
+            for event in events.in_task_order(batch, at_ms=now_ms, upgrade=upgrade):
                 if isinstance(event, events.JobEnded):
                     self.activities.pop(event.job, None)
                 outputs = self.machine.handle(event)
@@ -96,6 +105,8 @@ class RunWorkflow:
                 for output in outputs:
                     self.carry_out(output)
                     last = output if isinstance(output, Continue | Close) else last
+            if new_task and not isinstance(last, Continue):
+                self.index_late()
             if self.observer:
                 self.observer.task_ends(last=last is not None)
             if isinstance(last, Continue):
@@ -111,15 +122,26 @@ class RunWorkflow:
         A Temporal patch records that in history, and stops an older worker from replaying past it.
         The SDK caches the result for each patch id, so each task uses its own id.
         """
-        if self.task == (task := workflow.info().get_current_history_length()):
-            return 0
-        self.task = task
         for format in range(FORMAT, self.format, -1):
             possible = workflow.unsafe.is_replaying() or format == self.writes()
-            if possible and workflow.patched(wire.upgrade_patch(format, task)):
+            if possible and workflow.patched(wire.upgrade_patch(format, self.task)):
                 self.format = format
                 return format
         return 0
+
+    def index_late(self) -> None:
+        """Starts to index a run that began before the search attributes were registered.
+
+        A patch records the task in which that happened, as for an upgrade.
+        """
+        run = self.machine.run
+        if self.indexed or run.searchable or not (run.manifest and Rule.LATE_INDEXING.applies(run)):
+            return
+        possible = workflow.unsafe.is_replaying() or self.searchable()
+        if possible and workflow.patched(f"perdure-index-{self.task}"):
+            self.indexed = True
+            if summary := self.summary or workflow.memo_value(wire.MEMO, None):
+                _index(Summary.model_validate(summary))
 
     def next_memo(self) -> dict[str, Any]:
         """The next execution's whole memo, since a memo that is passed replaces the old one."""
@@ -165,15 +187,12 @@ class RunWorkflow:
     def publish(self, summary: Summary, *, searchable: bool) -> None:
         self.summary = summary
         workflow.upsert_memo({wire.MEMO: summary.to_json()})
-        if searchable:
-            updates: list[SearchAttributeUpdate[Any]] = [
-                wire.STATUS.value_set(summary.status),
-                wire.VERSION.value_set(summary.version or 0),
-                wire.ASKING.value_set(summary.asking),
-            ]
-            workflow.upsert_search_attributes(updates)
+        if searchable or self.indexed:
+            _index(summary)
 
     def result(self, close: Close) -> RawValue:
+        if close.ending.status == "canceled" and Rule.CLOSES_AS_CANCELED.applies(self.machine.run):
+            _close_as_canceled()
         root = self.machine.run.root
         result = wire.encode(
             {
@@ -188,14 +207,38 @@ class RunWorkflow:
         return result
 
 
+def _index(summary: Summary) -> None:
+    updates: list[SearchAttributeUpdate[Any]] = [
+        wire.STATUS.value_set(summary.status),
+        wire.VERSION.value_set(summary.version or 0),
+        wire.ASKING.value_set(summary.asking),
+    ]
+    workflow.upsert_search_attributes(updates)
+
+
+def _close_as_canceled() -> NoReturn:
+    """The server lets any workflow close as Canceled, but the SDK only one that was asked to.
+
+    `perdure cancel` is a signal, and a workflow cannot ask for its own cancellation. So this sets
+    the SDK's private note of a request. The SDK's workflow instance is the event loop.
+    """
+    vars(asyncio.get_running_loop())["_cancel_reason"] = ""
+    raise asyncio.CancelledError
+
+
 def workflow_class(
     heartbeat_timeout: timedelta,
     writes: Callable[[], int],
     observer: Callable[[], WorkflowObserver | None] = lambda: None,
+    *,
+    searchable: Callable[[], bool] = lambda: False,
+    versioned: bool = False,
 ) -> type:
     """Builds the workflow class for a worker. It is dynamic: its type is the strategy's name.
 
     `writes` returns the format to which the worker upgrades the runs that it works on.
+    `searchable` returns whether the search attributes are registered. `versioned` says that the
+    worker uses Worker Versioning. Any build can replay a run, so none is pinned to its build.
     """
 
     class PerdureRun(RunWorkflow):
@@ -204,9 +247,11 @@ def workflow_class(
 
     PerdureRun.heartbeat_timeout, PerdureRun.writes = heartbeat_timeout, staticmethod(writes)
     PerdureRun.new_observer = staticmethod(observer)
+    PerdureRun.searchable = staticmethod(searchable)
     PerdureRun.run.__qualname__ = "PerdureRun.run"  # The SDK refuses a name with "<locals>".
     workflow.run(PerdureRun.run)
-    return workflow.defn(dynamic=True, sandboxed=False)(PerdureRun)
+    behavior = VersioningBehavior.AUTO_UPGRADE if versioned else VersioningBehavior.UNSPECIFIED
+    return workflow.defn(dynamic=True, sandboxed=False, versioning_behavior=behavior)(PerdureRun)
 
 
 class EagerControl(Interceptor):

@@ -1,9 +1,8 @@
 """Turns Temporal's history of one execution into the events that its workflow saw."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from temporalio.api.common.v1 import Payload, Payloads
+from temporalio.api.common.v1 import Payload
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.converter import DataConverter
 
@@ -18,6 +17,7 @@ from perdure_protocol.events import (
     in_task_order,
 )
 from perdure_workflows.history.audit import Activity, Audit
+from perdure_workflows.history.decoding import Decoder
 from perdure_workflows.history.fold import Fold
 
 _CLOSINGS = {
@@ -45,17 +45,21 @@ Content = Event | Activity | Summary | _Upgrade | None
 class History:
     """Folds one execution's history. Events wait until a workflow task that saw them completes."""
 
-    def __init__(self, run_id: str, converter: DataConverter) -> None:
+    def __init__(self, run_id: str, converter: DataConverter, namespace: str = "default") -> None:
         self.fold = Fold(run_id)
         self.strategy = ""
+        """The task queue, which picks the graph whatever the workflow's type is."""
         self.started_ms = 0
         self.length = 0
         self.successor: str | None = None
+        self.paused = False
+        """By Temporal's own pause, and not by `perdure pause`."""
         self.closed = False
+        self.closed_ms = 0
         self.closing: str | None = None
         """The reason to report if Temporal closed the execution before the machine did."""
         self.task_failure: TaskFailure | None = None
-        self._converter = converter
+        self._decoder = Decoder(converter, namespace, run_id)
         self._waiting: list[Event] = []
         self._in_task = 0
         self._task_ms = 0
@@ -80,27 +84,30 @@ class History:
     async def decode(self, event: HistoryEvent) -> Content:
         """Decodes one event. A JobEnded has job number 0 until `take` fills it in."""
         kind, attributes = _parts(event)
+        self._decoder.note(event)
+        decode = self._decoder.payloads
         match kind:
             case "workflow_execution_started":
-                return wire.started(await self._decode(attributes.input))
+                return wire.started(await decode(attributes.input.payloads))
             case "workflow_execution_signaled":
-                return wire.signaled(attributes.signal_name, await self._decode(attributes.input))
+                return wire.signaled(
+                    attributes.signal_name, await decode(attributes.input.payloads)
+                )
             case "workflow_execution_cancel_requested":
                 return wire.CANCEL_REQUEST
             case "activity_task_completed":
-                return wire.job_ended(
-                    0, next(iter(await self._decode(attributes.result)), Payload())
-                )
+                result = await decode(attributes.result.payloads, attributes.scheduled_event_id)
+                return wire.job_ended(0, next(iter(result), Payload()))
             case "activity_task_failed" | "activity_task_timed_out":
-                return wire.failed(0, await self._converter.decode_failure(attributes.failure))
+                activity = attributes.scheduled_event_id
+                return wire.failed(0, await self._decoder.failure(attributes.failure, activity))
             case "timer_fired":
                 return TimerFired()
             case "activity_task_scheduled" if attributes.activity_id.isdecimal():
-                [job] = await self._decode(attributes.input)
+                [job] = await decode(attributes.input.payloads, event.event_id)
                 return Activity.of(attributes.activity_type.name, wire.decode(job))
             case "workflow_properties_modified" if wire.MEMO in attributes.upserted_memo.fields:
-                memo = Payloads(payloads=[attributes.upserted_memo.fields[wire.MEMO]])
-                [summary] = await self._decode(memo)
+                [summary] = await decode([attributes.upserted_memo.fields[wire.MEMO]])
                 return formats.read(Summary, wire.decode(summary), "The run")
             case "marker_recorded" if format := wire.upgrade_in(attributes):
                 return _Upgrade(format)
@@ -125,8 +132,13 @@ class History:
                 self._waiting.append(content)
         match kind:
             case "workflow_execution_started":
-                self.strategy = attributes.workflow_type.name
+                self.strategy = attributes.task_queue.name or attributes.workflow_type.name
                 self.started_ms = event.event_time.ToMilliseconds()
+            case "workflow_execution_paused":
+                self.paused = True
+            # A pause that races a workflow task can be lost, and then the next task tells.
+            case "workflow_execution_unpaused" | "workflow_task_scheduled":
+                self.paused = False
             case "workflow_task_started":
                 self.verify()
                 self._in_task = len(self._waiting)
@@ -145,6 +157,7 @@ class History:
             case _ if kind in _CLOSINGS:
                 self.verify()
                 self.closed, self.closing = True, _CLOSINGS[kind]
+                self.closed_ms, self.paused = event.event_time.ToMilliseconds(), False
 
     def verify(self) -> None:
         """Audits the last workflow task. Call it only after reading all that task's events."""
@@ -160,10 +173,6 @@ class History:
         _, before, _ = self._last_task
         self.fold = Fold(self.fold.machine.id, self.fold.events[:before])
         self._do_task(upgrade)
-
-    async def _decode(self, payloads: Payloads) -> Sequence[Payload]:
-        codec = self._converter.payload_codec
-        return await codec.decode(payloads.payloads) if codec else payloads.payloads
 
 
 def _parts(event: HistoryEvent) -> tuple[str, Any]:

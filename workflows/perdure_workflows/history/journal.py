@@ -1,6 +1,7 @@
 """Fetches a run's history from Temporal, and its archived segments from the store."""
 
-from collections.abc import Callable, Iterable
+import asyncio
+from collections.abc import Callable, Sequence
 
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.history.v1 import HistoryEvent
@@ -19,7 +20,9 @@ from perdure_store.stored_values import unpack
 from perdure_workflows.history.execution import History
 from perdure_workflows.history.fold import Fold
 from perdure_workflows.history.timeline import Timeline
-from perdure_workflows.temporal.requests import RunNotFound, translated
+from perdure_workflows.temporal.requests import RunNotFound, history_error
+
+_PAUSED_LOOKS_EVERY = 0.5
 
 
 class Journal:
@@ -29,10 +32,12 @@ class Journal:
         self, temporal: Client, blobs: BlobStore | None, run_id: str, execution: str
     ) -> None:
         self.run_id, self.execution = run_id, execution
-        self.history = History(run_id, temporal.data_converter)
+        self.history = History(run_id, temporal.data_converter, temporal.namespace)
         self.timeline = self.timeline_of(self.history.fold)
         self._temporal, self._blobs = temporal, blobs
         self._token = b""
+        self._read_twice: set[tuple[int, int]] = set()
+        """The id and type of each event that was taken, and that `_token` will bring again."""
         self._fault: Unavailable | None = None
 
     def timeline_of(self, fold: Fold) -> Timeline:
@@ -58,10 +63,17 @@ class Journal:
                     request, retry=True
                 )
             except RPCError as error:
-                raise translated(error, self.run_id) from error
-            await self._take(page.history.events, page.next_page_token)
+                raise history_error(error, self.run_id) from error
+            new = [e for e in page.history.events if _name(e) not in self._read_twice]
+            await self._take(new, page.next_page_token)
+            if page.archived and not (page.next_page_token or self.ended):
+                raise Unavailable(
+                    f"Temporal's archive has only a part of the history of run {self.run_id}."
+                )
+            if not (new or page.next_page_token):
+                await asyncio.sleep(_PAUSED_LOOKS_EVERY)
 
-    async def _take(self, events: Iterable[HistoryEvent], token: bytes) -> None:
+    async def _take(self, events: Sequence[HistoryEvent], token: bytes) -> None:
         # Decoding may fail and be retried, so do it first: a page is applied whole or not at all.
         decoded = [(event, await self.history.decode(event)) for event in events]
         try:
@@ -70,7 +82,11 @@ class Journal:
         except Unavailable as error:  # The fold is now wrong, so every later read must fail too.
             self._fault = error
             raise
-        self._token, self.timeline.latest = token, self.history.fold
+        self.timeline.latest = self.history.fold
+        if token:
+            self._token = token
+        elif not self.ended:  # Temporal ends a paused history as if closed, so ask for it again.
+            self._read_twice.update(map(_name, events))
 
     async def segment(self, link: Link) -> Fold:
         """An earlier segment: from the store if it is there, or else from Temporal."""
@@ -90,3 +106,8 @@ class Journal:
 
     async def _unpack(self, address: str) -> Json:
         return await unpack(StoredValue(address=address), self.run_id, self._blobs)
+
+
+def _name(event: HistoryEvent) -> tuple[int, int]:
+    """The id alone will not do: a workflow task that is being retried only borrows its ids."""
+    return event.event_id, event.event_type

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.enums.v1 import PendingActivityState, WorkflowExecutionStatus
+from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.api.workflowservice.v1 import (
     DeleteWorkflowExecutionRequest,
     DescribeWorkflowExecutionResponse,
@@ -26,7 +26,7 @@ from perdure_store.blob_store import BlobStore
 from perdure_store.facts import Facts
 from perdure_workflows.history.execution import History
 from perdure_workflows.runs import listing, subjects
-from perdure_workflows.temporal.requests import RunNotFound, describe, translated
+from perdure_workflows.temporal.requests import RunNotFound, describe, is_closed, translated
 from perdure_workflows.temporal.store_binding import require_bound
 from perdure_workflows.temporal.visibility import executions
 
@@ -34,7 +34,6 @@ ROUNDS = 5
 """How often an erasure deletes what it finds, before it gives up on runs that keep coming."""
 
 _DELETE_SECONDS = 90.0
-_RUNNING = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
 _STARTED = PendingActivityState.PENDING_ACTIVITY_STATE_STARTED
 
 Description = DescribeWorkflowExecutionResponse
@@ -252,6 +251,7 @@ async def _links(temporal: Client, run_id: str, execution: str) -> _Links | None
         namespace=temporal.namespace,
         execution=WorkflowExecution(workflow_id=run_id, run_id=execution),
         maximum_page_size=1,
+        skip_archival=True,
     )
     try:
         page = await temporal.workflow_service.get_workflow_execution_history(request, retry=True)
@@ -263,7 +263,7 @@ async def _links(temporal: Client, run_id: str, execution: str) -> _Links | None
     if earlier := first.workflow_execution_started_event_attributes.continued_execution_run_id:
         return _Links([earlier])
     with suppress(Unavailable):  # If the run's key is lost, Temporal's list finds the rest.
-        started = await History(run_id, temporal.data_converter).decode(first)
+        started = await History(run_id, temporal.data_converter, temporal.namespace).decode(first)
         if isinstance(started, Started) and (run := started.opening.run) is not None:
             if run.previous is not None:
                 return _Links([run.previous.execution])
@@ -280,7 +280,7 @@ async def described(temporal: Client, run_id: str, execution: str = "") -> Descr
 
 
 def is_open(found: Description) -> bool:
-    return found.workflow_execution_info.status == _RUNNING
+    return not is_closed(found.workflow_execution_info)
 
 
 def is_run(found: Description) -> bool:

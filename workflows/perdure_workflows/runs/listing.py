@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
-from temporalio.api.enums.v1 import WorkflowExecutionStatus
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo as Info
 from temporalio.client import Client
 from temporalio.converter import decode_search_attributes
@@ -12,15 +11,22 @@ from perdure_protocol import wire
 from perdure_protocol.decisions import moment
 from perdure_protocol.errors import Unavailable
 from perdure_protocol.events import Summary
-from perdure_protocol.statuses import OPEN, as_reported
+from perdure_protocol.statuses import OPEN, as_reported, paused_in_temporal
 from perdure_workflows.runs.views import RunSummary
 from perdure_workflows.temporal import visibility
+from perdure_workflows.temporal.requests import is_closed, is_paused, strategy_of
 from perdure_workflows.temporal.search_attributes import has_search_attributes
 from perdure_workflows.temporal.visibility import memo_value, quoted, search
 
 LATEST = "ExecutionStatus != 'ContinuedAsNew'"
-# A run that no worker has taken is not in the index yet.
-_WORKING = "PerdureStatus = 'working' OR PerdureStatus IS NULL"
+# No worker has taken the run, or none has since the search attributes were registered.
+_UNINDEXED = "PerdureStatus IS NULL"
+_WORKING = f"PerdureStatus = 'working' OR {_UNINDEXED}"
+_BY_STATUS = {
+    "working": f"({_WORKING})",
+    "paused": f"(PerdureStatus = 'paused'{visibility.OR_PAUSED})",
+    "canceled": "(PerdureStatus = 'canceled' OR ExecutionStatus IN ('Terminated', 'TimedOut'))",
+}
 
 
 class Listed(Summary):
@@ -45,27 +51,35 @@ class Filter:
     """With `asking`: also the runs that may have begun to ask since the index was written."""
     only_open: bool = False
 
+    @property
+    def _open(self) -> bool:
+        return self.only_open or self.asking or self.status in OPEN
+
     def query(self, *, indexed: bool) -> str:
-        only_open = self.only_open or self.asking or self.status in OPEN
-        terms = ["ExecutionStatus = 'Running'" if only_open else LATEST]
-        terms += [f"WorkflowType = {quoted(self.strategy)}"] if self.strategy else []
-        terms += [f"WorkflowId STARTS_WITH {quoted(self.prefix)}"] if self.prefix else []
-        if not indexed:
-            return " AND ".join(terms)
-        if self.asking:
-            terms.append(
-                f"(PerdureAsking = true OR {_WORKING})"
-                if self.or_working
-                else "PerdureAsking = true"
-            )
-        terms += [f"PerdureVersion = {self.version}"] if self.version else []
-        if self.status == "working":
-            terms.append(f"({_WORKING})")
-        elif self.status == "canceled":
-            terms.append("(PerdureStatus = 'canceled' OR ExecutionStatus = 'Terminated')")
-        elif self.status:
-            terms.append(f"PerdureStatus = {quoted(self.status)}")
+        """Finds every run that `admits` takes. That includes any that is not indexed yet."""
+        terms, narrower = self._terms(), self._index_terms() if indexed else []
+        if narrower:
+            terms.append(f"(({' AND '.join(narrower)}) OR {_UNINDEXED})")
         return " AND ".join(terms)
+
+    def counting_query(self) -> str:
+        """Finds each run under one status only. One that is not in the index counts as working."""
+        return " AND ".join([*self._terms(), *self._index_terms()])
+
+    def _terms(self) -> list[str]:
+        terms = [visibility.OPEN if self._open else LATEST]
+        terms += [visibility.of_strategy(self.strategy)] if self.strategy else []
+        return terms + ([f"WorkflowId STARTS_WITH {quoted(self.prefix)}"] if self.prefix else [])
+
+    def _index_terms(self) -> list[str]:
+        terms = [f"PerdureVersion = {self.version}"] if self.version else []
+        if self.asking:
+            terms.append(f"(PerdureAsking = true{f' OR {_WORKING}' if self.or_working else ''})")
+        if self.status:
+            terms.append(_BY_STATUS.get(self.status) or f"PerdureStatus = {quoted(self.status)}")
+        if self.status in OPEN and self.status != "paused":
+            terms.append(visibility.RUNNING)
+        return terms
 
     def admits(self, run: Listed) -> bool:
         return (
@@ -80,12 +94,12 @@ async def page(
 ) -> tuple[list[Listed], bytes]:
     """The matching runs in one page of Temporal's list, and the token of the next page."""
     found = await visibility.page(temporal, query, size, token)
-    runs = [await _listed(temporal, info) for info in await _latest(temporal, found.executions)]
+    ours = [info for info in found.executions if is_run(info, wanted.strategy)]
+    runs = [await _listed(temporal, info) for info in await _latest(temporal, ours)]
     return [run for run in runs if wanted.admits(run)], found.next_page_token
 
 
 async def summaries(temporal: Client, wanted: Filter) -> AsyncIterator[Listed]:
-    # Use search attributes only for open runs: runs that closed before those existed lack them.
     indexed = (wanted.asking or wanted.status in OPEN) and await has_search_attributes(temporal)
     query, token, seen = wanted.query(indexed=indexed), None, set()
     while token != b"":
@@ -96,10 +110,15 @@ async def summaries(temporal: Client, wanted: Filter) -> AsyncIterator[Listed]:
                 yield run
 
 
-async def _latest(temporal: Client, infos: Sequence[Info]) -> list[Info]:
-    """Drops other workflows, and closed executions that a rollback has since reopened."""
-    ours = [info for info in infos if wire.MEMO in info.memo.fields]
-    closed = {quoted(info.execution.workflow_id) for info in ours if info.HasField("close_time")}
+def is_run(info: Info, strategy: str | None) -> bool:
+    """A run that Temporal's own tools started has no summary until a worker has taken it."""
+    untaken = strategy == info.type.name == strategy_of(info) and not is_closed(info)
+    return untaken or wire.MEMO in info.memo.fields
+
+
+async def _latest(temporal: Client, ours: Sequence[Info]) -> list[Info]:
+    """Drops the closed executions that a rollback has since reopened."""
+    closed = {quoted(info.execution.workflow_id) for info in ours if is_closed(info)}
     query = f"{LATEST} AND WorkflowId IN ({', '.join(closed)})"
     newest: dict[str, Info] = {}
     for info in [*ours, *([each async for each in search(temporal, query)] if closed else ())]:
@@ -112,7 +131,8 @@ async def _latest(temporal: Client, infos: Sequence[Info]) -> list[Info]:
 async def _listed(temporal: Client, info: Info) -> Listed:
     """Lists even a run that is encrypted with an unknown key, so that it cannot break the list."""
     try:
-        given = await memo_value(temporal, info, wire.MEMO)
+        taken = wire.MEMO in info.memo.fields
+        given = await memo_value(temporal, info, wire.MEMO) if taken else {"status": "working"}
         given["started_ms"] = await started_ms(temporal, info)
     except Unavailable as error:
         plain = decode_search_attributes(info.search_attributes)
@@ -120,10 +140,11 @@ async def _listed(temporal: Client, info: Info) -> Listed:
         [version] = plain.get("PerdureVersion", [None])
         given = {"status": status, "version": version, "reason": str(error), "asking": True}
         given["started_ms"] = info.start_time.ToMilliseconds()
-    run = Listed(**given | {"id": info.execution.workflow_id, "strategy": info.type.name})
-    closed = info.status != WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
-    if (reported := as_reported(run.status, closed_in_temporal=closed)) != run.status:
+    run = Listed(**given | {"id": info.execution.workflow_id, "strategy": strategy_of(info)})
+    if (reported := as_reported(run.status, closed_in_temporal=is_closed(info))) != run.status:
         run.status, run.at, run.reason = reported, [], "Closed through Temporal."
+    elif is_paused(info):
+        run.status, run.reason = "paused", paused_in_temporal(run.id)
     return run
 
 

@@ -15,8 +15,9 @@ from perdure_protocol.decisions import ApprovalRequest
 from perdure_protocol.formats import FORMAT, format_read_by
 from perdure_protocol.records import Json
 from perdure_protocol.run import Run, Verdict
-from perdure_protocol.statuses import State, as_reported
+from perdure_protocol.statuses import State, as_reported, paused_in_temporal
 from perdure_store.blob_store import BlobStore
+from perdure_workflows.history import cut_short
 from perdure_workflows.history.execution import TaskFailure
 from perdure_workflows.history.fold import Fold
 from perdure_workflows.history.journal import Journal
@@ -26,7 +27,14 @@ from perdure_workflows.machine.status import positions, status_of
 from perdure_workflows.machine.turn import PENDING
 from perdure_workflows.runs.unresolved import unresolved
 from perdure_workflows.runs.views import QueuedMessage, Status
-from perdure_workflows.temporal.requests import RunNotFound, closing_state, describe, now_ms
+from perdure_workflows.temporal.requests import (
+    RunNotFound,
+    closing_state,
+    describe,
+    is_closed,
+    is_paused,
+    now_ms,
+)
 from perdure_workflows.temporal.visibility import memo_value, workers
 
 T = TypeVar("T")
@@ -44,10 +52,15 @@ class RunView:
 
     journal: Journal
     at_ms: int
+    unstarted: frozenset[int] = frozenset()
+    """If Temporal closed the run: the jobs that no worker had taken."""
 
     @cached_property
     def fold(self) -> Fold:
         history = self.journal.history
+        if history.closed and not history.fold.run.closed:
+            unseen = history.waiting(history.closed_ms, results=True)
+            return cut_short.settled(history.fold, unseen, self.unstarted, history.closed_ms)
         waiting = [] if history.closed else history.waiting(self.at_ms)
         return history.fold.then(waiting) if waiting else history.fold
 
@@ -84,7 +97,10 @@ class RunView:
         ]
         expiring, over = len(live) < len(asked), history.closed or run.closed
         if (reported := as_reported(state, closed_in_temporal=history.closed)) != state:
-            state, reason = reported, history.closing
+            said = [history.closing, *cut_short.doubts_in_words(run)]
+            state, reason = reported, " ".join(filter(None, said)) or None
+        elif history.paused:
+            state, reason = "paused", paused_in_temporal(run_id)
         elif not history.closed and (not history.settled or run.closed or expiring):
             state, reason = "working", reason if state == "working" else None
         return Status(
@@ -198,7 +214,7 @@ class Reader:
     async def _summary_says_working(self) -> bool:
         self._description = await describe(self._temporal, self._run_id)
         info = self._description.workflow_execution_info
-        if info.HasField("close_time") or wire.MEMO not in info.memo.fields:
+        if is_closed(info) or is_paused(info) or wire.MEMO not in info.memo.fields:
             return False
         return bool((await memo_value(self._temporal, info, wire.MEMO))["status"] == "working")
 
@@ -211,7 +227,20 @@ class Reader:
         while (successor := journal.history.successor) is not None:
             journal = self._follow(successor)
             await journal.read(until=lambda history: history.length > 0)
-        return RunView(journal, self._clock())
+        return RunView(journal, self._clock(), await self._unstarted(journal))
+
+    async def _unstarted(self, journal: Journal) -> frozenset[int]:
+        """History shows an activity's start only once it ends, but a description shows it."""
+        if not (journal.history.closed and cut_short.acting_jobs(journal.history.fold.run)):
+            return frozenset()
+        closed = await describe(self._temporal, self._run_id, journal.execution)
+        return frozenset(
+            int(each.activity_id)
+            for each in closed.pending_activities
+            if each.state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
+            and each.attempt == 1
+            and not (each.HasField("last_started_time") or each.heartbeat_details.payloads)
+        )
 
     async def status(self) -> Status:
         """The run's status, with the reason if it should be working and no worker advances it."""

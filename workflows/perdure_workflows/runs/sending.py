@@ -4,7 +4,7 @@ import asyncio
 import uuid
 from datetime import timedelta
 
-from temporalio.api.common.v1 import Memo, Payload, Payloads, WorkflowExecution, WorkflowType
+from temporalio.api.common.v1 import Memo, Payloads, WorkflowExecution, WorkflowType
 from temporalio.api.enums.v1 import WorkflowIdReusePolicy
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import (
@@ -12,7 +12,6 @@ from temporalio.api.workflowservice.v1 import (
     StartWorkflowExecutionRequest,
 )
 from temporalio.client import Client
-from temporalio.converter import WorkflowSerializationContext
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure_protocol import wire
@@ -21,10 +20,12 @@ from perdure_protocol.errors import InvalidValue
 from perdure_protocol.events import Opening, Summary
 from perdure_protocol.records import Json
 from perdure_protocol.run import Verdict
+from perdure_protocol.statuses import paused_in_temporal
 from perdure_protocol.stored_names import CLAIM_HOLDER, CLAIM_QUEUE, CLAIM_TYPE
 from perdure_protocol.unicode_text import check_text
 from perdure_workflows.machine.turn import PENDING, refused
 from perdure_workflows.runs.reading import Reader, RunView
+from perdure_workflows.temporal.payloads import converter_for
 from perdure_workflows.temporal.requests import translated
 from perdure_workflows.temporal.visibility import workers
 
@@ -66,13 +67,14 @@ async def deliver(
     """Sends a command, unless it is sure to be refused or has been sent before."""
     run_id, foreseen = view.journal.run_id, foresee(view, name, body)
     if foreseen.outcome == "refused":
-        return foreseen
+        paused = name == "resume" and view.journal.history.paused
+        return refused(paused_in_temporal(run_id)) if paused else foreseen
     if body["id"] not in view.run.verdicts:
         request = SignalWorkflowExecutionRequest(
             namespace=temporal.namespace,
             workflow_execution=WorkflowExecution(workflow_id=run_id),
             signal_name=name,
-            input=await _payloads(temporal, addressed(body, view.run.format)),
+            input=await _payloads(temporal, run_id, addressed(body, view.run.format)),
             identity=temporal.identity,
             request_id=str(uuid.uuid4()),
         )
@@ -99,7 +101,7 @@ async def verdict_of(temporal: Client, reader: Reader, view: RunView, command: s
                     stage = "seen"
                     limit.reschedule(clock() + _SETTLE_SECONDS)
                 elif verdict is not None and stage == "sent":
-                    if not await workers(temporal, history.strategy):
+                    if history.paused or not await workers(temporal, history.strategy):
                         return verdict
                     stage = "shown"
                     limit.reschedule(clock() + _NOTICE_SECONDS)
@@ -124,10 +126,10 @@ async def start(
         check_text(opening.run.rollback.to_json(), "The rollback")
     subject = (opening.run or opening).subject
     summary = Summary(status="working", subject=subject, format=opening.format).to_json()
-    request = _start_request(temporal, strategy, run_id, await _payloads(temporal, summary))
-    request.input.CopyFrom(await _payloads(temporal, input, opening.to_json(), owner=run_id))
+    request = _start_request(temporal, strategy, run_id, await _payloads(temporal, run_id, summary))
+    request.input.CopyFrom(await _payloads(temporal, run_id, input, opening.to_json(), large=True))
     for key, value in (memo or {}).items():
-        request.memo.fields[key].CopyFrom((await _payloads(temporal, value)).payloads[0])
+        request.memo.fields[key].CopyFrom((await _payloads(temporal, run_id, value)).payloads[0])
     if after is None:
         request.request_eager_execution = True  # Heeded only if a worker shares this connection.
         return await _send_start(temporal, request)
@@ -143,7 +145,7 @@ async def start(
 
 async def claim(temporal: Client, name: str, holder: str) -> bool:
     """Reserves a name until Temporal's retention ends, with a workflow that does nothing."""
-    memo = await _payloads(temporal, holder)
+    memo = await _payloads(temporal, name, holder)
     request = _start_request(temporal, CLAIM_TYPE, name, memo, CLAIM_HOLDER)
     request.task_queue.name = CLAIM_QUEUE
     request.workflow_execution_timeout.FromTimedelta(timedelta(seconds=1))
@@ -178,10 +180,7 @@ async def _send_start(temporal: Client, request: StartWorkflowExecutionRequest) 
     return True
 
 
-async def _payloads(temporal: Client, *values: Json, owner: str | None = None) -> Payloads:
-    converter = temporal.data_converter
-    if owner is not None:
-        context = WorkflowSerializationContext(namespace=temporal.namespace, workflow_id=owner)
-        converter = converter.with_context(context)
-    encoded: list[Payload] = await converter.encode([wire.encode(v, owner=owner) for v in values])
-    return Payloads(payloads=encoded)
+async def _payloads(temporal: Client, run_id: str, *values: Json, large: bool = False) -> Payloads:
+    """With `large`, a value that is too large for Temporal goes to the store."""
+    raw = [wire.encode(value, owner=run_id if large else None) for value in values]
+    return await converter_for(temporal, run_id).encode_wrapper(raw)

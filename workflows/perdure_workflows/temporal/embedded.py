@@ -242,7 +242,7 @@ async def _try_to_configure(address: str) -> bool:
             client = await Client.connect(address)
             await client.workflow_service.update_namespace(request)
             return await ensure_search_attributes(client)
-    except (RuntimeError, RPCError, TimeoutError):
+    except (RuntimeError, RPCError, TimeoutError, Unavailable):
         return False
 
 

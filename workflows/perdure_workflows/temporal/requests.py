@@ -1,9 +1,12 @@
 """Asks Temporal about one run, and turns its errors into Perdure's."""
 
+import re
 import time
 
 from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.enums.v1 import HistoryEventFilterType
+from temporalio.api.enums.v1 import HistoryEventFilterType, WorkflowExecutionStatus
+from temporalio.api.errordetails.v1 import NamespaceNotFoundFailure
+from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.api.workflowservice.v1 import (
     DescribeWorkflowExecutionRequest,
     DescribeWorkflowExecutionResponse,
@@ -14,6 +17,9 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from perdure_protocol.errors import PerdureError, Unavailable
 from perdure_protocol.records import Json
+from perdure_workflows.temporal.payloads import decoded
+
+_ARCHIVE_LACKS = re.compile("history does not exist|archiv", re.IGNORECASE)
 
 
 class RunNotFound(PerdureError):
@@ -22,6 +28,21 @@ class RunNotFound(PerdureError):
 
 def now_ms() -> int:
     return time.time_ns() // 1_000_000
+
+
+def is_paused(info: WorkflowExecutionInfo) -> bool:
+    return info.status == WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_PAUSED
+
+
+def is_closed(info: WorkflowExecutionInfo) -> bool:
+    """Goes by the status, since Temporal's list gives a paused workflow a close time."""
+    running = info.status == WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
+    return not (running or is_paused(info))
+
+
+def strategy_of(info: WorkflowExecutionInfo) -> str:
+    """A run's task queue picks its graph, whatever its workflow type is."""
+    return info.task_queue or info.type.name
 
 
 async def describe(
@@ -48,17 +69,32 @@ async def closing_state(temporal: Client, run_id: str) -> Json:
     try:
         page = await temporal.workflow_service.get_workflow_execution_history(request, retry=True)
     except RPCError as error:
-        raise translated(error, run_id) from error
+        raise history_error(error, run_id) from error
     for event in page.history.events:
         payloads = event.workflow_execution_completed_event_attributes.result.payloads
-        for result in await temporal.data_converter.decode(payloads):
+        for result in await decoded(temporal, run_id, payloads):
             return result["state"] if result["status"] == "completed" else None
     return None
 
 
+def history_error(error: RPCError, run_id: str) -> PerdureError:
+    """Where Temporal archives histories, it calls a request for one that it lacks invalid."""
+    if error.status == RPCStatusCode.INVALID_ARGUMENT and _ARCHIVE_LACKS.search(error.message):
+        return RunNotFound(
+            f"The history of run {run_id} is past Temporal's retention, and Temporal does not "
+            f"give it from its archive: {error.message}"
+        )
+    return translated(error, run_id)
+
+
 def translated(error: RPCError, run_id: str) -> PerdureError:
-    if error.status == RPCStatusCode.NOT_FOUND:
+    """`run_id` is empty if the request was about no run."""
+    if error.status == RPCStatusCode.NOT_FOUND and run_id and not _lacks_namespace(error):
         return RunNotFound(f"There is no run '{run_id}'. See `perdure list`.")
     if error.status == RPCStatusCode.INVALID_ARGUMENT:
         return PerdureError(f"Temporal refused the request: {error.message}")
     return Unavailable(f"Temporal did not answer: {error.message}. Try `perdure doctor`.")
+
+
+def _lacks_namespace(error: RPCError) -> bool:
+    return any(each.Is(NamespaceNotFoundFailure.DESCRIPTOR) for each in error.grpc_status.details)

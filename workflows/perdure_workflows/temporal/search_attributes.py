@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import timedelta
 
 from temporalio.api.enums.v1 import IndexedValueType
@@ -11,9 +12,11 @@ from temporalio.api.operatorservice.v1 import (
     ListSearchAttributesRequest,
 )
 from temporalio.client import Client
-from temporalio.service import RPCError
+from temporalio.service import RPCError, RPCStatusCode
 
 from perdure_protocol import wire
+from perdure_protocol.errors import Unavailable
+from perdure_workflows.temporal.requests import translated
 
 TYPES = {
     key.name: IndexedValueType.ValueType(key.indexed_value_type)
@@ -23,13 +26,25 @@ TYPES = {
 _PROBE = "PerdureStatus = 'none' AND PerdureVersion = 0 AND PerdureAsking = true"
 _RPC_TIMEOUT = timedelta(seconds=5)
 _SPREAD_TIMEOUT_S = 15
+_LOOKS_EVERY_SECONDS = 10.0
+# Any other error, such as a rate limit, says nothing about the attributes.
+_REFUSALS = (
+    RPCStatusCode.INVALID_ARGUMENT,
+    RPCStatusCode.PERMISSION_DENIED,
+    RPCStatusCode.UNAUTHENTICATED,
+    RPCStatusCode.UNIMPLEMENTED,
+)
 
 
 async def has_search_attributes(client: Client) -> bool:
-    """Whether all three attributes are usable. It changes nothing and needs no operator rights."""
+    """Whether all three attributes are usable. It changes nothing and needs no operator rights.
+
+    Raises Unavailable if Temporal cannot say for now.
+    """
     try:
         await client.count_workflows(_PROBE, rpc_timeout=_RPC_TIMEOUT)
-    except RPCError:
+    except RPCError as error:
+        _require_refusal(error)
         return False
     # A query accepts some wrong types that an upsert rejects, so check the types if permitted.
     return not _clashes(await _registered(client) or {})
@@ -50,6 +65,15 @@ async def ensure_search_attributes(client: Client) -> bool:
     return False
 
 
+async def until_searchable(client: Client) -> None:
+    """Returns once the attributes are usable, as when an operator has registered them."""
+    while True:
+        await asyncio.sleep(_LOOKS_EVERY_SECONDS)
+        with suppress(Unavailable):
+            if await ensure_search_attributes(client):
+                return
+
+
 def search_attributes_mend(namespace: str) -> str:
     pairs = " ".join(
         f"--name {name} --type {IndexedValueType.Name(kind).rpartition('_')[2].title()}"
@@ -58,7 +82,7 @@ def search_attributes_mend(namespace: str) -> str:
     return (
         "Runs work without search attributes, but listing them is slower. Have an operator run "
         f"`temporal operator search-attribute create --namespace {namespace} {pairs}` "
-        "(on Temporal Cloud, add them in the namespace's settings), then restart the workers."
+        "(on Temporal Cloud, add them in the namespace's settings)."
     )
 
 
@@ -71,9 +95,11 @@ async def _register(client: Client) -> bool:
     try:
         if missing:
             await client.operator_service.add_search_attributes(request, timeout=_RPC_TIMEOUT)
-    except RPCError:
+    except RPCError as error:
         # Another worker may have registered them in the meantime.
-        return TYPES.keys() <= (await _registered(client) or {}).keys()
+        if not TYPES.keys() <= (await _registered(client) or {}).keys():
+            _require_refusal(error)
+            return False
     return True
 
 
@@ -82,9 +108,15 @@ async def _registered(client: Client) -> Mapping[str, int] | None:
     request = ListSearchAttributesRequest(namespace=client.namespace)
     try:
         listed = await client.operator_service.list_search_attributes(request, timeout=_RPC_TIMEOUT)
-    except RPCError:
+    except RPCError as error:
+        _require_refusal(error)
         return None
     return dict(listed.custom_attributes)
+
+
+def _require_refusal(error: RPCError) -> None:
+    if error.status not in _REFUSALS:
+        raise translated(error, "") from error
 
 
 def _clashes(known: Mapping[str, int]) -> bool:

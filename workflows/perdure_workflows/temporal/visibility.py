@@ -1,7 +1,8 @@
 """Finds runs and workers through Temporal's lists, which may lag the truth by a second or so."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import UTC, datetime, timedelta
+from typing import TypeVar
 
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
@@ -12,12 +13,19 @@ from temporalio.api.workflowservice.v1 import (
     ListWorkflowExecutionsResponse,
 )
 from temporalio.client import Client
-from temporalio.service import RPCError
+from temporalio.service import RPCError, RPCStatusCode
 
 from perdure_protocol.records import Json
+from perdure_workflows.temporal.payloads import decoded
 from perdure_workflows.temporal.requests import translated
 
+T = TypeVar("T")
+
 PAGE_SIZE = 200
+RUNNING = "ExecutionStatus = 'Running'"
+OR_PAUSED = " OR ExecutionStatus IN ('Paused')"
+"""It is left out of a query to a server that is too old to know that status."""
+OPEN = f"({RUNNING}{OR_PAUSED})"
 _POLL_LASTS = timedelta(seconds=70)  # A living worker begins a new poll at least once a minute.
 
 
@@ -25,15 +33,33 @@ def quoted(text: str) -> str:
     return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
 
 
+def of_strategy(name: str) -> str:
+    """The term for a strategy's runs. Its workers run any type of workflow on their queue."""
+    return f"TaskQueue IN ({quoted(name)})"
+
+
 async def page(
     temporal: Client, query: str, size: int, token: bytes
 ) -> ListWorkflowExecutionsResponse:
-    request = ListWorkflowExecutionsRequest(
-        namespace=temporal.namespace, query=query, page_size=size, next_page_token=token
-    )
+    def ask(query: str) -> Awaitable[ListWorkflowExecutionsResponse]:
+        request = ListWorkflowExecutionsRequest(
+            namespace=temporal.namespace, query=query, page_size=size, next_page_token=token
+        )
+        return temporal.workflow_service.list_workflow_executions(request, retry=True)
+
+    return await _answer(ask, query)
+
+
+async def count(temporal: Client, query: str) -> int:
+    return (await _answer(temporal.count_workflows, query)).count
+
+
+async def _answer(ask: Callable[[str], Awaitable[T]], query: str) -> T:
     try:
-        return await temporal.workflow_service.list_workflow_executions(request, retry=True)
+        return await ask(query)
     except RPCError as error:
+        if error.status == RPCStatusCode.INVALID_ARGUMENT and OR_PAUSED in query:
+            return await _answer(ask, query.replace(OR_PAUSED, ""))
         raise translated(error, "") from error
 
 
@@ -47,7 +73,7 @@ async def search(temporal: Client, query: str) -> AsyncIterator[WorkflowExecutio
 
 
 async def memo_value(temporal: Client, info: WorkflowExecutionInfo, key: str) -> Json:
-    [value] = await temporal.data_converter.decode([info.memo.fields[key]])
+    [value] = await decoded(temporal, info.execution.workflow_id, [info.memo.fields[key]])
     return value
 
 

@@ -15,7 +15,7 @@ from perdure_workflows.machine.status import positions
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.versions import offline_check
 from perdure_workflows.versions.dry_run import DryRun, UndoProblem, unreadable
-from perdure_workflows.versions.scanning import for_each, open_ids, view_if_open
+from perdure_workflows.versions.scanning import for_each, open_on_queue, view_if_open
 from perdure_workflows.versions.views import CheckedRun, CheckReport, CheckVerdict, Finding, Group
 
 _INDEX = re.compile(r"\.\d+(?=[.'])")
@@ -115,11 +115,29 @@ async def check(
     report = CheckReport(runs=[], groups=[], findings=[])
     for name, versions in programs.items():
         one = _Check(connection, versions, timeout)
-        checked = await for_each(await open_ids(connection, name), one.run)
+        queue = await open_on_queue(connection, name)
+        checked = await for_each(queue.runs, one.run)
         report.runs += (run for run, _ in checked)
         report.groups += _grouped(name, checked)
         report.findings += one.findings()
+        report.findings += _unchecked(versions, queue.others)
     return report
+
+
+def _unchecked(programs: Sequence[Program], others: Counter[str]) -> Iterator[Finding]:
+    """Until a worker takes it, a run with a mistyped type looks like a user's own workflow."""
+    newest = max((program.manifest for program in programs), key=lambda each: each.version)
+    for kind, count in sorted(others.items()):
+        yield Finding(
+            strategy=newest.name,
+            version=newest.version,
+            kind="not_checked",
+            level="note",
+            reason=f"Workflows of type '{kind}' are open on its task queue, and were not checked. "
+            f"Unless that type is one of your own, a worker starts each as a run of "
+            f"'{newest.name}'.",
+            runs=count,
+        )
 
 
 def _grouped(strategy: str, checked: list[tuple[CheckedRun, str | None]]) -> list[Group]:
