@@ -9,8 +9,8 @@ from typing import Self
 
 from opentelemetry.metrics import CallbackOptions, Observation
 from temporalio.client import Client, WorkflowHistoryEventFilterType
-from temporalio.service import RPCError
 
+from perdure_protocol.errors import PerdureError
 from perdure_protocol.statuses import OPEN
 from perdure_worker.telemetry import has_provider
 from perdure_worker.telemetry.instruments import Instruments
@@ -18,6 +18,7 @@ from perdure_worker.telemetry.runs import LastTask, Note, RunObserver
 from perdure_worker.telemetry.spans import Spans
 from perdure_worker.telemetry.steps import StepObserver
 from perdure_workflows.runs.listing import Filter
+from perdure_workflows.temporal import visibility
 
 logger = logging.getLogger("perdure.telemetry")
 
@@ -30,8 +31,8 @@ _open_counts: dict[tuple[str, str], int] = {}
 
 
 class Recorder:
-    def __init__(self, temporal: Client, strategies: Sequence[str], *, searchable: bool) -> None:
-        self._temporal, self._strategies, self._searchable = temporal, strategies, searchable
+    def __init__(self, temporal: Client, strategies: Sequence[str]) -> None:
+        self._temporal, self._strategies = temporal, strategies
         self._spans, self._instruments = Spans(), Instruments()
         self.observer = StepObserver(self._spans, self._instruments)
         self._loop = asyncio.get_running_loop()
@@ -39,7 +40,7 @@ class Recorder:
         self._counting: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
-        if self._searchable and has_provider("metrics"):
+        if has_provider("metrics"):
             self._instruments.meter.create_observable_gauge(
                 "perdure.runs.open", [_observe_open_counts], "{run}", "Open runs, by status."
             )
@@ -96,10 +97,9 @@ class Recorder:
             for name in self._strategies:
                 try:
                     for status in OPEN:
-                        query = Filter(strategy=name, status=status).query(indexed=True)
-                        counted = await self._temporal.count_workflows(query)
-                        _open_counts[name, status] = counted.count
-                except RPCError as error:
+                        query = Filter(strategy=name, status=status).counting_query()
+                        _open_counts[name, status] = await visibility.count(self._temporal, query)
+                except PerdureError as error:
                     logger.debug("Could not count the runs of '%s': %s", name, error)
                     _forget(name)  # Report a gap rather than a stale count.
             await asyncio.sleep(COUNT_SECONDS)
