@@ -4,7 +4,7 @@ import asyncio
 import logging
 import sys
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
 from typing import Any, TypedDict
 
@@ -14,10 +14,12 @@ from temporalio.worker import PollerBehaviorSimpleMaximum, Worker, WorkerConfig
 from perdure_activities.attempt import Services
 from perdure_activities.executor import Executor
 from perdure_protocol import limits
-from perdure_protocol.errors import InvalidValue, PerdureError
+from perdure_protocol.errors import InvalidValue, PerdureError, Unavailable
 from perdure_protocol.formats import configured_format, worker_identity
 from perdure_protocol.records import Duration, seconds
 from perdure_store.blob_store import BlobStore
+from perdure_store.sql import replacements
+from perdure_store.states import StateCache
 from perdure_strategies.graph.builder import Graph
 from perdure_strategies.graph.compiler import programs_by_name
 from perdure_strategies.graph.program import Program
@@ -26,7 +28,7 @@ from perdure_worker.activity import Runtime, job_activity
 from perdure_worker.attempts import Journals
 from perdure_worker.fleet import Fleet
 from perdure_worker.heartbeats import Heartbeater
-from perdure_workflows.temporal.search_attributes import ensure_search_attributes
+from perdure_workflows.temporal.search_attributes import ensure_search_attributes, until_searchable
 from perdure_workflows.temporal.store_binding import bind_store
 from perdure_workflows.workflow import EagerControl, WorkflowObserver, workflow_class
 
@@ -88,16 +90,23 @@ class Service:
             migration_timeout=seconds(self.options["migration_timeout"]),
         )
         self._runtime: Runtime | None = None
+        self._store_replacements = 0
         self._run_observer: Callable[[], WorkflowObserver | None] = lambda: None
 
-    def config(self, name: str) -> WorkerConfig:
+    def config(self, name: str, *, versioned: bool = False) -> WorkerConfig:
         """The settings of the Temporal worker for one strategy."""
         options, executor = self.options, Executor(self.programs[name], self._services)
         heartbeat, fleet = _delta(options["heartbeat_timeout"]), self._fleets[name]
         return WorkerConfig(
             task_queue=name,
             workflows=[
-                workflow_class(heartbeat, lambda: fleet.writes, lambda: self._run_observer())
+                workflow_class(
+                    heartbeat,
+                    lambda: fleet.writes,
+                    lambda: self._run_observer(),
+                    searchable=lambda: self._services.searchable,
+                    versioned=versioned,
+                )
             ],
             activities=[job_activity(executor, self._current_runtime)],
             interceptors=[EagerControl()],
@@ -114,7 +123,10 @@ class Service:
         """Opens what the strategies need, and runs a Temporal worker for each of `names`."""
         services = self._services
         async with AsyncExitStack() as stack:
-            services.searchable = await ensure_search_attributes(temporal)
+            with suppress(Unavailable):
+                services.searchable = await ensure_search_attributes(temporal)
+            if not services.searchable:
+                stack.callback(asyncio.create_task(self._become_searchable(temporal)).cancel)
             stack.push_async_callback(services.models.aclose)
             stack.push_async_callback(services.mcp.aclose)
             if services.blobs is not None:
@@ -138,17 +150,29 @@ class Service:
             finally:  # All at once, so that they share one grace period.
                 await asyncio.gather(*(worker.shutdown() for worker in workers))
 
+    async def _become_searchable(self, temporal: Client) -> None:
+        await until_searchable(temporal)
+        self._services.searchable = True
+
     async def _open_telemetry(self, stack: AsyncExitStack, temporal: Client) -> None:
         from perdure_worker.telemetry.recorder import Recorder
 
         services = self._services
-        recorder = Recorder(temporal, list(self.programs), searchable=services.searchable)
+        recorder = Recorder(temporal, list(self.programs))
         await stack.enter_async_context(recorder)
         services.observer = services.models.observer = recorder.observer
         self._run_observer = recorder.run_observer
 
     def _current_runtime(self) -> Runtime:
+        """Each job begins here. If the store was replaced, it must load its state afresh.
+
+        Otherwise a run would go on from memory, and close with a state that nobody can read.
+        """
         assert self._runtime is not None
+        blobs = self._services.blobs
+        if blobs and (count := replacements(blobs.store)) != self._store_replacements:
+            self._store_replacements, self._services.cache = count, StateCache()
+            self._runtime.journals = Journals(self._runtime.temporal, blobs)
         return self._runtime
 
 
