@@ -46,7 +46,10 @@ class Plugin(SimplePlugin):
         if busy and not hosted:
             return config
         # Temporal refuses to start a worker with nothing to run, so an empty one hosts a strategy.
-        own = self._service.config(queue if hosted else next(iter(self._service.programs)))
+        name = queue if hosted else next(iter(self._service.programs))
+        deployment = config.get("deployment_config")
+        versioned = deployment is not None and deployment.use_worker_versioning
+        own = self._service.config(name, versioned=versioned)
         merged = config | own
         merged["client"] = self._equipped(config["client"])
         merged["identity"] = worker_identity(config.get("identity") or config["client"].identity)
