@@ -152,6 +152,8 @@ def decided(decision: "Decision") -> str:
 def next_command(status: "Status") -> str | None:
     """The command that continues a waiting or paused run. A blocked run's reason names its own."""
     run = shlex.quote(status.id)
+    if status.status == "paused" and status.reason:  # Temporal paused it, and the reason says so.
+        return None
     if first := next((request for request in status.approvals if not request.pending), None):
         answer = "" if first.answer_schema is None else " --answer JSON"
         by = "" if first.approvers is None else " --by WHO"
