@@ -240,4 +240,4 @@ def test_the_images_build_stage_installs_a_working_command(tmp_path):
             )
     assert "review" in succeeds(venv / "bin" / "perdure", "graph", DEPLOY / "app" / "app.py")
     extras = "perdure.api.app, psycopg, opentelemetry.exporter.otlp.proto.http.trace_exporter"
-    succeeds(venv / "bin" / "python", "-c", f"import {extras}")
+    succeeds(venv / "bin" / "python", "-c", f"import {extras}, mcp, boto3")
