@@ -7,7 +7,7 @@ from typing import Any, Self, Unpack
 
 from perdure.client.client import Client
 from perdure_strategies.graph.builder import Graph
-from perdure_worker.service import Service, WorkerOptions
+from perdure_worker.service import EMBEDDED_DEFAULTS, Service, WorkerOptions
 
 
 class Worker:
@@ -23,7 +23,8 @@ class Worker:
         **options: Unpack[WorkerOptions],
     ) -> None:
         self._client = client
-        self._service = Service(strategies, client._connection.blobs, options)
+        defaults = EMBEDDED_DEFAULTS if client._embedded else {}
+        self._service = Service(strategies, client._connection.blobs, defaults | options)
         self._stack = AsyncExitStack()
 
     async def __aenter__(self) -> Self:

@@ -67,6 +67,7 @@ def project(temporal, store_url, bank, tmp_path, monkeypatch):
     env = {
         "TEMPORAL_ADDRESS": temporal.address,
         "PERDURE_STORE": store_url,
+        "PERDURE_HEARTBEAT_TIMEOUT": "2.5",  # So that a killed worker is soon missed.
         "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
     }
     made = Project(tmp_path, env)

@@ -13,7 +13,7 @@ from perdure_protocol.jobs import Plan
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import Manifest
 from perdure_protocol.records import Json
-from perdure_protocol.results import Overtaken, Planned, Report
+from perdure_protocol.results import Link, Overtaken, Planned, Report
 from perdure_protocol.values import Handle
 from perdure_store.blob_store import BlobStore
 from perdure_store.states import StateCache
@@ -73,8 +73,11 @@ class Attempt(Protocol):
     async def plan_rollback(self, task: Plan) -> PlannedRollback | Overtaken:
         """Plans a rollback from history. Raises InvalidValue if it must be refused."""
 
-    async def archive(self, execution: str, events: int | None) -> Json:
-        """The first `events` events of one segment of the run, as an archive."""
+    async def predecessor(self) -> Overtaken:
+        """The run as the execution before this one left it."""
+
+    async def archive(self, link: Link) -> Json:
+        """One segment of the run, as an archive."""
 
 
 @dataclass

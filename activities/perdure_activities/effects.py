@@ -25,6 +25,11 @@ class UndoRaised(errors.PermanentError):
 
 async def run_effect(work: Work[nodes.Effect], task: jobs.RunEffect) -> Result:
     node, doubt = work.node, task.doubt
+    if task.late is not None:
+        done = LedgerEntry(
+            key=work.place.key, node=work.place.node, status="done", **dict(task.late)
+        )
+        return await _reuse(work, done, "done")
     if task.resolved is not None:
         return _resolve(work, task.resolved, task.built)
     if doubt is not None and not _repeatable(node, doubt):
@@ -36,7 +41,7 @@ async def run_effect(work: Work[nodes.Effect], task: jobs.RunEffect) -> Result:
     if doubt is None and (stale := await stale_approval(work, task.grants, state)):
         return stale.model_copy(update={"fate": work.fate})
     if task.kept is not None:
-        return await _reuse(work, task.kept)
+        return await _reuse(work, task.kept, "reused")
     await _begin(work)
     try:
         await work.change(node.function, state)
@@ -157,7 +162,7 @@ def _resolve(work: Work[nodes.Effect], changes: dict[str, Json], built: list[str
     return work.finished(work.state(value), fate="resolved")
 
 
-async def _reuse(work: Work[nodes.Effect], kept: LedgerEntry) -> Result:
+async def _reuse(work: Work[nodes.Effect], kept: LedgerEntry, fate: Fate) -> Result:
     assert kept.before is not None and kept.after is not None
     before = await _converted(work, kept, work.states.loaded(kept.before))
     after = await _converted(work, kept, work.states.loaded(kept.after))
@@ -168,7 +173,7 @@ async def _reuse(work: Work[nodes.Effect], kept: LedgerEntry) -> Result:
             "its kept outcome does not fit the state as it is now. Roll back again with --repeat"
         ) from None
     value = work.model.store(work.model.recheck(value, work.before))
-    return work.finished(work.state(value), fate="reused")
+    return work.finished(work.state(value), fate=fate)
 
 
 async def _converted(work: Work[nodes.Effect], effect: LedgerEntry, value: Json) -> Any:

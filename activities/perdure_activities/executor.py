@@ -51,6 +51,7 @@ _HANDLERS: dict[type, Handler] = {
     jobs.ContinueAsNew: run_tasks.continue_as_new,
     jobs.Probe: run_tasks.probe,
     jobs.Upgrade: run_tasks.upgrade,
+    jobs.TakeOver: run_tasks.take_over,
 }
 
 
@@ -169,7 +170,7 @@ def _version(job: Job) -> int:
 
 
 def _any_graph_does(job: Job) -> bool:
-    return isinstance(job.task, jobs.ContinueAsNew | jobs.Upgrade)
+    return isinstance(job.task, jobs.ContinueAsNew | jobs.Upgrade | jobs.TakeOver)
 
 
 def _own_fault(error: BaseException, job: Job, attempt: Attempt) -> Faulted | results.Stalled:

@@ -169,6 +169,11 @@ def _amended(work: RunWork, before: Json, value: Json, built: list[str]) -> Json
         raise InvalidValue(f"--set is not valid: {error}.") from None
 
 
+async def take_over(work: RunWork, task: jobs.TakeOver) -> Result:
+    found = await work.attempt.predecessor()
+    return found.model_copy(update={"previous": await _archived(work, found.previous)})
+
+
 async def continue_as_new(work: RunWork, task: jobs.ContinueAsNew) -> Result:
     for ref in task.refs:
         await work.states.restate(ref)
@@ -180,7 +185,7 @@ async def _archived(work: RunWork, link: Link) -> Link:
     """Archives a segment in the store, if there is one, to outlive Temporal's retention."""
     if (blobs := work.services.blobs) is None:
         return link
-    events = await work.attempt.archive(link.execution, link.events)
+    events = await work.attempt.archive(link)
     return link.model_copy(update={"archive": await blobs.pack(work.attempt.run_id, events)})
 
 

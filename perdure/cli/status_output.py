@@ -73,6 +73,7 @@ def show_status(status: "Status") -> None:
         ("At", some(status.at)),
         ("Step", str(status.step)),
         ("Reason", status.reason and text(status.reason)),
+        *(("Warning", text(warning, "bold red")) for warning in status.warnings),
         ("Usage", spending(status.usage)),
     ]
     for request in status.approvals[:_REQUESTS_SHOWN]:

@@ -28,7 +28,7 @@ async def worker(
     targets: Targets,
     heartbeat_timeout: Annotated[
         float | None,
-        _setting("heartbeat-timeout", "S", "Silence after which its steps go to another (2.5)."),
+        _setting("heartbeat-timeout", "S", "Silence after which its steps go to another (20)."),
     ] = None,
     sticky_timeout: Annotated[
         float | None,

@@ -63,6 +63,7 @@ class Client:
         self, temporal: temporalio.client.Client, *, store: Store | str | None = None
     ) -> None:
         self._connection = self._connect(temporal, store)
+        self._embedded = False
         self._programs: WeakKeyDictionary[Graph[Any, Any], Program] = WeakKeyDictionary()
 
     def _connect(self, temporal: temporalio.client.Client, store: Store | str | None) -> Connection:
@@ -311,7 +312,9 @@ async def connect(
     temporal = await connect_temporal(
         address=address, namespace=namespace, profile=profile, keys=keys
     )
-    return Client(temporal, store=store)
+    client = Client(temporal, store=store)
+    client._embedded = running is not None and address == running.address
+    return client
 
 
 async def embedded(folder: str | Path | None = None, *, store: Store | str | None = None) -> Client:
@@ -321,7 +324,9 @@ async def embedded(folder: str | Path | None = None, *, store: Store | str | Non
     """
     server = EmbeddedServer(None if folder is None else Path(folder))
     address = (await server.ensure()).address
-    return await connect(address, namespace="default", store=store or _default_store(server))
+    client = await connect(address, namespace="default", store=store or _default_store(server))
+    client._embedded = True
+    return client
 
 
 def _default_store(server: EmbeddedServer) -> str:

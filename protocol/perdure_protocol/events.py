@@ -7,7 +7,7 @@ from pydantic import Field
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.limits import ID_CHARS
 from perdure_protocol.records import Json, Record, Tagged, Variant
-from perdure_protocol.results import Report
+from perdure_protocol.results import LateResult, Report
 from perdure_protocol.run import Entry, Run
 from perdure_protocol.statuses import State
 from perdure_protocol.usage import Budget
@@ -58,6 +58,19 @@ class Signaled(_Stamped, tag="Signaled"):
     size: int = 0
 
 
+class ReportedLate(_Stamped, tag="ReportedLate"):
+    """A worker's signal."""
+
+    late: LateResult
+    size: int = 0
+
+
+class Reset(_Stamped, tag="Reset"):
+    """Temporal has copied the history up to here into a new execution, and ended the last one."""
+
+    size: int = 0
+
+
 class JobEnded(_Stamped, tag="Answered"):
     job: int
     report: Report
@@ -70,7 +83,17 @@ class TimerFired(_Stamped, tag="Ticked"):
     size: int = 0
 
 
-Event = Started | Signaled | JobEnded | TimerFired
+Early = Started | Reset | Signaled | ReportedLate
+"""The events that a workflow task handles first, so that no later one can precede them."""
+Event = Early | JobEnded | TimerFired
+_RANKS: dict[type, int] = {
+    Started: 0,
+    Reset: 1,
+    Signaled: 2,
+    ReportedLate: 2,
+    JobEnded: 3,
+    TimerFired: 4,
+}
 
 
 class Archive(Record):
@@ -98,6 +121,5 @@ def in_task_order(events: list[Event], *, at_ms: int, upgrade: int = 0) -> list[
     The SDK delivers signals first, whatever their order in history. The workflow and the fold both
     sort this way, so they agree, and a decision given in time beats the timer of its deadline.
     """
-    ranks: dict[type, int] = {Started: 0, Signaled: 1, JobEnded: 2, TimerFired: 3}
-    ordered = sorted(events, key=lambda event: (ranks[type(event)], getattr(event, "job", 0)))
+    ordered = sorted(events, key=lambda event: (_RANKS[type(event)], getattr(event, "job", 0)))
     return [event.model_copy(update={"at_ms": at_ms, "upgrade": upgrade}) for event in ordered]

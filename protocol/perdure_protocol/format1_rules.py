@@ -78,6 +78,8 @@ class Rule(Enum):
     """A sentence is added to a run's reason with no full stop before it."""
     LOSSES_COUNTED = auto()
     """Every attempt has the same heartbeat timeout."""
+    LATE_RESULTS = auto()
+    """The result of an attempt that passed its heartbeat timeout is dropped."""
     RIDERS = auto()
     """Each entry to a block and each exit from one is a job of its own."""
     FIXED_SIZES = auto()

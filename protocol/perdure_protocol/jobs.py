@@ -5,7 +5,7 @@ from typing import Annotated
 from perdure_protocol.decisions import Decision, Grant
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import Manifest
-from perdure_protocol.position import ChildResult, Doubt, Frame, NodeError
+from perdure_protocol.position import ChildResult, Doubt, Frame, NodeError, Outcome
 from perdure_protocol.records import Json, Record, Tagged, Variant, stored_as
 from perdure_protocol.values import Handle, StoredValue
 
@@ -28,6 +28,8 @@ class RunEffect(Variant, tag="Perform"):
     built: list[str] = []
     """As in `RollbackOrder`."""
     kept: LedgerEntry | None = None
+    late: Outcome | None = None
+    """As in `Resolution`."""
 
 
 class Undo(Variant, tag="Undo"):
@@ -155,6 +157,13 @@ class Upgrade(Variant, tag="Upgrade"):
     """Report in the job's format, which is newer than the run's. The run then adopts it."""
 
 
+class TakeOver(Variant, tag="TakeOver"):
+    """Read the run as the execution before this one left it."""
+
+    reset_to: int | None = None
+    """The step to which Temporal reset the run. None if it is reopened to take a late result."""
+
+
 NodeTask = (
     RunNode
     | RunEffect
@@ -168,7 +177,7 @@ NodeTask = (
     | Open
     | Join
 )
-RunTask = Bind | Migrate | Plan | Validate | ContinueAsNew | Probe | Upgrade
+RunTask = Bind | Migrate | Plan | Validate | ContinueAsNew | Probe | Upgrade | TakeOver
 Step = RunNode | RunEffect | Deliver
 """The tasks that call a node's own function."""
 

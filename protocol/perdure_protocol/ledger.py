@@ -32,6 +32,8 @@ class LedgerEntry(Record):
     """The strategy versions under which `before` and `after` were written."""
     inherited: bool = False
     """The effect belongs to the run that this one was forked from, so this run never undoes it."""
+    repeat: bool = False
+    """It is a second call under another entry's key. It has no state, and is never undone."""
 
     @property
     def undo_key(self) -> str:
@@ -48,3 +50,24 @@ class Undoing(Progress):
     """A pending undo, and the attempts at it."""
 
     effect: LedgerEntry
+
+
+class LostAttempt(Record):
+    """An attempt at an effect or an undo that had begun when its worker was taken for dead.
+
+    That worker may be alive, and report later. This is what the run needs to place that report.
+    """
+
+    job: int
+    key: str
+    undo: bool = False
+    effect: LedgerEntry
+    """With the status and step that the ledger last gave it, and no states."""
+    step: int
+    graph: tuple[int, str]
+    """The run's step, version and fingerprint at the time."""
+    idempotent: bool = False
+    first: bool = True
+    """No earlier attempt was in doubt."""
+    others: Literal["unknown", "found", "done"] | None = None
+    """The most that other attempts have told since. `found` is by `reconcile`."""

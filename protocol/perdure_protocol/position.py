@@ -37,12 +37,24 @@ class Doubt(Record):
     """What the attempt raised, if anything."""
 
 
+class Outcome(Record):
+    """The states before and after an effect, with the step and the versions that they are of."""
+
+    path: str
+    before: Handle
+    after: Handle
+    step: int
+    versions: dict[str, int]
+
+
 class Resolution(Record):
-    """A person's confirmation that an effect in doubt did happen."""
+    """A confirmation that an effect in doubt did happen: a person's, or its own late result."""
 
     command: str
     set: dict[str, Json] = {}
     built: list[str] = []
+    late: Outcome | None = None
+    """What it did to a state that the run has since migrated."""
 
 
 class Progress(Record):

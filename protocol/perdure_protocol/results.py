@@ -29,6 +29,8 @@ class Link(Record):
     events: int | None = None
     """How many events belong to that segment. Later ones were carried over to the next."""
     archive: str | None = None
+    unseen_ms: int | None = None
+    """If set, the events that no worker saw before it ended belong to it too, as of this time."""
 
 
 class Bound(Variant, tag="Bound"):
@@ -145,7 +147,7 @@ class Validated(Variant, tag="Validated"):
 
 
 class Overtaken(Variant, tag="Overtaken"):
-    """Another rollback reopened the run first. `run` is the run as that rollback left it."""
+    """The run is as another execution left it: one that a reset ended, or another rollback's."""
 
     run: Json
     previous: Link
@@ -237,3 +239,14 @@ class Report(Record):
     untried: bool = False
     """The job was an effect or an undo, and its function was not called. Unless a report says so,
     or its result has a fate, the machine takes the outcome to be unknown."""
+
+
+class LateResult(Record):
+    """Word from an attempt at an effect or an undo, after Temporal has given up on its activity."""
+
+    job: int
+    key: str
+    before: Handle
+    report: Report
+    running_ms: int | None = None
+    """If set, the attempt has not ended, and its worker will write again within this time."""

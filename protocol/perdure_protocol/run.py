@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from perdure_protocol.decisions import Decision
-from perdure_protocol.jobs import Bind, Probe, RollbackOrder, Validate
-from perdure_protocol.ledger import LedgerEntry, Undoing
+from perdure_protocol.jobs import Bind, Probe, RollbackOrder, TakeOver, Validate
+from perdure_protocol.ledger import LedgerEntry, LostAttempt, Undoing
 from perdure_protocol.limits import SEGMENT_EVENTS
 from perdure_protocol.manifest import Manifest
 from perdure_protocol.position import Frame, Progress, all_visits
 from perdure_protocol.records import Record, View, stored_as
-from perdure_protocol.results import Link
+from perdure_protocol.results import LateResult, Link
 from perdure_protocol.statuses import Closed
 from perdure_protocol.usage import Budget, Usage
 from perdure_protocol.values import Handle, StoredValue
@@ -116,6 +116,8 @@ class Segment(Record):
     size: int = 0
     postponed: int = 0
     """Continue-as-new is postponed until the segment has this many events, or is nearly too big."""
+    borrowed: bool = False
+    """The run's states are in a history that it took over, so it is to continue as new at once."""
     timers: list[int] = []
     heavy: dict[int, int] = {}
     """The sizes of the large jobs in flight, by job number."""
@@ -127,11 +129,13 @@ class Segment(Record):
     """The newest format to which a worker has asked to upgrade the run."""
 
 
-# The fields that a fork or an export keeps. A new execution keeps all but `segment`.
+# The fields that each kind of copy keeps. A new execution keeps all but `segment`.
 _FORKED = {"format", "pinned", "subject", "budget", "segment_events"}
 _EXPORTED = {"uid", "origin", "manifest", "past_graphs", "step", "usage", "reroute_warning"}
+_EXPORTED |= {"warnings"}
 _EXPORTED |= {"ending", "epoch", "intents", "owed", "kept", "undos", "inbox", "unvalidated"}
-_COPIED = {"fork": _FORKED, "export": _FORKED | _EXPORTED}
+_SHELL = {"format", "uid", "subject", "manifest", "searchable", "step", "jobs", "verdicts"}
+_COPIED = {"fork": _FORKED, "export": _FORKED | _EXPORTED, "shell": _SHELL}
 
 
 class Run(Record):
@@ -159,7 +163,7 @@ class Run(Record):
     spent: str | None = None
     paused: bool = False
     reroute_warning: Annotated[str | None, stored_as("held")] = None
-    """Set until a person agrees to a detour's new route, which leaves effects behind."""
+    """Set until a person rules on a reset, or on a detour's route that leaves effects behind."""
     warnings: list[str] = []
     ending: Ending | None = None
     closed: bool = False
@@ -173,6 +177,11 @@ class Run(Record):
     undos: list[Undoing] = []
     rollback: Rollback | None = None
     unvalidated: Validate | None = None
+    lost: list[LostAttempt] = []
+    late: list[LateResult] = []
+    """These wait for a job under the same key to end, or for `takeover`."""
+    takeover: TakeOver | None = None
+    """Set while the run is a shell, and the execution before this one holds its true state."""
 
     inbox: list[Message] = []
     verdicts: dict[str, Verdict] = {}
@@ -215,7 +224,9 @@ class Run(Record):
         """A deep copy, except that it shares the manifest, which is never changed in place."""
         return copy.deepcopy(self, {id(self.manifest): self.manifest})
 
-    def copy_for(self, purpose: Literal["fork", "export", "execution"], **changes: Any) -> "Run":
+    def copy_for(
+        self, purpose: Literal["fork", "export", "shell", "execution"], **changes: Any
+    ) -> "Run":
         """A shallow copy with only the fields that `purpose` keeps."""
         kept = _COPIED.get(purpose) or Run.model_fields.keys() - {"segment"}
         return Run(**{name: getattr(self, name) for name in kept} | changes)

@@ -11,7 +11,15 @@ from perdure_protocol import jobs
 from perdure_protocol.decisions import Ballot, Decision, Grant, Request, Terms
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import EdgeSpec, GraphSpec, Manifest, NodeSpec
-from perdure_protocol.position import Block, ChildResult, Frame, NodeError, Resolution, Visit
+from perdure_protocol.position import (
+    Block,
+    ChildResult,
+    Frame,
+    NodeError,
+    Outcome,
+    Resolution,
+    Visit,
+)
 from perdure_protocol.records import View
 from perdure_protocol.values import Handle, StoredValue
 
@@ -21,7 +29,7 @@ _COUNTED: dict[type, tuple[int, str]] = {
     jobs.Place: (300, "node path state outer decision error last_error"),
     jobs.Exit: (50, "place source others"),
     jobs.RunNode: (50, "passed"),
-    jobs.RunEffect: (150, "grants resolved kept"),
+    jobs.RunEffect: (150, "grants resolved kept late"),
     jobs.Undo: (100, "versions"),
     jobs.Notify: (50, "request"),
     jobs.ApplyDecision: (150, "decision answer_schema"),
@@ -45,7 +53,8 @@ _COUNTED: dict[type, tuple[int, str]] = {
     Grant: (100, "node question guards route"),
     Terms: (300, "question shown editable answer_schema approvers escalate_to"),
     Request: (300, "id terms votes ballots decision"),
-    Resolution: (30, "command set"),
+    Resolution: (30, "command set late"),
+    Outcome: (50, "before after versions"),
     Visit: (500, "node trouble last_error resolution abandons request message block"),
     Block: (150, "source firsts marks frames results failing error"),
     Frame: (150, "graph state stack keyed passed acted grants decision error"),

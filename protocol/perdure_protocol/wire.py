@@ -5,6 +5,7 @@ Payloads are encoded here, because the SDK's converter sorts dict keys and a sta
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
@@ -14,11 +15,11 @@ from temporalio.common import RawValue, SearchAttributeKey
 from temporalio.exceptions import ApplicationError, TimeoutError
 
 from perdure_protocol.errors import InvalidValue
-from perdure_protocol.events import JobEnded, Opening, Signaled, Started
+from perdure_protocol.events import JobEnded, Opening, ReportedLate, Signaled, Started
 from perdure_protocol.formats import R, check_format, format_of, read
 from perdure_protocol.limits import EVENT_BYTES
 from perdure_protocol.records import Json, explain
-from perdure_protocol.results import BEGAN, Interrupted, Report
+from perdure_protocol.results import BEGAN, Interrupted, LateResult, Report
 
 MEMO = "perdure"
 STARTED = "perdure-started"
@@ -28,6 +29,10 @@ VERSION = SearchAttributeKey.for_int("PerdureVersion")
 ASKING = SearchAttributeKey.for_bool("PerdureAsking")
 LARGE = "perdure-large"
 """Metadata key of a payload that the codec must put in the store. Its value is the owning run."""
+EXECUTION = "perdure-execution"
+"""Metadata key of a job. Its value is the execution that scheduled it, which a reset changes."""
+LATE = "perdure.late"
+"""The name of the signal that carries a `LateResult`."""
 PARTIAL_RESULT = "checkpoint"
 CANCEL_REQUEST = Signaled(name="cancel", body={"reason": "Canceled through Temporal."})
 _UPGRADE_PATCH = re.compile(rb'"perdure-format-(\d+)-')
@@ -41,6 +46,12 @@ def encode(value: Json, *, owner: str | None = None) -> RawValue:
 def wrap(data: bytes, owner: str | None) -> RawValue:
     marks = {LARGE: owner.encode()} if owner and len(data) > EVENT_BYTES else {}
     return RawValue(Payload(metadata={"encoding": b"json/plain", **marks}, data=data))
+
+
+def job(data: bytes, run_id: str, execution: str) -> RawValue:
+    wrapped = wrap(data, run_id)
+    wrapped.payload.metadata[EXECUTION] = execution.encode()
+    return wrapped
 
 
 def heartbeat(mark: str | Report | None) -> list[str]:
@@ -97,14 +108,19 @@ def _own(cls: type[R], value: Json) -> R:
     return read(cls, value, "The run") if format_of(value) > 1 else cls.model_validate(value)
 
 
-def signaled(name: str, payloads: Sequence[Payload]) -> Signaled:
+def signaled(name: str, payloads: Sequence[Payload]) -> Signaled | ReportedLate:
     if len(payloads) > 1:
         return Signaled(name=name, problem="A signal takes one argument, a JSON object.")
     try:
         body = decode(payloads[0]) if payloads else None
     except InvalidValue as error:
         return Signaled(name=name, problem=str(error))
-    return Signaled(name=name, body=body, size=sum(len(payload.data) for payload in payloads))
+    size = sum(len(payload.data) for payload in payloads)
+    if name == LATE and isinstance(body, dict) and format_of(body.get("report")) > 1:
+        with suppress(ValidationError):  # Then no worker wrote it, and it is refused as a command.
+            check_format(format_of(body["report"]), "The run")
+            return ReportedLate(late=LateResult.model_validate(body), size=size)
+    return Signaled(name=name, body=body, size=size)
 
 
 def job_ended(job: int, payload: Payload) -> JobEnded:

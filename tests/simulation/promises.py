@@ -8,7 +8,7 @@ from perdure_protocol.position import active_visits
 from perdure_protocol.results import GOES_ON, Opened, Report
 from perdure_protocol.run import Entry, Run
 from perdure_workflows.history.rollback_plan import abandoned_steps
-from perdure_workflows.machine.outputs import Schedule
+from perdure_workflows.machine.outputs import Restart, Schedule
 from tests.simulation.graphs import EFFECTS, NEWCOMER, STRICT
 from tests.simulation.messages import Messages
 from tests.simulation.rows import Rows
@@ -43,11 +43,15 @@ class Judge:
         self.told = defaultdict(set)
         """All that the log has said of each effect, by its key."""
         self.keys = {}
-        self.ruled = True
+        self.ruled, self.in_shell = True, False
         self.version, self.unwinding, self.upgraded = 0, False, False
 
     def saw(self, event, outputs, run):
         """Hears of each event as the machine handles it."""
+        if self.in_shell or run.takeover:  # What it does in a copy of its past comes to nothing.
+            self.in_shell = not any(isinstance(output, Restart) for output in outputs)
+            if self.in_shell:
+                return
         self.rows.saw(event, outputs)
         self.messages.saw(event, outputs, run)
         self._not_spinning(event, outputs, run)
@@ -78,6 +82,9 @@ class Judge:
         spins = self.in_vain.count(event.at_ms) > JOBS_AT_ONCE or len(self.in_vain) > JOBS_IN_VAIN
         assert not spins, f"promise 6: it spins: {len(self.in_vain)} jobs since step {run.step}"
 
+    def reset(self):
+        self.in_shell, self.rows.unanswered, self.messages.offered = True, {}, {}
+
     def exported(self, entries):
         """An export applies results that no task has seen. These are what it logged of them."""
         self.messages.exported = [entry.summary for entry in entries]
@@ -105,13 +112,17 @@ class Judge:
         if entry.effect is not None and (self.ruled or entry.effect.status != "left"):
             self.told[entry.effect.key].add(entry.effect.status)
         if entry.kind == "step" and entry.summary == "finished":
-            self.recorded.add(self.keys[event.job])
+            self.recorded.add(
+                self.keys.get(event.late.job if hasattr(event, "late") else event.job)
+            )
         elif entry.kind == "command" and entry.summary == "cancel":
             self.unwinding = event.body["undo"]
         elif entry.summary.startswith("rolled back"):
             self.unwinding = False
 
     def after_task(self, run):
+        if self.in_shell:
+            return
         for command, verdict in run.verdicts.items():
             told = self.verdicts.get(command)
             if told is not None and told.outcome != "pending" and told.outcome != verdict.outcome:
@@ -241,6 +252,8 @@ class Judge:
             told = self.told[act.key]
             doubted = status in ("unknown", "left") and {status, "unknown"} <= told
             assert doubted or status in true, f"promise 4: the ledger says {status} of {act}"
+        for warning in run.warnings:  # People here are honest, so nothing is done twice.
+            assert "twice" not in warning and "had been told" not in warning, warning
         abandoned = abandoned_steps(log)
         for effect in ledger:
             assert effect.status != "intended", f"promise 4: {effect.path} was never settled"
@@ -256,6 +269,7 @@ class Judge:
             left = (run.ending.reason or "").partition("Not undone: ")[2]  # An import keeps this.
             for effect in ledger:
                 stands = effect.status in ("done", "kept") and effect.node not in left
+                stands &= not any(effect.key in warning for warning in run.warnings)
                 assert not stands, f"promise 4: {effect.path} stands"
 
     def _whole(self, run, trail, log):

@@ -10,7 +10,7 @@ import random
 from perdure.testing.server import Server
 from perdure_activities.attempt import Services, Superseded
 from perdure_protocol import wire
-from perdure_protocol.events import Opening, Signaled
+from perdure_protocol.events import Opening, ReportedLate, Signaled
 from perdure_protocol.formats import FORMAT
 from perdure_protocol.jobs import RollbackOrder, RunEffect
 from perdure_protocol.manifest import leaf
@@ -22,7 +22,7 @@ from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.fork_and_import import import_checkpoint
 from perdure_workflows.runs.reading import RunView
 from perdure_workflows.runs.rollback import start_reopened
-from tests.simulation import graphs
+from tests.simulation import graphs, outages
 from tests.simulation.people import People
 from tests.simulation.promises import Judge
 from tests.simulation.workers import Worker
@@ -71,6 +71,7 @@ class Schedule:
         self.fleet, self.deployed = self.workers[:1], False
         self.follow("run")
         self.judge = Judge(self.shape, self.world, self.people, self.server, BALLAST[:2000])
+        self.outages = outages.Outages(self)
         self.rollbacks, self.mishap_rate = ROLLBACKS, 0.7
         self.reports = {}
         """Of jobs that have run, and whose answer has not reached the server."""
@@ -99,9 +100,8 @@ class Schedule:
         )
         await sending.start(self.server.client, "simulated", self.id, given, opening)
         # Each storm has only some of the troubles, or the common ones would hide the rare.
-        troubles = {
-            name: w * rng.choice((1, 3)) for name, w in TROUBLES.items() if rng.random() < 0.6
-        }
+        kinds = TROUBLES | (outages.TROUBLES if self.server.writes > 1 else {})
+        troubles = {name: w * rng.choice((1, 3)) for name, w in kinds.items() if rng.random() < 0.6}
         self.world.fault_rate = rng.choice((0.1, 0.3) if aim else (0, 0.1, 0.3))
         for _ in range(rng.choice((25, 50, 100))):
             run = self.execution.machine.run
@@ -111,7 +111,7 @@ class Schedule:
                 await aim()
             elif troubles and rng.random() < (0.5 if delicate else 0.25) / (3 if aim else 1):
                 [trouble] = rng.choices(list(troubles), troubles.values())
-                await getattr(self, trouble)()
+                await getattr(self if trouble in TROUBLES else self.outages, trouble)()
             elif not (await self.progress() or self.execution.open or reopens):
                 break
         await self.calm()
@@ -144,10 +144,14 @@ class Schedule:
         while self.frozen:
             await self.thaw()
         for _ in range(CALM_MOVES):
-            if not await self.progress():
-                if not self.execution.open:
-                    return
+            if await self.progress():
+                continue
+            if self.outages.late and (not self.execution.open or self.rng.random() < 0.5):
+                await self.outages.report_late()
+            elif self.execution.open:
                 await self.help()
+            else:
+                return
         raise AssertionError(f"promise 6: it never ends: {status_of(self.execution.machine.run)}")
 
     async def help(self):
@@ -270,8 +274,10 @@ class Schedule:
         if effects := [each for each in self.ready() if isinstance(each.job.task, RunEffect)]:
             activity, worker = self.rng.choice(effects), self.rng.choice(self.fleet)
             report = await worker.attempt(activity, lambda: self.stand_still(activity))
-            if report is not None:
+            if report is not None and activity.wanted:
                 activity.execution.complete(activity, report)
+            elif report is not None:
+                self.outages.keep(activity, report)
             self.judge.after_attempt(activity, None, stale=True)
 
     async def stand_still(self, activity):
@@ -307,7 +313,8 @@ class Schedule:
     async def emigrate(self):
         """The run is exported, its server is lost, and it is imported under another id."""
         execution = self.execution
-        unjudged = any(isinstance(event, Signaled) for event in execution.arrived)
+        unjudged = any(isinstance(event, Signaled | ReportedLate) for event in execution.arrived)
+        unjudged |= self.judge.in_shell
         if execution.open and execution.machine.run.root and self.id == "run" and not unjudged:
             view = await self.reader.view()
             document, history = await export.export(view, None, None), view.journal.history

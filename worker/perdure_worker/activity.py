@@ -4,25 +4,33 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from temporalio import activity
-from temporalio.client import Client
+from temporalio.client import AsyncActivityHandle, Client
 from temporalio.common import RawValue
+from temporalio.converter import ActivitySerializationContext
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
-from temporalio.service import RPCError
 
 from perdure_activities.attempt import Superseded
 from perdure_activities.executor import Executor
-from perdure_protocol import formats, results, wire
-from perdure_protocol.errors import Unavailable
+from perdure_protocol import formats, jobs, results, wire
+from perdure_protocol.errors import PerdureError, Unavailable
+from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import Job
 from perdure_protocol.results import Report
+from perdure_store.blob_store import BlobStore
+from perdure_worker import delivery
 from perdure_worker.attempts import Journals, TemporalAttempt
+from perdure_worker.delivery import Acting, Latecomer
 from perdure_worker.heartbeats import Heartbeat, Heartbeater
+from perdure_workflows.temporal.requests import describe
 
 _QUIET_TRIES = 8  # A parked job is tried this many times before it reports a new reason.
+_QUICK_SECONDS = 1.0  # The SDK delivers the result of a job that is quicker, and has not acted.
+_LATE_WORD_SECONDS = 2.0  # For a worker that was only out of touch to say so.
+_LAST_WORDS_SECONDS = 5.0
 
 
 @dataclass
@@ -31,6 +39,8 @@ class Runtime:
     heartbeater: Heartbeater
     journals: Journals
     graceful_seconds: float
+    blobs: BlobStore | None
+    acting: Acting = field(default_factory=Acting)
 
 
 def job_activity(
@@ -71,62 +81,164 @@ async def _outlast(reporting: "asyncio.Task[RawValue | None]", graceful_seconds:
 
 async def _report(executor: Executor, runtime: Runtime, argument: RawValue) -> RawValue | None:
     """Runs the job and returns its encoded report, or None if it sent the result itself."""
-    info, given, began = activity.info(), wire.decode(argument.payload), time.monotonic()
-    loop, task = asyncio.get_running_loop(), asyncio.current_task()
-    assert task and info.heartbeat_timeout
-    timeout = info.heartbeat_timeout.total_seconds()
-    heartbeat = Heartbeat(
-        info.task_token, timeout, stop=lambda: loop.call_soon_threadsafe(task.cancel)
-    )
-    runtime.heartbeater.heartbeats.add(heartbeat)
+    info, given = activity.info(), wire.decode(argument.payload)
     try:
+        job = formats.read(Job, given, f"The job of run {info.workflow_id}")
+    except Unavailable as error:
+        report = Report(format=1, result=results.HandedBack(reason=str(error)))
+        _keep_waiting(given.get("parked"), report, muted=given.get("muted", False))
+        return wire.encode(report.to_json())
+    scheduler = argument.payload.metadata.get(wire.EXECUTION, b"").decode()
+    return await _Serving(executor, runtime, job, scheduler).serve()
+
+
+class _Serving:
+    """One activity, from its first heartbeat until its report has reached the run."""
+
+    def __init__(self, executor: Executor, runtime: Runtime, job: Job, scheduler: str) -> None:
+        info = self.info = activity.info()
+        assert info.workflow_id and info.workflow_run_id and info.heartbeat_timeout
+        self.executor, self.runtime, self.job, self.scheduler = executor, runtime, job, scheduler
+        self.acts, self.began = job.task.tag in jobs.ACTING, time.monotonic()
+        self.context = ActivitySerializationContext(
+            namespace=info.namespace,
+            workflow_id=info.workflow_id,
+            workflow_type=info.workflow_type,
+            activity_id=info.activity_id,
+            activity_type=info.activity_type,
+            activity_task_queue=info.task_queue,
+            is_local=False,
+        )
+        loop = asyncio.get_running_loop()
+        self.heartbeat = Heartbeat(
+            info.task_token,
+            info.heartbeat_timeout.total_seconds(),
+            unwanted=lambda: loop.call_soon_threadsafe(self._unwanted),
+            acts=self.acts,
+        )
+        self.attempt = TemporalAttempt(
+            info.workflow_id,
+            info.workflow_run_id,
+            job.number,
+            runtime.temporal,
+            runtime.journals,
+            runtime.heartbeater,
+            self.heartbeat,
+            self.context,
+        )
+        self.latecomer = Latecomer(runtime.temporal, runtime.blobs, info.workflow_id, job)
+        self.working = asyncio.current_task()
+        """None once the attempt has ended."""
+        self.telling: asyncio.Task[None] | None = None
+        self.holds_key: str | None = None
+
+    async def serve(self) -> RawValue | None:
+        job, late = self.job, False
+        self.runtime.heartbeater.heartbeats.add(self.heartbeat)
         try:
-            job = formats.read(Job, given, f"The job of run {info.workflow_id}")
-        except Unavailable as error:
-            report = Report(format=1, result=results.HandedBack(reason=str(error)))
+            report = await self._attempt()
+            _keep_waiting(job.parked, report, muted=job.muted)
+            payload = wire.encode(report.to_json(), owner=self.attempt.run_id)
+            fenced = self.acts and bool(self.heartbeat.mark)
+            if not fenced and time.monotonic() - self.began < _QUICK_SECONDS:
+                return payload
+            with contextlib.suppress(asyncio.CancelledError, TimeoutError):
+                # A worker that is stopping has been canceled already, and will not be again.
+                async with asyncio.timeout(_LAST_WORDS_SECONDS if _was_canceled() else None):
+                    if not await delivery.complete(self._handle(), payload) and fenced:
+                        late = await self.latecomer.report(report)
+            late &= isinstance(report.result, results.Stepped | results.Done)
+            return None
+        finally:
+            self.runtime.heartbeater.heartbeats.discard(self.heartbeat)
+            if self.holds_key:
+                self.runtime.acting.end(self.holds_key, answers_retry=late)
+
+    def _handle(self) -> AsyncActivityHandle:
+        handle = self.runtime.temporal.get_async_activity_handle(task_token=self.info.task_token)
+        return handle.with_context(self.context)
+
+    def _unwanted(self) -> None:
+        """Stops the attempt, unless it is an effect or an undo that has begun."""
+        if self.working is None:
+            return
+        if self.acts and isinstance(mark := self.attempt.mark, str):
+            self.telling = asyncio.create_task(self.latecomer.say_it_still_runs(mark))
         else:
-            report = await _attempt(executor, runtime, job, heartbeat)
-        if keeps_waiting(
-            given.get("parked"), report, info.attempt, muted=given.get("muted", False)
-        ):
-            message = "The run is parked: see `perdure status`."
-            raise ApplicationError(message, category=ApplicationErrorCategory.BENIGN)
-        payload = wire.encode(report.to_json(), owner=info.workflow_id)
-        if time.monotonic() - began < timeout:
-            return payload
-        handle = runtime.temporal.get_async_activity_handle(task_token=info.task_token)
-        # If this fails, the server has timed the attempt out, or soon will.
-        with contextlib.suppress(RPCError, asyncio.CancelledError):
-            await handle.complete(payload)
+            self.working.cancel()
+
+    async def _attempt(self) -> Report:
+        attempt = self.attempt
+        try:
+            # If this worker was frozen or blocked, another may have taken the job since.
+            waited = (datetime.now(UTC) - self.info.started_time).total_seconds()
+            if self.acts and (report := await self._reason_not_to_act()):
+                return report
+            if waited > self.heartbeat.timeout / 2:
+                await attempt.fence(None)
+            report = await self.executor.run(self.job, attempt)
+            if _has_just_found_a_doubt(self.job, report):
+                await asyncio.sleep(_LATE_WORD_SECONDS)
+            return report
+        except (Superseded, asyncio.CancelledError):
+            if isinstance(attempt.mark, Report):
+                return attempt.mark
+            stopping = activity.is_worker_shutdown()
+            reason = "its worker was stopped" if stopping else "it was interrupted"
+            return self._interrupted(reason, attempt.mark, crashed=not stopping)
+        finally:
+            self.working = None
+            if self.telling:
+                self.telling.cancel()
+
+    async def _reason_not_to_act(self) -> Report | None:
+        job, info = self.job, self.info
+        assert job.place is not None
+        if info.heartbeat_details:  # An operator has reset the activity, which runs it again.
+            return self._interrupted("its activity was reset in Temporal", results.BEGAN)
+        if await self._run_was_reset():
+            return self._interrupted("its run was reset in Temporal", None)
+        if getattr(job.task, "resolved", None) is None:
+            if not await self.runtime.acting.begin(key := f"{info.workflow_id} {job.place.key}"):
+                return self._interrupted("an earlier attempt has reported late", None)
+            self.holds_key = key
         return None
-    finally:
-        runtime.heartbeater.heartbeats.discard(heartbeat)
+
+    async def _run_was_reset(self) -> bool:
+        """A reset hands out again the jobs that were in flight at its point, done or not."""
+        if self.scheduler:
+            return self.scheduler != self.attempt.execution
+        try:  # An older release scheduled the job, or it came through the store.
+            found = await describe(
+                self.runtime.temporal, self.attempt.run_id, self.attempt.execution
+            )
+        except PerdureError:
+            raise Superseded from None
+        return found.workflow_extended_info.last_reset_time.ToMilliseconds() > self.job.now_ms
+
+    def _interrupted(self, reason: str, mark: str | None, *, crashed: bool = False) -> Report:
+        result = results.Interrupted(reason=reason, mark=mark, crashed=crashed)
+        untried = self.acts and mark is None and Rule.LATE_RESULTS.applies(self.job)
+        return Report(format=self.job.format, result=result, untried=untried)
 
 
-async def _attempt(executor: Executor, runtime: Runtime, job: Job, heartbeat: Heartbeat) -> Report:
-    info = activity.info()
-    assert info.workflow_id and info.workflow_run_id
-    attempt = TemporalAttempt(
-        info.workflow_id,
-        info.workflow_run_id,
-        job.number,
-        runtime.temporal,
-        runtime.journals,
-        runtime.heartbeater,
-        heartbeat,
-    )
-    try:
-        # If this worker was frozen or blocked, another may have taken the job since. Check first.
-        if (datetime.now(UTC) - info.started_time).total_seconds() > heartbeat.timeout / 2:
-            await attempt.fence(None)
-        return await executor.run(job, attempt)
-    except (Superseded, asyncio.CancelledError):
-        if isinstance(attempt.mark, Report):
-            return attempt.mark
-        stopping = activity.is_worker_shutdown()
-        reason = "its worker was stopped" if stopping else "it was interrupted"
-        result = results.Interrupted(reason=reason, mark=attempt.mark, crashed=not stopping)
-        return Report(format=job.format, result=result)
+def _has_just_found_a_doubt(job: Job, report: Report) -> bool:
+    """Whether the run is about to ask a person about an attempt whose worker may be alive."""
+    doubt, result = getattr(job.task, "doubt", None), report.result
+    fresh = doubt is not None and doubt.cause is None and doubt.since_ms == job.now_ms
+    blocks = isinstance(result, results.Faulted) and result.retry_seconds is None
+    return fresh and blocks and report.untried
+
+
+def _was_canceled() -> bool:
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())
+
+
+def _keep_waiting(parked: str | None, report: Report, *, muted: bool) -> None:
+    if keeps_waiting(parked, report, activity.info().attempt, muted=muted):
+        message = "The run is parked: see `perdure status`."
+        raise ApplicationError(message, category=ApplicationErrorCategory.BENIGN)
 
 
 def keeps_waiting(parked: str | None, report: Report, attempt: int, *, muted: bool) -> bool:

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from temporalio.client import Client
+from temporalio.converter import ActivitySerializationContext
 from temporalio.service import RPCError
 
 from perdure_activities.attempt import PlannedRollback, Superseded
@@ -24,8 +25,10 @@ from perdure_store.blob_store import BlobStore
 from perdure_strategies.graph.program import Program
 from perdure_strategies.migration.held import Queued
 from perdure_worker.heartbeats import Heartbeat, Heartbeater
+from perdure_workflows.history.fold import Fold
 from perdure_workflows.history.journal import Journal
 from perdure_workflows.history.rollback_plan import planned
+from perdure_workflows.runs.reading import unstarted_jobs
 from perdure_workflows.temporal.requests import RunNotFound
 from perdure_workflows.temporal.visibility import executions
 
@@ -119,26 +122,49 @@ class HistoryAttempt:
             raise Unavailable(f"Temporal's list of the executions of run {self.run_id} lags")
         return Overtaken(run=journal.history.fold.run.to_json(), previous=Link(execution=last))
 
-    async def archive(self, execution: str, events: int | None) -> Json:
-        if execution == self.execution:
-            async with self.journals.up_to(self.run_id, execution, self.job) as journal:
-                self.journals.forget(execution)
+    async def predecessor(self) -> Overtaken:
+        found = await executions(self.temporal, self.run_id)
+        if self.execution not in found:
+            raise Unavailable(f"Temporal's list of the executions of run {self.run_id} lags")
+        async with self.journals.up_to(self.run_id, self.execution, self.job) as own:
+            link = Link(execution="", unseen_ms=own.history.fold.events[-1].at_ms)
+        for link.execution in found[found.index(self.execution) + 1 :]:
+            await (journal := self.journals.fresh(self.run_id, link.execution)).read()
+            if (run := Fold(self.run_id, journal.history.events_of(link)).run).takeover is None:
+                break
         else:
-            await (journal := self.journals.fresh(self.run_id, execution)).read()
-        fold = journal.history.fold
-        return Archive(format=fold.run.newest_format, events=fold.events[:events]).to_json()
+            raise Unavailable(
+                f"The history from before run {self.run_id} was reset has been deleted, so nobody "
+                "can tell what it had done. Terminate it in Temporal"
+            )
+        unstarted = await unstarted_jobs(self.temporal, journal)
+        for progress in run.all_progress():
+            if progress.job in unstarted or (progress.job or 0) > journal.history.fold.run.jobs:
+                progress.job = progress.doing = None
+        return Overtaken(run=run.to_json(), previous=link)
+
+    async def archive(self, link: Link) -> Json:
+        if link.execution == self.execution:
+            async with self.journals.up_to(self.run_id, link.execution, self.job) as journal:
+                self.journals.forget(link.execution)
+        else:
+            await (journal := self.journals.fresh(self.run_id, link.execution)).read()
+        format = journal.history.fold.run.newest_format
+        return Archive(format=format, events=journal.history.events_of(link)).to_json()
 
 
 @dataclass
 class TemporalAttempt(HistoryAttempt):
     heartbeater: Heartbeater
     heartbeat: Heartbeat
+    context: ActivitySerializationContext
     mark: str | Report | None = None
 
     async def fence(self, mark: str | Report | None) -> None:
-        details = await self.temporal.data_converter.encode(wire.heartbeat(mark))
+        converter = self.temporal.data_converter.with_context(self.context)
+        details = await converter.encode_wrapper(wire.heartbeat(mark))
         try:
-            wanted = await self.heartbeater.mark(self.heartbeat, details)
+            wanted = await self.heartbeater.mark(self.heartbeat, details.payloads)
         except RPCError:
             wanted = False
         if not wanted:

@@ -18,16 +18,21 @@ from temporalio.service import RPCError, RPCStatusCode
 
 _BEATS_PER_TIMEOUT = 4
 _LOOK_EVERY_SECONDS = 0.1
+_RETRY_SECONDS = 0.25
 
 
 @dataclass(eq=False)
 class Heartbeat:
     token: bytes
     timeout: float
-    stop: Callable[[], object]
+    unwanted: Callable[[], object]
     """Called, from any thread, once the server no longer wants this attempt."""
+    acts: bool = False
+    """The job is an effect or an undo, whose mark must not be lost."""
     mark: Sequence[Payload] = ()
     """Sent with every heartbeat, since one without details would erase it on the server."""
+    stray: bool = False
+    """A heartbeat with no mark got no answer. It may yet arrive, and erase a later mark."""
     deadline: float = math.inf
     last: float = field(default_factory=time.monotonic)
     sending: threading.Lock = field(default_factory=threading.Lock)
@@ -55,6 +60,8 @@ class Heartbeater:
         while not heartbeat.sending.acquire(blocking=False):
             await asyncio.sleep(0.005)
         try:
+            if heartbeat.stray and heartbeat.acts:
+                return False
             heartbeat.mark = mark
             return await self._send(heartbeat, retry=True)
         finally:
@@ -75,9 +82,11 @@ class Heartbeater:
         try:
             if not await self._send(heartbeat, retry=False) and heartbeat in self.heartbeats:
                 heartbeat.deadline = 0
-                heartbeat.stop()
+                heartbeat.unwanted()
         except RPCError:
-            pass  # The server may come back before the timeout.
+            # The server may come back before the timeout, so try again soon.
+            soon = time.monotonic() - heartbeat.timeout / _BEATS_PER_TIMEOUT + _RETRY_SECONDS
+            heartbeat.last = soon
         finally:
             heartbeat.sending.release()
 
@@ -96,5 +105,6 @@ class Heartbeater:
         except RPCError as error:
             if error.status == RPCStatusCode.NOT_FOUND:
                 return False
+            heartbeat.stray |= not heartbeat.mark
             raise
         return not response.cancel_requested

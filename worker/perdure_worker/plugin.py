@@ -13,6 +13,7 @@ from perdure_store.interface import Store
 from perdure_store.keys import Keyring
 from perdure_strategies.graph.builder import Graph
 from perdure_worker.service import Service, WorkerOptions
+from perdure_workflows.resets import ResetRunner
 from perdure_workflows.temporal.connection import with_keys
 from perdure_workflows.temporal.large_payloads import with_overflow
 
@@ -56,6 +57,8 @@ class Plugin(SimplePlugin):
         merged["workflows"] = [*config.get("workflows", ()), *own["workflows"]]
         merged["activities"] = [*config.get("activities", ()), *own["activities"]]
         merged["interceptors"] = [*config.get("interceptors", ()), *own["interceptors"]]
+        runner = config.get("unsandboxed_workflow_runner")
+        merged["unsandboxed_workflow_runner"] = ResetRunner(runner)
         # Keep the user's concurrency limits. With a tuner, Temporal accepts no such limits at all.
         if config.get("tuner") or config.get("max_concurrent_activities"):
             merged["max_concurrent_activities"] = config.get("max_concurrent_activities")

@@ -28,6 +28,7 @@ from perdure_worker.activity import Runtime, job_activity
 from perdure_worker.attempts import Journals
 from perdure_worker.fleet import Fleet
 from perdure_worker.heartbeats import Heartbeater
+from perdure_workflows.resets import ResetRunner
 from perdure_workflows.temporal.search_attributes import ensure_search_attributes, until_searchable
 from perdure_workflows.temporal.store_binding import bind_store
 from perdure_workflows.workflow import EagerControl, WorkflowObserver, workflow_class
@@ -37,7 +38,8 @@ logger = logging.getLogger("perdure.worker")
 
 class WorkerOptions(TypedDict, total=False):
     heartbeat_timeout: Duration
-    """How long a worker may be silent before its steps go to another. 2.5 s by default."""
+    """How long a worker may be silent before its steps go to another. 20 s by default, and 2.5 s
+    on the embedded server."""
     sticky_timeout: Duration
     """How long a run waits for the worker that has it in memory. 1 s by default."""
     graceful_timeout: Duration
@@ -53,7 +55,7 @@ class WorkerOptions(TypedDict, total=False):
 
 
 _DEFAULTS: WorkerOptions = {
-    "heartbeat_timeout": 2.5,
+    "heartbeat_timeout": 20,
     "sticky_timeout": 1,
     "graceful_timeout": 25,
     "migration_timeout": limits.MIGRATION_SECONDS,
@@ -61,6 +63,8 @@ _DEFAULTS: WorkerOptions = {
     "max_cached_runs": 500,
     "segment_events": limits.SEGMENT_EVENTS,
 }
+EMBEDDED_DEFAULTS: WorkerOptions = {"heartbeat_timeout": 2.5}
+"""With the server on the same machine, a crash is soon seen and a lost connection is rare."""
 _LEAST = {"heartbeat_timeout": 1, "sticky_timeout": 1, "max_cached_runs": 2, "segment_events": 5}
 
 # Settings for a Temporal worker that runs none of the user's own workflows.
@@ -110,6 +114,7 @@ class Service:
             ],
             activities=[job_activity(executor, self._current_runtime)],
             interceptors=[EagerControl()],
+            unsandboxed_workflow_runner=ResetRunner(),
             sticky_queue_schedule_to_start_timeout=_delta(options["sticky_timeout"]),
             graceful_shutdown_timeout=_delta(options["graceful_timeout"]),
             max_concurrent_activities=options["max_concurrent_steps"],
@@ -141,7 +146,7 @@ class Service:
             heartbeater = stack.enter_context(Heartbeater(temporal))
             journals = Journals(temporal, services.blobs)
             grace = seconds(self.options["graceful_timeout"])
-            self._runtime = Runtime(temporal, heartbeater, journals, grace)
+            self._runtime = Runtime(temporal, heartbeater, journals, grace, services.blobs)
             workers = [_worker(temporal, self.config(name)) for name in names]
             for worker in workers:
                 await stack.enter_async_context(worker)

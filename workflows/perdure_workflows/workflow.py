@@ -25,6 +25,7 @@ from perdure_protocol.events import Event, Summary
 from perdure_protocol.format1_rules import Rule
 from perdure_protocol.formats import FORMAT
 from perdure_protocol.run import Run
+from perdure_workflows import resets
 from perdure_workflows.machine.core import Machine
 from perdure_workflows.machine.outputs import (
     Abandon,
@@ -55,7 +56,7 @@ class WorkflowObserver(Protocol):
     def task_ends(self, *, last: bool) -> None: ...
 
 
-class RunWorkflow:
+class RunWorkflow(resets.NoticesResets):
     """The workflow's logic. `workflow_class` makes the subclass that a worker registers."""
 
     heartbeat_timeout: timedelta
@@ -77,7 +78,8 @@ class RunWorkflow:
 
     @workflow.signal(dynamic=True)
     def signal(self, name: str, arguments: Sequence[RawValue]) -> None:
-        self.arrived.append(partial(wire.signaled, name, [each.payload for each in arguments]))
+        read = partial(wire.signaled, name, [each.payload for each in arguments])
+        self.arrived.append(events.Reset if name == resets.SIGNAL else read)
 
     async def drive(self, arguments: Sequence[RawValue]) -> RawValue:
         started = wire.started([each.payload for each in arguments])
@@ -156,7 +158,7 @@ class RunWorkflow:
                 self.eager = output.eager
                 handle = self.activities[job.number] = workflow.start_activity(
                     job.name,
-                    wire.wrap(output.data, self.machine.id),
+                    wire.job(output.data, self.machine.id, workflow.info().run_id),
                     result_type=RawValue,
                     activity_id=str(job.number),
                     start_to_close_timeout=_NO_DEADLINE,

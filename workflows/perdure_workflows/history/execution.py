@@ -3,23 +3,29 @@
 from typing import Any, NamedTuple
 
 from temporalio.api.common.v1 import Payload
+from temporalio.api.enums.v1 import WorkflowTaskFailedCause
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.converter import DataConverter
 
 from perdure_protocol import formats, wire
 from perdure_protocol.events import (
+    Early,
     Event,
     JobEnded,
+    ReportedLate,
+    Reset,
     Signaled,
     Started,
     Summary,
     TimerFired,
     in_task_order,
 )
+from perdure_protocol.results import Link
 from perdure_workflows.history.audit import Activity, Audit
 from perdure_workflows.history.decoding import Decoder
 from perdure_workflows.history.fold import Fold
 
+_RESET = WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_RESET_WORKFLOW
 _CLOSINGS = {
     "workflow_execution_completed": None,
     "workflow_execution_failed": "It failed in Temporal.",
@@ -74,8 +80,13 @@ class History:
         A command's verdict is certain, but a result's outcome is not: a later command would precede
         it.
         """
-        events = [e for e in self._waiting if results or isinstance(e, Started | Signaled)]
+        events = [e for e in self._waiting if results or isinstance(e, Early)]
         return _ordered(events, at_ms, upgrade)
+
+    def events_of(self, link: Link) -> list[Event]:
+        """The part of this history that belongs to the segment."""
+        unseen = self.waiting(link.unseen_ms, results=True) if link.unseen_ms else []
+        return [*self.fold.events, *unseen][: link.events]
 
     @property
     def settled(self) -> bool:
@@ -101,6 +112,8 @@ class History:
             case "activity_task_failed" | "activity_task_timed_out":
                 activity = attributes.scheduled_event_id
                 return wire.failed(0, await self._decoder.failure(attributes.failure, activity))
+            case "workflow_task_failed" if attributes.cause == _RESET:
+                return Reset()
             case "timer_fired":
                 return TimerFired()
             case "activity_task_scheduled" if attributes.activity_id.isdecimal():
@@ -128,7 +141,7 @@ class History:
             case JobEnded():
                 content.job = self._jobs.pop(attributes.scheduled_event_id, 0)
                 self._waiting.append(content)
-            case Started() | Signaled() | TimerFired():
+            case Started() | Reset() | Signaled() | ReportedLate() | TimerFired():
                 self._waiting.append(content)
         match kind:
             case "workflow_execution_started":
@@ -143,7 +156,7 @@ class History:
                 self.verify()
                 self._in_task = len(self._waiting)
                 self._task_ms = event.event_time.ToMilliseconds()
-            case "workflow_task_failed":
+            case "workflow_task_failed" if content is None:
                 message = attributes.failure.message
                 self.task_failure = TaskFailure(message, attributes.identity) if message else None
             case "workflow_task_completed":

@@ -3,13 +3,13 @@
 import copy
 from collections.abc import Iterable, Iterator
 
-from perdure_protocol.events import Event, JobEnded, Started
+from perdure_protocol.events import Event, JobEnded, ReportedLate, Started
 from perdure_protocol.manifest import Manifest
 from perdure_protocol.results import Rider
 from perdure_protocol.run import Entry, Run
 from perdure_protocol.values import StoredValue, refs_in
 from perdure_workflows.machine.core import Machine
-from perdure_workflows.machine.outputs import Output
+from perdure_workflows.machine.outputs import Output, Restart
 
 
 class Fold:
@@ -38,6 +38,8 @@ class Fold:
         if not outputs and self.run.segment.events == before:
             return outputs
         self.events.append(event)
+        if any(isinstance(output, Restart) for output in outputs):
+            self.log, self.steps, self.manifests_by_step = [], {}, {}
         self.log += (output for output in outputs if isinstance(output, Entry))
         if self.run.manifest is not None:
             self.manifests[self.run.graph.options] = self.run.graph
@@ -47,6 +49,10 @@ class Fold:
                 self.manifests_by_step.setdefault(step, self.run.graph)
         if isinstance(event, Started):
             self._index(event.opening.changes, event.opening)
+            for late in event.opening.run.late if event.opening.run else ():
+                self._index(late.report.changes, late.report.result)
+        elif isinstance(event, ReportedLate):
+            self._index(event.late.report.changes, event.late.report.result)
         elif isinstance(event, JobEnded) and not self.machine.continued:
             self._index(event.report.changes, event.report.result)
             for rider in event.report.riders:

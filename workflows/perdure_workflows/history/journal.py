@@ -102,7 +102,7 @@ class Journal:
                 f"The early history of run {self.run_id} is past Temporal's retention. Only a "
                 "store keeps it longer: set PERDURE_STORE for every worker and client."
             ) from None
-        return Fold(self.run_id, earlier.history.fold.events[: link.events])
+        return Fold(self.run_id, earlier.history.events_of(link))
 
     async def _unpack(self, address: str) -> Json:
         return await unpack(StoredValue(address=address), self.run_id, self._blobs)

@@ -16,6 +16,7 @@ from perdure_protocol.position import Frame, Visit, all_visits
 from perdure_protocol.results import Moved, Planned
 from perdure_protocol.run import Entry, Run
 from perdure_workflows.history.timeline import Timeline
+from perdure_workflows.machine import takeover
 
 _LASTING = ("command", "undo", "rollback", "migration", "upgrade")
 
@@ -94,6 +95,8 @@ def abandoned_entries(log: Sequence[Entry]) -> set[int]:
 async def find_step(timeline: Timeline, to: int | str) -> int:
     """A step by number, a named checkpoint, or the step just before a node's last visit."""
     run, run_id = timeline.latest.run, timeline.latest.machine.id
+    if why := takeover.pending(run):
+        raise InvalidValue(why)
     log = await timeline.log()
     abandoned = abandoned_steps(log)
     if isinstance(to, int) or to.isdecimal() or to == START:
@@ -168,7 +171,7 @@ async def plan_rollback(
             continue
         names = {effect.node, effect.path, leaf(effect.node)}
         unused -= names
-        if names & {*order.repeat}:
+        if effect.repeat or names & {*order.repeat}:
             plan.leave.append(effect)
         elif effect.status == "kept" or (names & {*order.keep} and effect.status in keepable):
             plan.keep.insert(0, effect)
@@ -205,7 +208,7 @@ async def _unwind(timeline: Timeline) -> RollbackSteps:
 
 def _has_undo(run: Run, effect: LedgerEntry) -> bool:
     spec = run.graph.nodes.get(effect.node)
-    return spec is not None and spec.undo and not effect.inherited
+    return spec is not None and spec.undo and not (effect.inherited or effect.repeat)
 
 
 def without_decisions(root: Frame, *, keep_progress: bool) -> Frame:

@@ -1,12 +1,28 @@
 """The machine's entry point: `Machine.handle` takes one event and returns its outputs."""
 
 from perdure_protocol import limits
-from perdure_protocol.events import Event, JobEnded, Signaled, Started, Summary, TimerFired
+from perdure_protocol.events import (
+    Event,
+    JobEnded,
+    ReportedLate,
+    Reset,
+    Signaled,
+    Started,
+    Summary,
+    TimerFired,
+)
 from perdure_protocol.jobs import Bind, Migrate
 from perdure_protocol.records import deeper_than, digest
 from perdure_protocol.run import Run
 from perdure_protocol.values import StoredValue
-from perdure_workflows.machine import approvals, dispatch, on_command, on_result
+from perdure_workflows.machine import (
+    approvals,
+    dispatch,
+    late_results,
+    on_command,
+    on_result,
+    takeover,
+)
 from perdure_workflows.machine.outputs import Continue, Output, Publish, SetTimer
 from perdure_workflows.machine.status import alarms, positions, status_of
 from perdure_workflows.machine.turn import Turn
@@ -24,7 +40,7 @@ class Machine:
         self.continued = False
 
     def handle(self, event: Event) -> list[Output]:
-        if self.continued or (self.run.closed and not isinstance(event, Signaled)):
+        if self.continued or (self.run.closed and not isinstance(event, Signaled | ReportedLate)):
             return []
         turn = Turn(self.id, self.run, event.at_ms, event.upgrade)
         match event:
@@ -33,12 +49,19 @@ class Machine:
                 _note_opening(turn)
             case Signaled():
                 on_command.handle(turn, event)
+            case ReportedLate():
+                late_results.receive(turn, event.late)
+            case Reset():
+                if max(self.run.newest_format, event.upgrade) == 1:  # Format 1 takes no notice.
+                    return []
+                takeover.reset(turn)
             case JobEnded():
                 if not on_result.handle(turn, event):
                     return []
             case TimerFired():
                 _tick(turn)
         run = self.run = turn.run
+        late_results.settle(turn)
         self.continued = any(isinstance(output, Continue) for output in turn.outputs)
         if not (self.continued or run.closed):
             if event.upgrade > run.newest_format:

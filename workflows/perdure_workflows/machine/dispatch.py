@@ -52,11 +52,13 @@ def _run_task(run: Run) -> RunTask | None:
     overdue = segment.events >= segment.postponed or segment.size >= limits.HISTORY_BYTES
     if run.upgrade_due:
         return jobs.Upgrade()
+    if run.takeover is not None:
+        return run.takeover
     if run.bind is not None:
         return run.bind
     if run.rollback is not None and run.rollback.reopens:  # First verify the reopened history.
         return jobs.Plan(order=run.rollback.order, reopens=True, canceled=run.rollback.canceled)
-    if full and overdue:
+    if (full or segment.borrowed) and overdue:
         return jobs.ContinueAsNew(events=segment.events, refs=list(dict.fromkeys(refs_in(run))))
     if run.rollback is not None:
         return jobs.Plan(order=run.rollback.order)

@@ -9,7 +9,7 @@ from perdure_protocol.jobs import Migrate, RollbackOrder
 from perdure_protocol.position import Resolution, Visit, all_visits
 from perdure_protocol.run import Rollback, Verdict
 from perdure_protocol.usage import Budget
-from perdure_workflows.machine import approvals, doubts, inbox
+from perdure_workflows.machine import approvals, doubts, inbox, takeover
 from perdure_workflows.machine.run_tasks import undone
 from perdure_workflows.machine.turn import ACCEPTED, PENDING, Turn, refused
 
@@ -46,6 +46,10 @@ def handle(turn: Turn, signal: Signaled) -> None:
 
 def _apply(turn: Turn, command: Command, size: int) -> Verdict:
     run = turn.run
+    if (why := takeover.pending(run)) and not (
+        isinstance(command, commands.Resume) and (run.run_task.blocked or run.stall)
+    ):
+        return refused(f"{why} Send this again after that.")
     if isinstance(command, commands.Reject):
         return approvals.decide(turn, command)
     if run.ending and (run.closed or isinstance(command, commands.Send | commands.RollBack)):
@@ -135,6 +139,8 @@ def _resolve(turn: Turn, command: commands.Resolve) -> Verdict:
         )
     if command.set and (command.outcome == "retry" or visit is None or visit.twin):
         return refused("--set goes with --done, for an effect whose outcome was not recorded.")
+    if progress.resolution and progress.resolution.late and command.outcome == "retry":
+        return refused("It did happen, as its own late result says. Use --done.")
     twins = (each.key for each in run.kept if visit and each.key == visit.twin)
     twin = next((key for key in twins if all(key != e.key for e in run.all_progress())), None)
     if visit and visit.twin and command.outcome == "done" and twin is None:

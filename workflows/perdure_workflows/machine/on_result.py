@@ -3,9 +3,9 @@
 from perdure_protocol import results
 from perdure_protocol.events import JobEnded
 from perdure_protocol.format1_rules import Rule
-from perdure_protocol.jobs import Notify
+from perdure_protocol.jobs import ACTING, Notify
 from perdure_protocol.manifest import parent
-from perdure_protocol.position import Block, Location, all_visits
+from perdure_protocol.position import Block, Location, Progress, all_visits
 from perdure_protocol.results import Asked, Report, Rider, Stepped
 from perdure_protocol.values import Handle
 from perdure_workflows.machine import (
@@ -15,6 +15,7 @@ from perdure_workflows.machine import (
     doubts,
     grants,
     inbox,
+    losses,
     on_failure,
     redeploys,
     run_tasks,
@@ -39,11 +40,26 @@ def handle(turn: Turn, event: JobEnded) -> bool:
     if progress is None:
         return False
     doing, progress.job, progress.doing = progress.doing or "", None, None
-    run.usage += report.usage
-    turn.riders = {rider.task: rider for rider in report.riders}
     progress.losses += event.lost and Rule.LOSSES_COUNTED.applies(run)
+    turn.riders = {rider.task: rider for rider in report.riders}
     if report.options is not None:
         redeploys.adopt_options(run, report.options)
+    if event.lost and loc and not isinstance(report.result, results.Interrupted):
+        turn.log("try", "its worker was lost after a checkpoint", loc)
+    if doing in ACTING:
+        losses.note_other(run, progress.key, losses.fate_of(doubts.presumed(turn, doing, report)))
+        if event.lost and (mark := getattr(report.result, "mark", None)):
+            losses.remember(turn, progress, loc, event.job, mark)
+        moot = report.untried and isinstance(report.result, results.Faulted | results.Interrupted)
+        if moot and any(late.key == progress.key for late in run.late):
+            return True  # It could only ask what the late result is about to answer.
+    apply(turn, progress, loc, doing, report)
+    return True
+
+
+def apply(turn: Turn, progress: Progress, loc: Location | None, doing: str, report: Report) -> None:
+    run = turn.run
+    run.usage += report.usage
     if not isinstance(report.result, results.HandedBack):
         run.handed_back = 0
     match result := doubts.presumed(turn, doing, report):
@@ -66,10 +82,7 @@ def handle(turn: Turn, event: JobEnded) -> bool:
             run_tasks.undone(turn, "undone")
         case _:
             assert loc is not None
-            if event.lost:
-                turn.log("try", "its worker was lost after a checkpoint", loc)
             _take_result(turn, loc, doing, report)
-    return True
 
 
 def take_rider(turn: Turn, loc: Location, rider: Rider) -> None:
@@ -223,7 +236,7 @@ def _acted(turn: Turn, loc: Location, fate: str, before: Handle) -> None:
     run.kept = [effect for effect in run.kept if effect.key != visit.key]
     outcome = {"before": before, "after": loc.state, "inherited": inherited}
     turn.account(loc, "done", _HAPPENED[fate], step=run.step, **outcome)
-    if visit.resolution:
+    if visit.resolution and not visit.resolution.late:
         turn.settle(visit.resolution.command, ACCEPTED)
     if run.graph.nodes[visit.node].undo and not inherited and visit.node not in run.owed:
         run.owed.append(visit.node)

@@ -33,8 +33,12 @@ class Continue(NamedTuple):
     opening: Opening
 
 
+class Restart(NamedTuple):
+    """The run has taken over another execution's past, in place of this segment's."""
+
+
 class Close(NamedTuple):
     ending: Ending
 
 
-Output = Schedule | Abandon | SetTimer | Publish | Continue | Close | Entry
+Output = Schedule | Abandon | SetTimer | Publish | Continue | Restart | Close | Entry

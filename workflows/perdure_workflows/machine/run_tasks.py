@@ -8,7 +8,7 @@ from perdure_protocol.position import Frame, Progress, all_visits
 from perdure_protocol.results import Moved, Planned, Report
 from perdure_protocol.run import Run
 from perdure_protocol.values import Handle
-from perdure_workflows.machine import doubts, inbox, redeploys
+from perdure_workflows.machine import doubts, inbox, redeploys, takeover
 from perdure_workflows.machine.approvals import open_requests
 from perdure_workflows.machine.outputs import Continue
 from perdure_workflows.machine.turn import ACCEPTED, Turn, refused
@@ -35,6 +35,8 @@ def handle(turn: Turn, doing: str, report: Report) -> None:
             _validated(turn, result.state)
         case results.Refused():
             _refuse(turn, result.reason)
+        case results.Overtaken() if run.takeover:
+            takeover.adopt(turn, result)
         case results.Overtaken():
             kept = {name: getattr(run, name) for name in ("format", "rollback", "segment", "jobs")}
             run = turn.run = Run.model_validate(result.run).model_copy(update=kept)
@@ -107,9 +109,9 @@ def _let_go(turn: Turn, root: Frame) -> None:
         visit = loc.visit
         if visit.request and visit.request.id not in requests:
             turn.withdraw(loc, "the migration changed what it asks")
-        if visit.resolution and visit.resolution.command not in resolutions:
+        if (word := visit.resolution) and not word.late and word.command not in resolutions:
             reason = "The run has moved to another version. Give --set again, for its new state."
-            turn.settle(visit.resolution.command, refused(reason))
+            turn.settle(word.command, refused(reason))
         if visit.intended and visit.key not in keys:
             turn.account(loc, "not_done", "not done: the migration went past it")
 
@@ -136,6 +138,8 @@ def _adopt(turn: Turn, moved: Moved) -> None:
     run.kept = [effect.renamed(moved.renames) for effect in run.kept]
     for undo in run.undos:
         undo.effect = undo.effect.renamed(moved.renames)
+    for lost in run.lost:
+        lost.effect = lost.effect.renamed(moved.renames)
 
 
 def _follow(turn: Turn, plan: Planned) -> None:

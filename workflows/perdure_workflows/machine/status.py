@@ -7,6 +7,7 @@ from perdure_protocol.jobs import Notify
 from perdure_protocol.position import active_visits, all_visits
 from perdure_protocol.run import Run
 from perdure_protocol.statuses import State
+from perdure_workflows.machine import takeover
 from perdure_workflows.machine.approvals import deadline, open_requests
 
 
@@ -17,6 +18,8 @@ def status_of(run: Run) -> tuple[State, str | None]:
         return "blocked", run.undos[0].trouble
     if run.stall or (run.reroute_warning and not (run.ending or run.rollback)):
         return "blocked", run.stall or run.reroute_warning
+    if run.takeover and not run.run_task.blocked:
+        return "working", takeover.pending(run)
     visits = (
         []
         if run.ending or run.rollback or run.undos

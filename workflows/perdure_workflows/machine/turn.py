@@ -44,11 +44,23 @@ class Turn:
         self.outputs.append(entry)
         if self.run.run_task.doing == ContinueAsNew.tag:
             self.run.segment.late.append(entry)
+        # A run that ends logs as `left` what it cannot undo, and that settles no doubt.
+        if (effect := entry.effect) and not (effect.status == "left" and self.run.ending):
+            for lost in (each for each in self.run.lost if each.effect.key == effect.key):
+                news = {"status": effect.status, "step": effect.step}
+                lost.effect = lost.effect.model_copy(update=news)
+
+    def warn(self, warning: str) -> None:
+        """Says in the status, from now on, what turned out otherwise than the run had been told."""
+        self.run.warnings = [*self.run.warnings, warning][-limits.REMEMBERED_WARNINGS :]
 
     def account(self, loc: Location, status: str, summary: str, **more: Any) -> None:
         """Writes to the ledger what is now known of the effect at `loc`."""
+        self.log("effect", summary, loc, effect=self.entry(loc, status, **more))
+
+    def entry(self, loc: Location, status: str, **more: Any) -> LedgerEntry:
         fields = {"step": self.run.step + 1, "status": status, **more}
-        effect = LedgerEntry(
+        return LedgerEntry(
             key=loc.visit.key or "",
             node=loc.visit.node,
             path=loc.path,
@@ -56,7 +68,6 @@ class Turn:
             versions=self.run.graph.versions,
             **fields,
         )
-        self.log("effect", summary, loc, effect=effect)
 
     def settle(self, command: str, verdict: Verdict) -> None:
         _remember(self.run.verdicts, command, verdict, limits.REMEMBERED_COMMANDS)
@@ -121,9 +132,9 @@ class Turn:
             if visit.intended and visit.doubt is None:
                 self.account(loc, "not_done", "not done")
             visit.intended = False
-            if visit.resolution:
+            if visit.resolution and not visit.resolution.late:
                 self.settle(visit.resolution.command, refused(f"It came too late: {why}."))
-                visit.resolution = None
+            visit.resolution = None
             self.withdraw(loc, why)
 
     def withdraw(self, loc: Location, why: str) -> None:

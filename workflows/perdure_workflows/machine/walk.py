@@ -90,6 +90,7 @@ class Walk:
                     resolved=visit.resolution.set if visit.resolution else None,
                     built=visit.resolution.built if visit.resolution else [],
                     kept=kept,
+                    late=visit.resolution.late if visit.resolution else None,
                 )
             case "approval":
                 return self.approval(loc, visit.request)

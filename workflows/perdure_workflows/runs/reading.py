@@ -227,20 +227,7 @@ class Reader:
         while (successor := journal.history.successor) is not None:
             journal = self._follow(successor)
             await journal.read(until=lambda history: history.length > 0)
-        return RunView(journal, self._clock(), await self._unstarted(journal))
-
-    async def _unstarted(self, journal: Journal) -> frozenset[int]:
-        """History shows an activity's start only once it ends, but a description shows it."""
-        if not (journal.history.closed and cut_short.acting_jobs(journal.history.fold.run)):
-            return frozenset()
-        closed = await describe(self._temporal, self._run_id, journal.execution)
-        return frozenset(
-            int(each.activity_id)
-            for each in closed.pending_activities
-            if each.state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
-            and each.attempt == 1
-            and not (each.HasField("last_started_time") or each.heartbeat_details.payloads)
-        )
+        return RunView(journal, self._clock(), await unstarted_jobs(self._temporal, journal))
 
     async def status(self) -> Status:
         """The run's status, with the reason if it should be working and no worker advances it."""
@@ -281,6 +268,20 @@ class Reader:
         if task.state == PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_SCHEDULED:
             times.append(task.scheduled_time.ToMilliseconds())
         return min(times, default=None)
+
+
+async def unstarted_jobs(temporal: Client, journal: Journal) -> frozenset[int]:
+    """History shows an activity's start only once it ends, but a description shows it."""
+    if not (journal.history.closed and cut_short.acting_jobs(journal.history.fold.run)):
+        return frozenset()
+    closed = await describe(temporal, journal.run_id, journal.execution)
+    return frozenset(
+        int(each.activity_id)
+        for each in closed.pending_activities
+        if each.state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
+        and each.attempt == 1
+        and not (each.HasField("last_started_time") or each.heartbeat_details.payloads)
+    )
 
 
 def no_worker(strategy: str) -> str:

@@ -6,16 +6,14 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 from temporalio.client import Client
 
-from perdure_protocol import wire
 from perdure_protocol.commands import Command
 from perdure_protocol.errors import InvalidValue
-from perdure_protocol.events import Opening
 from perdure_protocol.jobs import RollbackOrder
 from perdure_protocol.results import Link
 from perdure_protocol.run import Rollback, Verdict
 from perdure_workflows.history.rollback_plan import RollbackSteps, find_step, plan_rollback
 from perdure_workflows.machine.turn import PENDING, refused
-from perdure_workflows.runs import listing, previews, sending
+from perdure_workflows.runs import previews, reopening, sending
 from perdure_workflows.runs.commanding import first_verdict
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.early_checks import check_changes
@@ -23,7 +21,6 @@ from perdure_workflows.runs.inputs import Changes
 from perdure_workflows.runs.outgoing import classes_in, outgoing
 from perdure_workflows.runs.reading import Reader, RunView
 from perdure_workflows.runs.views import RollbackPlan
-from perdure_workflows.temporal.requests import describe
 from perdure_workflows.temporal.visibility import workers
 
 
@@ -130,11 +127,7 @@ async def reopen(temporal: Client, reader: Reader, view: RunView, rollback: Roll
 
 
 async def start_reopened(temporal: Client, view: RunView, rollback: Rollback) -> None:
-    journal, run = view.journal, view.run.copy_for("execution", closed=False, rollback=rollback)
-    run.previous = Link(execution=journal.execution)
+    run = view.run.copy_for("execution", closed=False, rollback=rollback)
+    run.previous = Link(execution=view.journal.execution)
     run.verdicts = run.verdicts | {rollback.command: PENDING}
-    opening = Opening(format=run.format, run=run)
-    strategy, after = journal.history.strategy, journal.execution
-    closed = (await describe(temporal, journal.run_id, after)).workflow_execution_info
-    memo = {wire.STARTED: await listing.started_ms(temporal, closed)}
-    await sending.start(temporal, strategy, journal.run_id, None, opening, after=after, memo=memo)
+    await reopening.start(temporal, view, run)

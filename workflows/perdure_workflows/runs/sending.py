@@ -69,23 +69,30 @@ async def deliver(
     if foreseen.outcome == "refused":
         paused = name == "resume" and view.journal.history.paused
         return refused(paused_in_temporal(run_id)) if paused else foreseen
-    if body["id"] not in view.run.verdicts:
-        request = SignalWorkflowExecutionRequest(
-            namespace=temporal.namespace,
-            workflow_execution=WorkflowExecution(workflow_id=run_id),
-            signal_name=name,
-            input=await _payloads(temporal, run_id, addressed(body, view.run.format)),
-            identity=temporal.identity,
-            request_id=str(uuid.uuid4()),
-        )
-        try:
-            await temporal.workflow_service.signal_workflow_execution(request, retry=True)
-        except RPCError as error:
-            if error.status != RPCStatusCode.NOT_FOUND:
-                raise translated(error, run_id) from error
-            late = foresee(await reader.view(), name, body)
-            return late if late.outcome == "refused" else refused(f"Run {run_id} had just closed.")
+    sent = body["id"] in view.run.verdicts
+    if not (sent or await signal(temporal, run_id, name, addressed(body, view.run.format))):
+        late = foresee(await reader.view(), name, body)
+        return late if late.outcome == "refused" else refused(f"Run {run_id} had just closed.")
     return await verdict_of(temporal, reader, view, body["id"])
+
+
+async def signal(temporal: Client, run_id: str, name: str, body: Json) -> bool:
+    """Returns False if the run is not open."""
+    request = SignalWorkflowExecutionRequest(
+        namespace=temporal.namespace,
+        workflow_execution=WorkflowExecution(workflow_id=run_id),
+        signal_name=name,
+        input=await _payloads(temporal, run_id, body, large=name == wire.LATE),
+        identity=temporal.identity,
+        request_id=str(uuid.uuid4()),
+    )
+    try:
+        await temporal.workflow_service.signal_workflow_execution(request, retry=True)
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise translated(error, run_id) from error
+        return False
+    return True
 
 
 async def verdict_of(temporal: Client, reader: Reader, view: RunView, command: str) -> Verdict:

@@ -1,0 +1,154 @@
+"""`temporal workflow reset` on a real server: nothing is repeated, and nothing is forgotten."""
+
+import uuid
+
+import pytest
+from pydantic import BaseModel
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
+
+import perdure
+from perdure import END, START, Strategy
+from tests.support.bank import call
+from tests.support.waiting import eventually
+
+
+class Order(BaseModel):
+    receipts: list[str] = []
+    bulk: str = ""
+
+
+class Delivered(BaseModel):
+    pass
+
+
+def shop(name):
+    order = Strategy(name, Order)
+
+    def effect(what):
+        def act(state):
+            state.receipts.append(call(what))
+
+        return order.effect(name=what, undo=lambda state: call(f"un{what}"))(act)
+
+    review = order.approval("review", question="Pay?")
+    delivery = order.receive(Delivered, name="delivery")(lambda state, message: None)
+    order.chain(START, effect("reserve"), review, effect("pay"), delivery, END)
+    return order
+
+
+async def tasks_of(client, run):
+    """The execution, and the id of each workflow task to which it can be reset."""
+    handle = client.temporal.get_workflow_handle(run.id)
+    execution, history = (await handle.describe()).run_id, await handle.fetch_history()
+    kind = "workflow_task_completed_event_attributes"
+    return execution, [event.event_id for event in history.events if event.HasField(kind)]
+
+
+async def reset(client, run, execution, task):
+    await client.temporal.workflow_service.reset_workflow_execution(
+        ResetWorkflowExecutionRequest(
+            namespace=client.temporal.namespace,
+            workflow_execution=WorkflowExecution(workflow_id=run.id, run_id=execution),
+            reason="An operator's try",
+            workflow_task_finish_event_id=task,
+            request_id=uuid.uuid4().hex,
+        )
+    )
+
+
+async def paid(client, strategy, bank, **given):
+    """A run that has paid. It was paused and resumed meanwhile, so some tasks saw `pay` pending."""
+    run = await client.start(strategy, Order(**given))
+    await run.wait()
+    bank.hold("pay")
+    await run.approve(by="ana")
+    await eventually(lambda: bank.done("pay"))
+    await run.pause()
+    await run.resume()
+    bank.release("pay")
+    assert (await run.wait()).at == ["delivery"]
+    return run
+
+
+async def account(run):
+    decisions = [entry.by for entry in await run.log() if entry.kind == "decision"]
+    return await run.effects(), decisions, await run.state()
+
+
+@pytest.mark.parametrize("closed", [False, True])
+async def test_a_reset_to_any_workflow_task_repeats_and_forgets_nothing(client, name, bank, closed):
+    async with perdure.Worker(client, [strategy := shop(name)]):
+        run = await paid(client, strategy, bank, bulk="x" * 5000)
+        if closed:
+            await run.send(Delivered())
+            await run.result()
+        before, (execution, tasks) = await account(run), await tasks_of(client, run)
+        assert len(tasks) >= 8
+        for task in tasks:
+            await reset(client, run, execution, task)
+            status = await run.wait()
+            assert status.status == ("completed" if closed else "blocked")
+            assert "was reset in Temporal" in (status.warnings[-1] if closed else status.reason)
+            assert await account(run) == before
+            if not closed:
+                await run.resume()
+                assert (await run.wait()).status == "waiting"
+        if not closed:
+            await run.send(Delivered())
+        assert len((await run.result()).receipts) == 2
+        assert bank.names() == ["reserve", "pay"]
+        await eventually(lambda: listed(client, name, ["completed"]))
+
+
+async def listed(client, name, statuses):
+    return [each.status async for each in client.runs(strategy=name)] == statuses
+
+
+async def test_the_rollback_that_a_reset_offers_undoes_and_asks_again(client, name, bank):
+    async with perdure.Worker(client, [strategy := shop(name)]):
+        run = await paid(client, strategy, bank)
+        execution, tasks = await tasks_of(client, run)
+        await reset(client, run, execution, tasks[3])
+        assert f"`perdure rollback {run.id} --to 1 --dry-run`" in (await run.wait()).reason
+        assert (await run.rollback(1)).accepted
+        assert (await run.wait()).approvals
+        assert bank.names() == ["reserve", "pay", "unpay"]
+
+
+async def test_a_reset_takes_no_command_until_a_worker_has_read_the_past(client, name, bank):
+    async with perdure.Worker(client, [strategy := shop(name)]):
+        run = await paid(client, strategy, bank)
+    await run.send(Delivered())  # No worker sees this before the reset.
+    execution, tasks = await tasks_of(client, run)
+    await reset(client, run, execution, tasks[3])
+    status = await run.status()
+    assert not status.approvals and "was reset in Temporal" in status.reason
+    assert "was reset in Temporal" in (await run.cancel()).reason
+    with pytest.raises(perdure.InvalidValue, match="was reset in Temporal"):
+        await run.fork(1, id=f"{name}-fork")
+    await reset(client, run, execution, tasks[1])
+    async with perdure.Worker(client, [strategy]):
+        assert (await run.wait()).status == "blocked"
+        await run.resume()
+        assert len((await run.result()).receipts) == 2
+    assert bank.names() == ["reserve", "pay"]
+
+
+async def test_an_effect_in_flight_at_a_reset_finishes_and_is_recorded(client, name, bank):
+    async with perdure.Worker(client, [strategy := shop(name)]):
+        bank.hold("reserve")
+        run = await client.start(strategy, Order())
+        await eventually(lambda: bank.done("reserve"))
+        execution, tasks = await tasks_of(client, run)
+        await reset(client, run, execution, tasks[0])
+        await run.wait()
+        assert [effect.status for effect in await run.effects()] == ["unknown"]
+        bank.release("reserve")
+        await eventually(lambda: recorded(run))
+        await run.resume()
+        assert (await run.wait()).approvals and bank.names() == ["reserve"]
+
+
+async def recorded(run):
+    return [effect.status for effect in await run.effects()] == ["done"]

@@ -1,0 +1,198 @@
+"""Takes the result of an effect or an undo whose worker was alive after all.
+
+If the run still stands at it, the result counts as it would have in time. If a person or a retry
+got there first, the ledger is put right, and the status warns of any difference.
+"""
+
+from perdure_protocol import results
+from perdure_protocol.events import JobEnded
+from perdure_protocol.jobs import RunEffect, Undo
+from perdure_protocol.ledger import LedgerEntry, LostAttempt
+from perdure_protocol.position import Location, Outcome, Progress, Resolution, all_visits
+from perdure_protocol.results import Fate, LateResult
+from perdure_protocol.run import EntryKind, Run
+from perdure_workflows.machine import doubts, losses, on_result
+from perdure_workflows.machine.turn import Turn, refused
+
+_STILL_RUNNING = "Its worker lost touch with Temporal, but is still at work on it."
+
+
+def receive(turn: Turn, late: LateResult) -> None:
+    run = turn.run
+    if any(each.job == late.job and each.key == late.key for each in run.all_progress()):
+        # Signals come first in a workflow task, so the timeout has yet to be handled.
+        lost = late.running_ms is not None
+        on_result.handle(turn, JobEnded(job=late.job, report=late.report, lost=lost))
+    if run.takeover or _attempt(run, late):
+        run.late = [*(each for each in run.late if each.job != late.job), late]
+    if run.late and not (run.takeover or run.upgrade_due):
+        turn.abandon(run.run_task)  # It works on a copy of the run from before this result.
+        run.segment.late = []
+
+
+def settle(turn: Turn) -> None:
+    """Takes each late result for whose key no job is in flight."""
+    run = turn.run
+    for late in [] if run.takeover else list(run.late):
+        progress, loc = _standing_at(run, late.key)
+        if progress and progress.job is not None:
+            continue
+        run.late = [each for each in run.late if each is not late]
+        if (lost := _attempt(run, late)) is None:
+            continue
+        if late.running_ms is not None:
+            _wait(turn, progress, loc, late.running_ms)
+            continue
+        run.lost.remove(lost)
+        fate = _fate(late, lost)
+        turn.log("try", f"{_its(lost)}result came late: {_said(fate)}", path=lost.effect.path)
+        if progress is None:
+            run.usage += late.report.usage
+            (_correct_undo if lost.undo else _correct_effect)(turn, lost, late, fate)
+        else:
+            _take(turn, progress, loc, lost, late, fate)
+        losses.note_other(run, late.key, "done" if fate == "done" else None)
+
+
+def _attempt(run: Run, late: LateResult) -> LostAttempt | None:
+    return next((each for each in run.lost if (each.job, each.key) == (late.job, late.key)), None)
+
+
+def _standing_at(run: Run, key: str) -> tuple[Progress | None, Location | None]:
+    if run.undos and run.undos[0].key == key:
+        return run.undos[0], None
+    closed = run.ending is not None and run.ending.logged
+    loc = next((each for each in all_visits(run.root) if each.visit.key == key), None)
+    return (loc.visit, loc) if loc and loc.visit.intended and not closed else (None, None)
+
+
+def _fate(late: LateResult, lost: LostAttempt) -> Fate:
+    """`not_done` only if no attempt under this key can have done it."""
+    told = losses.fate_of(late.report.result)
+    if told == "done":
+        return told
+    cleared = told == "not_done" or (late.report.untried and lost.first)
+    return "not_done" if cleared and lost.others is None else "unknown"
+
+
+def _its(lost: LostAttempt) -> str:
+    return "its undo's " if lost.undo else "its "
+
+
+def _said(fate: Fate) -> str:
+    return {"done": "it happened", "not_done": "it did not happen"}.get(fate, "it cannot tell")
+
+
+# The run still stands there
+
+
+def _wait(turn: Turn, progress: Progress | None, loc: Location | None, running_ms: int) -> None:
+    """Holds back both a retry and a person's word, for as long as the attempt is heard from."""
+    if progress is not None and progress.resolution is None:
+        if progress.trouble != _STILL_RUNNING:
+            turn.log("try", "its worker is alive, and still at work", loc)
+        progress.blocked, progress.trouble = False, _STILL_RUNNING
+        progress.not_before_ms = turn.now_ms + running_ms
+
+
+def _take(
+    turn: Turn,
+    progress: Progress,
+    loc: Location | None,
+    lost: LostAttempt,
+    late: LateResult,
+    fate: Fate,
+) -> None:
+    run, result = turn.run, late.report.result
+    if progress.trouble == _STILL_RUNNING:
+        progress.trouble = progress.not_before_ms = None
+    if fate == "unknown" or (fate == "not_done" and progress.doubt is None):
+        run.usage += late.report.usage
+        if progress.doubt and lost.others is None and isinstance(result, results.Faulted):
+            progress.doubt.cause = result.error
+        return
+    if (word := progress.resolution) and word.late:  # An earlier attempt's result came first.
+        _twice(turn, lost, late)
+        return
+    if word and word.set:
+        turn.settle(word.command, refused("The effect's own result came first."))
+    progress.blocked, progress.resolution, progress.not_before_ms = False, None, None
+    if fate == "done" and lost.others == "unknown" and not lost.idempotent:
+        turn.warn(
+            f"{_name(lost)} happened, and so may another attempt at it have (key {lost.key}). "
+            "Look it up."
+        )
+    unmoved = loc is None or (lost.graph == run.graph.identity and loc.state == late.before)
+    if unmoved and not late.report.untried:
+        on_result.apply(turn, progress, loc, Undo.tag if lost.undo else RunEffect.tag, late.report)
+        return
+    run.usage += late.report.usage
+    progress.start_afresh()
+    if fate == "not_done":
+        doubts.clear(turn, progress)
+    else:
+        progress.resolution = Resolution(command="", late=_outcome(lost, late))
+
+
+def _outcome(lost: LostAttempt, late: LateResult) -> Outcome:
+    after = getattr(late.report.result, "state", None) or late.before
+    path, versions = lost.effect.path, lost.effect.versions
+    return Outcome(path=path, before=late.before, after=after, step=lost.step, versions=versions)
+
+
+# Someone got there first
+
+
+def _correct_effect(turn: Turn, lost: LostAttempt, late: LateResult, fate: Fate) -> None:
+    run, effect, name = turn.run, lost.effect, f"{_name(lost)} (key {lost.key})"
+    counted = effect.status in ("done", "kept", "undone")
+    if fate == "done" and lost.others == "done":
+        _twice(turn, lost, late)
+    elif fate == "done" and effect.status == "undone":
+        turn.warn(f"{name} was undone before its own result came. Check that the undo took hold.")
+    elif fate == "done" and not counted:
+        if effect.status != "left":
+            outcome = _outcome(lost, late)
+            done = {"status": "done", "before": outcome.before, "after": outcome.after}
+            _record(turn, "effect", "done, as its late result says", effect.model_copy(update=done))
+        turn.warn(f"{name} did happen. The run had gone on without it, and has not undone it.")
+    elif fate == "not_done" and effect.status != "not_done":
+        _record(turn, "effect", "not done, as its late result says", effect.with_status("not_done"))
+        run.kept = [each for each in run.kept if each.key != effect.key]
+        run.undos = [each for each in run.undos if each.effect.key != effect.key or each.attempts]
+        went = ", but the run had been told that it did, and went on" if counted else ""
+        turn.warn(f"{name} did not happen{went}.")
+
+
+def _correct_undo(turn: Turn, lost: LostAttempt, late: LateResult, fate: Fate) -> None:
+    effect, name = lost.effect, f"{_name(lost)} (key {lost.key})"
+    if fate == "done" and lost.others == "done":
+        _twice(turn, lost, late)
+    elif fate == "done" and effect.status != "undone":
+        _record(turn, "undo", "undone, as its late result says", effect.with_status("undone"))
+        turn.run.kept = [each for each in turn.run.kept if each.key != effect.key]
+        turn.warn(f"{name} did happen, after the run had given it up.")
+    elif fate == "not_done" and effect.status == "undone":
+        _record(turn, "undo", "not undone, as its late result says", effect.with_status("left"))
+        turn.warn(f"{name} did not happen, but the run had been told that it did. Undo it by hand.")
+
+
+def _twice(turn: Turn, lost: LostAttempt, late: LateResult) -> None:
+    """An idempotent call counts once however often it is made."""
+    if lost.idempotent or losses.fate_of(late.report.result) != "done":
+        return
+    if not lost.undo:
+        again = {"key": f"{lost.key}-{lost.job}", "status": "done", "repeat": True}
+        _record(turn, "effect", "done a second time", lost.effect.model_copy(update=again))
+    turn.warn(
+        f"{_name(lost)} happened twice (key {lost.key}): it was tried again while its first worker "
+        "was out of touch. Take one of the two back by hand."
+    )
+
+
+def _record(turn: Turn, kind: EntryKind, summary: str, effect: LedgerEntry) -> None:
+    turn.log(kind, summary, path=effect.path, effect=effect)
+
+
+def _name(lost: LostAttempt) -> str:
+    return f"{'The undo of' if lost.undo else 'Effect'} '{lost.effect.path}'"
