@@ -7,13 +7,15 @@ from perdure_protocol.results import Interrupted, LateResult, Report
 from perdure_workflows.history.execution import History
 from perdure_workflows.runs import late_results
 
-TROUBLES = {"cut_off": 5, "report_late": 3, "reset": 1}
+TROUBLES = {"report_late": 5, "reset": 1}
 _COMPLETED = "workflow_task_completed_event_attributes"
 
 
 class Outages:
     def __init__(self, schedule):
         self.schedule, self.rng, self.server = schedule, schedule.rng, schedule.server
+        self.rate = self.rng.choice((0, 0, 0.5)) if self.server.writes > 1 else 0
+        """The share of effects and undos that are cut off."""
         self.late = []
         """The activities that Temporal has given up on, each with the report that it is owed."""
 
@@ -21,16 +23,14 @@ class Outages:
         if activity.acts and activity.mark and activity.job.format > 1:
             self.late.append((activity, report))
 
-    async def cut_off(self):
+    async def cut_off(self, activity, worker):
         """An effect or an undo has run, and times out before its report gets through."""
-        schedule = self.schedule
-        if ready := [each for each in schedule.ready() if each.acts]:
-            schedule.tell("a worker loses touch in", activity := self.rng.choice(ready))
-            report = await self.rng.choice(schedule.fleet).attempt(activity)
-            schedule.judge.after_attempt(activity, report)
-            activity.execution.time_out(activity)
-            if report is not None:
-                self.keep(activity, report)
+        self.schedule.tell("its worker loses touch in", activity)
+        report = await worker.attempt(activity)
+        self.schedule.judge.after_attempt(activity, report)
+        activity.execution.time_out(activity)
+        if report is not None:
+            self.keep(activity, report)
 
     async def report_late(self):
         if not self.late:

@@ -14,7 +14,7 @@ from tests.simulation.messages import Messages
 from tests.simulation.rows import Rows
 from tests.simulation.trails import fits
 
-_SNAPSHOTS = (jobs.Bind, jobs.Migrate, jobs.Plan, jobs.ContinueAsNew, jobs.Open)
+_SNAPSHOTS = (jobs.Bind, jobs.Migrate, jobs.Plan, jobs.ContinueAsNew, jobs.TakeOver, jobs.Open)
 # Jobs with no step and no command between them: at one moment, and however long they take.
 JOBS_AT_ONCE, JOBS_IN_VAIN = 80, 160
 

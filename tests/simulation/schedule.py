@@ -139,7 +139,7 @@ class Schedule:
             self.post(self.people.decide(view, kindly=True) or self.people.send(view))
 
     async def calm(self):
-        self.world.fault_rate = self.mishap_rate = 0
+        self.world.fault_rate = self.mishap_rate = self.outages.rate = 0
         self.serve(self.workers[self.deployed])
         while self.frozen:
             await self.thaw()
@@ -193,6 +193,8 @@ class Schedule:
         moves = [self.workflow_task] * (execution.open and bool(execution.arrived))
         moves += [self.work] * bool(ready) + [self.report] * bool(self.reports)
         moves += [self.deliver] * bool(self.mail)
+        if self.outages.late and self.rng.random() < 0.2:
+            moves.append(self.outages.report_late)
         if moves:
             await self.rng.choice(moves)()
         elif clock and execution.timers:
@@ -215,6 +217,8 @@ class Schedule:
         in_row = place is not None and leaf(place.node).startswith(graphs.ROW)
         if in_row and self.rng.random() < self.mishap_rate:
             return await self.break_row(activity, worker)
+        if activity.acts and self.outages.rate and self.rng.random() < self.outages.rate:
+            return await self.outages.cut_off(activity, worker)
         report = await worker.attempt(activity)
         self.judge.after_attempt(activity, report)
         if report is not None:

@@ -26,6 +26,9 @@ async def test_the_promises_hold_in_a_slice_of_schedules():
     assert sum(each.judge.upgraded for each in schedules) >= 10, "too few are upgraded midway"
     assert sum(bool(each.world.tripwire.tripped) for each in schedules) >= 3, "too few own faults"
     assert sum(each.judge.messages.overtaken > 0 for each in schedules) >= 3, "too few overtake"
+    for told in ("came late", "reset in Temporal"):
+        logs = (each.judge.log for each in schedules)
+        assert sum(any(told in entry.summary for entry in log) for log in logs) >= 3, told
 
 
 @pytest.mark.slow
