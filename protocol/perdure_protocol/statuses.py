@@ -15,7 +15,10 @@ def as_reported(own: State, *, closed_in_temporal: bool) -> State:
     return "canceled" if closed_in_temporal and own in OPEN else own
 
 
-def paused_in_temporal(run_id: str) -> str:
+def paused_in_temporal(run_id: str, *, activity: str | None = None) -> str:
     """The reason of a run that Temporal has paused. `perdure resume` cannot lift that pause."""
-    command = f"temporal workflow unpause --workflow-id {shlex.quote(run_id)}"
-    return f"It is paused in Temporal. Run `{command}`."
+    unpause = f"unpause --workflow-id {shlex.quote(run_id)}"
+    if activity is None:
+        return f"It is paused in Temporal. Run `temporal workflow {unpause}`."
+    command = f"temporal activity {unpause} --activity-id {activity}"
+    return f"One of its activities is paused in Temporal. Run `{command}`."

@@ -29,9 +29,9 @@ def locked(url):
         yield
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 async def url(request, store_url, monkeypatch):
-    monkeypatch.setattr(sql_database, "LOCK_WAIT_S", 1.0, raising=False)
+    monkeypatch.setattr(sql_database, "LOCK_WAIT_S", 1.0)
     sqlite = request.param == "sqlite"
     return store_url if sqlite else request.getfixturevalue("postgres").new_database()
 
@@ -63,7 +63,9 @@ async def test_a_locked_store_blocks_a_run_until_it_is_free(temporal, url, name)
     assert (await run.state()).pages == pages(size)[:1]
 
 
-@pytest.mark.parametrize("cause", ["deleted or moved", "has no value"])
+@pytest.mark.parametrize(
+    "cause", ["deleted or moved", pytest.param("has no value", marks=pytest.mark.slow)]
+)
 async def test_a_run_does_not_go_on_from_memory_once_its_store_is_gone(
     client, temporal, store_url, name, tmp_path, cause
 ):

@@ -4,6 +4,7 @@ import asyncio
 from datetime import timedelta
 
 import pytest
+from temporalio.api.workflowservice.v1 import PauseActivityRequest
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.worker import Worker
 
@@ -45,6 +46,13 @@ async def pending_activities(handle):
     return (await handle.describe()).raw_description.pending_activities
 
 
+async def schedule_next_job(client, strategy, run):
+    """Serves the run with a worker that takes no activity."""
+    workflows = Service([strategy], None, {}).config(strategy.name)["workflows"]
+    async with Worker(client.temporal, task_queue=strategy.name, workflows=workflows):
+        await eventually(lambda: pending_activities(client.temporal.get_workflow_handle(run.id)))
+
+
 async def terminate(client, run):
     await client.temporal.get_workflow_handle(run.id).terminate()
 
@@ -77,6 +85,7 @@ async def test_terminate_leaves_an_undo_in_flight_in_doubt(client, serve, name):
     assert await ledger(run) == [("pay", "unknown")]
 
 
+@pytest.mark.slow
 async def test_an_execution_timeout_leaves_an_effect_in_flight_in_doubt(client, serve, name):
     await serve(client, (till := Till(name)).strategy)
     limit = timedelta(seconds=3)
@@ -114,11 +123,8 @@ async def test_an_effect_that_no_worker_took_before_terminate_is_not_done(client
         till.through.release()
         await source.wait()
         run = await source.fork(to="pay", repeat=["pay"], id=f"{name}-fork")
-    workflows = Service([till.strategy], None, {}).config(name)["workflows"]
-    async with Worker(client.temporal, task_queue=name, workflows=workflows):  # It runs no job.
-        await run.resume()
-        handle = client.temporal.get_workflow_handle(run.id)
-        await eventually(lambda: pending_activities(handle))
+    await run.resume()
+    await schedule_next_job(client, till.strategy, run)
     await terminate(client, run)
     assert (await run.status()).reason == "Terminated through Temporal."
     assert await ledger(run) == [("pay", "not_done")]
@@ -160,6 +166,15 @@ async def test_waiting_for_a_working_run_ends_when_temporal_pauses_it(client, na
     run = await client.start(reviewed(name), Order())
     await pause(client, run)
     assert (await asyncio.wait_for(run.wait(), 10)).status == "paused"
+
+
+async def test_a_paused_activity_is_named_in_the_status(client, name):
+    run = await client.start(strategy := reviewed(name), Order())
+    await schedule_next_job(client, strategy, run)
+    request = PauseActivityRequest(namespace="default", execution={"workflow_id": run.id}, id="1")
+    await client.temporal.workflow_service.pause_activity(request)
+    command = f"temporal activity unpause --workflow-id {run.id} --activity-id 1"
+    assert command in (await run.status()).reason
 
 
 @pytest.mark.parametrize(

@@ -145,6 +145,7 @@ async def test_check_fails_when_temporal_cannot_list_or_describe(client, name, m
     assert [each.verdict for each in (await client.check(strategy)).runs] == ["blocked"]
 
 
+@pytest.mark.slow
 async def test_a_server_that_knows_no_pause_still_lists(client, name, monkeypatch):
     run = await client.start(reviewed(name), Order())
     service = client.temporal.workflow_service

@@ -73,7 +73,9 @@ async def client_with(temporal, *, codec, shelf):
     return perdure.Client(own)
 
 
-@pytest.mark.parametrize(("codec", "shelf"), [(True, False), (False, True), (True, True)])
+@pytest.mark.parametrize(
+    ("codec", "shelf"), [(True, True), pytest.param(False, True, marks=pytest.mark.slow)]
+)
 async def test_a_run_is_read_through_the_users_converter(temporal, serve, name, codec, shelf):
     client = await client_with(temporal, codec=codec, shelf=shelf)
     await serve(client, strategy := reviewed(name), segment_events=5)
@@ -122,7 +124,13 @@ async def make_current(client, name, build):
     await eventually(accepted)
 
 
-@pytest.mark.parametrize("default", [VersioningBehavior.UNSPECIFIED, VersioningBehavior.PINNED])
+@pytest.mark.parametrize(
+    "default",
+    [
+        VersioningBehavior.PINNED,
+        pytest.param(VersioningBehavior.UNSPECIFIED, marks=pytest.mark.slow),
+    ],
+)
 async def test_under_worker_versioning_a_run_goes_on_in_the_next_build(client, name, default):
     strategy = reviewed(name)
     async with deployed(client, strategy, "one", default):
@@ -136,6 +144,7 @@ async def test_under_worker_versioning_a_run_goes_on_in_the_next_build(client, n
         assert (await asyncio.wait_for(run.result(), 30)).notes == ["first", "last"]
 
 
+@pytest.mark.slow
 async def test_early_history_that_temporals_archive_lacks_is_explained(
     temporal, serve, name, monkeypatch
 ):

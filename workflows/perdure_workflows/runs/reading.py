@@ -251,6 +251,8 @@ class Reader:
             return status
         if failure and task.attempt >= _FAILING_TASK_ATTEMPTS:
             status.status, status.reason = await self._unreadable(view, failure)
+        elif paused := [each for each in self._description.pending_activities if each.paused]:
+            status.reason = paused_in_temporal(status.id, activity=paused[0].activity_id)
         elif (since := self._unattended_since()) is not None:
             overdue = view.at_ms - since > _UNATTENDED_MS
             if overdue or not await workers(self._temporal, status.strategy):
