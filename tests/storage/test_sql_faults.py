@@ -51,6 +51,7 @@ async def test_only_the_first_call_waits_long_for_a_locked_store(url):
         assert await store.get(["a"]) == {"a": b"1"}
 
 
+@pytest.mark.slow
 async def test_a_locked_store_blocks_a_run_until_it_is_free(temporal, url, name):
     store, size = open_store(url), 1_100_000
     await store.owners()

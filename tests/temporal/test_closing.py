@@ -72,6 +72,7 @@ async def test_terminate_leaves_an_effect_in_flight_in_doubt(client, serve, name
         await run.fork(to="first", id=f"{name}-fork")
 
 
+@pytest.mark.slow
 async def test_terminate_leaves_an_undo_in_flight_in_doubt(client, serve, name):
     await serve(client, (till := Till(name)).strategy)
     run = await client.start(till.strategy, Order())
@@ -179,7 +180,11 @@ async def test_a_paused_activity_is_named_in_the_status(client, name):
 
 @pytest.mark.parametrize(
     ("format", "through", "close"),
-    [("2", "perdure", "CANCELED"), ("2", "temporal", "CANCELED"), ("1", "temporal", "COMPLETED")],
+    [
+        ("2", "perdure", "CANCELED"),
+        pytest.param("2", "temporal", "CANCELED", marks=pytest.mark.slow),
+        ("1", "temporal", "COMPLETED"),
+    ],
 )
 async def test_how_a_canceled_run_closes_in_temporal(
     temporal, serve, name, monkeypatch, format, through, close

@@ -110,6 +110,7 @@ async def test_a_run_that_has_no_summary_yet_is_checked(client, name):
     assert [each.id for each in (await client.check(reviewed(name))).runs] == [name]
 
 
+@pytest.mark.slow
 async def test_a_run_that_continues_as_new_during_the_listing_is_checked(
     client, serve, name, monkeypatch
 ):

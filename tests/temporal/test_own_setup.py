@@ -124,13 +124,8 @@ async def make_current(client, name, build):
     await eventually(accepted)
 
 
-@pytest.mark.parametrize(
-    "default",
-    [
-        VersioningBehavior.PINNED,
-        pytest.param(VersioningBehavior.UNSPECIFIED, marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("default", [VersioningBehavior.PINNED, VersioningBehavior.UNSPECIFIED])
 async def test_under_worker_versioning_a_run_goes_on_in_the_next_build(client, name, default):
     strategy = reviewed(name)
     async with deployed(client, strategy, "one", default):
