@@ -23,7 +23,7 @@ test-browser: .venv/.dev
 test-slow: .venv/.dev
 	$(PYTEST) -n 3 --dist worksteal -m "slow and not model" --timeout 1800
 
-# Real processes under 100 faults. For another size: make chaos CHAOS="--runs 20 --faults 5".
+# Real processes under 300 faults. For another size: make chaos CHAOS="--runs 20 --faults 5".
 chaos: .venv/.dev
 	$(BIN)/python -m tests.chaos $(CHAOS)
 

@@ -5,7 +5,10 @@ import sys
 
 BENCHMARKS = [
     ["steps", "--peers", "--chart", "docs/steps.svg"],
+    ["agents", "--peers"],
+    ["growth"],
     ["recovery"],
+    ["faults"],
     ["startup"],
     ["check"],
     ["inbox"],

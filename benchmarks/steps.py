@@ -17,13 +17,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from temporalio.service import GrpcCompression
-from temporalio.testing import WorkflowEnvironment
 
 from benchmarks import chart, contenders
 from benchmarks.contenders import HAND, HAND_PLAIN, OURS, PLUGIN
 from benchmarks.relay import relay
-from benchmarks.scratch import scratch_server
-from perdure_workflows.temporal.binary import ensure_temporal
+from benchmarks.scratch import scratch_server, stock_server
 
 
 @dataclass
@@ -72,16 +70,10 @@ async def line_up(stack, *, with_peers):
     if with_peers:
         from benchmarks import peers
 
-        stock = await WorkflowEnvironment.start_local(
-            dev_server_existing_path=str(await ensure_temporal()),
-            dev_server_database_filename=str(folder / "stock.db"),
-            dev_server_log_level="never",
-        )
-        stack.push_async_callback(stock.shutdown)
-        stock_address = stock.client.service_client.config.target_host
+        stock = await stack.enter_async_context(stock_server())
         entrants |= {
             PLUGIN: peers.temporal_langgraph(address),
-            f"{PLUGIN}, stock server": peers.temporal_langgraph(stock_address),
+            f"{PLUGIN}, stock server": peers.temporal_langgraph(stock.address),
             "LangGraph": peers.langgraph_on_sqlite(folder),
             "DBOS": peers.dbos_on_sqlite(folder),
         }

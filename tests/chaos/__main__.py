@@ -1,6 +1,7 @@
 """Real workers and servers on loopback, under faults, judged by the bank's count of their calls.
 
-It exits 1 if a run is lost, a recorded step runs again, or an effect is doubled or missed.
+It exits 1 if a run is lost, a recorded step runs again, or an effect is doubled, missed, or cut
+by a worker that was not killed.
 """
 
 import argparse
@@ -11,29 +12,36 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
-from contextlib import ExitStack, suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 import perdure
+from benchmarks.outages import SlowLink
 from perdure_workflows.temporal.embedded import EmbeddedServer
 from tests.chaos.faults import FAULTS, Fleet
-from tests.chaos.orders import CHECKPOINT_EVERY, TALLIES
+from tests.chaos.orders import CHECKPOINT_EVERY, SETTLE_SECONDS, TALLIES
 from tests.conftest import ROOT, SETTINGS
 from tests.support.bank import Bank
 from tests.support.postgres import Postgres
 from tests.support.processes import Project
 
 STEPS, EFFECTS = ("draft", "stock", "fraud", "file"), ("pay", "ship", "mail")
+GAP_SECONDS = (0.5, 3)
+"""From the start of one fault to the start of the next."""
+AT_ONCE = 4
+"""The most faults that are under way, or waiting for their worker or server."""
 
 
 class Operator:
     """Sees each run through, and does for it only what its status asks for."""
 
-    def __init__(self, client, fleet, bank):
-        self.client, self.fleet, self.bank = client, fleet, bank
+    def __init__(self, client, bank):
+        self.client, self.bank = client, bank
         self.states, self.last_seen, self.helped = {}, {}, Counter()
         self.rescued = set()
         """The runs that went on from a lost worker's checkpoint."""
+        self.doubted_at = {}
+        """By run and effect, when a doubt was first seen."""
 
     async def see_through(self, run_id):
         while run_id not in self.states:
@@ -55,12 +63,18 @@ class Operator:
         elif status.approvals:
             await run.approve(status.approvals[0].id)
         elif "perdure resolve" in (status.reason or ""):
-            if self.fleet.awake:
-                [name] = status.at
-                done = any(call["run"] == run_id for call in self.bank.done(name))
-                self.helped["resolve"] += (await run.resolve(done=done)).accepted
-        elif "lost its worker" in (status.reason or ""):
+            await self.look_up(run, status)
+        elif any(cause in (status.reason or "") for cause in ("lost its worker", "in a row.")):
             self.helped["resume"] += (await run.resume()).accepted
+
+    async def look_up(self, run, status):
+        """A call that the bank has not seen may yet come from a frozen worker, so this waits."""
+        [name] = status.at
+        done = any(call["run"] == run.id for call in self.bank.done(name))
+        since = self.doubted_at.setdefault((run.id, name), time.monotonic())
+        if done or time.monotonic() - since > SETTLE_SECONDS:
+            self.helped["resolve"] += (await run.resolve(done=done)).accepted
+            del self.doubted_at[run.id, name]
 
 
 def violations(run_ids, operator, calls):
@@ -93,25 +107,53 @@ def _miscounted(run_id, tallies, calls):
         yield f"{run_id}: local node {visits[receipt]} ran again after its checkpoint"
 
 
+def unfinished(calls, killed_at):
+    """Sorts the attempts at effects that never finished: those cut, and those of killed workers.
+
+    One is cut if it was interrupted by an exception, or if its worker lived on long after it.
+    """
+    ended = {call["act"] for call in calls if call["name"] in ("finished", "cut")}
+    cut, killed = [(call, call["by"]) for call in calls if call["name"] == "cut"], []
+    for call in calls:
+        if call["name"] in EFFECTS and call["act"] not in ended:
+            if killed_at.get(call["pid"], time.time()) - call["at"] > SETTLE_SECONDS:
+                cut.append((call, "it never ended"))
+            elif call["pid"] in killed_at:
+                killed.append(call)
+    return cut, killed
+
+
 async def storm(options, fleet, operator, run_ids, faults):
     """Starts a share of the runs before each fault. Every kind of fault comes at least once."""
-    rng = fleet.rng
+    rng, room = random.Random(options.seed), asyncio.Semaphore(AT_ONCE)
     kinds = [*FAULTS, *rng.choices(list(FAULTS), FAULTS.values(), k=options.faults)]
-    async with asyncio.TaskGroup() as runs:
+
+    async def inflict(kind):
+        await getattr(fleet, kind)()
+        faults[kind] += 1
+        room.release()
+
+    await fleet.start()
+    async with asyncio.TaskGroup() as tasks:
         for number, kind in enumerate(kinds[: options.faults]):
-            await fleet.fill()
             for run_id in run_ids[number :: options.faults]:
-                runs.create_task(operator.see_through(run_id))
-            await asyncio.sleep(rng.uniform(0.5, 4))
+                tasks.create_task(operator.see_through(run_id))
+            await asyncio.sleep(rng.uniform(*GAP_SECONDS))
+            await room.acquire()
+            fleet.check()
             print(
                 f"fault {number + 1}: {kind}, with {len(operator.states)} runs closed", flush=True
             )
-            await getattr(fleet, kind)()
-            faults[kind] += 1
-        await fleet.fill()
+            tasks.create_task(inflict(kind))
+    fleet.check()
 
 
-async def main(options, stack):
+async def main(options):
+    async with AsyncExitStack() as stack:
+        return await judge(options, stack)
+
+
+async def judge(options, stack):
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="chaos-")))
     postgres = Postgres(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pg-"))))
     postgres.start()
@@ -121,13 +163,14 @@ async def main(options, stack):
     stack.callback(bank.close)
     os.environ["BANK"] = bank.url
     address, store = (await temporal.ensure()).address, postgres.new_database()
-    env = {"TEMPORAL_ADDRESS": address, "PERDURE_STORE": store, "PYTHONPATH": str(ROOT)}
-    env["PYTHONFAULTHANDLER"] = "1"
+    link = await stack.enter_async_context(SlowLink(address))
+    env = {"TEMPORAL_ADDRESS": link.address, "PERDURE_STORE": store, "PYTHONFAULTHANDLER": "1"}
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     project = Project(folder, env)
     stack.callback(lambda: [process.kill() for process in project.processes])
 
-    fleet = Fleet(random.Random(options.seed), project, temporal, postgres)
-    operator = Operator(await perdure.connect(address, store=store), fleet, bank)
+    fleet = Fleet(random.Random(options.seed), project, temporal, link, postgres)
+    operator = Operator(await perdure.connect(address, store=store), bank)
     run_ids, faults = [f"order-{number}" for number in range(options.runs)], Counter()
     began, problems = time.monotonic(), []
     try:
@@ -137,6 +180,8 @@ async def main(options, stack):
         problems += [f"stopped by {error!r}" for error in errors.exceptions]
     calls = bank.calls()
     problems += violations(run_ids, operator, calls)
+    cut, killed = unfinished(calls, fleet.killed_at)
+    problems += [f"{c['run']}: {c['effect']} was cut by a living worker ({how})" for c, how in cut]
     if problems:
         project.close()  # It prints the workers' logs.
     print(
@@ -144,9 +189,11 @@ async def main(options, stack):
     )
     print(f"faults: {dict(faults)}; a person's help: {dict(operator.helped)}")
     needed = options.runs * (len(STEPS + EFFECTS) + TALLIES)
-    print(f"calls made again after a fault: {len(calls) - needed}")
+    made = sum(call["name"] in (*STEPS, *EFFECTS, "tally") for call in calls)
+    print(f"calls made again after a fault: {made - needed}")
+    print(f"effects cut by a living worker: {len(cut)}; ended by SIGKILL: {len(killed)}")
     print(f"runs that went on from a lost worker's checkpoint: {len(operator.rescued)}")
-    print("\n".join(problems) or "no run lost, no recorded step repeated, no effect doubled")
+    print("\n".join(problems) or "no run lost, no recorded step repeated, no effect doubled or cut")
     return bool(problems)
 
 
@@ -157,8 +204,8 @@ def _stop(postgres):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
-    parser.add_argument("--runs", type=int, default=500)
-    parser.add_argument("--faults", type=int, default=100)
+    parser.add_argument("--runs", type=int, default=300)
+    parser.add_argument("--faults", type=int, default=300)
     parser.add_argument("--minutes", type=float, default=30, help="the most that it may take")
     parser.add_argument(
         "--seed", type=int, default=0, help="of the faults' order, not their timing"
@@ -169,5 +216,4 @@ if __name__ == "__main__":
     for name in [name for name in os.environ if name.startswith(SETTINGS)]:
         del os.environ[name]  # It must reach no server and no store but its own.
     os.environ["TEMPORAL_CONFIG_FILE"] = os.devnull
-    with ExitStack() as resources:
-        sys.exit(asyncio.run(main(given, resources)))
+    sys.exit(asyncio.run(main(given)))

@@ -1,60 +1,104 @@
-"""Two workers, a Temporal and a PostgreSQL of the chaos run's own, and what is done to them."""
+"""Two workers, a Temporal and a PostgreSQL of the chaos run's own, and what is done to them.
+
+Faults overlap, but each worker and each server has one at a time.
+"""
 
 import asyncio
-import os
 import signal
 import time
+from collections import defaultdict
+
+from benchmarks import outages
+from tests.support.waiting import eventually
 
 WORKERS = 2
-FAULTS = {"kill": 5, "freeze": 3, "deploy": 1, "restart_temporal": 1, "restart_postgres": 1}
-_WAKING_SECONDS = 8
+FAULTS = {
+    "kill": 8,
+    "freeze": 6,
+    "hold_gil": 5,
+    "deploy": 1,
+    "stall_temporal": 2,
+    "restart_temporal": 2,
+    "slow_link": 3,
+    "restart_postgres": 2,
+}
+"""How often each kind comes, relative to the others."""
+GIL_SECONDS = 5
 
 
 class Fleet:
-    def __init__(self, rng, project, temporal, postgres):
-        self.rng, self.project, self.temporal, self.postgres = rng, project, temporal, postgres
+    def __init__(self, rng, project, temporal, link, postgres):
+        self.rng, self.project, self.link = rng, project, link
+        self.temporal, self.postgres = temporal, postgres
         self.version, self.workers = 1, []
-        self._awake_at = 0.0
+        self.killed_at = {}
+        """By pid, for each worker that was sent SIGKILL."""
+        self._turns = defaultdict(asyncio.Lock)
 
-    @property
-    def awake(self):
-        """No worker may still make a call that it had begun before it was frozen."""
-        return time.monotonic() > self._awake_at
+    async def start(self):
+        self.workers = [await self._new_worker() for _ in range(WORKERS)]
 
-    async def fill(self):
+    def check(self):
         for worker in self.workers:
-            assert worker.alive, f"{worker.log.name} ended by itself: {worker.popen.returncode}"
-        while len(self.workers) < WORKERS:
-            await self._add()
+            ended = not worker.alive and worker.popen.pid not in self.killed_at
+            assert not ended, f"{worker.log.name} ended by itself: {worker.popen.returncode}"
 
-    async def _add(self):
-        arguments = ("tests.chaos.orders", "--segment-events", "10")
-        self.workers.append(
-            await self.project.worker(*arguments, env={"VERSION": str(self.version)})
-        )
+    async def _new_worker(self):
+        """A worker exits if a server is away as it starts. Like a supervisor, this tries again."""
+        arguments = ("tests.chaos.orders", "--segment-events", "10", *outages.SHORT_TIMEOUT)
+        while True:
+            worker = self.project.spawn("worker", *arguments, env={"VERSION": str(self.version)})
+            await eventually(lambda w=worker: "Serving" in w.output or not w.alive, timeout=120)
+            if worker.alive:
+                return worker
+            assert "Cannot reach" in worker.output, worker.output
+
+    def _slot(self):
+        """A worker that has no fault now, if there is one."""
+        free = [slot for slot in range(WORKERS) if not self._turns[slot].locked()]
+        return self.rng.choice(free or range(WORKERS))
 
     async def kill(self):
-        self.workers.pop(self.rng.randrange(WORKERS)).kill()
+        async with self._turns[slot := self._slot()]:
+            self.check()
+            self.killed_at[self.workers[slot].popen.pid] = time.time()
+            self.workers[slot].kill()
+            self.workers[slot] = await self._new_worker()
 
     async def freeze(self):
-        worker, self._awake_at = self.rng.choice(self.workers), float("inf")
-        worker.signal(signal.SIGSTOP)
-        await asyncio.sleep(self.rng.uniform(1, 8))
-        worker.signal(signal.SIGCONT)
-        self._awake_at = time.monotonic() + _WAKING_SECONDS
+        async with self._turns[slot := self._slot()]:
+            await outages.stall(self.workers[slot].popen.pid, self.rng.uniform(1, 8))
+
+    async def hold_gil(self):
+        async with self._turns[slot := self._slot()]:
+            self.workers[slot].signal(signal.SIGUSR1)  # `orders` has the handler.
+            await asyncio.sleep(GIL_SECONDS)
 
     async def deploy(self):
         """Rolls the next version out, so that two serve at once for a while."""
         self.version += 1
-        for _ in range(WORKERS):
-            await self._add()
-            await self.workers.pop(0).stop()
+        for slot in range(WORKERS):
+            async with self._turns[slot]:
+                self.check()
+                old, self.workers[slot] = self.workers[slot], await self._new_worker()
+            await old.stop()
+
+    async def stall_temporal(self):
+        async with self._turns["temporal"]:
+            await outages.stall(self.temporal.info().pid, self.rng.uniform(2, 8))
 
     async def restart_temporal(self):
-        os.kill(self.temporal.info().pid, signal.SIGKILL)
-        await self.temporal.ensure()
+        async with self._turns["temporal"]:
+            await outages.restart(self.temporal)
+
+    async def slow_link(self):
+        async with self._turns["link"]:
+            self.link.delay_seconds = 1
+            await asyncio.sleep(self.rng.uniform(2, 6))
+            self.link.delay_seconds = 0
 
     async def restart_postgres(self):
-        await asyncio.to_thread(self.postgres.stop)
-        await asyncio.sleep(self.rng.uniform(0, 3))
-        await asyncio.to_thread(self.postgres.start)
+        async with self._turns["postgres"]:
+            await asyncio.to_thread(self.postgres.stop)
+            await asyncio.sleep(self.rng.uniform(0, 3))
+            await asyncio.to_thread(self.postgres.start)

@@ -1,12 +1,19 @@
 """The strategy that chaos runs. VERSION picks a worker's version: each renames the approval."""
 
+import asyncio
 import os
+import random
+import signal
 import time
+import uuid
+from contextlib import contextmanager
 
 from pydantic import BaseModel
 
+from benchmarks.outages import hold_gil
 from perdure import END, START, Strategy
 from perdure_protocol import limits
+from tests.chaos.faults import GIL_SECONDS
 from tests.support import bank
 
 VERSION = int(os.environ.get("VERSION", "1"))
@@ -28,15 +35,28 @@ class Order(BaseModel):
 orders = Strategy("orders", Order, version=VERSION, checkpoint_every=CHECKPOINT_EVERY)
 
 
-def tell(ctx, name, key=None):
-    bank.call(name, key, run=ctx.run_id, attempt=ctx.attempt, intent=ctx.key)
-    time.sleep(0.3)  # So that faults often land between a call and its record.
+if "VERSION" in os.environ:  # In a worker. The handler runs on its event loop, as a node may.
+    signal.signal(signal.SIGUSR1, lambda *_: hold_gil(GIL_SECONDS))
+
+
+@contextmanager
+def acting(ctx, name, key=None):
+    """Tells the bank of an effect, and then how it ended. Yields the seconds that it is to take."""
+    about = {"run": ctx.run_id, "effect": name, "act": uuid.uuid4().hex, "pid": os.getpid()}
+    try:
+        bank.call(name, key, intent=ctx.key, at=time.time(), **about)
+        yield random.choice([0.3, 0.3, 0.3, 6])  # Some outlast the heartbeat timeout.
+        bank.call("finished", **about)
+    except BaseException as error:
+        bank.call("cut", by=type(error).__name__, **about)
+        raise
 
 
 def step(name):
     @orders.node(name=name)
     def plain(order, ctx):
-        tell(ctx, name)
+        bank.call(name, run=ctx.run_id, attempt=ctx.attempt)
+        time.sleep(0.3)  # So that faults often land between a call and its record.
         order.attempts[name] = ctx.attempt
         if name == "draft":
             order.bulk = ctx.run_id * 3_000  # Large enough to go to the store.
@@ -53,7 +73,8 @@ def tally(order, ctx):
 
 @orders.effect(idempotent=True)
 def pay(order, ctx):
-    tell(ctx, "pay", ctx.key)
+    with acting(ctx, "pay", ctx.key) as seconds:
+        time.sleep(seconds)
 
 
 def shipped(order, ctx):
@@ -61,13 +82,15 @@ def shipped(order, ctx):
 
 
 @orders.effect(reconcile=shipped, settle=SETTLE_SECONDS)
-def ship(order, ctx):
-    tell(ctx, "ship")
+async def ship(order, ctx):
+    with acting(ctx, "ship") as seconds:
+        await asyncio.sleep(seconds)
 
 
 @orders.effect
 def mail(order, ctx):
-    tell(ctx, "mail")
+    with acting(ctx, "mail") as seconds:
+        time.sleep(seconds)
 
 
 review = orders.approval(f"review{VERSION}", question="Go ahead?")
