@@ -41,10 +41,10 @@ class Trial:
         self.runs[run_id] = await self.client.start(in_flight, task, id=run_id)
         return self.runs[run_id]
 
-    async def load(self):
-        for node, count in NODES.items():
-            for number in range(count):
-                await self.start(node, number, self.late if number % 5 else self.early)
+    async def load(self, numbers_by_node):
+        for node, numbers in numbers_by_node.items():
+            for number in numbers:
+                await self.start(node, number, self.early if number % 5 == 4 else self.late)
         async with asyncio.timeout(120):
             while len(self.counts("begun")) < len(self.runs):
                 await asyncio.sleep(0.1)
@@ -86,8 +86,9 @@ async def restart(trial):
 
 
 async def latency(trial):
-    trial.link.delay_seconds = 1  # It lasts until the runs have closed.
-    await asyncio.sleep(5)
+    """It lasts until the runs have closed. It is hardest on a node's start, so more nodes start."""
+    trial.link.delay_seconds = 1
+    await trial.load({node: range(count, count + 2) for node, count in NODES.items()})
 
 
 async def beside(node, trial):
@@ -134,7 +135,7 @@ async def measure(case):
         address = link.address if case.fault is latency else server.address
         environment = server.remote_environment(TEMPORAL_ADDRESS=address)
         async with worker_process("benchmarks.in_flight", environment, *case.flags) as worker:
-            await trial.load()
+            await trial.load({node: range(count) for node, count in NODES.items()})
             asyncio.get_running_loop().call_later(EARLY_SECONDS, trial.early.touch)
             await case.fault(trial)
             await asyncio.sleep(AFTERMATH_SECONDS)

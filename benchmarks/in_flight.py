@@ -90,14 +90,7 @@ def append(task, ctx):
         task.rows.append(row(len(task.rows)))
 
 
-@in_flight.node
-def choose(task):
-    pass
-
-
-in_flight.chain(START, choose)
-in_flight.chain(fill, append, END)
-in_flight.edge(choose, fill)
+in_flight.chain(START, fill, append, END)
 for name in ("effect", "async_effect", "node", "async_node", "ten_second_effect", "gil"):
-    in_flight.edge(choose, name, when=lambda task, name=name: task.node == name)
+    in_flight.edge(START, name, when=lambda task, name=name: task.node == name)
     in_flight.edge(name, END)

@@ -35,3 +35,23 @@ async def relay(runners, steps):
             turn.set_result(None)
     assert [run.result() for run in runs] == [steps + 1] * len(runners)
     return times_ms
+
+
+async def whole_runs(runners):
+    """By name, a run's result and its milliseconds from start to result, less its waits."""
+    _held.update({name: asyncio.Queue() for name in runners})
+    runs, turns, spent_ms = {}, dict.fromkeys(runners), dict.fromkeys(runners, 0)
+    async with asyncio.TaskGroup() as group:
+        while turns:
+            for name in random.sample(list(turns), len(turns)):
+                began = time.perf_counter()
+                if turn := turns.pop(name):
+                    turn.set_result(None)
+                else:
+                    runs[name] = group.create_task(runners[name]())
+                    runs[name].add_done_callback(_held[name].put_nowait)
+                if (turn := await _held[name].get()) is not runs[name]:
+                    turns[name] = turn
+                spent_ms[name] += 1000 * (time.perf_counter() - began)
+    _held.clear()
+    return {name: (runs[name].result(), spent_ms[name]) for name in runners}

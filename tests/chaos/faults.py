@@ -24,6 +24,7 @@ FAULTS = {
 }
 """How often each kind comes, relative to the others."""
 GIL_SECONDS = 5
+_SERVER_AWAY = ("Cannot reach Temporal", "is unavailable")
 
 
 class Fleet:
@@ -51,7 +52,7 @@ class Fleet:
             await eventually(lambda w=worker: "Serving" in w.output or not w.alive, timeout=120)
             if worker.alive:
                 return worker
-            assert "Cannot reach" in worker.output, worker.output
+            assert any(words in worker.output for words in _SERVER_AWAY), worker.output
 
     def _slot(self):
         """A worker that has no fault now, if there is one."""
