@@ -43,7 +43,9 @@ class OpenAILoop:
     async def run(self, question: str) -> str:
         tools = [activity_as_tool(square, start_to_close_timeout=MINUTE)]
         agent = openai_agents.Agent("agent", instructions=INSTRUCTIONS, model=MODEL, tools=tools)
-        return (await openai_agents.Runner.run(agent, question, max_turns=25)).final_output
+        # With the pinned openai, the plugin reads a plain string as a list of parts, and fails.
+        message = {"role": "user", "content": [{"type": "input_text", "text": question}]}
+        return (await openai_agents.Runner.run(agent, [message], max_turns=25)).final_output
 
 
 @asynccontextmanager

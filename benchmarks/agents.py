@@ -25,6 +25,11 @@ TARGETS = {HAND: 1.10, PYDANTIC_AI: 1, OPENAI_AGENTS: 1}
 """For each rival, the most that our time with read-only tools may be as a multiple of theirs."""
 MOST_ACTIVITIES = 23
 WARM_UP_ROUNDS = 2
+NO_CALLS_OUT = (
+    "OPENAI_AGENTS_DISABLE_TRACING",
+    "PYDANTIC_AI_NO_BANNER",
+    "PYDANTIC_AI_NO_VERSION_CHECK",
+)
 REPLY = str(sum(number**2 for number in range(1, stand_in_model.CALLS + 1)))
 
 
@@ -37,7 +42,7 @@ async def line_up(stack, server, *, with_peers):
         HAND: agent_loops.hand_written(address, url),
     }
     if with_peers:
-        os.environ["OPENAI_AGENTS_DISABLE_TRACING"] = "1"
+        os.environ |= dict.fromkeys(NO_CALLS_OUT, "1")
         from benchmarks import agent_peers
 
         entrants[PYDANTIC_AI] = agent_peers.on_pydantic_ai(address, url)

@@ -26,10 +26,10 @@ from tests.support.postgres import Postgres
 from tests.support.processes import Project
 
 STEPS, EFFECTS = ("draft", "stock", "fraud", "file"), ("pay", "ship", "mail")
-GAP_SECONDS = (0.5, 3)
-"""From the start of one fault to the start of the next."""
-AT_ONCE = 4
-"""The most faults that are under way, or waiting for their worker or server."""
+WAVE, WAVE_SECONDS, LEAST_CALM_SECONDS = 10, 20, 4
+"""Faults come in waves, with a calm before each in which the runs get on."""
+GAP_SECONDS = (0.2, 1.5)
+"""Within a wave, from one fault to the next."""
 
 
 class Operator:
@@ -51,7 +51,7 @@ class Operator:
 
     async def attend(self, run_id):
         if run_id not in self.last_seen:
-            await self.client.start("orders", {}, id=run_id)
+            await self.client.start("orders", {"prepaid": int(run_id[-1]) % 2 == 0}, id=run_id)
             self.last_seen[run_id] = "started"
         run = self.client.run(run_id)
         status = await run.wait(timeout=30)
@@ -123,28 +123,43 @@ def unfinished(calls, killed_at):
     return cut, killed
 
 
+def struck(calls, faults):
+    """How many attempts at effects were in flight during a fault."""
+    times = defaultdict(list)
+    for call in calls:
+        if "act" in call:
+            times[call["act"]].append(call["at"])
+    return sum(
+        any(min(at) <= ended and began <= max(at) for _, began, ended in faults)
+        for at in times.values()
+    )
+
+
 async def storm(options, fleet, operator, run_ids, faults):
-    """Starts a share of the runs before each fault. Every kind of fault comes at least once."""
-    rng, room = random.Random(options.seed), asyncio.Semaphore(AT_ONCE)
+    """Starts a share of the runs before each wave. Every kind of fault comes at least once."""
+    rng = random.Random(options.seed)
     kinds = [*FAULTS, *rng.choices(list(FAULTS), FAULTS.values(), k=options.faults)]
+    waves = [kinds[: options.faults][first:][:WAVE] for first in range(0, options.faults, WAVE)]
 
     async def inflict(kind):
+        began = time.time()
         await getattr(fleet, kind)()
-        faults[kind] += 1
-        room.release()
+        faults.append((kind, began, time.time()))
 
     await fleet.start()
-    async with asyncio.TaskGroup() as tasks:
-        for number, kind in enumerate(kinds[: options.faults]):
-            for run_id in run_ids[number :: options.faults]:
-                tasks.create_task(operator.see_through(run_id))
-            await asyncio.sleep(rng.uniform(*GAP_SECONDS))
-            await room.acquire()
+    async with asyncio.TaskGroup() as runs:
+        due = time.monotonic()
+        for number, wave in enumerate(waves):
+            for run_id in run_ids[number :: len(waves)]:
+                runs.create_task(operator.see_through(run_id))
+            await asyncio.sleep(max(LEAST_CALM_SECONDS, due - time.monotonic()))
+            due = time.monotonic() + WAVE_SECONDS
+            async with asyncio.TaskGroup() as under_way:
+                for kind in wave:
+                    under_way.create_task(inflict(kind))
+                    await asyncio.sleep(rng.uniform(*GAP_SECONDS))
             fleet.check()
-            print(
-                f"fault {number + 1}: {kind}, with {len(operator.states)} runs closed", flush=True
-            )
-            tasks.create_task(inflict(kind))
+            print(f"after {len(faults)} faults, {len(operator.states)} runs closed", flush=True)
     fleet.check()
 
 
@@ -171,7 +186,7 @@ async def judge(options, stack):
 
     fleet = Fleet(random.Random(options.seed), project, temporal, link, postgres)
     operator = Operator(await perdure.connect(address, store=store), bank)
-    run_ids, faults = [f"order-{number}" for number in range(options.runs)], Counter()
+    run_ids, faults = [f"order-{number}" for number in range(options.runs)], []
     began, problems = time.monotonic(), []
     try:
         async with asyncio.timeout(options.minutes * 60):
@@ -182,15 +197,19 @@ async def judge(options, stack):
     problems += violations(run_ids, operator, calls)
     cut, killed = unfinished(calls, fleet.killed_at)
     problems += [f"{c['run']}: {c['effect']} was cut by a living worker ({how})" for c, how in cut]
+    if not struck(calls, faults):
+        problems.append("no fault met an effect in flight: try more --runs or --faults")
     if problems:
         project.close()  # It prints the workers' logs.
     print(
         f"{len(operator.states)} of {options.runs} runs closed in {time.monotonic() - began:.0f} s"
     )
-    print(f"faults: {dict(faults)}; a person's help: {dict(operator.helped)}")
+    kinds = Counter(kind for kind, *_ in faults)
+    print(f"faults: {dict(kinds)}; a person's help: {dict(operator.helped)}")
     needed = options.runs * (len(STEPS + EFFECTS) + TALLIES)
     made = sum(call["name"] in (*STEPS, *EFFECTS, "tally") for call in calls)
     print(f"calls made again after a fault: {made - needed}")
+    print(f"effects in flight during a fault: {struck(calls, faults)}")
     print(f"effects cut by a living worker: {len(cut)}; ended by SIGKILL: {len(killed)}")
     print(f"runs that went on from a lost worker's checkpoint: {len(operator.rescued)}")
     print("\n".join(problems) or "no run lost, no recorded step repeated, no effect doubled or cut")

@@ -68,7 +68,7 @@ class Fleet:
 
     async def freeze(self):
         async with self._turns[slot := self._slot()]:
-            await outages.stall(self.workers[slot].popen.pid, self.rng.uniform(1, 8))
+            await outages.stall(self.workers[slot].popen.pid, self.rng.uniform(1, 6))
 
     async def hold_gil(self):
         async with self._turns[slot := self._slot()]:

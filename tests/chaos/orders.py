@@ -25,6 +25,8 @@ limits.LOCAL_BATCH_SECONDS = (
 
 
 class Order(BaseModel):
+    prepaid: bool
+    """The effects come first, so that some are in flight from the first faults on."""
     attempts: dict[str, int] = {}
     """For each plain step, the attempt whose result was recorded."""
     bulk: str = ""
@@ -45,10 +47,10 @@ def acting(ctx, name, key=None):
     about = {"run": ctx.run_id, "effect": name, "act": uuid.uuid4().hex, "pid": os.getpid()}
     try:
         bank.call(name, key, intent=ctx.key, at=time.time(), **about)
-        yield random.choice([0.3, 0.3, 0.3, 6])  # Some outlast the heartbeat timeout.
-        bank.call("finished", **about)
+        yield random.choice([0.3, 6])  # Some outlast the heartbeat timeout.
+        bank.call("finished", at=time.time(), **about)
     except BaseException as error:
-        bank.call("cut", by=type(error).__name__, **about)
+        bank.call("cut", at=time.time(), by=type(error).__name__, **about)
         raise
 
 
@@ -97,5 +99,7 @@ review = orders.approval(f"review{VERSION}", question="Go ahead?")
 checks = orders.parallel("checks", step("stock"), step("fraud"))
 orders.chain(START, step("draft"), tally, checks, review, pay, ship, mail, step("file"), END)
 orders.edge(tally, tally, when=lambda order: len(order.tallies) < TALLIES)
+for source, target in [(START, review), (mail, "draft"), (checks, "file")]:
+    orders.edge(source, target, when=lambda order: order.prepaid)
 for old in range(1, VERSION):
     orders.migration(from_version=old, nodes={f"review{old}": f"review{old + 1}"})
