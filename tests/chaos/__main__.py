@@ -28,6 +28,8 @@ from tests.support.processes import Project
 STEPS, EFFECTS = ("draft", "stock", "fraud", "file"), ("pay", "ship", "mail")
 WAVE, WAVE_SECONDS, LEAST_CALM_SECONDS = 10, 20, 4
 """Faults come in waves, with a calm before each in which the runs get on."""
+LONGEST_EFFECT_SECONDS = 90
+"""Far more than an effect takes, even on a worker that is frozen again and again."""
 GAP_SECONDS = (0.2, 1.5)
 """Within a wave, from one fault to the next."""
 
@@ -45,8 +47,12 @@ class Operator:
 
     async def see_through(self, run_id):
         while run_id not in self.states:
-            with suppress(perdure.Unavailable, TimeoutError):
+            try:
                 await self.attend(run_id)
+            except (perdure.Unavailable, TimeoutError):
+                pass
+            except perdure.RunNotFound as error:  # If it stays so, the run counts as lost.
+                print(f"{run_id} was not found: {error.__cause__}", flush=True)
             await asyncio.sleep(1)
 
     async def attend(self, run_id):
@@ -116,7 +122,7 @@ def unfinished(calls, killed_at):
     cut, killed = [(call, call["by"]) for call in calls if call["name"] == "cut"], []
     for call in calls:
         if call["name"] in EFFECTS and call["act"] not in ended:
-            if killed_at.get(call["pid"], time.time()) - call["at"] > SETTLE_SECONDS:
+            if killed_at.get(call["pid"], time.time()) - call["at"] > LONGEST_EFFECT_SECONDS:
                 cut.append((call, "it never ended"))
             elif call["pid"] in killed_at:
                 killed.append(call)

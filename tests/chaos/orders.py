@@ -43,11 +43,12 @@ if "VERSION" in os.environ:  # In a worker. The handler runs on its event loop, 
 
 @contextmanager
 def acting(ctx, name, key=None):
-    """Tells the bank of an effect, and then how it ended. Yields the seconds that it is to take."""
+    """Tells the bank of an effect, and then how it ended. Yields the pauses that it is to make."""
     about = {"run": ctx.run_id, "effect": name, "act": uuid.uuid4().hex, "pid": os.getpid()}
     try:
         bank.call(name, key, intent=ctx.key, at=time.time(), **about)
-        yield random.choice([0.3, 6])  # Some outlast the heartbeat timeout.
+        # A long one is many short pauses, so that it is still at work when a freeze ends.
+        yield [0.3] * random.choice([1, 20])
         bank.call("finished", at=time.time(), **about)
     except BaseException as error:
         bank.call("cut", at=time.time(), by=type(error).__name__, **about)
@@ -75,8 +76,9 @@ def tally(order, ctx):
 
 @orders.effect(idempotent=True)
 def pay(order, ctx):
-    with acting(ctx, "pay", ctx.key) as seconds:
-        time.sleep(seconds)
+    with acting(ctx, "pay", ctx.key) as pauses:
+        for seconds in pauses:
+            time.sleep(seconds)
 
 
 def shipped(order, ctx):
@@ -85,14 +87,16 @@ def shipped(order, ctx):
 
 @orders.effect(reconcile=shipped, settle=SETTLE_SECONDS)
 async def ship(order, ctx):
-    with acting(ctx, "ship") as seconds:
-        await asyncio.sleep(seconds)
+    with acting(ctx, "ship") as pauses:
+        for seconds in pauses:
+            await asyncio.sleep(seconds)
 
 
 @orders.effect
 def mail(order, ctx):
-    with acting(ctx, "mail") as seconds:
-        time.sleep(seconds)
+    with acting(ctx, "mail") as pauses:
+        for seconds in pauses:
+            time.sleep(seconds)
 
 
 review = orders.approval(f"review{VERSION}", question="Go ahead?")
