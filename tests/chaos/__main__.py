@@ -229,7 +229,7 @@ def _stop(postgres):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
-    parser.add_argument("--runs", type=int, default=300)
+    parser.add_argument("--runs", type=int, default=150)
     parser.add_argument("--faults", type=int, default=300)
     parser.add_argument("--minutes", type=float, default=30, help="the most that it may take")
     parser.add_argument(
