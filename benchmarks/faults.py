@@ -116,16 +116,15 @@ class Case:
 
 
 def lanes():
-    """The long stalls are mostly waiting, so they run beside the other cases."""
-    short, long_stall = outages.SHORT_TIMEOUT, partial(stall, 60)
-    return [
-        [Case(f"default: {name}", fault, may_repeat_nodes=False) for name, fault in FAULTS.items()]
-        + [Case(f"short: {name}", fault, short) for name, fault in FAULTS.items()],
-        [
-            Case("default: stall of 60 s", long_stall),
-            Case("short: stall of 60 s", long_stall, short),
-        ],
+    """Two lists of cases, which run side by side. Those of the second are mostly waiting."""
+    short = outages.SHORT_TIMEOUT
+    cases = [Case(f"default: {n}", fault, may_repeat_nodes=False) for n, fault in FAULTS.items()]
+    cases += [Case(f"short: {name}", fault, short) for name, fault in FAULTS.items()]
+    waiting = [case for case in cases if case.fault is latency] + [
+        Case("default: stall of 60 s", partial(stall, 60)),
+        Case("short: stall of 60 s", partial(stall, 60), short),
     ]
+    return [case for case in cases if case not in waiting], waiting
 
 
 async def measure(case):
