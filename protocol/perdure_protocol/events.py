@@ -66,7 +66,7 @@ class ReportedLate(_Stamped, tag="ReportedLate"):
 
 
 class Reset(_Stamped, tag="Reset"):
-    """Temporal has copied the history up to here into a new execution, and ended the last one."""
+    """Temporal has ended the run's execution, and begun this one from an earlier point of it."""
 
     size: int = 0
 

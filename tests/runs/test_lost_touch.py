@@ -13,7 +13,7 @@ REFUND = APPS / "refund.py", "--heartbeat-timeout", 1
 
 async def frozen_in_its_payment(project, client, bank):
     """A run that a second worker has blocked, and the first worker, which is stopped."""
-    first = await project.worker(*REFUND)
+    first = await project.worker(*REFUND, "--max-concurrent-steps", 1)  # So it has no poll open.
     bank.hold("pay")
     run = await client.start(project.name, {})
     await eventually(lambda: bank.done("pay"))

@@ -1,11 +1,13 @@
 """`temporal workflow reset` on a real server: nothing is repeated, and nothing is forgotten."""
 
 import uuid
+from datetime import timedelta
 
 import pytest
 from pydantic import BaseModel
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
+from temporalio.common import RetryPolicy
 
 import perdure
 from perdure import END, START, Strategy
@@ -152,3 +154,16 @@ async def test_an_effect_in_flight_at_a_reset_finishes_and_is_recorded(client, n
 
 async def recorded(run):
     return [effect.status for effect in await run.effects()] == ["done"]
+
+
+async def test_a_retry_policy_does_not_start_a_run_afresh(client, name, bank):
+    async with perdure.Worker(client, [shop(name)]):
+        policy = RetryPolicy(maximum_attempts=2, initial_interval=timedelta(milliseconds=1))
+        limits = {"run_timeout": timedelta(seconds=3), "retry_policy": policy}
+        await client.temporal.start_workflow(name, {}, id=name, task_queue=name, **limits)
+
+        async def held():
+            return any("reset in Temporal" in each.summary for each in await client.run(name).log())
+
+        await eventually(held)
+        assert bank.names() == ["reserve"]

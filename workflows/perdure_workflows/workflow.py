@@ -87,6 +87,8 @@ class RunWorkflow(resets.NoticesResets):
         inherited = workflow.info().typed_search_attributes.get(wire.STATUS) is not None
         self.indexed = inherited and Rule.LATE_INDEXING.applies(started.opening)
         self.arrived.append(lambda: started)
+        if workflow.info().attempt > 1:  # A retry policy has started the run afresh.
+            self.arrived.append(events.Reset)
         while True:
             try:
                 await workflow.wait_condition(lambda: bool(self.arrived))

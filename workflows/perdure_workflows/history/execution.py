@@ -147,6 +147,7 @@ class History:
             case "workflow_execution_started":
                 self.strategy = attributes.task_queue.name or attributes.workflow_type.name
                 self.started_ms = event.event_time.ToMilliseconds()
+                self._waiting += [Reset()] if attributes.attempt > 1 else []
             case "workflow_execution_paused":
                 self.paused = True
             # A pause that races a workflow task can be lost, and then the next task tells.
