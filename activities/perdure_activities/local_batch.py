@@ -33,7 +33,7 @@ async def run_node(work: Work[nodes.Plain], task: jobs.RunNode) -> Result:
 
 class _LocalBatch:
     def __init__(self, work: Work[nodes.Plain], task: jobs.RunNode) -> None:
-        self.work, self.state = work, work.state()
+        self.work = work
         self.checkpoint_every = work.program.graphs[parent(work.place.node)]._checkpoint_every
         self.ran: list[str] = []
         self.passed = Counter(task.passed)
@@ -41,10 +41,10 @@ class _LocalBatch:
         self.following = ""
 
     async def run(self, name: str, node: nodes.Plain) -> None:
-        await self.work.change(node.function, self.state)
-        value, self.state = self.work.saved(self.state)
-        self.work.go_on_from(value, self.state)
-        self.following, self.value = self.work.program.choose(name, self.state) or "", value
+        state = self.work.state(self.value)
+        await self.work.change(node.function, state)
+        value, state = self.work.saved(state)
+        self.following, self.value = self.work.program.choose(name, state) or "", value
         self.ran.append(name)
         self.passed[name] += 1
 

@@ -22,7 +22,8 @@ from perdure_store.states import States
 from perdure_strategies.context import Context
 from perdure_strategies.graph.nodes import Function, Node
 from perdure_strategies.graph.program import Program
-from perdure_strategies.state.model import Origin, StateModel
+from perdure_strategies.state.model import Lent, StateModel
+from perdure_strategies.state.paging import Spare
 
 N = TypeVar("N", bound=Node, covariant=True)
 
@@ -42,7 +43,9 @@ class Work(Generic[N]):
     deadline: asyncio.Timeout = field(init=False)
     world: NodeServices = field(init=False)
     ctx: Context[Any] = field(init=False)
-    _origin: Origin | None = None
+    _lent: Lent | None = None
+    _spare: Spare | None = None
+    """The rows of the state that was last loaded or saved."""
 
     def __post_init__(self) -> None:
         place = self.place
@@ -102,24 +105,29 @@ class Work(Generic[N]):
         return decision
 
     def state(self, value: Json = None) -> Any:
-        """A fresh copy of the state, so that a failed attempt changes nothing.
+        """A copy of the state that is as good as fresh, so a failed attempt changes nothing.
 
         With `value`, the state is that instead, which has been validated.
         """
         value = self.before if value is None else value
+        spare, self._lent = self._spare or self.states.spare(self.place.state), None
         try:
-            state = self.model.load(value)
+            state, self._lent = self.model.lend(value, spare)
         except InvalidValue as error:
             raise InvalidValue(f"its saved state no longer validates: {error}") from None
-        self.go_on_from(value, state)
+        self._spare = self._lent.spare
+        self._leave_spare(self.place.state)
         return state
 
-    def go_on_from(self, value: Json, state: Any) -> None:
-        self._origin = self.model.origin(value, state)
+    def _leave_spare(self, handle: Handle) -> None:
+        if self._spare is not None and self._spare.rows:
+            self.states.leave_spare(handle, self._spare, replaces=self.place.state)
 
     def saved(self, state: Any) -> tuple[Json, Any]:
         """Validates what was changed in the state. Returns its JSON, and what that loads as."""
-        return self.model.save(state, self._origin)
+        assert self._lent is not None
+        value, state, self._spare = self.model.take_back(state, self._lent)
+        return value, state
 
     async def change(self, function: Function, state: Any, *arguments: Any) -> None:
         with self.services.observer.node(self.ctx.node, state):
@@ -143,12 +151,13 @@ class Work(Generic[N]):
         return self.stepped(self.state(), on=on) or Ended(status="rejected", reason=reason)
 
     def result(self, value: Json, following: str, **more: Any) -> Stepped:
-        state = self.changed(value)
+        state, self._lent = self.changed(value), None  # Its references would count as a node's.
         return Stepped(next=following, state=state, checkpoint=self.ctx._checkpoint, **more)
 
     def changed(self, value: Json) -> Handle | None:
         """Saves the state and returns its handle, or None if it is unchanged."""
         handle = self.states.save(value, self.place.state, lean=self.place.lean)
+        self._leave_spare(handle)
         return None if handle is self.place.state else handle
 
     def fault(self, error: BaseException) -> Faulted:

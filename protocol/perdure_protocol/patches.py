@@ -10,6 +10,8 @@ containers along each path and shares the rest.
 """
 
 from collections.abc import Iterator, Mapping
+from itertools import compress, filterfalse, repeat
+from operator import is_not
 from typing import TypeAlias
 
 from pydantic_core import to_json
@@ -35,7 +37,7 @@ def same(a: Json, b: Json) -> bool:
     if kind is dict:
         return a is b or (list(a) == list(b) and all(map(same, a.values(), b.values())))
     if kind is list:
-        return a is b or (len(a) == len(b) and all(map(same, a, b)))
+        return a is b or (len(a) == len(b) == _common_head(a, b))
     if isinstance(a, str) or isinstance(b, str):
         return bool(a == b)
     return a is b or to_json(a) == to_json(b)
@@ -62,13 +64,15 @@ def diff(old: Json, new: Json, *, splice_text: bool = False) -> Patch:
 
 
 def _diff(old: Json, new: Json, path: Path, splice_text: bool) -> Iterator[Operation]:
+    if old is new:
+        return
     if isinstance(old, dict) and isinstance(new, dict) and _keeps_order(old, new):
-        yield from (["remove", [*path, key]] for key in old if key not in new)
-        for key, value in new.items():
+        yield from (["remove", [*path, key]] for key in filterfalse(new.__contains__, old))
+        for key in compress(new, map(is_not, map(old.get, new, repeat(...)), new.values())):
             if key in old:
-                yield from _diff(old[key], value, [*path, key], splice_text)
+                yield from _diff(old[key], new[key], [*path, key], splice_text)
             else:
-                yield ["set", [*path, key], value]
+                yield ["set", [*path, key], new[key]]
     elif isinstance(old, list) and isinstance(new, list):
         yield from _diff_lists(old, new, path, splice_text)
     elif same(old, new):
@@ -82,7 +86,7 @@ def _diff(old: Json, new: Json, path: Path, splice_text: bool) -> Iterator[Opera
 
 
 def _keeps_order(old: dict[str, Json], new: dict[str, Json]) -> bool:
-    kept = [key for key in old if key in new]
+    kept = [*filter(new.__contains__, old)]
     return kept == list(new)[: len(kept)]
 
 
@@ -114,8 +118,8 @@ def _diff_lists(
         found = next((end for end in places if same(new[end - 1], old[-1])), None)
         if found is not None:
             new_end = appended = found
-            while min(old_end, new_end) > head and same(old[old_end - 1], new[new_end - 1]):
-                old_end, new_end = old_end - 1, new_end - 1
+            tail = _common_head(old[head:][::-1], new[head:new_end][::-1])
+            old_end, new_end = old_end - tail, new_end - tail
     paired = min(old_end, new_end)
     for index in range(head, paired):
         yield from _diff(old[index], new[index], [*path, index], splice_text)
@@ -126,10 +130,10 @@ def _diff_lists(
 
 
 def _common_head(old: list[Json], new: list[Json]) -> int:
-    if same(old, new[: len(old)]):
-        return len(old)
-    pairs = enumerate(zip(old, new, strict=False))
-    return next((index for index, (a, b) in pairs if not same(a, b)), len(new))
+    """Successive states share most of their items, and those are passed over in C."""
+    shorter = min(len(old), len(new))
+    unshared = compress(range(shorter), map(is_not, old, new))
+    return next((index for index in unshared if not same(old[index], new[index])), shorter)
 
 
 def apply(value: Json, patch: Patch) -> Json:

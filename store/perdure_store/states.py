@@ -3,6 +3,7 @@
 import hashlib
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 from pydantic_core import to_json
 
@@ -14,7 +15,8 @@ from perdure_store.blob_store import BlobStore
 from perdure_store.stored_values import pack
 
 _CACHE_BYTES = 64 * limits.MB
-_ESTIMATED_FROM_BYTES = 256 * limits.KB
+_SPARE_BYTES = 16 * limits.MB  # As JSON. Loaded rows take about ten times that.
+_ESTIMATED_FROM_BYTES = 32 * limits.KB
 _CACHE_ENTRY_BYTES = 1 * limits.KB  # Python's memory overhead for even the smallest value.
 # An input or a message may be nested to the limit, and then be put in a field or a map's item.
 _SAVED_DEPTH = limits.JSON_DEPTH + 8
@@ -26,6 +28,8 @@ class StateCache:
     def __init__(self) -> None:
         self._entries: OrderedDict[str, tuple[Json, int]] = OrderedDict()
         self._size = 0
+        self._spares: OrderedDict[str, tuple[object, int]] = OrderedDict()
+        self._spare_size = 0
 
     def get(self, ref: str) -> Json:
         if ref not in self._entries:
@@ -44,6 +48,17 @@ class StateCache:
             self._size += size + _CACHE_ENTRY_BYTES
         while self._size > _CACHE_BYTES and len(self._entries) > 1:
             self._size -= self._entries.popitem(last=False)[1][1]
+
+    def spare(self, ref: str) -> Any:
+        return self._spares.get(ref, (None, 0))[0]
+
+    def leave_spare(self, ref: str, spare: object, size: int, *, replaces: str | None) -> None:
+        for old in (ref, replaces or ref):
+            self._spare_size -= self._spares.pop(old, (None, 0))[1]
+        self._spares[ref] = spare, size + _CACHE_ENTRY_BYTES
+        self._spare_size += size + _CACHE_ENTRY_BYTES
+        while self._spare_size > _SPARE_BYTES and len(self._spares) > 1:
+            self._spare_size -= self._spares.popitem(last=False)[1][1]
 
 
 class States:
@@ -98,6 +113,17 @@ class States:
         self._made[ref] = Change(ref=ref, base=origin, patch=patch), value, size
         self._loaded[ref] = value
         return Handle(ref=ref)
+
+    def spare(self, handle: Handle) -> Any:
+        """The objects that a step left of this state, or None. Whoever uses them checks them."""
+        return handle.ref and self._cache.spare(handle.ref)
+
+    def leave_spare(self, handle: Handle, spare: object, *, replaces: Handle) -> None:
+        """Keeps some objects of a state for the next step, which then need not build them."""
+        if (ref := handle.ref) is not None:
+            size = self._made[ref][2] if ref in self._made else self._cache.size(ref)
+            if size:  # One of a map's items has no size of its own until it changes.
+                self._cache.leave_spare(ref, spare, size, replaces=replaces.ref)
 
     def _size(self, value: Json, base: Handle | None, patch: patches.Patch) -> int:
         """The value's JSON size. Far from both limits it is estimated, to save serializing it."""

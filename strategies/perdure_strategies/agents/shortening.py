@@ -113,7 +113,8 @@ def with_every_result(messages: Sequence[Message]) -> list[Message]:
     for index, message in enumerate(messages):
         prompt.append(message)
         if message.tool_calls:
-            results = takewhile(lambda m: m.role == "tool", messages[index + 1 :])
+            later = map(messages.__getitem__, range(index + 1, len(messages)))
+            results = takewhile(lambda m: m.role == "tool", later)
             answered = {result.tool_call_id for result in results}
             prompt += [
                 result_of(call, "No result was recorded. The call may or may not have run.")

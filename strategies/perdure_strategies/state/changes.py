@@ -10,6 +10,7 @@ import copy
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import partial
 from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
@@ -87,7 +88,7 @@ class Changing:
         passed, unpaired = self.past.passed[validator], validator in self.unpaired
         ran = unpaired or self.built.covers(call)
         settled = validator in self.restoring.decoders or (unpaired and self.excuse_unpaired)
-        if settled or (ran and call.is_default) or passed.has(value, self.past.siblings(call)):
+        if settled or (ran and call.is_default) or self._has_passed(call):
             return self.restoring.apply(call)
         if validator.mode == "default":
             return call.or_default(allowed=False)
@@ -105,6 +106,9 @@ class Changing:
             return self._settle(call, value, result, ran=ran)
         validator.learn(call.key, value, result)
         return result
+
+    def _has_passed(self, call: Invocation) -> bool:
+        return self.past.passed[call.validator].has(call.value, self.past.siblings(call))
 
     def _run(self, call: Invocation, *, ran: bool) -> Any:
         """What a person wrote is JSON. What Python code left is typed, unless it is raw."""
@@ -137,18 +141,18 @@ class Changing:
         except Exception as error:
             if call.parses and isinstance(error, TRIPS):
                 second = result
-
-        def validated(name: str, part: Any) -> bool:
-            if not ran and (old := self.past.passed[validator].has_part_of(name, part)):
-                self._warn(validator, name, "changes", _EACH_TIME)
-            return ran or old
-
+        validated = partial(self._was_validated, validator, ran=ran)
         result = without_repeats(value, result, second, validated)
         if validator.field is None:
             self._check_fields(call, parts(value) or {}, result)
         elif ran and not alike(value, result):
             self._warn(validator, "", "changes", " in an object that it may have validated already")
         return result
+
+    def _was_validated(self, validator: Validator, name: str, part: Any, *, ran: bool) -> bool:
+        if not ran and (old := self.past.passed[validator].has_part_of(name, part)):
+            self._warn(validator, name, "changes", _EACH_TIME)
+        return ran or old
 
     def _check_fields(self, call: Invocation, left: dict[str, Any], result: Any) -> None:
         """Looks at what a function of a whole object did to the fields that a node set."""

@@ -96,13 +96,16 @@ class Codec(Generic[S]):
         try:
             with running(how):
                 if values.BINARY_IN_JSON in text:
-                    given = values.with_binary(value)
-                    state = validator.validate_python(given, strict=False, by_name=True)
+                    state = self._validate_binary(value)
                 else:
                     state = validator.validate_json(text, by_name=True)
         except ValidationError as error:
             raise InvalidValue(explain(error)) from None
         return state
+
+    def _validate_binary(self, value: Json) -> Any:
+        given = values.with_binary(value)
+        return self._core.validator.validate_python(given, strict=False, by_name=True)
 
     # Writing
 

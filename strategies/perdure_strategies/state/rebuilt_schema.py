@@ -97,6 +97,12 @@ class RebuiltSchema:
         self.serializes = respells or bool(self._serializers_in(self._source))
         self.serializer = cache(self._serializer)
 
+    @property
+    def hooks(self) -> list[Validator]:
+        """The class's own model validators of mode "after"."""
+        own = (each for each in self.validators if each.owner is self._cls and not each.field)
+        return [each for each in own if each.mode == "after"]
+
     @cached_property
     def forms(self) -> list[JsonForm]:
         """The forms to try, in order. The first keeps the JSON that the class itself writes."""
@@ -223,7 +229,7 @@ class RebuiltSchema:
                 if node["type"] == "definition-ref":
                     pending.append(self._definitions[node["schema_ref"]])
                 else:
-                    pending += _children(node)
+                    pending += children(node)
 
 
 def _users_functions(cls: type[BaseModel]) -> set[int]:
@@ -302,7 +308,7 @@ def _is_node(value: Any) -> bool:
     return isinstance(value, dict) and isinstance(value.get("type"), str)
 
 
-def _children(node: Node) -> list[Node]:
+def children(node: Node) -> list[Node]:
     pending = [v for k, v in node.items() if k not in _NOT_SCHEMAS and k != "serialization"]
     for value in pending:
         if isinstance(value, dict | list | tuple) and not _is_node(value):
@@ -312,7 +318,7 @@ def _children(node: Node) -> list[Node]:
 
 def _descendants(node: Node) -> Iterator[Node]:
     yield node
-    for child in _children(node):
+    for child in children(node):
         yield from _descendants(child)
 
 

@@ -43,6 +43,8 @@ class Validator:
 
     retypes: bool = False
     """It was seen to give a value more than JSON holds, such as another type or a time zone."""
+    remembers: bool = True
+    """False if it sees more than the value that it is given, so that no trial holds for another."""
 
     def __post_init__(self) -> None:
         self.tried: set[int] = set()
@@ -56,7 +58,8 @@ class Validator:
         self.retypes = self.retypes or (result is not value and _looks(value) != _looks(result))
         if len(self.tried) >= _MOST_TRIED:
             self.tried.clear()
-        self.tried.add(key)
+        if self.remembers:
+            self.tried.add(key)
 
 
 def _looks(value: Any) -> object:
@@ -229,4 +232,4 @@ class Restoring:
             result = value
         result = without_repeats(value, result, NOTHING, lambda name, part: True)
         validator.learn(key, value, result)
-        return result
+        return result if validator.retypes else value  # As the next load will, with no trial.

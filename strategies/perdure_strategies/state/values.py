@@ -23,7 +23,7 @@ def parts(value: Any) -> dict[Any, Any] | None:
     """What a value holds, by field, key or index. None for a scalar or a set."""
     if isinstance(value, BaseModel):
         held = vars(value)
-        declared = {name: held[name] for name in type(value).model_fields if name in held}
+        declared = {name: held[name] for name in type(value).__pydantic_fields__ if name in held}
         return declared | (value.__pydantic_extra__ or {})
     if is_object(value):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
