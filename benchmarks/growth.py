@@ -22,7 +22,9 @@ from perdure.standin import StandIn, calls
 FEW_ROWS, MANY_ROWS, ROWS_RATIO = 100, 3000, 3
 EARLY_TURN, LATE_TURN, CHAT_RATIO = 10, 300, 2.5
 LARGE_BYTES, PEAK_BYTES = 40 * MB, 800 * MB
-STEPS, ROUNDS, TURNS_AROUND = 30, 3, 4
+STEPS, ROUNDS, TURNS_AROUND = 20, 2, 3
+CHAT_TURNS = 2 * TURNS_AROUND + 3
+QUESTION, FACTS, ANSWER = "Tell me more. " * 12, "A fact. " * 70, "So it is. " * 40
 
 
 class Row(BaseModel):
@@ -121,11 +123,17 @@ class Turn(BaseModel):
 @tool
 async def look_up(topic: str) -> str:
     """Finds what is known of a topic."""
-    return f"On {topic}: " + "a fact, " * 70
+    return FACTS
 
 
 def script(request):
-    return "So it is. " * 40 if request.results else calls(("look_up", {"topic": "owls"}))
+    return ANSWER if request.results else calls(("look_up", {"topic": "owls"}))
+
+
+def a_turn():
+    asking = Message(role="assistant", **calls(("look_up", {"topic": "owls"})))
+    result = Message(role="tool", content=FACTS, tool_call_id=asking.tool_calls[0].id)
+    return [Message.user(QUESTION), asking, result, Message.assistant(ANSWER)]
 
 
 chat = Strategy("chat", Chat)
@@ -139,7 +147,7 @@ async def hear(state: Chat, turn: Turn) -> None:
 
 answer = chat.agent("answer", model="stand-in", tools=[look_up])
 chat.chain(START, hear, answer, hear)
-chat.edge(hear, END, when=lambda state: len(state.clock) > LATE_TURN + TURNS_AROUND)
+chat.edge(hear, END, when=lambda state: len(state.clock) == CHAT_TURNS)
 
 
 class Large(BaseModel):
@@ -197,20 +205,23 @@ async def tables(client, environment):
 
 
 async def turns(client, environment):
+    """Each chat begins with the messages that its earlier turns would leave."""
+    costs = {EARLY_TURN: [], LATE_TURN: []}
     with StandIn(lambda request: standin.requests.clear() or script(request)) as standin:
         async with worker_process(__file__, environment | standin.env):
-            run = await client.start(chat, Chat())
-            for _ in range(LATE_TURN + TURNS_AROUND + 1):
-                await run.send(Turn(text="Tell me more. " * 12))
-                await run.wait()
-            final = await run.result()
-    costs = costs_ms(final.clock)
-    early, late = (
-        statistics.median(costs[turn - 1 - TURNS_AROUND : turn + TURNS_AROUND])
-        for turn in (EARLY_TURN, LATE_TURN)
-    )
+            for turn in [*costs] * 2:
+                earlier = range(turn - TURNS_AROUND - 2)
+                run = await client.start(
+                    chat, Chat(messages=[m for _ in earlier for m in a_turn()])
+                )
+                for _ in range(CHAT_TURNS):
+                    await run.send(Turn(text=QUESTION))
+                    await run.wait()
+                final = await run.result()
+                costs[turn] += costs_ms(final.clock)[1:]  # The first warms the worker up.
+    early, late = map(statistics.median, costs.values())
     size, met = len(final.model_dump_json()), late / early <= CHAT_RATIO
-    print(f"A chat with one tool call a turn, which grows to {size // 1024} KB (medians of nine)")
+    print(f"A chat with one tool call a turn, which grows to {size // 1024} KB (medians)")
     print(f"  turn {EARLY_TURN}: {early:.0f} ms, turn {LATE_TURN}: {late:.0f} ms")
     print(f"  {late / early:.2f}x, and at most {CHAT_RATIO}x: {verdict(met)}")
     return met

@@ -111,7 +111,11 @@ class Message(BaseModel):
 
     def to_openai(self) -> dict[str, Any]:
         """The message as a server expects it."""
-        message = self.model_dump(mode="json")
+        # Each request sends every message, and most are plain text that needs no serializer.
+        message = vars(self).copy()
+        plain = type(self) is Message and type(self.content) is str and message.keys() == _FIELDS
+        if not plain or self.tool_calls or self.__pydantic_extra__:
+            message = self.model_dump(mode="json")
         if self.tool_call_id is None:
             del message["tool_call_id"]
         if not self.tool_calls:
@@ -122,6 +126,9 @@ class Message(BaseModel):
             if call.arguments is None:
                 message["tool_calls"][index]["function"]["arguments"] = "{}"
         return message
+
+
+_FIELDS = frozenset(Message.model_fields)
 
 
 def result_of(call: ToolCall, text: str) -> Message:

@@ -113,9 +113,9 @@ def with_every_result(messages: Sequence[Message]) -> list[Message]:
     for index, message in enumerate(messages):
         prompt.append(message)
         if message.tool_calls:
-            later = map(messages.__getitem__, range(index + 1, len(messages)))
-            results = takewhile(lambda m: m.role == "tool", later)
-            answered = {result.tool_call_id for result in results}
+            answered = set()
+            while (index := index + 1) < len(messages) and messages[index].role == "tool":
+                answered.add(messages[index].tool_call_id)
             prompt += [
                 result_of(call, "No result was recorded. The call may or may not have run.")
                 for call in message.tool_calls

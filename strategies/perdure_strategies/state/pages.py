@@ -84,7 +84,7 @@ def identical(a: list[Any], b: list[Any]) -> bool:
     return len(a) == len(b) and all(map(is_, a, b))
 
 
-def flat(rows: list[Any] | dict[Any, Any]) -> list[Any]:
+def flat(rows: Any) -> list[Any]:
     return [*chain.from_iterable(rows.items())] if isinstance(rows, dict) else rows
 
 
