@@ -60,11 +60,12 @@ async def in_thread(function: Callable[[], T]) -> T:
     """
     future: concurrent.futures.Future[T] = concurrent.futures.Future()
     future.set_running_or_notify_cancel()
+    pending = [function]  # The thread lets go of it, and so of a state, before it reports.
 
     def run() -> None:
         try:
             try:
-                future.set_result(function())
+                future.set_result(pending.pop()())
             except StopIteration as error:  # An asyncio future cannot carry one.
                 future.set_exception(RuntimeError(f"raised {error!r}"))
             except SystemExit as error:
