@@ -20,7 +20,11 @@ Block = nodes.Subgraph | nodes.Map | nodes.Parallel
 
 async def open_block(work: Work[Block], task: jobs.Open) -> Result:
     node, name, program = work.node, work.place.node, work.program
-    state, entry = work.state(), join(name, START)
+    entry = join(name, START)
+    shares_state = isinstance(node, nodes.Subgraph) and node.input is None
+    if shares_state and not task.grants and (first := _only_way(work, entry)):
+        return Opened(firsts=[first])
+    state = work.state()
     if stale := await stale_approval(work, task.grants, state):
         return stale
     refreshed = work.changed(work.saved(state)[0]) if task.grants else None
@@ -55,19 +59,27 @@ async def open_block(work: Work[Block], task: jobs.Open) -> Result:
 
 
 async def join_block(work: Work[Block], task: jobs.Join) -> Result:
-    node, state = work.node, work.state()
+    node = work.node
     if task.error is not None:
-        return work.stepped(state, on="error", error=task.error) or Faulted(error=task.error)
+        return work.stepped(work.state(), on="error", error=task.error) or Faulted(error=task.error)
     if task.source is None:
-        return work.finished(state)
+        following = _only_way(work, work.place.node)
+        return work.result(work.before, following) if following else work.finished(work.state())
     if isinstance(node, nodes.Parallel):
         return work.finished(work.state(_merged(work, task.source, task.results)))
+    state = work.state()
     results = [_result(work, task.source.item(i), each) for i, each in enumerate(task.results)]
     if isinstance(node, nodes.Map) and node.into is not None:
         node.into(state, [result for result in results if result is not None])
     elif isinstance(node, nodes.Subgraph) and node.output is not None:
         node.output(state, results[0])
     return work.finished(state)
+
+
+def _only_way(work: Work[Block], source: str) -> str | None:
+    """Where the run goes from `source`, if no condition needs the state to tell."""
+    routes = [route for route in work.program.routes[source] if route.on is None]
+    return routes[0].to if len(routes) == 1 and routes[0].when is None else None
 
 
 def _result(work: Work[Block], item: Handle, result: ChildResult) -> Any:
