@@ -43,7 +43,8 @@ class _LocalBatch:
     async def run(self, name: str, node: nodes.Plain) -> None:
         state = self.work.state(self.value)
         await self.work.change(node.function, state)
-        value, state = self.work.saved(state)
+        value, state = self.work.saved(state, thrifty=True)
+        state = self.work.state(value) if state is None else state
         self.following, self.value = self.work.program.choose(name, state) or "", value
         self.ran.append(name)
         self.passed[name] += 1

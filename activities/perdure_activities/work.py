@@ -123,10 +123,13 @@ class Work(Generic[N]):
         if self._spare is not None and self._spare.rows:
             self.states.leave_spare(handle, self._spare, replaces=self.place.state)
 
-    def saved(self, state: Any) -> tuple[Json, Any]:
-        """Validates what was changed in the state. Returns its JSON, and what that loads as."""
+    def saved(self, state: Any, *, thrifty: bool = False) -> tuple[Json, Any]:
+        """Validates what was changed in the state. Returns its JSON, and what that loads as.
+
+        If `thrifty`, the second may be None, for the caller to load once it has let `state` go.
+        """
         assert self._lent is not None
-        value, state, self._spare = self.model.take_back(state, self._lent)
+        value, state, self._spare = self.model.take_back(state, self._lent, thrifty=thrifty)
         return value, state
 
     async def change(self, function: Function, state: Any, *arguments: Any) -> None:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, field_validator, model_validator
 from perdure import END, START, Message, Strategy, tool
 from perdure.standin import calls
 from perdure.testing import Harness
-from perdure_strategies.state import codec
+from perdure_strategies.state import codec, model
 
 
 class Row(BaseModel):
@@ -121,6 +121,22 @@ async def test_a_turn_reads_no_more_of_a_long_chat_than_of_a_short_one(read):
         return seen[-1] - seen[1]
 
     assert 0 < await bytes_a_turn(640) < 1.1 * await bytes_a_turn(64)
+
+
+async def test_an_edge_and_the_next_node_see_very_many_new_rows(monkeypatch):
+    monkeypatch.setattr(model, "MANY_NEW_ROWS", 100)
+    strategy, seen = Strategy("table", Table), []
+
+    @strategy.node
+    def fill(state):
+        seen.append(len(state.rows))
+        state.rows += table(128).rows
+
+    strategy.chain(START, fill, END)
+    strategy.edge(fill, fill, when=lambda state: state.rows == table(128).rows)
+    async with Harness() as harness:
+        final = await (await harness.start(strategy, Table())).result()
+    assert (seen, final.rows) == ([0, 128], table(128).rows * 2)
 
 
 HOLDS = {

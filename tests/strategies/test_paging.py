@@ -5,6 +5,7 @@ import dataclasses
 import logging
 from collections import Counter, defaultdict
 from contextlib import contextmanager
+from functools import partial
 from typing import Annotated, Any
 from unittest.mock import patch
 
@@ -52,6 +53,11 @@ def outcome(function, *arguments):
         return function(*arguments)
     except InvalidValue as error:
         return str(error)
+
+
+def as_input(model, value):
+    ways = model.accept, partial(model.accept, validated=True), partial(model.amend, value)
+    return to_json([outcome(way, value) for way in ways]), model._warned
 
 
 @contextmanager
@@ -178,8 +184,7 @@ def test_parts_and_whole_give_the_same_values_json_errors_and_warnings(examples)
     def check(case):
         first, steps = case
         cls, value = type(first), WholeModel(type(first)).store(first)
-        accepted = [outcome(kind(cls).accept, value) for kind in (StateModel, WholeModel)]
-        assert to_json(accepted[0]) == to_json(accepted[1])
+        assert as_input(StateModel(cls), value) == as_input(WholeModel(cls), value)
         counts.update(steps=len(steps), in_parts=compare(cls, value, steps))
 
     check()

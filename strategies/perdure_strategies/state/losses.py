@@ -13,7 +13,8 @@ from pydantic import RootModel
 from perdure_protocol.records import Json, Path, dotted
 from perdure_strategies.state.values import as_text, equal, is_object, paired, parts
 
-_JSON = (str, int, float, bool, list, dict)
+_SCALARS = (str, int, float, bool)
+_JSON = (*_SCALARS, list, dict)
 _COERCIBLE = (str, bool, type(None), list, tuple, dict, Number)
 
 
@@ -90,6 +91,8 @@ def retypings(left: Any, back: Any, old: Json, new: Json, path: Path) -> Iterato
         yield Difference(dotted(path), "would come back from JSON without its maxlen")
     before = parts(old) or {}
     for (key, item, part), (_, _, again) in zip(paired(new, left), paired(new, back), strict=False):
+        if type(part) in _SCALARS and type(again) in _SCALARS:
+            continue
         meant = isinstance(part, Enum) and getattr(left, "model_config", {}).get("use_enum_values")
         if part is not ... and not meant and (key not in before or before[key] != item):
             yield from retypings(part, again, before.get(key), item, [*path, key])

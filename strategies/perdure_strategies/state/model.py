@@ -6,6 +6,7 @@ state, go through pydantic. The outcome is that of `WholeModel`, which takes ove
 could differ. So every error, and every change that a validator makes to a row, comes from there.
 """
 
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,11 +17,12 @@ from perdure_strategies.state import values
 from perdure_strategies.state.codec import S
 from perdure_strategies.state.pages import BATCH_ITEMS
 from perdure_strategies.state.paging import Pager, Spare
-from perdure_strategies.state.parts import NeedsWhole
+from perdure_strategies.state.parts import NeedsWhole, Reading
 from perdure_strategies.state.row_fields import row_fields
 from perdure_strategies.state.whole import Origin, WholeModel
 
 LONG_FROM_ROWS = 16
+MANY_NEW_ROWS = 50_000
 _ANY_TROUBLE = (Exception, Fail, NeedsWhole)
 
 
@@ -29,7 +31,7 @@ class Lent:
     """A state as a node was given it."""
 
     origin: Origin
-    """It lacks the objects that the marks of `spare` hold."""
+    """It may lack the state itself, and the objects that the marks of `spare` hold."""
     spare: Spare
 
 
@@ -40,6 +42,7 @@ class StateModel(WholeModel[S]):
             with suppress(*_ANY_TROUBLE):
                 state, spare = self._pager.lend(value, names, spare or Spare())
                 origin = self.origin(value, state)
+                del origin.objects[id(state)]  # It would keep the rows from the next step.
                 unmarked = [p.loaded for held in spare.rows.values() for p in held if not p.marks]
                 if self._checks_changes:
                     origin.objects.update((id(each), each) for each in values.objects(unmarked))
@@ -48,13 +51,20 @@ class StateModel(WholeModel[S]):
         state = super().load(value)
         return state, Lent(self.origin(value, state), Spare())
 
-    def take_back(self, state: S, lent: Lent) -> tuple[Json, S, Spare]:
-        """Like `save`. It also returns the rows that the next `lend` can use."""
-        before, objects = lent.origin.value, lent.origin.objects
+    def take_back(
+        self, state: S, lent: Lent, *, thrifty: bool = False
+    ) -> tuple[Json, S | None, Spare]:
+        """Like `save`. It also returns the rows that the next `lend` can use.
+
+        If `thrifty`, it returns no state where that would hold very many new rows a second time.
+        """
+        before, objects = lent.origin.value, lent.origin.objects | {id(state): state}
         names = [*dict.fromkeys([*lent.spare.rows, *self._long(vars(state), LONG_FROM_ROWS)])]
         if names and type(state) is self.cls:
             with suppress(*_ANY_TROUBLE):
-                return self._pager.save(state, names, before, lent.spare)
+                grown = sum(len(vars(state)[name]) - len(before.get(name, ())) for name in names)
+                load = not thrifty or grown < MANY_NEW_ROWS
+                return self._pager.save(state, names, before, lent.spare, load=load)
         if self._checks_changes:
             marks = (page.marks for held in lent.spare.rows.values() for page in held if page.marks)
             objects = objects | {id(each): each for m in marks for each in m.containers}
@@ -66,11 +76,19 @@ class StateModel(WholeModel[S]):
                 return self._pager.load(value, names)
         return super().load(value)
 
-    def accept(self, value: Json) -> Json:
+    def accept(self, value: Json, *, validated: bool = False) -> Json:
+        return self._accepted(value, lambda model, part: model.parse(part, validated=validated))
+
+    def amend(self, before: Json, value: Json, built: Collection[str] = ()) -> Json:
+        if before is not value:
+            return super().amend(before, value, built)
+        return self._accepted(value, lambda model, part: model.amended(part, part, built))
+
+    def _accepted(self, value: Json, read: Reading) -> Json:
         if names := self._long(value, BATCH_ITEMS):
             with suppress(*_ANY_TROUBLE):
-                return self._pager.accept(value, names)
-        return super().accept(value)
+                return self._pager.accept(value, names, read)
+        return self.store(read(self, value))
 
     def _long(self, fields: Json, rows: int) -> list[str]:
         held = fields.items() if type(fields) is dict else ()

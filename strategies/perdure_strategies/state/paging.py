@@ -15,7 +15,7 @@ from perdure_protocol.records import Json
 from perdure_strategies.state import pages
 from perdure_strategies.state.codec import S
 from perdure_strategies.state.pages import LOADED, STORED, Page
-from perdure_strategies.state.parts import NeedsWhole, Rows, Shell, Shown
+from perdure_strategies.state.parts import NeedsWhole, Reading, Rows, Shell, Shown
 
 Pages = dict[str, list[Page]]
 
@@ -92,18 +92,20 @@ class Pager(Generic[S]):
 
     # Writing
 
-    def accept(self, value: Json, names: list[str]) -> Json:
+    def accept(self, value: Json, names: list[str], read: Reading) -> Json:
         if self._shell.hooks or value.keys() - self._cls.model_fields.keys():
             raise NeedsWhole
-        accepted = self._shell.accepted(value | self._empty(names))
+        accepted = self._shell.accepted(value | self._empty(names), read)
         for name in names:
             rows, batches = self._rows[name], pages.batches(pages.flat(value[name]))
-            stored = [rows.items(rows.accepted(rows.holding(batch))) for batch in batches]
+            stored = [rows.items(rows.accepted(rows.holding(batch), read)) for batch in batches]
             accepted[name] = self._gathered(name, stored)
         return accepted
 
-    def save(self, state: S, names: list[str], before: Json, lent: Spare) -> tuple[Json, S, Spare]:
-        saved = {n: [*self._saved(n, vars(state)[n], lent.rows.get(n, []))] for n in names}
+    def save(
+        self, state: S, names: list[str], before: Json, lent: Spare, *, load: bool
+    ) -> tuple[Json, S | None, Spare]:
+        saved = {n: [*self._saved(n, vars(state)[n], lent.rows.get(n, []), load)] for n in names}
         rows = {n: [page for each in saved[n] for page in each.as_left] for n in names}
         stored = self._stored(rows)
         shell, empty = BaseModel.__copy__(state), self._empty(names)
@@ -120,10 +122,12 @@ class Pager(Generic[S]):
             rows = {n: [page for each in saved[n] for page in each.rewritten] for n in names}
             value, stored = self._shell.dump(written.state), self._stored(rows)
         spare = Spare(self._cls, {n: pages.compacted(held) for n, held in rows.items()}, shown)
+        if not load:
+            return value | stored, None, spare
         self.fill(written.state, spare)
         return value | stored, written.state, spare
 
-    def _saved(self, name: str, left: Any, lent: list[Page]) -> Iterator[_Saved]:
+    def _saved(self, name: str, left: Any, lent: list[Page], load: bool) -> Iterator[_Saved]:
         rows = self._rows[name]
         if type(left) is not rows.kind:
             raise NeedsWhole
@@ -134,7 +138,10 @@ class Pager(Generic[S]):
         past = pages.gathered(list, (page.stored for page in lent if id(page) not in kept))
         before = rows.holding(past) if 0 < len(past) <= pages.BATCH_ITEMS else None
         for part in parts:
-            yield _Saved([part], [part]) if isinstance(part, Page) else _new(rows, part, before)
+            if isinstance(part, Page):
+                yield _Saved([part], [part])
+            else:
+                yield _new(rows, part, before, load)
 
     def _hooks_see_a_change(self, before: Json, stored: Json) -> bool:
         old = {name: before.get(name) for name in stored}
@@ -159,13 +166,14 @@ class Pager(Generic[S]):
         return whole
 
 
-def _new(rows: Rows, items: list[Any], before: Json) -> _Saved:
+def _new(rows: Rows, items: list[Any], before: Json, load: bool) -> _Saved:
     written = rows.written(rows.cls.model_construct(**rows.holding(items)))
     rows.validated(written, before)
     as_left, loaded = rows.items(written.as_left), rows.items(written.state)
     rewritten = rows.items(rows.dump(written.state))
     settled = to_json(as_left) == to_json(rewritten)
-    new = _paged(as_left, loaded, settled=settled)
+    loaded = loaded if load else [None] * len(loaded)
+    new = _paged(as_left, loaded, settled=settled and load)
     again = new if settled else _paged(rewritten, loaded, settled=False)
     return _Saved(new, again, bool(written.differences))
 

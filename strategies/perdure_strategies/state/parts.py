@@ -27,6 +27,8 @@ from perdure_strategies.state.validators import Invocation, Restoring, Validator
 from perdure_strategies.state.values import alike, equal
 from perdure_strategies.state.whole import WholeModel
 
+Reading = Callable[[WholeModel[Any], Json], Any]
+
 
 class NeedsWhole(BaseException):
     """It is no `Exception`, so that neither pydantic nor a validator takes it for a verdict."""
@@ -59,8 +61,8 @@ class _Part(WholeModel[S]):
             raise NeedsWhole
         return valid if changed else None
 
-    def accepted(self, value: Json) -> Json:
-        written = self._written(self.parse(value))
+    def accepted(self, value: Json, read: Reading) -> Json:
+        written = self._written(read(self, value))
         if written.differences:
             raise NeedsWhole  # Then every part is written again.
         return written.value

@@ -63,8 +63,10 @@ class Validator:
 
 
 def _looks(value: Any) -> object:
-    private = getattr(value, "__pydantic_private__", None)
-    return type(value), repr(value), {*getattr(value, "__dict__", ())}, repr(private)
+    held = [value, *objects(value)]
+    private = repr([getattr(each, "__pydantic_private__", None) for each in held])
+    attributes = [{*getattr(each, "__dict__", ())} for each in held]
+    return type(value), repr(value), attributes, private, len({*map(id, held)})
 
 
 class Invocation:

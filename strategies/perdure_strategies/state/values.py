@@ -103,14 +103,15 @@ def strays(value: Json, loaded: Any, path: Path | None = None) -> Iterator[tuple
     for key, item, kept in paired(value, loaded):
         if kept is ...:
             yield dotted([*(path or []), key]), item
-        else:
+        elif isinstance(item, list | dict):
             yield from strays(item, kept, [*(path or []), key])
 
 
 def _aliased(model: BaseModel) -> dict[Any, Any]:
-    found: dict[Any, Any] = dict.fromkeys(type(model).model_computed_fields)
-    for name, field in type(model).model_fields.items():
-        alias = field.validation_alias
+    found: dict[Any, Any] = dict.fromkeys(type(model).__pydantic_computed_fields__)
+    for name, field in type(model).__pydantic_fields__.items():
+        if (alias := field.validation_alias) is None:
+            continue
         for choice in alias.choices if isinstance(alias, AliasChoices) else [alias]:
             if isinstance(choice, AliasPath):
                 found[choice.path[0]] = None

@@ -73,9 +73,9 @@ class WholeModel(Codec[S]):
         self._refuse_strays(value, state)
         return state
 
-    def accept(self, value: Json) -> Json:
+    def accept(self, value: Json, *, validated: bool = False) -> Json:
         """Parses a whole state, and returns it as it is to be stored."""
-        return self.store(self.parse(value))
+        return self.store(self.parse(value, validated=validated))
 
     def amend(self, before: Json, value: Json, built: Collection[str] = ()) -> Json:
         """Accepts an edit of a stored state. `built` names the classes that it was given as."""
