@@ -41,7 +41,7 @@ async def first_state(program: Program, task: Bind, given: Json, timeout: float)
     if task.final:
         return model.amend(given, given)
     # A client that has the class has validated it, though perhaps with an older validator.
-    return model.store(model.parse(given, validated=bool(task.versions)))
+    return model.accept(given, validated=bool(task.versions))
 
 
 async def in_time(migration: Callable[[], T], timeout: float) -> T:
