@@ -43,6 +43,8 @@ class Validator:
 
     retypes: bool = False
     """It was seen to give a value more than JSON holds, such as another type or a time zone."""
+    remembers: bool = True
+    """False if it sees more than the value that it is given, so that no trial holds for another."""
 
     def __post_init__(self) -> None:
         self.tried: set[int] = set()
@@ -56,12 +58,15 @@ class Validator:
         self.retypes = self.retypes or (result is not value and _looks(value) != _looks(result))
         if len(self.tried) >= _MOST_TRIED:
             self.tried.clear()
-        self.tried.add(key)
+        if self.remembers:
+            self.tried.add(key)
 
 
 def _looks(value: Any) -> object:
-    private = getattr(value, "__pydantic_private__", None)
-    return type(value), repr(value), {*getattr(value, "__dict__", ())}, repr(private)
+    held = [value, *objects(value)]
+    private = repr([getattr(each, "__pydantic_private__", None) for each in held])
+    attributes = [{*getattr(each, "__dict__", ())} for each in held]
+    return type(value), repr(value), attributes, private, len({*map(id, held)})
 
 
 class Invocation:
@@ -229,4 +234,4 @@ class Restoring:
             result = value
         result = without_repeats(value, result, NOTHING, lambda name, part: True)
         validator.learn(key, value, result)
-        return result
+        return result if validator.retypes else value  # As the next load will, with no trial.
