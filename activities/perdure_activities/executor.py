@@ -126,7 +126,8 @@ class Executor:
         usage, loading = Usage(), []
 
         def work_at(place: Place) -> Work[Any]:
-            return Work(job, place, program.nodes[place.node], program, attempt, services, states)
+            there = job if place is job.place else job.model_copy(update={"place": place})
+            return Work(there, place, program.nodes[place.node], program, attempt, services, states)
 
         try:
             if job.place is None:

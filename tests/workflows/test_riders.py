@@ -42,7 +42,10 @@ async def test_a_chat_turn_with_one_call_takes_three_beside_its_message():
     listen = chat.receive(Turn, name="listen")(
         lambda state, turn: state.messages.append(Message.user(turn.text))
     )
-    chat.chain(START, listen, chat.agent("answer", model="stand-in", tools=[tool(look)]), listen)
+    answer = chat.agent("answer", model="stand-in", tools=[tool(look)])
+    chat.chain(START, listen, answer)
+    chat.edge(answer, END, when=lambda state: len(state.messages) > 100)
+    chat.edge(answer, listen)
     async with Harness(model=turns(calls(("look", {})), "Done.")) as harness:
         run = await harness.start(chat, Chat())
         await run.wait()
@@ -59,7 +62,9 @@ def nested(*, effect=False, output=lambda outer, inner: setattr(outer, "count", 
     inner, outer = Strategy("inner", Tally), Strategy("outer", Tally)
     inner.chain(START, (inner.effect if effect else inner.node)(add), END)
     block = outer.subgraph("block", inner, input=lambda tally: tally.model_copy(), output=output)
-    outer.chain(START, outer.node(name="first")(add), block, outer.node(name="last")(add), END)
+    outer.node(name="first")(add)
+    outer.node(name="last")(add)
+    outer.chain(START, "first", block, "last", END)
     return outer
 
 
