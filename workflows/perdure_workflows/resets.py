@@ -6,7 +6,11 @@ a reset sends old signals again. So this runner puts a signal of its own in fron
 
 import uuid
 
-from temporalio.bridge.proto.workflow_activation import WorkflowActivation, WorkflowActivationJob
+from temporalio.bridge.proto.workflow_activation import (
+    SignalWorkflow,
+    WorkflowActivation,
+    WorkflowActivationJob,
+)
 from temporalio.bridge.proto.workflow_completion import WorkflowActivationCompletion
 from temporalio.worker import (
     UnsandboxedWorkflowRunner,
@@ -35,7 +39,8 @@ class ResetRunner(UnsandboxedWorkflowRunner):
 
         def reset_first(act: WorkflowActivation) -> WorkflowActivationCompletion:
             if any(job.HasField("update_random_seed") for job in act.jobs):
-                act.jobs.insert(0, WorkflowActivationJob(signal_workflow={"signal_name": SIGNAL}))
+                signal = SignalWorkflow(signal_name=SIGNAL)
+                act.jobs.insert(0, WorkflowActivationJob(signal_workflow=signal))
             return activate(act)
 
         if issubclass(det.defn.cls, NoticesResets):
