@@ -44,6 +44,9 @@ class SlowLink:
 
     async def __aexit__(self, *exception):
         self._server.close()
+        self.drop_connections()
+
+    def drop_connections(self):
         for connection in self._connections:
             connection.cancel()
 

@@ -1,10 +1,12 @@
 import os
+import signal
 import uuid
 from pathlib import Path
 
 import pytest
 
 import perdure
+from benchmarks.outages import SlowLink
 from tests.support.bank import Bank
 from tests.support.processes import Project
 from tests.support.server import temporal
@@ -46,6 +48,22 @@ def bank(monkeypatch):
     monkeypatch.setenv("BANK", service.url)
     yield service
     service.close()
+
+
+@pytest.fixture
+async def freezable(project, temporal):
+    """Starts a worker, and returns it with a function that freezes it.
+
+    That also drops its connections. Otherwise each of its open polls would swallow a task.
+    """
+    async with SlowLink(temporal.address) as link:
+
+        async def start(*arguments, env=None):
+            env = {"TEMPORAL_ADDRESS": link.address, **(env or {})}
+            worker = await project.worker(*arguments, env=env)
+            return worker, lambda: (worker.signal(signal.SIGSTOP), link.drop_connections())
+
+        yield start
 
 
 @pytest.fixture

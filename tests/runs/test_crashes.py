@@ -67,6 +67,7 @@ async def test_sigterm_lets_the_running_step_finish(project, client, bank):
     assert ran(bank, run) == dict.fromkeys(STEPS, 1)
 
 
+@pytest.mark.slow  # Each loss doubles the time until the next is noticed.
 async def test_a_node_that_keeps_killing_its_worker_blocks_its_run(project, client, bank):
     run = await client.start(project.name, {"mode": "lethal"})
     worker = None

@@ -75,14 +75,16 @@ async def test_an_effect_that_was_declared_idempotent_only_afterwards_is_not_ret
     assert len(bank.calls("pay")) == 1
 
 
-async def test_a_worker_that_was_frozen_starts_no_stale_effect_when_it_wakes(project, client, bank):
-    frozen = await project.worker(REFUND)
+async def test_a_worker_that_was_frozen_starts_no_stale_effect_when_it_wakes(
+    project, client, bank, freezable
+):
+    frozen, freeze = await freezable(REFUND)
     run = await client.start(project.name, {"reviewed": True})
     await run.wait()
     bank.hold("recheck")  # The last thing that an attempt does before its fence.
     await run.approve()
     await arrives(bank, "recheck")
-    frozen.signal(signal.SIGSTOP)
+    freeze()
     bank.release("recheck")
 
     other = await project.worker(REFUND)

@@ -11,13 +11,14 @@ from tests.workflows.helpers import statuses
 REFUND = APPS / "refund.py", "--heartbeat-timeout", 1
 
 
-async def frozen_in_its_payment(project, client, bank):
+@pytest.fixture
+async def frozen_in_its_payment(project, client, bank, freezable):
     """A run that a second worker has blocked, and the first worker, which is stopped."""
-    first = await project.worker(*REFUND, "--max-concurrent-steps", 1)  # So it has no poll open.
+    first, freeze = await freezable(*REFUND)
     bank.hold("pay")
     run = await client.start(project.name, {})
     await eventually(lambda: bank.done("pay"))
-    first.signal(signal.SIGSTOP)
+    freeze()
     await project.worker(*REFUND)
     assert (await run.wait()).unresolved
     return run, first
@@ -28,8 +29,8 @@ async def says(run, words):
     return words in " ".join([status.reason or "", *status.warnings])
 
 
-async def test_an_effect_is_not_cut_and_its_run_goes_on_with_no_person(project, client, bank):
-    run, first = await frozen_in_its_payment(project, client, bank)
+async def test_an_effect_is_not_cut_and_its_run_goes_on_with_no_person(frozen_in_its_payment, bank):
+    run, first = frozen_in_its_payment
     first.signal(signal.SIGCONT)
     await eventually(lambda: says(run, "still at work"))
     assert not (await run.resolve(done=False)).accepted
@@ -39,8 +40,10 @@ async def test_an_effect_is_not_cut_and_its_run_goes_on_with_no_person(project, 
     assert await statuses(run) == ["done"] and len(bank.calls("pay")) == 1
 
 
-async def test_a_run_that_closed_meanwhile_learns_that_it_paid_twice(project, client, bank):
-    run, first = await frozen_in_its_payment(project, client, bank)
+async def test_a_run_that_closed_meanwhile_learns_that_it_paid_twice(
+    frozen_in_its_payment, project, bank
+):
+    run, first = frozen_in_its_payment
     bank.release("pay")
     await run.resolve(done=False)
     final = await run.result()

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 from perdure import END, START, Strategy
 from perdure.testing import Harness, migrate_everywhere
 from perdure_activities import effects
+from perdure_protocol import limits
 from perdure_workflows.runs import commanding
 from perdure_workflows.runs.streaming import follow
 from tests.support.shop import Order, shop
@@ -86,7 +87,8 @@ async def test_a_migration_inside_a_subgraph_keeps_its_output():
     assert (await migrate_everywhere(scenario, to=nested(2))).outcome.said == ["a", "b"]
 
 
-async def test_a_parallel_block_migrates_before_its_branches_have_begun():
+async def test_a_parallel_block_migrates_before_its_branches_have_begun(monkeypatch):
+    monkeypatch.setattr(limits, "RIDER_BYTES", 0)  # So that the run can pause between two entries.
     async with Harness() as harness:
         run = await harness.start(nested(1), Words())
         async for log, _ in follow(run._reader()):

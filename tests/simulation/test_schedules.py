@@ -87,10 +87,10 @@ def with_checkpoints_that_forget_the_state(monkeypatch):
 def with_a_new_key_for_each_try(monkeypatch):
     schedule = walk.schedule
 
-    def rekeyed(turn, progress, task, place=None):
+    def rekeyed(turn, progress, task, place, exits):
         if place is not None and place.attempt > 1 and getattr(task, "doubt", None):
             place.key = digest(place.key, place.attempt)
-        schedule(turn, progress, task, place)
+        schedule(turn, progress, task, place, exits)
 
     monkeypatch.setattr(walk, "schedule", rekeyed)
 
