@@ -113,7 +113,8 @@ class Run(Generic[S]):
 
     async def effects(self) -> list[Effect]:
         """The ledger: each effect that the run intended, and what became of it."""
-        return [Effect.of(each) for each in await (await self._reader().view()).timeline.ledger()]
+        (view := await self._reader().view()).require_whole()
+        return [Effect.of(each) for each in await view.timeline.ledger()]
 
     async def export(self) -> dict[str, Any]:
         """Returns a checkpoint file's content as JSON, encrypted if the client has keys."""

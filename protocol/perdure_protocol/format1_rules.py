@@ -40,6 +40,8 @@ class Rule(Enum):
     """`Fail` reaches a map that skips failed items even while an effect is in doubt."""
     LAST_RESOLVE_COUNTS = auto()
     """A second `resolve` leaves an earlier one in place."""
+    DETOURS_OUTLIVE_OUTCOMES = auto()
+    """An effect that is resolved under a detour is recorded at once, and the detour is lost."""
     DISTINCT_TWINS = auto()
     """Changed items of a map are all asked about the same kept outcome."""
     STALL_LIMITS = auto()

@@ -70,4 +70,4 @@ class LostAttempt(Record):
     first: bool = True
     """No earlier attempt was in doubt."""
     others: Literal["unknown", "found", "done"] | None = None
-    """The most that other attempts have told since. `found` is by `reconcile`."""
+    """The most that other attempts have told since. `found`, by `reconcile`, is the least."""

@@ -75,6 +75,8 @@ class Progress(Record):
     stalls: int = 0
     """How many attempts in a row were stalled, interrupted or turned away. See `limits.STALLS`."""
     not_before_ms: int | None = None
+    lease_ms: int | None = None
+    """Until then, an attempt that Temporal has given up on counts as still at work."""
     trouble: str | None = None
     """Why the last attempt failed, or why the work is blocked."""
     last_error: NodeError | None = None
@@ -191,6 +193,14 @@ class Location:
         while loc is not None:
             yield loc
             loc = loc.above
+
+    def detours(self) -> Iterator["Location"]:
+        """The detours that suspend this visit or a block around it, and the visits inside them."""
+        for loc in self.outwards():
+            for each in all_visits(loc.frame, loc.above, loc.index):
+                if each.visit is loc.visit:
+                    break
+                yield each
 
     @property
     def owner(self) -> "Location":

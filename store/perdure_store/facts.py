@@ -58,6 +58,11 @@ class Facts:
         await self.records.remove(item for item, _ in found)
         return len(_distinct(found))
 
+    async def forget_from(self, subject: str, visit: str) -> None:
+        """Forgets the facts that one visit was the first to write."""
+        found = await self._matching(subject, None, None)
+        await self.records.remove(item for item, stored in found if stored.origin == visit)
+
     async def _matching(
         self, subject: str | None, concept: str | None, id: str | None
     ) -> list[tuple[Item, StoredFact]]:

@@ -11,6 +11,8 @@ from temporalio.common import RetryPolicy
 
 import perdure
 from perdure import END, START, Strategy
+from perdure_workflows.runs import erasing
+from perdure_workflows.temporal.visibility import executions
 from tests.support.bank import call
 from tests.support.waiting import eventually
 
@@ -167,3 +169,64 @@ async def test_a_retry_policy_does_not_start_a_run_afresh(client, name, bank):
 
         await eventually(held)
         assert bank.names() == ["reserve"]
+
+
+async def just_reset(client, strategy, bank, task=3):
+    """A run that has paid and was reset, and that no worker has seen since."""
+    async with perdure.Worker(client, [strategy]):
+        run = await paid(client, strategy, bank)
+    execution, tasks = await tasks_of(client, run)
+    await reset(client, run, execution, tasks[task])
+    return run
+
+
+@pytest.mark.parametrize("task", [0, 3])
+async def test_check_passes_no_run_whose_past_is_unread(client, name, bank, task):
+    await just_reset(client, strategy := shop(name), bank, task)
+
+    async def found():
+        return (await client.check(strategy)).runs
+
+    [checked] = await eventually(found)
+    assert checked.verdict == "blocked" and "was reset in Temporal" in checked.reason
+
+
+async def test_a_cancel_that_a_reset_made_the_run_refuse_is_not_lost_in_silence(client, name, bank):
+    run = await just_reset(client, strategy := shop(name), bank)
+    await client.temporal.get_workflow_handle(run.id).cancel()
+    async with perdure.Worker(client, [strategy]):
+        [warning] = (await run.wait()).warnings
+    assert "(cancel)" in warning and "send it again" in warning
+
+
+async def test_a_run_that_is_terminated_just_after_a_reset_shows_no_short_ledger(
+    client, name, bank
+):
+    run = await just_reset(client, strategy := shop(name), bank)
+    await client.temporal.get_workflow_handle(run.id).terminate()
+    assert "lack effects" in (await run.status()).reason
+    with pytest.raises(perdure.Unavailable, match="lack effects"):
+        await run.effects()
+    execution, tasks = await tasks_of(client, run)
+    await reset(client, run, execution, tasks[0])
+    async with perdure.Worker(client, [strategy]):
+        await run.wait()
+    assert [effect.node for effect in await run.effects()] == ["reserve", "pay"]
+
+
+async def test_no_older_execution_stands_in_for_one_that_was_deleted(client, name, bank):
+    async with perdure.Worker(client, [strategy := shop(name)], segment_events=5):
+        run = await paid(client, strategy, bank)
+    execution, tasks = await tasks_of(client, run)
+    await reset(client, run, execution, tasks[0])
+    gone = WorkflowExecution(workflow_id=run.id, run_id=execution)
+    await erasing.delete_execution(client.temporal, gone)
+    await erasing.deleted(client.temporal, [gone])
+
+    async def says_so():
+        return "has been deleted" in ((await run.status()).reason or "")
+
+    assert await executions(client.temporal, run.id) != [(await tasks_of(client, run))[0]]
+    async with perdure.Worker(client, [strategy]):
+        await eventually(says_so)
+    assert bank.names() == ["reserve", "pay"]

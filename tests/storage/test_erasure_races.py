@@ -3,13 +3,16 @@
 Each test holds one side at a chosen call, and lets the other side run there.
 """
 
+import asyncio
+
 import pytest
 from pydantic import BaseModel
 
-from perdure import END, START, InvalidValue, RunNotFound, Strategy, Unavailable, Worker
+from perdure import END, START, Concept, InvalidValue, RunNotFound, Strategy, Unavailable, Worker
 from perdure_workflows.runs import erasing, sending, subjects
 from tests.storage.support import is_gone, noise, until
 from tests.storage.test_retention import traces
+from tests.support.waiting import eventually
 
 
 class Case(BaseModel):
@@ -175,3 +178,27 @@ async def test_a_run_that_is_reopened_while_it_is_erased_by_id_is_erased(
     before(erasing, "delete", lambda: make("reopen"))
     assert (await client.erase(source.id, end=True)).ended == [source.id]
     assert await is_gone(client, source.id) and not any(traces(store))
+
+
+async def test_an_effect_that_outlives_the_erasure_of_its_run_leaves_nothing(own, name, caplog):
+    began, go, strategy = asyncio.Event(), asyncio.Event(), Strategy(name, Case)
+
+    @strategy.effect
+    async def look_up(state, ctx):
+        began.set()
+        await go.wait()
+        ctx.memory.remember(Concept("diet", str), "coeliac")
+        state.text = noise(50_000)
+
+    async def reported():
+        return "is not on record as: done" in caplog.text
+
+    strategy.chain(START, look_up, END)
+    async with Worker(own, [strategy], heartbeat_timeout=1):
+        run = await own.start(strategy, Case(), subject=name)
+        await began.wait()
+        await own.erase_subject(name, end=True)
+        go.set()
+        await eventually(reported)
+    assert await own.facts(subject=name) == []
+    assert run.id not in await own._connection.blobs.store.owners()

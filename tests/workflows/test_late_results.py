@@ -270,3 +270,99 @@ async def test_each_loss_doubles_the_heartbeat_timeout_up_to_a_limit(harness, wo
 
 def _patience(outputs):
     return [output.patience for output in outputs if hasattr(output, "patience")]
+
+
+@pytest.mark.parametrize("finder", ["person", "reconcile", "person, of an undo"])
+async def test_a_lost_retry_that_was_found_done_may_be_a_second(harness, world, finder):
+    looks = iter([False, True])
+    options = {"reconcile": lambda state: next(looks), "settle": 0} if finder == "reconcile" else {}
+    run = await harness.start(shop(world, **options), Order())
+    if "undo" in finder:
+        await run.wait()
+        await run.cancel(undo=True)
+    late = await CutOff.of(harness, run)
+    if not options:
+        await run.wait()
+    harness.crash("pay", "after")
+    for done in () if options else (False, True):
+        await run.wait()
+        await run.resolve(done=done)
+    await run.wait()
+    await late.arrives()
+    [warning] = (await run.wait()).warnings
+    assert world.calls[-2] == world.calls[-1] and "so may another attempt" in warning
+    assert warning in [entry.detail for entry in await run.log()]
+
+
+async def test_resume_starts_no_retry_beside_an_attempt_that_still_runs(harness, world):
+    run = await harness.start(shop(world, reconcile=lambda state: False, settle=5), Order())
+    await (await CutOff.of(harness, run)).still_runs()
+    await harness.advance(10)
+    await run.pause()
+    await run.resume()
+    await harness.advance(1)
+    assert world.calls == ["pay"] and "still at work" in (await run.status()).reason
+
+
+async def test_word_that_it_still_runs_may_come_after_its_result(harness, world):
+    run = await harness.start(shop(world), Order())
+    late = await CutOff.of(harness, run)
+    await harness._move()
+    await late.arrives()
+    await late.still_runs()
+    assert (await run.wait()).at == ["go"]
+
+
+async def test_it_does_not_overrule_a_word_that_is_yet_to_be_recorded(harness, world):
+    world.errors.append(NotDone("refused"))
+    run = await harness.start(shop(world), Order())
+    late = await CutOff.of(harness, run)
+    await run.wait()
+    harness.deploy(shop(world, version=2))
+    await run.resolve(done=True)  # They have paid by hand.
+    await late.arrives()
+    status = await run.wait()
+    assert (status.at, world.calls) == (["go"], []) and "had been told" in status.warnings[0]
+
+
+def with_a_catch_up(world, kind, *, last=False):
+    order = Strategy("shop", Order, version=2)
+    order.effect(name="pay", undo=print)(lambda state: state.receipts.append(world.do("pay")))
+    if kind == "approval":
+        order.approval("review", question="Pay?", show=["receipts"])
+    else:
+        order.node(name="review")(lambda state: setattr(state, "bulk", "reviewed"))
+    after = [] if last else [order.receive(Go, name="go")(lambda state, go: None)]
+    order.chain(START, "review", "pay", *after, END)
+    order.migration(from_version=1, catch_up=["review"])
+    return order
+
+
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("by", ["late result", "person"])
+async def test_an_outcome_under_a_catch_up_leaves_its_request_open(harness, world, by, last):
+    run = await harness.start(shop(world), Order())
+    late = await CutOff.of(harness, run)
+    await run.wait()
+    harness.deploy(new := with_a_catch_up(world, "approval", last=last))
+    await harness.migrate(new)
+    await harness.advance(1)
+    await (run.resolve(done=True, set={"receipts": [1]}) if by == "person" else late.arrives())
+    status = await run.wait()
+    assert status.at == ["review"] and await statuses(run) == ["done"]
+    assert [request.shown for request in status.approvals] == [{"receipts": [1]}]
+    assert (await run.approve(request=status.approvals[0].id)).accepted
+    assert (await run.wait()).at == ([] if last else ["go"]) and world.calls == ["pay"]
+
+
+@pytest.mark.parametrize("moves", range(10))
+async def test_an_outcome_and_a_catch_up_both_reach_the_state(harness, world, moves):
+    run = await harness.start(shop(world), Order())
+    late = await CutOff.of(harness, run)
+    harness.deploy(with_a_catch_up(world, "node"))
+    for _ in range(moves):
+        await harness._move()
+    await late.arrives()
+    await run.wait()
+    await run.send(Go())
+    assert await run.result() == Order(receipts=[1], bulk="reviewed")

@@ -16,16 +16,16 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from perdure_activities.attempt import Superseded
 from perdure_activities.executor import Executor
 from perdure_protocol import formats, jobs, results, wire
-from perdure_protocol.errors import PerdureError, Unavailable
+from perdure_protocol.errors import Unavailable
 from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import Job
 from perdure_protocol.results import Report
 from perdure_store.blob_store import BlobStore
 from perdure_worker import delivery
+from perdure_worker.acting import Acting, run_was_reset
 from perdure_worker.attempts import Journals, TemporalAttempt
-from perdure_worker.delivery import Acting, Latecomer
+from perdure_worker.delivery import Latecomer
 from perdure_worker.heartbeats import Heartbeat, Heartbeater
-from perdure_workflows.temporal.requests import describe
 
 _QUIET_TRIES = 8  # A parked job is tried this many times before it reports a new reason.
 _QUICK_SECONDS = 1.0  # The SDK delivers the result of a job that is quicker, and has not acted.
@@ -160,7 +160,7 @@ class _Serving:
 
     def _unwanted(self) -> None:
         """Stops the attempt, unless it is an effect or an undo that has begun."""
-        if self.working is None:
+        if self.working is None or self.telling:
             return
         if self.acts and isinstance(mark := self.attempt.mark, str):
             self.telling = asyncio.create_task(self.latecomer.say_it_still_runs(mark))
@@ -196,25 +196,13 @@ class _Serving:
         assert job.place is not None
         if info.heartbeat_details:  # An operator has reset the activity, which runs it again.
             return self._interrupted("its activity was reset in Temporal", results.BEGAN)
-        if await self._run_was_reset():
+        if await run_was_reset(self.runtime.temporal, job, self.scheduler):
             return self._interrupted("its run was reset in Temporal", None)
         if getattr(job.task, "resolved", None) is None:
             if not await self.runtime.acting.begin(key := f"{info.workflow_id} {job.place.key}"):
                 return self._interrupted("an earlier attempt has reported late", None)
             self.holds_key = key
         return None
-
-    async def _run_was_reset(self) -> bool:
-        """A reset hands out again the jobs that were in flight at its point, done or not."""
-        if self.scheduler:
-            return self.scheduler != self.attempt.execution
-        try:  # An older release scheduled the job, or it came through the store.
-            found = await describe(
-                self.runtime.temporal, self.attempt.run_id, self.attempt.execution
-            )
-        except PerdureError:
-            raise Superseded from None
-        return found.workflow_extended_info.last_reset_time.ToMilliseconds() > self.job.now_ms
 
     def _interrupted(self, reason: str, mark: str | None, *, crashed: bool = False) -> Report:
         result = results.Interrupted(reason=reason, mark=mark, crashed=crashed)

@@ -128,15 +128,19 @@ class HistoryAttempt:
             raise Unavailable(f"Temporal's list of the executions of run {self.run_id} lags")
         async with self.journals.up_to(self.run_id, self.execution, self.job) as own:
             link = Link(execution="", unseen_ms=own.history.fold.events[-1].at_ms)
+            base = own.history.reset_from
+        deleted = Unavailable(
+            f"The history from before run {self.run_id} was reset has been deleted, so nobody "
+            "can tell what it had done. Terminate it in Temporal"
+        )
         for link.execution in found[found.index(self.execution) + 1 :]:
             await (journal := self.journals.fresh(self.run_id, link.execution)).read()
             if (run := Fold(self.run_id, journal.history.events_of(link)).run).takeover is None:
                 break
         else:
-            raise Unavailable(
-                f"The history from before run {self.run_id} was reset has been deleted, so nobody "
-                "can tell what it had done. Terminate it in Temporal"
-            )
+            raise deleted
+        if journal.history.successor or (base and base not in found):
+            raise deleted
         unstarted = await unstarted_jobs(self.temporal, journal)
         for progress in run.all_progress():
             if progress.job in unstarted or (progress.job or 0) > journal.history.fold.run.jobs:

@@ -7,7 +7,6 @@ the report of an effect or an undo goes to the run as a late result.
 
 import asyncio
 import logging
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TypeVar
@@ -21,7 +20,7 @@ from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import Job
 from perdure_protocol.results import Interrupted, LateResult, Report
 from perdure_store.blob_store import BlobStore
-from perdure_workflows.runs import late_results
+from perdure_workflows.runs import erasing, late_results
 
 logger = logging.getLogger("perdure.worker")
 
@@ -29,7 +28,6 @@ T = TypeVar("T")
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.2, 2.0
 _FIRST_LEASE_SECONDS, _LONGEST_LEASE_SECONDS = 30, 600
-_REMEMBERED_KEYS = 1_000
 _HOPELESS = (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT)
 
 
@@ -67,6 +65,9 @@ class Latecomer:
             fate = getattr(report.result, "fate", None) or report.result.tag.lower()
             key = self.job.place and self.job.place.key
             logger.error(message, self.run_id, self.job.name, key, fate)
+        if not told and self.job.place:
+            wrote = self.blobs, self.run_id, self.job.subject, self.job.place.key
+            await _persistently(lambda: erasing.confirm_outlived(self.temporal, *wrote))
         return told
 
     async def _send(self, report: Report, running_ms: int | None) -> bool:
@@ -85,37 +86,18 @@ class Latecomer:
             return False
 
 
-class Acting:
-    """The effects and undos that this worker has in hand, so that it runs no retry beside one."""
-
-    def __init__(self) -> None:
-        self._attempts: OrderedDict[str, asyncio.Future[bool]] = OrderedDict()
-
-    async def begin(self, key: str) -> bool:
-        """Waits for any earlier attempt. False if that answers this one, by its late result."""
-        while (earlier := self._attempts.get(key)) is not None:
-            if await asyncio.shield(earlier) and self._attempts.get(key) is earlier:
-                del self._attempts[key]
-                return False
-        self._attempts[key] = asyncio.get_running_loop().create_future()
-        return True
-
-    def end(self, key: str, *, answers_retry: bool) -> None:
-        """With `answers_retry`, the key is remembered: a retry may be on its way already."""
-        self._attempts[key].set_result(answers_retry)
-        if not answers_retry:
-            del self._attempts[key]
-        elif len(self._attempts) > _REMEMBERED_KEYS:
-            del self._attempts[next(key for key, each in self._attempts.items() if each.done())]
-
-
 async def _persistently(send: Callable[[], Awaitable[T]]) -> T:
-    pause = _FIRST_PAUSE_SECONDS
+    pause, tries = _FIRST_PAUSE_SECONDS, 0
     while True:
+        tries += 1
         try:
             return await send()
         except (RPCError, Unavailable) as error:
             if isinstance(error, RPCError) and error.status in _HOPELESS:
                 raise
+            if tries.bit_count() == 1:  # At ever longer intervals.
+                logger.warning(
+                    "A step's result is still to be delivered (try %d): %s", tries, error
+                )
         await asyncio.sleep(pause)
         pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)

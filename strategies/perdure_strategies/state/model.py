@@ -6,8 +6,9 @@ state, go through pydantic. The outcome is that of `WholeModel`, which takes ove
 could differ. So every error, and every change that a validator makes to a row, comes from there.
 """
 
-from collections.abc import Collection
-from contextlib import suppress
+import logging
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,9 +22,19 @@ from perdure_strategies.state.parts import NeedsWhole, Reading
 from perdure_strategies.state.row_fields import row_fields
 from perdure_strategies.state.whole import Origin, WholeModel
 
+logger = logging.getLogger("perdure.state")
+
 LONG_FROM_ROWS = 16
 MANY_NEW_ROWS = 50_000
-_ANY_TROUBLE = (Exception, Fail, NeedsWhole)
+
+
+@contextmanager
+def _or_whole() -> Iterator[None]:
+    """Leaves any trouble to the code after it, which takes the state whole."""
+    try:
+        yield
+    except (Exception, Fail, NeedsWhole):
+        logger.debug("A state is taken whole", exc_info=True)
 
 
 @dataclass(frozen=True)
@@ -39,7 +50,7 @@ class StateModel(WholeModel[S]):
     def lend(self, value: Json, spare: Spare | None = None) -> tuple[S, Lent]:
         """Loads a state for a node, with whatever rows of `spare` are as good as new."""
         if names := self._long(value, LONG_FROM_ROWS):
-            with suppress(*_ANY_TROUBLE):
+            with _or_whole():
                 state, spare = self._pager.lend(value, names, spare or Spare())
                 origin = self.origin(value, state)
                 del origin.objects[id(state)]  # It would keep the rows from the next step.
@@ -61,7 +72,7 @@ class StateModel(WholeModel[S]):
         before, objects = lent.origin.value, lent.origin.objects | {id(state): state}
         names = [*dict.fromkeys([*lent.spare.rows, *self._long(vars(state), LONG_FROM_ROWS)])]
         if names and type(state) is self.cls:
-            with suppress(*_ANY_TROUBLE):
+            with _or_whole():
                 grown = sum(len(vars(state)[name]) - len(before.get(name, ())) for name in names)
                 load = not thrifty or grown < MANY_NEW_ROWS
                 return self._pager.save(state, names, before, lent.spare, load=load)
@@ -72,7 +83,7 @@ class StateModel(WholeModel[S]):
 
     def load(self, value: Json) -> S:
         if names := self._long(value, BATCH_ITEMS):
-            with suppress(*_ANY_TROUBLE):
+            with _or_whole():
                 return self._pager.load(value, names)
         return super().load(value)
 
@@ -86,7 +97,7 @@ class StateModel(WholeModel[S]):
 
     def _accepted(self, value: Json, read: Reading) -> Json:
         if names := self._long(value, BATCH_ITEMS):
-            with suppress(*_ANY_TROUBLE):
+            with _or_whole():
                 return self._pager.accept(value, names, read)
         return self.store(read(self, value))
 

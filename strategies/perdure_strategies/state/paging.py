@@ -15,7 +15,7 @@ from perdure_protocol.records import Json
 from perdure_strategies.state import pages
 from perdure_strategies.state.codec import S
 from perdure_strategies.state.pages import LOADED, STORED, Page
-from perdure_strategies.state.parts import NeedsWhole, Reading, Rows, Shell, Shown
+from perdure_strategies.state.parts import NeedsWhole, Reading, Remainder, Rows, Shown
 
 Pages = dict[str, list[Page]]
 
@@ -43,7 +43,7 @@ class Pager(Generic[S]):
     """Each method takes `names`, the fields to page."""
 
     def __init__(self, cls: type[S], kinds: dict[str, type], warn: Callable[[str], None]) -> None:
-        self._cls, self._shell = cls, Shell(cls, warn)
+        self._cls, self._remainder = cls, Remainder(cls, warn)
         self._rows = {name: Rows(cls, name, kind) for name, kind in kinds.items()}
 
     # Reading
@@ -52,16 +52,16 @@ class Pager(Generic[S]):
         """Returns the state with its long fields still empty, and the pages that `fill` it."""
         spare = spare if spare.cls is self._cls else Spare()
         rows = {name: self._pages(name, value[name], spare.rows.get(name, [])) for name in names}
-        with self._shell.showing(shown := self._shown(value, names, spare)):
-            return self._shell.load(value | self._empty(names)), Spare(self._cls, rows, shown)
+        with self._remainder.showing(shown := self._shown(value, names, spare)):
+            return self._remainder.load(value | self._empty(names)), Spare(self._cls, rows, shown)
 
-    def fill(self, shell: S, spare: Spare) -> None:
+    def fill(self, remainder: S, spare: Spare) -> None:
         for name, held in spare.rows.items():
-            vars(shell)[name] = self._gathered(name, [*map(LOADED, held)])
+            vars(remainder)[name] = self._gathered(name, [*map(LOADED, held)])
 
     def load(self, value: Json, names: list[str]) -> S:
-        with self._shell.showing(self._shown(value, names, Spare())):
-            state = self._shell.load(value | self._empty(names))
+        with self._remainder.showing(self._shown(value, names, Spare())):
+            state = self._remainder.load(value | self._empty(names))
         for name in names:
             rows, batches = self._rows[name], pages.batches(pages.flat(value[name]))
             loaded = [rows.items(rows.load(rows.holding(batch))) for batch in batches]
@@ -85,7 +85,7 @@ class Pager(Generic[S]):
 
     def _shown(self, value: Json, names: list[str], spare: Spare) -> Shown:
         shown: Shown = {}
-        for name in names if self._shell.hooks else ():
+        for name in names if self._remainder.hooks else ():
             _, held = spare.shown.get(name, (list, []))
             shown[name] = self._rows[name].kind, self._pages(name, value[name], held, seen=True)
         return shown
@@ -93,9 +93,9 @@ class Pager(Generic[S]):
     # Writing
 
     def accept(self, value: Json, names: list[str], read: Reading) -> Json:
-        if self._shell.hooks or value.keys() - self._cls.model_fields.keys():
+        if self._remainder.hooks or value.keys() - self._cls.model_fields.keys():
             raise NeedsWhole
-        accepted = self._shell.accepted(value | self._empty(names), read)
+        accepted = self._remainder.accepted(value | self._empty(names), read)
         for name in names:
             rows, batches = self._rows[name], pages.batches(pages.flat(value[name]))
             stored = [rows.items(rows.accepted(rows.holding(batch), read)) for batch in batches]
@@ -108,19 +108,19 @@ class Pager(Generic[S]):
         saved = {n: [*self._saved(n, vars(state)[n], lent.rows.get(n, []), load)] for n in names}
         rows = {n: [page for each in saved[n] for page in each.as_left] for n in names}
         stored = self._stored(rows)
-        shell, empty = BaseModel.__copy__(state), self._empty(names)
-        vars(shell).update(empty)
-        with self._shell.showing(shown := self._shown(stored, names, lent)):
-            written = self._shell.written(shell, before | empty)
+        remainder, empty = BaseModel.__copy__(state), self._empty(names)
+        vars(remainder).update(empty)
+        with self._remainder.showing(shown := self._shown(stored, names, lent)):
+            written = self._remainder.written(remainder, before | empty)
             differ = self._hooks_see_a_change(before, stored)
-            valid = self._shell.validated(written, before | empty, rows_differ=differ)
-            written = written if valid is None else self._shell.written(valid)
+            valid = self._remainder.validated(written, before | empty, rows_differ=differ)
+            written = written if valid is None else self._remainder.written(valid)
         value = written.value
         differs = any(each.differs for field in saved.values() for each in field)
         if valid is not None or written.differences or differs:
             # A whole state is written again if any of it came back otherwise than it was left.
             rows = {n: [page for each in saved[n] for page in each.rewritten] for n in names}
-            value, stored = self._shell.dump(written.state), self._stored(rows)
+            value, stored = self._remainder.dump(written.state), self._stored(rows)
         spare = Spare(self._cls, {n: pages.compacted(held) for n, held in rows.items()}, shown)
         if not load:
             return value | stored, None, spare
@@ -145,7 +145,7 @@ class Pager(Generic[S]):
 
     def _hooks_see_a_change(self, before: Json, stored: Json) -> bool:
         old = {name: before.get(name) for name in stored}
-        if not self._shell.hooks or patches.same(old, stored):
+        if not self._remainder.hooks or patches.same(old, stored):
             return False
         if old == stored:  # Whether 1 and 1.0 differ for a validator depends on the field.
             raise NeedsWhole

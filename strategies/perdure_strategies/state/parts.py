@@ -122,7 +122,7 @@ Shown = dict[str, tuple[type, list[Page]]]
 _SHOWN: ContextVar[Shown] = ContextVar("perdure_rows")
 
 
-class Shell(_Part[S]):
+class Remainder(_Part[S]):
     """A state whose long fields are empty, except while its own model validators look at it."""
 
     def __init__(self, cls: type[S], warn: Callable[[str], None]) -> None:
@@ -144,22 +144,24 @@ class Shell(_Part[S]):
             _SHOWN.reset(token)
 
 
-def _with_rows(hook: Callable[..., Any], shell: Any, *info: Any) -> Any:
+def _with_rows(hook: Callable[..., Any], remainder: Any, *info: Any) -> Any:
     """Calls a model validator on the full state. It must neither change nor keep any row."""
     shown = _SHOWN.get()
     marks = [page.marks for _, held in shown.values() for page in held]
-    empty = {name: vars(shell)[name] for name in shown}
+    empty = {name: vars(remainder)[name] for name in shown}
     full = {n: pages.gathered(kind, map(LOADED, held)) for n, (kind, held) in shown.items()}
     marks.append(surface_marks([*full.values()]))
     counts = [each and each.references_now() for each in marks]
-    vars(shell).update(full)
+    vars(remainder).update(full)
     try:
-        intact = hook(shell, *info) is shell and all(vars(shell)[n] is full[n] for n in full)
+        intact = hook(remainder, *info) is remainder and all(
+            vars(remainder)[n] is full[n] for n in full
+        )
     except Exception:
         raise NeedsWhole from None
-    vars(shell).update(empty)
+    vars(remainder).update(empty)
     for each, count in zip(marks, counts, strict=True):
         intact = intact and each is not None and each.references_now() == count and each.unchanged()
     if not intact:
         raise NeedsWhole
-    return shell
+    return remainder

@@ -1,8 +1,8 @@
 """Settles the account of a run that Temporal closed before the machine did, as on terminate."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 
-from perdure_protocol.events import Event, JobEnded
+from perdure_protocol.events import Event, JobEnded, Reset
 from perdure_protocol.jobs import ACTING
 from perdure_protocol.position import Doubt, all_visits
 from perdure_protocol.run import Entry, Run
@@ -13,13 +13,13 @@ from perdure_workflows.machine.turn import Turn
 _DOUBTS_NAMED = 10
 
 
-def settled(fold: Fold, unseen: Iterable[Event], unstarted: Collection[int], at_ms: int) -> Fold:
+def settled(fold: Fold, unseen: Sequence[Event], unstarted: Collection[int], at_ms: int) -> Fold:
     """A copy of the fold whose ledger says what is known of the effects and undos in flight.
 
     `unseen` are the events that no workflow task took. `unstarted` are the jobs that no worker
     took. Any other effect or undo may have begun, so it is in doubt.
     """
-    fold = fold.then(())
+    fold = fold.then(event for event in unseen if isinstance(event, Reset))
     run, acting = fold.run, acting_jobs(fold.run)
     blocked, run.run_task.blocked = run.run_task.blocked, True  # So that nothing new is started.
     for event in unseen:

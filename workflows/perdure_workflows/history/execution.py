@@ -58,6 +58,8 @@ class History:
         self.started_ms = 0
         self.length = 0
         self.successor: str | None = None
+        self.reset_from: str | None = None
+        """The execution that was last reset to make this one."""
         self.paused = False
         """By Temporal's own pause, and not by `perdure pause`."""
         self.closed = False
@@ -157,7 +159,9 @@ class History:
                 self.verify()
                 self._in_task = len(self._waiting)
                 self._task_ms = event.event_time.ToMilliseconds()
-            case "workflow_task_failed" if content is None:
+            case "workflow_task_failed" if isinstance(content, Reset):
+                self.reset_from = attributes.base_run_id
+            case "workflow_task_failed":
                 message = attributes.failure.message
                 self.task_failure = TaskFailure(message, attributes.identity) if message else None
             case "workflow_task_completed":

@@ -1,8 +1,9 @@
 """Decides what a run does next. A run task is a barrier: it starts once no job is in flight."""
 
 from perdure_protocol import jobs, limits
+from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import ACTING, Place, RunTask
-from perdure_protocol.position import all_visits
+from perdure_protocol.position import Location, all_visits
 from perdure_protocol.run import Run
 from perdure_protocol.values import refs_in
 from perdure_workflows.machine.outputs import Close
@@ -25,7 +26,7 @@ def advance(turn: Turn) -> None:
     if run.run_task.job is None and not (run.upgrade_due or run.outdated or run.probe):
         # Record resolved effects first: that has no side effect, and what follows may depend on it.
         for loc in all_visits(run.root):
-            if loc.visit.resolution:
+            if loc.visit.resolution and not _detour_at_work(run, loc):
                 Walk(turn, 1).visit(loc)
     in_flight = len(flying := {e.job for e in run.all_progress() if e.job is not None})
     run.segment.heavy = {job: size for job, size in run.segment.heavy.items() if job in flying}
@@ -44,6 +45,11 @@ def advance(turn: Turn) -> None:
     elif run.root is not None and not (run.paused or run.reroute_warning):
         laden = sum(run.segment.heavy.values()) >= limits.HEAVY_JOBS_BYTES
         Walk(turn, 0 if laden else limits.CONCURRENCY - in_flight).frame(run.root, None, 0)
+
+
+def _detour_at_work(run: Run, loc: Location) -> bool:
+    """A detour has the same state as the visit that it suspends, so only one may have a job."""
+    return Rule.DETOURS_OUTLIVE_OUTCOMES.applies(run) and any(e.visit.job for e in loc.detours())
 
 
 def _run_task(run: Run) -> RunTask | None:

@@ -23,7 +23,8 @@ def receive(turn: Turn, late: LateResult) -> None:
         # Signals come first in a workflow task, so the timeout has yet to be handled.
         lost = late.running_ms is not None
         on_result.handle(turn, JobEnded(job=late.job, report=late.report, lost=lost))
-    if run.takeover or _attempt(run, late):
+    has_ended = any(each.job == late.job and each.running_ms is None for each in run.late)
+    if (run.takeover or _attempt(run, late)) and not has_ended:
         run.late = [*(each for each in run.late if each.job != late.job), late]
     if run.late and not (run.takeover or run.upgrade_due):
         turn.abandon(run.run_task)  # It works on a copy of the run from before this result.
@@ -35,7 +36,7 @@ def settle(turn: Turn) -> None:
     run = turn.run
     for late in [] if run.takeover else list(run.late):
         progress, loc = _standing_at(run, late.key)
-        if progress and progress.job is not None:
+        if progress and (progress.job is not None or _contradicts_a_person(progress, late)):
             continue
         run.late = [each for each in run.late if each is not late]
         if (lost := _attempt(run, late)) is None:
@@ -46,12 +47,23 @@ def settle(turn: Turn) -> None:
         run.lost.remove(lost)
         fate = _fate(late, lost)
         turn.log("try", f"{_its(lost)}result came late: {_said(fate)}", path=lost.effect.path)
+        if fate == "done" and lost.others == "unknown" and not lost.idempotent:
+            turn.warn(
+                f"{_name(lost)} happened, and so may another attempt at it have (key {lost.key}). "
+                "Look it up."
+            )
         if progress is None:
             run.usage += late.report.usage
             (_correct_undo if lost.undo else _correct_effect)(turn, lost, late, fate)
         else:
             _take(turn, progress, loc, lost, late, fate)
         losses.note_other(run, late.key, "done" if fate == "done" else None)
+
+
+def _contradicts_a_person(progress: Progress, late: LateResult) -> bool:
+    """Their word is then recorded first: they may have done by hand what the attempt did not."""
+    word, told = progress.resolution, losses.fate_of(late.report.result)
+    return bool(word and not word.late) and late.running_ms is None and told != "done"
 
 
 def _attempt(run: Run, late: LateResult) -> LostAttempt | None:
@@ -89,10 +101,10 @@ def _said(fate: Fate) -> str:
 def _wait(turn: Turn, progress: Progress | None, loc: Location | None, running_ms: int) -> None:
     """Holds back both a retry and a person's word, for as long as the attempt is heard from."""
     if progress is not None and progress.resolution is None:
-        if progress.trouble != _STILL_RUNNING:
+        if progress.lease_ms is None:
             turn.log("try", "its worker is alive, and still at work", loc)
         progress.blocked, progress.trouble = False, _STILL_RUNNING
-        progress.not_before_ms = turn.now_ms + running_ms
+        progress.not_before_ms, progress.lease_ms = None, turn.now_ms + running_ms
 
 
 def _take(
@@ -104,8 +116,8 @@ def _take(
     fate: Fate,
 ) -> None:
     run, result = turn.run, late.report.result
-    if progress.trouble == _STILL_RUNNING:
-        progress.trouble = progress.not_before_ms = None
+    if progress.lease_ms is not None:
+        progress.trouble = progress.lease_ms = None
     if fate == "unknown" or (fate == "not_done" and progress.doubt is None):
         run.usage += late.report.usage
         if progress.doubt and lost.others is None and isinstance(result, results.Faulted):
@@ -117,11 +129,6 @@ def _take(
     if word and word.set:
         turn.settle(word.command, refused("The effect's own result came first."))
     progress.blocked, progress.resolution, progress.not_before_ms = False, None, None
-    if fate == "done" and lost.others == "unknown" and not lost.idempotent:
-        turn.warn(
-            f"{_name(lost)} happened, and so may another attempt at it have (key {lost.key}). "
-            "Look it up."
-        )
     unmoved = loc is None or (lost.graph == run.graph.identity and loc.state == late.before)
     if unmoved and not late.report.untried:
         on_result.apply(turn, progress, loc, Undo.tag if lost.undo else RunEffect.tag, late.report)
@@ -155,6 +162,10 @@ def _correct_effect(turn: Turn, lost: LostAttempt, late: LateResult, fate: Fate)
             outcome = _outcome(lost, late)
             done = {"status": "done", "before": outcome.before, "after": outcome.after}
             _record(turn, "effect", "done, as its late result says", effect.model_copy(update=done))
+            run.intents += 1
+            spec = run.graph.nodes.get(effect.node)
+            if spec and spec.undo and effect.node not in run.owed:
+                run.owed.append(effect.node)
         turn.warn(f"{name} did happen. The run had gone on without it, and has not undone it.")
     elif fate == "not_done" and effect.status != "not_done":
         _record(turn, "effect", "not done, as its late result says", effect.with_status("not_done"))

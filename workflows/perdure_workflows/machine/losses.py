@@ -47,6 +47,6 @@ def note_other(run: Run, key: str | None, fate: Fate | None) -> None:
         if fate == "done":
             lost.others = "done"
         elif fate == "reconciled":
-            lost.others = "found"
+            lost.others = lost.others or "found"
         elif fate == "unknown":
             lost.others = "unknown"

@@ -32,6 +32,8 @@ def handle(turn: Turn, signal: Signaled) -> None:
     name = signal.name if signal.name in commands.SIGNALS else "an unknown signal"
     if verdict.outcome == "refused":
         turn.log("command", f"{name} refused", by=by, detail=verdict.reason)
+        if run.takeover and not named:  # Its sender gets no verdict, and this log is replaced.
+            turn.warn(takeover.missed(name))
     elif name not in ("approve", "reject", "send"):  # These write their own log entries.
         turn.log("command", name, by=by)
     # A migration in flight works on a copy of the position from before this command, so drop it.
@@ -77,7 +79,7 @@ def _apply(turn: Turn, command: Command, size: int) -> Verdict:
 
 def _resume(turn: Turn) -> Verdict:
     run = turn.run
-    troubled = [progress for progress in run.all_progress() if progress.trouble]
+    troubled = [each for each in run.all_progress() if each.trouble and each.lease_ms is None]
     if not (run.paused or run.reroute_warning or run.stall or troubled):
         if run.spent:
             return refused(run.spent)

@@ -1,11 +1,13 @@
 """Applies a worker's result to the run."""
 
+from itertools import takewhile
+
 from perdure_protocol import results
 from perdure_protocol.events import JobEnded
 from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import ACTING, Notify
 from perdure_protocol.manifest import parent
-from perdure_protocol.position import Block, Location, Progress, all_visits
+from perdure_protocol.position import Block, Location, Progress, Visit, all_visits
 from perdure_protocol.results import Asked, Report, Rider, Stepped
 from perdure_protocol.values import Handle
 from perdure_workflows.machine import (
@@ -51,7 +53,7 @@ def handle(turn: Turn, event: JobEnded) -> bool:
         if event.lost and (mark := getattr(report.result, "mark", None)):
             losses.remember(turn, progress, loc, event.job, mark)
         moot = report.untried and isinstance(report.result, results.Faulted | results.Interrupted)
-        if moot and any(late.key == progress.key for late in run.late):
+        if moot and not progress.resolution and any(e.key == progress.key for e in run.late):
             return True  # It could only ask what the late result is about to answer.
     apply(turn, progress, loc, doing, report)
     return True
@@ -223,11 +225,32 @@ def _step(turn: Turn, loc: Location, result: Stepped, report: Report) -> None:
     frame.error, run.option_changes = result.error, 0
     if result.error and run.graph.nodes[visit.node].kind in budget.WAITS:
         budget.note_wait(turn, loc, turn.now_ms)
+    detours = _lift_detours(turn, loc)
     frame.stack.pop()
     if visit.detour is None:
         turn.go(frame, result.next)
-    else:
+    frame.stack += detours
+    if visit.detour is not None:
         _return(turn, loc, result, route)
+
+
+def _lift_detours(turn: Turn, loc: Location) -> list[Visit]:
+    """Takes off the detours that suspend a visit, and returns those that are still due.
+
+    There are some only if an effect's outcome is recorded late. Its state has then changed under
+    every detour around it, and asking again for that effect would be to no purpose.
+    """
+    if not (Rule.DETOURS_OUTLIVE_OUTCOMES.applies(turn.run) and (around := [*loc.detours()])):
+        return []
+    for each in around:
+        each.visit.verify = each.visit.request is not None
+    own = [each for each in around if each.frame is loc.frame]
+    moot = [*takewhile(lambda each: each.visit.detour == "ask_again", reversed(own))]
+    turn.drop(moot, "its effect had already happened")
+    stack = loc.frame.stack
+    at = next(index for index, each in enumerate(stack) if each is loc.visit) + 1
+    loc.frame.stack = stack[:at]
+    return stack[at + len(moot) :]
 
 
 def _acted(turn: Turn, loc: Location, fate: str, before: Handle) -> None:

@@ -15,7 +15,7 @@ from perdure_protocol.values import Handle
 from perdure_workflows.machine.turn import Turn
 
 
-def takes_over(turn: Turn, loc: Location, task: NodeTask) -> bool:
+def has_done(turn: Turn, loc: Location, task: NodeTask) -> bool:
     """Whether a rider has done this task already. If so, it is put in `turn.due`."""
     if not (turn.riders and isinstance(task, jobs.Open | jobs.Join)):
         return False

@@ -16,7 +16,7 @@ def ready(turn: Turn, progress: Progress) -> bool:
     return (
         progress.job is None
         and not progress.blocked
-        and (progress.not_before_ms or 0) <= turn.now_ms
+        and max(progress.not_before_ms or 0, progress.lease_ms or 0) <= turn.now_ms
     )
 
 
@@ -29,7 +29,8 @@ def schedule(
 ) -> None:
     run = turn.run
     run.jobs += 1
-    progress.job, progress.doing, progress.not_before_ms = run.jobs, task.tag, None
+    progress.job, progress.doing = run.jobs, task.tag
+    progress.not_before_ms = progress.lease_ms = None
     progress.attempts, progress.stalled = progress.attempts + 1, False
     job = Job(
         format=run.newest_format if isinstance(task, Upgrade) else run.format,

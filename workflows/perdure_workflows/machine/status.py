@@ -47,7 +47,7 @@ def status_of(run: Run) -> tuple[State, str | None]:
         return "paused", None
     for visit in visits:
         asking = visit.request and not (visit.request.decision or visit.request.ballots)
-        if visit.not_before_ms and not asking:
+        if (visit.not_before_ms or visit.lease_ms) and not asking:
             return "working", trouble
         if visit.wake_ms and run.graph.nodes[visit.node].kind == "sleep":
             until = f"{moment(visit.wake_ms):%Y-%m-%d %H:%M:%S} UTC"
@@ -65,7 +65,7 @@ def positions(run: Run) -> list[str]:
 
 def alarms(run: Run, now_ms: int) -> Iterator[int]:
     for progress in run.all_progress():
-        for time in (progress.not_before_ms, getattr(progress, "wake_ms", None)):
+        for time in (progress.not_before_ms, progress.lease_ms, getattr(progress, "wake_ms", None)):
             if time is not None and time > now_ms:
                 yield time
     if not run.ending:

@@ -14,6 +14,11 @@ from perdure_workflows.machine import doubts, losses
 from perdure_workflows.machine.outputs import Restart
 from perdure_workflows.machine.turn import Turn
 
+CUT_SHORT = (
+    "It was closed before a worker had read its past, so its log and ledger lack effects that it "
+    "may have done. Reset it in Temporal, with a worker up, to get them back."
+)
+
 
 def pending(run: Run) -> str | None:
     """Why the run can neither be read in full nor take a command for now."""
@@ -21,6 +26,13 @@ def pending(run: Run) -> str | None:
         return None
     why = "has a late result to take" if run.takeover.reset_to is None else "was reset in Temporal"
     return f"The run {why}, and a worker has yet to read what it had done by then."
+
+
+def missed(command: str) -> str:
+    return (
+        f"A command ({command}) came straight through Temporal before a worker had read the run's "
+        "past, and was refused. Unless the log shows that it counted earlier, send it again."
+    )
 
 
 def reset(turn: Turn) -> None:
@@ -40,6 +52,8 @@ def adopt(turn: Turn, found: results.Overtaken) -> None:
     run.closed, run.previous, run.segment.borrowed = False, found.previous, True
     turn.run = run
     turn.outputs.append(Restart())
+    for warning in dict.fromkeys(shell.warnings):
+        turn.warn(warning)
     for loc in all_visits(run.root):
         _lose(turn, loc.visit, loc)
     for undo in run.undos:
@@ -54,7 +68,7 @@ def adopt(turn: Turn, found: results.Overtaken) -> None:
 
 def _lose(turn: Turn, progress: Progress, loc: Location | None) -> None:
     """A job that was in flight belongs to an execution that has ended."""
-    job, acting = progress.job, progress.doing in ACTING
+    job, acting = progress.job, progress.doing in ACTING and (loc is None or progress.intended)
     progress.job = progress.doing = None
     if job is not None and acting and progress.resolution is None:
         node = progress.effect.node if isinstance(progress, Undoing) else loc and loc.visit.node

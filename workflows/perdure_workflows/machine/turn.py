@@ -52,6 +52,7 @@ class Turn:
 
     def warn(self, warning: str) -> None:
         """Says in the status, from now on, what turned out otherwise than the run had been told."""
+        self.log("try", "warning", detail=warning)
         self.run.warnings = [*self.run.warnings, warning][-limits.REMEMBERED_WARNINGS :]
 
     def account(self, loc: Location, status: str, summary: str, **more: Any) -> None:

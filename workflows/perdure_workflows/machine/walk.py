@@ -25,6 +25,8 @@ class Walk:
             return None
         loc = Location(frame.stack[-1], frame, above, index)
         visit = loc.visit
+        if len(frame.stack) > 1 and self.records_outcome_under(loc):
+            return None
         void = next((g for g in grants.guarding(self.run.graph, loc) if g.shown is None), None)
         if void and visit.job is None and visit.doubt is None:
             grants.ask_again(self.turn, loc, void.node, supersedes=False)
@@ -32,6 +34,12 @@ class Walk:
         if visit.block is not None:
             self.block(loc, visit.block)
         return self.visit(loc)
+
+    def records_outcome_under(self, detour: Location) -> bool:
+        """Whether a suspended effect was resolved. The detour goes on from the state after it."""
+        below = detour.frame.model_copy(update={"stack": detour.frame.stack[:-1]})
+        resolved = (each.visit.resolution and not each.visit.blocked for each in all_visits(below))
+        return Rule.DETOURS_OUTLIVE_OUTCOMES.applies(self.run) and any(resolved)
 
     def visit(self, loc: Location) -> None:
         if self.room > 0 and ready(self.turn, loc.visit) and (task := self.task(loc)):
@@ -167,7 +175,7 @@ class Walk:
         if not budget.allows(self.turn, loc, task):
             return
         key = self.name(loc)
-        if riders.takes_over(self.turn, loc, task):
+        if riders.has_done(self.turn, loc, task):
             return
         if isinstance(task, jobs.Notify):
             key = digest(task.request["id"], task.request["escalated"])

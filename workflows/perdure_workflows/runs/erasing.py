@@ -139,6 +139,19 @@ async def confirm_noted(temporal: Client, blobs: BlobStore | None, note: subject
         )
 
 
+async def confirm_outlived(
+    temporal: Client, blobs: BlobStore | None, run_id: str, subject: str | None, visit: str
+) -> None:
+    """Erases what an effect has stored, if its run was erased while it was at work.
+
+    If the run is still there, any erasure of it has yet to clear the store.
+    """
+    if blobs is not None and await described(temporal, run_id) is None:
+        if subject:
+            await Facts(blobs).forget_from(subject, visit)
+        await blobs.store.release(run_id)
+
+
 async def _withdraw(temporal: Client, blobs: BlobStore | None, run_id: str) -> None:
     found = await described(temporal, run_id)
     await _erase(temporal, blobs, {run_id: found})
@@ -182,7 +195,7 @@ async def _end(temporal: Client, run_id: str) -> float:
         identity=temporal.identity,
     )
     await _unless_gone(temporal.workflow_service.terminate_workflow_execution(request, retry=True))
-    # A worker learns of the termination at its next heartbeat.
+    # A worker learns of the termination at its next heartbeat. For effects, see `confirm_outlived`.
     steps = (each for each in found.pending_activities if each.state == _STARTED)
     beats = (step.activity_options.heartbeat_timeout.ToMilliseconds() / 1000 for step in steps)
     return time.monotonic() + max(beats, default=0)

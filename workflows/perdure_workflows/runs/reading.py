@@ -12,6 +12,7 @@ from temporalio.client import Client
 
 from perdure_protocol import wire
 from perdure_protocol.decisions import ApprovalRequest
+from perdure_protocol.errors import Unavailable
 from perdure_protocol.formats import FORMAT, format_read_by
 from perdure_protocol.records import Json
 from perdure_protocol.run import Run, Verdict
@@ -22,6 +23,7 @@ from perdure_workflows.history.execution import TaskFailure
 from perdure_workflows.history.fold import Fold
 from perdure_workflows.history.journal import Journal
 from perdure_workflows.history.timeline import Timeline
+from perdure_workflows.machine import takeover
 from perdure_workflows.machine.approvals import open_requests
 from perdure_workflows.machine.status import positions, status_of
 from perdure_workflows.machine.turn import PENDING
@@ -72,6 +74,11 @@ class RunView:
     def timeline(self) -> Timeline:
         return self.journal.timeline_of(self.fold)
 
+    def require_whole(self) -> None:
+        """Raises if the run is a shell, whose position and ledger are not yet its own."""
+        if why := takeover.pending(self.run):
+            raise Unavailable(takeover.CUT_SHORT if self.journal.history.closed else why)
+
     def verdict(self, command: str) -> Verdict | None:
         """None if the command has not shown in history yet."""
         history = self.journal.history
@@ -97,7 +104,8 @@ class RunView:
         ]
         expiring, over = len(live) < len(asked), history.closed or run.closed
         if (reported := as_reported(state, closed_in_temporal=history.closed)) != state:
-            said = [history.closing, *cut_short.doubts_in_words(run)]
+            unread = takeover.CUT_SHORT if run.takeover else None
+            said = [history.closing, unread, *cut_short.doubts_in_words(run)]
             state, reason = reported, " ".join(filter(None, said)) or None
         elif history.paused:
             state, reason = "paused", paused_in_temporal(run_id)

@@ -74,6 +74,7 @@ class DryRun:
         run, run_id = view.run, view.journal.run_id
         pinned = run.pinned and not unpin
         try:
+            view.require_whole()
             if run.manifest is None:
                 return await self._unbound(view, run.bind, pinned=pinned)
             program = self._pinned(run.graph.version) if pinned else self.newest
