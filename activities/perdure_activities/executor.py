@@ -157,7 +157,7 @@ class Executor:
         report = Report(
             format=job.format, result=result, changes=changes, usage=usage, options=options
         )
-        report.riders = await riders.after(job, result, program, work_at)
+        await riders.add_to(report, job, program, states, work_at)
         return report
 
     def _program(self, job: Job) -> Program:

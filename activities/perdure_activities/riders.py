@@ -1,6 +1,7 @@
 """Works out the entries to blocks and the exits from them that follow a job's own task.
 
-They ride in its report. One that fails is left out, and then fails in a job of its own.
+They ride in its report. One that fails is left out, and then fails in a job of its own. If the
+run would then complete, its final state comes along too.
 """
 
 import asyncio
@@ -15,36 +16,43 @@ from perdure_activities.work import Work
 from perdure_protocol import jobs, limits
 from perdure_protocol.errors import Fail
 from perdure_protocol.jobs import Exit, Job, Place
-from perdure_protocol.manifest import END
-from perdure_protocol.results import Bound, Opened, Result, Rider, Stepped
+from perdure_protocol.manifest import END, parent
+from perdure_protocol.results import Bound, Opened, Report, Result, Rider, Stepped
 from perdure_protocol.values import Handle, refs_in
+from perdure_store.states import States
 from perdure_strategies.graph import nodes
 from perdure_strategies.graph.program import Program
 
 Due = tuple[Place, jobs.Open | jobs.Join]
 
 
-async def after(
-    job: Job, result: Result, program: Program, work_at: Callable[[Place], Work[Any]]
-) -> list[Rider]:
+async def add_to(
+    report: Report,
+    job: Job,
+    program: Program,
+    states: States,
+    work_at: Callable[[Place], Work[Any]],
+) -> None:
     if job.exits is None:
-        return []
-    riders: list[Rider] = []
+        return
     place, exits = job.place or Place(node="", key="", state=Handle()), iter(job.exits)
-    room = limits.RIDER_BYTES // (place.crowd + 1)
+    result, room = report.result, limits.RIDER_BYTES // (place.crowd + 1)
     # Even a stopping worker must return the job's own result, since an effect may have happened.
     with suppress(Exception, Fail, SystemExit, asyncio.CancelledError):
         while due := _next(program, place, result, exits):
             place, task = due
             # An effect's outcome does not wait for more of the user's code.
             if job.task.tag in jobs.ACTING and not program.graphs[place.node]._generated:
-                break
+                return
             rider = await _ride(work_at(place), task)
             if rider is None or (room := room - len(to_json(rider.to_json()))) < 0:
-                break
-            riders.append(rider)
+                return
+            report.riders.append(rider)
             result = rider.result
-    return riders
+        if isinstance(result, Stepped) and result.next == END and not parent(place.node):
+            state = result.state or place.state
+            if state.ref and 0 < states.size(state.ref) <= limits.RESULT_STATE_BYTES:
+                report.final = {state.ref: states.loaded(state)}
 
 
 def _next(program: Program, place: Place, result: Result, exits: Iterator[Exit]) -> Due | None:

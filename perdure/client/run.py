@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Generic, cast
 
 from pydantic import BaseModel
@@ -28,6 +29,7 @@ S = TypeVar("S", default=dict[str, Any])
 # Seconds between polls of a working run. A run that closes is noticed at once regardless.
 _WAIT_LOOKS_EVERY = 0.2
 _RESULT_LOOKS_EVERY = 2.0
+_model_of = lru_cache(maxsize=64)(StateModel)  # Building one takes milliseconds.
 
 
 class Run(Generic[S]):
@@ -90,7 +92,7 @@ class Run(Generic[S]):
         if self._state is None:
             return cast(S, value)
         try:
-            return cast(S, StateModel(self._state).show(value))
+            return cast(S, _model_of(self._state).show(value))
         except InvalidValue as error:
             raise InvalidValue(
                 f"The state of run {self.id} is not a {self._state.__name__}: {error}. If it is "

@@ -11,6 +11,7 @@ PAYLOAD_BYTES = 1 * MB  # The most that goes into one history event. Temporal's 
 EVENT_BYTES = 3 * MB // 2  # A larger job, result or opening goes to the store whole.
 STATE_BYTES = 128 * MB
 JSON_DEPTH = 64
+RESULT_STATE_BYTES = 32 * KB  # A final state up to this size is in the workflow's result.
 RIDER_BYTES = 256 * KB  # In one report. The nth job in flight may have 1/n of this.
 SHOWN_BYTES = 64 * KB
 ERROR_CHARS = 2_000

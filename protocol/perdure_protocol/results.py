@@ -236,6 +236,9 @@ class Report(Record):
     options: Manifest | None = None
     """The worker's manifest, if only its options differ from the run's."""
     riders: list[Rider] = []
+    final: dict[str, Json] = {}
+    """By its name, the state with which the run is about to complete, for the workflow's result.
+    That spares whoever waits for it the reading of the whole history. The machine ignores it."""
     untried: bool = False
     """The job was an effect or an undo, and its function was not called. Unless a report says so,
     or its result has a fate, the machine takes the outcome to be unknown."""

@@ -114,16 +114,19 @@ class States:
         self._loaded[ref] = value
         return Handle(ref=ref)
 
+    def size(self, ref: str) -> int:
+        """The JSON size of a named state, or 0 if that is not known."""
+        return self._made[ref][2] if ref in self._made else self._cache.size(ref)
+
     def spare(self, handle: Handle) -> Any:
         """The objects that a step left of this state, or None. Whoever uses them checks them."""
         return handle.ref and self._cache.spare(handle.ref)
 
     def leave_spare(self, handle: Handle, spare: object, *, replaces: Handle) -> None:
         """Keeps some objects of a state for the next step, which then need not build them."""
-        if (ref := handle.ref) is not None:
-            size = self._made[ref][2] if ref in self._made else self._cache.size(ref)
-            if size:  # One of a map's items has no size of its own until it changes.
-                self._cache.leave_spare(ref, spare, size, replaces=replaces.ref)
+        # One of a map's items has no size of its own until it changes.
+        if (ref := handle.ref) is not None and (size := self.size(ref)):
+            self._cache.leave_spare(ref, spare, size, replaces=replaces.ref)
 
     def _size(self, value: Json, base: Handle | None, patch: patches.Patch) -> int:
         """The value's JSON size. Far from both limits it is estimated, to save serializing it."""

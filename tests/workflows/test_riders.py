@@ -3,7 +3,7 @@
 import pytest
 from pydantic import BaseModel
 
-from perdure import END, START, Message, Strategy, tool
+from perdure import END, START, Message, Strategy, Worker, tool
 from perdure.standin import calls
 from perdure.testing import Harness
 from tests.agents.scripts import HELP, Chat, agent, turns
@@ -111,3 +111,17 @@ async def test_a_crash_at_a_block_still_happens():
     async with Harness() as harness:
         harness.crash("block")
         assert (await (await harness.start(nested(), Tally())).result()).count == 3
+
+
+@pytest.mark.parametrize(("size", "carried"), [(20_000, True), (40_000, False)])
+async def test_a_final_state_of_middling_size_is_in_the_workflows_result(
+    client, name, size, carried
+):
+    strategy = Strategy(name, Tally)
+    strategy.node(name="add")(lambda tally: setattr(tally, "count", 1))
+    strategy.chain(START, "add", END)
+    async with Worker(client, [strategy]):
+        run = await client.start(strategy, Tally(bulk="x" * size))
+        assert await run.result() == (final := Tally(count=1, bulk="x" * size))
+    result = await client.temporal.get_workflow_handle(run.id).result()
+    assert result["state"] == (final.model_dump() if carried else None)

@@ -59,7 +59,8 @@ class Latecomer:
 
     async def report(self, report: Report) -> bool:
         """Returns whether the run was told."""
-        told = await self._send(report.model_copy(update={"riders": [], "options": None}), None)
+        bare = report.model_copy(update={"riders": [], "final": {}, "options": None})
+        told = await self._send(bare, None)
         if not (told or report.untried):
             message = "Run %s takes no late result, so '%s' (key %s) is not on record as: %s"
             fate = getattr(report.result, "fate", None) or report.result.tag.lower()

@@ -24,6 +24,7 @@ from perdure_protocol import events, wire
 from perdure_protocol.events import Event, Summary
 from perdure_protocol.format1_rules import Rule
 from perdure_protocol.formats import FORMAT
+from perdure_protocol.records import Json
 from perdure_protocol.run import Run
 from perdure_workflows import resets
 from perdure_workflows.machine.core import Machine
@@ -71,6 +72,7 @@ class RunWorkflow(resets.NoticesResets):
         self.task = self.format = 0
         self.activities: dict[int, workflow.ActivityHandle[Any]] = {}
         self.summary: Summary | None = None
+        self.final: dict[str, Json] = {}
         self.indexed = False
         """Whether it writes the search attributes, though the run began without them."""
         self.eager = True
@@ -103,6 +105,7 @@ class RunWorkflow(resets.NoticesResets):
             for event in events.in_task_order(batch, at_ms=now_ms, upgrade=upgrade):
                 if isinstance(event, events.JobEnded):
                     self.activities.pop(event.job, None)
+                    self.final = event.report.final
                 outputs = self.machine.handle(event)
                 if self.observer:
                     self.observer.saw(event, outputs, self.machine.run)
@@ -198,11 +201,12 @@ class RunWorkflow(resets.NoticesResets):
         if close.ending.status == "canceled" and Rule.CLOSES_AS_CANCELED.applies(self.machine.run):
             _close_as_canceled()
         root = self.machine.run.root
+        state = root and root.state
         result = wire.encode(
             {
                 "status": close.ending.status,
                 "reason": close.ending.reason,
-                "state": root.state.value if root and root.state else None,
+                "state": self.final.get(state.ref or "", state.value) if state else None,
             }
         )
         if close.ending.status == "failed":
