@@ -178,7 +178,8 @@ async def _reuse(work: Work[nodes.Effect], kept: LedgerEntry, fate: Fate) -> Res
 
 async def _converted(work: Work[nodes.Effect], effect: LedgerEntry, value: Json) -> Any:
     """Migrates a state from the ledger, which an earlier version may have written."""
-    chain, then = Chain(effect.versions, work.program), await work.attempt.manifest_at(effect.step)
+    chain = Chain(effect.versions, work.program)
+    then = await work.attempt.manifest_at(effect.written_at)
     try:
         timeout = work.services.migration_timeout
         return await in_time(lambda: effect_state(chain, then, effect, value), timeout)

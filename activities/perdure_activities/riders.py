@@ -44,7 +44,8 @@ async def add_to(
             # An effect's outcome does not wait for more of the user's code.
             if job.task.tag in jobs.ACTING and not program.graphs[place.node]._generated:
                 return
-            rider = await _ride(work_at(place), task)
+            rider = await _ride(work := work_at(place), task)
+            report.usage += work.usage
             if rider is None or (room := room - len(to_json(rider.to_json()))) < 0:
                 return
             report.riders.append(rider)

@@ -30,6 +30,8 @@ class LedgerEntry(Record):
     after: Handle | None = None
     versions: dict[str, int] = {}
     """The strategy versions under which `before` and `after` were written."""
+    began_after: int | None = None
+    """For a late result: the run's step when the attempt began. `step` may be of a later graph."""
     inherited: bool = False
     """The effect belongs to the run that this one was forked from, so this run never undoes it."""
     repeat: bool = False
@@ -38,6 +40,11 @@ class LedgerEntry(Record):
     @property
     def undo_key(self) -> str:
         return digest(self.key, "undo")
+
+    @property
+    def written_at(self) -> int:
+        """A step at which the run had the graph that wrote `before` and `after`."""
+        return self.step if self.began_after is None else self.began_after
 
     def with_status(self, status: str) -> "LedgerEntry":
         return self.model_copy(update={"status": status})

@@ -144,7 +144,7 @@ class Judge:
             report = activity.mark
         if report is not None and self.ballast and not isinstance(job.task, _SNAPSHOTS):
             joins = [rider for rider in report.riders if not isinstance(rider.result, Opened)]
-            report = report.model_copy(update={"riders": joins})
+            report = report.model_copy(update={"riders": joins, "final": {}})
             written = wire.encode([job.to_json(), report.to_json()]).payload.data
             assert self.ballast not in written, f"promise 7: job {job.number} copies the state"
         if isinstance(job.task, jobs.Undo):

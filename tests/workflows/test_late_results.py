@@ -366,3 +366,64 @@ async def test_an_outcome_and_a_catch_up_both_reach_the_state(harness, world, mo
     await run.wait()
     await run.send(Go())
     assert await run.result() == Order(receipts=[1], bulk="reviewed")
+
+
+@pytest.mark.parametrize("keep", [False, True])
+async def test_what_it_left_is_converted_if_the_run_has_migrated_and_closed(harness, world, keep):
+    run = await harness.start(shop(world), Order(receipts=[5]))
+    late = await CutOff.of(harness, run)
+    new, undone = Strategy("shop", Order, version=2), []
+    new.effect(name="charge", undo=lambda state: undone.append(state.receipts))(print)
+    new.chain(START, "charge", END)
+    new.migration(from_version=1, nodes={"pay": "charge"})(
+        lambda old: {"receipts": [100 * each for each in old["receipts"]]}
+    )
+    harness.deploy(new)
+    await run.wait()
+    await run.cancel()
+    await run.wait()
+    await late.arrives()
+    await run.wait()
+    await run.rollback(0, keep=["charge"] if keep else [])
+    assert (await run.result()).receipts == ([500, 100] if keep else [500])
+    assert undone == ([] if keep else [[500, 100]])
+
+
+@pytest.mark.parametrize("retry_is_over", [False, True])
+async def test_one_that_raised_may_have_happened_beside_the_retry(harness, world, retry_is_over):
+    world.errors.append(OSError("no answer"))
+    run = await harness.start(shop(world), Order())
+    late = await CutOff.of(harness, run)
+    await run.wait()
+    await run.resolve(done=False)
+    if retry_is_over:
+        await run.wait()
+    await late.arrives()
+    [warning] = (await run.wait()).warnings
+    assert "may have happened as well" in warning
+
+
+async def test_an_undo_that_was_given_up_and_did_not_happen_can_be_done_later(harness, world):
+    run = await harness.start(shop(world), Order())
+    await run.wait()
+    world.errors.append(NotDone("refused"))
+    await run.rollback("pay")
+    late = await CutOff.of(harness, run)
+    await run.wait()
+    await run.cancel()
+    await run.wait()
+    await late.arrives()
+    assert "still stands" in (await run.wait()).warnings[0] and await statuses(run) == ["done"]
+    await run.rollback(0)
+    await run.wait()
+    assert world.calls == ["pay", "refund", "pay"]
+
+
+async def test_an_idempotent_call_that_lands_after_its_undo_is_named(harness, world):
+    run = await harness.start(shop(world, idempotent=True), Order())
+    late = await CutOff.of(harness, run)
+    await run.wait()
+    await run.cancel(undo=True)
+    await run.wait()
+    await late.arrives()
+    assert "was undone before its own result came" in (await run.wait()).warnings[0]

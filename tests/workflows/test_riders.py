@@ -3,9 +3,10 @@
 import pytest
 from pydantic import BaseModel
 
-from perdure import END, START, Message, Strategy, Worker, tool
+from perdure import END, START, Message, Strategy, Usage, Worker, tool
 from perdure.standin import calls
 from perdure.testing import Harness
+from perdure_activities.work import Work
 from tests.agents.scripts import HELP, Chat, agent, turns
 from tests.workflows.helpers import signal
 
@@ -125,3 +126,13 @@ async def test_a_final_state_of_middling_size_is_in_the_workflows_result(
         assert await run.result() == (final := Tally(count=1, bulk="x" * size))
     result = await client.temporal.get_workflow_handle(run.id).result()
     assert result["state"] == (final.model_dump() if carried else None)
+
+
+async def test_a_riders_time_counts_in_the_runs_usage(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(
+        Work, "usage", property(lambda work: Usage(seconds=clock.pop() if clock else 0))
+    )
+    async with Harness() as harness:
+        run = await harness.start(nested(output=lambda outer, inner: clock.append(7.0)), Tally())
+        assert (await run.wait()).usage.seconds == 7 and "block:join" not in activities(harness)

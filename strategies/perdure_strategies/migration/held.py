@@ -238,6 +238,7 @@ def effect_state(chain: Chain, then: Manifest | None, effect: LedgerEntry, value
     """
     program, old = chain.program, re.sub(r"\[\d+\]", "", effect.path)
     node, graph = program.nodes[effect.node], parent(effect.node)
+    then = then if then and then.versions == effect.versions else None
     known = then if then and old in then.nodes else None
     unchanged = effect.versions == program.manifest.versions
     if then is not None:

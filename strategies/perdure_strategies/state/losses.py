@@ -46,6 +46,7 @@ def differences(left: Any, back: Any, path: Path | None = None) -> Iterator[Diff
     elif old is not None and new is not None:
         if type(left) is not type(back):
             decays = type(left) not in _JSON and not is_object(back) and bool(old)
+            decays |= is_object(left) and not type(left).__name__.endswith("]")  # Not a generic.
             yield Difference(field, retyped if decays else None)
         yield from _in_parts(left, old, new, path, type(back).__name__)
     elif type(left) is not type(back):

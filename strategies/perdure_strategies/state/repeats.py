@@ -1,5 +1,6 @@
 """Tells a validator's changes that settle, such as a total, from those that it would repeat."""
 
+import copy
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
@@ -23,10 +24,11 @@ def without_repeats(
     old, new, later = parts(value), parts(result), parts(second) or {}
     if old is None or new is None or old.keys() != new.keys() or not _lines_up(value, result):
         return _as_type_of(result, value) if validated(name, value) else result
+    kept = {}
     for key in new:
         inner, then = key if isinstance(key, str) else name, later.get(key, NOTHING)
-        put(result, key, without_repeats(old[key], new[key], then, validated, inner))
-    return result
+        kept[key] = without_repeats(old[key], new[key], then, validated, inner)
+    return _with_parts(result, {key: part for key, part in kept.items() if part is not new[key]})
 
 
 def nudged(value: Any, result: Any) -> Any:
@@ -38,12 +40,19 @@ def nudged(value: Any, result: Any) -> Any:
     if type(value) is type(result) and type(value) in _NUMBERS and value != result:
         middle = (value + result) // 2 if type(value) is int else (value + result) / 2
         return 2 * value - result if middle in (value, result) else middle
-    old = parts(value) or {}
-    for key, part in (parts(result) or {}).items():
-        if key in old and not equal(old[key], part):
-            with suppress(TypeError):  # A tuple.
-                put(result, key, nudged(old[key], part))
+    old, new = parts(value) or {}, parts(result) or {}
+    changed = (key for key in new if key in old and not equal(old[key], new[key]))
+    with suppress(TypeError):  # A tuple.
+        return _with_parts(result, {key: nudged(old[key], new[key]) for key in changed})
     return result
+
+
+def _with_parts(holder: Any, changes: dict[Any, Any]) -> Any:
+    """Changes a copy. A validator may have put one object in two places, such as a row."""
+    changed = copy.copy(holder) if changes else holder
+    for key, part in changes.items():
+        put(changed, key, part)
+    return changed
 
 
 def _lines_up(value: Any, result: Any) -> bool:

@@ -68,6 +68,8 @@ class Timeline:
             if (effect := entry.effect) is None:
                 continue
             earlier = effects.get(effect.key, effect)
+            if entry.kind == "undo" and effect.after is None:  # A late result has only the status.
+                effect = earlier.with_status(effect.status)
             if ruled or effect.status != "left" or not (planning or earlier.status == "unknown"):
                 effects[effect.key] = effect
         return sorted(effects.values(), key=lambda effect: effect.step)
@@ -98,7 +100,7 @@ class Timeline:
         """The manifest that wrote a step. None if that segment is gone, or is another run's."""
         with suppress(Unavailable):
             async for fold in self.segments():
-                if step in fold.manifests_by_step and step > min(fold.steps):
+                if step in fold.manifests_by_step and (step == 0 or step > min(fold.steps)):
                     return fold.manifests_by_step[step]
         return None
 

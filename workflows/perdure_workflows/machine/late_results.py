@@ -15,6 +15,11 @@ from perdure_workflows.machine import doubts, losses, on_result
 from perdure_workflows.machine.turn import Turn, refused
 
 _STILL_RUNNING = "Its worker lost touch with Temporal, but is still at work on it."
+_BELIEVED = {
+    "done": ", but the run had been told that it did, and went on",
+    "kept": ", but the run had been told that it did, and went on",
+    "undone": ", but the run had been told that it did, and has undone it. Put that right",
+}
 
 
 def receive(turn: Turn, late: LateResult) -> None:
@@ -47,11 +52,7 @@ def settle(turn: Turn) -> None:
         run.lost.remove(lost)
         fate = _fate(late, lost)
         turn.log("try", f"{_its(lost)}result came late: {_said(fate)}", path=lost.effect.path)
-        if fate == "done" and lost.others == "unknown" and not lost.idempotent:
-            turn.warn(
-                f"{_name(lost)} happened, and so may another attempt at it have (key {lost.key}). "
-                "Look it up."
-            )
+        _warn_of_a_possible_second(turn, progress, lost, late)
         if progress is None:
             run.usage += late.report.usage
             (_correct_undo if lost.undo else _correct_effect)(turn, lost, late, fate)
@@ -85,6 +86,23 @@ def _fate(late: LateResult, lost: LostAttempt) -> Fate:
         return told
     cleared = told == "not_done" or (late.report.untried and lost.first)
     return "not_done" if cleared and lost.others is None else "unknown"
+
+
+def _warn_of_a_possible_second(
+    turn: Turn, progress: Progress | None, lost: LostAttempt, late: LateResult
+) -> None:
+    """One of two attempts did it, or is to do it, and nobody saw how the other ended."""
+    told, name = losses.fate_of(late.report.result), f"{_name(lost)} (key {lost.key})"
+    retried = lost.others == "done" or (progress is not None and progress.doubt is None)
+    if lost.idempotent:
+        return
+    if told == "done" and lost.others == "unknown":
+        turn.warn(f"{name} happened, and so may another attempt at it have. Look it up.")
+    elif told == "unknown" and retried:
+        turn.warn(
+            f"{name} was still at work when another attempt was allowed, and cannot tell how it "
+            "ended. It may have happened as well. Look it up."
+        )
 
 
 def _its(lost: LostAttempt) -> str:
@@ -152,40 +170,56 @@ def _outcome(lost: LostAttempt, late: LateResult) -> Outcome:
 
 def _correct_effect(turn: Turn, lost: LostAttempt, late: LateResult, fate: Fate) -> None:
     run, effect, name = turn.run, lost.effect, f"{_name(lost)} (key {lost.key})"
-    counted = effect.status in ("done", "kept", "undone")
-    if fate == "done" and lost.others == "done":
-        _twice(turn, lost, late)
-    elif fate == "done" and effect.status == "undone":
-        turn.warn(f"{name} was undone before its own result came. Check that the undo took hold.")
-    elif fate == "done" and not counted:
-        if effect.status != "left":
-            outcome = _outcome(lost, late)
-            done = {"status": "done", "before": outcome.before, "after": outcome.after}
-            _record(turn, "effect", "done, as its late result says", effect.model_copy(update=done))
-            run.intents += 1
-            spec = run.graph.nodes.get(effect.node)
-            if spec and spec.undo and effect.node not in run.owed:
-                run.owed.append(effect.node)
-        turn.warn(f"{name} did happen. The run had gone on without it, and has not undone it.")
-    elif fate == "not_done" and effect.status != "not_done":
-        _record(turn, "effect", "not done, as its late result says", effect.with_status("not_done"))
-        run.kept = [each for each in run.kept if each.key != effect.key]
-        run.undos = [each for each in run.undos if each.effect.key != effect.key or each.attempts]
-        went = ", but the run had been told that it did, and went on" if counted else ""
-        turn.warn(f"{name} did not happen{went}.")
+    match fate, effect.status:
+        case "done", _ if lost.others == "done" and not lost.idempotent:
+            _twice(turn, lost, late)
+        case "done", "undone":
+            turn.warn(
+                f"{name} was undone before its own result came. Check that the undo took hold."
+            )
+        case "done", "intended" | "unknown" | "not_done" | "left" if lost.others != "done":
+            if effect.status != "left":
+                outcome = _outcome(lost, late)
+                states = {
+                    "before": outcome.before,
+                    "after": outcome.after,
+                    "began_after": lost.step,
+                }
+                _stands(turn, "effect", "done", effect.model_copy(update=states))
+            turn.warn(f"{name} did happen. The run had gone on without it, and has not undone it.")
+        case "not_done", was if was != "not_done":
+            _record(turn, "effect", "not done", effect.with_status("not_done"))
+            run.kept = [each for each in run.kept if each.key != effect.key]
+            run.undos = [e for e in run.undos if e.effect.key != effect.key or e.attempts]
+            turn.warn(f"{name} did not happen{_BELIEVED.get(was, '')}.")
 
 
 def _correct_undo(turn: Turn, lost: LostAttempt, late: LateResult, fate: Fate) -> None:
     effect, name = lost.effect, f"{_name(lost)} (key {lost.key})"
-    if fate == "done" and lost.others == "done":
-        _twice(turn, lost, late)
-    elif fate == "done" and effect.status != "undone":
-        _record(turn, "undo", "undone, as its late result says", effect.with_status("undone"))
-        turn.run.kept = [each for each in turn.run.kept if each.key != effect.key]
-        turn.warn(f"{name} did happen, after the run had given it up.")
-    elif fate == "not_done" and effect.status == "undone":
-        _record(turn, "undo", "not undone, as its late result says", effect.with_status("left"))
-        turn.warn(f"{name} did not happen, but the run had been told that it did. Undo it by hand.")
+    match fate, effect.status:
+        case "done", _ if lost.others == "done":
+            _twice(turn, lost, late)
+        case "done", was if was != "undone":
+            _record(turn, "undo", "undone", effect.with_status("undone"))
+            turn.run.kept = [each for each in turn.run.kept if each.key != effect.key]
+            turn.warn(f"{name} did happen, after the run had given it up.")
+        case "not_done", "undone":
+            _record(turn, "undo", "not undone", effect.with_status("left"))
+            turn.warn(
+                f"{name} did not happen, but the run had been told that it did. Undo it by hand."
+            )
+        case "not_done", "unknown":
+            _stands(turn, "undo", "not undone", effect)
+            turn.warn(f"{name} did not happen, so the effect (key {effect.key}) still stands.")
+
+
+def _stands(turn: Turn, kind: EntryKind, summary: str, effect: LedgerEntry) -> None:
+    """Records an effect as done, for a later rollback to undo."""
+    run, spec = turn.run, turn.run.graph.nodes.get(effect.node)
+    _record(turn, kind, summary, effect.with_status("done"))
+    run.intents += 1
+    if spec and spec.undo and effect.node not in run.owed:
+        run.owed.append(effect.node)
 
 
 def _twice(turn: Turn, lost: LostAttempt, late: LateResult) -> None:
@@ -202,7 +236,7 @@ def _twice(turn: Turn, lost: LostAttempt, late: LateResult) -> None:
 
 
 def _record(turn: Turn, kind: EntryKind, summary: str, effect: LedgerEntry) -> None:
-    turn.log(kind, summary, path=effect.path, effect=effect)
+    turn.log(kind, f"{summary}, as its late result says", path=effect.path, effect=effect)
 
 
 def _name(lost: LostAttempt) -> str:

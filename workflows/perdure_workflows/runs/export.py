@@ -17,6 +17,7 @@ from perdure_workflows.runs.reading import RunView
 
 
 async def export(view: RunView, blobs: BlobStore | None, keys: Keyring | None) -> dict[str, Json]:
+    view.require_whole()
     journal, history = view.journal, view.journal.history
     # Include results that no workflow task has seen yet, so that a finished step is not rerun.
     fold = history.fold.then(history.waiting(view.at_ms, results=True))

@@ -37,7 +37,9 @@ async def fork(connection: Connection, view: RunView, point: Point, run_id: str)
     plan.require_decided("a fork undoes nothing")
     assert plan.root is not None and plan.root.state is not None
     kept = [
-        effect.model_copy(update={"status": "kept", "inherited": True, "step": order.to})
+        effect.model_copy(
+            update={"status": "kept", "inherited": True, "step": order.to, "began_after": None}
+        )
         for effect in plan.keep
     ]
     # The fork uses the graph that the run had at that step, so reverse later renames of effects.

@@ -19,6 +19,7 @@ async def state_at(view: RunView, at: int | str | None) -> Json:
         return await view.timeline.value(run.root.state)
     if run.bind is not None:
         return await view.timeline.open(run.bind.input)
+    view.require_whole()
     raise InvalidValue(f"Run {view.journal.run_id} never had a state. {view.status().reason}")
 
 

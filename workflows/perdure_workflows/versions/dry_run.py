@@ -136,7 +136,7 @@ class DryRun:
     async def _convert(self, view: RunView, effect: LedgerEntry, node: str) -> None:
         chain, then = (
             Chain(effect.versions, self.newest),
-            await view.timeline.manifest_at(effect.step),
+            await view.timeline.manifest_at(effect.written_at),
         )
         renamed = effect.model_copy(update={"node": node})
         states = [effect.before, effect.after] if effect.status == "kept" else [effect.after]
