@@ -442,7 +442,7 @@ def test_an_edit_that_a_validator_trips_over_is_refused():
         model.amend(before := model.store(state), before | {"value": 900_000})
 
 
-class Refund(BaseModel):
+class Payout(BaseModel):
     order: str
     cents: int
 
@@ -459,26 +459,26 @@ class Refund(BaseModel):
 )
 def test_a_validator_may_point_a_field_at_rows(pick, count):
     class Batch(BaseModel):
-        rows: list[Refund]
-        picked: list[Refund] = []
+        rows: list[Payout]
+        picked: list[Payout] = []
 
         @model_validator(mode="after")
         def derive(self):
             self.picked = pick(self.rows)
             return self
 
-    rows, model = [Refund(order=f"A{n}", cents=100) for n in range(count)], StateModel(Batch)
+    rows, model = [Payout(order=f"A{n}", cents=100) for n in range(count)], StateModel(Batch)
     state, lent = model.lend(model.store(Batch(rows=rows)))
-    state.rows.insert(0, first := Refund(order="B", cents=900))
-    state.rows.append(last := Refund(order="C", cents=500))
+    state.rows.insert(0, first := Payout(order="B", cents=900))
+    state.rows.append(last := Payout(order="C", cents=500))
     value = model.take_back(state, lent)[0]
     assert model.load(value) == Batch(rows=[first, *rows, last])
 
 
 def test_a_subclass_that_comes_back_as_its_base_is_warned_of(caplog):
-    class Urgent(Refund):
+    class Urgent(Payout):
         pass
 
-    cls = create_model("Queue", rows=(list[Refund | Urgent], ...))
+    cls = create_model("Queue", rows=(list[Payout | Urgent], ...))
     StateModel(cls).save(cls(rows=[Urgent(order="A", cents=1)]))
-    assert "'rows.0' holds a Urgent, which would come back from JSON as Refund" in caplog.text
+    assert "'rows.0' holds a Urgent, which would come back from JSON as Payout" in caplog.text
