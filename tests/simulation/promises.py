@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from perdure_protocol import jobs, wire
 from perdure_protocol.events import Signaled, Started
 from perdure_protocol.position import active_visits
-from perdure_protocol.results import GOES_ON, Opened, Report
+from perdure_protocol.results import GOES_ON, Opened, Overtaken, Report
 from perdure_protocol.run import Entry, Run
 from perdure_workflows.history.rollback_plan import abandoned_steps
 from perdure_workflows.machine.outputs import Restart, Schedule
@@ -112,9 +112,10 @@ class Judge:
         if entry.effect is not None and (self.ruled or entry.effect.status != "left"):
             self.told[entry.effect.key].add(entry.effect.status)
         if entry.kind == "step" and entry.summary == "finished":
-            self.recorded.add(
-                self.keys.get(event.late.job if hasattr(event, "late") else event.job)
-            )
+            if hasattr(event, "late"):
+                self.recorded.add(event.late.key)
+            elif not isinstance(event.report.result, Overtaken):  # Its job reuses a number.
+                self.recorded.add(self.keys.get(event.job))
         elif entry.kind == "command" and entry.summary == "cancel":
             self.unwinding = event.body["undo"]
         elif entry.summary.startswith("rolled back"):
