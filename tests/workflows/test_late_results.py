@@ -3,9 +3,10 @@
 import pytest
 from pydantic import BaseModel
 
-from perdure import END, START, Fail, NotDone, RunFailed, Strategy
+from perdure import END, START, Fail, NotDone, RunFailed, Strategy, Unavailable
 from perdure.testing import Harness
 from perdure_protocol.results import BEGAN, Interrupted, LateResult, Report
+from perdure_store.states import States
 from perdure_workflows.runs import late_results
 from tests.workflows.helpers import machine_run, statuses
 
@@ -302,6 +303,28 @@ async def test_resume_starts_no_retry_beside_an_attempt_that_still_runs(harness,
     await run.resume()
     await harness.advance(1)
     assert world.calls == ["pay"] and "still at work" in (await run.status()).reason
+
+
+@pytest.mark.parametrize("word", ["running", "refused", "running, then unknown"])
+async def test_it_does_not_hide_why_a_retry_cannot_start(harness, world, monkeypatch, word):
+    run = await harness.start(shop(world, idempotent=True), Order(bulk="x" * 20_000))
+    await run.wait()
+    world.errors.append(NotDone("refused") if word == "refused" else OSError("no answer"))
+    await run.cancel(undo=True)
+    late = await CutOff.of(harness, run)
+
+    async def missing(states, handle):
+        raise Unavailable("The value is missing")
+
+    monkeypatch.setattr(States, "load", missing)
+    assert "is missing" in (await run.wait()).reason
+    if word != "refused":
+        await late.still_runs()
+    if word != "running":
+        await late.arrives()
+    await harness.advance(0.1)
+    status = await run.status()
+    assert status.status == "blocked" and "is missing" in status.reason
 
 
 async def test_word_that_it_still_runs_may_come_after_its_result(harness, world):

@@ -121,7 +121,7 @@ def _wait(turn: Turn, progress: Progress | None, loc: Location | None, running_m
     if progress is not None and progress.resolution is None:
         if progress.lease_ms is None:
             turn.log("try", "its worker is alive, and still at work", loc)
-        progress.blocked, progress.trouble = False, _STILL_RUNNING
+        progress.blocked, progress.stalled, progress.trouble = False, False, _STILL_RUNNING
         progress.not_before_ms, progress.lease_ms = None, turn.now_ms + running_ms
 
 
@@ -146,7 +146,8 @@ def _take(
         return
     if word and word.set:
         turn.settle(word.command, refused("The effect's own result came first."))
-    progress.blocked, progress.resolution, progress.not_before_ms = False, None, None
+    progress.blocked = progress.stalled = False
+    progress.resolution = progress.not_before_ms = None
     unmoved = loc is None or (lost.graph == run.graph.identity and loc.state == late.before)
     if unmoved and not late.report.untried:
         on_result.apply(turn, progress, loc, Undo.tag if lost.undo else RunEffect.tag, late.report)
