@@ -3,6 +3,7 @@
 A frame's stay at one node is a visit. A visit to a block holds the frames of the block's children.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -249,6 +250,11 @@ class Location:
             return self.visit.node
         index = f"[{self.index}]" if self.in_map else ""
         return f"{self.above.path}{index}/{leaf(self.visit.node)}"
+
+
+def item_numbers(path: str) -> list[str]:
+    """Which item a path is at in each map on it, outermost first."""
+    return re.findall(r"\[(\d+)\]", path)
 
 
 def active_visits(frame: Frame | None) -> Iterator[Location]:

@@ -218,19 +218,29 @@ class Batch(BaseModel):
     items: list[Words] = []
 
 
-async def test_a_changed_item_is_asked_about_the_outcome_that_was_kept_in_its_own_place():
+def paying_each(name, version):
     one = Strategy("one", Words)
     one.effect(name="pay", idempotent=True)(
         lambda words: words.said.append(f"paid {words.said[0]}")
     )
     one.chain(START, "pay", END)
-    batch = Strategy("batch", Batch)
-    batch.map("all", one, over=lambda s: s.items, into=lambda s, done: setattr(s, "items", done))
-    batch.chain(START, "all", END)
+    batch = Strategy("batch", Batch, version=version)
+    batch.map(name, one, over=lambda s: s.items, into=lambda s, done: setattr(s, "items", done))
+    batch.chain(START, name, END)
+    if version == 2:
+        batch.migration(from_version=1, nodes={"all": name})
+    return batch
+
+
+@pytest.mark.parametrize("renamed", [False, True])
+async def test_a_changed_item_is_asked_about_the_outcome_that_was_kept_in_its_own_place(renamed):
     async with Harness() as harness:
         harness.crash("all[0]/pay")  # So that the second item is done first.
-        run = await harness.start(batch, Batch(items=[Words(said=["a"]), Words(said=["b"])]))
+        items = [Words(said=["a"]), Words(said=["b"])]
+        run = await harness.start(paying_each("all", 1), Batch(items=items))
         await run.result()
+        if renamed:
+            harness.deploy(paying_each("each", 2))
         changed = {"items": [{"said": ["A"]}, {"said": ["B"]}]}
         await run.rollback("all", set=changed, keep=["pay"])
         for each in (await run.wait()).unresolved:

@@ -7,7 +7,7 @@ from perdure_protocol.decisions import ApprovalRequest, Decision, Request
 from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import ACTING, NodeTask, Place
 from perdure_protocol.ledger import LedgerEntry
-from perdure_protocol.position import Block, ChildResult, Frame, Location, all_visits
+from perdure_protocol.position import Block, ChildResult, Frame, Location, all_visits, item_numbers
 from perdure_protocol.records import digest
 from perdure_workflows.machine import budget, grants, inbox, riders
 from perdure_workflows.machine.scheduling import ready, schedule
@@ -128,7 +128,8 @@ class Walk:
                 twins = [effect for effect in free if _fits_no_item(effect, loc)]
                 if Rule.DISTINCT_TWINS.applies(self.run):
                     offered = {each.visit.twin for each in all_visits(self.run.root)}
-                    twins.sort(key=lambda effect: (effect.path != loc.path, effect.key in offered))
+                    here = item_numbers(loc.path)  # A migration may have renamed the nodes.
+                    twins.sort(key=lambda e: (item_numbers(e.path) != here, e.key in offered))
                 visit.twin = next((effect.key for effect in twins), None)
         if visit.twin is not None:
             self.name(loc)
