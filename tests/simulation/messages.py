@@ -67,9 +67,9 @@ class Messages:
         command = next((c for c, body in bodies if body["message"] == given.value), None)
         if command is not None:
             self.offered[job.number] = command, node
-        if job.format > 1 and (job.place.key, command) not in self.begun:
+        if (job.place.key, command) not in self.begun:  # A retry keeps its message.
             self.begun.add((job.place.key, command))
-            if command is None or self.fits(self.waiting[command], node):
+            if job.format > 1 and (command is None or self.fits(self.waiting[command], node)):
                 self._none_passed_over(run, node, until=command)
 
     def _none_passed_over(self, run, node, until=None):
