@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from perdure_protocol.store_records import Fact
     from perdure_protocol.usage import Budget, Usage
     from perdure_store.interface import Store
+    from perdure_strategies.agents.images import Image
     from perdure_strategies.agents.messages import Message, ToolCall
     from perdure_strategies.agents.models import Model, Prices
     from perdure_strategies.agents.planner import Plan
@@ -73,6 +74,7 @@ _MODULES = {
     "perdure_protocol.store_records": "Fact",
     "perdure_protocol.usage": "Budget Usage",
     "perdure_store.interface": "Store",
+    "perdure_strategies.agents.images": "Image",
     "perdure_strategies.agents.messages": "Message ToolCall",
     "perdure_strategies.agents.models": "Model Prices",
     "perdure_strategies.agents.planner": "Plan",
@@ -112,6 +114,7 @@ __all__ = [
     "Erasure",
     "Fact",
     "Fail",
+    "Image",
     "InvalidValue",
     "LogEntry",
     "LogEvent",

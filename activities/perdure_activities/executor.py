@@ -235,6 +235,7 @@ async def _try(work: Work[Any]) -> tuple[Result, StoredValue | None]:
     try:
         try:
             async with asyncio.timeout(timeout) as work.deadline:
+                work.world.deadline = work.deadline.when()
                 work.prepare()
                 result = await _HANDLERS[type(task)](work, task)
         except TimeoutError:

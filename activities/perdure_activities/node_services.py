@@ -27,6 +27,8 @@ class NodeServices:
         self._services, self._node = services, node
         self._strategy, self._run_id = strategy, run_id
         self.memory = Memory(job.subject, self._recall)
+        self.deadline: float | None = None
+        """When the attempt times out, by the event loop's clock."""
         blobs = services.blobs
         self._writer = FeedWriter(blobs, services.feeds, run_id, job) if blobs else None
 
@@ -85,12 +87,12 @@ class NodeServices:
         on_text: Callable[[str], None] | None,
         on_usage: Callable[[Usage], None],
     ) -> ModelReply:
-        return await self._services.models.complete(request, on_text, on_usage)
+        return await self._services.models.complete(request, on_text, on_usage, self.deadline)
 
     async def list_tools(self, server: MCPTools) -> list[RemoteTool]:
         return await self._services.mcp.list_tools(server)
 
-    async def call_tool(self, server: MCPTools, name: str, arguments: dict[str, Any]) -> str:
+    async def call_tool(self, server: MCPTools, name: str, arguments: dict[str, Any]) -> object:
         call = RemoteCall(f"{server.name}__{name}", arguments)
         with self._services.observer.remote_tool(call):
             call.result = await self._services.mcp.call_tool(server, name, arguments)

@@ -43,7 +43,7 @@ class ModelCall:
 class RemoteCall:
     tool: str
     arguments: dict[str, Any]
-    result: str | None = None
+    result: object = None
 
 
 current_try: ContextVar[Try | None] = ContextVar("perdure_try", default=None)

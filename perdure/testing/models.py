@@ -27,13 +27,14 @@ class ScriptedGateway(ModelGateway):
         request: ModelRequest,
         on_text: Callable[[str], None] | None = None,
         on_usage: Callable[[Usage], None] | None = None,
+        deadline: float | None = None,
     ) -> ModelReply:
         if self.script is None:
             raise PermanentError("the harness asks no real model. Give it a script, as model=")
         self._standin = self._standin or self._stack.enter_context(StandIn(self.script))
         self._standin.script = self.script
         request = replace(request, model=_moved(request.model, self._standin.url))
-        return await super().complete(request, on_text, on_usage)
+        return await super().complete(request, on_text, on_usage, deadline)
 
     async def aclose(self) -> None:
         with self._stack:

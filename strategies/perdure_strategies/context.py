@@ -35,7 +35,8 @@ class World(Protocol):
 
     async def list_tools(self, server: "MCPTools") -> "list[RemoteTool]": ...
 
-    async def call_tool(self, server: "MCPTools", name: str, arguments: dict[str, Any]) -> str: ...
+    async def call_tool(self, server: "MCPTools", name: str, arguments: dict[str, Any]) -> object:
+        """Returns what a Python tool might: text, JSON, or a list of those and of images."""
 
 
 @dataclass(kw_only=True)

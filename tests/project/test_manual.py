@@ -135,11 +135,9 @@ async def test_the_agents_pages_desk_asks_before_it_refunds():
 
 def test_the_agents_pages_fragments_define_what_they_say():
     example = run_path(str(ROOT / "examples/researcher.py"))
-    names = {"MCPTools": perdure.MCPTools, "Model": perdure.Model, "Prices": perdure.Prices}
-    names |= {name: example[name] for name in ("researcher", "Research")}
-    page = run_code("docs/agents.md", auth={}, **names)
+    names = {name: example[name] for name in ("researcher", "Research")}
+    page = run_code("docs/agents.md", Model=perdure.Model, **names)
     assert isinstance(page["research"], perdure.Tool)
-    assert (page["files"].name, page["crm"].name) == ("files", "crm")
     assert page["model"].base_url == page["standin"].url
 
 

@@ -26,7 +26,8 @@ def request_fields(request: ModelRequest, model: Model) -> dict[str, Any]:
         # The same Model also serves requests with no tools, where OpenAI refuses these settings.
         fields.pop("tool_choice", None)
         fields.pop("parallel_tool_calls", None)
-    if request.output:
+    # Many servers stop calling tools once they are given a response_format.
+    if request.output and not request.tools:
         schema = {"name": request.output.name, "schema": request.output.json}
         fields.setdefault("response_format", {"type": "json_schema", "json_schema": schema})
     return fields

@@ -47,6 +47,7 @@ class ModelGateway:
         request: ModelRequest,
         on_text: Callable[[str], None] | None = None,
         on_usage: Callable[[Usage], None] | None = None,
+        deadline: float | None = None,
     ) -> ModelReply:
         """Asks the request's model, then each fallback in turn until one succeeds.
 

@@ -119,10 +119,7 @@ class Agent:
             replies.written(self.instructions, state), form.instructions if form else ""
         )
         tools = await self.toolbox.schemas(ctx)
-        # Many servers stop calling tools once they are given a response_format.
-        request = models.ModelRequest(
-            self.model, [], tools, form.schema if form and not tools else None
-        )
+        request = models.ModelRequest(self.model, [], tools, form.schema if form else None)
         messages = shortening.with_every_result(self._all(state))
         if not (system or messages):
             raise PermanentError(
@@ -159,7 +156,7 @@ class Agent:
         messages = self._all(state)
         index = _caller(messages)
         pairs = zip(messages[index].tool_calls, finished, strict=True)
-        results = [result_of(wanted, self.toolbox.report(call)) for wanted, call in pairs]
+        results = [self.toolbox.report(wanted, call) for wanted, call in pairs]
         messages[index + 1 : index + 1] = results
 
     async def _summarize(self, state: BaseModel, ctx: Context[Any]) -> None:

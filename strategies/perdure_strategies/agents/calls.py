@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from pydantic import BaseModel, Field
-from pydantic_core import to_json
 
 from perdure_protocol.errors import Abstained
 from perdure_protocol.records import digest
+from perdure_strategies.agents.results import Result
 from perdure_strategies.agents.tools import ToolError
 
 UNKNOWN = "unknown_tool"
@@ -33,6 +33,8 @@ class Call(BaseModel):
     needs_approval: bool = True
     ran: bool = False
     result: Any = None
+    images: list[dict[str, Any]] = Field(default=[], exclude_if=lambda images: not images)
+    """The pictures in the result, as parts of a message."""
     error: str | None = None
 
     @property
@@ -44,12 +46,8 @@ class Call(BaseModel):
         return self.ran or self.error is not None
 
     def finish(self, returned: object) -> None:
-        self.ran = True
-        # This must not fail: the tool has run, and an exception would put an effect in doubt.
-        try:
-            self.result = json.loads(to_json(returned, inf_nan_mode="strings", fallback=str))
-        except ValueError:
-            self.result = str(returned).encode(errors="replace").decode()
+        result = Result.of(self.tool, returned)
+        self.ran, self.result, self.images = True, result.value, result.images
 
     @contextmanager
     def keeping_errors(self, *, effect: bool = False) -> Iterator[None]:

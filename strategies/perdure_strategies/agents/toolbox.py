@@ -10,7 +10,7 @@ from perdure_protocol.manifest import END, START
 from perdure_protocol.records import digest
 from perdure_strategies.agents.calls import DECLINED, UNKNOWN, Call
 from perdure_strategies.agents.local_tools import LocalTool
-from perdure_strategies.agents.messages import ToolCall
+from perdure_strategies.agents.messages import Message, ToolCall, result_of
 from perdure_strategies.agents.models import Schema
 from perdure_strategies.agents.remote_tools import RemoteTools
 from perdure_strategies.agents.tools import MCPTools, Tool, ToolError
@@ -59,8 +59,11 @@ class Toolbox:
                 tool.prepare(call, state)
         return call
 
-    def report(self, call: Call) -> str:
-        return call.report(tool_exists=self._owner(call) is not None)
+    def report(self, wanted: ToolCall, call: Call) -> Message:
+        message = result_of(wanted, call.report(tool_exists=self._owner(call) is not None))
+        if call.images:
+            message.content = [{"type": "text", "text": message.text}, *call.images]
+        return message
 
     def graph(self) -> Graph[Call, Any]:
         graph: Graph[Call, Any] = generated_graph("call", Call)
