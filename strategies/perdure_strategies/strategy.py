@@ -8,6 +8,7 @@ from perdure_strategies.agents.agent import DEFAULT_CONCURRENCY, DEFAULT_MAX_TUR
 from perdure_strategies.agents.local_tools import StrategyTool
 from perdure_strategies.agents.memory_nodes import Concepts, extracting, loading
 from perdure_strategies.agents.messages import Message
+from perdure_strategies.agents.model_choice import Chooser, ModelChoice, chooser
 from perdure_strategies.agents.models import Model, ModelRequest
 from perdure_strategies.agents.planner import DEFAULT_MAX_TASKS, Plan, Planner
 from perdure_strategies.agents.replies import Form, StateField, Text, ask_once, instructed, written
@@ -29,7 +30,7 @@ class Strategy(Graph[S, D]):
         self,
         name: str,
         *,
-        model: Model | str,
+        model: ModelChoice[S],
         instructions: Text[S] | None = None,
         tools: Tools = (),
         messages: str = "messages",
@@ -56,7 +57,7 @@ class Strategy(Graph[S, D]):
         try:
             agent = Agent(
                 name=name,
-                model=Model.of(model),
+                model=self._chooser(model, history),
                 instructions=instructions,
                 toolbox=Toolbox(tools, self.state, self._deps),
                 messages=StateField(self.state, messages),
@@ -75,7 +76,7 @@ class Strategy(Graph[S, D]):
         self,
         name: str,
         *,
-        model: Model | str,
+        model: ModelChoice[S],
         prompt: Text[S],
         output: str,
         instructions: Text[S] | None = None,
@@ -87,14 +88,14 @@ class Strategy(Graph[S, D]):
         An answer that does not fit uses up a retry, in which the model is told what was wrong.
         """
         try:
-            field, chosen = StateField(self.state, output), Model.of(model)
+            field, chosen = StateField(self.state, output), self._chooser(model)
         except InvalidValue as problem:
             return self._faulty(name, problem)
         form = Form.of(field)
 
         async def request(state: S, ctx: Context[D]) -> None:
             system = instructed(written(instructions, state), form.instructions)
-            asked = ModelRequest(chosen, [*system, Message.user(written(prompt, state))])
+            asked = ModelRequest(chosen(state), [*system, Message.user(written(prompt, state))])
             field.set(state, await ask_once(ctx, asked, form, stream))
 
         self.node(name=name, metered=True, **options)(request)
@@ -104,7 +105,7 @@ class Strategy(Graph[S, D]):
         self,
         name: str,
         *,
-        model: Model | str,
+        model: ModelChoice[S],
         goal: Text[S],
         instructions: Text[S] | None = None,
         tools: Tools = (),
@@ -127,7 +128,7 @@ class Strategy(Graph[S, D]):
                 raise InvalidValue(f"'{plan}' must be declared as `{field.name}: Plan = Plan()`")
             worker = Agent(
                 name=f"{name}/work",
-                model=Model.of(model),
+                model=self._chooser(model, history),
                 instructions=instructions,
                 toolbox=Toolbox(tools, self.state, self._deps),
                 messages=StateField(self.state, f"{plan}.messages"),
@@ -147,7 +148,7 @@ class Strategy(Graph[S, D]):
         self,
         name: str,
         *,
-        model: Model | str,
+        model: ModelChoice[S],
         concepts: Concepts,
         source: Text[S],
         instructions: Text[S] | None = None,
@@ -155,7 +156,7 @@ class Strategy(Graph[S, D]):
     ) -> Node:
         """Has the model pick facts of these concepts out of `source`, and keeps them in memory."""
         try:
-            body = extracting(concepts, Model.of(model), source, instructions)
+            body = extracting(concepts, self._chooser(model), source, instructions)
         except InvalidValue as problem:
             return self._faulty(name, problem)
         self.node(name=name, metered=True, **options)(body)
@@ -182,6 +183,12 @@ class Strategy(Graph[S, D]):
         """
         options = EffectOptions(name=name) if name else EffectOptions()
         return lambda function: StrategyTool(function, options, self, output)
+
+    def _chooser(self, model: ModelChoice[S], history: object = None) -> Chooser:
+        choose = chooser(model)
+        given = (model, history.model if isinstance(history, Summary) else None)
+        self._models += [Model.of(each) for each in given if isinstance(each, Model | str)]
+        return choose
 
     def _faulty(self, name: str, problem: InvalidValue) -> Node:
         """Stands in for a faulty block, so its problem is reported once, with the rest."""

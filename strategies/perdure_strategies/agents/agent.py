@@ -16,6 +16,7 @@ from perdure_protocol.manifest import END, START
 from perdure_strategies.agents import models, replies, shortening
 from perdure_strategies.agents.calls import Call
 from perdure_strategies.agents.messages import Message, give_distinct_ids, result_of
+from perdure_strategies.agents.model_choice import Chooser
 from perdure_strategies.agents.toolbox import Toolbox, generated_graph
 from perdure_strategies.context import Context
 from perdure_strategies.graph.builder import Graph
@@ -35,7 +36,7 @@ class OutOfTurns(PermanentError):
 @dataclass(kw_only=True)
 class Agent:
     name: str
-    model: models.Model
+    model: Chooser
     instructions: replies.Text[Any] | None
     toolbox: Toolbox
     messages: replies.StateField
@@ -119,7 +120,7 @@ class Agent:
             replies.written(self.instructions, state), form.instructions if form else ""
         )
         tools = await self.toolbox.schemas(ctx)
-        request = models.ModelRequest(self.model, [], tools, form.schema if form else None)
+        request = models.ModelRequest(self.model(state), [], tools, form.schema if form else None)
         messages = shortening.with_every_result(self._all(state))
         if not (system or messages):
             raise PermanentError(
@@ -165,7 +166,10 @@ class Agent:
         prompt = [Message.system(self.history.instructions), Message.user(split.transcript())]
         try:
             reply = await replies.ask(
-                ctx, models.ModelRequest(models.Model.of(self.history.model or self.model), prompt)
+                ctx,
+                models.ModelRequest(
+                    models.Model.of(self.history.model or self.model(state)), prompt
+                ),
             )
         except models.ContextOverflow as overflow:
             raise models.ContextOverflow(

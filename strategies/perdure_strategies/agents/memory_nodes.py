@@ -9,7 +9,8 @@ from pydantic import Field, create_model
 
 from perdure_protocol.errors import InvalidValue
 from perdure_strategies.agents.messages import Message
-from perdure_strategies.agents.models import Model, ModelRequest
+from perdure_strategies.agents.model_choice import Chooser
+from perdure_strategies.agents.models import ModelRequest
 from perdure_strategies.agents.replies import Form, StateField, Text, ask_once, instructed, written
 from perdure_strategies.context import Context
 from perdure_strategies.memory import Concept
@@ -25,7 +26,7 @@ _TASK = (
 
 
 def extracting(
-    concepts: Concepts, model: Model, source: Text[Any], instructions: Text[Any] | None
+    concepts: Concepts, model: Chooser, source: Text[Any], instructions: Text[Any] | None
 ) -> Body:
     _check(concepts)
     # Only a run's subject decides which concepts apply, so there are two forms at most.
@@ -42,7 +43,8 @@ def extracting(
             known and f"Already known:\n{known}",
             form.instructions,
         )
-        found = await ask_once(ctx, ModelRequest(model, [*system, Message.user(text)]), form)
+        request = ModelRequest(model(state), [*system, Message.user(text)])
+        found = await ask_once(ctx, request, form)
         for concept, (_, facts) in zip(wanted, found, strict=True):
             for fact in facts:
                 ctx.memory.remember(concept, fact)

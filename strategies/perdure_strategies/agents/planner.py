@@ -127,7 +127,7 @@ class Planner:
         remaining = _section("Remaining tasks", [f"- {task}" for task in plan.todo])
         question = Message.user(self._progress(state, plan, remaining))
         return await replies.ask_once(
-            ctx, ModelRequest(self.worker.model, [*system, question]), form
+            ctx, ModelRequest(self.worker.model(state), [*system, question]), form
         )
 
     def _brief_worker(self, state: BaseModel, plan: Plan) -> None:

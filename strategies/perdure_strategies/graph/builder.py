@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import fields
 from datetime import datetime, timedelta
 from itertools import pairwise
-from typing import Any, Generic, Literal, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack, overload
 
 from pydantic import BaseModel
 from typing_extensions import TypeForm, TypeVar
@@ -25,6 +25,9 @@ from perdure_strategies.graph.signatures import (
     ReceiveDecorator,
     TryOptions,
 )
+
+if TYPE_CHECKING:
+    from perdure_strategies.agents.models import Model
 
 S = TypeVar("S", bound=BaseModel)
 D = TypeVar("D", default=None)
@@ -64,6 +67,7 @@ class Graph(Generic[S, D]):
         self._migrations: list[Migration] = []
         self._lifespan: Callable[[], AsyncIterator[D]] | None = None
         self._generated = False  # True if Perdure built the graph, as for an agent.
+        self._models: list[Model] = []  # Those that its blocks name, for `perdure doctor`.
         self._problems: list[str] = []  # Found while building, and reported with the rest.
 
     def __repr__(self) -> str:
