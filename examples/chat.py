@@ -12,6 +12,7 @@ from datetime import timedelta
 from pydantic import BaseModel
 
 from perdure import END, START, Message, Strategy, Summary
+from perdure.demo import CURRENT_MODEL
 
 
 class Chat(BaseModel):
@@ -32,7 +33,7 @@ def listen(state: Chat, turn: UserTurn) -> None:
 
 answer = chat.agent(
     "answer",
-    model=os.environ.get("MODEL", "gpt-5-mini"),
+    model=os.environ.get("MODEL", CURRENT_MODEL),
     instructions="You are a helpful assistant.",
     history=Summary(messages=20, tokens=8_000),
     stream=True,

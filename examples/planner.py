@@ -10,6 +10,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from perdure import END, START, Plan, Strategy, ToolError, tool
+from perdure.demo import CURRENT_MODEL
 
 
 class Inquiry(BaseModel):
@@ -36,7 +37,7 @@ def read_file(name: str, inquiry: Inquiry) -> str:
 planner = Strategy("planner", Inquiry)
 solve = planner.planner(
     "solve",
-    model=os.environ.get("MODEL", "gpt-5-mini"),
+    model=os.environ.get("MODEL", CURRENT_MODEL),
     goal=lambda inquiry: inquiry.question,
     tools=[list_files, read_file],
 )

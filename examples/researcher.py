@@ -10,8 +10,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from perdure import END, START, Budget, Strategy
+from perdure.demo import CURRENT_MODEL
 
-MODEL = os.environ.get("MODEL", "gpt-5-mini")
+MODEL = os.environ.get("MODEL", CURRENT_MODEL)
 
 
 class Source(BaseModel):

@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator
 from pydantic import BaseModel
 
 from perdure import END, START, Context, Message, Strategy, ToolError, tool
+from perdure.demo import CURRENT_MODEL
 
 
 class Shop:
@@ -63,7 +64,7 @@ async def open_shop() -> AsyncIterator[Shop]:
 
 assistant = support.agent(
     "assistant",
-    model=os.environ.get("MODEL", "gpt-5-mini"),
+    model=os.environ.get("MODEL", CURRENT_MODEL),
     instructions=lambda ticket: f"You help {ticket.customer}, a customer of our shop. Be brief.",
     tools=[order_total, refund],
     output="reply",

@@ -128,7 +128,8 @@ class _Handler(BaseHTTPRequestHandler):
             reply = self.server.standin.script(request)
         except Exception:
             problem = f"The stand-in's script raised:\n{traceback.format_exc(limit=-1)}"
-            reply = Raw({"error": {"message": problem}}, status=400)
+            # Not a 400, whose words might have the request sent again in another form.
+            reply = Raw({"error": {"message": problem}}, status=424)
         with suppress(ConnectionError):  # The worker that asked may have been killed.
             self._send(request, reply)
 
@@ -168,8 +169,9 @@ def _dress(request: Request, reply: dict[str, Any]) -> Raw | Stream:
 
 def _deltas(message: dict[str, Any]) -> Iterator[dict[str, Any]]:
     yield {key: value for key, value in message.items() if key not in ("content", "tool_calls")}
-    for word in re.findall(r"\S+\s*|\s+", message.get("content") or ""):
-        yield {"content": word}
+    content = message.get("content") or ""
+    for piece in [content] if isinstance(content, list) else re.findall(r"\S+\s*|\s+", content):
+        yield {"content": piece}
     for index, call in enumerate(message.get("tool_calls") or []):
         yield {"tool_calls": [{"index": index, **call}]}
 

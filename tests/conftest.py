@@ -14,9 +14,10 @@ from tests.support.server import temporal
 __all__ = ["temporal"]
 
 ROOT = Path(__file__).parent.parent
+MODEL_SETTINGS = ("OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_")
 SETTINGS = (
     "TEMPORAL_",
-    "OPENAI_",
+    *MODEL_SETTINGS,
     "PERDURE_STORE",
     "PERDURE_KEYS",
     "PERDURE_HOME",
@@ -27,7 +28,7 @@ SETTINGS = (
 @pytest.fixture(autouse=True)
 def clean_environment(monkeypatch, request, tmp_path):
     """No test may reach the developer's own server, store or model, unless it is marked `model`."""
-    spared = ("OPENAI_",) if request.node.get_closest_marker("model") else ()
+    spared = MODEL_SETTINGS if request.node.get_closest_marker("model") else ()
     for name in [name for name in os.environ if name.startswith(SETTINGS)]:
         if not name.startswith(spared):
             monkeypatch.delenv(name)

@@ -17,6 +17,7 @@ from perdure_protocol.records import Json, deeper_than
 from perdure_protocol.store_records import OutputBatch
 from perdure_store.blob_store import BlobStore
 from perdure_store.envelope import wrap
+from perdure_strategies.agents.models import Restart
 
 logger = logging.getLogger("perdure.worker")
 
@@ -66,6 +67,9 @@ class FeedWriter:
     def emit(self, node: str, data: object) -> None:
         if self._room < 0 or self._closed.is_set():
             return
+        if isinstance(data, Restart):
+            self._restart()
+            return
         value, size = _copied(data)
         with self._lock:
             if self._room < 0:
@@ -82,6 +86,12 @@ class FeedWriter:
             asleep, self._due = not self._due, True
         if asleep and not self._loop.is_closed():
             self._loop.call_soon_threadsafe(self._wake)
+
+    def _restart(self) -> None:
+        """Tells watchers to discard the output so far, though the attempt goes on."""
+        with self._lock:
+            self._items, self._next.failed, self._due = [], True, True
+        self._loop.call_soon_threadsafe(self._wake)
 
     @property
     def used(self) -> bool:
@@ -134,6 +144,7 @@ class FeedWriter:
             items, self._items, self._due = self._items, [], False
             self._next.number += 1
             batch = self._next.model_copy(update={"items": items})
+            self._next.failed = False
         return wrap(batch.to_json(), self._blobs.keys)
 
 

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from perdure_protocol.jobs import Job
-from perdure_protocol.records import Json
 from perdure_protocol.results import Report
 from perdure_protocol.usage import Usage
-from perdure_strategies.agents.models import Model, ModelReply, ModelRequest
+from perdure_strategies.agents.models import Api, Model, ModelReply, ModelRequest
 
 
 @dataclass
@@ -32,10 +31,14 @@ class ModelCall:
 
     request: ModelRequest
     model: Model
+    api: Api
     url: str
     stream: bool
     usage: Usage | None = None
-    completion: Json = None
+    response_id: str | None = None
+    response_model: str | None = None
+    finish_reason: str | None = None
+    """In the provider's own word."""
     reply: ModelReply | None = None
 
 

@@ -1,5 +1,7 @@
 """The `doctor` command, which checks a set-up."""
 
+from typing import Annotated, Literal
+
 import typer
 
 from perdure.cli import output
@@ -11,11 +13,29 @@ _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": 
 
 
 @command(commands)
-async def doctor(json: JsonFlag = False) -> None:
+async def doctor(
+    targets: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[TARGET]...", help="Also check the models of these strategies."),
+    ] = None,
+    model: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Also check this model. Repeatable.")
+    ] = None,
+    api: Annotated[
+        Literal["chat", "responses", "anthropic", "google"] | None,
+        typer.Option(help="The API of each --model."),
+    ] = None,
+    json: JsonFlag = False,
+) -> None:
     """Check the set-up, and say what to mend."""
     from perdure.cli.doctor_checks import examine
+    from perdure.cli.targets import load_models
+    from perdure_strategies.agents.models import Model
 
-    findings = [finding async for finding in examine()]
+    if api and not model:
+        fail("--api needs --model.")
+    models = [*load_models(targets or []), *(Model(name, api=api) for name in model or [])]
+    findings = [finding async for finding in examine(models)]
     failed = [finding.check for finding in findings if finding.result == "failed"]
     if json:
         output.print_json({"ok": not failed, "checks": findings})

@@ -1,19 +1,19 @@
-"""The checks behind `perdure doctor`. They start no server, install nothing and ask no model."""
+"""The checks behind `perdure doctor`. They start no server, install nothing and spend no tokens."""
 
 import asyncio
 import os
 from collections import Counter
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
-from typing import Literal
-from urllib.parse import urlsplit
+from collections.abc import AsyncIterator, Sequence
 
 from temporalio.client import Client
 
+from perdure.cli import doctor_models
+from perdure.cli.doctor_finding import Finding
 from perdure.cli.status_output import count
 from perdure_protocol.errors import PerdureError
 from perdure_protocol.formats import FORMAT, SETTING, configured_format, format_read_by
 from perdure_store import Keyring, open_store
+from perdure_strategies.agents.models import Model
 from perdure_workflows.runs import listing
 from perdure_workflows.temporal import binary, search_attributes
 from perdure_workflows.temporal.connection import configured_address, connect_temporal
@@ -24,14 +24,7 @@ _STORE_TIMEOUT_S = 15
 _RUNS_LOOKED_AT = 1_000
 
 
-@dataclass(frozen=True)
-class Finding:
-    check: str
-    result: Literal["ok", "warning", "failed", "skipped"]
-    detail: str
-
-
-async def examine() -> AsyncIterator[Finding]:
+async def examine(models: Sequence[Model] = ()) -> AsyncIterator[Finding]:
     keys, about_keys = _keys()
     embedded = EmbeddedServer()
     temporal, about_server = await _server(embedded, keys)
@@ -42,7 +35,8 @@ async def examine() -> AsyncIterator[Finding]:
     on_embedded = temporal and running and _address(temporal) == running.address
     yield await _store(embedded.store_url if on_embedded else None)
     yield about_keys
-    yield _model()
+    for finding in await doctor_models.examine(models):
+        yield finding
     yield await _workers(temporal)
     yield await _format(temporal)
 
@@ -136,21 +130,6 @@ def _keys() -> tuple[Keyring | None, Finding]:
         )
         return None, Finding("keys", "skipped", detail)
     return keys, Finding("keys", "ok", f"{count(len(keys.ids), 'key')}; '{keys.ids[0]}' encrypts.")
-
-
-def _model() -> Finding:
-    url, has_key = os.environ.get("OPENAI_BASE_URL"), bool(os.environ.get("OPENAI_API_KEY"))
-    if not url and not has_key:
-        detail = "Agents need OPENAI_API_KEY, or OPENAI_BASE_URL for another server."
-        return Finding("model", "warning", detail)
-    try:
-        parts = urlsplit(url or "https://api.openai.com")
-    except ValueError as error:
-        return Finding("model", "failed", f"OPENAI_BASE_URL is not a URL: {error}.")
-    if parts.scheme not in ("http", "https"):
-        return Finding("model", "failed", "OPENAI_BASE_URL must begin with http:// or https://.")
-    host = parts.netloc.rpartition("@")[2]
-    return Finding("model", "ok", f"{host}, with {'a' if has_key else 'no'} key (not contacted).")
 
 
 async def _workers(temporal: Client | None) -> Finding:

@@ -59,7 +59,13 @@ def some(names: Sequence[str]) -> str:
 
 def spending(usage: "Usage") -> str:
     parts = [count(usage.requests, "model request")] if usage.requests else []
-    parts += [count(usage.tokens, "token")] if usage.tokens else []
+    shares = {
+        "cached": usage.cached_tokens,
+        "written to the cache": usage.cache_write_tokens,
+        "reasoning": usage.reasoning_tokens,
+    }
+    among = ", ".join(f"{tokens:,} {kind}" for kind, tokens in shares.items() if tokens)
+    parts += [count(usage.tokens, "token") + (among and f" ({among})")] if usage.tokens else []
     parts += [f"cost {usage.cost:.6g}"] if usage.cost else []
     return ", ".join([*parts, f"{usage.seconds:.2f} s in nodes"])
 

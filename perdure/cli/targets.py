@@ -17,6 +17,7 @@ from perdure_protocol import limits
 from perdure_protocol.errors import InvalidValue, PerdureError
 
 if TYPE_CHECKING:
+    from perdure_strategies.agents.models import Model
     from perdure_strategies.graph.builder import Graph
     from perdure_strategies.graph.program import Program
 
@@ -43,6 +44,25 @@ def load_one(target: str) -> AnyGraph:
     return next(iter(found.values()))
 
 
+def load_models(targets: Iterable[str]) -> "list[Model]":
+    """The models that the targets' strategies name, and those at the top level of their modules.
+
+    The second kind are those that a function given as `model=` is likely to choose from.
+    """
+    from perdure_strategies.agents.models import Model
+
+    models: list[Model] = []
+    for target in targets:
+        module = _load(_parted(target)[0])
+        for graph in _named(target).values():
+            models += [m for each in (graph, *_bodies(graph, {graph})) for m in each._models]
+        for value in vars(module).values():
+            value = list(value.values()) if isinstance(value, dict) else value
+            held = value if isinstance(value, list | tuple) else [value]
+            models += [each for each in held if isinstance(each, Model)]
+    return models
+
+
 def compiled(strategies: list[AnyGraph]) -> "list[Program]":
     """Compiles strategies. Call it before opening the client, so a faulty one starts no server."""
     from perdure_strategies.graph.compiler import programs_by_name
@@ -54,12 +74,18 @@ def names_python_file(target: str) -> bool:
     return target.endswith(".py") or ".py:" in target
 
 
+def _parted(target: str) -> tuple[str, str]:
+    """A target's file or module, and the name after its colon."""
+    source, colon, name = target.rpartition(":")
+    if not colon or os.path.isfile(target) or "/" in name or "\\" in name:
+        return target, ""
+    return source, name
+
+
 def _named(target: str) -> dict[str, AnyGraph]:
     from perdure_strategies.graph.builder import Graph
 
-    source, colon, name = target.rpartition(":")
-    if not colon or os.path.isfile(target) or "/" in name or "\\" in name:
-        source, name = target, ""
+    source, name = _parted(target)
     found = {k: v for k, v in vars(_load(source)).items() if isinstance(v, Graph)}
     if not found:
         raise InvalidValue(f"{source} has no Strategy at its top level.")

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
 
 from perdure.standin import Reply, Request, StandIn
+from perdure_activities.models.endpoints import Endpoint
 from perdure_activities.models.gateway import ModelGateway
 from perdure_protocol.errors import PermanentError
 from perdure_protocol.usage import Usage
-from perdure_strategies.agents.models import Model, ModelReply, ModelRequest
+from perdure_strategies.agents.models import ModelReply, ModelRequest
 
 Script = Callable[[Request], Reply]
 
@@ -33,14 +33,13 @@ class ScriptedGateway(ModelGateway):
             raise PermanentError("the harness asks no real model. Give it a script, as model=")
         self._standin = self._standin or self._stack.enter_context(StandIn(self.script))
         self._standin.script = self.script
-        request = replace(request, model=_moved(request.model, self._standin.url))
         return await super().complete(request, on_text, on_usage, deadline)
+
+    def _route(self, endpoint: Endpoint) -> Endpoint:
+        """Every model is asked in Chat Completions, but still counts as its own provider's."""
+        assert self._standin is not None
+        return Endpoint("chat", self._standin.url, headers=endpoint.headers)
 
     async def aclose(self) -> None:
         with self._stack:
             await super().aclose()
-
-
-def _moved(model: Model, url: str) -> Model:
-    fallback = _moved(Model.of(model.fallback), url) if model.fallback else None
-    return replace(model, base_url=url, api_key_env=None, fallback=fallback)

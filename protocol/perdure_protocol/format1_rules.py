@@ -11,6 +11,7 @@ from pydantic_core import to_json
 from perdure_protocol.decisions import Ballot
 from perdure_protocol.position import NodeError
 from perdure_protocol.records import Json
+from perdure_protocol.usage import Usage
 
 NEWER_KEYS = ("type", "validated", "built")
 _BEFORE_AN_UNDO = ("it has no undo= now", "the state that it left cannot be converted")
@@ -84,6 +85,10 @@ class Rule(Enum):
     """The result of an attempt that passed its heartbeat timeout is dropped."""
     RIDERS = auto()
     """Each entry to a block and each exit from one is a job of its own."""
+    TOKEN_DETAILS = auto()
+    """Cached and reasoning tokens are not told apart. See `without_token_details`."""
+    REPLY_ORIGINS = auto()
+    """A model's reply does not name its provider."""
     FIXED_SIZES = auto()
     """Sizes are encoded lengths. See `job_size` and `ballots_size`."""
 
@@ -99,6 +104,11 @@ def job_size(data: bytes) -> int:
 
 def ballots_size(ballots: list[Ballot]) -> int:
     return len(to_json([ballot.to_json() for ballot in ballots]))
+
+
+def without_token_details(usage: Usage) -> Usage:
+    details = ("cached_tokens", "cache_write_tokens", "reasoning_tokens")
+    return usage.model_copy(update=dict.fromkeys(details, 0))
 
 
 def addressed(body: dict[str, Json]) -> dict[str, Json]:

@@ -17,6 +17,12 @@ class Usage(View):
     output_tokens: int = 0
     cost: float = 0.0
     seconds: float = 0.0
+    cached_tokens: int = 0
+    """The part of `input_tokens` that the provider read from its cache."""
+    cache_write_tokens: int = 0
+    """The part of `input_tokens` that the provider wrote to its cache."""
+    reasoning_tokens: int = 0
+    """The part of `output_tokens` that the model spent on reasoning."""
 
     @property
     def tokens(self) -> int:
@@ -29,6 +35,9 @@ class Usage(View):
             output_tokens=self.output_tokens + other.output_tokens,
             cost=round(self.cost + other.cost, 9),
             seconds=round(self.seconds + other.seconds, 3),
+            cached_tokens=self.cached_tokens + other.cached_tokens,
+            cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
+            reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
         )
 
 

@@ -12,9 +12,11 @@ UNNEEDED = (
     "perdure_strategies.agents",
     "perdure_strategies.graph.compiler",
     "perdure_strategies.migration",
+    "anthropic",
     "jsonschema",
     "openai",
     "opentelemetry",
+    "pydantic_ai",
     "sqlalchemy",
 )
 

@@ -1,1 +1,1 @@
-"""Requests to model servers."""
+"""Requests to model servers. `gateway` is the way in, and `adapter` is what each API implements."""

@@ -1,5 +1,6 @@
-"""Maps a model server's error to an exception: retry, wait, or stop and say how to fix it."""
+"""Maps any API's failure to an exception: retry, wait, or stop and say how to fix it."""
 
+import json
 import math
 import re
 import time
@@ -7,72 +8,143 @@ from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
+from perdure_activities.models.adapter import Malformed, NoAnswer, ServerError, Unfinished
+from perdure_activities.models.endpoints import Endpoint
 from perdure_protocol.errors import PermanentError, RetryAfter
 from perdure_protocol.records import Json
-from perdure_strategies.agents.models import ContextOverflow, ModelFault, ModelRefused
+from perdure_strategies.agents.models import ContextOverflow, Model, ModelFault, ModelRefused
 
 MIN_WAIT_SECONDS = 0.1
 MAX_WAIT_SECONDS = 3600.0
 RATE_LIMIT_WAIT_SECONDS = 10.0
-"""The wait after a 429 that has no Retry-After header."""
+"""The wait after a 429 that does not say how long to wait."""
 
+_BAD_KEY = re.compile(r"invalid_api_key|API_KEY_INVALID|API key (not valid|expired)")
+_NO_QUOTA = re.compile(
+    r"insufficient_quota|billing_(hard_limit|error)|credit.balance|(spend|usage)_limit"
+    r"|specified (workspace )?API usage limits|enable billing|quotaId\W+[\w-]*PerDay"
+)
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|maximum context length|prompt is too long"
-    r"|exceeds the (context window|maximum number of tokens)",
+    r"|exceeds the (context window|maximum number of tokens)|reduce the length of the messages",
     re.IGNORECASE,
 )
+_FILTERED = re.compile(r"content_filter|content_policy|policy_violation|bio_policy|invalid_prompt")
+# An error within a stream has no status of its own, so its code stands in for one.
+_STATUSES = {
+    429: re.compile(r"rate_limit|too_many_requests"),
+    400: re.compile(r"invalid_(request|image|base64|encrypted)|image_|unsupported_"),
+}
 
 
-def diagnose(
-    who: str, key_env: str | None, status: int, error: Json, headers: Mapping[str, str]
-) -> Exception:
-    """The exception for an error body. `who` names the model and its server."""
-    details = error if isinstance(error, dict) else {"message": error}
-    said = " ".join(str(details.get("message") or error or "no reason given").split())
-    codes = f"{details.get('code')} {details.get('type')}"
+def who(model: Model, endpoint: Endpoint) -> str:
+    return f"Model '{model.name}' at {endpoint.host}"
+
+
+def diagnose(model: Model, endpoint: Endpoint, failure: Exception, mend: str = "") -> Exception:
+    """The exception for one of an adapter's `FAILURES`. `mend` is for a request that is refused."""
+    name = who(model, endpoint)
+    mend = mend or "Check the model's settings, and that it supports what the node uses."
+    match failure:
+        case ServerError():
+            return _from_server(name, endpoint, failure, mend)
+        case NoAnswer():
+            return ModelFault(
+                f"{name} did not answer ({failure}). Check that the server is up and in reach."
+            )
+        case Unfinished():
+            return ModelFault(f"{name} ended its stream before the answer was finished.")
+        case Malformed():
+            return ModelFault(
+                f"{name} answered 200, but not with a completion: "
+                f"{endpoint.redact(str(failure))[:200]!r}. If it goes on, check the base URL."
+            )
+    reason = endpoint.redact(" ".join(str(failure).split()))[:400].rstrip(".")
+    return PermanentError(f"{name} cannot be sent this request: {reason}. {mend}")
+
+
+def is_bad_key(error: ServerError) -> bool:
+    status, _, _, whole = _read(error)
+    return status == 401 or bool(_BAD_KEY.search(whole))
+
+
+def refusal_of_form(failure: Exception) -> str:
+    """What was said, if the request was refused as invalid. Otherwise nothing."""
+    if not isinstance(failure, ServerError):
+        return "" if isinstance(failure, NoAnswer | Malformed | Unfinished) else str(failure)
+    status, said, codes, whole = _read(failure)
+    causes = (_BAD_KEY, _NO_QUOTA, _OVERFLOW, _FILTERED)
+    other_cause = _is_a_bad_draw(codes) or any(cause.search(whole) for cause in causes)
+    # llama.cpp reports a chat template's objection, or a schema's, as its own failure.
+    invalid = status in (400, 422) or (status == 500 and re.search("alternate|schema", said))
+    return f"{said} {whole}" if invalid and not other_cause else ""
+
+
+def _read(error: ServerError) -> tuple[int, str, str, str]:
+    """An error's status, its message, its codes, and all of it as text."""
+    body: Json = error.body[0] if isinstance(error.body, list) and error.body else error.body
+    if isinstance(body, dict) and body.get("error"):
+        body = body["error"]
+    details = body if isinstance(body, dict) else {"message": body}
+    said = str(details.get("message") or body or "no reason given")
+    codes, status = f"{details.get('code')} {details.get('type')}", error.status
     if status == 200 and isinstance(details.get("code"), int):
         status = details["code"]  # A gateway that has already sent 200 puts the real status here.
-    cause = f"HTTP {status}: {said[:400]}"
+    elif status == 200:
+        status = next((each for each, code in _STATUSES.items() if code.search(codes)), status)
+    return status, said, codes, json.dumps(body, default=str)
 
-    if status == 401 or "invalid_api_key" in codes:
+
+def _from_server(name: str, endpoint: Endpoint, error: ServerError, mend: str) -> Exception:
+    status, said, codes, whole = _read(error)
+    cause = f"HTTP {status}: {' '.join(endpoint.redact(said).split())[:400]}"
+
+    if is_bad_key(error):
         # Leave out the server's message, which often quotes part of the key.
+        key_env = endpoint.key_env
         mend = f"Set {key_env} to a valid key" if key_env else "Give the Model an `api_key_env`"
         return PermanentError(
-            f"{who} did not accept the API key (HTTP {status}). {mend}, and restart the worker."
+            f"{name} did not accept the API key (HTTP {status}). {mend}, and restart the worker."
         )
-    if status == 402 or "insufficient_quota" in codes:
-        return PermanentError(f"{who} has no quota left ({cause}). Add credit to the account.")
+    if status == 402 or (status < 500 and _NO_QUOTA.search(whole)):
+        return PermanentError(f"{name} has no quota left ({cause}). Add credit to the account.")
     if status == 404 or "model_not_found" in codes:
+        ends = "usually ends" if endpoint.api in ("chat", "responses") else "does not end"
         return PermanentError(
-            f"{who} was not found ({cause}). Check the model's name, and the base URL, which "
-            "usually ends in /v1."
+            f"{name} was not found ({cause}). Check the model's name, and the base URL, which "
+            f"{ends} in /v1."
         )
     if status == 413 or (status != 429 and _OVERFLOW.search(f"{codes} {said}")):
         return ContextOverflow(
-            f"{who} cannot read a prompt this long ({cause}). Give the agent a tighter `history=`, "
-            "return less from its tools, or use a model with a larger context."
+            f"{name} cannot read a prompt this long ({cause}). Give the agent a tighter "
+            "`history=`, return less from its tools, or use a model with a larger context."
         )
-    if "content_filter" in codes or "content_policy" in codes:
-        return ModelRefused(f"{who} refused the prompt ({cause}). Roll back and change the prompt.")
-    if 400 <= status < 500 and status not in (408, 409, 429) and "tool_use_failed" not in codes:
-        return PermanentError(
-            f"{who} refused the request ({cause}). Check the model's settings, and that it "
-            "supports what the node uses."
+    if _FILTERED.search(codes):
+        return ModelRefused(
+            f"{name} refused the prompt ({cause}). Roll back and change the prompt."
         )
-    wait = _seconds_to_wait(headers)
+    if 400 <= status < 500 and status not in (408, 409, 429) and not _is_a_bad_draw(codes):
+        return PermanentError(f"{name} refused the request ({cause}). {mend}")
+    wait = _seconds_to_wait(error.headers, whole)
     if wait is None and status == 429:
         wait = RATE_LIMIT_WAIT_SECONDS
     if wait is not None:
         wait = min(max(wait, MIN_WAIT_SECONDS), MAX_WAIT_SECONDS)
-        return RetryAfter(wait, f"{who} asked for a wait ({cause}).")
-    return ModelFault(f"{who} failed ({cause}).")
+        return RetryAfter(wait, f"{name} asked for a wait ({cause}).")
+    return ModelFault(f"{name} failed ({cause}).")
 
 
-def _seconds_to_wait(headers: Mapping[str, str]) -> float | None:
+def _is_a_bad_draw(codes: str) -> bool:
+    """Whether the server refused what its own model wrote, which another attempt may get right."""
+    return "tool_use_failed" in codes or "json_validate_failed" in codes
+
+
+def _seconds_to_wait(headers: Mapping[str, str], body: str) -> float | None:
     for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
         with suppress(KeyError, ValueError):
             if math.isfinite(wait := float(headers[name]) / per_second):
                 return wait
     with suppress(KeyError, ValueError):
         return parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
-    return None
+    delay = re.search(r'"retryDelay": "(\d+(?:\.\d+)?)s"', body)  # Google says it in the body.
+    return float(delay[1]) if delay else None

@@ -18,6 +18,10 @@ const withCode = (text) =>
 function usage({ status: { usage: used }, budget }) {
   const figures = [
     ["Tokens", used.input_tokens + used.output_tokens, budget?.tokens],
+    ...[
+      ["Cached tokens", used.cached_tokens],
+      ["Reasoning tokens", used.reasoning_tokens],
+    ].filter(([, n]) => n),
     ["Requests", used.requests, budget?.requests],
     ["Cost", used.cost, budget?.cost],
     ["Seconds", Math.round(used.seconds * 10) / 10, budget?.seconds],

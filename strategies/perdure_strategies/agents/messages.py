@@ -9,6 +9,11 @@ from pydantic_core import from_json
 
 from perdure_protocol.records import Json, digest
 
+ORIGIN = "perdure"
+"""The extra field in which a reply names its provider, if it holds anything of that provider's."""
+
+_THOUGHTS = ("thinking", "reasoning")
+
 
 class Function(BaseModel):
     """A tool's name, and its arguments as the JSON text that the model wrote."""
@@ -74,7 +79,7 @@ class ToolCall(BaseModel):
 class Message(BaseModel):
     """One message. Build it from an OpenAI-shaped dict, or with `Message.user("...")`.
 
-    Fields that a provider adds, such as a thought signature, are kept and sent back unchanged.
+    Fields that a provider adds, such as a thought signature, are kept, and go back only to it.
     """
 
     __perdure__ = "Message"
@@ -106,16 +111,18 @@ class Message(BaseModel):
     def text(self) -> str:
         """The content's text, without images or other parts."""
         if isinstance(self.content, list):
-            return "".join(part.get("text", "") for part in self.content)
+            said = (part.get("text") for part in self.content if part.get("type") not in _THOUGHTS)
+            return "".join(text for text in said if isinstance(text, str))
         return self.content or ""
 
     def to_openai(self) -> dict[str, Any]:
-        """The message as a server expects it."""
+        """The message as a Chat Completions server expects it."""
         # Each request sends every message, and most are plain text that needs no serializer.
         message = vars(self).copy()
         plain = type(self) is Message and type(self.content) is str and message.keys() == _FIELDS
         if not plain or self.tool_calls or self.__pydantic_extra__:
             message = self.model_dump(mode="json")
+            message.pop(ORIGIN, None)
         if self.tool_call_id is None:
             del message["tool_call_id"]
         if not self.tool_calls:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import reduce
 from operator import or_
 from types import NoneType, UnionType
@@ -21,6 +22,11 @@ from perdure_strategies.state.model import StateModel
 from perdure_strategies.state.values import objects
 
 S = TypeVar("S")
+
+# Some servers leave a model's reasoning in its text. If a limit cut that off, it has no end tag.
+_THINKING = re.compile(r"\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
+_THINKING_ENDS = re.compile(r"</(?:think|thinking|thought|reasoning)>|\[/THINK]")
+_FENCED = re.compile(r"[^{]*```(?:json)?(.*)```[^}]*", re.DOTALL)
 
 Text: TypeAlias = str | Callable[[S], str]
 """Fixed text, or a function that writes it from the state."""
@@ -78,7 +84,7 @@ class Form:
             else create_model(name, value=(Annotated[kind, Field(alias=name), *constraints], ...))
         )
         self._plain: StateModel[Any] = StateModel(self._model)
-        self.schema = None if self._is_text else Schema(name, schema_of(self._model))
+        self.schema = None if self._is_text else Schema(name, _rooted(schema_of(self._model)))
 
     @classmethod
     def of(cls, field: StateField) -> "Form":
@@ -94,10 +100,12 @@ class Form:
 
     def read(self, reply: ModelReply) -> Any:
         text = reply.message.text
-        if self._is_text:
-            text = json.dumps({self._name: text})
-        elif fenced := re.fullmatch(r"[^{]*```(?:json)?(.*)```[^}]*", text, re.DOTALL):
-            text = fenced[1]
+        if thinking := _THINKING.match(text):
+            text = text[thinking.end() :]
+        if not text.strip():
+            problem = "it was cut off, so be briefer" if reply.cut_off else "it is empty"
+            raise BadAnswer(f"The answer is not valid: {problem}.")
+        text = json.dumps({self._name: text}) if self._is_text else _json_in(text)
         try:
             answer: Any = self._model.model_validate_json(text)
         except ValidationError as error:
@@ -107,6 +115,24 @@ class Form:
             return answer if self._is_object else answer.value
         # A plain value is validated again where it is put, so it must arrive there as it came.
         return self._plain.load(from_json(text)).value
+
+
+def _rooted(schema: dict[str, Any]) -> dict[str, Any]:
+    """Spells out the root of a recursive type's schema, because providers refuse a bare `$ref`."""
+    root = schema.get("$defs", {}).get(schema.get("$ref", "").removeprefix("#/$defs/"))
+    return schema if root is None else {**root, "$defs": schema["$defs"]}
+
+
+def _json_in(text: str) -> str:
+    """The JSON in a reply, without reasoning before it or a code fence around it."""
+    # A chat template may have opened the reasoning itself, so only an end tag is looked for.
+    for start in (0, *(tag.end() for tag in _THINKING_ENDS.finditer(text))):
+        fenced = _FENCED.fullmatch(text, start)
+        found = fenced[1] if fenced else text[start:]
+        with suppress(ValueError):
+            from_json(found)
+            break
+    return found
 
 
 async def ask_once(

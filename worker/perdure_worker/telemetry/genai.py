@@ -19,6 +19,18 @@ from perdure_worker.telemetry.spans import Spans, present
 CONTENT_CHARS = 4000
 CONTENT_MESSAGES = 50
 _NAME_CHARS = 200
+# These name the protocol. `server.address` tells whose server it is.
+_PROVIDERS = {
+    "chat": "openai",
+    "responses": "openai",
+    "anthropic": "anthropic",
+    "google": "gcp.gemini",
+}
+_TOKEN_DETAILS = {
+    "cached_tokens": "gen_ai.usage.cache_read.input_tokens",
+    "cache_write_tokens": "gen_ai.usage.cache_creation.input_tokens",
+    "reasoning_tokens": "gen_ai.usage.reasoning.output_tokens",
+}
 _SETTINGS = {
     "temperature": "temperature",
     "top_p": "top_p",
@@ -26,6 +38,7 @@ _SETTINGS = {
     "seed": "seed",
     "max_tokens": "max_tokens",
     "max_completion_tokens": "max_tokens",
+    "max_output_tokens": "max_tokens",
     "frequency_penalty": "frequency_penalty",
     "presence_penalty": "presence_penalty",
 }
@@ -35,7 +48,7 @@ _SETTINGS = {
 def chat(spans: Spans, instruments: Instruments, call: ModelCall) -> Iterator[None]:
     labels = {
         "gen_ai.operation.name": "chat",
-        "gen_ai.provider.name": "openai",  # The protocol. `server.address` tells whose server.
+        "gen_ai.provider.name": _PROVIDERS[call.api],
         "gen_ai.request.model": call.model.name,
         **_server(call.url),
     }
@@ -50,7 +63,7 @@ def chat(spans: Spans, instruments: Instruments, call: ModelCall) -> Iterator[No
             failure = {"error.type": type(error).__name__}
             raise
         finally:
-            response = _response(call.completion)
+            response = _response(call)
             span.set_attributes(response)
             labels |= present({"gen_ai.response.model": response.get("gen_ai.response.model")})
             instruments.model_duration.record(time.monotonic() - began, labels | failure)
@@ -59,8 +72,11 @@ def chat(spans: Spans, instruments: Instruments, call: ModelCall) -> Iterator[No
                 for kind, count in counts.items():
                     span.set_attribute(f"gen_ai.usage.{kind}_tokens", count)
                     instruments.model_tokens.record(count, labels | {"gen_ai.token.type": kind})
+                for field, attribute in _TOKEN_DETAILS.items():
+                    if count := getattr(call.usage, field):
+                        span.set_attribute(attribute, count)
             if spans.content and span.is_recording():
-                _add_messages(span, call, response.get("gen_ai.response.finish_reasons", [""])[0])
+                _add_messages(span, call)
 
 
 def _server(url: str) -> dict[str, Any]:
@@ -85,23 +101,25 @@ def _request(call: ModelCall) -> dict[str, Any]:
     }
 
 
-def _response(completion: Json) -> dict[str, Any]:
-    """Reads a completion's attributes defensively, since a server may send anything."""
-    found: dict[str, Any] = {}
-    with suppress(AttributeError, LookupError, TypeError):
-        for name in ("id", "model"):
-            if isinstance(value := completion.get(name), str):
-                found[f"gen_ai.response.{name}"] = value[:_NAME_CHARS]
-        if isinstance(reason := completion["choices"][0]["finish_reason"], str):
-            found["gen_ai.response.finish_reasons"] = [reason[:_NAME_CHARS]]
+def _response(call: ModelCall) -> dict[str, Any]:
+    """Reads a response's attributes defensively, since a server may send anything."""
+    given = {"id": call.response_id, "model": call.response_model}
+    found: dict[str, Any] = {
+        f"gen_ai.response.{name}": value[:_NAME_CHARS]
+        for name, value in given.items()
+        if isinstance(value, str)
+    }
+    if isinstance(call.finish_reason, str):
+        found["gen_ai.response.finish_reasons"] = [call.finish_reason[:_NAME_CHARS]]
     return found
 
 
-def _add_messages(span: Span, call: ModelCall, finish_reason: str) -> None:
+def _add_messages(span: Span, call: ModelCall) -> None:
     sent = [_message(message) for message in call.request.messages[-CONTENT_MESSAGES:]]
     span.set_attribute("gen_ai.input.messages", json.dumps(sent))
     if call.reply:
-        reason = "tool_call" if finish_reason == "tool_calls" else finish_reason or "stop"
+        called = call.reply.message.tool_calls
+        reason = "length" if call.reply.cut_off else "tool_call" if called else "stop"
         answer = _message(call.reply.message) | {"finish_reason": reason}
         span.set_attribute("gen_ai.output.messages", json.dumps([answer]))
 

@@ -137,6 +137,8 @@ class RunObserver:
             "perdure.steps": run.step,
             "perdure.usage.input_tokens": run.usage.input_tokens,
             "perdure.usage.output_tokens": run.usage.output_tokens,
+            "perdure.usage.cached_tokens": run.usage.cached_tokens,
+            "perdure.usage.reasoning_tokens": run.usage.reasoning_tokens,
             "perdure.usage.cost": run.usage.cost,
         }
         error = ("RunFailed", entry.detail) if run.ending.status == "failed" else None

@@ -1,36 +1,16 @@
-"""Builds Chat Completions requests and joins streamed replies, allowing for servers' quirks."""
+"""Joins the chunks of a Chat Completions stream, allowing for servers' quirks."""
 
 import json
 from collections.abc import Mapping
 from typing import Any
 
 from perdure_protocol.records import Json
-from perdure_strategies.agents.models import Model, ModelRequest
 
 # A stream sends these fields in pieces. Others, such as a signature, come whole and may repeat.
-_PIECEWISE = {"content", "refusal", "reasoning", "reasoning_content", "arguments"}
-
-
-def request_fields(request: ModelRequest, model: Model) -> dict[str, Any]:
-    """The request's body, apart from the model's name and the messages."""
-    fields = dict(model.settings)
-    if request.tools:
-        fields["tools"] = [
-            {
-                "type": "function",
-                "function": {"name": t.name, "description": t.description, "parameters": t.json},
-            }
-            for t in request.tools
-        ]
-    else:
-        # The same Model also serves requests with no tools, where OpenAI refuses these settings.
-        fields.pop("tool_choice", None)
-        fields.pop("parallel_tool_calls", None)
-    # Many servers stop calling tools once they are given a response_format.
-    if request.output and not request.tools:
-        schema = {"name": request.output.name, "schema": request.output.json}
-        fields.setdefault("response_format", {"type": "json_schema", "json_schema": schema})
-    return fields
+_PIECEWISE = {"content", "refusal", "arguments", "text", "summary", "thinking"}
+_PIECEWISE |= {"reasoning", "reasoning_content", "reasoning_text"}
+# A stream sends each item of these lists in pieces.
+_LISTS_OF_PIECES = {"content", "thinking", "reasoning_details", "thinking_blocks"}
 
 
 class StreamedCompletion:
@@ -41,6 +21,7 @@ class StreamedCompletion:
         self._calls: list[dict[str, Any]] = []
         self._call_at: dict[int, dict[str, Any]] = {}
         self._about: dict[str, Any] = {}
+        self._error: Json = None
         self.finish_reason: str | None = None
         self.usage: Json = None
 
@@ -52,16 +33,21 @@ class StreamedCompletion:
             return ""
         choice = chunk["choices"][0]
         self.finish_reason = choice.get("finish_reason") or self.finish_reason
+        self.usage = choice.get("usage") or self.usage
+        self._error = choice.get("error") or self._error
         delta = dict(choice.get("delta") or {})
         for piece in delta.pop("tool_calls", None) or []:
             self._add_to_call(dict(piece))
+        content, held = delta.get("content") or "", self._message.get("content") or ""
+        if isinstance(content, list) or isinstance(held, list):
+            self._message["content"], delta["content"] = _as_parts(held), _as_parts(content)
+        text = "".join(part["text"] for part in _as_parts(content) if part.get("type") == "text")
         _merge(self._message, delta)
-        text = delta.get("content")
-        return text if isinstance(text, str) else ""
+        return text
 
     def whole(self) -> dict[str, Any]:
         message = {**self._message, "tool_calls": self._calls}
-        choice = {"message": message, "finish_reason": self.finish_reason}
+        choice = {"message": message, "finish_reason": self.finish_reason, "error": self._error}
         return {**self._about, "choices": [choice], "usage": self.usage}
 
     def _add_to_call(self, piece: dict[str, Any]) -> None:
@@ -101,11 +87,44 @@ def _is_whole(arguments: Json) -> bool:
         return False
 
 
+def _as_parts(content: Json) -> list[dict[str, Any]]:
+    if isinstance(content, list):
+        return content
+    return [{"type": "text", "text": content}] if content else []
+
+
+def _add_piece(items: list[Json], piece: Json) -> None:
+    """Adds a piece to the item that it continues, or else starts an item with it."""
+    numbered = isinstance(piece, dict) and piece.get("index") is not None
+    candidates = reversed(items) if numbered else items[-1:]
+    if (item := next((each for each in candidates if _continues(piece, each)), None)) is None:
+        items.append(piece)
+    else:
+        _merge(item, piece)
+
+
+def _continues(piece: Json, item: Json) -> bool:
+    if not (isinstance(piece, dict) and isinstance(item, dict)):
+        return False
+    for key in ("type", "index", "id"):
+        if None not in (piece.get(key), item.get(key)) and piece[key] != item[key]:
+            return False
+    # A signature closes an item, and encrypted data comes whole.
+    goes_on = any(piece.get(key) for key in _PIECEWISE)
+    resigned = piece.get("signature") not in (None, "", item.get("signature"))
+    closed = item.get("signature") and (resigned or (goes_on and piece.get("index") is None))
+    return not (closed or (item.get("data") and piece.get("data")))
+
+
 def _merge(whole: dict[str, Any], piece: Mapping[str, Any]) -> None:
     for key, value in piece.items():
         held = whole.get(key)
         if isinstance(held, dict) and isinstance(value, dict):
             _merge(held, value)
+        elif key in _LISTS_OF_PIECES and isinstance(value, list) and not isinstance(held, str):
+            whole[key] = items = held or []
+            for each in value:
+                _add_piece(items, each)
         elif isinstance(held, list) and isinstance(value, list):
             held.extend(value)
         elif key in _PIECEWISE and isinstance(held, str) and isinstance(value, str):
