@@ -7,6 +7,9 @@ import pytest
 import perdure
 from perdure.standin import StandIn
 from tests.agents.scripts import HELP
+from tests.agents.serving import complete, serve
+
+__all__ = ["complete", "serve"]
 
 
 @pytest.fixture

@@ -1,13 +1,20 @@
-"""The one test with a real model: the one named in MODEL, at OPENAI_BASE_URL."""
+"""The tests with a real model: the one named in MODEL, on each of the APIs in MODEL_APIS.
 
+Each API is asked where its own variables say, such as OPENAI_BASE_URL and OPENAI_API_KEY.
+"""
+
+import json
 import os
 
 import pytest
+from pydantic import BaseModel
 
+from perdure import Message, Model
+from perdure_strategies.agents.replies import Form, instructed
 from tests.support.waiting import eventually
 
 APP = '''
-    import os
+    import json, os
     from perdure import Context, Model, tool
     from tests.agents.scripts import agent
     from tests.support import bank
@@ -23,15 +30,26 @@ APP = '''
         bank.call("refund", key=ctx.key, order=order_id)
         return f"Order {order_id} was refunded."
 
-    strategy = agent(os.environ["STRATEGY"], weather, refund, model=os.environ["MODEL"])
+    model, stream = Model(**json.loads(os.environ["OPTIONS"])), bool(os.environ["STREAM"])
+    strategy = agent(os.environ["STRATEGY"], weather, refund, model=model, stream=stream)
 '''
 
+pytestmark = [pytest.mark.model, pytest.mark.timeout(900)]
 
-@pytest.mark.model
-@pytest.mark.timeout(900)
-async def test_a_real_model_refunds_once_across_an_approval_and_a_kill(client, project, bank):
+
+@pytest.fixture(params=os.environ.get("MODEL_APIS", "").split() or [None])
+def options(request):
     assert "MODEL" in os.environ, "Set MODEL, and OPENAI_BASE_URL or OPENAI_API_KEY."
-    first = await project.worker(project.write("app.py", APP))
+    settings = json.loads(os.environ.get("MODEL_SETTINGS", "{}"))
+    return {"name": os.environ["MODEL"], "api": request.param, "settings": settings}
+
+
+@pytest.mark.parametrize("stream", ["", "streamed"], ids=["whole", "streamed"])
+async def test_a_real_model_refunds_once_across_an_approval_and_a_kill(
+    client, project, bank, options, stream
+):
+    env = {"OPTIONS": json.dumps(options), "STREAM": stream}
+    first = await project.worker(project.write("app.py", APP), env=env)
     question = {"role": "user", "content": "Please refund order A1."}
     run = await client.start(project.name, {"messages": [question]})
     status = await run.wait()
@@ -44,7 +62,7 @@ async def test_a_real_model_refunds_once_across_an_approval_and_a_kill(client, p
     await eventually(lambda: bank.calls("refund"))
     first.kill()
     bank.release("refund")
-    await project.worker("app.py")
+    await project.worker("app.py", env=env)
     status = await run.wait()
 
     messages = (await run.state())["messages"]
@@ -53,3 +71,15 @@ async def test_a_real_model_refunds_once_across_an_approval_and_a_kill(client, p
     assert [call["order"] for call in bank.done("refund")] == ["A1"]
     assert messages[-1]["content"]
     assert status.usage.tokens > 0
+
+
+class Capital(BaseModel):
+    city: str
+
+
+async def test_a_real_model_gives_a_typed_answer(complete, options):
+    form = Form("capital", Capital)
+    messages = [*instructed(form.instructions), Message.user("What is the capital of France?")]
+    reply = await complete(Model(**options), messages, (), form.schema)
+    print(reply.message.text)
+    assert form.read(reply) == Capital(city="Paris")

@@ -76,6 +76,10 @@ class ServerError(Exception):
 class NoAnswer(Exception):
     """The connection could not be made, or broke. The argument names the kind of failure."""
 
+    @property
+    def reached_server(self) -> bool:
+        return not str(self).startswith(("Connect", "Pool", "Proxy"))
+
 
 class Malformed(Exception):
     """The server answered 200, but not in its API's terms. The argument is what it sent."""

@@ -99,6 +99,10 @@ def _add_piece(items: list[Json], piece: Json) -> None:
     candidates = reversed(items) if numbered else items[-1:]
     if (item := next((each for each in candidates if _continues(piece, each)), None)) is None:
         items.append(piece)
+    elif piece.get("signature") and any(
+        item.get(k) and item[k] == piece.get(k) for k in _PIECEWISE
+    ):
+        item.update(piece)  # A gateway may send the whole text once more, with its signature.
     else:
         _merge(item, piece)
 

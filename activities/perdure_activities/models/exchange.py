@@ -26,7 +26,7 @@ from perdure_protocol.records import Json
 from perdure_strategies.agents.messages import ORIGIN, Message
 from perdure_strategies.agents.models import Model, ModelFault, ModelRefused, ModelReply
 
-_OTHER_OUTPUT = 'Give the Model another `output=`: "schema", "tool" or "prompt".'
+_OTHER_OUTPUT = 'Give the Model `output="prompt"`, which every server takes.'
 
 
 class Hung(ModelFault):
@@ -60,7 +60,8 @@ class Exchange:
             completion = await self._send(adapter, negotiation.prompt())
             message = _message(completion)
         except FAILURES as failure:
-            if not isinstance(failure, NoAnswer | Unsendable):
+            unreached = isinstance(failure, NoAnswer) and not failure.reached_server
+            if not (unreached or isinstance(failure, Unsendable)):
                 self._count_request()
             self.refusal = errors.refusal_of_form(failure)
             mend = _OTHER_OUTPUT if negotiation.is_about_output(self.refusal) else ""

@@ -24,6 +24,7 @@ _CONNECT_SECONDS = 5
 
 class GoogleAdapter(NativeAdapter):
     strictness = (False,)
+    takes_links = False
     known_settings = frozenset(GoogleModelSettings.__annotations__) - {"extra_body"}
 
     def __init__(self, endpoint: Endpoint) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar, cast
 
+import genai_prices.data_snapshot
 import httpx2
 from pydantic.alias_generators import to_snake
 from pydantic_ai import direct, exceptions
@@ -13,7 +14,6 @@ from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
-from pydantic_ai.usage import RequestUsage
 
 from perdure_activities.models import native_messages
 from perdure_activities.models.adapter import (
@@ -50,14 +50,13 @@ _RENAMED = {
 class NativeAdapter(Adapter):
     known_settings: ClassVar[frozenset[str]]
     """The settings that Pydantic AI has for this API. It would ignore any other in silence."""
+    takes_links: ClassVar[bool] = True
+    """Whether the server fetches an image that is given by its URL."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
         self._models: dict[str, Model[Any]] = {}
-        # The first count of tokens loads a large table.
-        RequestUsage.extract(
-            {}, provider=endpoint.api, provider_url="", provider_fallback=endpoint.api
-        )
+        genai_prices.data_snapshot.get_snapshot()  # A large table, by which tokens are counted.
 
     @abstractmethod
     def make_model(self, name: str) -> Model[Any]: ...
@@ -75,6 +74,8 @@ class NativeAdapter(Adapter):
         settings, unknown = self._settings(prompt)
         prompt, model = self.adjust(prompt, settings, unknown), self.model(prompt.model)
         messages = native_messages.history(prompt.messages, model.system)
+        if not self.takes_links:
+            await native_messages.fetch_images(messages)
         options: dict[str, Any] = {
             "model_settings": cast(ModelSettings, settings),
             "model_request_parameters": _parameters(prompt),

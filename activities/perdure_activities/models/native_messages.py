@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from pydantic_ai import messages as ai
+from pydantic_ai.models import download_item
 
 from perdure_activities.models.adapter import Unsendable
 from perdure_activities.models.origins import Part, laid_out
@@ -40,14 +41,25 @@ def history(messages: Sequence[Message], system: str) -> list[ai.ModelMessage]:
         elif message.role == "system":
             asking.append(ai.SystemPromptPart(message.text))
         elif message.role == "tool" and (id := message.tool_call_id or "") in calls:
-            content = _content(message)
-            asking.append(
-                ai.ToolReturnPart(calls[id][1], content[0] if len(content) == 1 else content, id)
-            )
+            asking.append(ai.ToolReturnPart(calls[id][1], _result(message), id))
         else:
             asking.append(ai.UserPromptPart(_content(message)))
     end_request()
     return converted
+
+
+async def fetch_images(messages: Sequence[ai.ModelMessage]) -> None:
+    """Puts each image in the place of its link. Pydantic AI refuses links to private addresses."""
+    contents = (getattr(part, "content", None) for message in messages for part in message.parts)
+    for items in (each for each in contents if isinstance(each, list)):
+        for index, item in enumerate(items):
+            if isinstance(item, ai.ImageUrl):
+                try:
+                    got = await download_item(item, data_format="bytes")
+                except Exception as error:  # Its text may hold the link, which may be a secret.
+                    cause = f"an image's link gave no image ({type(error).__name__})"
+                    raise Unsendable(f"{cause}. Use a public link, or a data URL") from None
+                items[index] = ai.BinaryContent(got["data"], media_type=got["data_type"])
 
 
 def reply(response: ai.ModelResponse) -> tuple[dict[str, Any], list[Part]]:
@@ -88,6 +100,11 @@ def _response(message: Message, system: str) -> ai.ModelResponse:
         else:
             details = part.get("reply")
     return ai.ModelResponse(parts, provider_name=system, provider_details=details)
+
+
+def _result(message: Message) -> str | list[ai.UserContent]:
+    content = _content(message)
+    return content[0] if len(content) == 1 and isinstance(content[0], str) else content
 
 
 def _content(message: Message) -> list[ai.UserContent]:

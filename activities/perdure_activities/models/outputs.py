@@ -60,8 +60,7 @@ def ways_to_ask(request: ModelRequest, model: Model, adapter: Adapter) -> list[W
         # Strict makes the model write fields that have defaults, so then it comes second.
         way = Way("strict schema", replace(output, json=strict.json), strict=True)
         ways.insert(1 if strict.requires_more else 0, way)
-    ways = [way for way in ways if way.strict in adapter.strictness]
-    return ways if ways and model.output == "schema" else [*ways, Way()]
+    return [*(way for way in ways if way.strict in adapter.strictness), Way()]
 
 
 class _Strict:
