@@ -28,7 +28,8 @@ does not fit the SDK's types, leaving the `with` block raises AssertionError.
 to "get one model". Set `standin.lookup_fault` to a `Fault` or a `Raw` to make lookups fail.
 
 Some rules depend on the model's name, as they do at the provider. `standin.model` is a current
-model that has most of them. An invented name has none.
+model that has most of them. An invented name has none. Error messages are shortened, and some
+are in our own words, so a client should go by the status and the code where there is one.
 
 Where the providers differ:
 

@@ -10,11 +10,20 @@ from pydantic.alias_generators import to_snake
 
 from perdure.standin import Raw
 
-from .shared import Call, Image, Refused, StandIn, Turn
-from .wire import new_id, objects, parse, pieces, sign, signed, subschemas, valid
+from .gemini_rules import (
+    calls_in,
+    check_function,
+    check_order,
+    error_of,
+    merged,
+    output_schema,
+    refuse,
+    responses_in,
+)
+from .shared import Call, Image, StandIn, Turn
+from .wire import new_id, parse, pieces, sign, signed, valid
 
 NEEDS_SIGNATURES = re.compile(r"gemini-[3-9]")
-NO_PREFILL = re.compile(r"gemini-(3\.[6-9]|[4-9])")
 # The documented dummy signature. Clients send it both as it is and encoded in base64.
 DUMMY = b"skip_thought_signature_validator"
 DUMMIES = (DUMMY, base64.urlsafe_b64decode(DUMMY))
@@ -26,15 +35,6 @@ FINISH_REASONS = {
     "filtered": "PROHIBITED_CONTENT",
     "abnormal": "MALFORMED_FUNCTION_CALL",
 }
-
-
-def error_of(code, status, message, *details):
-    error = {"code": code, "message": message, "status": status}
-    return Raw({"error": {**error, "details": list(details)} if details else error}, code)
-
-
-def refuse(message):
-    raise Refused(error_of(400, "INVALID_ARGUMENT", message))
 
 
 class Gemini(StandIn):
@@ -94,13 +94,11 @@ class Gemini(StandIn):
         if system := body.get("system_instruction"):
             request.instructions = "\n\n".join(part.text or "" for part in system.parts or ())
         for tool in body.get("tools", ()):
-            request.tools += map(_check_function, tool.function_declarations or ())
+            request.tools += map(check_function, tool.function_declarations or ())
         if config := body.get("generation_config"):
-            request.schema = _output_schema(config)
-        # The SDK's docstring: the platform caches by default, and a request can turn that off.
-        request.caching = getattr(body.get("cache_control"), "mode", None) != "OFF"
-        contents = _merged(contents)
-        _check_order(request.model, contents)
+            request.schema = output_schema(config)
+        contents = merged(contents)
+        check_order(request.model, contents)
         self._check_signatures(request.model, contents)
         for content in contents:
             request.turns += self._turns(content)
@@ -113,7 +111,7 @@ class Gemini(StandIn):
             if token and token not in DUMMIES and not signed(self.api, token):
                 refuse("Corrupted thought signature.")
         for content in reversed(contents if NEEDS_SIGNATURES.match(model) else ()):
-            if content.role != "model" and not _responses(content):
+            if content.role != "model" and not responses_in(content):
                 break
             first = next((part for part in content.parts if part.function_call), None)
             if first and not first.thought_signature:
@@ -123,7 +121,7 @@ class Gemini(StandIn):
                 )
 
     def _turns(self, content):
-        for response in _responses(content):
+        for response in responses_in(content):
             value = response.response or {}
             about = {"call_id": response.id, "is_error": "error" in value}
             if len(value) == 1 and {*value} <= {"output", "result", "error", "return_value"}:
@@ -135,7 +133,7 @@ class Gemini(StandIn):
             yield Turn(
                 "assistant" if content.role == "model" else "user",
                 "".join(part.text or "" for part in parts if not part.thought),
-                [Call(call.name, call.args or {}, call.id) for call in _calls(content)],
+                [Call(call.name, call.args or {}, call.id) for call in calls_in(content)],
                 _images(parts, "user"),
                 [token[0] for token in tokens if token],
             )
@@ -230,110 +228,6 @@ class Gemini(StandIn):
         limits = {"inputTokenLimit": 1_048_576, "outputTokenLimit": 65_536}
         about = valid(self.sdk.Model, {"name": f"models/{model}", "thinking": True, **limits})
         return {**about, "supportedGenerationMethods": ["generateContent"]}  # The SDK renames it.
-
-
-def _check_function(function):
-    # The SDK's docstrings on FunctionDeclaration, and a much-quoted 400 about empty objects.
-    at = "* GenerateContentRequest.tools.function_declarations"
-    if not re.fullmatch(r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}", function.name or ""):
-        refuse(f"{at}.name: Invalid function name.")
-    schema = function.parameters_json_schema
-    if function.parameters and schema is not None:
-        refuse(f"{at}: parameters and parameters_json_schema are mutually exclusive.")
-    if schema is not None and schema.get("type", "object") != "object":
-        refuse(f"{at}.parameters_json_schema: must describe an object.")
-    if function.parameters:
-        _check_openapi(function.parameters, f"{at}.parameters")
-    return function.name
-
-
-def _check_openapi(schema, at):
-    schema = schema.model_dump(mode="json", by_alias=True, exclude_none=True)
-    if any(one.get("type") == "OBJECT" and not one.get("properties") for one in subschemas(schema)):
-        refuse(f"{at}.properties: should be non-empty for OBJECT type")
-    return schema
-
-
-def _output_schema(config):
-    # The SDK's docstring on `response_json_schema`.
-    schema, at = config.response_json_schema, "* GenerateContentRequest.generation_config"
-    if config.response_schema:
-        if schema is not None:
-            refuse(f"{at}: response_schema must be omitted when response_json_schema is set.")
-        schema = _check_openapi(config.response_schema, f"{at}.response_schema")
-    if schema is not None and config.response_mime_type in (None, "text/plain"):
-        refuse(f"{at}: a response schema needs a response_mime_type.")
-    if schema and _requires_itself(schema, schema):
-        refuse(f"{at}: a cyclic reference may only be used in a property that is not required.")
-    return schema
-
-
-def _requires_itself(root, schema, seen=("#",)):
-    if ref := schema.get("$ref"):
-        target = root.get("$defs", {}).get(ref.rpartition("/")[2], {})
-        return ref in seen or _requires_itself(root, target, (*seen, ref))
-    required = [schema.get("properties", {}).get(name) for name in schema.get("required", ())]
-    return any(_requires_itself(root, one, seen) for one in required if isinstance(one, dict))
-
-
-def _merged(contents):
-    """Joins the model's neighbouring contents. The SDK's chats send back one for each chunk."""
-    merged = []
-    for content in contents:
-        if merged and merged[-1].role == content.role == "model" and content.parts:
-            merged[-1].parts = [*(merged[-1].parts or ()), *content.parts]
-        else:
-            merged.append(content)
-    return merged
-
-
-def _check_order(model, contents):
-    # The SDK's docstrings on Content, and 400s that users of Gemini CLI and others have quoted.
-    waiting, previous = 0, "model"
-    for content in contents:
-        if content.role not in (None, "user", "model"):
-            refuse("Please use a valid role: user, model.")
-        if not content.parts:
-            refuse("* GenerateContentRequest.contents.parts: contents.parts must not be empty.")
-        responses = _responses(content)
-        if responses and not waiting:
-            refuse(
-                "Please ensure that function response turn comes immediately after a function "
-                "call turn."
-            )
-        if len(responses) != waiting:
-            refuse(
-                "Please ensure that the number of function response parts is equal to the number "
-                "of function call parts of the function call turn."
-            )
-        if (waiting := len(_calls(content))) and previous == "model":
-            refuse(
-                "Please ensure that function call turn comes immediately after a user turn or "
-                "after a function response turn."
-            )
-        previous = content.role
-        for response in responses:
-            _check_response(response)
-    if previous == "model" and (waiting or NO_PREFILL.match(model)):
-        refuse("Requests ending with a model turn are not supported.")
-
-
-def _check_response(response):
-    # The SDK requires the name. pydantic-ai notes that any `$ref` must name one of the parts.
-    if not response.name:
-        refuse("* GenerateContentRequest.contents.parts.function_response.name: cannot be empty.")
-    names = [(part.inline_data or part.file_data).display_name for part in response.parts or ()]
-    for part in objects(response.response):
-        if "$ref" in part and part["$ref"] not in names:
-            refuse(f"The referenced name `{part['$ref']}` does not match a display_name.")
-
-
-def _calls(content):
-    return [part.function_call for part in content.parts if part.function_call]
-
-
-def _responses(content):
-    return [part.function_response for part in content.parts if part.function_response]
 
 
 def _images(parts, source):

@@ -267,6 +267,17 @@ def test_gemini_takes_the_dummy_signature():
         assert driver.ask()[0] == "sun and sun"
 
 
+def test_anthropic_refuses_a_tool_loop_that_drops_manual_thinking():
+    with APIS["anthropic"](forecast) as standin:
+        driver = Anthropic(standin, stream=False)
+        driver.model = "claude-haiku-4-5"
+        driver.extra["thinking"] = {"type": "enabled", "budget_tokens": 1024}
+        driver.answer(driver.ask()[1])
+        del driver.history[1]["content"][0]
+        with pytest.raises(Exception, match="Expected `thinking`"):
+            driver.ask()
+
+
 def test_anthropic_needs_its_version_header():
     with APIS["anthropic"](forecast) as standin, pytest.raises(urllib.error.HTTPError) as caught:
         urllib.request.urlopen(f"{standin.url}/v1/messages", b"{}")
