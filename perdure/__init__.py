@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from perdure_strategies.agents.messages import Message, ToolCall
     from perdure_strategies.agents.models import Model, Prices
     from perdure_strategies.agents.planner import Plan
+    from perdure_strategies.agents.questions import ask_user
     from perdure_strategies.agents.shortening import Summary, Window
     from perdure_strategies.agents.tools import MCPTools, Tool, ToolError, tool
     from perdure_strategies.context import Context
@@ -78,6 +79,7 @@ _MODULES = {
     "perdure_strategies.agents.messages": "Message ToolCall",
     "perdure_strategies.agents.models": "Model Prices",
     "perdure_strategies.agents.planner": "Plan",
+    "perdure_strategies.agents.questions": "ask_user",
     "perdure_strategies.agents.shortening": "Summary Window",
     "perdure_strategies.agents.tools": "MCPTools Tool ToolError tool",
     "perdure_strategies.context": "Context",
@@ -159,6 +161,7 @@ __all__ = [
     "VersionsReport",
     "Window",
     "Worker",
+    "ask_user",
     "connect",
     "embedded",
     "tool",

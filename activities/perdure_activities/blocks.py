@@ -5,10 +5,10 @@ from typing import Any
 
 from perdure_activities.approvals import stale_approval
 from perdure_activities.work import Work
-from perdure_protocol import jobs, limits
+from perdure_protocol import jobs, limits, patches
 from perdure_protocol.errors import InvalidValue
-from perdure_protocol.manifest import END, START, join, leaf
-from perdure_protocol.position import ChildResult
+from perdure_protocol.manifest import END, START, join, leaf, parent
+from perdure_protocol.position import INTERRUPTED, ChildResult
 from perdure_protocol.records import digest
 from perdure_protocol.results import Faulted, Opened, Result
 from perdure_protocol.values import Handle
@@ -67,13 +67,24 @@ async def join_block(work: Work[Block], task: jobs.Join) -> Result:
         return work.result(work.before, following) if following else work.finished(work.state())
     if isinstance(node, nodes.Parallel):
         return work.finished(work.state(_merged(work, task.source, task.results)))
-    state = work.state()
     results = [_result(work, task.source.item(i), each) for i, each in enumerate(task.results)]
+    state = work.state(_with_changes(work, results))
     if isinstance(node, nodes.Map) and node.into is not None:
         node.into(state, [result for result in results if result is not None])
     elif isinstance(node, nodes.Subgraph) and node.output is not None:
         node.output(state, results[0])
     return work.finished(state)
+
+
+async def interrupt(work: Work[Block], task: jobs.Interrupt) -> Result:
+    state = work.state()
+    if task.at != work.place.node and (agent := work.program.graphs[parent(task.at)]._conversation):
+        shown = await work.world.cut_output(task.key) if task.key and agent.stream else ""
+        agent.break_off(state, leaf(task.at), shown)
+    value, state = work.saved(state)
+    following = work.program.choose(work.place.node, state, "interrupted") or task.back
+    assert following is not None  # A block's last `interrupted` edge has no condition.
+    return work.result(value, following, interrupted=True)
 
 
 def _only_way(work: Work[Block], source: str) -> str | None:
@@ -86,8 +97,37 @@ def _result(work: Work[Block], item: Handle, result: ChildResult) -> Any:
     model, load = work.program.models[work.place.node], work.states.loaded
     if result.state is not None:
         return model.load(load(result.state))
+    if result.error == INTERRUPTED and isinstance(work.node, nodes.Map) and work.node.on_interrupt:
+        work.node.on_interrupt(call := model.load(load(item)))
+        return call
     substitute = getattr(work.node, "on_error", None)
     return substitute(model.load(load(item)), result.error) if callable(substitute) else None
+
+
+def _with_changes(work: Work[Block], results: list[Any]) -> Any:
+    """The state with what an agent's tool calls wrote to it. None if they wrote nothing."""
+    if not (isinstance(work.node, nodes.Map) and work.node.changes):
+        return None
+    changes = enumerate(map(work.node.changes, results))
+    written = {f"{work.ctx.node}[{i}]/{tool}": patch for i, (tool, patch) in changes if patch}
+    if not written:
+        return None
+    again = f"`perdure rollback {work.attempt.run_id} --to {parent(work.ctx.node)}/model`"
+    try:
+        copies = {name: patches.apply(work.before, patch) for name, patch in written.items()}
+    except (LookupError, TypeError, AttributeError):
+        raise InvalidValue(
+            f"what its tools wrote does not fit the state as it is now. Ask again with {again}"
+        ) from None
+    try:
+        merged = joined(work.model, work.before, copies)
+    except patches.Conflict as conflict:
+        raise InvalidValue(
+            f"the calls '{conflict.first}' and '{conflict.second}' both changed "
+            f"'{conflict.place}', in different ways. Say how to join them, with Merge on that "
+            f"field, and redeploy. Or ask the model again with {again}"
+        ) from None
+    return work.model.store(work.model.recheck(merged, work.before))
 
 
 def _merged(work: Work[Block], base: Handle, results: list[ChildResult]) -> Any:

@@ -11,6 +11,7 @@ from perdure_activities.work import Work
 from perdure_protocol import errors, jobs, patches
 from perdure_protocol.format1_rules import Rule
 from perdure_protocol.ledger import LedgerEntry
+from perdure_protocol.manifest import parent
 from perdure_protocol.position import Doubt, NodeError
 from perdure_protocol.records import Json
 from perdure_protocol.results import BEGAN, BEGAN_IDEMPOTENT, Done, Fate, Faulted, Refused, Result
@@ -166,6 +167,11 @@ async def _reuse(work: Work[nodes.Effect], kept: LedgerEntry, fate: Fate) -> Res
     assert kept.before is not None and kept.after is not None
     before = await _converted(work, kept, work.states.loaded(kept.before))
     after = await _converted(work, kept, work.states.loaded(kept.after))
+    if _has_old_writes(work, kept, after):
+        raise errors.InvalidValue(
+            "what it wrote to the state is of an older version, and cannot be converted. Roll "
+            "back to before it was called"
+        )
     try:
         value = patches.apply(work.before, patches.diff(before, after))
     except (LookupError, TypeError, AttributeError):
@@ -174,6 +180,13 @@ async def _reuse(work: Work[nodes.Effect], kept: LedgerEntry, fate: Fate) -> Res
         ) from None
     value = work.model.store(work.model.recheck(value, work.before))
     return work.finished(work.state(value), fate=fate)
+
+
+def _has_old_writes(work: Work[nodes.Effect], kept: LedgerEntry, after: Json) -> bool:
+    """A tool's writes are a patch to the state around it, of which the ledger has no copy."""
+    calls = parent(work.place.node)
+    wrote = work.program.graphs[calls]._generated and after.get("wrote")
+    return bool(wrote and Chain(kept.versions, work.program).converters(parent(calls)))
 
 
 async def _converted(work: Work[nodes.Effect], effect: LedgerEntry, value: Json) -> Any:

@@ -44,6 +44,7 @@ _HANDLERS: dict[type, Handler] = {
     jobs.ApplyDecision: approvals.apply_decision,
     jobs.Open: blocks.open_block,
     jobs.Join: blocks.join_block,
+    jobs.Interrupt: blocks.interrupt,
     jobs.Bind: run_tasks.bind,
     jobs.Migrate: run_tasks.migrate_run,
     jobs.Plan: run_tasks.plan,
@@ -219,6 +220,9 @@ async def _watched(work: Work[Any]) -> tuple[Result, StoredValue | None]:
         result, changes = await _try(work)
         failed = isinstance(result, Faulted) or bool(getattr(result, "error", None))
         failed |= work.partial is not None and result is work.partial.result
+    except asyncio.CancelledError:
+        failed = False  # An interrupt keeps what was shown, and a retry would replace it.
+        raise
     finally:
         work.world.close(failed=failed)
     # Even a stopping worker must return this result, since an effect may have happened.

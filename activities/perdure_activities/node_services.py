@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from perdure_activities import shown_text
 from perdure_activities.attempt import Services
 from perdure_activities.live_output import FeedWriter
 from perdure_activities.observer import RemoteCall
@@ -25,7 +26,7 @@ class NodeServices:
     ) -> None:
         """`node` gives the path of the node that is running, since local nodes share a job."""
         self._services, self._node = services, node
-        self._strategy, self._run_id = strategy, run_id
+        self._strategy, self._run_id, self._job = strategy, run_id, job
         self.memory = Memory(job.subject, self._recall)
         self.deadline: float | None = None
         """When the attempt times out, by the event loop's clock."""
@@ -40,6 +41,11 @@ class NodeServices:
         self._node = str  # Breaks a reference cycle that would keep the states in memory.
         if self._writer is not None:
             self._writer.close(failed=failed)
+
+    async def cut_output(self, key: str) -> str:
+        """Ends the live output of another visit, and returns the text that it has shown."""
+        blobs = self._services.blobs
+        return await shown_text.cut(blobs, self._run_id, self._job, key) if blobs else ""
 
     async def settled(self) -> None:
         if self._writer is not None:

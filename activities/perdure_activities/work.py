@@ -94,7 +94,8 @@ class Work(Generic[N]):
         self.ctx.decision = self._typed(self.place.decision)
         if self.place.outer is not None:
             owner = self.program.manifest.owner(parent(self.place.node))
-            self.ctx.outer = self.program.model_at(owner).load(self.states.loaded(self.place.outer))
+            model, value = self.program.model_at(owner), self.states.loaded(self.place.outer)
+            self.ctx.outer, self.ctx._outer_source = model.load(value), (model, value)
 
     def _typed(self, decision: Decision | None) -> Decision | None:
         """The decision, with its answer as the type that its approval declares."""

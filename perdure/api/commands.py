@@ -62,6 +62,7 @@ class Approve(Reject):
 
 class Send(Body):
     message: Any
+    interrupt: bool = False
 
 
 class Cancel(Body):
@@ -158,7 +159,9 @@ async def reject(caller: Approver, run: TheRun, body: Reject, key: Key = None) -
 async def send(caller: Operator, run: TheRun, body: Send, key: Key = None) -> Answer:
     """Queues a message until a receive node takes it. One that fits none is refused."""
     id = command_id(caller, key, "send")
-    return _told(await run.send(body.message, by=caller.name, command_id=id))
+    return _told(
+        await run.send(body.message, interrupt=body.interrupt, by=caller.name, command_id=id)
+    )
 
 
 @router.post("/{id}/pause", **_VERDICT)

@@ -72,6 +72,9 @@ async def reject(
 async def send(
     id: RunId,
     message: Annotated[str, typer.Argument(metavar=JSON_METAVAR, help="The message.")],
+    interrupt: Annotated[
+        bool, typer.Option("--interrupt", help="Stop the run's agents, so that it is read first.")
+    ] = False,
     by: By = None,
     command_id: CommandId = None,
     json: JsonFlag = False,
@@ -79,7 +82,7 @@ async def send(
     """Queue a message, until one of a run's receive nodes takes it."""
     value = read_json(message, "The message")
     run = (await open_client()).run(id)
-    verdict = await run.send(value, by=who(by), command_id=command_id)
+    verdict = await run.send(value, interrupt=interrupt, by=who(by), command_id=command_id)
     report(id, verdict, f"Sent to run {id}.", json=json)
 
 

@@ -71,6 +71,8 @@ class _Chart:
 
 def _arrow(edge: "EdgeSpec", siblings: "list[EdgeSpec]") -> str:
     conditions = [each for each in siblings if each.conditional and each.on == edge.on]
+    if edge.handoff:
+        return "-->|handoff|"
     words: list[str] = [edge.on] if edge.on else []
     if edge.conditional:
         place = next(n for n, each in enumerate(conditions, start=1) if each is edge)

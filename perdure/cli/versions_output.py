@@ -100,7 +100,8 @@ def diff(changes: "Changes", migration: str) -> None:
 
 def _edge(edge: "Edge") -> str:
     on = f" on {edge.on}" if edge.on else ""
-    return f"{edge.source} -> {edge.target}{on}{' with when=' * edge.conditional}"
+    how = " by a handoff" if edge.handoff else " with when=" * edge.conditional
+    return f"{edge.source} -> {edge.target}{on}{how}"
 
 
 def _field(field: "FieldChange") -> str:

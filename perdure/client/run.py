@@ -14,7 +14,7 @@ from perdure_protocol.records import Duration, Json, seconds
 from perdure_protocol.run import Verdict
 from perdure_protocol.usage import Budget
 from perdure_strategies.state.model import StateModel
-from perdure_workflows.runs import commanding, errors, log_and_state, resolving
+from perdure_workflows.runs import asking, commanding, errors, log_and_state, resolving, sending
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.inputs import Changes, checked_id
 from perdure_workflows.runs.outgoing import classes_in, outgoing
@@ -69,6 +69,9 @@ class Run(Generic[S]):
             found = await reader.unless_unreadable(
                 log_and_state.result(reader, _RESULT_LOOKS_EVERY)
             )
+        return self._state_or_stop(found)
+
+    def _state_or_stop(self, found: Json | Status) -> S:
         if isinstance(found, Status):
             raise errors.BY_STATUS[found.status](found)
         return self._typed(found)
@@ -160,10 +163,45 @@ class Run(Generic[S]):
     # Steering
 
     async def send(
-        self, message: Any, *, by: str | None = None, command_id: str | None = None
+        self,
+        message: Any,
+        *,
+        interrupt: bool = False,
+        by: str | None = None,
+        command_id: str | None = None,
     ) -> Verdict:
-        """Queues a message until a receive node takes it. One that fits none is refused."""
-        return await commanding.send(self._connection, self.id, message, by=by, id=command_id)
+        """Queues a message until a receive node takes it. One that fits none is refused.
+
+        `interrupt` stops the run's agents, so that the message is read first: a reply is cut
+        short, and tool calls and their approvals are dropped. An effect that has begun finishes.
+        """
+        return await commanding.send(
+            self._connection, self.id, message, interrupt=interrupt, by=by, id=command_id
+        )
+
+    async def ask(
+        self,
+        message: Any,
+        *,
+        interrupt: bool = False,
+        timeout: Duration | None = None,
+        by: str | None = None,
+        command_id: str | None = None,
+    ) -> S:
+        """Sends a message, and returns the state once the run has read it and next waits or ends.
+
+        Raises InvalidValue if the message is refused, and RunStopped as `result` does. After a
+        timeout, ask again with the same `command_id` to wait on without sending it twice.
+        """
+        id, reader = command_id or sending.new_id(), self._reader()
+        async with self._within(timeout):
+            verdict = await self.send(message, interrupt=interrupt, by=by, command_id=id)
+            if verdict.outcome == "refused":
+                raise InvalidValue(verdict.reason)
+            found = await reader.unless_unreadable(
+                asking.state_after(reader, id, _WAIT_LOOKS_EVERY)
+            )
+        return self._state_or_stop(found)
 
     async def pause(self, *, by: str | None = None, command_id: str | None = None) -> Verdict:
         """Pauses the run: steps in flight finish, and no new one starts."""

@@ -61,6 +61,7 @@ class Execution:
         self.timers: list[int] = []
         self.summary = Summary(status="working", format=self.format)
         self.open = True
+        self.on_interrupt: Callable[[], None] | None = None
         self._write(
             "workflow_execution_started",
             workflow_type={"name": strategy},
@@ -69,7 +70,10 @@ class Execution:
 
     def signal(self, name: str, arguments: Sequence[Payload]) -> None:
         self._write("workflow_execution_signaled", signal_name=name, input={"payloads": arguments})
-        self.arrived.append(wire.signaled(name, arguments))
+        self.arrived.append(signal := wire.signaled(name, arguments))
+        body = signal.body if isinstance(signal, events.Signaled) else None
+        if self.on_interrupt and isinstance(body, dict) and body.get("interrupt"):
+            self.on_interrupt()
 
     def complete(self, activity: Activity, report: Report) -> None:
         if activity.wanted:

@@ -2,7 +2,8 @@
 
 import asyncio
 import tempfile
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self, get_args
@@ -221,10 +222,31 @@ class Harness(Client):
         if not self._allows_riders:
             activity.job = activity.job.model_copy(update={"exits": None})
         try:
-            await worker.serve(activity, crash)
+            async with self._until_interrupted(activity):
+                await worker.serve(activity, crash)
         except BaseException:  # The wait was canceled, perhaps in the middle of an effect.
             activity.execution.time_out(activity)
             raise
+
+    @asynccontextmanager
+    async def _until_interrupted(self, activity: Activity) -> AsyncIterator[None]:
+        """Other commands wait for the job in hand. An interrupt is taken at once, to end it."""
+        execution, limit = activity.execution, asyncio.timeout(None)
+
+        def take() -> None:
+            self._server.work(execution)
+            if not (activity.wanted or limit.expired()):
+                limit.reschedule(0)
+
+        try:
+            async with limit:
+                execution.on_interrupt = take
+                yield
+        except TimeoutError:
+            if not limit.expired():
+                raise
+        finally:
+            execution.on_interrupt = None
 
 
 class _Connection(Connection):

@@ -49,6 +49,7 @@ class Send(Command):
     address: Name | None = None
     type: Name | None = None
     """The name of the message's class, if the sender gave an instance."""
+    interrupt: bool = False
 
 
 class Pause(Command):

@@ -143,6 +143,8 @@ def written(manifest: Manifest, classes: Classes) -> Manifest:
     old = manifest.model_copy(update={"format": 1}, deep=True)
     for name, spec in old.nodes.items():
         old.nodes[name] = NodeSpec(**{k: v for k, v in spec if k not in _NEWER_OPTIONS})
+        for edge in spec.edges:
+            edge.handoff = False
         old.nodes[name].accepts = without_names(spec.accepts)
     for name, cls in classes.items():
         old.graphs[name].state = cls.model_json_schema(by_alias=False, schema_generator=_Released)

@@ -12,7 +12,7 @@ from perdure_protocol.decisions import Ballot
 from perdure_protocol.position import NodeError
 from perdure_protocol.records import Json
 
-NEWER_KEYS = ("type", "validated", "built")
+NEWER_KEYS = ("type", "validated", "built", "interrupt")
 _BEFORE_AN_UNDO = ("it has no undo= now", "the state that it left cannot be converted")
 
 

@@ -90,6 +90,17 @@ class Join(Variant, tag="Join"):
     error: NodeError | None = None
 
 
+class Interrupt(Variant, tag="Interrupt"):
+    """Leave an agent, or a block around one, for a message that interrupts it."""
+
+    at: str
+    """The node inside it at which the work stopped."""
+    key: str | None = None
+    """That visit's key, under which it may have streamed a part of a reply."""
+    back: str | None = None
+    """The receive node to go to, if no `interrupted` edge is taken."""
+
+
 class Bind(Variant, tag="Bind"):
     """Validate the input, and give the run its manifest."""
 
@@ -176,6 +187,7 @@ NodeTask = (
     | EndSleep
     | Open
     | Join
+    | Interrupt
 )
 RunTask = Bind | Migrate | Plan | Validate | ContinueAsNew | Probe | Upgrade | TakeOver
 Step = RunNode | RunEffect | Deliver

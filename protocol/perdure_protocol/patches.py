@@ -167,7 +167,7 @@ class Conflict(InvalidValue):
             f"Branches '{first}' and '{second}' both changed '{place}', in different ways. Give "
             "each a field of its own, or append to a list."
         )
-        self.place = place
+        self.first, self.second, self.place = first, second, place
 
 
 def merge(base: Json, branches: Mapping[str, Json]) -> Json:

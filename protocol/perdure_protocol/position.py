@@ -26,6 +26,10 @@ class NodeError(View):
         return f"{self.type}: {self.message}" if self.message else self.type
 
 
+INTERRUPTED = NodeError(node="", type="Interrupted", message="")
+"""The result of a tool call that an interrupt dropped."""
+
+
 class Doubt(Record):
     """Marks an effect as in doubt: an attempt began, and its outcome is unknown."""
 

@@ -54,6 +54,7 @@ class Stepped(Variant, tag="Stepped"):
     grant: Grant | None = None
     answer: Json = None
     """An approver's answer, as its validators left it."""
+    interrupted: bool = False
 
 
 class Faulted(Variant, tag="Faulted"):

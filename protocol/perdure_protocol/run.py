@@ -101,6 +101,7 @@ class Message(Record):
     """The name of its class, if the sender gave an instance, which was therefore validated."""
     takers: list[str] | None = None
     """The receive nodes that take it. None until it has met one that does not."""
+    interrupts: bool = False
 
 
 class Past(Record):
@@ -188,7 +189,8 @@ class Run(Record):
     requests: int = 0
     past: dict[str, Past] = {}
     withdrawn: dict[str, str] = {}
-    """By node, the binding of a request that a rollback withdrew. Someone may be reading it."""
+    """By node, the binding of a request that a rollback or an interrupt withdrew. Someone may be
+    reading it."""
 
     jobs: int = 0
     run_task: Annotated[Progress, stored_as("chore")] = Progress()

@@ -36,6 +36,7 @@ _COUNTED: dict[type, tuple[int, str]] = {
     jobs.Deliver: (100, "message type"),
     jobs.Open: (50, "grants"),
     jobs.Join: (50, "source results error"),
+    jobs.Interrupt: (100, "at back"),
     jobs.Bind: (50, "input versions"),
     jobs.Migrate: (100, "manifest root owed"),
     jobs.Plan: (50, "order"),

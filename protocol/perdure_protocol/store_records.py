@@ -68,3 +68,21 @@ class OutputBatch(Record):
     items: list[tuple[str, Json]] = []
     """Each is a node's path and what it emitted."""
     failed: bool = False
+    cut: bool = False
+    """The visit was interrupted. What it has shown stands, and nothing more of it counts."""
+
+
+@dataclass
+class Showing:
+    """How far a reader of a feed has come in the output of one visit."""
+
+    job: int = 0
+    number: int = 0
+
+    def take(self, batch: OutputBatch) -> Literal["ignore", "append", "replace"]:
+        """What the visit's next batch does to what has been shown of it."""
+        if (batch.job, batch.number) <= (self.job, self.number):
+            return "ignore"
+        replaces = not batch.cut and (batch.failed or batch.job > self.job)
+        self.job, self.number = batch.job, batch.number
+        return "replace" if replaces else "append"

@@ -17,6 +17,7 @@ from perdure_strategies.memory import Memory
 if TYPE_CHECKING:  # Reading a run imports this module, and should not import the agents.
     from perdure_strategies.agents.models import ModelReply, ModelRequest
     from perdure_strategies.agents.tools import MCPTools, RemoteTool
+    from perdure_strategies.state.model import StateModel
 
 D_co = TypeVar("D_co", covariant=True, default=object)
 
@@ -62,6 +63,10 @@ class Context(Generic[D_co]):
     """In a retry, what the node raised before."""
     outer: Any = None
     """A copy of the enclosing graph's state, in a node declared with `outer=True`."""
+    _outer_source: "tuple[StateModel[Any], Json] | None" = field(
+        default=None, init=False, repr=False
+    )
+    """The model and the JSON that `outer` was loaded from."""
     _usage: Usage = field(default_factory=Usage, init=False, repr=False)
     """What this attempt has spent so far."""
     _world: World | None = field(default=None, repr=False)

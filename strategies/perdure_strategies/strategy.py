@@ -1,6 +1,6 @@
 """Defines `Strategy`: a `Graph` with built-in blocks for agents, planners and memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import ParamSpec, Unpack
 
 from perdure_protocol.errors import InvalidValue
@@ -13,11 +13,11 @@ from perdure_strategies.agents.models import Model, ModelRequest
 from perdure_strategies.agents.planner import DEFAULT_MAX_TASKS, Plan, Planner
 from perdure_strategies.agents.replies import Form, StateField, Text, ask_once, instructed, written
 from perdure_strategies.agents.shortening import Summary, Window
-from perdure_strategies.agents.toolbox import Toolbox, Tools
+from perdure_strategies.agents.toolbox import Handoffs, Offer, Toolbox, Tools
 from perdure_strategies.agents.tools import EffectOptions, Tool
 from perdure_strategies.context import Context
 from perdure_strategies.graph.builder import D, Graph, S
-from perdure_strategies.graph.nodes import Node
+from perdure_strategies.graph.nodes import Edge, Node
 from perdure_strategies.graph.signatures import TryOptions
 
 P = ParamSpec("P")
@@ -33,6 +33,8 @@ class Strategy(Graph[S, D]):
         model: ModelChoice[S],
         instructions: Text[S] | None = None,
         tools: Tools = (),
+        offer: Offer[S] | None = None,
+        handoffs: Handoffs | None = None,
         messages: str = "messages",
         output: str | None = None,
         max_turns: int = DEFAULT_MAX_TURNS,
@@ -45,6 +47,9 @@ class Strategy(Graph[S, D]):
 
         Args:
             instructions: Sent with each request, and never stored.
+            offer: Names the tools for each request. A call of any other does not run.
+            handoffs: Nodes that the model may go to, each with what it is for. Each is an edge,
+                which it takes by calling `to_NAME`.
             messages: The state's `list[Message]` field, which the agent reads and adds to.
             output: A field for the final answer. Unless its type is `str`, the model is asked
                 for JSON of that type, and told what is wrong until it fits.
@@ -59,7 +64,7 @@ class Strategy(Graph[S, D]):
                 name=name,
                 model=self._chooser(model, history),
                 instructions=instructions,
-                toolbox=Toolbox(tools, self.state, self._deps),
+                toolbox=Toolbox(tools, self.state, self._deps, handoffs=handoffs, offer=offer),
                 messages=StateField(self.state, messages),
                 output=StateField(self.state, output) if output else None,
                 max_turns=max_turns,
@@ -69,8 +74,11 @@ class Strategy(Graph[S, D]):
                 options=options,
             )
         except InvalidValue as problem:
-            return self._faulty(name, problem)
-        return self.subgraph(name, agent.graph(self.state))
+            return self._faulty(name, problem, handoffs)
+        node = self.subgraph(name, agent.graph(self.state))
+        # These are added first, so they are tried before the conditions of the user's own edges.
+        self._edges[:0] = [Edge(node, to, when, handoff=True) for to, when in agent.exits()]
+        return node
 
     def llm(
         self,
@@ -109,6 +117,7 @@ class Strategy(Graph[S, D]):
         goal: Text[S],
         instructions: Text[S] | None = None,
         tools: Tools = (),
+        offer: Offer[S] | None = None,
         plan: str = "plan",
         max_tasks: int = DEFAULT_MAX_TASKS,
         max_turns: int = DEFAULT_MAX_TURNS,
@@ -130,7 +139,7 @@ class Strategy(Graph[S, D]):
                 name=f"{name}/work",
                 model=self._chooser(model, history),
                 instructions=instructions,
-                toolbox=Toolbox(tools, self.state, self._deps),
+                toolbox=Toolbox(tools, self.state, self._deps, offer=offer),
                 messages=StateField(self.state, f"{plan}.messages"),
                 output=None,
                 max_turns=max_turns,
@@ -174,14 +183,14 @@ class Strategy(Graph[S, D]):
         return self._nodes[-1]
 
     def as_tool(
-        self, *, output: Callable[[S], object], name: str | None = None
+        self, *, output: Callable[[S], object], name: str | None = None, ends: bool = False
     ) -> Callable[[Callable[P, S]], Tool[P, S]]:
         """Makes this strategy a tool of another's agent, inside the same run.
 
         It decorates a function from the tool's arguments to this strategy's first state. `output`
-        makes the tool's result from the last.
+        makes the tool's result from the last. `ends` is as for `@tool`.
         """
-        options = EffectOptions(name=name) if name else EffectOptions()
+        options = EffectOptions(name=name or "", ends=ends)
         return lambda function: StrategyTool(function, options, self, output)
 
     def _chooser(self, model: ModelChoice[S], history: object = None) -> Chooser:
@@ -190,7 +199,9 @@ class Strategy(Graph[S, D]):
         self._models += [Model.of(each) for each in given if isinstance(each, Model | str)]
         return choose
 
-    def _faulty(self, name: str, problem: InvalidValue) -> Node:
+    def _faulty(self, name: str, problem: InvalidValue, handoffs: object = None) -> Node:
         """Stands in for a faulty block, so its problem is reported once, with the rest."""
         self._problems.append(f"in '{name}', {problem}")
+        for target in handoffs if isinstance(handoffs, Mapping) else ():
+            self.edge(name, target, when=bool)
         return self.sleep(name, 0)

@@ -3,10 +3,14 @@
 START -> [summarize ->] model -> END
              ^            |
              +-- tools <--+
+
+`tools` also leads to END after a handoff, or after a tool whose result is the answer.
 """
 
 import logging
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
@@ -14,12 +18,15 @@ from pydantic import BaseModel
 from perdure_protocol.errors import InvalidValue, PermanentError
 from perdure_protocol.manifest import END, START
 from perdure_strategies.agents import models, replies, shortening
-from perdure_strategies.agents.calls import Call
+from perdure_strategies.agents.calls import INTERRUPTED, Call
+from perdure_strategies.agents.handoffs import Handoff, last_turn, since_the_user
 from perdure_strategies.agents.messages import Message, give_distinct_ids, result_of
 from perdure_strategies.agents.model_choice import Chooser
+from perdure_strategies.agents.signature import loaded_as
 from perdure_strategies.agents.toolbox import Toolbox, generated_graph
 from perdure_strategies.context import Context
 from perdure_strategies.graph.builder import Graph
+from perdure_strategies.graph.nodes import Map, NodeRef
 from perdure_strategies.graph.signatures import TryOptions
 
 logger = logging.getLogger("perdure.agents")
@@ -55,12 +62,20 @@ class Agent:
             problems.append("max_turns must be 1 or more")
         if not isinstance(self.history, shortening.Window | shortening.Summary | None):
             problems.append("history must be a Window or a Summary, such as Window(messages=20)")
+        conversation = [*self.messages._holders, self.messages.name][0]
+        for tool in self.toolbox.local.values():
+            if conversation in tool.writes:
+                problems.append(
+                    f"tool '{tool.name}' cannot write '{conversation}', which holds the "
+                    "agent's conversation. Return what the model is to read"
+                )
         if problems:
             raise InvalidValue("; ".join(problems))
         self._form = replies.Form.of(self.output) if self.output else None
 
     def graph(self, state: type[BaseModel]) -> Graph[Any, Any]:
         graph = generated_graph("agent", state)
+        graph._conversation = self
         graph.node(name="model", metered=True, **self.options)(self._take_turn)
 
         def lead_to_model(source: str) -> None:
@@ -75,30 +90,52 @@ class Agent:
             graph.node(name="summarize", metered=True, **self.options)(self._summarize)
             graph.edge("summarize", "model")
         if self.toolbox:
-            graph.map(
+            calls = graph.map(
                 "tools",
                 self.toolbox.graph(),
                 over=self._open_calls,
                 into=self._add_results,
                 concurrency=self.concurrency,
             )
+            assert isinstance(calls, Map)
+            calls.on_interrupt, calls.changes = Call.interrupt, lambda c: (c.tool, c.patch)
             graph.edge("model", "tools", when=lambda s: self._all(s)[-1].tool_calls)
+            if self.toolbox.handoffs or any(tool.ends for tool in self.toolbox.local.values()):
+                graph.edge("tools", END, when=self.has_finished)
             lead_to_model("tools")
         graph.edge("model", "model", when=lambda s: self._all(s)[-1].role != "assistant")
         graph.edge("model", END)
         return graph
+
+    def has_finished(self, state: BaseModel) -> bool:
+        turn = last_turn(self._all(state))
+        handoffs = self.toolbox.handoffs.values()
+        return not (turn and turn[0].tool_calls) or any(h.times_taken(turn) for h in handoffs)
+
+    def break_off(self, state: BaseModel, node: str, shown: str) -> None:
+        messages = self._all(state)
+        if node == "tools":
+            index = _caller(messages)
+            calls = messages[index].tool_calls
+            messages[index + 1 : index + 1] = [result_of(c, f"Error: {INTERRUPTED}") for c in calls]
+        elif shown.strip():
+            messages.append(Message.assistant(shown))
+
+    def exits(self) -> Iterator[tuple[NodeRef, Callable[[BaseModel], bool]]]:
+        """Where each handoff leads, and the condition of its edge."""
+        for handoff in self.toolbox.handoffs.values():
+            yield handoff.target, partial(self._took, handoff)
+
+    def _took(self, handoff: Handoff, state: BaseModel) -> bool:
+        return bool(handoff.times_taken(last_turn(self._all(state))))
 
     def _all(self, state: BaseModel) -> list[Message]:
         messages: list[Message] = self.messages.get(state)
         return messages
 
     async def _take_turn(self, state: BaseModel, ctx: Context[Any]) -> None:
-        if ctx.visit > self.max_turns:
-            raise OutOfTurns(
-                f"Agent '{self.name}' has not finished in {self.max_turns} turns. Raise its "
-                "max_turns and redeploy, or roll the run back."
-            )
         messages = self._all(state)
+        self._check_turns(messages, ctx.visit)
         if isinstance(self.history, shortening.Window):
             messages[:] = shortening.windowed(self.history, messages)
         reply = await self._ask(state, ctx)
@@ -114,12 +151,25 @@ class Agent:
             except replies.BadAnswer as problem:
                 messages.append(Message.user(f"{problem} Answer again."))
 
+    def _check_turns(self, messages: list[Message], turn: int) -> None:
+        mend = "Raise its max_turns and redeploy, or roll the run back."
+        if turn > self.max_turns:
+            raise OutOfTurns(
+                f"Agent '{self.name}' has not finished in {self.max_turns} turns. {mend}"
+            )
+        handoffs = self.toolbox.handoffs.values()
+        if sum(each.times_taken(since_the_user(messages)) for each in handoffs) >= self.max_turns:
+            raise OutOfTurns(
+                f"Agent '{self.name}' has handed off {self.max_turns} times since the user last "
+                f"spoke, and was handed back each time. {mend}"
+            )
+
     async def _ask(self, state: BaseModel, ctx: Context[Any]) -> models.ModelReply:
         form = self._form
         system = replies.instructed(
             replies.written(self.instructions, state), form.instructions if form else ""
         )
-        tools = await self.toolbox.schemas(ctx)
+        tools = await self.toolbox.schemas(ctx, self.toolbox.on_offer(state))
         request = models.ModelRequest(self.model(state), [], tools, form.schema if form else None)
         messages = shortening.with_every_result(self._all(state))
         if not (system or messages):
@@ -151,14 +201,23 @@ class Agent:
 
     def _open_calls(self, state: BaseModel) -> list[Call]:
         messages = self._all(state)
-        return [self.toolbox.open(call, state) for call in messages[_caller(messages)].tool_calls]
+        index = _caller(messages)
+        later = messages[index:]
+        del messages[index:]  # So that `offer` sees the state that it saw for the request.
+        try:
+            offered = self.toolbox.on_offer(state)
+        finally:
+            messages += later
+        return [self.toolbox.open(call, state, offered) for call in later[0].tool_calls]
 
     def _add_results(self, state: BaseModel, finished: list[Call]) -> None:
         messages = self._all(state)
         index = _caller(messages)
-        pairs = zip(messages[index].tool_calls, finished, strict=True)
-        results = [self.toolbox.report(wanted, call) for wanted, call in pairs]
-        messages[index + 1 : index + 1] = results
+        messages[index + 1 : index + 1] = self.toolbox.results(messages[index].tool_calls, finished)
+        if answer := self.toolbox.answer_among(finished):
+            messages.append(Message.assistant(answer.text))
+            if self.output:
+                self.output.set(state, _as_output(answer, self.output))
 
     async def _summarize(self, state: BaseModel, ctx: Context[Any]) -> None:
         assert isinstance(self.history, shortening.Summary)
@@ -178,6 +237,18 @@ class Agent:
         if not reply.message.text.strip():
             raise models.ModelFault("The model wrote an empty summary.")
         self.messages.set(state, split.summarized(reply.message.text))
+
+
+def _as_output(call: Call, field: replies.StateField) -> Any:
+    if field.type in (str, str | None):
+        return call.text
+    try:
+        return loaded_as(field.type, call.result)
+    except InvalidValue as error:
+        raise InvalidValue(
+            f"the result of tool '{call.tool}' ends the agent, and does not fit its output "
+            f"'{field.name}': {error}"
+        ) from None
 
 
 def _caller(messages: list[Message]) -> int:

@@ -8,12 +8,14 @@ from typing import Any, TypeAlias
 from pydantic import BaseModel, Field
 
 from perdure_protocol.errors import Abstained
+from perdure_protocol.patches import Patch
 from perdure_protocol.records import digest
 from perdure_strategies.agents.results import Result
 from perdure_strategies.agents.tools import ToolError
 
 UNKNOWN = "unknown_tool"
 DECLINED = "declined"
+INTERRUPTED = "A new message interrupted this call, so it did not run."
 
 
 class Call(BaseModel):
@@ -32,9 +34,12 @@ class Call(BaseModel):
     """A digest of the arguments before any edit, by which an edit shows."""
     needs_approval: bool = True
     ran: bool = False
+    hands_off: bool = Field(default=False, exclude_if=lambda hands_off: not hands_off)
     result: Any = None
     images: list[dict[str, Any]] = Field(default=[], exclude_if=lambda images: not images)
     """The pictures in the result, as parts of a message."""
+    wrote: str = Field(default="", exclude_if=lambda wrote: not wrote)
+    """What the tool changed in the agent's state: a patch as JSON text, which no load can alter."""
     error: str | None = None
 
     @property
@@ -44,6 +49,17 @@ class Call(BaseModel):
     @property
     def is_over(self) -> bool:
         return self.ran or self.error is not None
+
+    @property
+    def patch(self) -> Patch:
+        return list(json.loads(self.wrote or "[]"))
+
+    def keep(self, patch: Patch) -> None:
+        self.wrote = json.dumps(patch, ensure_ascii=False, separators=(",", ":")) if patch else ""
+
+    def interrupt(self) -> None:
+        if not self.is_over:
+            self.error = INTERRUPTED
 
     def finish(self, returned: object) -> None:
         result = Result.of(self.tool, returned)
@@ -59,13 +75,18 @@ class Call(BaseModel):
             if effect:
                 raise Abstained(self.error) from error
 
+    @property
+    def text(self) -> str:
+        """The result as text."""
+        if isinstance(self.result, str) or self.result is None:
+            return self.result or ""
+        return json.dumps(self.result, ensure_ascii=False)
+
     def report(self, tool_exists: bool) -> str:
         if self.error is not None:
             outcome = f"Error: {self.error}"
-        elif isinstance(self.result, str):
-            outcome = self.result
         elif self.result is not None:
-            outcome = json.dumps(self.result, ensure_ascii=False)
+            outcome = self.text
         elif self.ran or tool_exists:  # It returned None, or a person resolved it as done.
             outcome = "Done."
         else:

@@ -12,8 +12,11 @@ from perdure_protocol.manifest import END
 from perdure_protocol.records import digest
 from perdure_strategies.agents.calls import DECLINED, Call, WayIn, question
 from perdure_strategies.agents.models import Schema
-from perdure_strategies.agents.parameters import Arguments, Signature
+from perdure_strategies.agents.parameters import Arguments
+from perdure_strategies.agents.schema_arguments import SchemaArguments
+from perdure_strategies.agents.signature import Signature
 from perdure_strategies.agents.tools import EffectOptions, P, R_co, Tool
+from perdure_strategies.agents.writes import Writes
 from perdure_strategies.context import Context
 from perdure_strategies.graph.builder import Graph
 from perdure_strategies.graph.nodes import Approval
@@ -39,16 +42,22 @@ class LocalTool:
 
     def __init__(self, tool: Tool[..., Any], state: type[BaseModel], deps: type | None) -> None:
         self.tool, self.name, self.options = tool, tool.name, tool.options
-        self.signature = Signature(tool.function, state)
-        self.arguments = Arguments(self.signature)
+        given = self.options.get("parameters")
+        self.signature = Signature(tool.function, state, any_names=given is not None)
+        self.arguments: Arguments | SchemaArguments = (
+            Arguments(self.signature) if given is None else SchemaArguments(self.signature, given)
+        )
+        self.ends = bool(self.options.get("ends"))
+        writes = self.options.get("writes", ())
+        self.writes = [writes] if isinstance(writes, str) else list(writes)
         description = self.options.get("description", self.arguments.description)
         self.schema = Schema(self.name, self.arguments.schema, description)
         self.hooks = {
-            option: Signature(hook, state)
+            option: Signature(hook, state, any_names=given is not None)
             for option in ("approval", "undo", "reconcile")
             if callable(hook := self.options.get(option))
         }
-        if problems := list(self._problems(deps)):
+        if problems := list(self._problems(state, deps)):
             raise InvalidValue("; ".join(problems))
 
     def prepare(self, call: Call, state: BaseModel) -> None:
@@ -113,11 +122,20 @@ class LocalTool:
     ) -> Callable[[Call, Context[Any]], Any]:
         """Wraps a function as a node, keeping it sync or async so that it runs like any node."""
 
-        def start(call: Call, ctx: Context[Any]) -> Any:
+        def start(call: Call, ctx: Context[Any]) -> tuple[Any, Callable[[Any], Any]]:
+            """Calls the function. Returns what it returned, and what is to take its result."""
             values = self.arguments.values(call)
             if "result" in signature.others and "result" not in values:
                 values["result"] = signature.result(call.result)
-            return signature.call(values, ctx, ctx.outer)
+            writes = Writes(self.name, self.writes, ctx) if signature.state else None
+
+            def end(result: Any) -> Any:
+                outcome = finish(call, result)
+                if writes and call.ran:
+                    call.keep(writes.patch())
+                return outcome
+
+            return signature.call(values, ctx, ctx.outer), end
 
         def errors(call: Call) -> AbstractContextManager[None]:
             if signature is not self.signature:
@@ -126,23 +144,24 @@ class LocalTool:
 
         def node(call: Call, ctx: Context[Any]) -> Any:
             with errors(call):
-                returned = start(call, ctx)
+                returned, end = start(call, ctx)
                 # A sync decorator may wrap an async function.
                 if inspect.isawaitable(returned):
-                    return awaited(call, returned)
-                return finish(call, returned)
+                    return awaited(call, returned, end)
+                return end(returned)
 
-        async def awaited(call: Call, returned: Awaitable[Any]) -> Any:
+        async def awaited(call: Call, returned: Awaitable[Any], end: Callable[[Any], Any]) -> Any:
             with errors(call):
-                return finish(call, await returned)
+                return end(await returned)
 
         async def async_node(call: Call, ctx: Context[Any]) -> Any:
             with errors(call):
-                return finish(call, await start(call, ctx))
+                returned, end = start(call, ctx)
+                return end(await returned)
 
         return async_node if signature.is_async else node
 
-    def _problems(self, deps: type | None) -> Iterator[str]:
+    def _problems(self, state: type[BaseModel], deps: type | None) -> Iterator[str]:
         names = set(self.arguments.names)
         yield from self.signature.problems(names, deps)
         for option, hook in self.hooks.items():
@@ -152,6 +171,10 @@ class LocalTool:
             yield "its approval must be a plain function of the arguments and the state"
         if (undo := self.hooks.get("undo")) and undo.state:
             yield "its undo cannot take the state, which has moved on by then. Use `result`"
+        if self.writes and not self.signature.state:
+            yield f"writes= needs a parameter for the state, such as `state: {state.__name__}`"
+        if unknown := sorted(set(self.writes) - state.model_fields.keys()):
+            yield f"writes= names {', '.join(unknown)}, which is not a field of {state.__name__}"
         if unknown := sorted(set(self.options.get("editable", ())) - names):
             yield f"editable= names {', '.join(unknown)}, which it does not take"
         if not self.options.get("approval"):

@@ -1,80 +1,23 @@
-"""Reads a tool's signature: what the model must supply, and what the run supplies."""
+"""Turns a tool's signature into a schema for its model, and validates what the model sends."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from functools import partial
+from typing import Annotated, Any
 
 import docstring_parser
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    PydanticUserError,
-    RootModel,
-    create_model,
-)
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
 from perdure_protocol.errors import InvalidValue
-from perdure_protocol.records import Json, digest
+from perdure_protocol.records import digest
 from perdure_strategies.agents.calls import Call
+from perdure_strategies.agents.signature import Signature
 from perdure_strategies.agents.tools import ToolError
-from perdure_strategies.context import Context
 from perdure_strategies.state.model import StateModel
 from perdure_strategies.state.unset import mark_unset, unset_in, values_of
 from perdure_strategies.state.values import equal
-
-_BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
-
-
-class Signature:
-    """A function's parameters, sorted by who fills them in."""
-
-    def __init__(self, function: Callable[..., Any], state: type[BaseModel]) -> None:
-        self.function = function
-        self.is_async = inspect.iscoroutinefunction(function)
-        try:
-            self.hints = get_type_hints(function, include_extras=True)
-        except (NameError, TypeError) as error:
-            raise InvalidValue(f"its annotations cannot be read ({error})") from None
-        self.context: str | None = None
-        self.state: str | None = None
-        self.others: dict[str, inspect.Parameter] = {}
-        for name, parameter in inspect.signature(function).parameters.items():
-            hint = self.hints.get(name)
-            if parameter.kind not in _BY_NAME:
-                raise InvalidValue(f"'{parameter}' cannot be passed by name. Name each parameter")
-            if (get_origin(hint) or hint) is Context or (name == "ctx" and hint is None):
-                self.context = name
-            elif hint is state:
-                self.state = name
-            else:
-                self.others[name] = parameter
-
-    def call(self, values: Mapping[str, Any], ctx: Context[Any] | None, state: Any) -> Any:
-        given = {name: values[name] for name in self.others if name in values}
-        if self.context:
-            given[self.context] = ctx
-        if self.state:
-            given[self.state] = state
-        return self.function(**given)
-
-    def result(self, stored: Json) -> Any:
-        """Loads a tool's stored result as the type of this function's `result` parameter."""
-        kind = self.hints.get("result", Any)
-        return StateModel(RootModel[kind]).recheck(stored).root  # type: ignore[valid-type]
-
-    def problems(self, known: set[str], deps: type | None) -> Iterator[str]:
-        if inspect.isgeneratorfunction(self.function) or inspect.isasyncgenfunction(self.function):
-            yield "it yields, so its body would not run as a part of the call. Return a value"
-        for name, parameter in self.others.items():
-            if name not in known and parameter.default is parameter.empty:
-                yield f"'{name}' is not one of the tool's arguments"
-        wanted = next(iter(get_args(self.hints.get(self.context or ""))), Any)
-        is_class = isinstance(wanted, type) and not getattr(wanted, "_is_protocol", wanted is Any)
-        if is_class and isinstance(deps, type) and not issubclass(deps, wanted):
-            yield f"it takes Context[{wanted.__name__}], but the deps are {deps.__name__}"
 
 
 class Arguments:
@@ -82,7 +25,7 @@ class Arguments:
 
     def __init__(self, signature: Signature) -> None:
         self.names = list(signature.others)
-        self._tool = getattr(signature.function, "__name__", "")
+        self._tool = getattr(signature.defined, "__name__", "")
         self._fields = {name: _field_for(name) for name in self.names}
         fields: dict[str, Any] = {
             self._fields[name]: (
@@ -99,7 +42,7 @@ class Arguments:
                 "a parameter has a type that JSON cannot hold. Pass live objects in ctx.deps"
             ) from None
         self.model: StateModel[Any] = StateModel(cls)
-        docstring = docstring_parser.parse(inspect.getdoc(signature.function) or "")
+        docstring = docstring_of(signature)
         self.description = (docstring.description or "").strip()
         for documented in docstring.params:
             if documented.description and documented.arg_name in self.names:
@@ -108,13 +51,13 @@ class Arguments:
 
     def values(self, call: Call) -> dict[str, Any]:
         """What the function is given. Settled arguments are not validated again."""
-        with _told_to_the_model():
+        with told_to_the_model():
             return self._by_name(self._read(call))
 
     def settle(self, call: Call, *, shown: bool) -> dict[str, Any]:
         """Validates a call's arguments, and stores the result if it is to be `shown` or could
         come out otherwise another time. Returns what the function is given."""
-        with _told_to_the_model():
+        with told_to_the_model():
             parsed = self.model.validate(call.arguments)
         if shown or self.model.has_validators or not self._reads_as(call, parsed):
             self._store(call, parsed)
@@ -182,13 +125,20 @@ class Arguments:
         return {name: getattr(parsed, field) for name, field in self._fields.items()}
 
 
+def docstring_of(signature: Signature) -> docstring_parser.Docstring:
+    function = signature.function
+    # A partial has the docstring of `partial` itself, and a callable object that of its class.
+    own = None if isinstance(function, partial) else inspect.getdoc(function)
+    return docstring_parser.parse(own or inspect.getdoc(signature.defined) or "")
+
+
 def _field_for(name: str) -> str:
     """A tool is free to call a parameter `json` or `_id`, which a model's field cannot be."""
     return f"arg_{name}" if hasattr(BaseModel, name) or name.startswith(("_", "model_")) else name
 
 
 @contextmanager
-def _told_to_the_model() -> Iterator[None]:
+def told_to_the_model() -> Iterator[None]:
     try:
         yield
     except InvalidValue as error:

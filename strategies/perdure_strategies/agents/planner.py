@@ -117,7 +117,9 @@ class Planner:
     async def _decide(
         self, state: BaseModel, ctx: Context[Any], plan: Plan, duty: str, form: replies.Form
     ) -> Any:
-        tools = [f"- {t.name}: {t.description}" for t in await self.worker.toolbox.schemas(ctx)]
+        toolbox = self.worker.toolbox
+        schemas = await toolbox.schemas(ctx, toolbox.on_offer(state))
+        tools = [f"- {tool.name}: {tool.description}" for tool in schemas]
         system = replies.instructed(
             replies.written(self.worker.instructions, state),
             duty,

@@ -1,74 +1,151 @@
 """Collects an agent's tools, and builds the graph that each tool call runs through."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from itertools import starmap
 from typing import Any, TypeAlias
 
 from pydantic import BaseModel
 
 from perdure_protocol.errors import InvalidValue
-from perdure_protocol.manifest import END, START
+from perdure_protocol.manifest import END, READY_MADE_STEPS, START
 from perdure_protocol.records import digest
 from perdure_strategies.agents.calls import DECLINED, UNKNOWN, Call
+from perdure_strategies.agents.handoffs import Handoff
 from perdure_strategies.agents.local_tools import LocalTool
 from perdure_strategies.agents.messages import Message, ToolCall, result_of
+from perdure_strategies.agents.model_choice import check_plain
 from perdure_strategies.agents.models import Schema
+from perdure_strategies.agents.questions import Question, ask_user
 from perdure_strategies.agents.remote_tools import RemoteTools
 from perdure_strategies.agents.tools import MCPTools, Tool, ToolError
 from perdure_strategies.context import Context
 from perdure_strategies.graph.builder import Graph, S
 
 Tools: TypeAlias = Sequence[Tool[..., Any] | MCPTools]
+Offer: TypeAlias = Callable[[S], Iterable[str | Tool[..., Any] | MCPTools]]
+Handoffs: TypeAlias = Mapping[Any, str]
+"""From a node, its function or its name, to what the model is told that it is for."""
 
 
 class Toolbox:
-    def __init__(self, tools: Tools, state: type[BaseModel], deps: type | None) -> None:
+    def __init__(
+        self,
+        tools: Tools,
+        state: type[BaseModel],
+        deps: type | None,
+        *,
+        handoffs: Handoffs | None = None,
+        offer: Offer[Any] | None = None,
+    ) -> None:
         self.problems: list[str] = []
-        self._local: dict[str, LocalTool] = {}
+        self.local: dict[str, LocalTool] = {}
+        self.handoffs: dict[str, Handoff] = {}
         self._remote: dict[str, RemoteTools] = {}
-        for tool in tools:
+        self._offer = offer
+        if offer is not None:
+            check_plain(offer, "offer")
+        if not isinstance(handoffs, Mapping | None):
+            raise InvalidValue('handoffs= must be a dict, such as {"billing": "Invoices"}')
+        for tool in [*tools, *starmap(Handoff.to, (handoffs or {}).items())]:
             name = getattr(tool, "name", None) or getattr(tool, "__name__", repr(tool))
             try:
-                if name in (*self._local, *self._remote, UNKNOWN, DECLINED):
+                if name in (*self._names, UNKNOWN, DECLINED):
                     raise InvalidValue("that name is taken. Give it another name=")
                 if isinstance(tool, MCPTools):
                     self._remote[name] = RemoteTools(tool)
+                elif isinstance(tool, Handoff):
+                    self.handoffs[name] = tool
                 elif isinstance(tool, Tool):
-                    self._local[name] = LocalTool(tool, state, deps)
+                    kind = Question if tool is ask_user else LocalTool
+                    self.local[name] = kind(tool, state, deps)
                 else:
                     raise InvalidValue("mark it @tool if it is safe to repeat, or @tool.effect")
             except InvalidValue as problem:
                 self.problems.append(f"tool '{name}': {problem}")
 
     def __bool__(self) -> bool:
-        return bool(self._local or self._remote)
+        return bool(self._names)
 
-    async def schemas(self, ctx: Context[Any]) -> list[Schema]:
-        schemas = [tool.schema for tool in self._local.values()]
-        for server in self._remote.values():
-            schemas += await server.schemas(ctx)
-        return schemas
+    @property
+    def _names(self) -> list[str]:
+        return [*self.local, *self._remote, *self.handoffs]
 
-    def open(self, wanted: ToolCall, state: BaseModel) -> Call:
+    def on_offer(self, state: BaseModel) -> Collection[str]:
+        """The names of the tools, handoffs and MCP servers that the model may use now."""
+        if self._offer is None:
+            return self._names
+        chosen = self._offer(state)
+        if isinstance(chosen, str) or not isinstance(chosen, Iterable):
+            raise InvalidValue("its offer= must return a list of tools or of their names")
+        names = {str(getattr(each, "name", each)) for each in chosen}
+        if unknown := sorted(n for n in names - {*self._names} if self._server_of(n) is None):
+            raise InvalidValue(
+                f"its offer= names {', '.join(unknown)}, which the agent does not have. It has: "
+                f"{', '.join(self._names)}"
+            )
+        return names
+
+    async def schemas(self, ctx: Context[Any], offered: Collection[str]) -> list[Schema]:
+        schemas = [tool.schema for tool in self.local.values()]
+        for name, server in self._remote.items():
+            if name in offered or name in map(self._server_of, offered):
+                schemas += await server.schemas(ctx)
+        schemas += [handoff.schema for handoff in self.handoffs.values()]
+        return [schema for schema in schemas if self._allows(offered, schema.name)]
+
+    def open(self, wanted: ToolCall, state: BaseModel, offered: Collection[str]) -> Call:
         """Builds a call's first state. If the call cannot run, that state holds the error."""
         arguments = wanted.arguments
         call = Call(tool=wanted.name, arguments=arguments or {}, asked=digest(arguments or {}))
         with call.keeping_errors():
-            if arguments is None:
+            if (self._owner(call) or call.tool in self.handoffs) and not self._allows(
+                offered, call.tool
+            ):
+                raise ToolError(f"'{call.tool}' is not on offer now. The call did not run.")
+            if call.tool in self.handoffs:
+                call.ran = call.hands_off = True
+            elif arguments is None:
                 raise ToolError("The arguments are not a JSON object.")
-            if tool := self._local.get(call.tool):
+            elif tool := self.local.get(call.tool):
                 tool.prepare(call, state)
         return call
 
-    def report(self, wanted: ToolCall, call: Call) -> Message:
-        message = result_of(wanted, call.report(tool_exists=self._owner(call) is not None))
-        if call.images:
-            message.content = [{"type": "text", "text": message.text}, *call.images]
-        return message
+    def results(self, wanted: Sequence[ToolCall], finished: Sequence[Call]) -> list[Message]:
+        """The messages that tell the model what became of its calls."""
+        taken = self.handoff_among(finished)
+        messages = []
+        for asked, call in zip(wanted, finished, strict=True):
+            if call is taken:
+                text = self.handoffs[call.tool].note
+            elif call.hands_off and taken:
+                text = "Error: Another call of this reply has handed the conversation over."
+            elif call.hands_off:
+                text = f"Error: '{call.tool}' is no longer offered, so nothing was handed over."
+            else:
+                text = call.report(tool_exists=self._owner(call) is not None)
+            messages.append(message := result_of(asked, text))
+            if call.images:
+                message.content = [{"type": "text", "text": text}, *call.images]
+        return messages
+
+    def handoff_among(self, finished: Sequence[Call]) -> Call | None:
+        return next((c for c in finished if c.hands_off and c.tool in self.handoffs), None)
+
+    def answer_among(self, finished: Sequence[Call]) -> Call | None:
+        """The call whose result ends the agent's work, if one does.
+
+        The model wrote that call before it knew how the others would go. So if any of those failed
+        or was edited, it is asked again.
+        """
+        ending = (c for c in finished if c.tool in self.local and self.local[c.tool].ends)
+        answer = next((call for call in ending if call.ran or call.result is not None), None)
+        surprises = (c.error is not None or (c.was_edited and c is not answer) for c in finished)
+        return None if any(surprises) or any(c.hands_off for c in finished) else answer
 
     def graph(self) -> Graph[Call, Any]:
         graph: Graph[Call, Any] = generated_graph("call", Call)
         graph.edge(START, END, when=lambda call: call.is_over)
-        owners: dict[str, LocalTool | RemoteTools] = {**self._local, **self._remote}
+        owners: dict[str, LocalTool | RemoteTools] = {**self.local, **self._remote}
         for name in sorted(owners):  # Sorted, so that tool order does not affect the fingerprint.
             for node, condition in owners[name].add_to(graph):
                 graph.edge(START, node, when=self._if_owned(name, condition))
@@ -80,10 +157,14 @@ class Toolbox:
         return graph
 
     def _owner(self, call: Call) -> str | None:
-        if call.tool in self._local:
-            return call.tool
-        server, separator, _ = call.tool.partition("__")
-        return server if separator and server in self._remote else None
+        return call.tool if call.tool in self.local else self._server_of(call.tool)
+
+    def _server_of(self, tool: str) -> str | None:
+        server, separator, _ = tool.partition("__")
+        return server if separator and server in self._remote and tool not in self.local else None
+
+    def _allows(self, offered: Collection[str], tool: str) -> bool:
+        return tool in offered or self._server_of(tool) in offered
 
     def _if_owned(self, name: str, condition: Callable[[Call], bool]) -> Callable[[Call], bool]:
         return lambda call: self._owner(call) == name and condition(call)
@@ -92,7 +173,7 @@ class Toolbox:
 def generated_graph(name: str, state: type[S]) -> Graph[S, Any]:
     """An empty graph, marked as built by Perdure from a block's options."""
     # The block has its own limits, whose errors are clearer than that of max_steps.
-    graph: Graph[S, Any] = Graph(name, state, max_steps=10**9)
+    graph: Graph[S, Any] = Graph(name, state, max_steps=READY_MADE_STEPS)
     graph._generated = True
     return graph
 

@@ -1,9 +1,12 @@
 """Defines `@tool`, for functions that a model may call, and `MCPTools`, for MCP servers."""
 
+import copy
+import inspect
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from functools import update_wrapper
+from functools import partial, update_wrapper
+from types import MethodType
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, cast, overload
 
 from perdure_protocol.errors import InvalidValue, NotDone
@@ -26,6 +29,12 @@ class ToolOptions(TypedDict, total=False):
     """What the model calls it, and its node's name. By default the function's name."""
     description: str
     """By default the docstring, without its list of arguments."""
+    parameters: Mapping[str, Any]
+    """A JSON Schema, in place of the one from the signature. The function gets plain JSON."""
+    writes: Sequence[str]
+    """The fields of the state whose changes are kept. They merge as parallel branches' do."""
+    ends: bool
+    """The result is the agent's answer, and the model is not asked again."""
     retries: int
     timeout: Duration
     backoff: Duration
@@ -59,7 +68,15 @@ class Tool(Generic[P, R_co]):
         self.function = function
         self.options = options
         self.is_effect = effect
-        self.name = options.get("name") or function.__name__
+        named = function if hasattr(function, "__name__") else defining_function(function)
+        self.name = options.get("name") or getattr(named, "__name__", "")
+        if self.name == "__call__":
+            raise InvalidValue(f"A {type(function).__name__} has no name. Give the tool a name=.")
+        if isinstance(function, partial) and isinstance(function.func, Tool):
+            raise InvalidValue(
+                f"A partial of tool '{function.func.name}' would lose its options, such as an "
+                "approval. Make the partial of its `function`, and give the options again."
+            )
         _check_name(self.name, NAME_CHARS)
         known = (EffectOptions if effect else ToolOptions).__optional_keys__
         if unknown := sorted(options.keys() - known):
@@ -72,8 +89,38 @@ class Tool(Generic[P, R_co]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co:
         return self.function(*args, **kwargs)
 
+    def __get__(self, instance: object, owner: type) -> "Tool[..., R_co]":
+        """Binds a method, and those of its hooks that are methods too."""
+        if instance is None or not _is_method(self.function):
+            return self
+        options = {
+            name: MethodType(cast(Any, value), instance) if _is_method(value) else value
+            for name, value in self.options.items()
+        }
+        bound = copy.copy(self)
+        bound.options = cast(EffectOptions, options)
+        bound.function = MethodType(self.function, instance)
+        update_wrapper(bound, bound.function, updated=())
+        return bound
+
     def __repr__(self) -> str:
         return f"<tool {self.name}>"
+
+
+def _is_method(function: object) -> bool:
+    """A hook in a class's body need not be one, as `approval=lambda cents: cents > 100` is not."""
+    if not inspect.isfunction(function):
+        return False
+    return next(iter(inspect.signature(function).parameters), None) == "self"
+
+
+def defining_function(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function or method that a partial or a callable object stands for."""
+    if isinstance(function, partial):
+        return defining_function(function.func)
+    if inspect.isroutine(function) or inspect.isclass(function) or hasattr(function, "__wrapped__"):
+        return function
+    return type(function).__call__
 
 
 class _Decorator:
@@ -89,10 +136,13 @@ class _ToolMaker:
 
     The model sees the function's name, docstring and parameters. It does not see a parameter
     annotated with `Context`, or with the state's class, which gets a copy of the run's state.
+    What the tool changes there is kept only for the fields in `writes`.
     """
 
     @overload
-    def __call__(self, function: Callable[P, R], /) -> Tool[P, R]: ...
+    def __call__(
+        self, function: Callable[P, R], /, **options: Unpack[ToolOptions]
+    ) -> Tool[P, R]: ...
     @overload
     def __call__(self, /, **options: Unpack[ToolOptions]) -> _Decorator: ...
     def __call__(self, function: Any = None, /, **options: Any) -> Any:
@@ -100,7 +150,9 @@ class _ToolMaker:
         return decorator(function) if function else decorator
 
     @overload
-    def effect(self, function: Callable[P, R], /) -> Tool[P, R]: ...
+    def effect(
+        self, function: Callable[P, R], /, **options: Unpack[EffectOptions]
+    ) -> Tool[P, R]: ...
     @overload
     def effect(self, /, **options: Unpack[EffectOptions]) -> _Decorator: ...
     def effect(self, function: Any = None, /, **options: Any) -> Any:

@@ -67,6 +67,7 @@ class Graph(Generic[S, D]):
         self._migrations: list[Migration] = []
         self._lifespan: Callable[[], AsyncIterator[D]] | None = None
         self._generated = False  # True if Perdure built the graph, as for an agent.
+        self._conversation: nodes.Conversation | None = None  # Set in an agent's graph.
         self._models: list[Model] = []  # Those that its blocks name, for `perdure doctor`.
         self._problems: list[str] = []  # Found while building, and reported with the rest.
 

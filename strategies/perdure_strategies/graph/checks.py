@@ -21,7 +21,12 @@ _NAME = re.compile(rf"(?!\d+$)\w[\w.-]{{0,{limits.NAME_CHARS - 1}}}")
 _NAME_RULE = (
     f"use up to {limits.NAME_CHARS} letters, digits, '_', '-' and '.', and not digits alone"
 )
-_OUTCOMES = {"rejected": ("approval",), "expired": ("approval", "receive"), "error": get_args(Kind)}
+_OUTCOMES = {
+    "rejected": ("approval",),
+    "expired": ("approval", "receive"),
+    "error": get_args(Kind),
+    "interrupted": BLOCKS,
+}
 # These are called and never awaited, so an `async def` would silently do nothing.
 _PLAIN_FUNCTIONS = {
     "question": ("state",),
@@ -163,8 +168,8 @@ def edge_problems(
                 yield f"'{source}' has {fallbacks[on]} {which}edges with no when=. Keep one"
             elif on is None and not fallbacks[on]:
                 yield f"'{source}' has no plain edge to fall back on. Add one, to END if need be"
-            elif on == "error" and kind in BLOCKS and not fallbacks[on]:
-                yield f"'{source}' is a block, so one of its error edges must have no when="
+            elif on in ("error", "interrupted") and kind in BLOCKS and not fallbacks[on]:
+                yield f"'{source}' is a block, so one of its {on} edges must have no when="
             elif on and kind not in _OUTCOMES.get(on, ()):
                 yield f"'{source}' has an {which}edge, but it never has that outcome"
     targets = {source: {edge.to for edge in specs} for source, specs in edges.items()}

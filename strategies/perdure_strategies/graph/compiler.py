@@ -144,7 +144,7 @@ class _Compiler:
         for edge in graph._edges:
             source, target = end(edge.source, START), end(edge.target, END)
             if source and target and edge.on in (None, *get_args(On)):
-                routes[source].append(Route(target, edge.on, edge.when))
+                routes[source].append(Route(target, edge.on, edge.when, edge.handoff))
         own = {path: node for node, path in paths.items() if parent(path) == block}
         edges = {name: _edges(routes[name]) for name in (join(block, START), *own)}
         self.problems += checks.edge_problems(join(block, START), own, edges)
@@ -193,7 +193,10 @@ def _holds(outer: Node, node: Node | None, holders: dict[Node, Node]) -> bool:
 
 
 def _edges(routes: list[Route]) -> list[EdgeSpec]:
-    return [EdgeSpec(to=r.to, on=r.on, conditional=r.when is not None) for r in routes]
+    return [
+        EdgeSpec(to=r.to, on=r.on, conditional=r.when is not None, handoff=r.handoff)
+        for r in routes
+    ]
 
 
 def _manifest(program: Program) -> Manifest:

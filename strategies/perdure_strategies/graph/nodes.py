@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal, Protocol, TypeAlias, TypeVar
 
 from perdure_protocol.manifest import Kind, On
+from perdure_protocol.patches import Patch
 from perdure_strategies.state.model import StateModel
 
 Function: TypeAlias = Callable[..., Any]
@@ -116,6 +117,10 @@ class Map(Node):
     into: Function | None = None
     concurrency: int = 1
     on_error: Literal["block", "skip"] | Function = "block"
+    on_interrupt: Callable[[Any], None] | None = field(default=None, init=False)
+    """On an agent's tool calls: marks the first state of one that an interrupt dropped."""
+    changes: Callable[[Any], tuple[str, Patch]] | None = field(default=None, init=False)
+    """On an agent's tool calls: a finished one's name, and its changes to the enclosing state."""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -135,6 +140,19 @@ class Edge:
     target: NodeRef
     when: Function | None = None
     on: On | None = None
+    handoff: bool = False
+
+
+class Conversation(Protocol):
+    """What an interrupt and a migration need to know of the agent behind a graph."""
+
+    stream: bool
+
+    def has_finished(self, state: Any) -> bool:
+        """Whether the messages end with an answer, or with a handoff that this agent has."""
+
+    def break_off(self, state: Any, node: str, shown: str) -> None:
+        """Closes a turn that was interrupted at that node, which had streamed `shown`."""
 
 
 @dataclass(kw_only=True, eq=False)

@@ -26,6 +26,7 @@ class Route:
     to: str
     on: On | None = None
     when: Function | None = None
+    handoff: bool = False
 
 
 @dataclass(eq=False)

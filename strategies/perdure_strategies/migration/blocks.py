@@ -6,10 +6,11 @@ from functools import partial
 
 from perdure_protocol import patches
 from perdure_protocol.errors import InvalidValue
-from perdure_protocol.manifest import END, Manifest
+from perdure_protocol.manifest import END, Manifest, parent
 from perdure_protocol.position import Block, ChildResult, Frame, Visit, all_visits
 from perdure_protocol.records import Json, digest
 from perdure_protocol.values import Handle
+from perdure_strategies.agents.calls import Call
 from perdure_strategies.migration.chain import Chain, Converted, Unmovable
 from perdure_strategies.migration.lines import THIS_STEP, Load, Save, child, refuse_to_drop
 from perdure_strategies.state.merging import joined
@@ -50,6 +51,8 @@ class Blocks:
                 continue
             # A finished child that has nodes to catch up on becomes a frame again.
             moved = self.move(child(visit, old, index, self.old), node, scope)
+            if moved.state is not None and self.chain.generated(node):
+                moved.state = self._with_writes(moved.state, visit.node, node, scope)
             if moved.stack or result is None:
                 block.frames[slot] = moved
             else:
@@ -57,6 +60,17 @@ class Blocks:
         if old.kind == "parallel" and old.error is None:
             self._refuse_new_conflict(old, block, node, scope)
         return block
+
+    def _with_writes(self, state: Handle, old: str, node: str, scope: Converted) -> Handle:
+        """Converts what a tool call wrote to its agent's state, which has yet to be merged."""
+        call = Call.model_validate(value := self.load(state))
+        if not call.wrote:
+            return state
+        schema = self.old.graphs[self.old.owner(parent(old))].state
+        written = patches.apply(scope.old, call.patch)
+        converted = self.chain.convert(parent(node), written, scope.seen, schema=schema)
+        call.keep(patches.diff(scope.new, converted.new))
+        return self.save(value | {"wrote": call.wrote}, state)
 
     def _refuse_new_conflict(self, old: Block, block: Block, node: str, scope: Converted) -> None:
         """Refuses if converting each branch's state separately has made the branches conflict."""

@@ -18,6 +18,7 @@ class Edge(Record):
     target: str
     on: str | None
     conditional: bool
+    handoff: bool = False
 
 
 class Changes(Record):
@@ -127,6 +128,7 @@ def _edges(manifest: Manifest, names: dict[str, str]) -> dict[tuple[object, ...]
             target=END if spec.to == END else names.get(spec.to, spec.to),
             on=spec.on,
             conditional=spec.conditional,
+            handoff=spec.handoff,
         )
         for source, specs in sources.items()
         for spec in specs

@@ -78,7 +78,10 @@ class _Mover:
         frames = lines.line_from(top, self.old)
         levels, missed = self.landing.land(frames, graph, around)
         tip, last = lines.own_visit(frames[-1]), levels[-1]
-        if tip is None and last.position != END:  # The run had finished a removed subgraph.
+        if last.position == END and self._lost_its_handoff(last):
+            last.position = join(last.frame.graph, "model")
+            self.note("has lost its handoff, and asks the model again at", [last.position])
+        if tip is None and last.position != END:  # It had finished a graph, and has more to do.
             last.frame.stack = [Visit(node=last.position, since=lines.THIS_STEP)]
         elif tip is not None and last.position != END:
             last.frame.stack = [self._visit(tip, last.position, last.scope, missed)]
@@ -89,6 +92,14 @@ class _Mover:
         self._carry_detours(levels, missed)
         self._rule(levels, missed)
         return levels[0]
+
+    def _lost_its_handoff(self, level: lines.Level) -> bool:
+        """Whether an agent has ended by a handoff that it no longer has, so no edge would fit."""
+        program, graph = self.chain.program, level.frame.graph
+        agent = program.graphs[graph]._conversation
+        if agent is None or level.old is None or lines.own_visit(level.old):
+            return False
+        return not agent.has_finished(program.models[graph].load(level.scope.new))
 
     def _visit(self, old: Visit, node: str, scope: Converted, missed: MissedNodes) -> Visit:
         was, now = self.old.nodes[old.node].kind, self.new.nodes[node].kind

@@ -11,7 +11,7 @@ from perdure_protocol.position import Location, all_visits
 from perdure_protocol.records import digest
 from perdure_protocol.run import Past, Run, Verdict
 from perdure_workflows.machine import budget
-from perdure_workflows.machine.turn import ACCEPTED, PENDING, Turn, refused
+from perdure_workflows.machine.turn import ACCEPTED, ANY_NODE, PENDING, Turn, refused
 
 
 def open_requests(run: Run) -> list[tuple[Location, Request]]:
@@ -28,7 +28,7 @@ def terms_at(loc: Location, terms: Terms) -> Terms:
 def ask(turn: Turn, loc: Location, terms: Terms) -> Request:
     turn.withdraw(loc, "its question or values changed")
     turn.run.requests += 1
-    withdrawn = turn.run.withdrawn.pop(loc.visit.node, terms.binding)
+    withdrawn = {turn.run.withdrawn.pop(node, terms.binding) for node in (loc.visit.node, ANY_NODE)}
     terms = terms_at(loc, terms)
 
     def after(seconds: float | None) -> int | None:
@@ -41,7 +41,7 @@ def ask(turn: Turn, loc: Location, terms: Terms) -> Request:
         expires_ms=after(terms.expires_seconds),
         escalates_ms=after(terms.escalate_seconds),
         notice_due=terms.notify,
-        supersedes=loc.visit.reasked or withdrawn != terms.binding,
+        supersedes=loc.visit.reasked or withdrawn != {terms.binding},
     )
     budget.note_wait(turn, loc, request.expires_ms)
     shown = f" {to_json(terms.shown).decode()}" if terms.shown else ""

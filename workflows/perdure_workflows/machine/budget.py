@@ -21,7 +21,8 @@ def allows(turn: Turn, loc: Location, task: jobs.NodeTask) -> bool:
         )
         turn.block(visit, reason, loc)
         return False
-    if not isinstance(task, jobs.RunNode | jobs.RunEffect | jobs.Open) or visit.doubt:
+    counts = isinstance(task, jobs.RunNode | jobs.RunEffect | jobs.Open | jobs.Interrupt)
+    if not counts or visit.doubt:
         return True
     if loc.frame.steps >= most:
         reason = (

@@ -6,6 +6,7 @@ from perdure_protocol.jobs import ACTING, Place, RunTask
 from perdure_protocol.position import Location, all_visits
 from perdure_protocol.run import Run
 from perdure_protocol.values import refs_in
+from perdure_workflows.machine import interrupts
 from perdure_workflows.machine.outputs import Close
 from perdure_workflows.machine.scheduling import ready, schedule
 from perdure_workflows.machine.turn import Turn, refused
@@ -23,11 +24,12 @@ def advance(turn: Turn) -> None:
         for loc in all_visits(run.root):
             if loc.visit.doing not in ACTING:
                 turn.abandon(loc.visit)
+    interrupted = interrupts.halt(turn)
     if run.run_task.job is None and not (run.upgrade_due or run.outdated or run.probe):
         # Record resolved effects first: that has no side effect, and what follows may depend on it.
         for loc in all_visits(run.root):
             if loc.visit.resolution and not _detour_at_work(run, loc):
-                Walk(turn, 1).visit(loc)
+                Walk(turn, 1, interrupted).visit(loc)
     in_flight = len(flying := {e.job for e in run.all_progress() if e.job is not None})
     run.segment.heavy = {job: size for job, size in run.segment.heavy.items() if job in flying}
     if run.run_task.job is not None:
@@ -44,7 +46,8 @@ def advance(turn: Turn) -> None:
         _undo(turn)
     elif run.root is not None and not (run.paused or run.reroute_warning):
         laden = sum(run.segment.heavy.values()) >= limits.HEAVY_JOBS_BYTES
-        Walk(turn, 0 if laden else limits.CONCURRENCY - in_flight).frame(run.root, None, 0)
+        room = 0 if laden else limits.CONCURRENCY - in_flight
+        Walk(turn, room, interrupted).frame(run.root, None, 0)
 
 
 def _detour_at_work(run: Run, loc: Location) -> bool:

@@ -5,7 +5,7 @@ from perdure_protocol.format1_rules import Rule
 from perdure_protocol.position import Location, active_visits, all_visits
 from perdure_protocol.run import Message, Run, Verdict
 from perdure_protocol.values import StoredValue
-from perdure_workflows.machine import budget
+from perdure_workflows.machine import budget, interrupts
 from perdure_workflows.machine.turn import ACCEPTED, PENDING, Turn, refused
 
 
@@ -24,9 +24,14 @@ def queue(turn: Turn, command: commands.Send, size: int) -> Verdict:
     run.inbox.append(message := Message(id=command.id or "", body=body, size=size))
     if Rule.MESSAGE_DETAILS.applies(run):
         message.by, message.at_ms, message.type = command.by, turn.now_ms, command.type
-    turn.log("message", "message queued", by=command.by)
+        message.interrupts = command.interrupt
+    turn.log("message", f"message queued{', to interrupt' * message.interrupts}", by=command.by)
     budget.note_message(turn)
-    return PENDING if extra else ACCEPTED  # An extra one stays only if this node takes it.
+    if extra:  # It stays only if this node takes it.
+        return PENDING
+    return Verdict(
+        outcome="accepted", reason=interrupts.caveats(run) if message.interrupts else None
+    )
 
 
 def _accept(turn: Turn, message: str) -> None:

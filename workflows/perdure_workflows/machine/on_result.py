@@ -190,9 +190,10 @@ def _step(turn: Turn, loc: Location, result: Stepped, report: Report) -> None:
     before = loc.state
     owner.state = result.state or before
     run.step += 1
+    ended = "was interrupted" if result.interrupted else "finished"
     turn.log(
         "step",
-        f"took its error edge ({result.error.type})" if result.error else "finished",
+        f"took its error edge ({result.error.type})" if result.error else ended,
         loc,
         detail=result.error and result.error.message,
         usage=report.usage,

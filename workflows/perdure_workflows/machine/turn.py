@@ -18,6 +18,8 @@ from perdure_workflows.machine.outputs import Abandon, Output
 
 ACCEPTED = Verdict(outcome="accepted")
 PENDING = Verdict(outcome="pending")
+ANY_NODE = ""
+"""In `Run.withdrawn`: the next request replaces that one, at whichever node it opens."""
 
 
 def refused(reason: str, decided_by: str | None = None) -> Verdict:

@@ -17,8 +17,8 @@ from perdure_workflows.machine.turn import Turn
 class Walk:
     """One pass over the tree of frames, which starts every job that can start."""
 
-    def __init__(self, turn: Turn, room: int) -> None:
-        self.turn, self.run, self.room = turn, turn.run, room
+    def __init__(self, turn: Turn, room: int, interrupted: dict[int, jobs.Interrupt]) -> None:
+        self.turn, self.run, self.room, self.interrupted = turn, turn.run, room, interrupted
 
     def frame(self, frame: Frame, above: Location | None, index: int) -> None:
         if not frame.stack:
@@ -27,6 +27,8 @@ class Walk:
         visit = loc.visit
         if len(frame.stack) > 1 and self.records_outcome_under(loc):
             return None
+        if id(visit) in self.interrupted or visit.doing == jobs.Interrupt.tag:
+            return self.visit(loc)
         void = next((g for g in grants.guarding(self.run.graph, loc) if g.shown is None), None)
         if void and visit.job is None and visit.doubt is None:
             grants.ask_again(self.turn, loc, void.node, supersedes=False)
@@ -82,6 +84,8 @@ class Walk:
     def task(self, loc: Location) -> NodeTask | None:
         visit, frame, now_ms = loc.visit, loc.frame, self.turn.now_ms
         spec = self.run.graph.nodes[visit.node]
+        if id(visit) in self.interrupted:
+            return self.interrupted[id(visit)]
         match spec.kind:
             case "node" if spec.local and visit.detour is None:
                 room = self.run.graph.graphs[frame.graph].max_steps - frame.steps

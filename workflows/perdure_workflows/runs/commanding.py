@@ -23,6 +23,7 @@ from perdure_workflows.runs.reading import Reader, RunView
 from perdure_workflows.temporal.visibility import workers
 
 _BIND_SECONDS = 5
+_UPGRADE_SECONDS = 30
 _DECISIONS_NAMED = 3
 _VALUE_CHARS = 200
 
@@ -104,7 +105,13 @@ def in_words(decision: Decision) -> str:
 
 
 async def send(
-    connection: Connection, run_id: str, message: object, *, by: str | None, id: str | None
+    connection: Connection,
+    run_id: str,
+    message: object,
+    *,
+    interrupt: bool,
+    by: str | None,
+    id: str | None,
 ) -> Verdict:
     value, reader = outgoing(message), connection.reader(run_id)
     view = await reader.view()
@@ -119,8 +126,17 @@ async def send(
     except InvalidValue as error:
         return refused(f"{error} If another type was just deployed, run `perdure migrate`.")
     check_size(value, "A message")
+    if interrupt and view.run.format == 1 and not view.journal.history.closed:
+        view = await _once_upgraded(connection, reader, view)
+        if view.run.format == 1:
+            return refused(
+                f"Run {run_id} is in format 1, which cannot be interrupted, and no worker has "
+                "upgraded it. See `perdure doctor`, or send the message without interrupting."
+            )
     stored = await pack(value, run_id, connection.blobs, most=limits.COMMAND_BYTES - limits.KB)
     body = sending.body_of(id, by=by, message=stored.value, address=stored.address)
+    if interrupt:
+        body["interrupt"] = True
     if isinstance(message, BaseModel):
         body["type"] = type(message).__name__
     return await sending.deliver(connection.temporal, reader, view, "send", body)
@@ -137,6 +153,23 @@ async def _once_bound(connection: Connection, reader: Reader, view: RunView) -> 
         async with asyncio.timeout(_BIND_SECONDS):
             while _binding(await reader.next()):
                 pass
+    return await reader.view()
+
+
+async def _once_upgraded(connection: Connection, reader: Reader, view: RunView) -> RunView:
+    """A run that waits keeps its format until a worker looks at it, so this makes one look."""
+    if (manifest := view.run.manifest) is None:
+        return view
+    body = sending.body_of(version=manifest.version, fingerprint=manifest.fingerprint)
+    with suppress(PerdureError, TimeoutError):
+        if await workers(connection.temporal, view.journal.history.strategy):
+            await sending.signal(connection.temporal, view.journal.run_id, "migrate", body)
+            async with asyncio.timeout(_UPGRADE_SECONDS):
+                while (run := view.journal.history.fold.run).format == 1 and not (
+                    view.journal.history.closed
+                    or (body["id"] in run.verdicts and not run.upgrade_due)
+                ):
+                    view = await reader.next()
     return await reader.view()
 
 

@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 from perdure_protocol.errors import Unavailable
 from perdure_protocol.records import Json, View
 from perdure_protocol.run import Entry
-from perdure_protocol.store_records import OutputBatch
+from perdure_protocol.store_records import OutputBatch, Showing
 from perdure_store.blob_store import BlobStore
 from perdure_store.envelope import unwrap
 from perdure_workflows.runs.reading import Reader
@@ -157,9 +157,7 @@ class _Feed:
 
 
 @dataclass
-class _Try:
-    job: int
-    batches: int = 0
+class _Try(Showing):
     node: str | None = None
     """Set while the consumer holds output from this attempt."""
 
@@ -181,13 +179,12 @@ class _Merger:
 
     def output(self, batch: OutputBatch, log: list[Entry]) -> Iterator[StreamEvent]:
         yield from self.log(log, batch.at_ms)
-        known = self._tries.setdefault(batch.key, _Try(batch.job))
-        if self._step < self._after or (batch.job, batch.number) <= (known.job, known.batches):
+        known = self._tries.setdefault(batch.key, _Try())
+        if self._step < self._after or (effect := known.take(batch)) == "ignore":
             return
-        if known.node is not None and (batch.failed or batch.job > known.job):
+        if known.node is not None and effect == "replace":
             yield ResetEvent(id=batch.key, node=known.node)
             known.node = None
-        known.job, known.batches = batch.job, batch.number
         for node, data in batch.items:
             known.node = node
             if isinstance(data, str):

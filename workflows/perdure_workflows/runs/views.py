@@ -39,12 +39,18 @@ class QueuedMessage(View):
     """None if it is so large that it is kept in the store."""
     takers: list[str] | None
     """The receive nodes that it waits for. None until it has met one that does not take it."""
+    interrupts: bool = False
 
     @classmethod
     def of(cls, queued: Message) -> "QueuedMessage":
         at = None if queued.at_ms is None else moment(queued.at_ms)
         return cls(
-            id=queued.id, by=queued.by, at=at, message=queued.body.value, takers=queued.takers
+            id=queued.id,
+            by=queued.by,
+            at=at,
+            message=queued.body.value,
+            takers=queued.takers,
+            interrupts=queued.interrupts,
         )
 
 
