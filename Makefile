@@ -30,7 +30,7 @@ test-slow: .venv/.dev
 chaos: .venv/.dev
 	$(BIN)/python -m tests.chaos $(CHAOS)
 
-# Needs OPENAI_API_KEY, or OPENAI_BASE_URL.
+# Needs MODEL, and its key or server. For more APIs: MODEL_APIS="chat responses anthropic google".
 test-model: .venv/.dev
 	$(PYTEST) -m model
 

@@ -128,8 +128,7 @@ class _Handler(BaseHTTPRequestHandler):
             reply = self.server.standin.script(request)
         except Exception:
             problem = f"The stand-in's script raised:\n{traceback.format_exc(limit=-1)}"
-            # Not a 400, whose words might have the request sent again in another form.
-            reply = Raw({"error": {"message": problem}}, status=424)
+            reply = Raw({"error": {"message": problem, "code": "script_raised"}}, status=400)
         with suppress(ConnectionError):  # The worker that asked may have been killed.
             self._send(request, reply)
 

@@ -1,4 +1,4 @@
-"""One suite over all four APIs: real SDKs, over HTTP, against stand-ins that refuse what is wrong."""
+"""One suite over all four APIs: real SDKs, over HTTP, against strict stand-ins."""
 
 import asyncio
 import base64
@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field
 
 from perdure import Message, Model, Prices
 from perdure.cli import doctor_models
+from perdure_activities.models import gateway
 from perdure_protocol.errors import PermanentError, RetryAfter
 from perdure_strategies.agents.models import ContextOverflow, ModelFault, ModelRefused, Restart
 from perdure_strategies.agents.replies import Form
@@ -345,6 +346,14 @@ async def test_a_model_that_hangs_reaches_its_fallback(serve, complete, api, fau
     reply = await complete(model, on_text=shown.append, deadline=deadline)
     restarts = [index for index, text in enumerate(shown) if isinstance(text, Restart)]
     assert "".join(shown[max(restarts, default=0) :]) == reply.message.text == "From the spare."
+
+
+@every_api
+async def test_each_piece_of_a_stream_starts_the_wait_anew(serve, complete, api, monkeypatch):
+    allowed = iter([3600])  # Were the first wait to stand, this test would time out.
+    monkeypatch.setattr(gateway._Asking, "patience", lambda asking: next(allowed, 0.01))
+    with pytest.raises(ModelFault, match=r"sent nothing for 0\.01 s"):
+        await complete(serve(api, Fault("hang_mid_stream")).model(), on_text=len)
 
 
 @every_api

@@ -1,6 +1,7 @@
 """The tests with a real model: the one named in MODEL, on each of the APIs in MODEL_APIS.
 
 Each API is asked where its own variables say, such as OPENAI_BASE_URL and OPENAI_API_KEY.
+MODEL_OPTIONS holds more arguments of `Model`, as JSON.
 """
 
 import json
@@ -40,8 +41,8 @@ pytestmark = [pytest.mark.model, pytest.mark.timeout(900)]
 @pytest.fixture(params=os.environ.get("MODEL_APIS", "").split() or [None])
 def options(request):
     assert "MODEL" in os.environ, "Set MODEL, and OPENAI_BASE_URL or OPENAI_API_KEY."
-    settings = json.loads(os.environ.get("MODEL_SETTINGS", "{}"))
-    return {"name": os.environ["MODEL"], "api": request.param, "settings": settings}
+    more = json.loads(os.environ.get("MODEL_OPTIONS", "{}"))
+    return {"name": os.environ["MODEL"], "api": request.param, **more}
 
 
 @pytest.mark.parametrize("stream", ["", "streamed"], ids=["whole", "streamed"])

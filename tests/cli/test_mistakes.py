@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.agents.providers import OpenAIChat
 from tests.cli.conftest import SHOP
 
 
@@ -99,6 +100,28 @@ async def test_the_doctor_names_each_fault_and_no_secret(cli, project, monkeypat
     sick = await cli("doctor", code=1)
     assert "To mend: store, keys, model" in sick.err and "SECRET" not in sick.out
     assert "perdure keygen" in sick.out
+
+
+DESK = """
+from perdure import END, START, Model, Strategy
+from tests.agents.scripts import Chat
+
+CHOICES = {"cheap": Model("chosen")}
+inner, desk = Strategy("inner", Chat), Strategy("desk", Chat)
+inner.chain(START, inner.agent("a", model=Model("nested", fallback="spare")), END)
+ask = desk.agent("b", model=lambda chat: CHOICES["cheap"])
+desk.chain(START, desk.subgraph("inner", inner), ask, END)
+"""
+
+
+async def test_the_doctor_looks_up_the_models_of_a_target(cli, project, monkeypatch):
+    with OpenAIChat(str, models=["nested", "chosen", "given"]) as standin:
+        for name, value in standin.env.items():
+            monkeypatch.setenv(name, value)
+        found = await cli.json("doctor", project.write("desk.py", DESK), "--model", "given")
+    results = {c["check"]: c["result"] for c in found["checks"] if c["check"].startswith("model ")}
+    known = {f"model {name}": "ok" for name in ("nested", "chosen", "given")}
+    assert results == {**known, "model spare": "warning"}
 
 
 async def test_a_bad_byte_in_a_repeatable_option_is_shown_by_itself(perdure):

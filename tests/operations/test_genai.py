@@ -8,7 +8,7 @@ from opentelemetry.trace import SpanKind, StatusCode
 
 import perdure
 from perdure import MCPTools, Model, Prices, ToolError, tool
-from perdure.standin import StandIn, calls
+from perdure.standin import Raw, StandIn, calls
 from perdure_worker.telemetry.genai import CONTENT_CHARS
 from perdure_worker.telemetry.spans import CAPTURE
 from tests.agents.scripts import MCP_SERVER, agent, error, turns
@@ -112,6 +112,17 @@ async def test_a_failed_request_and_its_fallback_each_have_a_span(converse, reco
     assert "secret" not in big.to_json()
     [failed] = recorded.points("gen_ai.client.operation.duration", {"error.type": "ModelFault"})
     assert failed.attributes["gen_ai.request.model"] == "big"
+
+
+async def test_cached_and_reasoning_tokens_are_recorded(converse, recorded, name):
+    usage = {"prompt_tokens": 90, "completion_tokens": 9, "reasoning_tokens": 7}
+    usage["prompt_tokens_details"] = {"cached_tokens": 60, "cache_write_tokens": 20}
+    reply = Raw({"choices": [{"message": {"content": "4"}}], "usage": usage})
+    await converse(agent(name), lambda request: reply)
+    [chat] = recorded.named("chat stand-in")
+    kinds = ("cache_read.input", "cache_creation.input", "reasoning.output")
+    assert [chat.attributes[f"gen_ai.usage.{kind}_tokens"] for kind in kinds] == [60, 20, 7]
+    assert {key for key in chat.attributes if key.startswith("gen_ai")} <= CONVENTIONAL
 
 
 @pytest.mark.slow

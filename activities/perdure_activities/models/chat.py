@@ -91,6 +91,8 @@ class ChatAdapter(OpenAIAdapter):
 
 def _messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
     """A tool's message cannot hold images, so they follow all the results, in a user's message."""
+    if not any(type(message.content) is list for message in messages):
+        return [message.to_openai() for message in messages]
     sent: list[dict[str, Any]] = []
     images: list[dict[str, Any]] = []
     for index, message in enumerate(messages, start=1):

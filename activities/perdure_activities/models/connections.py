@@ -1,6 +1,7 @@
 """Opens one adapter for each endpoint. An API's packages are imported when it is first used."""
 
 import asyncio
+from contextlib import suppress
 from importlib import import_module
 
 from perdure_activities.models.adapter import Adapter
@@ -38,6 +39,10 @@ class Connections:
 
 def _open(endpoint: Endpoint, model: Model) -> Adapter:
     name, extra = _ADAPTERS[endpoint.api]
+    # The openai client looks into httpx, if that is loaded, and fails a reply that it has already
+    # received if another thread is half way through importing it. So it comes before any request.
+    with suppress(ImportError):
+        import_module("httpx")
     try:
         adapter: type[Adapter] = getattr(import_module(f"{__package__}.{endpoint.api}"), name)
     except ImportError:

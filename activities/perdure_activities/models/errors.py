@@ -77,7 +77,8 @@ def refusal_of_form(failure: Exception) -> str:
     other_cause = _is_a_bad_draw(codes) or any(cause.search(whole) for cause in causes)
     # llama.cpp reports a chat template's objection, or a schema's, as its own failure.
     invalid = status in (400, 422) or (status == 500 and re.search("alternate|schema", said))
-    return f"{said} {whole}" if invalid and not other_cause else ""
+    # A stand-in's traceback may hold any word, and a second request would hide a failed test.
+    return "" if other_cause or not invalid or "script_raised" in codes else f"{said} {whole}"
 
 
 def _read(error: ServerError) -> tuple[int, str, str, str]:

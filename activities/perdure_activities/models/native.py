@@ -185,7 +185,7 @@ def _failures() -> Iterator[None]:
     except exceptions.UnexpectedModelBehavior as error:
         raise Malformed(error.message) from None
     except exceptions.ModelAPIError as error:
-        raise ServerError(200, error.body or error.message) from None
+        raise ServerError(200, error.body) if error.body else Malformed(error.message) from None
     except Exception as error:  # The SDKs trust a 200, and trip anywhere over one that is wrong.
         raise Malformed(f"{type(error).__name__}: {error}") from None
 

@@ -39,6 +39,8 @@ def for_provider(
             return origin.get("from") != provider
         return not owns_unmarked and _has_own_fields(message)
 
+    if owns_unmarked and not any(message.__pydantic_extra__ for message in messages):
+        return list(messages)  # Most conversations, and each request sends all of one.
     sent: list[Message] = []
     ids: dict[str | None, str] = {}
     for message in messages:
