@@ -12,7 +12,6 @@ from perdure import END, START, InvalidValue, Message, Plan, RunBlocked, Strateg
 from perdure.standin import Stream, calls
 from perdure.testing import Harness, crash_everywhere
 from perdure_strategies.agents.calls import INTERRUPTED
-from tests.support.waiting import eventually
 
 NOT_RUN = f"Error: {INTERRUPTED}"
 
@@ -97,19 +96,9 @@ async def test_ask_raises_if_the_run_ends_without_reading_it(harness):
     once = listening()
     once.edge("listen", END)
     run = await harness.start(once, {})
-    await run.pause()
     await run.send(REFUND)
-    asked = asyncio.create_task(run.ask(STOP))
-
-    async def both_wait():
-        return len((await run.status()).queued) == 2
-
-    await eventually(both_wait)
-    await run.resume()
-    with pytest.raises((InvalidValue, TimeoutError)):
-        await asked
-    with pytest.raises(InvalidValue, match="completed"):
-        await run.result(), await run.ask(STOP)
+    with pytest.raises(InvalidValue, match="ended before it read the message"):
+        await run.ask(STOP)
 
 
 async def test_an_interrupt_withdraws_approvals_and_keeps_what_other_calls_did(harness):
@@ -345,37 +334,30 @@ async def test_an_agent_that_writes_hands_off_asks_and_is_interrupted_survives_e
         state.notes.append("VIP")
 
     def model(request):
-        last = request.messages[-1]["content"]
+        if request.messages[-1]["content"] == STOP.text:
+            return "Stopped."
         if "to_billing" in request.tools:
             return calls(("note", {}), ("to_billing", {}))
-        if last.startswith("Handed over"):
-            return calls(("ask_user", {"question": "How much?"}))
-        return calls(("refund", {"cents": int(last)})) if last.isdecimal() else last
+        if request.results == ["The voucher."]:
+            return calls(("voucher", {}), ("refund", {}))
+        return calls(("ask_user", {"question": "Which?"}))
 
     async def scenario(harness: Harness):
-        paid = {}
-
-        @tool.effect(approval=True, idempotent=True)
-        def refund(cents: int, ctx: perdure.Context) -> str:
-            paid[ctx.key] = cents
-            return f"Refunded {cents}."
-
-        strategy = listening()
+        done, strategy = [], listening()
+        tools = [ask_user, effect("voucher", done), effect("refund", done, approval=True)]
         triage = strategy.agent("triage", model="m", tools=[note], handoffs={"billing": "Money"})
-        billing = strategy.agent("billing", model="m", tools=[ask_user, refund], output="reply")
         strategy.chain("listen", triage, "listen")
-        strategy.edge(billing, "listen")
+        strategy.edge(strategy.agent("billing", model="m", tools=tools), "listen")
         harness.model = model
         run = await harness.start(strategy, {})
-        for turn, answer in ((REFUND, "900"), (STOP, "40")):
-            await run.ask(turn, interrupt=True)
-            await run.approve((await run.status()).approvals[0].id, answer=answer)
-            [request] = (await run.wait()).approvals
-        await run.approve(request.id)
+        await run.ask(REFUND)
+        await run.approve(answer="The voucher.")
         await run.wait()
-        state = await run.state()
-        return state.notes, state.reply, said(state).count(NOT_RUN), list(paid.values())
+        state = await run.ask(STOP, interrupt=True)
+        return state.notes, said(state)[3:], done
 
     drill = await crash_everywhere(scenario)
-    assert drill.outcome == (["VIP", "VIP"], "Refunded 40.", 1, [40])
-    assert "crash after billing:interrupt" in drill.passed and not drill.in_doubt
+    told = ["The voucher.", "Done.", NOT_RUN, "No wait!", "Stopped."]
+    assert drill.outcome == (["VIP"], told, ["voucher"])
+    assert "crash after billing:interrupt" in drill.passed
+    assert [trial.split()[1] for trial in drill.in_doubt] == ["during", "after"]  # The voucher's.
