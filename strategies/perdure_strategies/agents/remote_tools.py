@@ -5,17 +5,31 @@
 NAME looks the tool up. It runs a read-only call itself, and passes any other on.
 """
 
+import asyncio
 import re
 from typing import Any
 
-from perdure_protocol.errors import PermanentError
+from perdure_protocol.errors import NotDone, PermanentError
 from perdure_protocol.manifest import END
-from perdure_protocol.records import digest
+from perdure_protocol.records import digest, seconds
 from perdure_strategies.agents.calls import DECLINED, Call, WayIn, question
 from perdure_strategies.agents.models import Schema
+from perdure_strategies.agents.remote_schemas import for_models
 from perdure_strategies.agents.tools import NAME_CHARS, MCPTools, RemoteTool, ToolError
 from perdure_strategies.context import Context, world_of
 from perdure_strategies.graph.builder import Graph
+from perdure_strategies.graph.nodes import DEFAULT_RETRIES, DEFAULT_TIMEOUT
+
+FAILED = "Error: "
+"""Begins the result of a call that the server reported as failed."""
+MAY_HAVE_RUN = (
+    "This call may have taken effect, in whole or in part. Unless the error rules that out, "
+    "find out what it did before you call it again."
+)
+
+
+def call_seconds(server: MCPTools) -> float:
+    return seconds(server.timeout or DEFAULT_TIMEOUT)
 
 
 class RemoteTools:
@@ -24,7 +38,7 @@ class RemoteTools:
 
     async def schemas(self, ctx: Context[Any]) -> list[Schema]:
         return [
-            Schema(f"{self.name}__{alias}", tool.parameters, tool.description)
+            Schema(f"{self.name}__{alias}", for_models(tool.parameters), tool.description)
             for alias, tool in (await self._offered(ctx)).items()
         ]
 
@@ -44,6 +58,9 @@ class RemoteTools:
         return [(self.name, lambda call: True)]
 
     async def _sort(self, call: Call, ctx: Context[Any]) -> None:
+        # A read stops just short of the node's timeout, which would leave no word for the model.
+        limit = call_seconds(self.server)
+        deadline = asyncio.get_running_loop().time() + limit - min(1.0, limit / 10)
         with call.keeping_errors():
             tool = (await self._offered(ctx)).get(_without_server(call.tool))
             if tool is None:
@@ -57,12 +74,34 @@ class RemoteTools:
             else:
                 call.needs_approval = tool.name in gated
             if read_only and not call.needs_approval:
-                call.finish(await world_of(ctx).call_tool(self.server, tool.name, call.arguments))
+                call.finish(await self._read(tool, call, ctx, deadline))
+            elif not read_only and ctx.last_error and ctx.last_error.type == "ConnectionError":
+                # It was lost as a read, and the server has withdrawn its mark since.
+                raise ToolError(f"The call's reply was lost.\n{MAY_HAVE_RUN}")
+
+    async def _read(
+        self, tool: RemoteTool, call: Call, ctx: Context[Any], deadline: float
+    ) -> object:
+        """Makes a read-only call. Once no retry is left, its failure goes to the model."""
+        try:
+            try:
+                async with asyncio.timeout_at(deadline):
+                    return await world_of(ctx).call_tool(self.server, tool.name, call.arguments)
+            except TimeoutError:
+                raise ConnectionError(
+                    f"MCP server '{self.name}' did not answer a call of '{tool.name}' within its "
+                    f"`timeout` of {call_seconds(self.server):g} s."
+                ) from None
+        except (ConnectionError, NotDone) as error:
+            if ctx.attempt > DEFAULT_RETRIES or isinstance(error, PermanentError):
+                raise ToolError(str(error)) from error
+            raise
 
     async def _act(self, call: Call, ctx: Context[Any]) -> None:
         with call.keeping_errors(effect=True):
             name = _without_server(call.tool)
-            call.finish(await world_of(ctx).call_tool(self.server, name, call.arguments))
+            result = await world_of(ctx).call_tool(self.server, name, call.arguments)
+            call.finish(_with_caution(result))
 
     async def _offered(self, ctx: Context[Any]) -> dict[str, RemoteTool]:
         server = self.server
@@ -84,6 +123,16 @@ class RemoteTools:
         if safe == name and len(name) <= room:
             return name
         return f"{safe[: room - 7]}_{digest(name)[:6]}"
+
+
+def _with_caution(result: object) -> object:
+    """A model that reads only "Error" calls again, though the effect may have happened."""
+    match result:
+        case str(text) if text.startswith(FAILED):
+            return f"{text}\n{MAY_HAVE_RUN}"
+        case [str(text), *_] if text.startswith(FAILED):
+            return [*result, MAY_HAVE_RUN]
+    return result
 
 
 def _without_server(name: str) -> str:

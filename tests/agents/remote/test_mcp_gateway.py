@@ -5,19 +5,11 @@ import sys
 
 import pytest
 
-from perdure_activities.mcp import MCPGateway
 from perdure_protocol.errors import NotDone, PermanentError
 from perdure_strategies.agents.tools import MCPTools
 from perdure_workflows.temporal.ports import free_port
 from tests.agents.scripts import MCP_SERVER
 from tests.support.waiting import eventually
-
-
-@pytest.fixture
-async def gateway():
-    gateway = MCPGateway()
-    yield gateway
-    await gateway.aclose()
 
 
 async def test_a_server_that_dies_in_a_call_leaves_it_in_doubt_and_is_restarted(gateway, tmp_path):
