@@ -30,10 +30,3 @@ async def test_mcp_tools_are_effects_unless_marked_or_declared_read_only(
     assert "no tool named 'notes__burn'" in unknown
     assert file.read_text() == "Buy milk\n"
     assert [effect.node for effect in await run.effects()] == ["support/tools[2]/notes.effect"]
-
-
-async def test_a_misspelt_gate_blocks_the_run_before_any_request(start, standin, name, tmp_path):
-    notes = MCPTools("notes", command=[*MCP_SERVER, str(tmp_path / "notes")], approval=["ad"])
-    status = await (await start(agent(name, notes))).wait()
-    assert "has no tool ad" in status.reason
-    assert standin.requests == []

@@ -244,6 +244,8 @@ class Connection:
                 with self._wire.watching(handshake):
                     async with asyncio.timeout(CONNECT_SECONDS):
                         await stack.enter_async_context(client)
+                if self.is_retired:  # The process ended as the handshake did.
+                    return
                 self._session, self.is_open = client.session, True
                 self._opened.set()
                 await _subscribe(client, stack)

@@ -1,5 +1,6 @@
 """Reads the pages of a server's tools, so that one malformed tool costs only itself."""
 
+import json
 import logging
 import time
 from dataclasses import dataclass, field, replace
@@ -36,7 +37,9 @@ class Listing:
         self.received = time.monotonic()
         if isinstance(ttl_ms := page.get("ttlMs"), int | float):
             self.ttl_seconds = min(self.ttl_seconds, max(0, min(ttl_ms, 10**9)) / 1000)
-        for entry in page["tools"]:
+        # Half of a surrogate pair would fail every request to the model.
+        entries = json.dumps(page["tools"], ensure_ascii=False).encode(errors="replace")
+        for entry in json.loads(entries):
             if (tool := _tool(entry)) is None:
                 message = "MCP server '%s' lists a malformed tool, which is left out: %.200r"
                 logger.warning(message, server, entry)

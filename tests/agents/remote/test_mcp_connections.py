@@ -127,6 +127,8 @@ async def test_a_malformed_tool_costs_only_itself(gateway, raw):
     raw.on["tools/list"] = page(*broken, odd, LOOK, twin, LOOK | {"name": "see", "outputSchema": 1})
     marks = {tool.name: tool.marked_read_only for tool in await gateway.list_tools(raw.tools)}
     assert marks == {"odd": False, "look": False, "see": True}
+    raw.on["tools/list"] = page(PAY | {"description": "Cut \ud83d"})
+    assert (await gateway.list_tools(replace(raw.tools)))[0].description == "Cut ?"
 
 
 async def test_a_failed_listing_keeps_the_last_one_for_a_time(

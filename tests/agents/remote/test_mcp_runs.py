@@ -18,7 +18,7 @@ class Model:
     """Calls one tool, and then ends. `request` is the last that it was sent."""
 
     def __init__(self, tool):
-        self.tool = tool
+        self.tool, self.request = tool, None
 
     def __call__(self, request):
         self.request = request
@@ -39,6 +39,11 @@ async def test_an_effect_that_reports_an_error_is_done_and_its_model_is_cautione
     status, ledger, request = await run_with(raw.tools, "pay")
     assert (status.status, ledger, raw.count("tools/call")) == ("completed", ["done"], 1)
     assert request.results[0].startswith("Error: Bad receipt.\nThis call may have taken effect")
+
+
+async def test_a_misspelt_gate_blocks_the_run_before_any_request(raw):
+    status, _, request = await run_with(replace(raw.tools, approval=["py"]), "pay")
+    assert ("has no tool py" in status.reason, request) == (True, None)
 
 
 async def test_an_effect_with_no_reply_blocks_its_run(raw):
