@@ -16,7 +16,7 @@ from perdure.cli import doctor_models
 from perdure_activities.models import gateway
 from perdure_protocol.errors import PermanentError, RetryAfter
 from perdure_strategies.agents.models import ContextOverflow, ModelFault, ModelRefused, Restart
-from perdure_strategies.agents.replies import Form
+from perdure_strategies.agents.replies import BadAnswer, Form
 from tests.agents.providers import Call, Fault, Raw, Reply, Usage
 from tests.agents.serving import APIS, HI, KEY, WEATHER, continued
 
@@ -196,13 +196,16 @@ async def test_a_signature_that_has_gone_stale_is_left_out(serve, complete, api)
     assert len(provider.standin.refusals) == 1
 
 
+@pytest.mark.filterwarnings("ignore:.*rejected a replayed thinking block")
 async def test_claude_goes_on_when_its_instructions_change(serve, complete):
     """Its thinking is bound to the prompt before it, which a handoff changes."""
     provider = serve("anthropic", LOOK, LOOK, "Done.")
     messages = continued(HI, await complete(provider.model(), HI, [WEATHER]))
     messages = [Message.system("You are billing."), *messages]
-    messages = continued(messages, await complete(provider.model(), messages, [WEATHER]))
-    await complete(provider.model(), messages, [WEATHER])
+    spent = []
+    reply = await complete(provider.model(), messages, [WEATHER], on_usage=spent.append)
+    assert [usage.requests for usage in spent] == [2]
+    await complete(provider.model(), continued(messages, reply), [WEATHER])
     assert provider.requests[-1].thinking == [LOOK.thinking], "only the stale block is dropped"
 
 
@@ -327,6 +330,28 @@ async def test_a_reply_that_was_cut_off_says_so(serve, complete, api, on_text):
 
 
 @every_api
+@either_way
+async def test_an_empty_reply_is_no_answer_and_the_conversation_goes_on(
+    serve, complete, api, on_text
+):
+    provider = serve(api, Reply(thinking="Hm."), "Four.")
+    reply = await complete(provider.model(), on_text=on_text)
+    with pytest.raises(BadAnswer):
+        Form("answer", str).read(reply)
+    await complete(provider.model(), [*continued(HI, reply), Message.user("Answer again.")])
+    assert not provider.standin.refusals
+
+
+@every_api
+async def test_an_emoji_may_be_split_between_two_events(serve, complete, api):
+    provider, shown = serve(api, "<>!"), []
+    frame = provider.standin.frame  # Each of those characters comes in an event of its own.
+    provider.standin.frame = lambda e: frame(e).replace("<", "\\ud83d").replace(">", "\\ude00")
+    reply = await complete(provider.model(), on_text=shown.append)
+    assert shown == ["\U0001f600", "!"] and reply.message.text == "\U0001f600!"
+
+
+@every_api
 async def test_a_server_that_is_down_is_a_fault_that_costs_nothing(complete, serve, api):
     with type(serve(api, "").standin)(str) as stopped:
         model, spent = Model("m", api=api, base_url=stopped.url), []
@@ -437,6 +462,8 @@ async def test_what_an_api_cannot_take_is_not_dropped_in_silence(serve, complete
     provider, audio = serve(api, "Fine."), {"type": "input_audio", "input_audio": {}}
     with pytest.raises(PermanentError, match="temprature"):
         await complete(provider.model(settings={"temprature": 0}))
+    with pytest.raises(PermanentError, match="cannot be sent this request"):
+        await complete(provider.model(settings={"max_tokens": object()}))
     with pytest.raises(PermanentError, match="part of type 'input_audio'"):
         await complete(provider.model(), [Message(role="user", content=[audio])])
 

@@ -9,7 +9,7 @@ from pydantic_ai.providers.anthropic import AnthropicProvider
 
 from perdure_activities.models.adapter import Listing, Malformed, NoAnswer, Prompt, ServerError
 from perdure_activities.models.endpoints import Endpoint
-from perdure_activities.models.native import NativeAdapter, root_cause
+from perdure_activities.models.native import NativeAdapter, count_request, root_cause
 from perdure_strategies.agents.models import Schema
 
 _NO_TOOL = Schema("no_tool", {"type": "object", "properties": {}}, "Does nothing. Never call it.")
@@ -31,6 +31,7 @@ class AnthropicAdapter(NativeAdapter):
             max_retries=0,
             default_query=endpoint.query,
             default_headers=headers | dict(endpoint.headers),
+            http_client=anthropic.DefaultAsyncHttpxClient(event_hooks={"request": [count_request]}),
             open_telemetry=False,  # The worker records each request itself.
         )
         _ = self._client.beta.messages  # Triggers the client's slow lazy imports.

@@ -23,6 +23,7 @@ from perdure_activities.models.origins import Part
 from perdure_activities.models.workarounds import Negotiation
 from perdure_protocol.errors import PermanentError
 from perdure_protocol.records import Json
+from perdure_protocol.usage import Usage
 from perdure_strategies.agents.messages import ORIGIN, Message
 from perdure_strategies.agents.models import Model, ModelFault, ModelRefused, ModelReply
 
@@ -85,7 +86,8 @@ class Exchange:
             self._timer = None
 
     def _count_request(self) -> None:
-        self.progress.usage = self.progress.usage.model_copy(update={"requests": 1})
+        if not self.progress.usage.requests:
+            self.progress.usage += Usage(requests=1)
 
     def _advance(self, text: str) -> None:
         if self._timer and not self._timer.expired() and (seconds := self._patience()) is not None:

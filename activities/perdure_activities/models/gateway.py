@@ -118,13 +118,9 @@ class ModelGateway:
             model is request.model or provider == Endpoint.of(request.model).provider(request.model)
         )
         messages = origins.for_provider(request.messages, provider, owns_unmarked=owns_unmarked)
-        negotiation = Negotiation(
-            Prompt(
-                model.name, model.settings, messages, request.tools, stream=bool(asking.on_text)
-            ),
-            ways_to_ask(request, model, adapter),
-            self._lessons[provider, model.name],
-        )
+        stream, ways = bool(asking.on_text), ways_to_ask(request, model, adapter)
+        prompt = Prompt(model.name, model.settings, messages, request.tools, stream=stream)
+        negotiation = Negotiation(prompt, ways, self._lessons[provider, model.name])
         while True:
             exchange = Exchange(model, endpoint, asking.on_text, asking.patience)
             try:
@@ -151,11 +147,8 @@ class ModelGateway:
             try:
                 yield call
             finally:
-                call.response_id, call.response_model = (
-                    progress.response_id,
-                    progress.response_model,
-                )
-                call.finish_reason = progress.finish_reason
+                call.response_id, call.finish_reason = progress.response_id, progress.finish_reason
+                call.response_model = progress.response_model
                 call.usage = usage = priced(progress.usage, model.prices)
                 asking.text_was_shown = exchange.text_was_shown
                 if asking.on_usage:

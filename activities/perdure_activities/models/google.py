@@ -16,7 +16,7 @@ from perdure_activities.models.adapter import (
     Unsendable,
 )
 from perdure_activities.models.endpoints import Endpoint
-from perdure_activities.models.native import NativeAdapter, root_cause
+from perdure_activities.models.native import NativeAdapter, count_request, root_cause
 
 _TIMEOUT_SECONDS = 600  # As the other providers' clients have it.
 _CONNECT_SECONDS = 5
@@ -30,7 +30,9 @@ class GoogleAdapter(NativeAdapter):
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
         # Given no HTTP client, the SDK may pick aiohttp, with which it retries whatever it is told.
-        self._http = httpx2.AsyncClient(event_hooks={"request": [self._complete_request]})
+        self._http = httpx2.AsyncClient(
+            event_hooks={"request": [self._complete_request, count_request]}
+        )
         options = genai.types.HttpOptions(
             base_url=endpoint.base,
             api_version="v1beta",

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, ClassVar, cast
 
 import genai_prices.data_snapshot
@@ -45,6 +46,7 @@ _RENAMED = {
     "stop": "stop_sequences",
     "reasoning_effort": "thinking",
 }
+_sent: ContextVar[list[None]] = ContextVar("perdure_requests_sent")
 
 
 class NativeAdapter(Adapter):
@@ -81,7 +83,7 @@ class NativeAdapter(Adapter):
             "model_request_parameters": _parameters(prompt),
             "instrument": False,
         }
-        with _failures():
+        with _failures(progress):
             if not prompt.stream:
                 response = await direct.model_request(model, messages, **options)
                 _note(response, progress)
@@ -93,9 +95,7 @@ class NativeAdapter(Adapter):
                     finally:
                         _note(response := stream.get(), progress)
         if not (response.finish_reason or progress.finish_reason):
-            raise (
-                Unfinished if prompt.stream else Malformed("a reply that does not say how it ended")
-            )
+            raise Unfinished if prompt.stream else Malformed("a reply with no finish reason")
         message, parts = native_messages.reply(response)
         refusal = (response.provider_details or {}).get("refusal")
         return Completion(message, _ENDINGS.get(response.finish_reason, "abnormal"), refusal, parts)
@@ -153,10 +153,8 @@ def _text_of(event: object) -> str:
 
 def _note(response: ai.ModelResponse, progress: Progress) -> None:
     details, usage = response.provider_details or {}, response.usage
-    progress.response_id, progress.response_model = (
-        response.provider_response_id,
-        response.model_name,
-    )
+    progress.response_id = response.provider_response_id
+    progress.response_model = response.model_name
     progress.finish_reason = details.get("finish_reason") or details.get("block_reason")
     progress.usage = Usage(
         requests=1,
@@ -169,7 +167,9 @@ def _note(response: ai.ModelResponse, progress: Progress) -> None:
 
 
 @contextmanager
-def _failures() -> Iterator[None]:
+def _failures(progress: Progress) -> Iterator[None]:
+    sent: list[None] = []
+    token = _sent.set(sent)
     try:
         yield
     except FAILURES:
@@ -186,8 +186,17 @@ def _failures() -> Iterator[None]:
         raise Malformed(error.message) from None
     except exceptions.ModelAPIError as error:
         raise ServerError(200, error.body) if error.body else Malformed(error.message) from None
-    except Exception as error:  # The SDKs trust a 200, and trip anywhere over one that is wrong.
-        raise Malformed(f"{type(error).__name__}: {error}") from None
+    except Exception as error:  # The SDKs trust settings and replies, and trip over a wrong one.
+        raise (Malformed if sent else Unsendable)(f"{type(error).__name__}: {error}") from None
+    finally:
+        _sent.reset(token)
+        if len(sent) > 1:  # Stale thinking was dropped, or a long reply was continued.
+            progress.usage = progress.usage.model_copy(update={"requests": len(sent)})
+
+
+async def count_request(request: httpx2.Request) -> None:
+    """A hook for an SDK's HTTP client, which alone knows what was sent."""
+    _sent.get([]).append(None)
 
 
 def root_cause(error: BaseException) -> str:
