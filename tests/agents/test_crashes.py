@@ -4,11 +4,12 @@ import json
 import re
 import threading
 from collections import Counter
+from contextlib import aclosing
 
 import pytest
 
 from perdure import Budget
-from perdure.standin import calls
+from perdure.standin import Stream, calls
 from tests.agents.scripts import HELP, approvals, turns
 from tests.support.waiting import eventually
 
@@ -156,3 +157,45 @@ async def test_a_twelve_task_planner_killed_at_the_ninth_repeats_nothing_that_ha
     sent = Counter(json.dumps(request.body) for request in standin.requests)
     assert len(sent) == 1 + 12 * 3
     assert {body: count for body, count in sent.items() if count > 1} == {in_flight: 2}
+
+
+DESK = """
+    from tests.agents.test_interrupts import desk
+
+    @tool.effect(approval=True)
+    def refund() -> str:
+        return bank.call("refund")
+
+    strategy = desk(refund, name=NAME, stream=True)
+"""
+
+
+async def test_an_interrupt_needs_no_worker_and_keeps_what_a_killed_one_had_shown(
+    client, project, worker, standin, bank
+):
+    killed = threading.Event()
+
+    def words():
+        yield {"content": "I will refund "}
+        killed.wait(60)
+
+    standin.script = turns(Stream(words()), calls(("refund", {})), "Stopped.")
+    first = await worker(DESK)
+    run = await client.start(project.name, {})
+    await run.send({"text": "Refund A1."})
+    async with aclosing(run.stream()) as events:
+        await anext(event async for event in events if event.type == "text")
+    first.kill()
+    killed.set()
+    assert (await run.send({"text": "I mean A2."}, interrupt=True)).accepted
+
+    second = await worker(DESK)
+    [request] = await approvals(run)
+    second.kill()
+    assert (await run.approve(request.id)).accepted
+    assert (await run.send({"text": "No wait!"}, interrupt=True)).accepted
+    await worker(DESK)
+    await run.wait()
+    said = [message["content"] for message in (await run.state())["messages"]]
+    assert said[1:3] + said[-2:] == ["I will refund ", "I mean A2.", "No wait!", "Stopped."]
+    assert bank.calls("refund") == []

@@ -11,7 +11,8 @@ from tests.agents.scripts import HELP, approvals, in_order, turns
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = {
-    name: ROOT / "examples" / f"{name}.py" for name in ("support", "researcher", "chat", "planner")
+    name: ROOT / "examples" / f"{name}.py"
+    for name in ("support", "researcher", "chat", "planner", "desk")
 }
 
 
@@ -32,6 +33,25 @@ async def test_the_support_agent_refunds_once_approved(start, standin):
     await run.approve()
     assert (await run.result()).reply == "You have your refund."
     assert [effect.status for effect in await run.effects()] == ["done"]
+
+
+async def test_the_desk_hands_off_asks_and_refunds_once_approved(harness):
+    harness.model = turns(
+        calls(("to_billing", {})),
+        calls(("orders", {}), ("ask_user", {"question": "Which order?"})),
+        calls(("refund", {"order_id": "A2"})),
+        "You have your refund.",
+    )
+    program = runpy.run_path(str(EXAMPLES["desk"]))
+    run = await harness.start(program["desk"], {"customer": "ada"})
+    await run.ask({"text": "An order arrived broken."})
+    for question, answer in [("Which order?", "A2"), ("Refund this order?", None)]:
+        [request] = await approvals(run)
+        assert (request.question, program["PAYMENTS"]) == (question, {})
+        await run.approve(request.id, answer=answer)
+    await run.wait()
+    assert ((await run.state()).refunded, program["PAYMENTS"]) == (["A2"], {"ada/A2": 990})
+    assert len(EXAMPLES["desk"].read_text().splitlines()) <= 80
 
 
 async def test_the_researcher_reports_from_the_sources_that_it_can_read(start, standin):

@@ -248,6 +248,19 @@ async def test_what_a_real_worker_streams_after_the_cut_is_neither_shown_nor_kep
     assert "".join(replayed) == "Once upon Stopped.Stopped."
 
 
+async def test_a_run_of_format_1_is_upgraded_to_be_interrupted(client, standin, name, monkeypatch):
+    standin.script = script("refund")
+    strategy = desk(effect("refund", done := [], approval=True), name=name)
+    with monkeypatch.context() as patched:
+        patched.setenv("PERDURE_FORMAT", "1")
+        old_client, old_worker = perdure.Client(client.temporal), perdure.Worker(client, [strategy])
+    async with old_worker:
+        await (run := await old_client.start(strategy, {})).ask(REFUND)
+        assert "is in format 1" in (await run.send(STOP, interrupt=True)).reason
+    async with perdure.Worker(client, [strategy]):
+        assert ((await run.ask(STOP, interrupt=True)).reply, done) == ("Stopped.", [])
+
+
 def inside_a_subgraph(strategy, tools):
     inner = Strategy("inner", Desk)
     inner.chain(START, inner.agent("support", model="m", tools=tools), END)

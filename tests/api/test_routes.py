@@ -263,7 +263,9 @@ async def test_events_bring_live_text_and_go_on_from_the_last_id(api, world, ban
     path, seen = f"/api/runs/{run.id}", []
     bank.hold("think")
     async with api.stream("GET", f"{path}/events") as response:
-        await api.post(f"{path}/send", json={"message": {"text": "hi\n\ndata: {}"}})
+        message = {"text": "hi\n\ndata: {}"}
+        await api.post(f"{path}/send", json={"message": message, "interrupt": True})
+        assert "message queued, to interrupt" in [entry.summary for entry in await run.log()]
         async for event in events(response):
             seen.append(event)
             if event.get("text") == "You said: ":  # It came while the node was still at work.

@@ -69,6 +69,11 @@ async def test_status_shows_the_first_queued_messages(cli, project):
     shown = (await cli("status", run)).out
     assert "7 messages" in shown and "2 more" in shown and len(shown) < 1_500
     assert "444" in shown and "555" not in shown
+    await cli("send", run, '{"text": "Stop."}', "--interrupt")
+    assert [m["interrupts"] for m in (await cli.json("status", run))["queued"]][-2:] == [
+        False,
+        True,
+    ]
 
 
 async def test_a_run_is_paused_resumed_given_a_budget_and_rejected(cli, waiting, bank):

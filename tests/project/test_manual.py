@@ -115,7 +115,7 @@ async def test_the_approvals_pages_refund_escalates_and_pays_what_was_edited():
 async def test_the_agents_pages_desk_asks_before_it_refunds():
     """The model is scripted."""
     payments = Mock(**{"refund.return_value": "re_1"})
-    page = {"__name__": __name__, "orders": {"A1": 4200}, "payments": payments}
+    page = {"__name__": __name__, "orders": {"A1": 4200}, "payments": payments, "model": "m"}
     exec(python_of("docs/agents.md")[0], page)
 
     def model(request):
@@ -133,12 +133,33 @@ async def test_the_agents_pages_desk_asks_before_it_refunds():
     assert [each.args for each in payments.refund.mock_calls] == [("A1", 4200)]
 
 
-def test_the_agents_pages_fragments_define_what_they_say():
+async def test_the_agents_pages_fragments_do_what_they_say():
+    """The model is scripted."""
     example = run_path(str(ROOT / "examples/researcher.py"))
     names = {name: example[name] for name in ("researcher", "Research")}
-    page = run_code("docs/agents.md", Model=perdure.Model, **names)
+    page = run_code("docs/agents.md", Model=perdure.Model, model="m", **names)
     assert isinstance(page["research"], perdure.Tool)
     assert page["model"].base_url == page["standin"].url
+    wanted = [calls(("add", {"item": "tea"}), ("add", {"item": "jam"})), calls(("check_out", {}))]
+    async with Harness(model=lambda request: wanted[bool(request.results)]) as harness:
+        run = await harness.start(page["shop"], {"messages": [perdure.Message.user("Breakfast.")]})
+        assert (await run.result()).reply == "You have 2 items."
+
+
+async def test_the_conversations_pages_refund_is_stopped_and_its_question_answered():
+    """The model is scripted."""
+    refund = perdure.tool.effect(lambda: pytest.fail("It paid."), name="refund", approval=True)
+    page = run_code("docs/conversations.md", model="m", refund=refund)
+    wanted = {"Refund order A1.": ("refund", {}), "Help.": ("ask_user", {"question": "With?"})}
+
+    def model(request):
+        last = request.messages[-1]["content"]
+        return calls(wanted[last]) if last in wanted else f"You said: {last}"
+
+    async with Harness(model=model) as harness:
+        assert await page["talk"](harness) == "You said: No wait, do not refund!"
+        await (run := await harness.start(page["chat"], {})).ask({"text": "Help."})
+        assert (await page["answer"](run, "Tea.")).accepted
 
 
 async def test_the_memory_pages_waiter_remembers_a_guest():

@@ -111,7 +111,7 @@ async def test_the_model_sees_an_image_and_a_schema_that_it_accepts(raw):
 
 async def test_the_manuals_desk_asks_before_it_changes_a_record(raw):
     raw.on = {"tools/list": page(LOOK, PAY | {"name": "search"}, PAY), "tools/call": says("Ok.")}
-    manual = {"__name__": __name__, "token": "hush"}
+    manual = {"__name__": __name__, "token": "hush", "model": "m"}
     [example] = python_of("docs/mcp.md")
     exec(example.replace("https://crm.example.com/mcp", raw.url), manual)
 
