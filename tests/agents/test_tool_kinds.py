@@ -147,6 +147,7 @@ class Row:
         object(),
         {"rows": [Row()]},
         print.__call__,
+        lambda: None,
         b"\xff",
         Image(b"<svg/>", "image/svg+xml"),
         Image(b"x" * (limits.IMAGE_BYTES + 1), "image/png"),

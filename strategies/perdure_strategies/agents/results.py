@@ -15,7 +15,7 @@ from perdure_strategies.agents.images import Image
 logger = logging.getLogger("perdure.agents")
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/webp", "image/gif")
-_ADDRESS = re.compile(r"<[^<>]* at 0x[0-9a-fA-F]+[^<>]*>")
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]{6,}[>;,:]")
 
 
 @dataclass
