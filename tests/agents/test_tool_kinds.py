@@ -56,7 +56,7 @@ async def test_a_bound_method_and_a_callable_object_can_be_made_tools(harness):
     assert await results(harness, tools, ("count", {}), ("twice", {"factor": 4})) == ["0", "8"]
 
 
-async def look_up(table: str, order: int, tenant: str, ctx: Context) -> str:
+async def look_up(table: "Table", order: "int", tenant: "Tenant", ctx: "Context") -> str:  # noqa: F821
     """Looks up an order."""
     return f"{table} {order} {tenant} {ctx.attempt}"
 

@@ -1,9 +1,10 @@
 """Reads a tool's signature: what the model must supply, and what the run supplies."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from functools import partial
-from typing import Any, get_args, get_origin, get_type_hints
+from types import SimpleNamespace
+from typing import Any, cast, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, RootModel
 
@@ -27,20 +28,16 @@ class Signature:
     ) -> None:
         self.function, self.defined = function, defining_function(function)
         self.is_async = inspect.iscoroutinefunction(self.defined)
-        try:
-            self.hints = get_type_hints(self.defined, include_extras=True)
-        except (NameError, TypeError) as error:
-            raise InvalidValue(f"its annotations cannot be read ({error})") from None
+        # A partial's keywords look like defaults, but a model must not override them.
+        self._fixed = set(function.keywords if isinstance(function, partial) else ())
+        parameters = {n: p for n, p in _parameters(function).items() if n not in self._fixed}
+        self.hints = _hints(self.defined, parameters)
         self.context: str | None = None
         self.state: str | None = None
         self.others: dict[str, inspect.Parameter] = {}
         self.takes_rest = False
-        # A partial's keywords look like defaults, but a model must not override them.
-        self._fixed = set(function.keywords if isinstance(function, partial) else ())
-        for name, parameter in _parameters(function).items():
+        for name, parameter in parameters.items():
             hint = self.hints.get(name)
-            if name in self._fixed:
-                continue
             if parameter.kind is parameter.VAR_KEYWORD and any_names:
                 self.takes_rest = True
             elif parameter.kind not in _BY_NAME:
@@ -103,3 +100,17 @@ def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]
         return inspect.signature(function).parameters
     except ValueError as error:
         raise InvalidValue(f"its signature cannot be read ({error})") from None
+
+
+def _hints(function: Callable[..., Any], names: Container[str]) -> dict[str, Any]:
+    """Reads only those annotations. The class of a fixed `db` is often imported only for mypy."""
+    inner, holder = inspect.unwrap(function), cast(Any, function)
+    try:
+        if not inspect.isclass(inner):
+            written = {
+                n: hint for n, hint in inspect.get_annotations(function).items() if n in names
+            }
+            holder = SimpleNamespace(__annotations__=written, __wrapped__=inner)
+        return get_type_hints(holder, include_extras=True)
+    except (NameError, TypeError) as error:
+        raise InvalidValue(f"its annotations cannot be read ({error})") from None

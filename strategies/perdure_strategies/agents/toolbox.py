@@ -117,8 +117,8 @@ class Toolbox:
         for asked, call in zip(wanted, finished, strict=True):
             if call is taken:
                 text = self.handoffs[call.tool].note
-            elif call.hands_off and taken:
-                text = "Error: Another call of this reply has handed the conversation over."
+            elif call.hands_off and taken:  # An error would put the model off this tool for good.
+                text = "Not needed: an earlier call of this reply has handed the conversation over."
             elif call.hands_off:
                 text = f"Error: '{call.tool}' is no longer offered, so nothing was handed over."
             else:
