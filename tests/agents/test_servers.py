@@ -412,7 +412,7 @@ async def test_a_scripts_failed_assertion_is_not_hidden_by_a_second_request(stan
 
 
 def test_the_manual_and_the_examples_name_one_openai_model():
-    pages = [ROOT / "docs/models.md", *(ROOT / "examples").glob("*.py")]
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md"), *(ROOT / "examples").glob("*.py")]
     named = {name for page in pages for name in re.findall(r"gpt-[\w.-]+", page.read_text())}
     assert named == {CURRENT_MODEL}
     defined = {}
