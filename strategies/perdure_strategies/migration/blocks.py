@@ -63,14 +63,14 @@ class Blocks:
 
     def _with_writes(self, state: Handle, old: str, node: str, scope: Converted) -> Handle:
         """Converts what a tool call wrote to its agent's state, which has yet to be merged."""
-        call = Call.model_validate(value := self.load(state))
-        if not call.wrote:
+        if "wrote" not in (value := self.load(state)):
             return state
+        call = Call.model_validate(value)
         schema = self.old.graphs[self.old.owner(parent(old))].state
         written = patches.apply(scope.old, call.patch)
         converted = self.chain.convert(parent(node), written, scope.seen, schema=schema)
         call.keep(patches.diff(scope.new, converted.new))
-        return self.save(value | {"wrote": call.wrote}, state)
+        return self.save(call.model_dump(mode="json"), state)
 
     def _refuse_new_conflict(self, old: Block, block: Block, node: str, scope: Converted) -> None:
         """Refuses if converting each branch's state separately has made the branches conflict."""
