@@ -14,7 +14,7 @@ COPY perdure perdure
 COPY deploy/app/requirements.txt ./
 RUN python -m venv /opt/venv \
     && /opt/venv/bin/pip install --no-cache-dir -c constraints.txt -r requirements.txt \
-        ".[api,mcp,otel,postgres,s3]"
+        ".[anthropic,api,google,mcp,otel,postgres,s3]"
 
 FROM python:3.13-slim
 RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin perdure

@@ -34,6 +34,8 @@ services:
       PERDURE_LOG_FORMAT: json
       OPENAI_API_KEY:
       OPENAI_BASE_URL:
+      ANTHROPIC_API_KEY:
+      GOOGLE_API_KEY:
     healthcheck:
       test:
         - CMD

@@ -70,9 +70,9 @@ class _Chart:
 
 
 def _arrow(edge: "EdgeSpec", siblings: "list[EdgeSpec]") -> str:
-    conditions = [each for each in siblings if each.conditional and each.on == edge.on]
     if edge.handoff:
         return "-->|handoff|"
+    conditions = [e for e in siblings if e.conditional and e.on == edge.on and not e.handoff]
     words: list[str] = [edge.on] if edge.on else []
     if edge.conditional:
         place = next(n for n, each in enumerate(conditions, start=1) if each is edge)

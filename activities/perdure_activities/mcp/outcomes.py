@@ -5,23 +5,16 @@ standard errors after it has acted, and the official Python server passes those 
 or 404. The two exceptions are in `_UNREAD`.
 """
 
-import time
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
-
 import httpx2
 from mcp import MCPError, types
 
+from perdure_activities import retry_after
 from perdure_activities.error_text import printable
 from perdure_activities.mcp.errors import Refused, unreachable
 from perdure_activities.mcp.wire import Exchange, HttpResponse
 from perdure_protocol.errors import NotDone, RetryAfter
 from perdure_strategies.agents.remote_tools import FAILED
 from perdure_strategies.agents.tools import MCPTools, ToolError
-
-DEFAULT_WAIT_SECONDS = 10.0
-MIN_WAIT_SECONDS = 0.1
-MAX_WAIT_SECONDS = 3600.0
 
 _UNREAD = (types.HEADER_MISMATCH, types.UNSUPPORTED_PROTOCOL_VERSION)
 """A server must reject a request with these, and may use them for nothing else."""
@@ -102,13 +95,10 @@ def _refusal(server: MCPTools, http: HttpResponse) -> NotDone | RetryAfter | Non
 
 
 def _wait(server: MCPTools, http: HttpResponse) -> RetryAfter:
-    wait = DEFAULT_WAIT_SECONDS
-    with suppress(ValueError, OverflowError):
-        wait = parsedate_to_datetime(http.retry_after).timestamp() - time.time()
-    with suppress(ValueError):
-        wait = float(http.retry_after)
-    wait = min(max(MIN_WAIT_SECONDS, wait), MAX_WAIT_SECONDS)
-    return RetryAfter(wait, f"MCP server '{server.name}' asked for a wait (HTTP {http.status}).")
+    wait = retry_after.seconds_in({"retry-after": http.retry_after})
+    return retry_after.wait_for(
+        wait, f"MCP server '{server.name}' asked for a wait (HTTP {http.status})."
+    )
 
 
 def _cause(exchange: Exchange, error: BaseException) -> str:

@@ -1,23 +1,15 @@
 """Maps any API's failure to an exception: retry, wait, or stop and say how to fix it."""
 
 import json
-import math
 import re
-import time
 from collections.abc import Mapping
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
 
+from perdure_activities import retry_after
 from perdure_activities.models.adapter import Malformed, NoAnswer, ServerError, Unfinished
 from perdure_activities.models.endpoints import Endpoint
-from perdure_protocol.errors import PermanentError, RetryAfter
+from perdure_protocol.errors import PermanentError
 from perdure_protocol.records import Json
 from perdure_strategies.agents.models import ContextOverflow, Model, ModelFault, ModelRefused
-
-MIN_WAIT_SECONDS = 0.1
-MAX_WAIT_SECONDS = 3600.0
-RATE_LIMIT_WAIT_SECONDS = 10.0
-"""The wait after a 429 that does not say how long to wait."""
 
 _BAD_KEY = re.compile(r"invalid_api_key|API_KEY_INVALID|API key (not valid|expired)")
 _NO_QUOTA = re.compile(
@@ -127,11 +119,8 @@ def _from_server(name: str, endpoint: Endpoint, error: ServerError, mend: str) -
     if 400 <= status < 500 and status not in (408, 409, 429) and not _is_a_bad_draw(codes):
         return PermanentError(f"{name} refused the request ({cause}). {mend}")
     wait = _seconds_to_wait(error.headers, whole)
-    if wait is None and status == 429:
-        wait = RATE_LIMIT_WAIT_SECONDS
-    if wait is not None:
-        wait = min(max(wait, MIN_WAIT_SECONDS), MAX_WAIT_SECONDS)
-        return RetryAfter(wait, f"{name} asked for a wait ({cause}).")
+    if wait is not None or status == 429:
+        return retry_after.wait_for(wait, f"{name} asked for a wait ({cause}).")
     return ModelFault(f"{name} failed ({cause}).")
 
 
@@ -141,11 +130,7 @@ def _is_a_bad_draw(codes: str) -> bool:
 
 
 def _seconds_to_wait(headers: Mapping[str, str], body: str) -> float | None:
-    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
-        with suppress(KeyError, ValueError):
-            if math.isfinite(wait := float(headers[name]) / per_second):
-                return wait
-    with suppress(KeyError, ValueError):
-        return parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
+    if (seconds := retry_after.seconds_in(headers)) is not None:
+        return seconds
     delay = re.search(r'"retryDelay": "(\d+(?:\.\d+)?)s"', body)  # Google says it in the body.
     return float(delay[1]) if delay else None

@@ -159,7 +159,9 @@ def local_tool(spans: Spans, call: Call) -> Iterator[None]:
 def remote_tool(spans: Spans, call: RemoteCall) -> Iterator[None]:
     with _tool(spans, call.tool, "extension", call.arguments) as span:
         yield
-        _add_content(spans, span, "gen_ai.tool.call.result", call.result)
+        parts = call.result if isinstance(call.result, list) else None
+        shown = call.result if parts is None else [str(part) for part in parts]  # Names an image.
+        _add_content(spans, span, "gen_ai.tool.call.result", shown)
 
 
 @contextmanager
