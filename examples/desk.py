@@ -65,6 +65,7 @@ billing = desk.agent(
     model=MODEL,
     instructions="You handle refunds. If it is not clear which order is meant, ask.",
     tools=[orders, ask_user, refund],
+    concurrency=1,  # Each refund sees those before it.
 )
 desk.chain(START, listen, triage, listen)
 desk.edge(billing, listen)

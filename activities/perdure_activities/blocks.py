@@ -12,6 +12,7 @@ from perdure_protocol.position import INTERRUPTED, ChildResult
 from perdure_protocol.records import digest
 from perdure_protocol.results import Faulted, Opened, Result
 from perdure_protocol.values import Handle
+from perdure_strategies.agents.calls import Call
 from perdure_strategies.graph import nodes
 from perdure_strategies.state.merging import joined
 
@@ -68,7 +69,7 @@ async def join_block(work: Work[Block], task: jobs.Join) -> Result:
     if isinstance(node, nodes.Parallel):
         return work.finished(work.state(_merged(work, task.source, task.results)))
     results = [_result(work, task.source.item(i), each) for i, each in enumerate(task.results)]
-    state = work.state(_with_changes(work, results))
+    state = work.state(_with_writes(work, results) if _of_calls(work) else None)
     if isinstance(node, nodes.Map) and node.into is not None:
         node.into(state, [result for result in results if result is not None])
     elif isinstance(node, nodes.Subgraph) and node.output is not None:
@@ -97,24 +98,25 @@ def _result(work: Work[Block], item: Handle, result: ChildResult) -> Any:
     model, load = work.program.models[work.place.node], work.states.loaded
     if result.state is not None:
         return model.load(load(result.state))
-    if result.error == INTERRUPTED and isinstance(work.node, nodes.Map) and work.node.on_interrupt:
-        work.node.on_interrupt(call := model.load(load(item)))
+    if _of_calls(work):
+        (call := model.load(load(item))).drop(never_ran=result.error == INTERRUPTED)
         return call
     substitute = getattr(work.node, "on_error", None)
     return substitute(model.load(load(item)), result.error) if callable(substitute) else None
 
 
-def _with_changes(work: Work[Block], results: list[Any]) -> Any:
+def _of_calls(work: Work[Block]) -> bool:
+    return isinstance(work.node, nodes.Map) and work.node.of_calls
+
+
+def _with_writes(work: Work[Block], calls: list[Call]) -> Any:
     """The state with what an agent's tool calls wrote to it. None if they wrote nothing."""
-    if not (isinstance(work.node, nodes.Map) and work.node.changes):
-        return None
-    changes = enumerate(map(work.node.changes, results))
-    written = {f"{work.ctx.node}[{i}]/{tool}": patch for i, (tool, patch) in changes if patch}
+    written = {f"{work.ctx.node}[{i}]/{c.tool}": c.writes for i, c in enumerate(calls) if c.wrote}
     if not written:
         return None
     again = f"`perdure rollback {work.attempt.run_id} --to {parent(work.ctx.node)}/model`"
     try:
-        copies = {name: patches.apply(work.before, patch) for name, patch in written.items()}
+        copies = {name: each.made_to(work.before, work.model) for name, each in written.items()}
     except (LookupError, TypeError, AttributeError):
         raise InvalidValue(
             f"what its tools wrote does not fit the state as it is now. Ask again with {again}"

@@ -89,6 +89,8 @@ class Rule(Enum):
     """Cached and reasoning tokens are not told apart. See `without_token_details`."""
     REPLY_ORIGINS = auto()
     """A model's reply does not name its provider."""
+    CALLS_OUTLIVE_ERRORS = auto()
+    """An agent that takes an error edge loses the results of the reply's other tool calls."""
     FIXED_SIZES = auto()
     """Sizes are encoded lengths. See `job_size` and `ballots_size`."""
 

@@ -94,7 +94,7 @@ class Interrupt(Variant, tag="Interrupt"):
     """Leave an agent, or a block around one, for a message that interrupts it."""
 
     at: str
-    """The node inside it at which the work stopped."""
+    """The node at which the work stopped: the block itself, one inside it, or a `block/END`."""
     key: str | None = None
     """That visit's key, under which it may have streamed a part of a reply."""
     back: str | None = None

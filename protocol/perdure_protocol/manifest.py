@@ -4,7 +4,7 @@ The manifest is flat. A node is named by its path without indexes (`research/fet
 has the name of the block that contains it, and the outermost graph is named "".
 """
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Final, Literal, TypeAlias
 
 from perdure_protocol.records import Json, Record, digest
@@ -21,7 +21,7 @@ On: TypeAlias = Literal["rejected", "expired", "error", "interrupted"]
 
 BLOCKS: Final = ("subgraph", "map", "parallel")
 READY_MADE_STEPS: Final = 10**9
-"""The `max_steps` of the graphs that Perdure builds. It marks them in manifests of any format."""
+"""The `max_steps` of the graphs that Perdure builds."""
 
 
 class EdgeSpec(Record):
@@ -137,37 +137,10 @@ class Manifest(Record):
         return [name for name in self.within(node) if self.nodes[name].kind == "effect"]
 
     def is_agent(self, node: str) -> bool:
-        """Whether `node` is an agent or a planner."""
+        """Whether `node` is an agent or a planner. Manifests of format 1 have no mark for that."""
         graph = self.graphs.get(node)
-        return bool(graph and graph.state is None and graph.max_steps == READY_MADE_STEPS)
-
-    def ways_to_listen(self, node: str, passed: Container[str]) -> list[str]:
-        """The receive nodes that a run may go to if it is interrupted at `node`, best first.
-
-        First come those that began its turn. One that the run has yet to pass counts only if the
-        way there skips no approval, and either is one edge or leads back to `node`.
-        """
-
-        def receives(name: str) -> bool:
-            return name != END and self.nodes[name].kind == "receive"
-
-        sources: dict[str, list[str]] = {}
-        for name in sorted(name for name in self.nodes if parent(name) == parent(node)):
-            for edge in self.edges(name):
-                sources.setdefault(edge.to, []).append(name)
-        behind, ahead = [node], [node]
-        for name in behind:
-            if not receives(name):
-                behind += [
-                    each for each in dict.fromkeys(sources.get(name, ())) if each not in behind
-                ]
-        for name in ahead:
-            if name != END and self.nodes[name].kind not in ("receive", "approval"):
-                ahead += [edge.to for edge in self.edges(name) if edge.to not in ahead]
-        ways = [name for name in behind if name in passed]
-        ways += [name for name in behind if name in ahead]
-        ways += [edge.to for edge in self.edges(node) if edge.on is None]
-        return [*filter(receives, dict.fromkeys(ways))]
+        ready_made = graph is not None and graph.max_steps == READY_MADE_STEPS
+        return bool(node and ready_made and self.graphs[node].name in ("agent", "planner"))
 
     def is_open_to_grants(self, node: str) -> bool:
         """Whether `node` is a block that works on the approved state, so each effect is checked."""

@@ -27,7 +27,9 @@ class NodeError(View):
 
 
 INTERRUPTED = NodeError(node="", type="Interrupted", message="")
-"""The result of a tool call that an interrupt dropped."""
+"""The result of a tool call that an interrupt kept from running."""
+DROPPED = NodeError(node="", type="Dropped", message="")
+"""The result of a tool call that was given up, and of which no more can be said."""
 
 
 class Doubt(Record):
@@ -173,6 +175,7 @@ class Frame(Record):
     keyed: dict[str, int] = {}
     """How many keys each node has had. Migrations do not rename these, so no key is repeated."""
     passed: dict[str, int] = {}
+    """How often each node was passed. The latest comes last."""
     acted: list[str] = []
     """The nodes in `passed` that did an effect."""
     steps: int = 0

@@ -1,6 +1,7 @@
 """`run.ask`, and messages that interrupt an agent. The model is scripted."""
 
 import asyncio
+import re
 import threading
 from contextlib import aclosing
 
@@ -11,7 +12,8 @@ import perdure
 from perdure import END, START, InvalidValue, Message, Plan, RunBlocked, Strategy, ask_user, tool
 from perdure.standin import Stream, calls
 from perdure.testing import Harness, crash_everywhere
-from perdure_strategies.agents.calls import INTERRUPTED
+from perdure_strategies.agents.calls import INTERRUPTED, NO_RESULT
+from perdure_workflows.runs import sending
 
 NOT_RUN = f"Error: {INTERRUPTED}"
 
@@ -126,6 +128,18 @@ async def test_a_yes_that_no_worker_has_acted_on_is_overtaken(harness):
     assert (await run.approve()).accepted
     assert (await run.ask(STOP, interrupt=True)).reply == "Stopped."
     assert done == []
+
+
+async def test_an_answer_that_no_worker_has_read_is_kept(harness):
+    question = calls(("ask_user", {"question": "Which?"}))
+    harness.model = lambda request: question if len(request.messages) == 1 else "Stopped."
+    run = await harness.start(desk(ask_user), {})
+    await run.ask(REFUND)
+    signal = {"id": "answer", "answer": "A7."}
+    await sending.signal(harness.temporal, run.id, "approve", signal)
+    await run.send(STOP, interrupt=True)
+    await run.wait()
+    assert said(await run.state())[:3] == ["Refund A1.", "A7.", "No wait!"]
 
 
 async def test_a_yes_meant_for_a_withdrawn_request_does_not_go_to_the_next(harness):
@@ -301,20 +315,93 @@ async def test_an_interrupted_edge_says_where_to_go_instead(harness):
     assert (await run.ask(STOP, interrupt=True)).notes == ["released", "Stopped."]
 
 
-@pytest.mark.parametrize("gated", [False, True])
-async def test_a_first_turn_goes_on_to_a_receive_node_unless_that_skips_an_approval(harness, gated):
-    strategy = Strategy("desk", Desk)
-    strategy.receive(Turn, name="listen")(lambda s, t: s.messages.append(Message.user(t.text)))
-    support = strategy.agent("support", model="m", tools=[effect("refund", [], approval=True)])
-    between = strategy.approval("gate", question="Go?") if gated else strategy.sleep("nap", 1)
-    strategy.chain(START, support, between, "listen", support)
-    strategy.edge("listen", END, on="expired")
+@pytest.mark.parametrize(
+    ("edges", "heard"),
+    [
+        ("START>support>listen>support", True),
+        ("START>listen>support>END", True),
+        ("START>order>charge>support>listen>support", True),
+        ("START>order>charge>support>END", False),
+        ("START>listen>charge>support>END", False),
+        ("START>support>charge>listen>support", False),
+        ("START>support>gate>listen>support", False),
+        ("START>support?listen>support support>END", False),
+        ("START>support>listen>charge>END", False),
+    ],
+)
+async def test_a_run_goes_back_only_where_no_guard_is_skipped_or_effect_repeated(
+    harness, edges, heard
+):
+    strategy, done = Strategy("desk", Desk), []
+    for name in {"order", "listen"} & {*re.findall(r"\w+", edges)}:
+        strategy.receive(Turn, name=name)(lambda s, t: s.messages.append(Message.user(t.text)))
+    if "charge" in edges:
+        strategy.effect(name="charge")(lambda state: done.append("charge"))
+    if "gate" in edges:
+        strategy.approval("gate", question="Go?")
+    strategy.agent("support", model="m", tools=[effect("refund", done, approval=True)])
+    for source, sign, target in re.findall(r"\b(?=(\w+)([>?])(\w+))", edges):
+        strategy.edge(source, target, when=(lambda state: False) if sign == "?" else None)
+    if "END" not in edges:
+        strategy.edge("listen", END, on="expired")
     harness.model = script("refund")
-    run = await harness.start(strategy, {"messages": [Message.user(REFUND.text)]})
+    if edges.startswith("START>support"):
+        run = await harness.start(strategy, {"messages": [Message.user(REFUND.text)]})
+    else:
+        await (run := await harness.start(strategy, {})).send(REFUND)
     await run.wait()
-    verdict = await run.send(STOP, interrupt=True)
-    assert ("Agent 'support' goes on" in (verdict.reason or "")) is gated
-    assert bool((await run.wait()).approvals) is gated
+    before, verdict = list(done), await run.send(STOP, interrupt=True)
+    assert ("Agent 'support' goes on" in (verdict.reason or "")) is not heard
+    assert (not (await run.wait()).approvals, done) == (heard, before)
+    assert (said(await run.state())[-1] == "Stopped.") is heard
+
+
+async def test_a_run_goes_back_to_the_receive_node_that_it_passed_last(harness):
+    strategy = desk(effect("refund", [], approval=True))
+    strategy.receive(Turn, name="detail")(lambda s, t: s.messages.append(Message.user(t.text)))
+    strategy.edge("file", "detail", when=lambda state: len(state.notes) == 1)
+    strategy.edge("detail", "support")
+    harness.model = script("refund")
+    run = await harness.start(strategy, {})
+    for turn in (Turn(text="Hi."), Turn(text="Well."), REFUND):
+        await run.ask(turn)
+    await run.ask(STOP, interrupt=True)
+    heard = [e.node for e in await run.log() if e.kind == "step" and e.node in ("listen", "detail")]
+    assert heard == ["listen", "detail", "listen", "listen"]
+
+
+@pytest.mark.parametrize("sibling", ["ask_user", "email"])
+async def test_a_handoff_does_not_outrun_an_interrupt(harness, sibling):
+    @tool.effect
+    async def email(question: str) -> None:
+        await run.send(STOP, interrupt=True)
+
+    strategy, done = listening(), []
+    strategy.effect(name="pay")(lambda state: done.append("pay"))
+    support = strategy.agent("support", model="m", tools=[ask_user, email], handoffs={"pay": ""})
+    strategy.chain("listen", support, "listen")
+    strategy.edge("pay", "listen")
+    wanted = calls((sibling, {"question": "Sure?"}), ("to_pay", {}))
+    harness.model = lambda request: wanted if len(request.messages) == 1 else "Stopped."
+    run = await harness.start(strategy, {})
+    state = await run.ask(REFUND)
+    if sibling == "ask_user":
+        state = await run.ask(STOP, interrupt=True)
+    assert (said(state)[-1], done) == ("Stopped.", [])
+    assert not any(text.startswith("Handed over") for text in said(state))
+
+
+async def test_a_call_that_a_rollback_kept_is_not_said_never_to_have_run(harness):
+    tools = effect("email", done := []), effect("refund", done, approval=True)
+    harness.model = script("email", "refund")
+    run = await harness.start(desk(*tools), {})
+    await run.ask(REFUND)
+    await run.pause()
+    await run.rollback("support/tools", keep=["support/tools/email"])
+    await run.send(STOP, interrupt=True)
+    await run.resume()
+    await run.wait()
+    assert (said(await run.state())[1:3], done) == ([f"Error: {NO_RESULT}", NOT_RUN], ["email"])
 
 
 async def test_a_message_for_another_node_does_not_interrupt_every_turn(harness):

@@ -120,7 +120,7 @@ async def test_the_model_may_depend_on_the_state(harness):
 def team(*names, version=1):
     strategy = Strategy("team", Desk, version=version)
     handoffs = {name: f"All about {name}." for name in names}
-    triage = strategy.agent("triage", model="triage", tools=[echo], handoffs=handoffs)
+    triage = strategy.agent("triage", model="triage", tools=[echo, ask_user], handoffs=handoffs)
     strategy.edge(triage, END, when=lambda state: state.verified)
     strategy.chain(START, triage, END)
     for name in names:
@@ -153,6 +153,23 @@ async def test_a_handoff_takes_its_edge_before_any_other(harness, wanted, reply)
     harness.model = handing(*wanted)
     run = await harness.start(team("billing", "tech"), {**HELP, "verified": True})
     assert (await run.result()).reply == reply
+
+
+@pytest.mark.parametrize("sibling", [("echo", {}), ("ask_user", {"question": "Sure?"})])
+async def test_a_handoff_waits_until_the_model_has_read_a_failure_or_an_answer(harness, sibling):
+    harness.model = handing(sibling, ("to_billing", {}))
+    run = await harness.start(team("billing"), HELP)
+    if (await run.wait()).approvals:
+        await run.approve(answer="No!")
+    assert (await run.result()).messages[-1].text == "I will do it."
+
+
+async def test_check_and_its_forecast_cover_agents(harness):
+    harness.model = handing(("ask_user", {"question": "Sure?"}))
+    await (await harness.start(team("billing"), HELP)).wait()
+    new = team("invoices", version=2)
+    new.migration(from_version=1, nodes={"billing": "invoices"})
+    assert [run.verdict for run in (await harness.check(new)).runs] == ["migrates"]
 
 
 async def test_a_rollback_past_a_handoff_routes_by_the_new_branch(harness):

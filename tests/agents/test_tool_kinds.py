@@ -5,11 +5,12 @@ from functools import partial, update_wrapper
 
 import pytest
 
-from perdure import Context, DefinitionError, Image, InvalidValue, tool
+from perdure import Context, DefinitionError, Image, InvalidValue, Message, Window, tool
 from perdure.standin import calls
 from perdure_protocol import limits
 from perdure_strategies.agents.local_tools import LocalTool
 from perdure_strategies.agents.results import Result
+from perdure_strategies.agents.shortening import windowed
 from tests.agents.scripts import HELP, Chat, agent, turns
 
 
@@ -113,6 +114,10 @@ async def test_an_edit_is_checked_against_the_json_schema(harness):
     [
         (Till.pay, "a method with no instance"),
         (tool(Till().count, parameters=PARAMETERS), "has order-id, cents, which its function"),
+        (
+            tool.effect(lambda **given: 0, name="pay", parameters=PARAMETERS, undo=lambda cents: 0),
+            "in its undo, 'cents' is not one of the tool's arguments, or may be left out",
+        ),
         (tool(Till().count, parameters={"required": 3}), "is not a JSON Schema"),
         (tool(Till().count, parameters={"type": "array"}), 'with "type": "object"'),
     ],
@@ -134,6 +139,11 @@ async def test_pictures_anywhere_in_a_result_go_into_its_message(harness):
             {"type": "image_url", "image_url": {"url": url}},
         ]
     ]
+
+
+def test_pictures_count_towards_a_windows_tokens():
+    picture = Message(role="user", content=[Image(b"x", "image/png")._as_part()])
+    assert len(windowed(Window(tokens=2_500), [picture] * 5)) == 2
 
 
 class Row:

@@ -6,9 +6,10 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel, field_validator
 
-from perdure import DefinitionError, Merge, Message, ToolError, tool
+from perdure import END, DefinitionError, Merge, Message, ToolError, tool
 from perdure.standin import calls
 from perdure.testing import migrate_everywhere
+from perdure_strategies.agents.calls import NO_RESULT
 from tests.agents.scripts import HELP, agent, turns
 
 
@@ -111,6 +112,72 @@ async def test_a_reconcile_may_write_what_its_effect_would_have(harness):
     harness.model = turns(calls(("book", {})), "Done.")
     harness.crash(at="support/tools/book")
     assert (await (await harness.start(shop(book), HELP)).result()).address == "found"
+
+
+@pytest.mark.parametrize("clash", [False, True])
+async def test_finished_calls_keep_their_results_and_writes_past_an_error_edge(harness, clash):
+    @tool(retries=0)
+    def crash() -> None:
+        raise KeyError
+
+    strategy = shop(add, ship_to, crash, pay)
+    strategy.edge("support", END, on="error")
+    wanted = [("ship_to", {"address": city}) for city in ["Oslo", "Rome"] * clash]
+    harness.model = turns(calls(("add", {"item": "tea"}), *wanted, ("crash", {}), ("pay", {})))
+    final = await (await harness.start(strategy, HELP)).result()
+    told = [] if clash else ["Added.", f"Error: {NO_RESULT}", f"Error: {NO_RESULT}"]
+    assert [message.text for message in final.messages[2:]] == told
+    assert final.cart == ([] if clash else ["tea"])
+
+
+async def test_writes_that_clash_after_an_effect_block_the_run_despite_an_error_edge(harness):
+    strategy = shop(tool.effect(ship_to.function, writes=["address"]))
+    strategy.edge("support", END, on="error")
+    harness.model = turns(calls(*(("ship_to", {"address": city}) for city in ("Oslo", "Rome"))))
+    assert "both changed 'address'" in (await (await harness.start(strategy, HELP)).wait()).reason
+
+
+async def test_one_call_at_a_time_sees_the_writes_before_it(harness):
+    paid = []
+
+    @tool.effect(writes=["cart"])
+    def refund(state: Shop) -> None:
+        if "refund" in state.cart:
+            raise ToolError("Already refunded.")
+        paid.append(1)
+        state.cart.append("refund")
+
+    harness.model = turns(calls(("refund", {}), ("refund", {})), calls(("refund", {})), "Done.")
+    final = await (await harness.start(shop(refund, concurrency=1), HELP)).result()
+    told = [message.text for message in final.messages if message.role == "tool"]
+    assert (paid, told[1].endswith("Call again."), told[2]) == (
+        [1],
+        True,
+        "Error: Already refunded.",
+    )
+
+
+async def test_a_kept_effect_adds_to_a_total_that_has_changed_since(harness):
+    harness.model = turns(calls(("add", {"item": "tea"})), "Done.")
+    run = await harness.start(shop(tool.effect(add.function, writes=["cart", "cents"])), HELP)
+    await run.result()
+    await run.rollback("support/tools", keep=["support/tools/add"], set={"cents": 5, "cart": ["a"]})
+    final = await run.result()
+    assert (final.cents, final.cart) == (105, ["a", "tea"])
+
+
+class Counted(Shop):
+    count: int = 0
+
+
+@pytest.mark.parametrize(("field", "derive"), [("address", ", ".join), ("count", len)])
+async def test_check_refuses_a_converter_that_entangles_waiting_writes(harness, field, derive):
+    harness.model = turns(calls(("add", {"item": "tea"}), ("add", {"item": "jam"}), ("pay", {})))
+    await (await harness.start(shop(add, pay), HELP)).wait()
+    new = agent("shop", tool(lambda item: None, name="add"), pay, state=Counted, version=2)
+    new.migration(from_version=1)(lambda old: old | {field: derive(old["cart"])})
+    [run] = (await harness.check(new)).runs
+    assert (run.verdict, f"values for '{field}' could not" in run.reason) == ("blocked", True)
 
 
 class InEuros(BaseModel):

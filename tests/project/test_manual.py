@@ -20,6 +20,7 @@ from perdure.cli.app import build_app
 from perdure.standin import calls
 from perdure.testing import Harness
 from perdure_workflows.temporal.embedded import EmbeddedServer
+from tests.agents.scripts import turns
 from tests.conftest import ROOT
 from tests.support.manual import blocks, python_of
 from tests.support.processes import PERDURE
@@ -140,8 +141,9 @@ async def test_the_agents_pages_fragments_do_what_they_say():
     page = run_code("docs/agents.md", Model=perdure.Model, model="m", **names)
     assert isinstance(page["research"], perdure.Tool)
     assert page["model"].base_url == page["standin"].url
-    wanted = [calls(("add", {"item": "tea"}), ("add", {"item": "jam"})), calls(("check_out", {}))]
-    async with Harness(model=lambda request: wanted[bool(request.results)]) as harness:
+    jam, check_out = ("add", {"item": "jam"}), ("check_out", {})
+    model = turns(calls(("add", {"item": "tea"})), calls(jam, check_out), calls(check_out))
+    async with Harness(model=model) as harness:
         run = await harness.start(page["shop"], {"messages": [perdure.Message.user("Breakfast.")]})
         assert (await run.result()).reply == "You have 2 items."
 

@@ -98,7 +98,7 @@ class Agent:
                 concurrency=self.concurrency,
             )
             assert isinstance(calls, Map)
-            calls.on_interrupt, calls.changes = Call.interrupt, lambda c: (c.tool, c.patch)
+            calls.of_calls = True
             graph.edge("model", "tools", when=lambda s: self._all(s)[-1].tool_calls)
             if self.toolbox.handoffs or any(tool.ends for tool in self.toolbox.local.values()):
                 graph.edge("tools", END, when=self.has_finished)
@@ -110,7 +110,7 @@ class Agent:
     def has_finished(self, state: BaseModel) -> bool:
         turn = last_turn(self._all(state))
         handoffs = self.toolbox.handoffs.values()
-        return not (turn and turn[0].tool_calls) or any(h.times_taken(turn) for h in handoffs)
+        return not (turn and turn[0].tool_calls) or any(h.notes_in(turn) for h in handoffs)
 
     def break_off(self, state: BaseModel, node: str, shown: str) -> None:
         messages = self._all(state)
@@ -118,6 +118,10 @@ class Agent:
             index = _caller(messages)
             calls = messages[index].tool_calls
             messages[index + 1 : index + 1] = [result_of(c, f"Error: {INTERRUPTED}") for c in calls]
+        elif node == END:  # A handoff that has yet to be taken no longer will be.
+            for handoff in self.toolbox.handoffs.values():
+                for note in handoff.notes_in(last_turn(messages)):
+                    note.content = f"Error: {INTERRUPTED}"
         elif shown.strip():
             messages.append(Message.assistant(shown))
 
@@ -127,7 +131,7 @@ class Agent:
             yield handoff.target, partial(self._took, handoff)
 
     def _took(self, handoff: Handoff, state: BaseModel) -> bool:
-        return bool(handoff.times_taken(last_turn(self._all(state))))
+        return bool(handoff.notes_in(last_turn(self._all(state))))
 
     def _all(self, state: BaseModel) -> list[Message]:
         messages: list[Message] = self.messages.get(state)
@@ -158,7 +162,7 @@ class Agent:
                 f"Agent '{self.name}' has not finished in {self.max_turns} turns. {mend}"
             )
         handoffs = self.toolbox.handoffs.values()
-        if sum(each.times_taken(since_the_user(messages)) for each in handoffs) >= self.max_turns:
+        if sum(len(h.notes_in(since_the_user(messages))) for h in handoffs) >= self.max_turns:
             raise OutOfTurns(
                 f"Agent '{self.name}' has handed off {self.max_turns} times since the user last "
                 f"spoke, and was handed back each time. {mend}"
@@ -208,13 +212,16 @@ class Agent:
             offered = self.toolbox.on_offer(state)
         finally:
             messages += later
-        return [self.toolbox.open(call, state, offered) for call in later[0].tool_calls]
+        calls = [self.toolbox.open(call, state, offered) for call in later[0].tool_calls]
+        if self.concurrency == 1:
+            self.toolbox.put_off_stale(calls)
+        return calls
 
     def _add_results(self, state: BaseModel, finished: list[Call]) -> None:
         messages = self._all(state)
         index = _caller(messages)
         messages[index + 1 : index + 1] = self.toolbox.results(messages[index].tool_calls, finished)
-        if answer := self.toolbox.answer_among(finished):
+        if (answer := self.toolbox.last_word(finished)) and not answer.hands_off:
             messages.append(Message.assistant(answer.text))
             if self.output:
                 self.output.set(state, _as_output(answer, self.output))

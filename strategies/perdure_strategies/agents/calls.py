@@ -8,14 +8,15 @@ from typing import Any, TypeAlias
 from pydantic import BaseModel, Field
 
 from perdure_protocol.errors import Abstained
-from perdure_protocol.patches import Patch
 from perdure_protocol.records import digest
 from perdure_strategies.agents.results import Result
 from perdure_strategies.agents.tools import ToolError
+from perdure_strategies.agents.writes import Change
 
 UNKNOWN = "unknown_tool"
 DECLINED = "declined"
 INTERRUPTED = "A new message interrupted this call, so it did not run."
+NO_RESULT = "No result was recorded. The call may or may not have run."
 
 
 class Call(BaseModel):
@@ -35,11 +36,13 @@ class Call(BaseModel):
     needs_approval: bool = True
     ran: bool = False
     hands_off: bool = Field(default=False, exclude_if=lambda hands_off: not hands_off)
+    failed: bool = Field(default=False, exclude_if=lambda failed: not failed)
+    """It ran, and its result is its MCP server's word that it failed."""
     result: Any = None
     images: list[dict[str, Any]] = Field(default=[], exclude_if=lambda images: not images)
     """The pictures in the result, as parts of a message."""
     wrote: str = Field(default="", exclude_if=lambda wrote: not wrote)
-    """What the tool changed in the agent's state: a patch as JSON text, which no load can alter."""
+    """What the tool changed in the agent's state: a `Change` as text, which no load can alter."""
     error: str | None = None
 
     @property
@@ -51,19 +54,22 @@ class Call(BaseModel):
         return self.ran or self.error is not None
 
     @property
-    def patch(self) -> Patch:
-        return list(json.loads(self.wrote or "[]"))
+    def writes(self) -> Change:
+        return Change(*json.loads(self.wrote or "[[],[]]"))
 
-    def keep(self, patch: Patch) -> None:
-        self.wrote = json.dumps(patch, ensure_ascii=False, separators=(",", ":")) if patch else ""
+    def keep(self, writes: Change) -> None:
+        text = json.dumps(writes, ensure_ascii=False, separators=(",", ":"))
+        self.wrote = text if writes.patch else ""
 
-    def interrupt(self) -> None:
+    def drop(self, *, never_ran: bool) -> None:
+        """Marks the first state of a call that has no last."""
         if not self.is_over:
-            self.error = INTERRUPTED
+            self.error = INTERRUPTED if never_ran else NO_RESULT
 
-    def finish(self, returned: object) -> None:
+    def finish(self, returned: object, *, failed: bool = False) -> None:
         result = Result.of(self.tool, returned)
         self.ran, self.result, self.images = True, result.value, result.images
+        self.failed = failed
 
     @contextmanager
     def keeping_errors(self, *, effect: bool = False) -> Iterator[None]:

@@ -35,10 +35,10 @@ class Handoff:
     def name(self) -> str:
         return self.schema.name
 
-    def times_taken(self, messages: Sequence[Message]) -> int:
-        """Another tool's result may hold any text, so the call behind it is checked too."""
+    def notes_in(self, messages: Sequence[Message]) -> list[Message]:
+        """The results that say it was taken. Another tool's may hold any text, and do not count."""
         calls = {c.id for message in messages for c in message.tool_calls if c.name == self.name}
-        return sum(each.tool_call_id in calls and each.text == self.note for each in messages)
+        return [each for each in messages if each.tool_call_id in calls and each.text == self.note]
 
 
 def last_turn(messages: Sequence[Message]) -> Sequence[Message]:

@@ -57,6 +57,7 @@ class LocalTool:
             for option in ("approval", "undo", "reconcile")
             if callable(hook := self.options.get(option))
         }
+        self.reads_state = any(each.state for each in (self.signature, *self.hooks.values()))
         if problems := list(self._problems(state, deps)):
             raise InvalidValue("; ".join(problems))
 
@@ -132,7 +133,7 @@ class LocalTool:
             def end(result: Any) -> Any:
                 outcome = finish(call, result)
                 if writes and call.ran:
-                    call.keep(writes.patch())
+                    call.keep(writes.change())
                 return outcome
 
             return signature.call(values, ctx, ctx.outer), end
@@ -164,8 +165,9 @@ class LocalTool:
     def _problems(self, state: type[BaseModel], deps: type | None) -> Iterator[str]:
         names = set(self.arguments.names)
         yield from self.signature.problems(names, deps)
+        given = self.arguments.always_given
         for option, hook in self.hooks.items():
-            known = names | {"result"} if option == "undo" else names
+            known = given | {"result"} if option == "undo" else given
             yield from (f"in its {option}, {problem}" for problem in hook.problems(known, deps))
         if (test := self.hooks.get("approval")) and (test.is_async or test.context):
             yield "its approval must be a plain function of the arguments and the state"

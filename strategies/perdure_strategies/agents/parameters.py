@@ -25,6 +25,7 @@ class Arguments:
 
     def __init__(self, signature: Signature) -> None:
         self.names = list(signature.others)
+        self.always_given = set(self.names)
         self._tool = getattr(signature.defined, "__name__", "")
         self._fields = {name: _field_for(name) for name in self.names}
         fields: dict[str, Any] = {

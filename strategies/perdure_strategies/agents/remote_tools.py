@@ -74,7 +74,8 @@ class RemoteTools:
             else:
                 call.needs_approval = tool.name in gated
             if read_only and not call.needs_approval:
-                call.finish(await self._read(tool, call, ctx, deadline))
+                result = await self._read(tool, call, ctx, deadline)
+                call.finish(result, failed=_says_failed(result))
             elif not read_only and ctx.last_error and ctx.last_error.type == "ConnectionError":
                 # It was lost as a read, and the server has withdrawn its mark since.
                 raise ToolError(f"The call's reply was lost.\n{MAY_HAVE_RUN}")
@@ -100,8 +101,17 @@ class RemoteTools:
     async def _act(self, call: Call, ctx: Context[Any]) -> None:
         with call.keeping_errors(effect=True):
             name = _without_server(call.tool)
+            if self.server.only is not None and name not in self.server.only:
+                raise ToolError(f"'{call.tool}' is no longer offered. The call did not run.")
             result = await world_of(ctx).call_tool(self.server, name, call.arguments)
-            call.finish(_with_caution(result))
+            # A model that reads only "Error" calls again, though the effect may have happened.
+            if failed := _says_failed(result):
+                result = (
+                    [*result, MAY_HAVE_RUN]
+                    if isinstance(result, list)
+                    else f"{result}\n{MAY_HAVE_RUN}"
+                )
+            call.finish(result, failed=failed)
 
     async def _offered(self, ctx: Context[Any]) -> dict[str, RemoteTool]:
         server = self.server
@@ -125,14 +135,9 @@ class RemoteTools:
         return f"{safe[: room - 7]}_{digest(name)[:6]}"
 
 
-def _with_caution(result: object) -> object:
-    """A model that reads only "Error" calls again, though the effect may have happened."""
-    match result:
-        case str(text) if text.startswith(FAILED):
-            return f"{text}\n{MAY_HAVE_RUN}"
-        case [str(text), *_] if text.startswith(FAILED):
-            return [*result, MAY_HAVE_RUN]
-    return result
+def _says_failed(result: object) -> bool:
+    first = result[0] if isinstance(result, list) and result else result
+    return isinstance(first, str) and first.startswith(FAILED)
 
 
 def _without_server(name: str) -> str:

@@ -35,6 +35,7 @@ class SchemaArguments:
         self._checker = checker(self.schema, registry=Registry())
         self._signature = signature
         self.names = list(self.schema["properties"])
+        self.always_given = {*self.schema.get("required", ()), *signature.lacks(set())}
         self.description = (docstring_of(signature).description or "").strip()
         if strays := [name for name in self.names if not signature.takes(name)]:
             raise InvalidValue(

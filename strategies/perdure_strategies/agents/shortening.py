@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from perdure_protocol.errors import InvalidValue
+from perdure_strategies.agents.calls import NO_RESULT
 from perdure_strategies.agents.messages import Message, result_of
 from perdure_strategies.agents.models import Model
 
 CHARS_PER_TOKEN = 4
+TOKENS_PER_IMAGE = 1_000
 SUMMARY_HEADING = "Summary of the conversation so far:\n"
 
 
@@ -84,6 +86,8 @@ def fitting(limit: Limit, messages: Sequence[Message], share: float = 1) -> int:
             return count
         if limit.tokens:
             tokens += len(_as_line(message)) / CHARS_PER_TOKEN
+            parts = message.content if isinstance(message.content, list) else ()
+            tokens += TOKENS_PER_IMAGE * sum(part.get("type") == "image_url" for part in parts)
             if tokens > limit.tokens * share:
                 return count
     return len(messages)
@@ -117,9 +121,7 @@ def with_every_result(messages: Sequence[Message]) -> list[Message]:
             while (index := index + 1) < len(messages) and messages[index].role == "tool":
                 answered.add(messages[index].tool_call_id)
             prompt += [
-                result_of(call, "No result was recorded. The call may or may not have run.")
-                for call in message.tool_calls
-                if call.id not in answered
+                result_of(call, NO_RESULT) for call in message.tool_calls if call.id not in answered
             ]
     return prompt
 

@@ -79,7 +79,7 @@ class Signature:
         if inspect.isgeneratorfunction(self.defined) or inspect.isasyncgenfunction(self.defined):
             yield "it yields, so its body would not run as a part of the call. Return a value"
         for name in self.lacks(known):
-            yield f"'{name}' is not one of the tool's arguments"
+            yield f"'{name}' is not one of the tool's arguments, or may be left out"
         if "self" in self.others and "self" not in self.hints:
             yield "it is a method with no instance. Take it from one, as in Shop().refund"
         wanted = next(iter(get_args(self.hints.get(self.context or ""))), Any)

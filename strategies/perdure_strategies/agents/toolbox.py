@@ -78,11 +78,7 @@ class Toolbox:
         if isinstance(chosen, str) or not isinstance(chosen, Iterable):
             raise InvalidValue("its offer= must return a list of tools or of their names")
         names = {str(getattr(each, "name", each)) for each in chosen}
-        if unknown := sorted(n for n in names - {*self._names} if self._server_of(n) is None):
-            raise InvalidValue(
-                f"its offer= names {', '.join(unknown)}, which the agent does not have. It has: "
-                f"{', '.join(self._names)}"
-            )
+        _refuse_unknown({name for name in names if self._server_of(name) is None}, self._names)
         return names
 
     async def schemas(self, ctx: Context[Any], offered: Collection[str]) -> list[Schema]:
@@ -91,6 +87,7 @@ class Toolbox:
             if name in offered or name in map(self._server_of, offered):
                 schemas += await server.schemas(ctx)
         schemas += [handoff.schema for handoff in self.handoffs.values()]
+        _refuse_unknown({*offered} - {*self._remote}, [schema.name for schema in schemas])
         return [schema for schema in schemas if self._allows(offered, schema.name)]
 
     def open(self, wanted: ToolCall, state: BaseModel, offered: Collection[str]) -> Call:
@@ -110,37 +107,56 @@ class Toolbox:
                 tool.prepare(call, state)
         return call
 
+    def put_off_stale(self, calls: Sequence[Call]) -> None:
+        """Has the model repeat each call that would miss an earlier call's writes."""
+        writer = None
+        for call in calls:
+            tool = None if call.is_over else self.local.get(call.tool)
+            if tool and writer and tool.reads_state:
+                call.error = f"Not run, since '{writer}' had to change the state first. Call again."
+            elif tool and tool.writes:
+                writer = call.tool
+
     def results(self, wanted: Sequence[ToolCall], finished: Sequence[Call]) -> list[Message]:
         """The messages that tell the model what became of its calls."""
-        taken = self.handoff_among(finished)
+        last = self.last_word(finished)
         messages = []
         for asked, call in zip(wanted, finished, strict=True):
-            if call is taken:
-                text = self.handoffs[call.tool].note
-            elif call.hands_off and taken:  # An error would put the model off this tool for good.
-                text = "Not needed: an earlier call of this reply has handed the conversation over."
-            elif call.hands_off:
-                text = f"Error: '{call.tool}' is no longer offered, so nothing was handed over."
-            else:
+            if not call.hands_off:
                 text = call.report(tool_exists=self._owner(call) is not None)
+            elif call.tool not in self.handoffs:
+                text = f"Error: '{call.tool}' is no longer offered, so nothing was handed over."
+            elif call is last:
+                text = self.handoffs[call.tool].note
+            elif last:  # An error would put the model off this tool for good.
+                text = "Not needed: an earlier call of this reply has handed the conversation over."
+            else:
+                text = "Not handed over yet. Read the other results, and call again if you mean to."
             messages.append(message := result_of(asked, text))
             if call.images:
                 message.content = [{"type": "text", "text": text}, *call.images]
         return messages
 
-    def handoff_among(self, finished: Sequence[Call]) -> Call | None:
-        return next((c for c in finished if c.hands_off and c.tool in self.handoffs), None)
+    def last_word(self, finished: Sequence[Call]) -> Call | None:
+        """The call that ends the agent's work, if one does: a handoff, or else one with `ends`.
 
-    def answer_among(self, finished: Sequence[Call]) -> Call | None:
-        """The call whose result ends the agent's work, if one does.
-
-        The model wrote that call before it knew how the others would go. So if any of those failed
-        or was edited, it is asked again.
+        The model wrote it before it knew how the others would go. So if any of those failed, was
+        edited or asked the user, the model is asked again.
         """
-        ending = (c for c in finished if c.tool in self.local and self.local[c.tool].ends)
-        answer = next((call for call in ending if call.ran or call.result is not None), None)
-        surprises = (c.error is not None or (c.was_edited and c is not answer) for c in finished)
-        return None if any(surprises) or any(c.hands_off for c in finished) else answer
+        ways_out = [call for call in finished if call.hands_off]
+        ways_out = ways_out or [call for call in finished if self._ends(call)]
+        if not ways_out or (ways_out[0].hands_off and ways_out[0].tool not in self.handoffs):
+            return None
+        others = (call for call in finished if call is not ways_out[0])
+        return None if any(map(self._is_news, others)) else ways_out[0]
+
+    def _ends(self, call: Call) -> bool:
+        has_result = call.ran or call.result is not None  # One resolved by hand may have none.
+        return has_result and call.tool in self.local and self.local[call.tool].ends
+
+    def _is_news(self, call: Call) -> bool:
+        asked = isinstance(self.local.get(call.tool), Question)
+        return asked or call.failed or call.error is not None or call.was_edited
 
     def graph(self) -> Graph[Call, Any]:
         graph: Graph[Call, Any] = generated_graph("call", Call)
@@ -168,6 +184,14 @@ class Toolbox:
 
     def _if_owned(self, name: str, condition: Callable[[Call], bool]) -> Callable[[Call], bool]:
         return lambda call: self._owner(call) == name and condition(call)
+
+
+def _refuse_unknown(offered: set[str], known: list[str]) -> None:
+    if unknown := sorted(offered - {*known}):
+        raise InvalidValue(
+            f"its offer= names {', '.join(unknown)}, which the agent does not have. It has: "
+            f"{', '.join(known)}"
+        )
 
 
 def generated_graph(name: str, state: type[S]) -> Graph[S, Any]:

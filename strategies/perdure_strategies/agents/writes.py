@@ -1,14 +1,40 @@
-"""Finds what a tool wrote to its copy of the state. `state.merging` joins the calls' writes."""
+"""Finds what a tool wrote to its copy of the state, and makes that change again on another."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 from pydantic_core import to_json
 
 from perdure_protocol import patches
+from perdure_protocol.records import Json
 from perdure_strategies.context import Context
+from perdure_strategies.state.merging import joined
+from perdure_strategies.state.model import StateModel
+
+
+class Change(NamedTuple):
+    patch: patches.Patch
+    reverse: patches.Patch
+    """Puts back the values that `patch` replaces."""
+
+    @classmethod
+    def between(cls, before: Json, after: Json, fields: Iterable[str]) -> "Change":
+        pairs = [(_only(before, name), _only(after, name)) for name in fields]
+        patch = [operation for old, new in pairs for operation in patches.diff(old, new)]
+        replaced = {tuple(path) for kind, path, *_ in patch if kind == "set"}
+        back = (operation for old, new in pairs for operation in patches.diff(new, old))
+        return cls(patch, [operation for operation in back if tuple(operation[1]) in replaced])
+
+    def made_to(self, state: Json, model: StateModel[Any]) -> Json:
+        """After a rollback, `state` may not be the one that the tool saw. A `Merge` then counts."""
+        sets = [operation for operation in self.patch if operation[0] == "set"]
+        with suppress(patches.Conflict, LookupError, TypeError):
+            seen = patches.apply(state, [*sets, *self.reverse])
+            if seen != state:
+                return joined(model, seen, {"now": state, "call": patches.apply(seen, self.patch)})
+        return patches.apply(state, self.patch)
 
 
 class Writes:
@@ -21,7 +47,7 @@ class Writes:
         self._origin = self._model.origin(self._before, self._state) if declared else None
         self._others = self._undeclared(self._state)
 
-    def patch(self) -> patches.Patch:
+    def change(self) -> Change:
         """Validates the declared fields, and returns their changes. Warns of any other."""
         now = self._undeclared(self._state)
         strays = [name for name in self._others | now if now.get(name) != self._others.get(name)]
@@ -31,18 +57,14 @@ class Writes:
                 f"is dropped. To keep it, list the field in the tool's writes=."
             )
         if not self._declared:
-            return []
+            return Change([], [])
         if strays:  # They must not sway the validators, or fail to be saved.
             untouched = vars(self._model.load(self._before))
             vars(self._state).update(
                 {name: untouched[name] for name in strays if name in untouched}
             )
         after, _ = self._model.save(self._state, self._origin)
-        return [
-            operation
-            for name in self._declared
-            for operation in patches.diff(_only(self._before, name), _only(after, name))
-        ]
+        return Change.between(self._before, after, self._declared)
 
     def _undeclared(self, state: BaseModel) -> dict[str, bytes]:
         """A quick likeness of each field. It only serves the warning, so it must not fail."""

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Protocol, TypeAlias, TypeVar
 
 from perdure_protocol.manifest import Kind, On
-from perdure_protocol.patches import Patch
 from perdure_strategies.state.model import StateModel
 
 Function: TypeAlias = Callable[..., Any]
@@ -117,10 +116,8 @@ class Map(Node):
     into: Function | None = None
     concurrency: int = 1
     on_error: Literal["block", "skip"] | Function = "block"
-    on_interrupt: Callable[[Any], None] | None = field(default=None, init=False)
-    """On an agent's tool calls: marks the first state of one that an interrupt dropped."""
-    changes: Callable[[Any], tuple[str, Patch]] | None = field(default=None, init=False)
-    """On an agent's tool calls: a finished one's name, and its changes to the enclosing state."""
+    of_calls: bool = field(default=False, init=False)
+    """Its items are the tool calls of an agent, which may be dropped, and may write the state."""
 
 
 @dataclass(kw_only=True, eq=False)

@@ -1,6 +1,6 @@
 """Migrates an unfinished map or parallel block, or a failing subgraph, one child at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,9 +11,10 @@ from perdure_protocol.position import Block, ChildResult, Frame, Visit, all_visi
 from perdure_protocol.records import Json, digest
 from perdure_protocol.values import Handle
 from perdure_strategies.agents.calls import Call
+from perdure_strategies.agents.writes import Change
 from perdure_strategies.migration.chain import Chain, Converted, Unmovable
 from perdure_strategies.migration.lines import THIS_STEP, Load, Save, child, refuse_to_drop
-from perdure_strategies.state.merging import joined
+from perdure_strategies.state.merging import after_rules, changed_alike, joined
 
 
 def no_source() -> Handle:
@@ -57,8 +58,10 @@ class Blocks:
                 block.frames[slot] = moved
             else:
                 block.results[slot] = ChildResult(state=moved.state)
-        if old.kind == "parallel" and old.error is None:
+        if old.error is None and old.kind == "parallel":
             self._refuse_new_conflict(old, block, node, scope)
+        elif old.kind == "map" and self.chain.generated(node):
+            self._refuse_entangled_writes(old, block, node, scope)
         return block
 
     def _with_writes(self, state: Handle, old: str, node: str, scope: Converted) -> Handle:
@@ -67,10 +70,37 @@ class Blocks:
             return state
         call = Call.model_validate(value)
         schema = self.old.graphs[self.old.owner(parent(old))].state
-        written = patches.apply(scope.old, call.patch)
+        written = patches.apply(scope.old, call.writes.patch)
         converted = self.chain.convert(parent(node), written, scope.seen, schema=schema)
-        call.keep(patches.diff(scope.new, converted.new))
+        call.keep(Change.between(scope.new, converted.new, scope.new | converted.new))
         return self.save(call.model_dump(mode="json"), state)
+
+    def _refuse_entangled_writes(self, old: Block, new: Block, node: str, scope: Converted) -> None:
+        """A converter that derives a value, such as a count, gets it wrong for each call alone."""
+        were, now = self._written(old, scope.old), self._written(new, scope.new)
+        if len(now) < 2:
+            return
+        try:
+            base, copies = after_rules(self.chain.program.model_at(node), scope.new, now)
+        except InvalidValue:  # A `Merge` has failed, which the join reports.
+            return
+        before = {*changed_alike(scope.old, were), *_clashes(scope.old, were)}
+        if fields := sorted({*changed_alike(base, copies), *_clashes(base, copies)} - before):
+            raise Unmovable(
+                f"several calls of '{node}' have written to the state, and their values for "
+                f"'{fields[0]}' could not be joined once converted. Declare a Merge on that field, "
+                "or let the calls finish on their own version"
+            )
+
+    def _written(self, calls: Block, state: Json) -> dict[str, Json]:
+        """The state as each call that wrote to it has left it."""
+        values = self._states(calls).items()
+        writers = {index: Call.model_validate(each) for index, each in values if "wrote" in each}
+        return {str(i): patches.apply(state, call.writes.patch) for i, call in writers.items()}
+
+    def _states(self, block: Block) -> dict[int, Json]:
+        children: dict[int, Frame | ChildResult] = {**block.frames, **block.results}
+        return {index: self.load(child.state) for index, child in children.items() if child.state}
 
     def _refuse_new_conflict(self, old: Block, block: Block, node: str, scope: Converted) -> None:
         """Refuses if converting each branch's state separately has made the branches conflict."""
@@ -87,8 +117,7 @@ class Blocks:
     def _conflict(self, block: Block, around: Json, merge: Callable[..., Json]) -> str | None:
         """The field on which a parallel block's join would conflict now, if any."""
         assert block.source is not None
-        children: dict[int, Frame | ChildResult] = {**block.frames, **block.results}
-        copies = {block.first(i): self.load(c.state) for i, c in children.items() if c.state}
+        copies = {block.first(index): state for index, state in self._states(block).items()}
         try:
             merge(self.load(block.source), {"": around, **copies})
         except patches.Conflict as conflict:
@@ -162,3 +191,11 @@ class Blocks:
                     graph=node, state=block.source, stack=stack, key_seed=key_seed
                 )
         return slots
+
+
+def _clashes(base: Json, copies: Mapping[str, Json]) -> list[str]:
+    try:
+        patches.merge(base, copies)
+    except patches.Conflict as conflict:
+        return [conflict.place]
+    return []

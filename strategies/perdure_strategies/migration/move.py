@@ -99,6 +99,8 @@ class _Mover:
         agent = program.graphs[graph]._conversation
         if agent is None or level.old is None or lines.own_visit(level.old):
             return False
+        if level.scope.new is None:  # A forecast has no state.
+            return False
         return not agent.has_finished(program.models[graph].load(level.scope.new))
 
     def _visit(self, old: Visit, node: str, scope: Converted, missed: MissedNodes) -> Visit:

@@ -76,12 +76,8 @@ Merge.sum, Merge.union = Merge(_sum), Merge(_union)
 
 def joined(model: StateModel[Any], base: Json, branches: Mapping[str, Json]) -> Json:
     """Merges the branches' changes to `base`. Raises Conflict, or InvalidValue for a `Merge`."""
-    if any(isinstance(part, Merge) for _, part in annotations.walk(model.cls)):
-        states = [model.load(value) for value in (base, *branches.values())]
-        _join_fields([model.cls], states, [])
-        base, *values = map(model.store, states)
-        branches = dict(zip(branches, values, strict=True))
-    for field in _changed_alike(base, branches):
+    base, branches = after_rules(model, base, branches)
+    for field in changed_alike(base, branches):
         model.warn(
             f"Two parallel branches made the same change to the number '{field}' of "
             f"{model.cls.__name__}, and it counts once. If each added to it, declare it as "
@@ -90,7 +86,20 @@ def joined(model: StateModel[Any], base: Json, branches: Mapping[str, Json]) -> 
     return patches.merge(base, branches)
 
 
-def _changed_alike(base: Json, branches: Mapping[str, Json]) -> Iterator[str]:
+def after_rules(
+    model: StateModel[Any], base: Json, branches: Mapping[str, Json]
+) -> tuple[Json, Mapping[str, Json]]:
+    """The same states, each with the joined value of every field that has a `Merge`."""
+    if not any(isinstance(part, Merge) for _, part in annotations.walk(model.cls)):
+        return base, branches
+    states = [model.load(value) for value in (base, *branches.values())]
+    _join_fields([model.cls], states, [])
+    base, *values = map(model.store, states)
+    return base, dict(zip(branches, values, strict=True))
+
+
+def changed_alike(base: Json, branches: Mapping[str, Json]) -> Iterator[str]:
+    """The numbers that several branches set to one value, which a merge counts once."""
     seen = set()
     for value in branches.values():
         for kind, path, *arguments in patches.diff(base, value):

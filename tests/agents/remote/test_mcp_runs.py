@@ -10,7 +10,7 @@ import perdure
 from perdure.standin import calls
 from perdure.testing import Harness
 from tests.agents.remote.raw_server import DROP, LOOK, PAY, Http, fails, page, says
-from tests.agents.scripts import HELP, agent
+from tests.agents.scripts import HELP, agent, turns
 from tests.support.manual import python_of
 
 
@@ -126,3 +126,29 @@ async def test_the_manuals_desk_asks_before_it_changes_a_record(raw):
     sent = [each for each in raw.requests if each["method"] == "tools/call"]
     assert [each["params"]["name"] for each in sent] == ["search", "pay"]
     assert sent[0]["headers"]["Authorization"] == "Bearer hush"
+
+
+async def test_a_call_that_failed_keeps_another_from_ending_the_agent(raw):
+    raw.on["tools/call"] = fails(-32602, "Card declined.")
+    finish = perdure.tool(lambda: "Paid.", name="finish", ends=True)
+    async with Harness(model=turns(calls(("bank__pay", {}), ("finish", {})), "Sorry.")) as harness:
+        final = await (await harness.start(agent("desk", raw.tools, finish), HELP)).result()
+    assert final.messages[-1].text == "Sorry."
+
+
+async def test_an_approved_call_does_not_run_once_a_deploy_has_withdrawn_its_tool(raw):
+    async with Harness(model=(model := Model("bank__pay"))) as harness:
+        run = await harness.start(agent("desk", gated := replace(raw.tools, approval=True)), HELP)
+        await run.wait()
+        harness.deploy(agent("desk", replace(gated, only=["look"])))
+        await run.approve()
+        await run.result()
+    assert ("no longer offered" in model.request.results[0], raw.count("tools/call")) == (True, 0)
+
+
+@pytest.mark.parametrize(("name", "shown"), [("bank__look", ["bank__look"]), ("bank__lok", None)])
+async def test_an_offer_may_name_one_tool_of_a_server(raw, name, shown):
+    async with Harness(model=(model := Model("bank__pay"))) as harness:
+        run = await harness.start(agent("desk", raw.tools, offer=lambda state: [name]), HELP)
+        assert ((await run.wait()).status == "blocked") is (shown is None)
+    assert (model.request and model.request.tools, raw.count("tools/call")) == (shown, 0)

@@ -110,6 +110,8 @@ def refuse(turn: Turn, loc: Location, reason: str) -> None:
     run, visit = turn.run, loc.visit
     # A job of format 1 tries only its own node. If an upgrade is on its way, offer it again then.
     if max(run.newest_format, turn.upgrade) == run.format:
+        if any(each.interrupts and each.id == visit.message for each in run.inbox):
+            reason += " What it has interrupted stays interrupted."
         turn.log("command", "refused as invalid", loc, detail=reason)
         turn.settle(visit.message or "", refused(reason))
         run.inbox = [message for message in run.inbox if message.id != visit.message]

@@ -11,19 +11,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from perdure_protocol import jobs, limits
+from perdure_protocol.decisions import Request
 from perdure_protocol.jobs import ACTING
-from perdure_protocol.manifest import Manifest, parent
+from perdure_protocol.manifest import END, is_within
 from perdure_protocol.position import (
+    DROPPED,
     INTERRUPTED,
     Block,
-    ChildResult,
     Location,
     active_visits,
     all_visits,
 )
 from perdure_protocol.run import Run
 from perdure_protocol.usage import Usage
+from perdure_workflows.machine.tool_calls import give_up, open_calls
 from perdure_workflows.machine.turn import ANY_NODE, Turn
+from perdure_workflows.machine.way_back import way_back
 
 _WHY = "a message interrupted it"
 
@@ -39,16 +42,19 @@ class Stop:
 
     @property
     def task(self) -> jobs.Interrupt:
-        return jobs.Interrupt(at=self.tip.visit.node, key=self.tip.visit.key, back=self.back)
+        visit = self.tip.visit
+        if visit.block and visit.block.source is None:  # It has ended, and has yet to be left.
+            return jobs.Interrupt(at=f"{visit.node}/{END}", back=self.back)
+        return jobs.Interrupt(at=visit.node, key=visit.key, back=self.back)
 
 
 def halt(turn: Turn) -> dict[int, jobs.Interrupt]:
     """Drops the work that is interrupted. Returns the tasks that are due, by their visit's `id`."""
-    due = {}
-    for stop in _stops(turn.run):
-        if calls := _open_calls(turn.run.graph, stop.tip):
+    run, due = turn.run, {}
+    for stop in _stops(run):
+        if calls := open_calls(run, stop.tip):
             _drop_calls(turn, stop.tip, calls)
-        elif not _must_finish(stop.tip):
+        elif not _must_finish(run, stop.tip):
             if stop.left.visit.doing != jobs.Interrupt.tag:
                 turn.abandon(stop.left.visit)
             _drop(turn, _inside(stop.left))
@@ -60,14 +66,14 @@ def caveats(run: Run) -> str | None:
     """Tells the sender of an interrupt what goes on in spite of it."""
     stops = _stops(run)
     said = [
-        f"Agent '{agent.path}' goes on, since no receive node for this message leads to it. Give "
-        'it an edge with on="interrupted".'
+        f"Agent '{agent.path}' goes on, since no way from it to this message is safe to assume. "
+        'Give it an edge with on="interrupted".'
         for agent in _agents_at_work(run)
         if not any(_is_in(agent, stop.left) for stop in stops)
     ]
     for stop in stops:
-        calls = _open_calls(run.graph, stop.tip)
-        begun = [stop.tip] if not calls and _must_finish(stop.tip) else []
+        calls = open_calls(run, stop.tip)
+        begun = [stop.tip] if not calls and _must_finish(run, stop.tip) else []
         for index, frame in calls.frames.items() if calls else ():
             if frame.stack and _has_acted(visits := [*all_visits(frame, stop.tip, index)]):
                 begun.append(visits[0])
@@ -87,11 +93,8 @@ def _stops(run: Run) -> list[Stop]:
 
 
 def _agents_at_work(run: Run) -> Iterator[Location]:
-    for loc in active_visits(run.root):
-        block = loc.visit.block
-        answered = block and block.started and not any(f.stack for f in block.frames.values())
-        if run.graph.is_agent(loc.visit.node) and not answered:
-            yield loc
+    """One that has answered counts until it is left, so that nothing acts on that answer."""
+    return (loc for loc in active_visits(run.root) if run.graph.is_agent(loc.visit.node))
 
 
 def _stop_of(run: Run, agent: Location) -> Stop | None:
@@ -100,8 +103,9 @@ def _stop_of(run: Run, agent: Location) -> Stop | None:
     for loc in agent.outwards():
         if loc.visit.detour:
             return None
-        ways = run.graph.ways_to_listen(loc.visit.node, loc.frame.passed)
-        back = next((way for way in ways if any(t is None or way in t for t in takers)), None)
+        back = way_back(run.graph, loc)
+        if not any(nodes is None or back in nodes for nodes in takers):
+            back = None
         declared = any(edge.on == "interrupted" for edge in run.graph.edges(loc.visit.node))
         if back or (declared and None in takers):
             return Stop(loc, _tip(loc), back)
@@ -117,16 +121,12 @@ def _tip(loc: Location) -> Location:
     return _tip(Location(frame.stack[0], frame, loc, 0))
 
 
-def _open_calls(manifest: Manifest, loc: Location) -> Block | None:
-    block = loc.visit.block
-    is_calls = block and block.kind == "map" and manifest.is_agent(parent(loc.visit.node))
-    return block if block and is_calls and not block.error else None
-
-
-def _must_finish(tip: Location) -> bool:
+def _must_finish(run: Run, tip: Location) -> bool:
     """Whether to leave a block now would lose an effect's outcome, an error or a detour."""
     if (block := tip.visit.block) is None:
-        return False
+        # Calls must be opened to tell which of them a rollback has kept.
+        inside = (is_within(effect.node, tip.visit.node) for effect in run.kept)
+        return run.graph.is_agent(tip.frame.graph) and any(inside)
     if block.error or block.failing:
         return True
     if block.source is None:
@@ -142,16 +142,22 @@ def _has_acted(visits: list[Location]) -> bool:
     )
 
 
+def _is_answered(request: Request | None) -> bool:
+    """An answer to a question is the user's own word, so it is recorded first."""
+    return bool(request and request.terms.answer_schema and (request.ballots or request.decision))
+
+
 def _drop_calls(turn: Turn, loc: Location, calls: Block) -> None:
     dropped = [*range(calls.started, calls.count)]
     for index, frame in list(calls.frames.items()):
         visits = [*all_visits(frame, loc, index)]
-        if visits and not _has_acted(visits):
+        if visits and not (_has_acted(visits) or _is_answered(visits[0].visit.request)):
             _drop(turn, visits)
-            del calls.frames[index]
             dropped.append(index)
-    calls.started = calls.count
-    calls.results |= {index: ChildResult(error=INTERRUPTED) for index in dropped}
+    kept = [effect for effect in turn.run.kept if is_within(effect.node, loc.visit.node)]
+    for index in dropped:
+        ran_before = any(calls.mark(index) in effect.items for effect in kept)
+        give_up(calls, index, DROPPED if ran_before else INTERRUPTED)
     if dropped:
         turn.log("try", f"{len(dropped)} of {calls.count} calls dropped: {_WHY}", loc)
 

@@ -5,7 +5,7 @@ from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import ACTING, Notify, Undo
 from perdure_protocol.position import Location, NodeError, Progress
 from perdure_protocol.results import Faulted, Interrupted, Report
-from perdure_workflows.machine import stalls
+from perdure_workflows.machine import stalls, tool_calls
 from perdure_workflows.machine.doubts import note_outcome
 from perdure_workflows.machine.turn import Turn
 
@@ -115,6 +115,8 @@ def _block_in_doubt(turn: Turn, progress: Progress, loc: Location | None, error:
 
 def escalate(turn: Turn, loc: Location, error: NodeError, *, edges: bool = True) -> bool:
     """Passes a failure to the nearest enclosing block that handles it. False if none does."""
+    if edges and tool_calls.holds_effects(turn.run, loc):
+        return False
     for inner in loc.outwards():
         if inner.above is None or (block := inner.above.visit.block) is None:
             break

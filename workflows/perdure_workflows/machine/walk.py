@@ -9,7 +9,7 @@ from perdure_protocol.jobs import ACTING, NodeTask, Place
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.position import Block, ChildResult, Frame, Location, all_visits, item_numbers
 from perdure_protocol.records import digest
-from perdure_workflows.machine import budget, grants, inbox, riders
+from perdure_workflows.machine import budget, grants, inbox, riders, tool_calls
 from perdure_workflows.machine.scheduling import ready, schedule
 from perdure_workflows.machine.turn import Turn
 
@@ -71,6 +71,8 @@ class Walk:
         """Discards a failed child of a block, once the outcomes of its effects are known."""
         inside = list(all_visits(block.frames[index], loc, index))
         unsettled = [each for each in inside if each.visit.doubt or each.visit.doing in ACTING]
+        if not unsettled and (calls := tool_calls.salvage(self.turn, loc, inside)):
+            unsettled = [calls]
         for each in unsettled:
             self.visit(each)
         if not unsettled:
