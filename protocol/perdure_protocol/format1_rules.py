@@ -91,6 +91,8 @@ class Rule(Enum):
     """A model's reply does not name its provider."""
     CALLS_OUTLIVE_ERRORS = auto()
     """An agent that takes an error edge loses the results of the reply's other tool calls."""
+    PASSED_IN_ORDER = auto()
+    """A frame lists the nodes that it has passed by their first visit, and not their latest."""
     FIXED_SIZES = auto()
     """Sizes are encoded lengths. See `job_size` and `ballots_size`."""
 

@@ -221,7 +221,8 @@ def _step(turn: Turn, loc: Location, result: Stepped, report: Report) -> None:
         if frame.decision is None and Rule.FAILED_APPROVALS_WITHDRAW.applies(run):
             turn.withdraw(loc, "its approval failed")
     for node in (visit.node, *result.also):
-        frame.passed[node] = frame.passed.pop(node, 0) + 1
+        take = frame.passed.pop if Rule.PASSED_IN_ORDER.applies(run) else frame.passed.get
+        frame.passed[node] = take(node, 0) + 1
     frame.steps += 1 + len(result.also)
     frame.error, run.option_changes = result.error, 0
     if result.error and run.graph.nodes[visit.node].kind in budget.WAITS:
