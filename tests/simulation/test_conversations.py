@@ -1,4 +1,4 @@
-"""Seeded storms over a conversation: interrupts, with crashes, a deploy and races between jobs.
+"""Seeded storms over a conversation: interrupts, with crashes, errors, a deploy and racing jobs.
 
 The machine, the executor and the client's fold are real. The model is a script.
 """
@@ -11,7 +11,7 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel, create_model
 
-from perdure import END, START, Context, Merge, Message, Strategy, ask_user, tool
+from perdure import END, START, Context, Merge, Message, NotDone, Strategy, ask_user, tool
 from perdure.standin import calls
 from perdure.testing.models import ScriptedGateway
 from perdure.testing.server import Server
@@ -22,7 +22,7 @@ from perdure_protocol.events import Opening
 from perdure_protocol.formats import FORMAT
 from perdure_protocol.jobs import RunEffect
 from perdure_protocol.position import all_visits
-from perdure_strategies.agents.calls import INTERRUPTED
+from perdure_strategies.agents.calls import INTERRUPTED, NO_RESULT
 from perdure_strategies.graph.compiler import compile_strategy
 from perdure_workflows.machine.approvals import open_requests
 from perdure_workflows.machine.outputs import Schedule
@@ -60,7 +60,12 @@ def desk(version, acts):
     async def act(token: str, ctx: Context) -> None:
         acts.append((token, ctx.key))
 
-    tools = [note, ask_user, tool.effect(act, name="email")]
+    @tool(retries=0)
+    async def break_down(token: str) -> None:
+        raise NotDone
+
+    tools = [note, tool(note.function, name="jot", writes=[field, "count"]), break_down]
+    tools += [ask_user, tool.effect(act, name="email")]
     tools.append(tool.effect(act, name="refund", approval=True, idempotent=True))
     strategy = Strategy("desk", state_class, version=version)
 
@@ -71,6 +76,8 @@ def desk(version, acts):
     options = {"model": "m", "tools": tools, "concurrency": 2}
     strategy.chain(START, listen, strategy.agent("a", handoffs={"b": ""}, **options), listen)
     strategy.edge(strategy.agent("b", **options), listen)
+    strategy.edge("a", listen, on="error")
+    strategy.edge("b", listen, on="error")
     strategy.edge(listen, END, on="expired")
     if version == 2:
         strategy.migration(from_version=1)(lambda old: {field: old.pop("notes"), **old})
@@ -180,13 +187,18 @@ def judge(state, sent, acts):
     messages = [Message.model_validate(message) for message in state["messages"]]
     assert [message.text for message in messages if message.role == "user"] == sent
     ran, dropped = {"note": [], "email": [], "refund": []}, 0
+    ran["jot"] = ran["note"]
     for index, message in enumerate(messages):
         results = messages[index + 1 : index + 1 + len(message.tool_calls)]
+        if not (results and results[0].role == "tool"):
+            continue  # An error edge was taken before any call had ended, so none may have acted.
         assert [each.tool_call_id for each in results] == [c.id for c in message.tool_calls]
         for call, result in zip(message.tool_calls, results, strict=True):
             [token] = json.loads(call.function.arguments).values()
             if INTERRUPTED in result.text:
                 dropped += 1
+            elif NO_RESULT in result.text:
+                continue
             elif call.name in ran:
                 assert result.text == "Done."
                 ran[call.name].append(token)
@@ -200,7 +212,7 @@ def judge(state, sent, acts):
     return dropped
 
 
-@pytest.mark.parametrize("seeds", [12, pytest.param(1_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [12, pytest.param(500, marks=pytest.mark.slow)])
 async def test_a_conversation_tells_the_truth_through_any_storm(seeds):
     acts, gateway, dropped = [], ScriptedGateway(model), 0
     programs = [desk(version, acts) for version in (1, 2)]

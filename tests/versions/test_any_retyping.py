@@ -74,6 +74,11 @@ def leaves(draw, widening):
     return Pair(old, draw(st.sampled_from([new, new, old | new, new | old])), value)
 
 
+def root_of(kind):
+    """Not `RootModel[kind]`, whose cache takes `A | B` for whichever order it met first."""
+    return create_model("Root", __base__=RootModel, root=(kind, ...))
+
+
 @st.composite
 def nested(draw, inner, widening):
     old, new, value = draw(inner)
@@ -84,7 +89,7 @@ def nested(draw, inner, widening):
         Pair(dict[str, old], dict[str, new], {"k": value}),
         Pair(old | None, new | None, value),
         Pair(box, create_model("Box", held=(new, ...), more=(int, 0)), box(held=value)),
-        Pair(RootModel[old], RootModel[new], RootModel[old](value)),
+        Pair(root := root_of(old), root_of(new), root(value)),
     ]
     if old in (int, str, Action, Colour) and new in (
         *VALUES.keys() - {Charge},

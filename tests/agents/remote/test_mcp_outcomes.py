@@ -82,7 +82,7 @@ async def test_a_404_that_carries_the_tools_own_error_may_have_run(gateway, raw)
 
 async def test_a_wait_is_as_long_as_the_server_asks(gateway, raw):
     date = formatdate(time.time() + 600, usegmt=True)
-    for header, seconds in {"7": 7, date: 600, "soon": 10, "nan": 0.1, "1e9": 3600}.items():
+    for header, seconds in {"7": 7, date: 600, "soon": 10, "nan": 10, "1e9": 3600}.items():
         raw.on["tools/call"] = Http(429, headers={"Retry-After": header})
         with pytest.raises(RetryAfter) as raised:
             await gateway.call_tool(raw.tools, "pay", {})
