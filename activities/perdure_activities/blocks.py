@@ -79,9 +79,12 @@ async def join_block(work: Work[Block], task: jobs.Join) -> Result:
 
 async def interrupt(work: Work[Block], task: jobs.Interrupt) -> Result:
     state = work.state()
-    if task.at != work.place.node and (agent := work.program.graphs[parent(task.at)]._conversation):
-        shown = await work.world.cut_output(task.key) if task.key and agent.stream else ""
-        agent.break_off(state, leaf(task.at), shown)
+    at = task.at
+    while at != work.place.node:  # A planner and the agent inside it each close their own turn.
+        if agent := work.program.graphs[parent(at)]._conversation:
+            shown = await work.world.cut_output(task.key) if task.key and agent.stream else ""
+            agent.break_off(state, leaf(at), shown)
+        at = parent(at)
     value, state = work.saved(state)
     following = work.program.choose(work.place.node, state, "interrupted") or task.back
     assert following is not None  # A block's last `interrupted` edge has no condition.
@@ -117,10 +120,8 @@ def _with_writes(work: Work[Block], calls: list[Call]) -> Any:
     again = f"`perdure rollback {work.attempt.run_id} --to {parent(work.ctx.node)}/model`"
     try:
         copies = {name: each.made_to(work.before, work.model) for name, each in written.items()}
-    except (LookupError, TypeError, AttributeError):
-        raise InvalidValue(
-            f"what its tools wrote does not fit the state as it is now. Ask again with {again}"
-        ) from None
+    except InvalidValue as error:
+        raise InvalidValue(f"{error}. Ask the model again with {again}") from None
     try:
         merged = joined(work.model, work.before, copies)
     except patches.Conflict as conflict:

@@ -327,6 +327,8 @@ async def test_an_interrupted_edge_says_where_to_go_instead(harness):
         ("START>support>gate>listen>support", False),
         ("START>support?listen>support support>END", False),
         ("START>support>listen>charge>END", False),
+        ("START>charge>listen>support>END", True),
+        ("START>listen>charge>support>END support!listen", False),
     ],
 )
 async def test_a_run_goes_back_only_where_no_guard_is_skipped_or_effect_repeated(
@@ -340,8 +342,9 @@ async def test_a_run_goes_back_only_where_no_guard_is_skipped_or_effect_repeated
     if "gate" in edges:
         strategy.approval("gate", question="Go?")
     strategy.agent("support", model="m", tools=[effect("refund", done, approval=True)])
-    for source, sign, target in re.findall(r"\b(?=(\w+)([>?])(\w+))", edges):
-        strategy.edge(source, target, when=(lambda state: False) if sign == "?" else None)
+    for source, sign, target in re.findall(r"\b(?=(\w+)([>?!])(\w+))", edges):
+        options = {">": {}, "?": {"when": lambda state: False}, "!": {"on": "error"}}
+        strategy.edge(source, target, **options[sign])
     if "END" not in edges:
         strategy.edge("listen", END, on="expired")
     harness.model = script("refund")
@@ -354,6 +357,49 @@ async def test_a_run_goes_back_only_where_no_guard_is_skipped_or_effect_repeated
     assert ("Agent 'support' goes on" in (verdict.reason or "")) is not heard
     assert (not (await run.wait()).approvals, done) == (heard, before)
     assert (said(await run.state())[-1] == "Stopped.") is heard
+
+
+async def test_a_run_does_not_begin_its_one_turn_again_past_an_effect_in_a_block(harness):
+    inner, strategy = Strategy("inner", Desk), listening()
+    inner.effect(name="charge")(lambda state: None)
+    tools = [effect("refund", [], approval=True)]
+    inner.chain(START, "charge", inner.agent("support", model="m", tools=tools), END)
+    strategy.chain("listen", strategy.subgraph("turn", inner), END)
+    harness.model = script("refund")
+    await (run := await harness.start(strategy, {})).ask(REFUND)
+    assert "goes on" in (await run.send(STOP, interrupt=True)).reason
+
+
+async def test_an_interrupted_edge_that_would_spin_is_refused(harness):
+    strategy = desk()
+    strategy.effect(name="tell")(lambda state: None)
+    strategy.edge("support", "tell", on="interrupted")
+    strategy.edge("tell", "support")
+    with pytest.raises(perdure.DefinitionError, match="back to it past no receive node"):
+        harness.deploy(strategy)
+
+
+async def test_a_planner_plans_anew_from_what_it_had_done(harness):
+    def model(request):
+        if not request.tools:
+            prompts.append(request.messages[-1]["content"])
+            return '{"tasks": ["Refund."]}'
+        return calls(("refund", {}), ("close", {}))
+
+    strategy, prompts = listening(), []
+    tools = [tool.effect(lambda: "Receipt 7.", name="refund"), effect("close", [], approval=True)]
+    strategy.chain("listen", as_a_planner(strategy, tools), "listen")
+    harness.model = model
+    await (run := await harness.start(strategy, {})).ask(REFUND)
+    await run.ask(STOP, interrupt=True)
+    assert ["Receipt 7." in prompt for prompt in prompts] == [False, True]
+
+
+async def test_a_rejection_that_no_worker_has_read_is_kept(harness):
+    harness.model = script("refund")
+    await (run := await harness.start(desk(effect("refund", [], approval=True)), {})).ask(REFUND)
+    await run.reject(comment="Fraud.")
+    assert said(await run.ask(STOP, interrupt=True))[1].endswith("They said: Fraud.")
 
 
 async def test_a_run_goes_back_to_the_receive_node_that_it_passed_last(harness):
@@ -413,6 +459,9 @@ async def test_a_message_for_another_node_does_not_interrupt_every_turn(harness)
     run = await harness.start(strategy, {})
     await run.send(Paid(cents=1), interrupt=True)
     assert (await run.ask(STOP)).reply == "Stopped."
+    await run.rollback("support")  # The run forgets which nodes take the message.
+    await run.wait()
+    assert (await run.state()).reply == "Stopped."
 
 
 async def test_a_rollback_past_an_interrupt_asks_again(harness):

@@ -147,23 +147,37 @@ async def test_one_call_at_a_time_sees_the_writes_before_it(harness):
         paid.append(1)
         state.cart.append("refund")
 
-    harness.model = turns(calls(("refund", {}), ("refund", {})), calls(("refund", {})), "Done.")
-    final = await (await harness.start(shop(refund, concurrency=1), HELP)).result()
+    harness.model = turns(calls(*[("refund", {})] * 2, ("pay", {})), calls(("refund", {})), "Done.")
+    final = await (await harness.start(shop(refund, pay, concurrency=1), HELP)).result()
     told = [message.text for message in final.messages if message.role == "tool"]
-    assert (paid, told[1].endswith("Call again."), told[2]) == (
-        [1],
-        True,
-        "Error: Already refunded.",
-    )
+    assert [text.endswith("Call again.") for text in told] == [False, True, True, False]
+    assert (paid, told[3]) == ([1], "Error: Already refunded.")
 
 
-async def test_a_kept_effect_adds_to_a_total_that_has_changed_since(harness):
-    harness.model = turns(calls(("add", {"item": "tea"})), "Done.")
-    run = await harness.start(shop(tool.effect(add.function, writes=["cart", "cents"])), HELP)
-    await run.result()
+@pytest.mark.parametrize("version", [1, 2])
+async def test_a_kept_effect_adds_to_a_total_that_has_changed_since(harness, version):
+    tools = tool.effect(add.function, writes=["cart", "cents"]), pay
+    harness.model = turns(calls(("add", {"item": "tea"}), ("pay", {})), "Done.")
+    run = await harness.start(shop(*tools), HELP)
+    await run.wait()
     await run.rollback("support/tools", keep=["support/tools/add"], set={"cents": 5, "cart": ["a"]})
+    await run.wait()
+    harness.deploy(shop(*tools, version=version))
+    await run.approve()
     final = await run.result()
     assert (final.cents, final.cart) == (105, ["a", "tea"])
+
+
+async def test_a_kept_write_does_not_land_on_a_row_that_has_taken_its_place(harness):
+    @tool.effect(writes=["cart"])
+    def refund(state: Shop) -> None:
+        state.cart[0] = "refunded"
+
+    harness.model = turns(calls(("refund", {})), "Done.")
+    run = await harness.start(shop(refund), {**HELP, "cart": ["B"]})
+    await run.result()
+    await run.rollback("support/tools", keep=["support/tools/refund"], set={"cart": ["A", "B"]})
+    assert "no longer fits the state" in (await run.wait()).reason
 
 
 class Counted(Shop):

@@ -55,7 +55,7 @@ class Call(BaseModel):
 
     @property
     def writes(self) -> Change:
-        return Change(*json.loads(self.wrote or "[[],[]]"))
+        return Change(*json.loads(self.wrote or "[[],[],[]]"))
 
     def keep(self, writes: Change) -> None:
         text = json.dumps(writes, ensure_ascii=False, separators=(",", ":"))

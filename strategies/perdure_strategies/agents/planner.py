@@ -16,6 +16,7 @@ from perdure_strategies.agents import replies
 from perdure_strategies.agents.agent import Agent, OutOfTurns
 from perdure_strategies.agents.messages import Message
 from perdure_strategies.agents.models import ModelRequest
+from perdure_strategies.agents.shortening import as_line
 from perdure_strategies.agents.toolbox import generated_graph
 from perdure_strategies.context import Context
 from perdure_strategies.graph.builder import Graph
@@ -23,6 +24,7 @@ from perdure_strategies.graph.builder import Graph
 DEFAULT_MAX_TASKS = 25
 
 _PLAN = "Break the goal into as few tasks as it needs, to be done in order. Say each in a sentence."
+_CUT_SHORT = "A new message interrupted this task. So far:"
 _ASSESS = (
     'Assess the work. Choose "continue" to go on with the remaining tasks, "replan" to replace '
     'them with new `tasks`, or "finish" with the final `answer` if the goal is met or out of reach.'
@@ -72,6 +74,8 @@ class Planner:
     plan: replies.StateField
     max_tasks: int
     worker: Agent
+    stream: bool = False
+    """Its own requests are not streamed."""
 
     def __post_init__(self) -> None:
         if self.max_tasks < 1:
@@ -79,6 +83,7 @@ class Planner:
 
     def graph(self, state: type[BaseModel]) -> Graph[Any, Any]:
         graph = generated_graph("planner", state)
+        graph._conversation = self
         graph.node(name="plan", metered=True, **self.worker.options)(self._make_plan)
         graph.subgraph("work", self.worker.graph(state))
         graph.node(name="assess", metered=True, **self.worker.options)(self._assess)
@@ -86,8 +91,20 @@ class Planner:
         graph.edge("assess", "work", when=lambda s: self.plan.get(s).todo)
         return graph
 
+    def has_finished(self, state: BaseModel) -> bool:
+        return True  # It has no handoff to lose.
+
+    def break_off(self, state: BaseModel, node: str, shown: str) -> None:
+        """Records the open task, so that the next plan knows what has been done."""
+        plan: Plan = self.plan.get(state)
+        if plan.todo and node != "plan":
+            so_far = "\n".join(map(as_line, plan.messages[1:])) or "Nothing was done."
+            plan.done.append(FinishedTask(task=plan.todo[0], result=f"{_CUT_SHORT}\n{so_far}"))
+            plan.todo, plan.messages = [], []
+
     async def _make_plan(self, state: BaseModel, ctx: Context[Any]) -> None:
-        plan = Plan()
+        done = self.plan.get(state).done
+        plan = Plan(done=done if done and done[-1].result.startswith(_CUT_SHORT) else [])
         plan.todo = (
             await self._decide(state, ctx, plan, _PLAN, replies.Form("plan", _Tasks))
         ).tasks

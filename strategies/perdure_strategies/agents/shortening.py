@@ -75,7 +75,7 @@ class Split:
         return [*self.system, Message.user(SUMMARY_HEADING + summary), *self.recent]
 
     def transcript(self) -> str:
-        return "\n\n".join(_as_line(message) for message in (*self.summary, *self.old))
+        return "\n\n".join(as_line(message) for message in (*self.summary, *self.old))
 
 
 def fitting(limit: Limit, messages: Sequence[Message], share: float = 1) -> int:
@@ -85,7 +85,7 @@ def fitting(limit: Limit, messages: Sequence[Message], share: float = 1) -> int:
         if limit.messages and count >= limit.messages * share:
             return count
         if limit.tokens:
-            tokens += len(_as_line(message)) / CHARS_PER_TOKEN
+            tokens += len(as_line(message)) / CHARS_PER_TOKEN
             parts = message.content if isinstance(message.content, list) else ()
             tokens += TOKENS_PER_IMAGE * sum(part.get("type") == "image_url" for part in parts)
             if tokens > limit.tokens * share:
@@ -130,6 +130,6 @@ def _is_summary(message: Message) -> bool:
     return message.role == "user" and message.text.startswith(SUMMARY_HEADING)
 
 
-def _as_line(message: Message) -> str:
+def as_line(message: Message) -> str:
     calls = "".join(f"\ncalls {c.name}({c.function.arguments})" for c in message.tool_calls)
     return f"{message.role}: {message.text}{calls}"

@@ -108,11 +108,12 @@ class Toolbox:
         return call
 
     def put_off_stale(self, calls: Sequence[Call]) -> None:
-        """Has the model repeat each call that would miss an earlier call's writes."""
-        writer = None
-        for call in calls:
-            tool = None if call.is_over else self.local.get(call.tool)
-            if tool and writer and tool.reads_state:
+        """Has the model repeat its calls from the first that would miss an earlier one's writes."""
+        writer, stale = None, False
+        for call in (call for call in calls if not call.is_over):
+            tool = self.local.get(call.tool)
+            stale |= bool(writer and tool and tool.reads_state)
+            if stale:  # Later calls wait too, so that the order holds.
                 call.error = f"Not run, since '{writer}' had to change the state first. Call again."
             elif tool and tool.writes:
                 writer = call.tool

@@ -2,22 +2,29 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import reduce
+from operator import getitem
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 from pydantic_core import to_json
 
 from perdure_protocol import patches
-from perdure_protocol.records import Json
+from perdure_protocol.errors import InvalidValue
+from perdure_protocol.records import Json, Path, digest
 from perdure_strategies.context import Context
 from perdure_strategies.state.merging import joined
 from perdure_strategies.state.model import StateModel
 
 
 class Change(NamedTuple):
+    """What a tool wrote. A rollback or a catch-up may change the state before it is merged."""
+
     patch: patches.Patch
     reverse: patches.Patch
     """Puts back the values that `patch` replaces."""
+    rows: list[tuple[Path, str]]
+    """Where `patch` goes by a position in a list: a digest of what was there."""
 
     @classmethod
     def between(cls, before: Json, after: Json, fields: Iterable[str]) -> "Change":
@@ -25,16 +32,37 @@ class Change(NamedTuple):
         patch = [operation for old, new in pairs for operation in patches.diff(old, new)]
         replaced = {tuple(path) for kind, path, *_ in patch if kind == "set"}
         back = (operation for old, new in pairs for operation in patches.diff(new, old))
-        return cls(patch, [operation for operation in back if tuple(operation[1]) in replaced])
+        places = dict.fromkeys(filter(None, map(_by_position, patch)))
+        return cls(
+            patch,
+            [operation for operation in back if tuple(operation[1]) in replaced],
+            [([*place], digest(reduce(getitem, place, before))) for place in places],
+        )
+
+    def seen_in(self, state: Json) -> Json:
+        """`state`, with the values that the tool saw wherever it set one. Raises InvalidValue."""
+        with suppress(LookupError, TypeError, AttributeError):
+            if all(digest(reduce(getitem, place, state)) == was for place, was in self.rows):
+                patches.apply(state, self.patch)
+                sets = [operation for operation in self.patch if operation[0] == "set"]
+                with suppress(LookupError, TypeError):
+                    return patches.apply(state, [*sets, *self.reverse])
+                return state
+        raise InvalidValue("what a tool wrote no longer fits the state, which has changed since")
 
     def made_to(self, state: Json, model: StateModel[Any]) -> Json:
-        """After a rollback, `state` may not be the one that the tool saw. A `Merge` then counts."""
-        sets = [operation for operation in self.patch if operation[0] == "set"]
-        with suppress(patches.Conflict, LookupError, TypeError):
-            seen = patches.apply(state, [*sets, *self.reverse])
-            if seen != state:
+        """Where both have changed a value, its `Merge` decides, or else the tool's value holds."""
+        if (seen := self.seen_in(state)) != state:
+            with suppress(patches.Conflict):
                 return joined(model, seen, {"now": state, "call": patches.apply(seen, self.patch)})
         return patches.apply(state, self.patch)
+
+
+def _by_position(operation: patches.Operation) -> tuple[str | int, ...]:
+    """The path of the row that an operation finds by its number, or of the list that it splices."""
+    kind, path, *_ = operation
+    numbered = next((at for at, key in enumerate(path, 1) if isinstance(key, int)), None)
+    return tuple(path[:numbered]) if numbered or kind == "splice" else ()
 
 
 class Writes:
@@ -57,7 +85,7 @@ class Writes:
                 f"is dropped. To keep it, list the field in the tool's writes=."
             )
         if not self._declared:
-            return Change([], [])
+            return Change([], [], [])
         if strays:  # They must not sway the validators, or fail to be saved.
             untouched = vars(self._model.load(self._before))
             vars(self._state).update(

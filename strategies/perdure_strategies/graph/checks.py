@@ -172,6 +172,11 @@ def edge_problems(
                 yield f"'{source}' is a block, so one of its {on} edges must have no when="
             elif on and kind not in _OUTCOMES.get(on, ()):
                 yield f"'{source}' has an {which}edge, but it never has that outcome"
+        if _loops_unread(source, own, edges):
+            yield (
+                f"the interrupted edge of '{source}' leads back to it past no receive node, so the "
+                "same message would interrupt it again. Lead it to one"
+            )
     targets = {source: {edge.to for edge in specs} for source, specs in edges.items()}
     reached, finishing = {start}, {END}
     while more := {to for source in reached for to in targets.get(source, ())} - reached:
@@ -183,6 +188,16 @@ def edge_problems(
             yield f"'{name}' cannot be reached from START. Add an edge to it"
         if name not in finishing and targets[name]:
             yield f"'{name}' has no way to END. Add an edge that leads there"
+
+
+def _loops_unread(source: str, own: dict[str, Node], edges: dict[str, list[EdgeSpec]]) -> bool:
+    reached = [edge.to for edge in edges[source] if edge.on == "interrupted"]
+    for name in reached:
+        body = getattr(own.get(name), "body", None)
+        may_listen = isinstance(body, Graph) and not body._generated
+        if name in own and own[name].kind != "receive" and not may_listen:
+            reached += [edge.to for edge in edges[name] if edge.to not in reached]
+    return source in reached
 
 
 def migration_problems(graph: Graph[Any, Any], names: set[str]) -> Iterator[str]:

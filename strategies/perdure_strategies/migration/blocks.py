@@ -70,9 +70,15 @@ class Blocks:
             return state
         call = Call.model_validate(value)
         schema = self.old.graphs[self.old.owner(parent(old))].state
-        written = patches.apply(scope.old, call.writes.patch)
-        converted = self.chain.convert(parent(node), written, scope.seen, schema=schema)
-        call.keep(Change.between(scope.new, converted.new, scope.new | converted.new))
+        try:
+            seen = call.writes.seen_in(scope.old)
+        except InvalidValue as error:
+            raise Unmovable(f"{error}. Roll the run back to its model's request") from None
+        before, after = (
+            self.chain.convert(parent(node), each, scope.seen, schema=schema).new
+            for each in (seen, patches.apply(seen, call.writes.patch))
+        )
+        call.keep(Change.between(before, after, before | after))
         return self.save(call.model_dump(mode="json"), state)
 
     def _refuse_entangled_writes(self, old: Block, new: Block, node: str, scope: Converted) -> None:

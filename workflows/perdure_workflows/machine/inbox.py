@@ -129,4 +129,5 @@ def consume(turn: Turn, loc: Location) -> None:
 def forget_takers(run: Run) -> None:
     """Under another manifest, other nodes may take a message."""
     for message in run.inbox:
+        message.interrupts &= message.takers is None  # Or it would stop a turn that it had let be.
         message.takers = None

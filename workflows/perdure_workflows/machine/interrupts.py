@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from perdure_protocol import jobs, limits
-from perdure_protocol.decisions import Request
 from perdure_protocol.jobs import ACTING
 from perdure_protocol.manifest import END, is_within
 from perdure_protocol.position import (
     DROPPED,
     INTERRUPTED,
     Block,
+    Frame,
     Location,
     active_visits,
     all_visits,
@@ -103,7 +103,7 @@ def _stop_of(run: Run, agent: Location) -> Stop | None:
     for loc in agent.outwards():
         if loc.visit.detour:
             return None
-        back = way_back(run.graph, loc)
+        back = way_back(run.graph, agent, loc)
         if not any(nodes is None or back in nodes for nodes in takers):
             back = None
         declared = any(edge.on == "interrupted" for edge in run.graph.edges(loc.visit.node))
@@ -142,16 +142,20 @@ def _has_acted(visits: list[Location]) -> bool:
     )
 
 
-def _is_answered(request: Request | None) -> bool:
-    """An answer to a question is the user's own word, so it is recorded first."""
-    return bool(request and request.terms.answer_schema and (request.ballots or request.decision))
+def _holds_a_word(call: Frame) -> bool:
+    """Whether a person has answered the call's question or refused it. The model must hear that."""
+    request = call.stack[-1].request
+    if request and request.terms.answer_schema and (request.ballots or request.decision):
+        return True
+    decision = request.decision if request else call.decision
+    return decision is not None and not decision.approved
 
 
 def _drop_calls(turn: Turn, loc: Location, calls: Block) -> None:
     dropped = [*range(calls.started, calls.count)]
     for index, frame in list(calls.frames.items()):
         visits = [*all_visits(frame, loc, index)]
-        if visits and not (_has_acted(visits) or _is_answered(visits[0].visit.request)):
+        if visits and not (_has_acted(visits) or _holds_a_word(frame)):
             _drop(turn, visits)
             dropped.append(index)
     kept = [effect for effect in turn.run.kept if is_within(effect.node, loc.visit.node)]
