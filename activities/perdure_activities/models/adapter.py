@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from itertools import compress
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from perdure_activities.models.endpoints import Endpoint
@@ -12,7 +13,8 @@ from perdure_protocol.usage import Usage
 from perdure_strategies.agents.messages import Message
 from perdure_strategies.agents.models import Schema
 
-Ending: TypeAlias = Literal["finished", "cut off", "refused", "abnormal"]
+Ending: TypeAlias = Literal["finished", "calling", "cut off", "refused", "abnormal"]
+"""From best to worst. With "calling", the server says that the reply holds tool calls."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Prompt:
     stream: bool = False
     ask_for_reasoning: bool = True
     """Whether to ask for encrypted reasoning, where an API sends it only on request."""
+    ask_for_usage: bool = True
+    """Whether to ask for a stream's usage, likewise."""
 
 
 @dataclass
@@ -52,9 +56,15 @@ class Completion:
     message: dict[str, Any]
     """In the shape of Chat Completions."""
     ending: Ending
-    refusal: str | None = None
+    reason: str | None = None
+    """Why it was refused or is abnormal, if there is more to say than the finish reason."""
     parts: list[dict[str, Any]] = field(default_factory=list)
     """The reply's layout, if that shape cannot hold all of it. See `origins`."""
+
+    def keep_calls(self, reply: Message, wanted: Sequence[bool]) -> None:
+        """Drops the other calls, from the reply and from its layout."""
+        reply.tool_calls, each = list(compress(reply.tool_calls, wanted)), iter(wanted)
+        self.parts = [part for part in self.parts if "call" not in part or next(each)]
 
 
 @dataclass(frozen=True)

@@ -7,17 +7,19 @@ import anthropic
 from pydantic_ai.models.anthropic import AnthropicModel, AnthropicModelSettings
 from pydantic_ai.providers.anthropic import AnthropicProvider
 
+from perdure_activities.models import transport
 from perdure_activities.models.adapter import Listing, Malformed, NoAnswer, Prompt, ServerError
 from perdure_activities.models.endpoints import Endpoint
 from perdure_activities.models.native import NativeAdapter, count_request, root_cause
 from perdure_strategies.agents.models import Schema
 
+_LACKS = {"seed", "presence_penalty", "frequency_penalty", "logit_bias"}
 _NO_TOOL = Schema("no_tool", {"type": "object", "properties": {}}, "Does nothing. Never call it.")
 
 
 class AnthropicAdapter(NativeAdapter):
     strictness = (True,)
-    known_settings = frozenset(AnthropicModelSettings.__annotations__)
+    known_settings = frozenset(AnthropicModelSettings.__annotations__) - _LACKS
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
@@ -31,7 +33,9 @@ class AnthropicAdapter(NativeAdapter):
             max_retries=0,
             default_query=endpoint.query,
             default_headers=headers | dict(endpoint.headers),
-            http_client=anthropic.DefaultAsyncHttpxClient(event_hooks={"request": [count_request]}),
+            http_client=anthropic.DefaultAsyncHttpxClient(
+                event_hooks=transport.hooks(count_request)
+            ),
             open_telemetry=False,  # The worker records each request itself.
         )
         _ = self._client.beta.messages  # Triggers the client's slow lazy imports.

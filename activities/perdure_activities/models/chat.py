@@ -1,7 +1,7 @@
 """The adapter for Chat Completions, which most servers speak."""
 
 from collections.abc import AsyncIterator, Sequence
-from typing import Any
+from typing import Any, get_args
 
 from perdure_activities.models.adapter import (
     Completion,
@@ -19,8 +19,9 @@ from perdure_strategies.agents.messages import Message
 
 # Servers have words of their own. A reply that ends with any other may be incomplete.
 _FINISH_REASONS: dict[Ending, str] = {
-    "finished": "stop tool_calls tool_call tool_use function_call eos eos_token end end_turn "
-    "stop_sequence complete completed finished normal",
+    "finished": "stop function_call eos eos_token end end_turn stop_sequence complete completed "
+    "finished normal",
+    "calling": "tool_calls tool_call tool_use",
     "cut off": "length max_tokens max_output_tokens model_length model_context_window_exceeded",
     "refused": "content_filter content_filtered refusal safety sensitive recitation blocklist "
     "prohibited_content spii guardrail_intervened",
@@ -56,7 +57,7 @@ class ChatAdapter(OpenAIAdapter):
             schema: dict[str, Any] = {"name": prompt.schema.name, "schema": prompt.schema.json}
             schema |= {"strict": True} if prompt.strict else {}
             fields.setdefault("response_format", {"type": "json_schema", "json_schema": schema})
-        if prompt.stream:
+        if prompt.stream and prompt.ask_for_usage:
             fields.setdefault("stream_options", {"include_usage": True})
         return fields
 
@@ -71,9 +72,13 @@ class ChatAdapter(OpenAIAdapter):
                     progress.advance(text)
         finally:
             progress.usage = counted(completion.usage, "prompt_tokens", "completion_tokens")
-        if not completion.finish_reason:
+        if not completion.finish_reasons:
             raise Unfinished
-        return completion.whole()
+        # Some gateways close every stream with "stop", whatever ended it before.
+        ranks = get_args(Ending)
+        return completion.whole(
+            max(completion.finish_reasons, key=lambda r: ranks.index(_ending(r)))
+        )
 
     def read(self, response: Json, progress: Progress) -> Completion:
         progress.usage = counted(response.get("usage"), "prompt_tokens", "completion_tokens")
@@ -82,11 +87,14 @@ class ChatAdapter(OpenAIAdapter):
         choice = response["choices"][0]
         message = {key: value for key, value in choice["message"].items() if value is not None}
         progress.finish_reason = choice.get("finish_reason")
-        word = (progress.finish_reason or "stop").lower().partition(":")[0]
         refusal = message.get("refusal")
         return Completion(
-            message, "refused" if refusal else _ENDINGS.get(word, "abnormal"), refusal
+            message, "refused" if refusal else _ending(progress.finish_reason), refusal
         )
+
+
+def _ending(finish_reason: str | None) -> Ending:
+    return _ENDINGS.get((finish_reason or "stop").lower().partition(":")[0], "abnormal")
 
 
 def _messages(messages: Sequence[Message]) -> list[dict[str, Any]]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from perdure_protocol.records import Json
+from perdure_protocol.records import Json, digest
 
 # A stream sends these fields in pieces. Others, such as a signature, come whole and may repeat.
 _PIECEWISE = {"content", "refusal", "arguments", "text", "summary", "thinking"}
@@ -22,17 +22,18 @@ class StreamedCompletion:
         self._call_at: dict[int, dict[str, Any]] = {}
         self._about: dict[str, Any] = {}
         self._error: Json = None
-        self.finish_reason: str | None = None
+        self.finish_reasons: list[str] = []
         self.usage: Json = None
 
     def add(self, chunk: Mapping[str, Any]) -> str:
         """Takes a chunk, and returns the text that it adds to the reply."""
-        self.usage = chunk.get("usage") or self.usage
+        self.usage = chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage") or self.usage
         self._about |= {name: chunk[name] for name in ("id", "model") if chunk.get(name)}
         if not chunk.get("choices"):
             return ""
         choice = chunk["choices"][0]
-        self.finish_reason = choice.get("finish_reason") or self.finish_reason
+        if reason := choice.get("finish_reason"):
+            self.finish_reasons.append(reason)
         self.usage = choice.get("usage") or self.usage
         self._error = choice.get("error") or self._error
         delta = dict(choice.get("delta") or {})
@@ -45,9 +46,9 @@ class StreamedCompletion:
         _merge(self._message, delta)
         return text
 
-    def whole(self) -> dict[str, Any]:
+    def whole(self, finish_reason: str) -> dict[str, Any]:
         message = {**self._message, "tool_calls": self._calls}
-        choice = {"message": message, "finish_reason": self.finish_reason, "error": self._error}
+        choice = {"message": message, "finish_reason": finish_reason, "error": self._error}
         return {**self._about, "choices": [choice], "usage": self.usage}
 
     def _add_to_call(self, piece: dict[str, Any]) -> None:
@@ -58,6 +59,9 @@ class StreamedCompletion:
             same_id = [c for c in self._calls if piece.get("id") and c.get("id") == piece["id"]]
             call = next(reversed(same_id or self._calls), None)
         if call is None or _starts_another(piece, call):
+            if call and index is not None and not piece.get("id"):
+                # It may be that call over again, which a shared id lets the exchange see.
+                piece["id"] = call["id"] = call.get("id") or digest(index)[:9]
             call = {}
             self._calls.append(call)
         if index is not None:

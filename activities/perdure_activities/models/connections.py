@@ -25,16 +25,21 @@ class Connections:
 
     async def to(self, endpoint: Endpoint, model: Model) -> Adapter:
         if endpoint not in self._adapters:
-            async with self._opening:
-                if endpoint not in self._adapters:
-                    # Importing an SDK takes seconds, and must not block the event loop.
-                    self._adapters[endpoint] = await asyncio.to_thread(_open, endpoint, model)
+            # A thread cannot be cancelled, so if this attempt times out, the next gets its work.
+            await asyncio.shield(self._add(endpoint, model))
         endpoint.check(model)
         return self._adapters[endpoint]
 
+    async def _add(self, endpoint: Endpoint, model: Model) -> None:
+        async with self._opening:
+            if endpoint not in self._adapters:
+                # Importing an SDK takes seconds, and must not block the event loop.
+                self._adapters[endpoint] = await asyncio.to_thread(_open, endpoint, model)
+
     async def aclose(self) -> None:
-        while self._adapters:
-            await self._adapters.popitem()[1].aclose()
+        async with self._opening:
+            while self._adapters:
+                await self._adapters.popitem()[1].aclose()
 
 
 def _open(endpoint: Endpoint, model: Model) -> Adapter:

@@ -7,7 +7,7 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 from perdure_activities.models.responses_settings import needs_chat
 from perdure_protocol.errors import PermanentError
 from perdure_protocol.records import digest
-from perdure_strategies.agents.models import Api, Model
+from perdure_strategies.agents.models import ALSO_SET, Api, Model
 
 _SHORTEST_SECRET = 8
 
@@ -97,6 +97,11 @@ class Endpoint:
                 f"The base URL of model '{model.name}' must begin with http:// or https://, and "
                 f"name a server. Correct its `base_url` or {DEFAULTS[self.api].url_env}, and "
                 "restart the worker."
+            )
+        if reserved := ALSO_SET.get(self.api, set()) & model.settings.keys():
+            raise PermanentError(
+                f"Model '{model.name}' uses the {self.api} API, where Perdure sets "
+                f"{', '.join(sorted(reserved))}. Remove it from `settings`, and redeploy."
             )
         if self.key_env and not self.key and (model.api_key_env or self.is_providers_own):
             raise PermanentError(

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 
 from perdure_activities import retry_after
 from perdure_activities.models.adapter import Malformed, NoAnswer, ServerError, Unfinished
@@ -11,16 +12,28 @@ from perdure_protocol.errors import PermanentError
 from perdure_protocol.records import Json
 from perdure_strategies.agents.models import ContextOverflow, Model, ModelFault, ModelRefused
 
-_BAD_KEY = re.compile(r"invalid_api_key|API_KEY_INVALID|API key (not valid|expired)")
+# The fields in which an error speaks for itself. Others may echo the prompt or the model's reply.
+_OWN_WORDS = {"error", "errors", "message", "Message", "code", "type", "param"}
+_OWN_WORDS |= {"status", "details", "reason", "violations", "quotaId", "retryDelay"}  # Google's
+_OWN_WORDS |= {"detail", "msg", "loc"}  # FastAPI's
+_OWN_WORDS |= {"metadata", "raw"}  # Where OpenRouter puts the provider's error
+
+_BAD_KEY = re.compile(r"\binvalid_api_key\b|API_KEY_INVALID|API key (not valid|expired)")
 _NO_QUOTA = re.compile(
-    r"insufficient_quota|billing_(hard_limit|error)|credit.balance|(spend|usage)_limit"
-    r"|specified (workspace )?API usage limits|enable billing|quotaId\W+[\w-]*PerDay"
+    r"\binsufficient_quota\b|credit balance|used all available credits|enable billing"
+    r"|specified (workspace )?API usage limits|quotaId\W+[\w-]*PerDay"
+    # A message may quote the name of a tool, so these count only as a code.
+    r'|"(code|type)": "\w*(billing_(hard_limit|error)|credit_balance|(spend|usage)_limit'
+    r"|budget_exceeded)"
 )
 _OVERFLOW = re.compile(
-    r"context_length_exceeded|exceed_context_size|maximum context length|prompt is too long"
-    r"|exceeds the (context window|maximum number of tokens)|reduce the length of the messages",
+    r"context_length_exceeded|exceed_context_size|maximum (context|prompt) length"
+    r"|(prompt|input) is too long|exceeds the (context window|maximum number of tokens)"
+    r"|exceeded model token limit|reduce the length of the messages",
     re.IGNORECASE,
 )
+# OpenAI's 429 for one request that is larger than a whole minute's allowance. No wait helps it.
+_OVER_ALLOWANCE = "tokens must be reduced"
 _FILTERED = re.compile(r"content_filter|content_policy|policy_violation|bio_policy|invalid_prompt")
 # An error within a stream has no status of its own, so its code stands in for one.
 _STATUSES = {
@@ -65,8 +78,12 @@ def refusal_of_form(failure: Exception) -> str:
     if not isinstance(failure, ServerError):
         return "" if isinstance(failure, NoAnswer | Malformed | Unfinished) else str(failure)
     status, said, codes, whole = _read(failure)
-    causes = (_BAD_KEY, _NO_QUOTA, _OVERFLOW, _FILTERED)
-    other_cause = _is_a_bad_draw(codes) or any(cause.search(whole) for cause in causes)
+    causes = (_BAD_KEY, _NO_QUOTA, _OVERFLOW)
+    other_cause = (
+        _is_a_bad_draw(codes)
+        or _FILTERED.search(codes)
+        or any(cause.search(whole) for cause in causes)
+    )
     # llama.cpp reports a chat template's objection, or a schema's, as its own failure.
     invalid = status in (400, 422) or (status == 500 and re.search("alternate|schema", said))
     # A stand-in's traceback may hold any word, and a second request would hide a failed test.
@@ -74,24 +91,40 @@ def refusal_of_form(failure: Exception) -> str:
 
 
 def _read(error: ServerError) -> tuple[int, str, str, str]:
-    """An error's status, its message, its codes, and all of it as text."""
+    """An error's status, its message, its codes, and all its own words as text."""
     body: Json = error.body[0] if isinstance(error.body, list) and error.body else error.body
     if isinstance(body, dict) and body.get("error"):
         body = body["error"]
-    details = body if isinstance(body, dict) else {"message": body}
-    said = str(details.get("message") or body or "no reason given")
+    details = _own_words(body if isinstance(body, dict) else {"message": body})
+    said = str(details.get("message") or details.get("detail") or body or "no reason given")
     codes, status = f"{details.get('code')} {details.get('type')}", error.status
     if status == 200 and isinstance(details.get("code"), int):
         status = details["code"]  # A gateway that has already sent 200 puts the real status here.
     elif status == 200:
         status = next((each for each, code in _STATUSES.items() if code.search(codes)), status)
-    return status, said, codes, json.dumps(body, default=str)
+    return status, said, codes, json.dumps(details, default=str)
+
+
+def _own_words(value: Json) -> Json:
+    if isinstance(value, str) and value.startswith("{"):  # A gateway quotes the provider's error.
+        with suppress(ValueError):
+            value = json.loads(value)
+    if isinstance(value, dict):
+        return {key: _own_words(inner) for key, inner in value.items() if key in _OWN_WORDS}
+    return list(map(_own_words, value)) if isinstance(value, list) else value
 
 
 def _from_server(name: str, endpoint: Endpoint, error: ServerError, mend: str) -> Exception:
     status, said, codes, whole = _read(error)
     cause = f"HTTP {status}: {' '.join(endpoint.redact(said).split())[:400]}"
 
+    if _is_a_bad_draw(codes):
+        return ModelFault(f"{name} failed ({cause}).")
+    if 300 <= status < 400:
+        return PermanentError(
+            f"{name} redirected the request to another server (HTTP {status}), which is not given "
+            "the key. If you trust that server, make it the base URL."
+        )
     if is_bad_key(error):
         # Leave out the server's message, which often quotes part of the key.
         key_env = endpoint.key_env
@@ -107,7 +140,7 @@ def _from_server(name: str, endpoint: Endpoint, error: ServerError, mend: str) -
             f"{name} was not found ({cause}). Check the model's name, and the base URL, which "
             f"{ends} in /v1."
         )
-    if status == 413 or (status != 429 and _OVERFLOW.search(f"{codes} {said}")):
+    if status == 413 or (_OVER_ALLOWANCE in whole if status == 429 else _OVERFLOW.search(whole)):
         return ContextOverflow(
             f"{name} cannot read a prompt this long ({cause}). Give the agent a tighter "
             "`history=`, return less from its tools, or use a model with a larger context."
@@ -116,7 +149,7 @@ def _from_server(name: str, endpoint: Endpoint, error: ServerError, mend: str) -
         return ModelRefused(
             f"{name} refused the prompt ({cause}). Roll back and change the prompt."
         )
-    if 400 <= status < 500 and status not in (408, 409, 429) and not _is_a_bad_draw(codes):
+    if 400 <= status < 500 and status not in (408, 409, 429):
         return PermanentError(f"{name} refused the request ({cause}). {mend}")
     wait = _seconds_to_wait(error.headers, whole)
     if wait is not None or status == 429:

@@ -6,50 +6,41 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from perdure_activities.models import origins
-from perdure_activities.models.adapter import Prompt
+from perdure_activities.models.adapter import Adapter, Prompt
 from perdure_activities.models.connections import Connections
 from perdure_activities.models.endpoints import Endpoint
-from perdure_activities.models.exchange import Exchange, Hung
+from perdure_activities.models.exchange import Exchange
 from perdure_activities.models.outputs import ways_to_ask
-from perdure_activities.models.tokens import priced
+from perdure_activities.models.race import FAULTS, Heard, Race
+from perdure_activities.models.tokens import estimated, priced
+from perdure_activities.models.turns import with_valid_names
 from perdure_activities.models.workarounds import Lessons, Negotiation
 from perdure_activities.observer import ModelCall, Observer, current_try
-from perdure_protocol.errors import PermanentError, RetryAfter
 from perdure_protocol.format1_rules import Rule, without_token_details
 from perdure_protocol.usage import Usage
 from perdure_strategies.agents.models import (
     Model,
-    ModelFault,
-    ModelRefused,
     ModelReply,
     ModelRequest,
-    Restart,
     with_fallbacks,
 )
 
 logger = logging.getLogger("perdure.models")
 
-_FAULTS = (ModelFault, RetryAfter, PermanentError)
+_NOTABLE_SHARE = 0.25
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Asking:
-    """One call of `complete`, as it goes from model to model."""
+    """One call of `complete`."""
 
     request: ModelRequest
-    on_text: Callable[[str], None] | None
+    stream: bool
     on_usage: Callable[[Usage], None] | None
     deadline: float | None
-    models_left: int
-    text_was_shown: bool = False
-
-    def patience(self) -> float | None:
-        """How long a model may be silent: an equal share of the time, with those after it."""
-        if self.deadline is None or self.models_left == 1:
-            return None
-        return max(self.deadline - asyncio.get_running_loop().time(), 0) / self.models_left
 
 
 class ModelGateway:
@@ -58,6 +49,7 @@ class ModelGateway:
     def __init__(self) -> None:
         self._connections = Connections()
         self._lessons: defaultdict[tuple[str, str], Lessons] = defaultdict(Lessons)
+        self._uncounted: set[str] = set()
         self.observer = Observer()
 
     async def complete(
@@ -67,7 +59,7 @@ class ModelGateway:
         on_usage: Callable[[Usage], None] | None = None,
         deadline: float | None = None,
     ) -> ModelReply:
-        """Asks the request's model, then each fallback in turn until one succeeds.
+        """Asks the request's model, and its fallbacks if it fails or is silent.
 
         With `on_text`, the reply is streamed to it. `on_usage` is called for every request, even
         one that ends in an exception. `deadline` is the loop's time when the attempt ends.
@@ -77,29 +69,8 @@ class ModelGateway:
             RetryAfter: The server asked for a wait.
             PermanentError: No attempt will succeed until someone fixes the cause.
         """
-        models = with_fallbacks(request.model)
-        asking = _Asking(request, on_text, on_usage, deadline, len(models))
-        faults: list[Exception] = []
-        for model in models:
-            if faults:
-                logger.warning("%s Asking '%s' instead.", faults[-1], model.name)
-            try:
-                return await self._ask(asking, model)
-            except ModelRefused:
-                raise  # A refusal is not an outage, so no fallback is asked.
-            except _FAULTS as fault:
-                faults.append(fault)
-            if on_text and asking.text_was_shown:
-                # A stream that broke has just been working, so a retry asks the same model. One
-                # that hung has used up its time, and might again.
-                if not isinstance(faults[-1], Hung):
-                    break
-                on_text(Restart())
-            asking.models_left, asking.text_was_shown = asking.models_left - 1, False
-        # Prefer a retryable error: the run blocks only if every model failed permanently.
-        worst = min(faults, key=lambda fault: isinstance(fault, PermanentError))
-        worst.args = (" ".join(map(str, faults)),)
-        raise ModelFault(*worst.args) if isinstance(worst, Hung) else worst
+        ask = partial(self._ask, _Asking(request, bool(on_text), on_usage, deadline))
+        return await Race(with_fallbacks(request.model), ask, on_text, deadline).run()
 
     async def aclose(self) -> None:
         await self._connections.aclose()
@@ -108,25 +79,41 @@ class ModelGateway:
         """Where a request for that endpoint is sent. The testing kit sends it elsewhere."""
         return endpoint
 
-    async def _ask(self, asking: _Asking, model: Model) -> ModelReply:
+    async def _connect(self, model: Model, endpoint: Endpoint, deadline: float | None) -> Adapter:
+        now = asyncio.get_running_loop().time
+        began = now()
+        try:
+            return await self._connections.to(self._route(endpoint), model)
+        finally:
+            if deadline is not None and now() - began > (deadline - began) * _NOTABLE_SHARE > 0:
+                logger.warning(
+                    "Loading the client for model '%s' took %.1f s of the %.1f s that its node "
+                    "had left. A worker does this once. To allow for it, raise `timeout`.",
+                    model.name,
+                    now() - began,
+                    deadline - began,
+                )
+
+    async def _ask(self, asking: _Asking, model: Model, heard: Heard) -> ModelReply:
         """Asks one model, changing the request's form for as long as a refusal says how."""
         request, endpoint = asking.request, Endpoint.of(model)
         provider = endpoint.provider(model)
-        adapter = await self._connections.to(self._route(endpoint), model)
+        adapter = await self._connect(model, endpoint, asking.deadline)
         # Older releases marked no reply. They spoke Chat Completions, mostly to the first model.
         owns_unmarked = adapter.endpoint.api == "chat" and (
             model is request.model or provider == Endpoint.of(request.model).provider(request.model)
         )
         messages = origins.for_provider(request.messages, provider, owns_unmarked=owns_unmarked)
-        stream, ways = bool(asking.on_text), ways_to_ask(request, model, adapter)
-        prompt = Prompt(model.name, model.settings, messages, request.tools, stream=stream)
+        messages = with_valid_names(messages, request.tools)
+        prompt = Prompt(model.name, model.settings, messages, request.tools, stream=asking.stream)
+        ways = ways_to_ask(request, model, adapter)
         negotiation = Negotiation(prompt, ways, self._lessons[provider, model.name])
         while True:
-            exchange = Exchange(model, endpoint, asking.on_text, asking.patience)
+            exchange = Exchange(model, endpoint, negotiation, heard)
             try:
                 with self._recorded(asking, exchange) as call:
-                    call.reply = await exchange.run(adapter, negotiation)
-            except _FAULTS as fault:
+                    call.reply = await exchange.run(adapter)
+            except FAULTS as fault:
                 change = not exchange.text_was_shown and negotiation.concede(exchange.refusal)
                 if not change:
                     raise
@@ -135,25 +122,40 @@ class ModelGateway:
                 negotiation.succeeded()
                 # A worker of format 1 would send the mark on. None can run a Model with an `api`.
                 if model.api or _applies(Rule.REPLY_ORIGINS):
-                    origins.mark(call.reply.message, provider, exchange.parts)
+                    origins.mark(
+                        call.reply.message,
+                        provider,
+                        exchange.parts,
+                        afresh=negotiation.starts_afresh,
+                    )
                 return call.reply
 
     @contextmanager
     def _recorded(self, asking: _Asking, exchange: Exchange) -> Iterator[ModelCall]:
         """Tells the run and its telemetry of one request, however that ends."""
         model, endpoint, progress = exchange.model, exchange.endpoint, exchange.progress
-        call = ModelCall(asking.request, model, endpoint.api, endpoint.url, bool(asking.on_text))
+        call = ModelCall(asking.request, model, endpoint.api, endpoint.url, asking.stream)
         with self.observer.model(call):
             try:
                 yield call
             finally:
                 call.response_id, call.finish_reason = progress.response_id, progress.finish_reason
                 call.response_model = progress.response_model
-                call.usage = usage = priced(progress.usage, model.prices)
-                asking.text_was_shown = exchange.text_was_shown
+                call.usage = priced(progress.usage, model.prices)
                 if asking.on_usage:
+                    usage = priced(self._spent(exchange), model.prices)
                     detailed = _applies(Rule.TOKEN_DETAILS)
                     asking.on_usage(usage if detailed else without_token_details(usage))
+
+    def _spent(self, exchange: Exchange) -> Usage:
+        """The usage that the server reported. If it wrote a reply and reported none, a guess."""
+        usage, name = exchange.progress.usage, exchange.model.name
+        if usage.tokens or not exchange.written_chars:
+            return usage
+        if name not in self._uncounted:
+            self._uncounted.add(name)
+            logger.warning("Model '%s' reported no usage, so its tokens are estimated.", name)
+        return usage + estimated(exchange.prompt, exchange.written_chars)
 
 
 def _applies(rule: Rule) -> bool:

@@ -1,12 +1,16 @@
 """The adapter for Google's Gemini API."""
 
+import asyncio
+from collections.abc import Sequence
 from typing import Any
 
 import httpx2
 from google import genai
+from pydantic_ai import messages as ai
 from pydantic_ai.models.google import GoogleModel, GoogleModelSettings
 from pydantic_ai.providers.google import GoogleProvider
 
+from perdure_activities.models import transport
 from perdure_activities.models.adapter import (
     Listing,
     Malformed,
@@ -18,20 +22,37 @@ from perdure_activities.models.adapter import (
 from perdure_activities.models.endpoints import Endpoint
 from perdure_activities.models.native import NativeAdapter, count_request, root_cause
 
-_TIMEOUT_SECONDS = 600  # As the other providers' clients have it.
-_CONNECT_SECONDS = 5
+_LACKS = {"extra_body", "logit_bias", "parallel_tool_calls", "citations", "cache"}
+
+
+class _Gemini(GoogleModel):
+    """Sets two options of the SDK for which Pydantic AI has no setting."""
+
+    async def _build_content_and_config(self, *args: Any, **kwargs: Any) -> Any:
+        contents, config = await super()._build_content_and_config(*args, **kwargs)
+        # The SDK would continue a long reply with request after request, past any budget.
+        config["automatic_continuation"] = False
+        # It converts contents on the event loop, slowly. Given as JSON, they replace the stub.
+        body = {"contents": await asyncio.to_thread(_as_json, contents)}
+        config["http_options"] = {**(config.get("http_options") or {}), "extra_body": body}
+        return ["stub"], config
+
+
+def _as_json(contents: Sequence[object]) -> list[dict[str, Any]]:
+    parsed = map(genai.types.Content.model_validate, contents)
+    return [each.model_dump(mode="json", by_alias=True, exclude_none=True) for each in parsed]
 
 
 class GoogleAdapter(NativeAdapter):
     strictness = (False,)
-    takes_links = False
-    known_settings = frozenset(GoogleModelSettings.__annotations__) - {"extra_body"}
+    known_settings = frozenset(GoogleModelSettings.__annotations__) - _LACKS
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
         # Given no HTTP client, the SDK may pick aiohttp, with which it retries whatever it is told.
         self._http = httpx2.AsyncClient(
-            event_hooks={"request": [self._complete_request, count_request]}
+            event_hooks=transport.hooks(self._complete_request, count_request),
+            follow_redirects=True,
         )
         options = genai.types.HttpOptions(
             base_url=endpoint.base,
@@ -46,11 +67,15 @@ class GoogleAdapter(NativeAdapter):
     async def _complete_request(self, request: httpx2.Request) -> None:
         request.url = request.url.copy_merge_params(self.endpoint.query)
         request.headers.update(dict(self.endpoint.headers))
-        timeout = httpx2.Timeout(_TIMEOUT_SECONDS, connect=_CONNECT_SECONDS)
-        request.extensions["timeout"] = timeout.as_dict()
 
     def make_model(self, name: str) -> GoogleModel:
-        return GoogleModel(name, provider=GoogleProvider(client=self._client))
+        return _Gemini(name, provider=GoogleProvider(client=self._client))
+
+    def link(self, url: str, media_type: str) -> ai.UserContent:
+        """Gemini fetches the link. As an `ImageUrl`, the worker would do so for every request."""
+        if not url.startswith("https://"):
+            raise Unsendable("an image's link must begin with https://. Use one, or a data URL")
+        return ai.UploadedFile(url, "google", media_type=media_type)
 
     def adjust(self, prompt: Prompt, settings: dict[str, Any], unknown: dict[str, Any]) -> Prompt:
         if unknown:

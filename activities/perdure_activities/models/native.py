@@ -31,12 +31,13 @@ from perdure_activities.models.adapter import (
     Unsendable,
 )
 from perdure_activities.models.endpoints import Endpoint
+from perdure_activities.models.responses_settings import does_nothing
 from perdure_protocol.usage import Usage
 from perdure_strategies.agents.models import Schema
 
 _ENDINGS: dict[str | None, Ending] = {
     "stop": "finished",
-    "tool_call": "finished",
+    "tool_call": "calling",
     "length": "cut off",
     "content_filter": "refused",
 }
@@ -52,8 +53,6 @@ _sent: ContextVar[list[None]] = ContextVar("perdure_requests_sent")
 class NativeAdapter(Adapter):
     known_settings: ClassVar[frozenset[str]]
     """The settings that Pydantic AI has for this API. It would ignore any other in silence."""
-    takes_links: ClassVar[bool] = True
-    """Whether the server fetches an image that is given by its URL."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
@@ -67,6 +66,10 @@ class NativeAdapter(Adapter):
     def adjust(self, prompt: Prompt, settings: dict[str, Any], unknown: dict[str, Any]) -> Prompt:
         """Adds what only this API needs, and deals with the settings that Pydantic AI lacks."""
 
+    def link(self, url: str, media_type: str) -> ai.UserContent:
+        """An image that the server is to fetch."""
+        return ai.ImageUrl(url, media_type=media_type)
+
     def model(self, name: str) -> Model[Any]:
         if name not in self._models:
             self._models[name] = self.make_model(name)
@@ -75,9 +78,7 @@ class NativeAdapter(Adapter):
     async def complete(self, prompt: Prompt, progress: Progress) -> Completion:
         settings, unknown = self._settings(prompt)
         prompt, model = self.adjust(prompt, settings, unknown), self.model(prompt.model)
-        messages = native_messages.history(prompt.messages, model.system)
-        if not self.takes_links:
-            await native_messages.fetch_images(messages)
+        messages = native_messages.history(prompt.messages, model.system, self.link)
         options: dict[str, Any] = {
             "model_settings": cast(ModelSettings, settings),
             "model_request_parameters": _parameters(prompt),
@@ -113,7 +114,9 @@ class NativeAdapter(Adapter):
                 settings[own] = value
             elif name in self.known_settings:
                 settings[name] = value
-            else:
+            elif not (
+                does_nothing(given, value) or (given, value) == ("parallel_tool_calls", True)
+            ):
                 unknown[given] = value
         if isinstance(stop := settings.get("stop_sequences"), str):
             settings["stop_sequences"] = [stop]
@@ -190,7 +193,7 @@ def _failures(progress: Progress) -> Iterator[None]:
         raise (Malformed if sent else Unsendable)(f"{type(error).__name__}: {error}") from None
     finally:
         _sent.reset(token)
-        if len(sent) > 1:  # Stale thinking was dropped, or a long reply was continued.
+        if len(sent) > 1:  # Stale thinking was dropped.
             progress.usage = progress.usage.model_copy(update={"requests": len(sent)})
 
 

@@ -1,24 +1,26 @@
 """Converts messages to and from Pydantic AI's, for the APIs that it speaks for us."""
 
 import mimetypes
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 from urllib.parse import urlsplit
 
 from pydantic_ai import messages as ai
-from pydantic_ai.models import download_item
 
 from perdure_activities.models.adapter import Unsendable
 from perdure_activities.models.origins import Part, laid_out
-from perdure_activities.models.turns import parts_of, taking_turns
+from perdure_activities.models.turns import named_in_text, parts_of, taking_turns
 from perdure_strategies.agents.messages import Message, ToolCall
+
+Link: TypeAlias = Callable[[str, str], ai.UserContent]
+"""Makes an image of a URL and its media type."""
 
 _NO_OUTPUT = "(no output)"
 # Once Anthropic has dropped a stale thinking block, each later request must say that it may.
 _REPLY_DETAILS = {"input_transformations"}
 
 
-def history(messages: Sequence[Message], system: str) -> list[ai.ModelMessage]:
+def history(messages: Sequence[Message], system: str, link: Link) -> list[ai.ModelMessage]:
     """`system` is Pydantic AI's name for the provider, by which it knows its own signatures."""
     converted: list[ai.ModelMessage] = []
     asking: list[ai.ModelRequestPart] = []
@@ -33,7 +35,7 @@ def history(messages: Sequence[Message], system: str) -> list[ai.ModelMessage]:
         converted.append(ai.ModelRequest(sorted(asking, key=place)))
         asking.clear()
 
-    for message in taking_turns(messages):
+    for message in taking_turns(named_in_text(messages)):
         if message.role == "assistant":
             end_request()
             converted.append(_response(message, system))
@@ -41,25 +43,11 @@ def history(messages: Sequence[Message], system: str) -> list[ai.ModelMessage]:
         elif message.role == "system":
             asking.append(ai.SystemPromptPart(message.text))
         elif message.role == "tool" and (id := message.tool_call_id or "") in calls:
-            asking.append(ai.ToolReturnPart(calls[id][1], _result(message), id))
+            asking.append(ai.ToolReturnPart(calls[id][1], _result(message, link), id))
         else:
-            asking.append(ai.UserPromptPart(_content(message)))
+            asking.append(ai.UserPromptPart(_content(message, link)))
     end_request()
     return converted
-
-
-async def fetch_images(messages: Sequence[ai.ModelMessage]) -> None:
-    """Puts each image in the place of its link. Pydantic AI refuses links to private addresses."""
-    contents = (getattr(part, "content", None) for message in messages for part in message.parts)
-    for items in (each for each in contents if isinstance(each, list)):
-        for index, item in enumerate(items):
-            if isinstance(item, ai.ImageUrl):
-                try:
-                    got = await download_item(item, data_format="bytes")
-                except Exception as error:  # Its text may hold the link, which may be a secret.
-                    cause = f"an image's link gave no image ({type(error).__name__})"
-                    raise Unsendable(f"{cause}. Use a public link, or a data URL") from None
-                items[index] = ai.BinaryContent(got["data"], media_type=got["data_type"])
 
 
 def reply(response: ai.ModelResponse) -> tuple[dict[str, Any], list[Part]]:
@@ -102,16 +90,16 @@ def _response(message: Message, system: str) -> ai.ModelResponse:
     return ai.ModelResponse(parts, provider_name=system, provider_details=details)
 
 
-def _result(message: Message) -> str | list[ai.UserContent]:
-    content = _content(message)
+def _result(message: Message, link: Link) -> str | list[ai.UserContent]:
+    content = _content(message, link)
     return content[0] if len(content) == 1 and isinstance(content[0], str) else content
 
 
-def _content(message: Message) -> list[ai.UserContent]:
-    return [_part(part) for part in parts_of(message)] or [_NO_OUTPUT]
+def _content(message: Message, link: Link) -> list[ai.UserContent]:
+    return [_part(part, link) for part in parts_of(message)] or [_NO_OUTPUT]
 
 
-def _part(part: dict[str, Any]) -> ai.UserContent:
+def _part(part: dict[str, Any], link: Link) -> ai.UserContent:
     kind = part.get("type")
     try:
         if kind == "text":
@@ -121,7 +109,7 @@ def _part(part: dict[str, Any]) -> ai.UserContent:
             if url.startswith("data:"):
                 return ai.BinaryContent.from_data_uri(url)
             media_type = mimetypes.guess_type(urlsplit(url).path)[0] or "image/jpeg"
-            return ai.ImageUrl(url, media_type=media_type)
+            return link(url, media_type)
         if kind == "file":
             return ai.BinaryContent.from_data_uri(part[kind]["file_data"])
     except (ValueError, TypeError, AttributeError, LookupError):

@@ -10,6 +10,7 @@ from typing import Any
 import httpx2
 import openai
 
+from perdure_activities.models import transport
 from perdure_activities.models.adapter import (
     Adapter,
     Completion,
@@ -47,6 +48,7 @@ class OpenAIAdapter(Adapter):
             max_retries=0,
             default_query=endpoint.query,
             default_headers=headers | dict(endpoint.headers),
+            http_client=openai.DefaultAsyncHttpxClient(event_hooks=transport.hooks()),
         )
         if not endpoint.is_providers_own:
             self._client.organization = self._client.project = None
@@ -110,7 +112,8 @@ class OpenAIAdapter(Adapter):
             with _failures():
                 listed: Json = await self._client.get("/models", cast_to=object)
             try:
-                found = next((each for each in listed["data"] if each["id"] == model), None)
+                listed = listed if isinstance(listed, list) else listed["data"]
+                found = next((each for each in listed if each["id"] == model), None)
             except _WRONG_SHAPE:
                 raise Malformed(str(listed)) from None
         except _WRONG_SHAPE:

@@ -8,6 +8,9 @@ reply out in its API's own order. Each is an object, and holds one of these keys
     "call": true    the message's next tool call
 
 So no text is stored twice. A part's other keys belong to the adapter that wrote it.
+
+`"afresh": true` says that the provider had refused its own fields in the replies before this one.
+From then on they are left out, and those of this reply and later ones go back.
 """
 
 import re
@@ -24,29 +27,35 @@ _ID_CHARS = 40
 _ANYONES = {"name"}
 
 
-def mark(reply: Message, provider: str, parts: list[Part]) -> None:
-    if parts or _has_own_fields(reply):
-        setattr(reply, ORIGIN, {"from": provider, **({"parts": parts} if parts else {})})
+def mark(reply: Message, provider: str, parts: list[Part], *, afresh: bool) -> None:
+    more = {key: value for key, value in (("parts", parts), ("afresh", afresh)) if value}
+    if more or _has_own_fields(reply):
+        setattr(reply, ORIGIN, {"from": provider, **more})
 
 
 def for_provider(
     messages: Sequence[Message], provider: str | None, *, owns_unmarked: bool
 ) -> list[Message]:
     """The messages without what other providers added. With no provider, without what any did."""
-
-    def is_foreign(message: Message) -> bool:
-        if isinstance(origin := (message.__pydantic_extra__ or {}).get(ORIGIN), dict):
-            return origin.get("from") != provider
-        return not owns_unmarked and _has_own_fields(message)
-
     if owns_unmarked and not any(message.__pydantic_extra__ for message in messages):
         return list(messages)  # Most conversations, and each request sends all of one.
+    marks = [_mark_of(message) for message in messages]
+    fresh = (
+        n for n, mark in enumerate(marks) if mark.get("afresh") and mark.get("from") == provider
+    )
+    stale_before = max(fresh, default=0)
+
+    def is_foreign(index: int) -> bool:
+        if marks[index]:
+            return index < stale_before or marks[index].get("from") != provider
+        return (index < stale_before or not owns_unmarked) and _has_own_fields(messages[index])
+
     sent: list[Message] = []
     ids: dict[str | None, str] = {}
-    for message in messages:
+    for index, message in enumerate(messages):
         if message.role == "assistant":
             ids = {}
-            if is_foreign(message):
+            if is_foreign(index):
                 ids = {call.id: short_id(call.id) for call in message.tool_calls}
                 calls = [_plain_call(call, ids[call.id]) for call in message.tool_calls]
                 kept = {k: v for k, v in (message.model_extra or {}).items() if k in _ANYONES}
@@ -68,8 +77,7 @@ def laid_out(reply: Message) -> Iterator[tuple[Part, str | ToolCall | None]]:
 
     A reply with no layout, or one that was edited since, is its text and then its calls.
     """
-    origin = (reply.model_extra or {}).get(ORIGIN)
-    parts: list[Part] = origin.get("parts", []) if isinstance(origin, dict) else []
+    parts: list[Part] = _mark_of(reply).get("parts", [])
     text, calls = reply.text, iter(reply.tool_calls)
     counts = sum(part.get("text", 0) for part in parts), sum("call" in part for part in parts)
     if counts != (len(text), len(reply.tool_calls)):
@@ -80,6 +88,11 @@ def laid_out(reply: Message) -> Iterator[tuple[Part, str | ToolCall | None]]:
             text = text[part["text"] :]
         else:
             yield part, next(calls) if "call" in part else None
+
+
+def _mark_of(message: Message) -> dict[str, Any]:
+    mark = (message.__pydantic_extra__ or {}).get(ORIGIN)
+    return mark if isinstance(mark, dict) else {}
 
 
 def _has_own_fields(reply: Message) -> bool:

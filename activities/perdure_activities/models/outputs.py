@@ -37,9 +37,7 @@ class Way:
             completion.parts = []
         elif any(answers):
             # An answer that came with other calls was written before their results, so it goes.
-            calls, dropped = zip(reply.tool_calls, answers, strict=True), iter(answers)
-            reply.tool_calls = [call for call, is_answer in calls if not is_answer]
-            completion.parts = [p for p in completion.parts if not ("call" in p and next(dropped))]
+            completion.keep_calls(reply, [not is_answer for is_answer in answers])
 
 
 def ways_to_ask(request: ModelRequest, model: Model, adapter: Adapter) -> list[Way]:

@@ -15,6 +15,7 @@ from perdure_activities.models.openai_client import OpenAIAdapter
 from perdure_activities.models.origins import Part, laid_out
 from perdure_activities.models.responses_settings import translated
 from perdure_activities.models.tokens import counted
+from perdure_activities.models.turns import named_in_text
 from perdure_protocol.records import Json
 from perdure_strategies.agents.messages import Message, ToolCall
 
@@ -33,7 +34,9 @@ class ResponsesAdapter(OpenAIAdapter):
 
     def body(self, prompt: Prompt) -> dict[str, Any]:
         fields = {"store": False, **translated(prompt.settings)}
-        fields["input"] = [item for message in prompt.messages for item in _items(message)]
+        fields["input"] = [
+            item for message in named_in_text(prompt.messages) for item in _items(message)
+        ]
         if prompt.ask_for_reasoning:
             fields["include"] = sorted({*fields.get("include", ()), _ENCRYPTED})
         if prompt.tools:
@@ -60,7 +63,7 @@ class ResponsesAdapter(OpenAIAdapter):
             kind = event.get("type")
             if kind == "error":
                 raise ServerError(200, event)
-            if kind in _LAST_EVENTS:
+            if kind in _LAST_EVENTS and not (response and kind == "response.completed"):
                 response = event["response"]
             elif kind == "response.output_item.done":
                 items.append(event["item"])
@@ -77,20 +80,22 @@ class ResponsesAdapter(OpenAIAdapter):
             raise ServerError(200, error)
         reason = (response.get("incomplete_details") or {}).get("reason")
         progress.finish_reason = reason or response.get("status") or "completed"
-        completion = _completion(response["output"])
-        if not completion.refusal:
-            completion.ending = _ENDINGS.get(progress.finish_reason or "", "abnormal")
-        return completion
+        return _completion(
+            response["output"], _ENDINGS.get(progress.finish_reason or "", "abnormal")
+        )
 
 
-def _completion(items: list[Json]) -> Completion:
+def _completion(items: list[Json], ending: Ending) -> Completion:
     whole = [item for item in items if not _is_only_an_id(item)]
     while whole and whole[-1]["type"] == "reasoning":
         whole.pop()  # The server refuses reasoning that leads to nothing.
     # An item's id ties it to the reasoning before it, and is refused without that.
     reasoned = len(whole) == len(items) and any(item["type"] == "reasoning" for item in whole)
     kept = ("id", "phase") if reasoned else ("phase",)
-    has_answer = any(item.get("phase") == "final_answer" for item in whole)
+    phases = {item.get("phase") for item in whole if item["type"] == "message"}
+    only_comments = phases == {"commentary"}
+    # Commentary is never an answer. It is the reply's text only as the preamble to calls.
+    is_preamble = only_comments and any(item["type"] == "function_call" for item in whole)
 
     text, refusal, calls = "", "", []
     parts: list[Part] = []
@@ -103,20 +108,29 @@ def _completion(items: list[Json]) -> Completion:
         elif item["type"] == "message":
             said = "".join(c["text"] for c in item["content"] if c["type"] == "output_text")
             refusal += "".join(c["refusal"] for c in item["content"] if c["type"] == "refusal")
-            if has_answer and item.get("phase") == "commentary":
-                parts.append({"item": _said(said, own)})  # It is no part of the answer.
+            if item.get("phase") == "commentary" and not is_preamble:
+                parts.append({"item": _said(said, own)})
             else:
                 text += said
                 parts.append({"text": len(said), **own})
         else:
             given = {key: value for key, value in item.items() if value is not None}
             parts.append({"item": {key: given[key] for key in given if key != "status"}})
-    return Completion(
-        {"content": text or None, "tool_calls": calls},
-        "refused" if refusal else "finished",
-        refusal,
-        parts if any(part.keys() - {"text", "call"} for part in parts) else [],
-    )
+    reason = None
+    if refusal:
+        ending, reason = "refused", refusal
+    elif ending == "finished" and any(map(_is_unfinished, whole)):
+        ending, reason = "abnormal", "an item of it is unfinished"
+    elif ending == "finished" and only_comments and not calls:
+        ending, reason = "abnormal", "it has commentary, but no answer and no call"
+    needed = any(part.keys() - {"text", "call"} for part in parts)
+    message = {"content": text or None, "tool_calls": calls}
+    return Completion(message, ending, reason, parts if needed else [])
+
+
+def _is_unfinished(item: Json) -> bool:
+    is_used = item["type"] in ("function_call", "message")
+    return is_used and item.get("status") in ("incomplete", "in_progress")
 
 
 def _is_only_an_id(item: Json) -> bool:

@@ -34,7 +34,7 @@ _NESTED = {
 def needs_chat(model: Model) -> bool:
     """Whether the model, or one of its settings, has no equivalent in the Responses API."""
     return any(word in model.name for word in _CHAT_ONLY_MODELS) or any(
-        (name in _CHAT_ONLY and not _does_nothing(name, value))
+        (name in _CHAT_ONLY and not does_nothing(name, value))
         or (name in _LIMITS and isinstance(value, int) and value < _LOWEST_LIMIT)
         for name, value in model.settings.items()
     )
@@ -42,7 +42,7 @@ def needs_chat(model: Model) -> bool:
 
 def translated(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Settings that are not Chat Completions' own pass unchanged, for the server to judge."""
-    fields = {name: value for name, value in settings.items() if not _does_nothing(name, value)}
+    fields = {name: value for name, value in settings.items() if not does_nothing(name, value)}
     for name in _LIMITS:
         if name in fields:
             fields["max_output_tokens"] = fields.pop(name)
@@ -55,7 +55,7 @@ def translated(settings: Mapping[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def _does_nothing(name: str, value: Json) -> bool:
+def does_nothing(name: str, value: Json) -> bool:
     return value is None or value == _CHAT_ONLY.get(name)
 
 

@@ -1,8 +1,13 @@
-"""Reads the token counts of OpenAI's two APIs, as servers variously report them, and prices any."""
+"""Reads token counts as servers of OpenAI's APIs report them, estimates any, and prices them."""
 
+import json
+from math import ceil
+
+from perdure_activities.models.adapter import Prompt
 from perdure_protocol.records import Json
 from perdure_protocol.usage import Usage
 from perdure_strategies.agents.models import Prices
+from perdure_strategies.agents.shortening import CHARS_PER_TOKEN
 
 
 def counted(usage: Json, read: str, written: str) -> Usage:
@@ -31,6 +36,14 @@ def counted(usage: Json, read: str, written: str) -> Usage:
         cache_write_tokens=stored,
         reasoning_tokens=reasoning or (apart if input else 0),
     )
+
+
+def estimated(prompt: Prompt, written_chars: int) -> Usage:
+    tools = sum(len(tool.description) + len(json.dumps(tool.json)) for tool in prompt.tools)
+    calls = (call.function.arguments for each in prompt.messages for call in each.tool_calls)
+    said = sum(len(message.text) for message in prompt.messages) + sum(map(len, calls))
+    read = (tools + said) / CHARS_PER_TOKEN
+    return Usage(input_tokens=ceil(read), output_tokens=ceil(written_chars / CHARS_PER_TOKEN))
 
 
 def priced(usage: Usage, prices: Prices | None) -> Usage:

@@ -77,10 +77,16 @@ class Workaround:
     refusal: str
     """A pattern that the server's refusal matches."""
     change: Callable[[Prompt], Prompt]
-    lasting: bool = True
-    """It is the server's way, and not this conversation's, so later requests start with it."""
 
 
+# A signature goes stale when the account or the model changes. And some servers refuse the very
+# fields that they send.
+_AFRESH = Workaround(
+    "no earlier reasoning",
+    r"signature|encrypted|thinking|reasoning(?!.effort)|item with id|messages[.\[]\d+.*"
+    r"(unsupported|not permitted)|(unknown|unrecognized|extra|additional) (field|key|prop|inp)",
+    _without_own_fields,
+)
 _WORKAROUNDS = (
     Workaround("placeholder signatures", r"missing a thought.?signature", _each_reply(_sign)),
     Workaround(
@@ -100,15 +106,12 @@ _WORKAROUNDS = (
         r"encrypted content is not supported|\Winclude(\[\d+])?['\"]",
         lambda prompt: replace(prompt, ask_for_reasoning=False),
     ),
-    # A signature goes stale when the account or the model changes. And some servers refuse the
-    # very fields that they send.
     Workaround(
-        "no earlier reasoning",
-        r"signature|encrypted|thinking|reasoning(?!.effort)|item with id|messages[.\[]\d+.*"
-        r"(unsupported|not permitted)|(unknown|unrecognized|extra|additional) (field|key|prop|inp)",
-        _without_own_fields,
-        lasting=False,
+        "no request for usage",
+        "stream_options",
+        lambda prompt: replace(prompt, ask_for_usage=False),
     ),
+    _AFRESH,
 )
 
 
@@ -137,6 +140,10 @@ class Negotiation:
     def way(self) -> Way:
         return self._ways[0]
 
+    @property
+    def starts_afresh(self) -> bool:
+        return _AFRESH in self._workarounds
+
     def prompt(self) -> Prompt:
         return self._with(self._workarounds)
 
@@ -157,7 +164,8 @@ class Negotiation:
         return bool(asks and _ABOUT_OUTPUT.search(refusal) and not _ABOUT_A_TOOL.search(refusal))
 
     def succeeded(self) -> None:
-        self._lessons.workarounds |= {each for each in self._workarounds if each.lasting}
+        # Stale reasoning is this conversation's trouble. The rest are the server's ways.
+        self._lessons.workarounds |= self._workarounds - {_AFRESH}
         if self.way is not self._first_way and len(self._lessons.ways) < _REMEMBERED_WAYS:
             self._lessons.ways[self._form] = self.way.name
 

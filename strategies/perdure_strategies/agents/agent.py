@@ -22,6 +22,7 @@ from perdure_strategies.agents.calls import INTERRUPTED, Call
 from perdure_strategies.agents.handoffs import Handoff, last_turn, since_the_user
 from perdure_strategies.agents.messages import Message, give_distinct_ids, result_of
 from perdure_strategies.agents.model_choice import Chooser
+from perdure_strategies.agents.reply_text import prose_in
 from perdure_strategies.agents.signature import loaded_as
 from perdure_strategies.agents.toolbox import Toolbox, generated_graph
 from perdure_strategies.context import Context
@@ -34,6 +35,9 @@ logger = logging.getLogger("perdure.agents")
 DEFAULT_MAX_TURNS = 25
 DEFAULT_CONCURRENCY = 16
 CALLS_PER_TURN = 100
+
+_AGAIN = " Answer again."
+_CUT_OFF = "Your reply was cut off, so none of its calls ran. Make fewer or shorter calls."
 
 
 class OutOfTurns(PermanentError):
@@ -153,11 +157,15 @@ class Agent:
             try:
                 self.output.set(state, self._form.read(reply))
             except replies.BadAnswer as problem:
-                messages.append(Message.user(f"{problem} Answer again."))
+                messages.append(Message.user(f"{problem}{_AGAIN}"))
 
     def _check_turns(self, messages: list[Message], turn: int) -> None:
         mend = "Raise its max_turns and redeploy, or roll the run back."
         if turn > self.max_turns:
+            told = messages[-1].text if messages else ""
+            if told.startswith(replies.INVALID) or told.endswith(_CUT_OFF):
+                told = told.removesuffix(_AGAIN)[:400]
+                mend = f'Its model was last told: "{told}" Mend that cause first. {mend}'
             raise OutOfTurns(
                 f"Agent '{self.name}' has not finished in {self.max_turns} turns. {mend}"
             )
@@ -198,7 +206,7 @@ class Agent:
         if not self.toolbox:
             return "There are no tools. Answer without them."
         if reply.cut_off:
-            return "Your reply was cut off, so none of its calls ran. Make fewer or shorter calls."
+            return _CUT_OFF
         if len(reply.message.tool_calls) > CALLS_PER_TURN:
             return f"None of these calls ran. Make at most {CALLS_PER_TURN} at once."
         return None
@@ -241,9 +249,14 @@ class Agent:
             raise models.ContextOverflow(
                 f"{overflow} Or give its Summary such a `model`."
             ) from None
-        if not reply.message.text.strip():
+        if reply.cut_off:
+            raise models.ModelFault(
+                "The summary was cut off. Give the Summary a `model` with a higher limit on output "
+                "tokens, or `instructions` that ask for less."
+            )
+        if not (summary := prose_in(reply.message.text)).strip():
             raise models.ModelFault("The model wrote an empty summary.")
-        self.messages.set(state, split.summarized(reply.message.text))
+        self.messages.set(state, split.summarized(summary))
 
 
 def _as_output(call: Call, field: replies.StateField) -> Any:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, Literal, TypeAlias, get_args
 
 from perdure_protocol.errors import InvalidValue, PermanentError
@@ -12,11 +12,12 @@ Api: TypeAlias = Literal["chat", "responses", "anthropic", "google"]
 Output: TypeAlias = Literal["schema", "tool", "prompt"]
 
 _SET_BY_PERDURE = {"model", "messages", "tools", "stream", "n"}
-_ALSO_SET: dict[Api | None, set[str]] = {
+ALSO_SET: dict[Api | None, set[str]] = {
     "responses": {"input", "previous_response_id", "conversation", "background"},
-    "anthropic": {"system", "max_retries", "extra_headers"},
-    "google": {"contents", "max_retries", "extra_headers"},
+    "anthropic": {"system", "max_retries", "timeout", "extra_headers"},
+    "google": {"contents", "max_retries", "timeout", "extra_headers"},
 }
+_SECRETS_IN_URL = re.compile(r"(?<=//)[^?]*(?=@)|(?<=\?).*")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t -~]*")
 
@@ -66,6 +67,11 @@ class Model:
         if problem := next(self._problems(), None):
             raise InvalidValue(f"Model '{self.name}': {problem}")
 
+    def __repr__(self) -> str:
+        shown = {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
+        shown["base_url"] = self.base_url and _SECRETS_IN_URL.sub("...", self.base_url)
+        return f"Model({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
+
     def _problems(self) -> Iterator[str]:
         for option, choices in (("api", get_args(Api)), ("output", get_args(Output))):
             if getattr(self, option) not in (None, *choices):
@@ -75,7 +81,7 @@ class Model:
                 "api_key_env takes the name of an environment variable, in capitals, such as "
                 "'GROQ_API_KEY'. Put the key itself in that variable."
             )
-        if reserved := (_SET_BY_PERDURE | _ALSO_SET.get(self.api, set())) & self.settings.keys():
+        if reserved := (_SET_BY_PERDURE | ALSO_SET.get(self.api, set())) & self.settings.keys():
             names = ", ".join(sorted(reserved))
             yield f"Perdure sets {names} in each request. Remove it from `settings`."
         if not isinstance(self.headers, Mapping):

@@ -1,9 +1,7 @@
 """Asks a model from inside a node, and parses its reply into a field of the state."""
 
 import json
-import re
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from operator import or_
 from types import NoneType, UnionType
@@ -13,20 +11,17 @@ from pydantic import BaseModel, Field, ValidationError, create_model
 from pydantic_core import from_json
 
 from perdure_protocol.errors import InvalidValue
-from perdure_protocol.records import explain
+from perdure_protocol.records import Json, explain
+from perdure_strategies.agents.decimals import Decimals
 from perdure_strategies.agents.messages import Message
 from perdure_strategies.agents.models import ModelReply, ModelRequest, Schema
 from perdure_strategies.agents.parameters import schema_of
+from perdure_strategies.agents.reply_text import json_in, prose_in
 from perdure_strategies.context import Context, world_of
 from perdure_strategies.state.model import StateModel
-from perdure_strategies.state.values import objects
+from perdure_strategies.state.values import objects, paired
 
 S = TypeVar("S")
-
-# Some servers leave a model's reasoning in its text. If a limit cut that off, it has no end tag.
-_THINKING = re.compile(r"\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
-_THINKING_ENDS = re.compile(r"</(?:think|thinking|thought|reasoning)>|\[/THINK]")
-_FENCED = re.compile(r"[^{]*```(?:json)?(.*)```[^}]*", re.DOTALL)
 
 Text: TypeAlias = str | Callable[[S], str]
 """Fixed text, or a function that writes it from the state."""
@@ -65,6 +60,9 @@ class StateField:
         setattr(reduce(getattr, self._holders, state), self.name, value)
 
 
+INVALID = "The answer is not valid"
+
+
 class BadAnswer(Exception):
     """A model's answer lacks the form that was asked for. The text is written for the model."""
 
@@ -84,6 +82,7 @@ class Form:
             else create_model(name, value=(Annotated[kind, Field(alias=name), *constraints], ...))
         )
         self._plain: StateModel[Any] = StateModel(self._model)
+        self._decimals = Decimals(self._model)
         self.schema = None if self._is_text else Schema(name, _rooted(schema_of(self._model)))
 
     @classmethod
@@ -99,18 +98,22 @@ class Form:
         return f"Give your final answer as one JSON object, and nothing else. Its schema: {schema}"
 
     def read(self, reply: ModelReply) -> Any:
-        text = reply.message.text
-        if thinking := _THINKING.match(text):
-            text = text[thinking.end() :]
+        text = (prose_in if self._is_text else json_in)(reply.message.text)
+        # What is left of a typed answer may well be valid, with defaults for all that is missing.
+        if reply.cut_off and not (self._is_text and text.strip()):
+            raise BadAnswer(f"{INVALID}: it was cut off, so be briefer.")
         if not text.strip():
-            problem = "it was cut off, so be briefer" if reply.cut_off else "it is empty"
-            raise BadAnswer(f"The answer is not valid: {problem}.")
-        text = json.dumps({self._name: text}) if self._is_text else _json_in(text)
+            raise BadAnswer(f"{INVALID}: it is empty.")
+        text = json.dumps({self._name: text}) if self._is_text else self._decimals.quoted(text)
         try:
             answer: Any = self._model.model_validate_json(text)
         except ValidationError as error:
-            problem = "it was cut off, so be briefer" if reply.cut_off else explain(error)
-            raise BadAnswer(f"The answer is not valid: {problem}.") from None
+            raise BadAnswer(f"{INVALID}: {explain(error)}.") from None
+        if (key := next(_misplaced(from_json(text), answer), None)) is not None:
+            raise BadAnswer(
+                f"{INVALID}: the schema has no field '{key[:100]}' there. Give values for the "
+                "schema's own fields, with nothing around them."
+            )
         if self._is_object or next(objects(answer.value), None) is not None:
             return answer if self._is_object else answer.value
         # A plain value is validated again where it is put, so it must arrive there as it came.
@@ -123,16 +126,30 @@ def _rooted(schema: dict[str, Any]) -> dict[str, Any]:
     return schema if root is None else {**root, "$defs": schema["$defs"]}
 
 
-def _json_in(text: str) -> str:
-    """The JSON in a reply, without reasoning before it or a code fence around it."""
-    # A chat template may have opened the reasoning itself, so only an end tag is looked for.
-    for start in (0, *(tag.end() for tag in _THINKING_ENDS.finditer(text))):
-        fenced = _FENCED.fullmatch(text, start)
-        found = fenced[1] if fenced else text[start:]
-        with suppress(ValueError):
-            from_json(found)
-            break
-    return found
+def _misplaced(given: Json, loaded: Any) -> Iterator[str]:
+    """The unknown keys that were written in place of fields, which then took their defaults.
+
+    An unknown key beside the real fields is harmless, unless it holds one that is missing.
+    """
+    pairs = list(paired(given, loaded))
+    unknown = {str(key): item for key, item, kept in pairs if kept is ...}
+    has_nothing, missing = len(unknown) == len(pairs), set()
+    if isinstance(loaded, BaseModel):  # Its validators may have made fields of unknown keys.
+        fields, filled = type(loaded).model_fields, loaded.model_fields_set
+        missing = {field.alias or name for name, field in fields.items() if name not in filled}
+        has_nothing = has_nothing and bool(missing) and not filled
+        unknown |= loaded.model_extra or {}
+    elif isinstance(loaded, dict):  # A validator may have dropped entries on purpose.
+        has_nothing = has_nothing and any(isinstance(item, dict) for item in unknown.values())
+    yield from (key for key, item in unknown.items() if has_nothing or _holds(item, missing))
+    for _, item, kept in pairs:
+        if kept is not ... and isinstance(item, dict | list):
+            yield from _misplaced(item, kept)
+
+
+def _holds(value: Json, names: set[str]) -> bool:
+    inner = value.items() if isinstance(value, dict) else ()
+    return any(key in names or _holds(item, names) for key, item in inner)
 
 
 async def ask_once(

@@ -1,0 +1,30 @@
+"""What every SDK's HTTP client is made to do: keep to one origin, and leave timing to the node."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import httpx2
+
+# The SDKs give up after 600 s of silence, though the node's timeout may allow far more.
+_TIMEOUT = httpx2.Timeout(None, connect=5)
+
+
+def hooks(*on_request: Callable[[httpx2.Request], Awaitable[None]]) -> dict[str, list[Any]]:
+    return {"request": [_lift_timeout, *on_request], "response": [_stay_at_origin]}
+
+
+async def _lift_timeout(request: httpx2.Request) -> None:
+    request.extensions["timeout"] = _TIMEOUT.as_dict()
+
+
+async def _stay_at_origin(response: httpx2.Response) -> None:
+    """Keys and headers would follow a redirect. With no location, it is reported as an error."""
+    if response.has_redirect_location:
+        here = response.request.url
+        there = here.join(response.headers["location"])
+        # A port is None where it is its scheme's own, so a host may move from http to https.
+        if (there.host, there.port) != (here.host, here.port) or there.scheme not in (
+            here.scheme,
+            "https",
+        ):
+            del response.headers["location"]
