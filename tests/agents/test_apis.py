@@ -8,12 +8,12 @@ from datetime import date
 from itertools import permutations
 from typing import Annotated, Literal
 
+import httpx2
 import pytest
 from pydantic import BaseModel, Field
 
 from perdure import Message, Model, Prices
 from perdure.cli import doctor_models
-from perdure_activities.models import gateway
 from perdure_protocol.errors import PermanentError, RetryAfter
 from perdure_strategies.agents.models import ContextOverflow, ModelFault, ModelRefused, Restart
 from perdure_strategies.agents.replies import BadAnswer, Form
@@ -108,25 +108,26 @@ async def test_anthropic_is_not_paid_to_cache_a_prompt_that_is_sent_once(serve, 
 async def test_images_arrive_from_users_and_from_tools(serve, complete, api):
     provider, both = serve(api, "A cat."), call_message()
     both.tool_calls += call_message("c2").tool_calls
-    link = {"type": "image_url", "image_url": {"url": "https://example.com/cat"}}
-    # For Gemini a link is downloaded first, and a test connects to nothing but its stand-ins.
-    links = [] if api == "google" else [link]
+    # The provider fetches a link. Were the worker to, it would fail on this server's lack of TLS.
+    url = provider.standin.url.replace("http:", "https:")
+    link = {"type": "image_url", "image_url": {"url": f"{url}/cat"}}
     messages = [
-        Message(role="user", content=[{"type": "text", "text": "Look."}, PICTURE, *links]),
+        Message(role="user", content=[{"type": "text", "text": "Look."}, PICTURE, link]),
         both,
         result_message([{"type": "text", "text": "[Image 1]"}, PICTURE]),
         result_message("No camera.", "c2"),
     ]
     await complete(provider.model(), messages, [WEATHER])
     [request] = provider.requests
-    assert [image.data for image in request.images] == [PNG, *[None] * len(links), PNG]
+    assert [image.data for image in request.images] == [PNG, None, PNG]
+    assert request.images[1].url == link["image_url"]["url"]
     assert "[Image 1]" in request.results[0] and request.results[1] == "No camera."
 
 
-async def test_the_worker_fetches_no_private_link_for_gemini(serve, complete):
+async def test_a_link_that_gemini_cannot_fetch_is_refused_and_not_quoted(serve, complete):
     provider = serve("google", "A cat.")
     link = {"type": "image_url", "image_url": {"url": f"{provider.standin.url}/cat?s3cret"}}
-    with pytest.raises(PermanentError, match="Use a public link") as raised:
+    with pytest.raises(PermanentError, match="must begin with https") as raised:
         await complete(provider.model(), [Message(role="user", content=[link])])
     assert "s3cret" not in str(raised.value) and not provider.standin.lookups
 
@@ -147,6 +148,8 @@ ODD_HISTORIES = {
         call_message(),
         result_message(""),
     ],
+    "a made-up name": [*HI, call_message(name="weather<|channel|>commentary"), result_message("?")],
+    "no name": [*HI, call_message(name=""), result_message("Error.")],
     "broken arguments": [*HI, call_message(arguments="{oops"), result_message("Error.")],
 }
 
@@ -155,12 +158,20 @@ ODD_HISTORIES = {
 async def test_any_history_is_accepted(serve, complete, api):
     provider = serve(api, "Fine.")
     for messages in ODD_HISTORIES.values():
-        for tools in ([], [WEATHER]):
+        # Only a request that holds calls is sent in another form when it has no tools.
+        for tools in ([], [WEATHER]) if any(m.tool_calls for m in messages) else ([],):
             await complete(provider.model(), messages, tools)
             sent = provider.requests[-1]
             heard = " ".join([sent.instructions, *(turn.text for turn in sent.turns)])
             assert all(message.text.strip() in heard for message in messages)
     assert not provider.standin.refusals
+
+
+@every_api
+async def test_the_model_is_told_who_spoke(serve, complete, api):
+    provider = serve(api, "Fine.")
+    await complete(provider.model(), [Message(role="user", name="alice", content="Refund me.")])
+    assert "alice" in json.dumps(provider.requests[0].body)
 
 
 @pytest.mark.parametrize(("one", "other"), list(permutations(APIS, 2)))
@@ -185,15 +196,18 @@ async def test_a_conversation_changes_provider_and_back(serve, complete, one, ot
 
 
 @pytest.mark.parametrize("api", ["responses", "anthropic", "google"])
-async def test_a_signature_that_has_gone_stale_is_left_out(serve, complete, api):
-    provider = serve(api, LOOK, "Done.")
+async def test_a_signature_that_has_gone_stale_costs_one_request_and_only_its_own_reasoning(
+    serve, complete, api
+):
+    provider = serve(api, LOOK, Reply(calls=[ROME], thinking="Fresh."), "Done.")
     messages = continued(HI, await complete(provider.model(), HI, [WEATHER]))
     for part in messages[1].perdure["parts"]:
         for holder in (part, part.get("item", {}), part.get("details", {})):
             for key in holder.keys() & {"signature", "encrypted_content", "thought_signature"}:
                 holder[key] = "c3RhbGU="
+    messages = continued(messages, await complete(provider.model(), messages, [WEATHER]))
     assert (await complete(provider.model(), messages, [WEATHER])).message.text == "Done."
-    assert len(provider.standin.refusals) == 1
+    assert len(provider.standin.refusals) == 1 and provider.requests[-1].thinking == ["Fresh."]
 
 
 @pytest.mark.filterwarnings("ignore:.*rejected a replayed thinking block")
@@ -330,6 +344,31 @@ async def test_a_reply_that_was_cut_off_says_so(serve, complete, api, on_text):
 
 
 @every_api
+async def test_an_answer_whose_call_was_cut_off_is_no_answer(serve, complete, api):
+    provider = serve(api, Reply(calls=[Call("final_answer", {"name": "a"})], ending="length"))
+    form = Form("tree", Tree)
+    with pytest.raises(BadAnswer, match="cut off"):
+        form.read(await complete(provider.model(output="tool"), HI, (), form.schema))
+
+
+@every_api
+async def test_a_call_that_is_sent_twice_is_one_call(serve, complete, api):
+    oslo, rome = (Call(call.name, call.arguments, "c1") for call in (OSLO, ROME))
+    provider = serve(api, Reply(calls=[oslo, oslo, rome, OSLO], thinking="Hm."), "Done.")
+    reply = await complete(provider.model(), HI, [WEATHER])
+    assert [call.arguments["city"] for call in reply.message.tool_calls] == ["Oslo", "Rome", "Oslo"]
+    await complete(provider.model(), continued(HI, reply), [WEATHER])
+    assert provider.requests[-1].thinking == thinking_of(api, "Hm.")
+
+
+async def test_gemini_is_not_asked_to_continue_a_long_reply(serve, complete):
+    content = {"role": "model", "parts": [{"text": "Half"}]}
+    more = {"content": content, "finishReason": "CONTINUATION", "continuationToken": "YWJj"}
+    provider = serve("google", Raw({"candidates": [more]}), "The rest.")
+    assert (await complete(provider.model())).cut_off and len(provider.requests) == 1
+
+
+@every_api
 @either_way
 async def test_an_empty_reply_is_no_answer_and_the_conversation_goes_on(
     serve, complete, api, on_text
@@ -362,23 +401,43 @@ async def test_a_server_that_is_down_is_a_fault_that_costs_nothing(complete, ser
 
 @every_api
 @pytest.mark.parametrize("fault", ["hang", "hang_mid_stream"])
-async def test_a_model_that_hangs_reaches_its_fallback(serve, complete, api, fault):
-    spare, shown = serve("chat", "From the spare."), []
+async def test_a_model_that_hangs_reaches_its_fallback_and_both_count(serve, complete, api, fault):
+    spare, shown, spent = serve("chat", "From the spare."), [], []
     model = serve(api, "Warm.", Fault(fault)).model(fallback=spare.model())
     await complete(model, on_text=len)  # So that no import takes the time.
     # This is the gateway's share of a node's timeout. Nothing enforces it, so load cannot fail it.
-    deadline = asyncio.get_running_loop().time() + 0.4
-    reply = await complete(model, on_text=shown.append, deadline=deadline)
+    deadline = asyncio.get_running_loop().time() + 0.1
+    reply = await complete(model, on_text=shown.append, on_usage=spent.append, deadline=deadline)
     restarts = [index for index, text in enumerate(shown) if isinstance(text, Restart)]
     assert "".join(shown[max(restarts, default=0) :]) == reply.message.text == "From the spare."
+    assert len(spent) > 1 and {usage.requests for usage in spent} == {1}
 
 
 @every_api
-async def test_each_piece_of_a_stream_starts_the_wait_anew(serve, complete, api, monkeypatch):
-    allowed = iter([3600])  # Were the first wait to stand, this test would time out.
-    monkeypatch.setattr(gateway._Asking, "patience", lambda asking: next(allowed, 0.01))
-    with pytest.raises(ModelFault, match=r"sent nothing for 0\.01 s"):
-        await complete(serve(api, Fault("hang_mid_stream")).model(), on_text=len)
+async def test_a_redirect_is_followed_only_within_the_origin(serve, complete, api):
+    def moved(to):
+        return lambda request: Raw("", 307, {"location": to + request.path})
+
+    other = serve(api, "Hello.")
+    away = serve(api, moved(other.standin.url.removesuffix("/v1")))
+    with pytest.raises(PermanentError, match="redirected the request to another server"):
+        await complete(away.model())
+    assert not other.requests
+    home = serve(api, lambda request: "Hello." if home.requests[1:] else moved("")(request))
+    assert (await complete(home.model())).message.text == "Hello."
+
+
+@every_api
+async def test_no_client_gives_up_before_its_node_does(serve, complete, api, monkeypatch):
+    send, limits = httpx2.AsyncHTTPTransport.handle_async_request, []
+
+    def watched(transport, request):
+        limits.append(request.extensions["timeout"]["read"])
+        return send(transport, request)
+
+    monkeypatch.setattr(httpx2.AsyncHTTPTransport, "handle_async_request", watched)
+    await complete(serve(api, "Hello.").model())
+    assert limits == [None]
 
 
 @every_api
@@ -418,7 +477,8 @@ async def test_a_header_stays_out_of_errors(serve, complete, api):
     model = provider.model(headers={"X-Gateway": "Bearer s3cret-token"})
     with pytest.raises(PermanentError, match="has expired") as raised:
         await complete(model)
-    assert "s3cret" not in f"{raised.value} {Model('m', fallback=model)}"
+    outer = Model("m", base_url="http://me:s3cret@127.0.0.1:1/v1?code=s3cret", fallback=model)
+    assert "s3cret" not in f"{raised.value} {outer}" and "127.0.0.1:1/v1" in repr(outer)
 
 
 @pytest.mark.parametrize(
@@ -460,8 +520,11 @@ async def test_settings_may_have_chat_completions_names_or_the_apis_own(
 @pytest.mark.parametrize("api", ["anthropic", "google"])
 async def test_what_an_api_cannot_take_is_not_dropped_in_silence(serve, complete, api):
     provider, audio = serve(api, "Fine."), {"type": "input_audio", "input_audio": {}}
-    with pytest.raises(PermanentError, match="temprature"):
-        await complete(provider.model(settings={"temprature": 0}))
+    lacks = {"seed": 1} if api == "anthropic" else {"parallel_tool_calls": False}
+    for name, value in {"temprature": 0, "frequency_penalty": 1, **lacks}.items():
+        with pytest.raises(PermanentError, match=name):
+            await complete(provider.model(settings={name: value}))
+    await complete(provider.model(settings={"frequency_penalty": 0, "parallel_tool_calls": True}))
     with pytest.raises(PermanentError, match="cannot be sent this request"):
         await complete(provider.model(settings={"max_tokens": object()}))
     with pytest.raises(PermanentError, match="part of type 'input_audio'"):

@@ -1,11 +1,15 @@
 """The real openai client, over HTTP, against a stand-in that misbehaves as real servers do."""
 
+import asyncio
+import json
+import threading
 import time
 from email.utils import formatdate
 
 import pytest
 
-from perdure.standin import Raw, StandIn, Stream, calls
+from perdure.standin import Raw, Stream, calls
+from perdure_activities.models import connections
 from perdure_activities.models.gateway import ModelGateway
 from perdure_protocol.errors import InvalidValue, PermanentError, RetryAfter
 from perdure_strategies.agents.messages import Message, give_distinct_ids
@@ -104,6 +108,68 @@ async def test_streamed_calls_stay_distinct(ask, deltas):
     assert len({call.id for call in message.tool_calls} - {""}) == 2
 
 
+WHOLE = piece("add", '{"n": 1}', index=0, id="a")
+NO_ID = piece("add", '{"n": 1}', index=0)
+REPEATS = {
+    "whole": [WHOLE, WHOLE],
+    "after its pieces": [piece("add", '{"n"', index=0, id="a"), piece(None, ":1}", index=0), WHOLE],
+    "without its id": [WHOLE, NO_ID],
+    "with no id at all": [NO_ID, NO_ID],
+    "at another index": [WHOLE, piece("add", {"n": 1}, index=1, id="a")],
+}
+
+
+@pytest.mark.parametrize("deltas", REPEATS.values(), ids=REPEATS)
+async def test_a_streamed_call_that_is_repeated_is_one_call(ask, deltas):
+    message = (await ask(Stream(deltas), on_text=len)).message
+    assert [call.arguments for call in message.tool_calls] == [{"n": 1}]
+
+
+def chunks(*finish_reasons, **more):
+    choices = [{"delta": {"content": "Half"}, "finish_reason": word} for word in finish_reasons]
+    body = "".join(f"data: {json.dumps({'choices': [each], **more})}\n\n" for each in choices)
+    return Raw(body, 200, {"Content-Type": "text/event-stream"})
+
+
+async def test_a_closing_stop_hides_no_earlier_ending(ask):
+    assert (await ask(chunks("length", "stop"), on_text=len)).cut_off
+    with pytest.raises(ModelFault, match=r"abnormally \(error\)"):
+        await ask(chunks("error", "stop"), on_text=len)
+
+
+async def test_a_stream_with_no_usage_is_estimated_and_warned_of_once(ask, caplog):
+    model, spent = Model("m", prices=Prices(input=1e6, output=1e6)), []
+    groq = chunks("stop", x_groq={"usage": {"prompt_tokens": 100, "completion_tokens": 10}})
+    for reply in (groq, chunks("stop"), chunks(*["stop"] * 101)):
+        await ask(reply, model, on_text=len, on_usage=spent.append)
+    reported, short, long = (usage.cost for usage in spent)
+    assert reported == 110 and 0 < short < 20 and long == short + 100
+    assert caplog.text.count("estimated") == 1
+
+
+async def test_a_server_that_refuses_stream_options_is_asked_without(ask, standin):
+    refused = Raw({"detail": [{"loc": ["body", "stream_options"], "msg": "Extra inputs"}]}, 422)
+    for _ in range(2):
+        await ask(lambda r: refused if "stream_options" in r.body else "Fine.", on_text=len)
+    assert len(standin.requests) == 3
+
+
+async def test_a_slow_import_is_reported_and_serves_the_next_attempt(ask, monkeypatch, caplog):
+    opened, may_end, open_now = [], threading.Event(), connections._open
+
+    def open_slowly(*arguments):
+        opened.append(may_end.wait(60))
+        return open_now(*arguments)
+
+    monkeypatch.setattr(connections, "_open", open_slowly)
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(0.2) as timeout:
+            await ask(deadline=timeout.when())
+    may_end.set()
+    await ask()
+    assert "Loading the client for model 'small'" in caplog.text and opened == [True]
+
+
 async def test_a_stream_keeps_the_providers_own_fields(ask):
     signature = {"google": {"thought_signature": "c2ln"}}
     deltas = [
@@ -145,38 +211,48 @@ async def test_retry_after_may_be_a_date(ask):
     assert 540 < raised.value.seconds <= 600
 
 
-@pytest.mark.parametrize(
-    ("reply", "kind", "words"),
-    [
-        (error(401, message=f"Bad key {KEY[:9]}***"), PermanentError, "Set OPENAI_API_KEY"),
-        (error(403, message=f"{KEY} may not"), PermanentError, r"\[key\] may not"),
-        (error(429, code="insufficient_quota"), PermanentError, "Add credit"),
-        (error(404, code="model_not_found"), PermanentError, "Check the model's name"),
-        (error(400, code="context_length_exceeded"), ContextOverflow, "history="),
-        (error(400, type="exceed_context_size_error"), ContextOverflow, "history="),
-        (error(400, message="Unknown parameter"), PermanentError, "Unknown parameter"),
-        ({"content": None, "refusal": "I will not."}, ModelRefused, "I will not."),
-        ({"content": "So", "finish_reason": "content_filter"}, ModelRefused, "content filter"),
-        ({"content": "", "finish_reason": "length"}, PermanentError, "ran out of tokens"),
-        (error(500), ModelFault, "HTTP 500"),
-        (Raw("<html>Bad gateway</html>", 502), ModelFault, "Bad gateway"),
-        (Raw("<html>Log in</html>"), ModelFault, "not with a completion"),
-        (Raw('{"choices": [{"mess'), ModelFault, "not with a completion"),
-        (Raw({"choices": []}), ModelFault, "not with a completion"),
-        (Raw("[1]"), ModelFault, "not with a completion"),
-        (error(200, message="Overloaded"), ModelFault, "Overloaded"),
-        (error(200, code=402), PermanentError, "Add credit"),
-        (Raw("data: {oops\n\n", 200, {"Content-Type": "text/event-stream"}), ModelFault, "200"),
-    ],
+ECHO = {"code": "tool_use_failed", "failed_generation": "invalid_api_key, credit balance"}
+UPSTREAM = json.dumps({"error": {"code": "context_length_exceeded"}})
+TOO_LONG = (
+    "This model's maximum prompt length is 8 but the request contains 9 tokens.",
+    "Input is too long for requested model.",
+    "Invalid request: Your request exceeded model token limit: 262144",
 )
-@pytest.mark.parametrize("on_text", [None, print], ids=["whole", "streamed"])
-async def test_a_fault_names_its_cause_and_is_counted(ask, reply, kind, words, on_text):
-    spent = []
-    with pytest.raises(kind, match=words) as raised:
-        await ask(reply, on_text=on_text, on_usage=spent.append)
-    assert type(raised.value) is kind
-    assert KEY[:9] not in str(raised.value)
-    assert [usage.requests for usage in spent] == [1]
+FAULTS = [
+    (error(401, message=f"Bad key {KEY[:9]}***"), PermanentError, "Set OPENAI_API_KEY"),
+    (error(429, type="budget_exceeded"), PermanentError, "Add credit"),
+    (Raw({"error": "Your team has used all available credits"}, 429), PermanentError, "Add credit"),
+    (error(400, **ECHO), ModelFault, "HTTP 400"),
+    (error(400, message="No tool 'get_credit_balance'"), PermanentError, "refused the request"),
+    (Raw({"detail": [{"input": "prompt is too long"}]}, 422), PermanentError, "refused the"),
+    (error(400, type="exceed_context_size_error"), ContextOverflow, "history="),
+    *((error(400, message=words), ContextOverflow, "history=") for words in TOO_LONG),
+    (error(429, message="The input or output tokens must be reduced"), ContextOverflow, "history="),
+    (error(400, metadata={"raw": UPSTREAM}), ContextOverflow, "history="),
+    (error(400, message="Unknown parameter"), PermanentError, "Unknown parameter"),
+    ({"content": None, "refusal": "I will not."}, ModelRefused, "I will not."),
+    ({"content": "So", "finish_reason": "content_filter"}, ModelRefused, "content filter"),
+    ({"content": "Paying now.", "finish_reason": "tool_calls"}, ModelFault, "sent no call"),
+    (Raw("<html>Log in</html>"), ModelFault, "not with a completion"),
+    (Raw('{"choices": [{"mess'), ModelFault, "not with a completion"),
+    (Raw({"choices": []}), ModelFault, "not with a completion"),
+    (Raw("[1]"), ModelFault, "not with a completion"),
+    (error(200, message="Overloaded"), ModelFault, "Overloaded"),
+    (error(200, code=402), PermanentError, "Add credit"),
+    (Raw("data: {oops\n\n", 200, {"Content-Type": "text/event-stream"}), ModelFault, "200"),
+]
+
+
+@pytest.mark.parametrize("on_text", [None, len], ids=["whole", "streamed"])
+async def test_a_fault_names_its_cause_and_is_counted(ask, on_text):
+    """The faults that every API has are in `test_apis`."""
+    for reply, kind, words in FAULTS:
+        spent = []
+        with pytest.raises(Exception) as raised:
+            await ask(reply, on_text=on_text, on_usage=spent.append)
+        assert type(raised.value) is kind and raised.match(words), reply
+        assert KEY[:9] not in str(raised.value)
+        assert [usage.requests for usage in spent] == [1], reply
 
 
 async def test_a_reply_that_ran_out_of_tokens_says_so(ask):
@@ -200,15 +276,6 @@ async def test_a_run_does_not_block_while_one_model_may_recover(ask):
             lambda request: error(404 if request.body["model"] == "big" else 429),
             Model("big", fallback="small"),
         )
-
-
-async def test_a_server_that_is_down_is_a_fault_that_costs_nothing(ask):
-    with StandIn(str) as stopped:
-        pass
-    spent = []
-    with pytest.raises(ModelFault, match="did not answer"):
-        await ask(model=Model("small", base_url=stopped.url), on_usage=spent.append)
-    assert sum(usage.requests for usage in spent) == 0
 
 
 async def test_each_server_gets_only_its_own_key(ask, standin, monkeypatch):

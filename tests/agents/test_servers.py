@@ -6,7 +6,8 @@ import re
 import pytest
 from pydantic import BaseModel
 
-from perdure import END, START, Message, Model, Strategy, Usage, Worker, connect, tool
+from perdure import END, START, Message, Model, Strategy, Summary, Usage, Worker, connect, tool
+from perdure.cli import doctor_models
 from perdure.cli.status_output import spending
 from perdure.demo import CURRENT_MODEL
 from perdure.standin import Raw, Stream, calls
@@ -14,7 +15,8 @@ from perdure_activities.models.chat import ChatAdapter
 from perdure_activities.models.endpoints import Endpoint
 from perdure_protocol.errors import InvalidValue, PermanentError, RetryAfter
 from perdure_strategies.agents.models import ModelFault, ModelReply
-from perdure_strategies.agents.replies import BadAnswer, Form
+from perdure_strategies.agents.replies import Form
+from perdure_strategies.agents.shortening import SUMMARY_HEADING
 from tests.agents import providers
 from tests.agents.scripts import HELP, Chat, agent, error, in_order
 from tests.agents.serving import HI, WEATHER, continued
@@ -370,28 +372,40 @@ async def test_a_response_that_did_not_complete_is_no_answer(serve, complete, en
         await complete(serve("responses", response(said("The refund is"), **ending)).model())
 
 
-def read(kind, text):
-    return Form("answer", kind).read(ModelReply(Message.assistant(text)))
+COMMENT = said("Let me check.", phase="commentary")
+CUT = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+HALF_CALL = {"type": "function_call", "call_id": "c", "name": "refund", "status": "incomplete"}
 
 
 @pytest.mark.parametrize(
-    "text",
+    ("reply", "kind", "words"),
     [
-        '<think>Is it {"score": 1}?</think>\n```json\n{"score": 4, "note": "</think>"}\n```',
-        'Is it ```{"score": 1}```?</think>{"score": 4, "note": "</think>"}',
-        '<thinking>{}</thinking> {"score": 4, "note": "</think>"}',
-        '{"score": 4, "note": "</think>"}',
+        (response(COMMENT), ModelFault, "commentary, but no answer"),
+        (response(COMMENT, **CUT), PermanentError, "ran out of tokens"),
+        (response(HALF_CALL), ModelFault, "unfinished"),
+        (response(said("The refund is", status="incomplete")), ModelFault, "unfinished"),
     ],
 )
-def test_thinking_is_no_part_of_a_typed_answer(text):
-    assert read(Grade, text) == Grade(score=4, note="</think>")
+async def test_an_item_that_is_not_final_is_no_answer(serve, complete, reply, kind, words):
+    with pytest.raises(kind, match=words):
+        await complete(serve("responses", reply).model())
 
 
-@pytest.mark.parametrize("kind", [str, Grade])
-@pytest.mark.parametrize("text", ["", " \n", "<think>4</think>\n", '<think>{"score": 4}'])
-def test_nothing_is_no_answer(kind, text):
-    with pytest.raises(BadAnswer, match="it is empty"):
-        read(kind, text)
+def test_a_setting_that_responses_reserves_is_refused_where_that_api_is_the_default(monkeypatch):
+    """No request is sent."""
+    monkeypatch.setenv("OPENAI_BASE_URL", "")
+    model = Model("m", settings={"background": True})
+    with pytest.raises(PermanentError, match="Perdure sets background"):
+        Endpoint.of(model).check(model)
+
+
+async def test_the_doctor_reads_a_bare_list_of_models(serve):
+    provider = serve("chat", "")
+    provider.standin.respond = lambda method, request: (
+        Raw('[{"id": "m"}]') if request.path == "/v1/models" else Raw({}, 404),
+        None,
+    )
+    assert (await doctor_models.examine([provider.model("m")]))[1].result == "ok"
 
 
 async def test_a_model_that_says_nothing_is_asked_again(harness):
@@ -399,6 +413,23 @@ async def test_a_model_that_says_nothing_is_asked_again(harness):
     strategy.chain(START, strategy.agent("a", model="m", output="answer"), END)
     harness.model = in_order({"content": None}, "<think>Hm.</think>\nFour.")
     assert (await (await harness.start(strategy, HELP)).result()).answer == "Four."
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [("", "it is empty"), ({**calls(("double", {})), "finish_reason": "length"}, "was cut off")],
+)
+async def test_running_out_of_turns_names_its_cause(harness, reply, cause):
+    harness.model = always(reply)
+    run = await harness.start(agent("s", double, state=Graded, output="answer", max_turns=1), HELP)
+    assert cause in (await run.wait()).reason
+
+
+async def test_only_a_whole_summary_replaces_the_conversation(harness):
+    cut_off = {"content": "They", "finish_reason": "length"}
+    harness.model = in_order(cut_off, "<think>Hm.</think>", "Hm.</think>They talked.", "Done.")
+    run = await harness.start(agent("s", history=Summary(messages=4)), Chat(messages=HI * 5))
+    assert (await run.result()).messages[0].text == f"{SUMMARY_HEADING}They talked."
 
 
 async def test_a_scripts_failed_assertion_is_not_hidden_by_a_second_request(standin, complete):

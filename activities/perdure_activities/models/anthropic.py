@@ -13,13 +13,14 @@ from perdure_activities.models.endpoints import Endpoint
 from perdure_activities.models.native import NativeAdapter, count_request, root_cause
 from perdure_strategies.agents.models import Schema
 
-_LACKS = {"seed", "presence_penalty", "frequency_penalty", "logit_bias"}
 _NO_TOOL = Schema("no_tool", {"type": "object", "properties": {}}, "Does nothing. Never call it.")
 
 
 class AnthropicAdapter(NativeAdapter):
     strictness = (True,)
-    known_settings = frozenset(AnthropicModelSettings.__annotations__) - _LACKS
+    known_settings = (
+        frozenset(AnthropicModelSettings.__annotations__) - AnthropicModel.unsupported_settings
+    )
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)

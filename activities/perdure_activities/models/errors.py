@@ -53,6 +53,11 @@ def diagnose(model: Model, endpoint: Endpoint, failure: Exception, mend: str = "
     match failure:
         case ServerError():
             return _from_server(name, endpoint, failure, mend)
+        case NoAnswer(args=("Redirected",)):
+            return PermanentError(
+                f"{name} redirected the request to another server, which is not given the key. "
+                "If you trust that server, make it the base URL."
+            )
         case NoAnswer():
             return ModelFault(
                 f"{name} did not answer ({failure}). Check that the server is up and in reach."
@@ -120,11 +125,6 @@ def _from_server(name: str, endpoint: Endpoint, error: ServerError, mend: str) -
 
     if _is_a_bad_draw(codes):
         return ModelFault(f"{name} failed ({cause}).")
-    if 300 <= status < 400:
-        return PermanentError(
-            f"{name} redirected the request to another server (HTTP {status}), which is not given "
-            "the key. If you trust that server, make it the base URL."
-        )
     if is_bad_key(error):
         # Leave out the server's message, which often quotes part of the key.
         key_env = endpoint.key_env

@@ -22,7 +22,8 @@ from perdure_activities.models.adapter import (
 from perdure_activities.models.endpoints import Endpoint
 from perdure_activities.models.native import NativeAdapter, count_request, root_cause
 
-_LACKS = {"extra_body", "logit_bias", "parallel_tool_calls", "citations", "cache"}
+# Pydantic AI leaves these out too, though it does not list them.
+_LACKS = {"presence_penalty", "frequency_penalty", "citations", "cache"}
 
 
 class _Gemini(GoogleModel):
@@ -45,7 +46,9 @@ def _as_json(contents: Sequence[object]) -> list[dict[str, Any]]:
 
 class GoogleAdapter(NativeAdapter):
     strictness = (False,)
-    known_settings = frozenset(GoogleModelSettings.__annotations__) - _LACKS
+    known_settings = (
+        frozenset(GoogleModelSettings.__annotations__) - GoogleModel.unsupported_settings - _LACKS
+    )
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)

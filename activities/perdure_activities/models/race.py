@@ -2,7 +2,8 @@
 
 A fallback starts when the model before it fails, or when all have been silent for their share of
 the time. A silent model may only be slow, so its request goes on. The first to succeed wins, or in
-a stream the first to show text, and the other requests are cancelled.
+a stream the first to show text, and the other requests are cancelled. A fallback that lost in
+that way waits again, since the stream may yet hang.
 """
 
 import asyncio
@@ -17,13 +18,15 @@ from perdure_strategies.agents.models import Model, ModelFault, ModelRefused, Mo
 logger = logging.getLogger("perdure.models")
 
 FAULTS = (ModelFault, RetryAfter, PermanentError)
+# Shares shrink as time runs out. Without a floor, any pause near the end would start a fallback.
+_SMALLEST_SHARE = 0.05
 
 Heard: TypeAlias = Callable[[str], None]
 """Called when a request begins and for each piece of its reply, with any text that is to show."""
 
 
 class Race:
-    """One request, as it goes to a model and its fallbacks. Each is known by its place in line."""
+    """The requests to a model and its fallbacks. Each is known by its place among those started."""
 
     def __init__(
         self,
@@ -35,7 +38,8 @@ class Race:
         self._waiting, self._ask = list(models), ask
         self._on_text, self._deadline = on_text, deadline
         self._now = asyncio.get_running_loop().time
-        self._heard_at = self._now()
+        self._began = self._heard_at = self._now()
+        self._asked: list[Model] = []
         self._started: list[asyncio.Task[ModelReply]] = []
         self._running: set[int] = set()
         self._faults: dict[int, Exception] = {}
@@ -63,6 +67,7 @@ class Race:
         if self._deadline is None or not self._waiting:
             return None
         share = (self._deadline - self._heard_at) / (len(self._waiting) + 1)
+        share = max(share, (self._deadline - self._began) * _SMALLEST_SHARE)
         return max(self._heard_at + share - self._now(), 0)
 
     def _start_next(self, cause: object = None) -> None:
@@ -71,6 +76,7 @@ class Race:
             logger.warning("%s Asking '%s'.", cause, model.name)
         self._heard_at = self._now()
         self._started.append(asyncio.create_task(self._ask(model, partial(self._heard, place))))
+        self._asked.append(model)
         self._running.add(place)
 
     def _cancel(self, *places: int) -> None:
@@ -81,6 +87,7 @@ class Race:
     def _heard(self, place: int, text: str) -> None:
         self._heard_at = self._now()
         if text and self._on_text and place in self._running:
+            self._waiting[:0] = [self._asked[n] for n in sorted(self._running) if n > place]
             self._cancel(*self._running - {place})
             self._give_word_to(place)
             self._on_text(text)

@@ -9,6 +9,10 @@ import httpx2
 _TIMEOUT = httpx2.Timeout(None, connect=5)
 
 
+class Redirected(httpx2.RequestError):
+    """The SDKs report this as they would a broken connection, so `NoAnswer` has its name."""
+
+
 def hooks(*on_request: Callable[[httpx2.Request], Awaitable[None]]) -> dict[str, list[Any]]:
     return {"request": [_lift_timeout, *on_request], "response": [_stay_at_origin]}
 
@@ -18,13 +22,11 @@ async def _lift_timeout(request: httpx2.Request) -> None:
 
 
 async def _stay_at_origin(response: httpx2.Response) -> None:
-    """Keys and headers would follow a redirect. With no location, it is reported as an error."""
+    """Keys and headers would follow a redirect."""
     if response.has_redirect_location:
         here = response.request.url
         there = here.join(response.headers["location"])
         # A port is None where it is its scheme's own, so a host may move from http to https.
-        if (there.host, there.port) != (here.host, here.port) or there.scheme not in (
-            here.scheme,
-            "https",
-        ):
-            del response.headers["location"]
+        is_same_server = (there.host, there.port) == (here.host, here.port)
+        if not (is_same_server and there.scheme in (here.scheme, "https")):
+            raise Redirected("to another origin")

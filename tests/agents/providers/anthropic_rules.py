@@ -130,6 +130,10 @@ def check_calls(messages):
                 f"messages.{index - 1}: `tool_use` ids were found without `tool_result` blocks "
                 f"immediately after: {', '.join(waiting)}."
             )
+        for block in filter(of_type("tool_use"), message["content"]):
+            # Quoted 400s give a pattern, and later ones only a length. Both hold here.
+            if not re.fullmatch(pattern := "^[a-zA-Z0-9_-]{1,200}$", block["name"]):
+                refuse(f"messages.{index}: tool_use.name: String should match pattern '{pattern}'")
         waiting = [block["id"] for block in filter(of_type("tool_use"), message["content"])]
         if not all(re.fullmatch("[a-zA-Z0-9_-]+", name) for name in waiting):
             refuse(f"messages.{index}: tool_use.id: String should match pattern '^[a-zA-Z0-9_-]+$'")

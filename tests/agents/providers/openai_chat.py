@@ -12,6 +12,7 @@ from .openai_common import (
     check_format,
     check_function,
     check_id,
+    check_name,
     check_shape,
     error_body,
     image_at,
@@ -92,6 +93,7 @@ class OpenAIChat(OpenAI):
                 )
             for number, call in enumerate(message.get("tool_calls") or ()):
                 check_id(call["id"], f"messages[{index}].tool_calls[{number}].id")
+                check_name(call["function"]["name"], f"messages[{index}].tool_calls[{number}].name")
                 waiting.append(call["id"])
             # The SDK's docstring: an assistant's content may be left out only beside calls.
             if message["role"] == "assistant" and not waiting and message.get("content") is None:

@@ -50,7 +50,8 @@ def check_id(value, param):
 
 
 def check_name(name, param):
-    # The SDK's docstrings for a function's name and a response format's name.
+    # The SDK's docstrings for a function's name and a response format's name. Quoted 400s
+    # show that the names of earlier calls are held to the pattern too.
     if not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name):
         refuse(f"Invalid '{param}': string does not match pattern.", param, "invalid_value")
 

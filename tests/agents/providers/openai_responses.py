@@ -14,6 +14,7 @@ from .openai_common import (
     check_format,
     check_function,
     check_id,
+    check_name,
     check_shape,
     image_at,
     refuse,
@@ -114,6 +115,8 @@ class OpenAIResponses(OpenAI):
         for index, item in enumerate(items):
             if item["type"] in ("function_call", "function_call_output"):
                 check_id(call_id := item.get("call_id"), f"input[{index}].call_id")
+                if item["type"] == "function_call":
+                    check_name(item["name"], f"input[{index}].name")
                 (called if item["type"] == "function_call" else answered).append(call_id)
                 if call_id not in called:
                     message = f"No tool call found for function call output with call_id {call_id}."
