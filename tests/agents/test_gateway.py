@@ -10,7 +10,6 @@ import pytest
 
 from perdure.standin import Raw, Stream, calls
 from perdure_activities.models import connections
-from perdure_activities.models.gateway import ModelGateway
 from perdure_protocol.errors import InvalidValue, PermanentError, RetryAfter
 from perdure_strategies.agents.messages import Message, give_distinct_ids
 from perdure_strategies.agents.models import (
@@ -18,7 +17,6 @@ from perdure_strategies.agents.models import (
     Model,
     ModelFault,
     ModelRefused,
-    ModelRequest,
     Prices,
 )
 from tests.agents.scripts import error
@@ -27,18 +25,15 @@ KEY = "sk-test-0123456789"
 
 
 @pytest.fixture
-async def ask(standin, monkeypatch):
+def ask(standin, complete, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    gateway = ModelGateway()
 
     async def ask(reply=None, model="small", **listeners):
         if reply is not None:
             standin.script = reply if callable(reply) else lambda request: reply
-        request = ModelRequest(Model.of(model), [Message.user("Hi")])
-        return await gateway.complete(request, **listeners)
+        return await complete(Model.of(model), **listeners)
 
-    yield ask
-    await gateway.aclose()
+    return ask
 
 
 def piece(name=None, arguments=None, **fields):
