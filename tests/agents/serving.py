@@ -1,6 +1,5 @@
 """Fixtures that put the real gateway before strict stand-ins for the four APIs."""
 
-import ssl
 from contextlib import ExitStack
 
 import pytest
@@ -60,9 +59,7 @@ def serve(monkeypatch):
 
 
 @pytest.fixture
-async def complete(monkeypatch):
-    # No stand-in has TLS, and loading the certificates is most of what a new client costs.
-    monkeypatch.setattr(ssl.SSLContext, "load_verify_locations", lambda *args, **kwargs: None)
+async def complete():
     gateway = ModelGateway()
 
     async def complete(model, messages=HI, tools=(), output=None, **listeners):

@@ -1,6 +1,7 @@
 """What may be a tool, and what a tool may return. The model is scripted."""
 
 import base64
+from decimal import Decimal
 from functools import partial, update_wrapper
 
 import pytest
@@ -75,6 +76,20 @@ async def test_a_model_can_neither_see_nor_override_what_a_partial_has_fixed(har
 def test_a_partial_cannot_shed_a_tools_approval():
     with pytest.raises(InvalidValue, match="would lose its options"):
         tool(partial(Till().pay, 5))
+
+
+async def test_a_decimal_argument_keeps_every_digit(harness):
+    @tool
+    def pay(amount: Decimal, rate: float) -> str:
+        return f"{amount} {rate}"
+
+    reply = calls(("pay", {}))
+    reply["tool_calls"][0]["function"]["arguments"] = (
+        '{"amount": 12345678901234567.80, "rate": 0.5}'
+    )
+    harness.model = turns(reply, "Done.")
+    final = await (await harness.start(agent("a", pay), HELP)).result()
+    assert final.messages[2].text == "12345678901234567.80 0.5"
 
 
 PARAMETERS = {"properties": {"order-id": {"type": "string"}, "cents": {"maximum": 100}}}

@@ -35,7 +35,7 @@ class AnthropicAdapter(NativeAdapter):
             default_query=endpoint.query,
             default_headers=headers | dict(endpoint.headers),
             http_client=anthropic.DefaultAsyncHttpxClient(
-                event_hooks=transport.hooks(count_request)
+                verify=transport.certificates(), event_hooks=transport.hooks(count_request)
             ),
             open_telemetry=False,  # The worker records each request itself.
         )

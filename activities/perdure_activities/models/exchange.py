@@ -61,6 +61,9 @@ class Exchange:
             self.refusal = errors.refusal_of_form(failure)
             mend = _OTHER_OUTPUT if self._negotiation.is_about_output(self.refusal) else ""
             raise errors.diagnose(self.model, self.endpoint, failure, mend) from None
+        finally:
+            # Left as a cycle, this would hold the messages, and the next step would load them anew.
+            del self.progress.advance
         self.written_chars = len(message.model_dump_json(exclude_defaults=True))
         self._check_ending(completion, message)
         _drop_repeated_calls(completion, message)

@@ -54,6 +54,7 @@ class GoogleAdapter(NativeAdapter):
         super().__init__(endpoint)
         # Given no HTTP client, the SDK may pick aiohttp, with which it retries whatever it is told.
         self._http = httpx2.AsyncClient(
+            verify=transport.certificates(),
             event_hooks=transport.hooks(self._complete_request, count_request),
             follow_redirects=True,
         )

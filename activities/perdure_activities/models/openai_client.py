@@ -48,7 +48,9 @@ class OpenAIAdapter(Adapter):
             max_retries=0,
             default_query=endpoint.query,
             default_headers=headers | dict(endpoint.headers),
-            http_client=openai.DefaultAsyncHttpxClient(event_hooks=transport.hooks()),
+            http_client=openai.DefaultAsyncHttpxClient(
+                verify=transport.certificates(), event_hooks=transport.hooks()
+            ),
         )
         if not endpoint.is_providers_own:
             self._client.organization = self._client.project = None

@@ -1,6 +1,8 @@
 """What every SDK's HTTP client is made to do: keep to one origin, and leave timing to the node."""
 
+import ssl
 from collections.abc import Awaitable, Callable
+from functools import cache
 from typing import Any
 
 import httpx2
@@ -11,6 +13,12 @@ _TIMEOUT = httpx2.Timeout(None, connect=5)
 
 class Redirected(httpx2.RequestError):
     """The SDKs report this as they would a broken connection, so `NoAnswer` has its name."""
+
+
+@cache
+def certificates() -> ssl.SSLContext:
+    """Shared by all clients, since loading them is most of what a new one costs."""
+    return httpx2.create_ssl_context()
 
 
 def hooks(*on_request: Callable[[httpx2.Request], Awaitable[None]]) -> dict[str, list[Any]]:

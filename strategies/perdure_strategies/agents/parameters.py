@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Annotated, Any
 
 import docstring_parser
@@ -13,6 +13,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.records import digest
 from perdure_strategies.agents.calls import Call
+from perdure_strategies.agents.decimals import Decimals
+from perdure_strategies.agents.messages import Function, ToolCall
 from perdure_strategies.agents.signature import Signature
 from perdure_strategies.agents.tools import ToolError
 from perdure_strategies.state.model import StateModel
@@ -49,6 +51,15 @@ class Arguments:
             if documented.description and documented.arg_name in self.names:
                 about = self.schema["properties"][documented.arg_name]
                 about.setdefault("description", documented.description)
+
+    def read(self, wanted: ToolCall) -> dict[str, Any] | None:
+        """The arguments that the model wrote, with every digit of a `Decimal`."""
+        exact = Function(arguments=self._decimals.quoted(wanted.function.arguments))
+        return ToolCall(function=exact).arguments
+
+    @cached_property
+    def _decimals(self) -> Decimals:
+        return Decimals(self.model.cls)
 
     def values(self, call: Call) -> dict[str, Any]:
         """What the function is given. Settled arguments are not validated again."""

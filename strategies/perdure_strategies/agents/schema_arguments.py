@@ -7,6 +7,7 @@ from typing import Any
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.records import dotted
 from perdure_strategies.agents.calls import Call
+from perdure_strategies.agents.messages import ToolCall
 from perdure_strategies.agents.parameters import docstring_of, told_to_the_model
 from perdure_strategies.agents.signature import Signature
 
@@ -42,6 +43,9 @@ class SchemaArguments:
                 f"parameters= has {', '.join(strays)}, which its function does not take. Add "
                 "that, or **arguments"
             )
+
+    def read(self, wanted: ToolCall) -> dict[str, Any] | None:
+        return wanted.arguments
 
     def values(self, call: Call) -> dict[str, Any]:
         with told_to_the_model():

@@ -92,7 +92,8 @@ class Toolbox:
 
     def open(self, wanted: ToolCall, state: BaseModel, offered: Collection[str]) -> Call:
         """Builds a call's first state. If the call cannot run, that state holds the error."""
-        arguments = wanted.arguments
+        tool = self.local.get(wanted.name)
+        arguments = tool.arguments.read(wanted) if tool else wanted.arguments
         call = Call(tool=wanted.name, arguments=arguments or {}, asked=digest(arguments or {}))
         with call.keeping_errors():
             if (self._owner(call) or call.tool in self.handoffs) and not self._allows(
@@ -103,7 +104,7 @@ class Toolbox:
                 call.ran = call.hands_off = True
             elif arguments is None:
                 raise ToolError("The arguments are not a JSON object.")
-            elif tool := self.local.get(call.tool):
+            elif tool:
                 tool.prepare(call, state)
         return call
 
