@@ -16,7 +16,7 @@ demo: .venv/.core
 # The tests start hundreds of processes, which should not each compile the source anew.
 test: .venv/.dev
 	@$(BIN)/python -m compileall -q perdure activities protocol store strategies worker workflows
-	$(PYTEST) -n 4 --dist worksteal
+	$(PYTEST) -n 5 --dist worksteal
 
 # The console. Needs Chromium, on PATH or in PERDURE_TEST_CHROMIUM.
 test-browser: .venv/.dev

@@ -47,11 +47,13 @@ def test_each_recorded_event_has_the_outcome_that_it_had(folder, name, least):
         (backoff, "after_interruption_ms", lambda count: min(30_000, 50 << min(count, 12))),
         (limits, "HAND_BACKS", 13),
         (grants, "spend", lambda manifest, loc: None),
-        (approvals, "_objection", lambda request, decision: None),
-        (walk, "_fits_no_item", lambda effect, loc: False),
-        (limits, "LOST_WORKERS", 6),
-        (limits, "REMEMBERED_COMMANDS", 501),
-        (limits, "HEAVY_JOBS_BYTES", 2 * limits.MB),
+        pytest.param(
+            approvals, "_objection", lambda request, decision: None, marks=pytest.mark.slow
+        ),
+        pytest.param(walk, "_fits_no_item", lambda effect, loc: False, marks=pytest.mark.slow),
+        pytest.param(limits, "LOST_WORKERS", 6, marks=pytest.mark.slow),
+        pytest.param(limits, "REMEMBERED_COMMANDS", 501, marks=pytest.mark.slow),
+        pytest.param(limits, "HEAVY_JOBS_BYTES", 2 * limits.MB, marks=pytest.mark.slow),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

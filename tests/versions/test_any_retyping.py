@@ -157,7 +157,7 @@ async def moves(pair):
     return True
 
 
-@pytest.mark.parametrize("examples", [120, pytest.param(3_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [80, pytest.param(3_000, marks=pytest.mark.slow)])
 def test_check_says_migrates_only_if_the_meaning_is_kept_and_a_worker_agrees(caplog, examples):
     caplog.set_level(logging.ERROR, logger="perdure")
     moved = []
@@ -171,7 +171,7 @@ def test_check_says_migrates_only_if_the_meaning_is_kept_and_a_worker_agrees(cap
     assert min(moved.count(True), moved.count(False)) > examples / 5
 
 
-@pytest.mark.parametrize("examples", [40, pytest.param(1_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [20, pytest.param(1_000, marks=pytest.mark.slow)])
 def test_a_harmless_widening_moves(examples):
     @settings(QUICK, max_examples=examples)
     @given(pairs(widening=True))

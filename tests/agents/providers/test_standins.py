@@ -150,6 +150,7 @@ class Gemini(Chat):
 
 
 DRIVERS = {"chat": Chat, "responses": Responses, "anthropic": Anthropic, "gemini": Gemini}
+pytestmark = pytest.mark.slow  # These test the stand-ins, and not Perdure.
 every_api = pytest.mark.parametrize("api", APIS)
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
 
