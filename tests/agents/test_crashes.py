@@ -160,7 +160,7 @@ async def test_a_twelve_task_planner_killed_at_the_ninth_repeats_nothing_that_ha
 
 
 DESK = """
-    from tests.agents.test_interrupts import desk
+    from tests.agents.desk import desk
 
     @tool.effect(approval=True)
     def refund() -> str:
