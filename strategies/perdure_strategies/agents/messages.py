@@ -76,10 +76,11 @@ class ToolCall(BaseModel):
         return arguments if isinstance(arguments, dict) else None
 
 
+# Manifests of format 1 hold this docstring, and their digests depend on its wording.
 class Message(BaseModel):
     """One message. Build it from an OpenAI-shaped dict, or with `Message.user("...")`.
 
-    Fields that a provider adds, such as a thought signature, are kept, and go back only to it.
+    Fields that a provider adds, such as a thought signature, are kept and sent back unchanged.
     """
 
     __perdure__ = "Message"
