@@ -45,6 +45,11 @@ def fee(cents):
     return cents + 10 if isinstance(cents, int | float) else cents
 
 
+def fee_if_small(cents):
+    """A union tries each member, and pydantic lets another member's enum through as an `int`."""
+    return cents + 10 if isinstance(cents, int) and cents < 50 else cents
+
+
 def percent(given):
     written = isinstance(given, str) and re.fullmatch(r"\d+(\.\d+)?%?", given)
     return Decimal(given.rstrip("%")) / 100 if written else given
@@ -66,7 +71,7 @@ SCALARS = [
 HOOKED = [
     Kind(Annotated[int, AfterValidator(fee)], INTS),
     Kind(Annotated[int, BeforeValidator(fee)], INTS),
-    Kind(Annotated[int, AfterValidator(lambda n: n + 10 if n < 50 else n)], st.integers(20, 60)),
+    Kind(Annotated[int, AfterValidator(fee_if_small)], st.integers(20, 60)),
     Kind(Annotated[Decimal, BeforeValidator(percent)], st.sampled_from(["7", "5%", "0.5"])),
     Kind(Annotated[int, PlainValidator(fee)], INTS),
     Kind(Annotated[int, WrapValidator(lambda value, handler: handler(value) * 2)], INTS),
