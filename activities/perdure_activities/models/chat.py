@@ -12,7 +12,7 @@ from perdure_activities.models.adapter import (
     Unfinished,
 )
 from perdure_activities.models.chat_stream import StreamedCompletion
-from perdure_activities.models.openai_client import OpenAIAdapter
+from perdure_activities.models.openai_client import OpenAIAdapter, set_tool_choice
 from perdure_activities.models.tokens import counted
 from perdure_protocol.records import Json
 from perdure_strategies.agents.messages import Message
@@ -47,12 +47,7 @@ class ChatAdapter(OpenAIAdapter):
                 }
                 for t in prompt.tools
             ]
-        else:
-            # The same Model also serves requests with no tools, where OpenAI refuses these.
-            fields.pop("tool_choice", None)
-            fields.pop("parallel_tool_calls", None)
-        if prompt.must_call:
-            fields.setdefault("tool_choice", "required")
+        set_tool_choice(fields, prompt)
         if prompt.schema:
             schema: dict[str, Any] = {"name": prompt.schema.name, "schema": prompt.schema.json}
             schema |= {"strict": True} if prompt.strict else {}

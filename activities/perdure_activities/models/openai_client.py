@@ -140,3 +140,13 @@ def _failures() -> Iterator[None]:
         raise ServerError(200, error.body) from None
     except httpx2.RequestError as error:  # The connection broke while the body was being read.
         raise NoAnswer(type(error).__name__) from None
+
+
+def set_tool_choice(fields: dict[str, Any], prompt: Prompt) -> None:
+    """Both of OpenAI's APIs name these settings alike."""
+    if not prompt.tools:
+        # The same Model also serves requests with no tools, where OpenAI refuses these.
+        fields.pop("tool_choice", None)
+        fields.pop("parallel_tool_calls", None)
+    if prompt.must_call:
+        fields.setdefault("tool_choice", "required")

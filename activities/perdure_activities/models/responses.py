@@ -11,7 +11,7 @@ from perdure_activities.models.adapter import (
     ServerError,
     Unfinished,
 )
-from perdure_activities.models.openai_client import OpenAIAdapter
+from perdure_activities.models.openai_client import OpenAIAdapter, set_tool_choice
 from perdure_activities.models.origins import Part, laid_out
 from perdure_activities.models.responses_settings import translated
 from perdure_activities.models.tokens import counted
@@ -46,11 +46,7 @@ class ResponsesAdapter(OpenAIAdapter):
                 {**common, "name": t.name, "description": t.description, "parameters": t.json}
                 for t in prompt.tools
             ]
-        else:
-            fields.pop("tool_choice", None)
-            fields.pop("parallel_tool_calls", None)
-        if prompt.must_call:
-            fields.setdefault("tool_choice", "required")
+        set_tool_choice(fields, prompt)
         if schema := prompt.schema:
             format = {"name": schema.name, "schema": schema.json, "strict": prompt.strict}
             fields["text"] = {"format": {"type": "json_schema", **format}, **fields.get("text", {})}

@@ -49,7 +49,7 @@ class SchemaArguments:
 
     def values(self, call: Call) -> dict[str, Any]:
         with told_to_the_model():
-            self.amend(call, call)
+            self._check(call.arguments)
         return copy.deepcopy(call.arguments)
 
     def settle(self, call: Call, *, shown: bool) -> dict[str, Any]:
@@ -59,7 +59,10 @@ class SchemaArguments:
         return True
 
     def amend(self, before: Call, edited: Call) -> None:
-        if problem := next(self._problems(edited.arguments), None):
+        self._check(edited.arguments)
+
+    def _check(self, arguments: dict[str, Any]) -> None:
+        if problem := next(self._problems(arguments), None):
             raise InvalidValue(problem[:_PROBLEM_CHARS])
 
     def _problems(self, arguments: dict[str, Any]) -> Iterator[str]:
