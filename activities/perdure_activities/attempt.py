@@ -8,6 +8,7 @@ from perdure_activities.live_output import Feeds
 from perdure_activities.mcp import MCPGateway
 from perdure_activities.models.gateway import ModelGateway
 from perdure_activities.observer import Observer
+from perdure_activities.peers import Peers
 from perdure_protocol import limits
 from perdure_protocol.jobs import Plan
 from perdure_protocol.ledger import LedgerEntry
@@ -42,6 +43,9 @@ class Attempt(Protocol):
 
     run_id: str
     execution: str
+
+    @property
+    def peers(self) -> Peers: ...
 
     @property
     def mark(self) -> str | Report | None:

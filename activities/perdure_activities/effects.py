@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from perdure_activities import calls, children
 from perdure_activities.approvals import stale_approval
 from perdure_activities.attempt import Attempt
 from perdure_activities.error_text import described, printable
@@ -26,6 +27,8 @@ class UndoRaised(errors.PermanentError):
 
 async def run_effect(work: Work[nodes.Effect], task: jobs.RunEffect) -> Result:
     node, doubt = work.node, task.doubt
+    if isinstance(node, nodes.Child) and (waiting := await children.known_start(work, node, task)):
+        return waiting
     if task.late is not None:
         done = LedgerEntry(
             key=work.place.key, node=work.place.node, status="done", **dict(task.late)
@@ -33,6 +36,8 @@ async def run_effect(work: Work[nodes.Effect], task: jobs.RunEffect) -> Result:
         return await _reuse(work, done, "done")
     if task.resolved is not None:
         return _resolve(work, task.resolved, task.built)
+    if task.call_end is not None and isinstance(node, nodes.EffectActivity):
+        return calls.effect_ended(work, node, task.call_end)
     if doubt is not None and not _repeatable(node, doubt):
         if settled := await _reconcile(work, doubt):
             return settled
@@ -43,6 +48,10 @@ async def run_effect(work: Work[nodes.Effect], task: jobs.RunEffect) -> Result:
         return stale.model_copy(update={"fate": work.fate})
     if task.kept is not None:
         return await _reuse(work, task.kept, "reused")
+    if isinstance(node, nodes.EffectActivity):
+        return await calls.prepared(work, node, state)
+    if isinstance(node, nodes.Child):
+        return await children.start(work, node, task, state, lambda: _begin(work))
     await _begin(work)
     try:
         await work.change(node.function, state)
@@ -59,6 +68,9 @@ async def run_effect(work: Work[nodes.Effect], task: jobs.RunEffect) -> Result:
 
 async def undo(work: Work[nodes.Effect], task: jobs.Undo) -> Result:
     node = work.node
+    if task.child is not None:
+        await work.attempt.fence(BEGAN_IDEMPOTENT)
+        return await children.undo(work, task.child)
     if node.undo is None:
         run_id = work.attempt.run_id
         raise errors.PermanentError(

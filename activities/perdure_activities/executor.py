@@ -8,16 +8,18 @@ from typing import Any, Literal
 
 from pydantic_core import to_json
 
-from perdure_activities import approvals, blocks, effects, local_batch, riders, run_tasks, waits
+from perdure_activities import approvals, blocks, children, effects, keys, local_batch, riders, run_tasks, waits
 from perdure_activities.attempt import Attempt, Services, Superseded
-from perdure_activities.error_text import described, printable
+from perdure_activities.error_text import Foreign, described, printable
 from perdure_activities.observer import Try
+from perdure_activities.peers import PeerTrouble
 from perdure_activities.work import Work
 from perdure_protocol import jobs, limits, results
 from perdure_protocol.errors import Fail, InvalidValue, NotDone, RetryAfter, Unavailable
 from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import Job, Place
 from perdure_protocol.manifest import Manifest
+from perdure_protocol.position import NodeError
 from perdure_protocol.results import Faulted, Report, Result
 from perdure_protocol.usage import Usage
 from perdure_protocol.values import Handle, StoredValue, refs_in
@@ -30,11 +32,18 @@ logger = logging.getLogger("perdure.worker")
 Relation = Literal["same", "retyped", "left", "other"]
 """How a worker's graph relates to a run's. `left`: the run moved off it, within one version.
 `retyped`: it is the same graph, but what the run holds for its nodes must be checked again."""
+NEEDS_FORMAT_2 = (
+    "'{name}' has keys, children, queues or activities, which format 1 lacks. Stop the workers of "
+    "the older Perdure, and unset PERDURE_FORMAT."
+)
+_OLD_FORMAT_SECONDS = 10.0
 _SAME_GRAPH = ("same", "retyped")
 Handler = Callable[[Any, Any], Awaitable[Result]]
 _HANDLERS: dict[type, Handler] = {
     jobs.RunNode: local_batch.run_node,
     jobs.Deliver: waits.deliver,
+    jobs.FindKey: keys.find_key,
+    jobs.LookAtChild: children.look,
     jobs.StartSleep: waits.start_sleep,
     jobs.EndSleep: waits.end_sleep,
     jobs.RunEffect: effects.run_effect,
@@ -53,6 +62,8 @@ _HANDLERS: dict[type, Handler] = {
     jobs.Probe: run_tasks.probe,
     jobs.Upgrade: run_tasks.upgrade,
     jobs.TakeOver: run_tasks.take_over,
+    jobs.FindTurn: keys.find_turn,
+    jobs.RunErrands: run_tasks.run_errands,
 }
 
 
@@ -172,7 +183,7 @@ def _version(job: Job) -> int:
 
 
 def _any_graph_does(job: Job) -> bool:
-    return isinstance(job.task, jobs.ContinueAsNew | jobs.Upgrade | jobs.TakeOver)
+    return isinstance(job.task, jobs.ContinueAsNew | jobs.Upgrade | jobs.TakeOver | jobs.RunErrands)
 
 
 def _own_fault(error: BaseException, job: Job, attempt: Attempt) -> Faulted | results.Stalled:
@@ -208,6 +219,9 @@ def _gate(job: Job, program: Program, relation: Relation, run_id: str) -> Result
             reason=f"Run {run_id} {needs[0]}, and the worker that answers has version "
             f"{mine.version} of '{mine.name}'. Start a worker that has its graph, {needs[1]}."
         )
+    if job.format == 1 and mine.routing:  # It is tried again, since only then can it be upgraded.
+        error = NodeError(node="", type="OldFormat", message=NEEDS_FORMAT_2.format(name=mine.name))
+        return Faulted(error=error, retry_seconds=_OLD_FORMAT_SECONDS, counted=False)
     if relation == "same" or isinstance(task, jobs.Bind | jobs.Migrate | jobs.Plan):
         return None
     return results.Outdated()
@@ -265,9 +279,9 @@ async def _try(work: Work[Any]) -> tuple[Result, StoredValue | None]:
     except (Exception, SystemExit) as error:
         if work.partial is not None:  # The node that failed will run again in a job of its own.
             return work.partial.result, work.partial.changes
-        if isinstance(error, StoreTrouble) and work.fate is None:
+        if isinstance(error, StoreTrouble | PeerTrouble) and work.fate is None:
             raise
-        expected = isinstance(error, InvalidValue | NotDone | RetryAfter)
+        expected = isinstance(error, InvalidValue | NotDone | RetryAfter | Foreign)
         message = "Run %s: '%s' raised %s: %s"
         details = work.attempt.run_id, work.ctx.node, type(error).__name__, printable(error)
         logger.warning(message, *details, exc_info=not expected)

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from pydantic_core import to_json
 
+from perdure_activities import calls
 from perdure_activities.work import Work
 from perdure_protocol import jobs, limits
 from perdure_protocol.errors import Fail
@@ -21,6 +22,8 @@ from perdure_strategies.graph import nodes
 
 
 async def run_node(work: Work[nodes.Plain], task: jobs.RunNode) -> Result:
+    if isinstance(work.node, nodes.Activity):
+        return await calls.run(work, work.node, task.call_end)
     batch = _LocalBatch(work, task)
     await batch.run(work.place.node, work.node)
     while len(batch.ran) < task.room and (node := batch.next_local()) is not None:

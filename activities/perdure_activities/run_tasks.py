@@ -204,3 +204,8 @@ async def probe(work: RunWork, task: jobs.Probe) -> Result:
 async def upgrade(work: RunWork, task: jobs.Upgrade) -> Result:
     """Converts nothing. The report's newer format is what makes older clients refuse the run."""
     return results.Done()
+
+
+async def run_errands(work: RunWork, task: jobs.RunErrands) -> Result:
+    unstarted = await work.attempt.peers.run_errands(task.errands)
+    return results.Unstarted(jobs=unstarted) if unstarted else results.Done()

@@ -10,13 +10,15 @@ from perdure_protocol import jobs, limits
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.format1_rules import Rule
 from perdure_protocol.records import Json, seconds
-from perdure_protocol.results import NotTaken, Refused, Result, Sleeping
+from perdure_protocol.results import NotTaken, NotYet, Refused, Result, Sleeping
 from perdure_store.stored_values import unpack
 from perdure_strategies.graph import nodes
 
 
 async def deliver(work: Work[nodes.Receive], task: jobs.Deliver) -> Result:
     if task.message is None:
+        if task.ticket and await work.attempt.peers.is_offered(*task.ticket):
+            return NotYet()
         return work.turned_down("expired", f"No message came to '{work.ctx.node}' in time.")
     given = await unpack(task.message, work.attempt.run_id, work.services.blobs)
     try:

@@ -6,12 +6,14 @@ from pydantic import Field
 
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.limits import ID_CHARS
+from perdure_protocol.outbox import Notice
 from perdure_protocol.records import Json, Record, Tagged, Variant
 from perdure_protocol.results import LateResult, Report
-from perdure_protocol.run import Entry, Run
+from perdure_protocol.run import Entry, Parent, Run
 from perdure_protocol.statuses import State
 from perdure_protocol.usage import Budget
 from perdure_protocol.values import StoredValue
+from perdure_protocol.waitlists import Ticket
 
 
 class Opening(Record):
@@ -28,6 +30,9 @@ class Opening(Record):
     origin: str | None = None
     subject: Annotated[str, Field(min_length=1, max_length=ID_CHARS)] | None = None
 
+    parent: Parent | None = None
+    ticket: Ticket | None = None
+    """The place that the client takes for the run, so that runs get their turns in its order."""
     run: Run | None = None
     """Set when the run continues from an earlier history, a fork's parent or a checkpoint file."""
     changes: StoredValue | None = None
@@ -65,6 +70,13 @@ class ReportedLate(_Stamped, tag="ReportedLate"):
     size: int = 0
 
 
+class Notified(_Stamped, tag="Notified"):
+    """A signal from a waitlist or a child."""
+
+    notice: Notice
+    size: int = 0
+
+
 class Reset(_Stamped, tag="Reset"):
     """Temporal has ended the run's execution, and begun this one from an earlier point of it."""
 
@@ -83,7 +95,7 @@ class TimerFired(_Stamped, tag="Ticked"):
     size: int = 0
 
 
-Early = Started | Reset | Signaled | ReportedLate
+Early = Started | Reset | Signaled | ReportedLate | Notified
 """The events that a workflow task handles first, so that no later one can precede them."""
 Event = Early | JobEnded | TimerFired
 _RANKS: dict[type, int] = {
@@ -91,6 +103,7 @@ _RANKS: dict[type, int] = {
     Reset: 1,
     Signaled: 2,
     ReportedLate: 2,
+    Notified: 2,
     JobEnded: 3,
     TimerFired: 4,
 }

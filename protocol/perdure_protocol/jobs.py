@@ -4,8 +4,9 @@ from typing import Annotated
 
 from perdure_protocol.decisions import Decision, Grant
 from perdure_protocol.ledger import LedgerEntry
-from perdure_protocol.manifest import Manifest
-from perdure_protocol.position import ChildResult, Doubt, Frame, NodeError, Outcome
+from perdure_protocol.manifest import ActivitySpec, Manifest
+from perdure_protocol.outbox import Errand
+from perdure_protocol.position import CallEnd, Child, ChildResult, Doubt, Frame, NodeError, Outcome
 from perdure_protocol.records import Json, Record, Tagged, Variant, stored_as
 from perdure_protocol.values import Handle, StoredValue
 
@@ -16,6 +17,7 @@ class RunNode(Variant, tag="Act"):
     room: int = 1
     """How many local nodes in a row this job may run."""
     passed: dict[str, int] = {}
+    call_end: CallEnd | None = None
 
 
 class RunEffect(Variant, tag="Perform"):
@@ -30,11 +32,34 @@ class RunEffect(Variant, tag="Perform"):
     kept: LedgerEntry | None = None
     late: Outcome | None = None
     """As in `Resolution`."""
+    child: str | None = None
+    """The id of the run to start."""
+    depth: int = 0
+    """How many parents the run itself has above it."""
+    call_end: CallEnd | None = None
+
+
+class Call(Variant, tag="Call"):
+    """Run someone else's activity. No worker of Perdure's gets this job."""
+
+    activity: ActivitySpec
+    arguments: list[Json] = []
+
+
+class CallEffect(Call, tag="CallEffect"):
+    pass
+
+
+class LookAtChild(Variant, tag="Look"):
+    """Count a child's usage. If it has closed, take its outcome and choose the edge."""
+
+    child: Child
 
 
 class Undo(Variant, tag="Undo"):
     versions: dict[str, int] = {}
     doubt: Doubt | None = None
+    child: Child | None = None
 
 
 class Ask(Variant, tag="Ask"):
@@ -66,6 +91,15 @@ class Deliver(Variant, tag="Deliver"):
     """None if the wait timed out."""
     type: str | None = None
     """As in `Message`."""
+    ticket: tuple[str, str] | None = None
+    """At a timeout: the waitlist and the ticket, for which an event may be on its way."""
+
+
+class FindKey(Variant, tag="FindKey"):
+    """Work out the key for which a receive node waits."""
+
+    known: str | None = None
+    """The waitlist on which it has a place already."""
 
 
 class StartSleep(Variant, tag="Doze"):
@@ -175,6 +209,18 @@ class TakeOver(Variant, tag="TakeOver"):
     """The step to which Temporal reset the run. None if it is reopened to take a late result."""
 
 
+class FindTurn(Variant, tag="FindTurn"):
+    """Work out the run's `exclusive=` key."""
+
+    state: Handle
+    known: str | None = None
+    """As in `FindKey`."""
+
+
+class RunErrands(Variant, tag="Errands"):
+    errands: list[Annotated[Errand, Tagged()]]
+
+
 NodeTask = (
     RunNode
     | RunEffect
@@ -188,13 +234,17 @@ NodeTask = (
     | Open
     | Join
     | Interrupt
+    | FindKey
+    | LookAtChild
+    | Call
+    | CallEffect
 )
-RunTask = Bind | Migrate | Plan | Validate | ContinueAsNew | Probe | Upgrade | TakeOver
+RunTask = Bind | Migrate | Plan | Validate | ContinueAsNew | Probe | Upgrade | TakeOver | FindTurn
 Step = RunNode | RunEffect | Deliver
 """The tasks that call a node's own function."""
 
 
-ACTING = (RunEffect.tag, Undo.tag)
+ACTING = (RunEffect.tag, Undo.tag, CallEffect.tag)
 """The tags of the tasks that have side effects, and so are never abandoned."""
 
 
@@ -241,7 +291,7 @@ class Exit(Record):
 
 class Job(Record):
     number: int
-    task: Annotated[NodeTask | RunTask, Tagged()]
+    task: Annotated[NodeTask | RunTask | RunErrands, Tagged()]
     place: Place | None = None
     exits: list[Exit] | None = None
     """The blocks that this job may bring to their end, innermost first. None: bring no riders."""
@@ -260,6 +310,12 @@ class Job(Record):
     """If set, the job retries without writing history while it is stalled for this reason."""
     muted: bool = False
     """The reason keeps changing, so a parked job reports no new one."""
+    queue: str | None = None
+    """The task queue, if it is not the strategy's own."""
+    strategy: str | None = None
+    """Set with `queue`, which other strategies may share."""
+    waitlist: str | None = None
+    """The waitlist whose turn the run has. If the job outlives its activity, it holds that up."""
     format: int
 
     @property
@@ -269,6 +325,8 @@ class Job(Record):
     @property
     def name(self) -> str:
         """Its activity's type, such as `pay`, `pay:undo` or `perdure.migrate`."""
+        if isinstance(self.task, Call):
+            return self.task.activity.name
         if self.place is None:
             return f"perdure.{self.task.tag.lower()}"
         node = self.place.node

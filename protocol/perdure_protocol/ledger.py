@@ -36,6 +36,10 @@ class LedgerEntry(Record):
     """The effect belongs to the run that this one was forked from, so this run never undoes it."""
     repeat: bool = False
     """It is a second call under another entry's key. It has no state, and is never undone."""
+    child: str | None = None
+    """The run that it starts."""
+    awaiting: bool = False
+    """`after` lacks that run's outcome, so whoever reuses the entry must wait for it."""
 
     @property
     def undo_key(self) -> str:
@@ -57,6 +61,8 @@ class Undoing(Progress):
     """A pending undo, and the attempts at it."""
 
     effect: LedgerEntry
+    canceled: bool = False
+    """A cancel came while its job was in flight, so it is given up unless that job does it."""
 
 
 class LostAttempt(Record):

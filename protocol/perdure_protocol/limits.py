@@ -33,6 +33,22 @@ MAP_ITEMS = 10_000
 ITEM_MARK_CHARS = 12
 CONCURRENCY = 100  # Per map, and also the most activities that one run has in flight.
 
+# Keys
+KEY_CHARS = 255
+PUBLISHED_BYTES = 256 * KB  # One event.
+EVENTS_PER_KEY = 5_000  # Taken or not, within the time for which they are kept.
+WAITERS_PER_KEY = 2_000
+KEEP_SECONDS = 7 * 86_400  # By default.
+LONGEST_KEEP_SECONDS = 366 * 86_400
+SETTLE_MS = 1_000  # A run that was started by name waits this long for earlier ones to show up.
+WAITLIST_SIGNALS = 200  # Before a waitlist continues as new.
+
+# Child runs
+CHILD_DEPTH = 16
+SHORTEST_LOOK_MS = 5_000  # A parent looks at its child after a quarter of the time it has waited.
+LONGEST_LOOK_MS = 3_600_000
+CHILDREN_SHOWN = 100
+
 # Runs
 LOST_WORKERS = 5  # Workers lost in a row during one step.
 PATIENCE = 8  # A lost step's heartbeat timeout doubles, up to this many times the worker's.

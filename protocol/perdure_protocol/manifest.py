@@ -32,9 +32,21 @@ class EdgeSpec(Record):
     """An agent's model takes this edge. The fingerprint ignores that."""
 
 
+class ActivitySpec(Record):
+    """An activity that someone else's worker serves."""
+
+    name: str
+    task_queue: str
+    timeout_seconds: float
+    heartbeat_seconds: float | None = None
+    encrypt: bool = True
+
+
 class NodeSpec(Record):
     kind: Kind
     edges: list[EdgeSpec] = []
+    child: str | None = None
+    """For an effect that starts a run: the name of that run's strategy."""
     # The rest are options, which the fingerprint ignores.
     local: bool = False
     metered: bool = False
@@ -56,6 +68,14 @@ class NodeSpec(Record):
     quorum: int = 1
     escalate_seconds: float | None = None
     escalate_to: list[str] = []
+    # Where its work is done or found. No manifest of format 1 has these, nor `child`.
+    keyed: bool = False
+    queue: str | None = None
+    activity: ActivitySpec | None = None
+
+    @property
+    def routing(self) -> list[Json]:
+        return [self.child, self.keyed, self.queue, self.activity and self.activity.to_json()]
 
 
 class GraphSpec(Record):
@@ -78,6 +98,7 @@ class Manifest(Record):
     """A digest of the whole manifest."""
     budget: Budget | None = None
     undo_on_failure: bool = False
+    exclusive: bool = False
     format: int = 1
 
     def named(self, fingerprint: str) -> "Manifest":
@@ -110,6 +131,16 @@ class Manifest(Record):
         """What says how the values that nodes are given are read, beyond the states' shapes."""
         nodes = {name: [s.accepts, s.arguments, s.outer] for name, s in self.nodes.items()}
         return {"nodes": nodes, "states": [names_in(graph.state) for graph in self.graphs.values()]}
+
+    @property
+    def routing(self) -> dict[str, Json]:
+        """The options that a run must know before its next step. Format 1 has none of them."""
+        nodes = {name: spec.routing for name, spec in self.nodes.items() if any(spec.routing)}
+        return nodes | ({"": "exclusive"} if self.exclusive else {})
+
+    @property
+    def has_keys(self) -> bool:
+        return self.exclusive or any(spec.keyed for spec in self.nodes.values())
 
     def edges(self, node: str) -> list[EdgeSpec]:
         return self.nodes[node].edges

@@ -153,7 +153,10 @@ def fingerprint(manifest: Manifest, states: States) -> str:
         name: [name and spec.version, _edges(spec.entry), name in states and shape(states[name])]
         for name, spec in manifest.graphs.items()
     }
-    nodes = {name: [spec.kind, _edges(spec.edges)] for name, spec in manifest.nodes.items()}
+    nodes = {
+        name: [spec.kind, _edges(spec.edges), *filter(None, [spec.child])]
+        for name, spec in manifest.nodes.items()
+    }
     return digest(graphs, nodes)[:12]
 
 

@@ -12,6 +12,7 @@ from perdure_protocol import limits
 from perdure_protocol.decisions import Decision, Grant, Request
 from perdure_protocol.manifest import leaf, parent
 from perdure_protocol.records import Json, Record, View, stored_as
+from perdure_protocol.usage import Usage
 from perdure_protocol.values import Handle
 
 
@@ -64,6 +65,31 @@ class Resolution(Record):
     """What it did to a state that the run has since migrated."""
 
 
+class Child(Record):
+    """The run that a visit starts, or that an undo takes back."""
+
+    id: str
+    since_ms: int | None = None
+    """When the wait for it began. None until it is known to have started."""
+    counted: Usage = Usage()
+    """How much of its usage the parent's has."""
+    inherited: bool = False
+    """As in `LedgerEntry`."""
+
+
+class CallEnd(Record):
+    """How a call of someone else's activity ended."""
+
+    value: Json = None
+    unreadable: str | None = None
+    """It completed, but its result cannot be used, for this reason."""
+    error: NodeError | None = None
+    final: bool = False
+    """The error says that no retry can help."""
+    doubted: bool = False
+    """An earlier call was in doubt already."""
+
+
 class Progress(Record):
     """Tracks the attempts at one piece of work: a visit, an undo or a run task."""
 
@@ -95,6 +121,11 @@ class Progress(Record):
     """The ledger has an entry under `key`."""
     doubt: Doubt | None = None
     resolution: Resolution | None = None
+    queue: str | None = None
+    """The task queue of its latest job, if that is not the strategy's own."""
+    recalled: bool = False
+    """The run has asked whether that job still lies in its queue."""
+    child: Child | None = None
 
     def start_afresh(self) -> None:
         self.failures = self.crashes = self.losses = self.delays = self.stalls = 0
@@ -121,6 +152,18 @@ class Visit(Progress):
     block: "Block | None" = None
     acted: bool = False
     """This visit, or one nested in it, did an effect."""
+    call_end: CallEnd | None = None
+    """Kept until a job has turned it into a step or a failure."""
+
+    @property
+    def awaited(self) -> Child | None:
+        """The child that it has started, and now waits for."""
+        return self.child if self.child and self.child.since_ms is not None else None
+
+    @property
+    def has_outcome(self) -> bool:
+        """Whether its effect has ended, and only has to be recorded."""
+        return bool(self.resolution or (self.call_end and self.doubt))
 
     @property
     def unsettled(self) -> bool:

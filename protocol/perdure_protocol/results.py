@@ -6,7 +6,7 @@ from perdure_protocol.decisions import Grant, Terms
 from perdure_protocol.jobs import Join, Open, Validate
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import Manifest
-from perdure_protocol.position import Frame, NodeError
+from perdure_protocol.position import CallEnd, Frame, NodeError
 from perdure_protocol.records import Json, Record, Tagged, Variant, digest, stored_as
 from perdure_protocol.usage import Usage
 from perdure_protocol.values import Handle, StoredValue
@@ -105,6 +105,50 @@ class Sleeping(Variant, tag="Dozing"):
     until_ms: int
 
 
+class Keyed(Variant, tag="Keyed"):
+    key: str
+    waitlist: str
+
+
+class Spawned(Variant, tag="Spawned"):
+    """The child has started, and the run is to wait for it."""
+
+    fate: Fate
+    counted: Usage = Usage()
+    """What a child that a rollback kept had used by then."""
+
+
+class NotYet(Variant, tag="NotYet"):
+    """The child is still open, or an event is on its way."""
+
+    closing: bool = False
+
+
+class PartlyUndone(Variant, tag="PartlyUndone"):
+    """The child has closed, and some of its effects still stand."""
+
+    reason: str
+
+
+class Prepared(Variant, tag="Prepared"):
+    """The arguments for a `Call`, which hold only if that starts at once."""
+
+    arguments: list[Json]
+    fate: Fate | None = None
+
+
+class Called(Variant, tag="Called"):
+    end: CallEnd
+
+
+class Unstarted(Variant, tag="Unstarted"):
+    jobs: list[int]
+
+
+class Recalled(Variant, tag="Recalled"):
+    """The job was taken out of its queue before any worker had it."""
+
+
 class Opened(Variant, tag="Opened"):
     source: Handle | None = None
     count: int = 1
@@ -195,6 +239,14 @@ Result = (
     | Refused
     | NotTaken
     | Sleeping
+    | Keyed
+    | Spawned
+    | NotYet
+    | PartlyUndone
+    | Prepared
+    | Called
+    | Unstarted
+    | Recalled
     | Opened
     | Done
     | Moved

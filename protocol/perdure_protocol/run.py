@@ -9,12 +9,14 @@ from perdure_protocol.jobs import Bind, Probe, RollbackOrder, TakeOver, Validate
 from perdure_protocol.ledger import LedgerEntry, LostAttempt, Undoing
 from perdure_protocol.limits import SEGMENT_EVENTS
 from perdure_protocol.manifest import Manifest
+from perdure_protocol.outbox import Errand
 from perdure_protocol.position import Frame, Progress, all_visits
-from perdure_protocol.records import Record, View, stored_as
+from perdure_protocol.records import Record, Tagged, View, stored_as
 from perdure_protocol.results import LateResult, Link
 from perdure_protocol.statuses import Closed
 from perdure_protocol.usage import Budget, Usage
 from perdure_protocol.values import Handle, StoredValue
+from perdure_protocol.waitlists import Ticket
 
 EntryKind = Literal[
     "start",
@@ -110,6 +112,21 @@ class Past(Record):
     decision: Decision | None = None
 
 
+class Parent(Record):
+    id: str
+    key: str
+    """The key of the effect that started the child."""
+    depth: int = 1
+
+
+class Outbox(Progress):
+    """What the run has yet to tell other workflows. It does not close before that is done."""
+
+    errands: list[Annotated[Errand, Tagged()]] = []
+    sending: int = 0
+    """How many of them the job in flight has."""
+
+
 class Segment(Record):
     """The bookkeeping for one Temporal execution. Each new execution starts a fresh one."""
 
@@ -133,7 +150,7 @@ class Segment(Record):
 # The fields that each kind of copy keeps. A new execution keeps all but `segment`.
 _FORKED = {"format", "pinned", "subject", "budget", "segment_events"}
 _EXPORTED = {"uid", "origin", "manifest", "past_graphs", "step", "usage", "reroute_warning"}
-_EXPORTED |= {"warnings"}
+_EXPORTED |= {"warnings", "has_children"}
 _EXPORTED |= {"ending", "epoch", "intents", "owed", "kept", "undos", "inbox", "unvalidated"}
 _SHELL = {"format", "uid", "subject", "manifest", "searchable", "step", "jobs", "verdicts"}
 _COPIED = {"fork": _FORKED, "export": _FORKED | _EXPORTED, "shell": _SHELL}
@@ -185,6 +202,18 @@ class Run(Record):
     """Set while the run is a shell, and the execution before this one holds its true state."""
 
     inbox: list[Message] = []
+    outbox: Outbox | None = None
+    tickets: list[Ticket] = []
+    exclusive: tuple[str, str] | None = None
+    """The run's `exclusive=` key, and its waitlist."""
+    rekey: bool = False
+    """That key is to be worked out, or worked out again."""
+    parent: Parent | None = None
+    has_children: bool = False
+    ending_children: list[str] = []
+    """The awaited children that have said that they end, since the run last looked at them."""
+    took_leave: bool = False
+    """The run is about to close, and has told its parent and its children."""
     verdicts: dict[str, Verdict] = {}
     requests: int = 0
     past: dict[str, Past] = {}
@@ -197,6 +226,8 @@ class Run(Record):
     """The progress of the current run task: work on the whole run, done one task at a time."""
     outdated: bool = False
     target: tuple[int, str] | None = None
+    turned_away_on: str | None = None
+    """The named queue whose worker could not serve the run. A migration or a probe goes there."""
     handed_back: int = 0
     option_changes: int = 0
     """How often the manifest's options have changed since the last step or command."""
@@ -236,4 +267,6 @@ class Run(Record):
     def all_progress(self) -> Iterator[Progress]:
         yield self.run_task
         yield from self.undos[:1]
+        if self.outbox is not None:
+            yield self.outbox
         yield from (loc.visit for loc in all_visits(self.root))

@@ -7,12 +7,13 @@ encoded. An estimate is close to the bytes sent to Temporal, and seldom lower.
 
 import json
 
-from perdure_protocol import jobs
+from perdure_protocol import jobs, outbox
 from perdure_protocol.decisions import Ballot, Decision, Grant, Request, Terms
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import EdgeSpec, GraphSpec, Manifest, NodeSpec
 from perdure_protocol.position import (
     Block,
+    CallEnd,
     ChildResult,
     Frame,
     NodeError,
@@ -28,8 +29,15 @@ _COUNTED: dict[type, tuple[int, str]] = {
     jobs.Job: (500, "task place exits subject parked"),
     jobs.Place: (300, "node path state outer decision error last_error"),
     jobs.Exit: (50, "place source others"),
-    jobs.RunNode: (50, "passed"),
-    jobs.RunEffect: (150, "grants resolved kept late"),
+    jobs.RunNode: (50, "passed call_end"),
+    jobs.RunEffect: (150, "grants resolved kept late call_end"),
+    jobs.Call: (300, "arguments"),
+    jobs.CallEffect: (300, "arguments"),
+    jobs.FindTurn: (150, "state"),
+    jobs.RunErrands: (50, "errands"),
+    outbox.TakePlace: (250, "passed"),
+    outbox.GiveUpPlace: (250, ""),
+    CallEnd: (50, "value error"),
     jobs.Undo: (100, "versions"),
     jobs.Notify: (50, "request"),
     jobs.ApplyDecision: (150, "decision answer_schema"),
@@ -56,7 +64,7 @@ _COUNTED: dict[type, tuple[int, str]] = {
     Request: (300, "id terms votes ballots decision"),
     Resolution: (30, "command set late"),
     Outcome: (50, "before after versions"),
-    Visit: (500, "node trouble last_error resolution abandons request message block"),
+    Visit: (500, "node trouble last_error resolution abandons request message block call_end"),
     Block: (150, "source firsts marks frames results failing error"),
     Frame: (150, "graph state stack keyed passed acted grants decision error"),
     Manifest: (250, "graphs nodes"),

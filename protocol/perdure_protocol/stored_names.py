@@ -14,3 +14,14 @@ CLAIM_TYPE = "perdure.claim"
 CLAIM_QUEUE = "perdure.claims"
 CLAIM_HOLDER = "holder"
 IMPORT_CLAIM_PREFIX = "perdure.import."
+
+# The workflows of keys. An event and a registration are records, which no worker ever runs.
+WAITLIST_TYPE = "perdure.waitlist"
+EVENT_TYPE = "perdure.event"
+REGISTRATION_TYPE = "perdure.strategy"
+RECORD_MEMO = "record"
+WAITLIST_SIGNAL = "letter"
+
+# Task queues, each before a name
+WAITLISTS_QUEUE = "perdure.waitlists."
+NAMED_QUEUE = "perdure.queue."

@@ -12,14 +12,15 @@ from pydantic_core import from_json, to_json
 from temporalio.api.common.v1 import Payload
 from temporalio.api.history.v1 import MarkerRecordedEventAttributes
 from temporalio.common import RawValue, SearchAttributeKey
-from temporalio.exceptions import ApplicationError, TimeoutError
+from temporalio.exceptions import ApplicationError, CancelledError, TimeoutError
 
 from perdure_protocol.errors import InvalidValue
-from perdure_protocol.events import JobEnded, Opening, ReportedLate, Signaled, Started
+from perdure_protocol.events import JobEnded, Notified, Opening, ReportedLate, Signaled, Started
 from perdure_protocol.formats import R, check_format, format_of, read
 from perdure_protocol.limits import EVENT_BYTES
+from perdure_protocol.outbox import Notice
 from perdure_protocol.records import Json, explain
-from perdure_protocol.results import BEGAN, Interrupted, LateResult, Report
+from perdure_protocol.results import BEGAN, Interrupted, LateResult, Recalled, Report
 
 MEMO = "perdure"
 STARTED = "perdure-started"
@@ -33,6 +34,11 @@ EXECUTION = "perdure-execution"
 """Metadata key of a job. Its value is the execution that scheduled it, which a reset changes."""
 LATE = "perdure.late"
 """The name of the signal that carries a `LateResult`."""
+NOTICE = "perdure.notice"
+"""The name of the signal that carries a `Notice`."""
+PLAIN = "perdure-plain"
+"""Metadata key of a payload that is not to be encrypted, since its reader has no keys."""
+NOT_STARTED = "ACTIVITY_ID_NOT_STARTED"
 PARTIAL_RESULT = "checkpoint"
 CANCEL_REQUEST = Signaled(name="cancel", body={"reason": "Canceled through Temporal."})
 _UPGRADE_PATCH = re.compile(rb'"perdure-format-(\d+)-')
@@ -108,7 +114,7 @@ def _own(cls: type[R], value: Json) -> R:
     return read(cls, value, "The run") if format_of(value) > 1 else cls.model_validate(value)
 
 
-def signaled(name: str, payloads: Sequence[Payload]) -> Signaled | ReportedLate:
+def signaled(name: str, payloads: Sequence[Payload]) -> Signaled | ReportedLate | Notified:
     if len(payloads) > 1:
         return Signaled(name=name, problem="A signal takes one argument, a JSON object.")
     try:
@@ -120,6 +126,10 @@ def signaled(name: str, payloads: Sequence[Payload]) -> Signaled | ReportedLate:
         with suppress(ValidationError):  # Then no worker wrote it, and it is refused as a command.
             check_format(format_of(body["report"]), "The run")
             return ReportedLate(late=LateResult.model_validate(body), size=size)
+    if name == NOTICE and format_of(body) > 1:
+        with suppress(ValidationError):
+            check_format(format_of(body), "The run")
+            return Notified(notice=Notice.model_validate(body), size=size)
     return Signaled(name=name, body=body, size=size)
 
 
@@ -132,8 +142,15 @@ def job_ended(job: int, payload: Payload) -> JobEnded:
         return failed(job, None)
 
 
+def was_recalled(cause: BaseException | None) -> bool:
+    """The server says so in these words, when it cancels an activity that no worker has taken."""
+    return isinstance(cause, CancelledError) and [*cause.details] == [NOT_STARTED]
+
+
 def failed(job: int, cause: BaseException | None) -> JobEnded:
     """The event for an activity that ended with no report. Only a timeout shows how far it got."""
+    if was_recalled(cause):
+        return JobEnded(job=job, report=Report(result=Recalled(), format=1, untried=True))
     if isinstance(cause, TimeoutError):
         details = map(str, cause.last_heartbeat_details)
         if (mark := next(details, None)) == PARTIAL_RESULT:

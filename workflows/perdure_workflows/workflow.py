@@ -7,9 +7,10 @@ import asyncio
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import partial
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, cast
 
 from temporalio import workflow
+from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue, RetryPolicy, SearchAttributeUpdate, VersioningBehavior
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import (
@@ -20,10 +21,11 @@ from temporalio.worker import (
     WorkflowOutboundInterceptor,
 )
 
-from perdure_protocol import events, wire
+from perdure_protocol import calls, events, wire
 from perdure_protocol.events import Event, Summary
 from perdure_protocol.format1_rules import Rule
 from perdure_protocol.formats import FORMAT
+from perdure_protocol.jobs import Call, Job
 from perdure_protocol.records import Json
 from perdure_protocol.run import Run
 from perdure_workflows import resets
@@ -34,6 +36,7 @@ from perdure_workflows.machine.outputs import (
     Continue,
     Output,
     Publish,
+    Recall,
     Schedule,
     SetTimer,
 )
@@ -47,6 +50,9 @@ _UNTIL_SERVED = RetryPolicy(
 )
 # A node's timeout is the worker's to enforce, and heartbeats tell when the worker is gone.
 _NO_DEADLINE = timedelta(days=3650)
+# A job that is recalled from its queue ends only once the server says that no worker had it.
+_AT_ONCE = workflow.ActivityCancellationType.TRY_CANCEL
+_BY_THE_SERVER = workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED
 
 
 class WorkflowObserver(Protocol):
@@ -161,32 +167,50 @@ class RunWorkflow(resets.NoticesResets):
         match output:
             case Schedule(job=job):
                 self.eager = output.eager
-                handle = self.activities[job.number] = workflow.start_activity(
-                    job.name,
-                    wire.job(output.data, self.machine.id, workflow.info().run_id),
-                    result_type=RawValue,
-                    activity_id=str(job.number),
-                    start_to_close_timeout=_NO_DEADLINE,
-                    heartbeat_timeout=self.heartbeat_timeout * output.patience,
-                    retry_policy=_ONCE if job.parked is None else _UNTIL_SERVED,
-                )
-                handle.add_done_callback(partial(self.on_answer, job.number))
+                handle = self.activities[job.number] = self.start(output)
+                handle.add_done_callback(partial(self.on_answer, job))
             case Abandon():
                 self.activities.pop(output.job).cancel()
+            case Recall():
+                self.activities[output.job].cancel()
             case SetTimer():
                 delay = output.delay_ms / 1000
                 asyncio.get_running_loop().call_later(delay, self.on_timer)
             case Publish(summary=summary):
                 self.publish(summary, searchable=output.searchable)
 
-    def on_answer(self, job: int, handle: "asyncio.Future[RawValue]") -> None:
+    def start(self, output: Schedule) -> workflow.ActivityHandle[Any]:
+        job = output.job
+        arguments = [wire.job(output.data, self.machine.id, workflow.info().run_id)]
+        deadline, silence = _NO_DEADLINE, cast(timedelta | None, self.heartbeat_timeout)
+        if isinstance(job.task, Call):
+            arguments, seconds = calls.arguments(job.task), job.task.activity.heartbeat_seconds
+            deadline = timedelta(seconds=job.task.activity.timeout_seconds)
+            silence = timedelta(seconds=seconds) if seconds else None
+        return workflow.start_activity(
+            job.name,
+            args=arguments,
+            result_type=RawValue,
+            activity_id=calls.activity_id(job),
+            task_queue=job.queue,
+            start_to_close_timeout=deadline,
+            heartbeat_timeout=silence and silence * output.patience,
+            retry_policy=_ONCE if job.parked is None else _UNTIL_SERVED,
+            cancellation_type=_AT_ONCE if job.queue is None else _BY_THE_SERVER,
+        )
+
+    def on_answer(self, job: Job, handle: "asyncio.Future[RawValue | None]") -> None:
         error = asyncio.CancelledError() if handle.cancelled() else handle.exception()
-        if job in self.activities:
-            self.arrived.append(
-                partial(wire.failed, job, error.__cause__)
-                if error
-                else partial(wire.job_ended, job, handle.result().payload)
-            )
+        if job.number not in self.activities:
+            return
+        foreign = isinstance(job.task, Call)
+        if error is not None:
+            failed = calls.failed if foreign else wire.failed
+            self.arrived.append(partial(failed, job.number, error.__cause__))
+        else:
+            payload = result.payload if (result := handle.result()) else Payload()
+            ended = calls.completed if foreign else wire.job_ended
+            self.arrived.append(partial(ended, job.number, payload))
 
     def on_timer(self) -> None:
         self.arrived.append(events.TimerFired)

@@ -14,10 +14,12 @@ from perdure_protocol.manifest import On
 from perdure_protocol.position import NodeError
 from perdure_protocol.records import Duration, seconds
 from perdure_protocol.usage import Budget
+from perdure_protocol.waitlists import Key
 from perdure_strategies.context import Context
 from perdure_strategies.graph import nodes
 from perdure_strategies.graph.nodes import Edge, Function, Migration, Node, NodeRef
 from perdure_strategies.graph.signatures import (
+    ActivityOptions,
     Hook,
     NodeDecorator,
     NodeOptions,
@@ -38,8 +40,9 @@ class Graph(Generic[S, D]):
     """Nodes and edges over a state of type S, with dependencies of type D.
 
     `max_steps` limits the steps since the last message or decision. A row of `local` nodes saves a
-    partial result after every `checkpoint_every` nodes. Only the outermost graph may set `budget`
-    and `undo_on_failure`.
+    partial result after every `checkpoint_every` nodes. `exclusive` gives a run's key: runs of one
+    key take turns, in order of arrival. Only the outermost graph may set that, `budget` and
+    `undo_on_failure`.
     """
 
     def __init__(
@@ -53,6 +56,7 @@ class Graph(Generic[S, D]):
         checkpoint_every: int = 10,
         budget: Budget | None = None,
         undo_on_failure: bool = False,
+        exclusive: Callable[[S], Key] | None = None,
     ) -> None:
         self.name = name
         self.state = state
@@ -62,6 +66,7 @@ class Graph(Generic[S, D]):
         self._checkpoint_every = checkpoint_every
         self._budget = budget
         self._undo_on_failure = undo_on_failure
+        self._exclusive = exclusive
         self._nodes: list[Node] = []
         self._edges: list[Edge] = []
         self._migrations: list[Migration] = []
@@ -158,6 +163,7 @@ class Graph(Generic[S, D]):
         message: type[T],
         *,
         name: str | None = ...,
+        key: Callable[[S], Key] | None = ...,
         timeout: Duration | None = ...,
         retries: int = ...,
     ) -> ReceiveDecorator[S, T, D]: ...
@@ -167,6 +173,7 @@ class Graph(Generic[S, D]):
         message: TypeForm[T],
         *,
         name: str | None = ...,
+        key: Callable[[S], Key] | None = ...,
         timeout: Duration | None = ...,
         retries: int = ...,
     ) -> ReceiveDecorator[S, T, D]: ...
@@ -175,16 +182,18 @@ class Graph(Generic[S, D]):
         message: Any,
         *,
         name: str | None = None,
+        key: Callable[[S], Key] | None = None,
         timeout: Duration | None = None,
         retries: int = nodes.DEFAULT_RETRIES,
     ) -> Any:
         """Decorates `(state, message)`, which waits for the next message of that class or union.
 
         Messages for other receive nodes stay queued. After `timeout` with none for this one, the
-        run takes the node's "expired" edge.
+        run takes the node's "expired" edge. With `key`, it also takes an event that was published
+        for that key.
         """
         options = {"name": name, "message": message, "wait": timeout, "retries": retries}
-        return self._decorate(nodes.Receive, None, options)
+        return self._decorate(nodes.Receive, None, options | {"key": key})
 
     def sleep(self, name: str, duration: Duration | Callable[[S], Duration | datetime]) -> Node:
         """Waits on a durable timer. A function of the state may give a length or an end."""
@@ -204,6 +213,59 @@ class Graph(Generic[S, D]):
     def subgraph(self, name: str, body: Any, **functions: Any) -> Node:
         """Runs another graph: on this one's state, or on a state of its own made by `input`."""
         return self._add(nodes.Subgraph, name=name, body=body, **functions)
+
+    @overload
+    def child(
+        self,
+        name: str,
+        strategy: "Graph[T, Any]",
+        *,
+        input: Callable[[S], T],
+        output: Callable[[S, T], object] | None = ...,
+        wait: bool = ...,
+    ) -> Node: ...
+    @overload
+    def child(
+        self,
+        name: str,
+        strategy: str,
+        *,
+        input: Callable[[S], BaseModel | Mapping[str, Any]],
+        output: Callable[[S, dict[str, Any]], object] | None = ...,
+        wait: bool = ...,
+    ) -> Node: ...
+    def child(
+        self, name: str, strategy: Any, *, input: Any, output: Any = None, wait: bool = True
+    ) -> Node:
+        """Starts a run of another strategy, once. With `wait`, `output` gets its final state.
+
+        It is an effect, whose undo cancels the child and undoes the child's own effects.
+        """
+        options = {"strategy": strategy, "input": input, "output": output, "waits": wait}
+        return self._add(nodes.Child, name=name, **options)
+
+    def activity(
+        self,
+        name: str,
+        activity: str,
+        *,
+        task_queue: str,
+        input: Hook[S, object, D] | None = None,
+        output: Callable[[S, Any], object] | None = None,
+        returns: Any = None,
+        effect: bool = False,
+        **options: Unpack[ActivityOptions],
+    ) -> Node:
+        """Calls a Temporal activity that another worker serves, in any language.
+
+        `input` gives its argument, or a tuple of several. `output` gets its result, as JSON or as
+        the type `returns`. With `effect`, it has the promises and the options of an effect.
+        """
+        given: dict[str, Any] = {"input": input, "output": output, "returns": returns, **options}
+        if "not_done" in given:
+            given["not_done"] = _listed(given["not_done"])
+        kind = nodes.EffectActivity if effect else nodes.PlainActivity
+        return self._add(kind, name=name, activity=activity, task_queue=task_queue, **given)
 
     def map(
         self,

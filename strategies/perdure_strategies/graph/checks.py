@@ -1,6 +1,7 @@
 """Checks a strategy's definition. Each check yields problems, worded to say how to fix them."""
 
 import inspect
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -16,6 +17,7 @@ from perdure_strategies.graph import nodes
 from perdure_strategies.graph.builder import Graph
 from perdure_strategies.graph.message_types import classes_of
 from perdure_strategies.graph.nodes import Function, Node
+from perdure_strategies.graph.queues import Queue
 
 _NAME = re.compile(rf"(?!\d+$)\w[\w.-]{{0,{limits.NAME_CHARS - 1}}}")
 _NAME_RULE = (
@@ -31,6 +33,7 @@ _OUTCOMES = {
 _PLAIN_FUNCTIONS = {
     "question": ("state",),
     "duration": ("state",),
+    "key": ("state",),
     "input": ("state",),
     "output": ("state", "final"),
     "over": ("state",),
@@ -55,6 +58,10 @@ def graph_problems(graph: Graph[Any, Any], *, nested: bool) -> Iterator[str]:
         yield f"the budget of '{graph.name}' must be a Budget, such as Budget(tokens=100_000)"
     if nested and (graph._budget or graph._undo_on_failure):
         yield f"'{graph.name}' is nested: set budget and undo_on_failure on the outermost strategy"
+    if graph._exclusive is not None and not _is_plain(graph._exclusive, 1):
+        yield f"exclusive= of '{graph.name}' must be a plain function of the state alone"
+    elif graph._exclusive is not None and nested:
+        yield f"'{graph.name}' is nested, so it cannot take turns. Run it with child()"
     if graph._lifespan and not inspect.isasyncgenfunction(graph._lifespan):
         yield f"the lifespan of '{graph.name}' must be an `async def` that yields once"
     for edge in graph._edges:
@@ -71,9 +78,16 @@ def node_problems(node: Node, path: str, graph: Graph[Any, Any]) -> Iterator[str
     if problems := list(_number_problems(node, path)):
         yield from problems
         return  # The checks below assume valid numbers.
+    yield from _queue_problems(node, path)
+    if isinstance(node, nodes.Activity):
+        yield from _activity_problems(node, path)
     match node:
         case nodes.Effect(idempotent=True) if node.reconcile:
             yield f"'{path}' is idempotent, so it is simply retried. Remove reconcile="
+        case nodes.Child():
+            yield from _child_problems(node, path)
+        case nodes.Receive() if node.key is not None and not callable(node.key):
+            yield f"the key of '{path}' must be a function of the state, as in key=lambda s: s.id"
         case nodes.Approval():
             yield from _approval_problems(node, path, graph.state)
         case nodes.Receive() if not all(map(is_model, classes_of(node.message))):
@@ -101,7 +115,7 @@ def _number_problems(node: Node, path: str) -> Iterator[str]:
             yield f"{option} of '{path}' cannot be negative"
     for option in nodes.DURATIONS:
         value, name = getattr(node, option, 0.0), "timeout" if option == "wait" else option
-        unset = value is None and option in ("expires", "escalate_after", "wait")
+        unset = value is None and option in nodes.OPTIONAL_DURATIONS
         if unset or (option == "duration" and callable(value)):
             continue
         if not isinstance(value, float):
@@ -122,8 +136,62 @@ def _function_problems(node: Node, path: str) -> Iterator[str]:
             yield f"the {option} of '{path}' yields, so its body would never run"
     for option, parameters in _PLAIN_FUNCTIONS.items():
         function = getattr(node, option, None)
+        if option == "input" and isinstance(node, nodes.Activity):
+            continue  # It may take `ctx`.
         if callable(function) and not _is_plain(function, len(parameters)):
             yield f"the {option} of '{path}' must be a plain `def` of ({', '.join(parameters)})"
+
+
+def _queue_problems(node: Node, path: str) -> Iterator[str]:
+    if (given := getattr(node, "queue", None)) is None:
+        return
+    queue = Queue.of(given)
+    rate = 1 if queue.per_second is None else queue.per_second
+    if not (isinstance(queue.name, str) and _NAME.fullmatch(queue.name)):
+        yield f"the queue of '{path}' needs a valid name: {_NAME_RULE}"
+    if not (isinstance(rate, int | float) and 0 < rate < math.inf):
+        yield f"per_second of the queue of '{path}' must be a number above zero"
+    if getattr(node, "local", False):
+        yield f"'{path}' is local, so it runs with the node before it, and cannot have a queue"
+    if isinstance(node, nodes.Activity):
+        yield f"'{path}' runs on its task_queue=, and cannot have a queue= too"
+
+
+def queue_clashes(queues: Iterable[Queue]) -> Iterator[str]:
+    """A queue that is given by its name alone takes the rate that it has elsewhere."""
+    rates: dict[str, float] = {}
+    for queue in queues:
+        if queue.per_second and rates.setdefault(queue.name, queue.per_second) != queue.per_second:
+            yield (
+                f"queue '{queue.name}' has two rates, {rates[queue.name]} and {queue.per_second}. "
+                "Give it one"
+            )
+
+
+def _child_problems(node: nodes.Child, path: str) -> Iterator[str]:
+    named = isinstance(node.strategy, str) and _NAME.fullmatch(node.strategy)
+    if not (named or isinstance(node.strategy, Graph)):
+        yield f"the child of '{path}' must be a Strategy, or the name of one"
+    if not callable(node.input) or not (node.output is None or callable(node.output)):
+        yield f"input= and output= of '{path}' must be functions"
+    if node.output is not None and not node.waits:
+        yield f"'{path}' does not wait for its child, so its output= would never be called"
+
+
+def _activity_problems(node: nodes.Activity, path: str) -> Iterator[str]:
+    for what, name in {"activity": node.activity, "task_queue": node.task_queue}.items():
+        if not (isinstance(name, str) and 0 < len(name) <= limits.ID_CHARS and name.isprintable()):
+            yield f"the {what} of '{path}' must be a name of 1 to {limits.ID_CHARS} characters"
+    if node.input is not None and not (accepts(node.input, 1) or accepts(node.input, 2)):
+        yield f"the input of '{path}' must take (state) or (state, ctx)"
+    if not (node.output is None or callable(node.output)):
+        yield f"the output of '{path}' must be a function of (state, result)"
+    if not node.timeout:
+        yield f"timeout of '{path}' must be above zero"
+    try:
+        TypeAdapter(node.returns)
+    except PydanticUserError:
+        yield f"returns= of '{path}' must be a type that JSON can hold"
 
 
 def _approval_problems(node: nodes.Approval, path: str, state: type[BaseModel]) -> Iterator[str]:

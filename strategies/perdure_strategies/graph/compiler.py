@@ -11,6 +11,7 @@ from perdure_protocol.formats import FORMAT
 from perdure_protocol.manifest import (
     END,
     START,
+    ActivitySpec,
     EdgeSpec,
     GraphSpec,
     Manifest,
@@ -25,6 +26,7 @@ from perdure_strategies.graph import checks, nodes
 from perdure_strategies.graph.builder import Graph
 from perdure_strategies.graph.nodes import Node, NodeRef
 from perdure_strategies.graph.program import Program, Route
+from perdure_strategies.graph.queues import Queue
 from perdure_strategies.state.checks import unfit_fields
 from perdure_strategies.state.model import StateModel
 
@@ -44,6 +46,7 @@ def compile_strategy(strategy: Graph[Any, Any]) -> Program:
             inside = {n.removeprefix(prefix) for n in program.nodes if n.startswith(prefix)}
             problems += checks.migration_problems(graph, inside)
     problems += checks.namesake_problems(program.graphs.values())
+    problems += checks.queue_clashes(program.queues)
     if problems:
         raise DefinitionError(strategy.name, list(dict.fromkeys(problems)))
     program.manifest = _manifest(program)
@@ -220,6 +223,7 @@ def _manifest(program: Program) -> Manifest:
         options="",
         budget=root._budget,
         undo_on_failure=root._undo_on_failure,
+        exclusive=root._exclusive is not None,
         format=FORMAT,
     )
     return manifest.named(normal_form.fingerprint(manifest, normal_form.states_of(manifest)))
@@ -228,7 +232,19 @@ def _manifest(program: Program) -> Manifest:
 def _spec(node: Node, routes: list[Route]) -> NodeSpec:
     spec = NodeSpec(kind=node.kind, edges=_edges(routes), outer=node.outer)
     spec.arguments = node.arguments and _schema(node.arguments.cls)
+    if queue := getattr(node, "queue", None):
+        spec.queue = Queue.of(queue).name
+    if isinstance(node, nodes.Activity):
+        spec.activity = ActivitySpec(
+            name=node.activity,
+            task_queue=node.task_queue,
+            timeout_seconds=node.timeout,
+            heartbeat_seconds=node.heartbeat_timeout,
+            encrypt=node.encrypt,
+        )
     match node:
+        case nodes.Child():
+            spec.child, spec.idempotent, spec.undo = node.strategy_name, True, True
         case nodes.Plain():
             spec.local, spec.metered = node.local, node.metered
         case nodes.Effect():
@@ -241,6 +257,7 @@ def _spec(node: Node, routes: list[Route]) -> NodeSpec:
             spec.accepts = None if node.answer is None else _schema(node.answer)
         case nodes.Receive():
             spec.wait_seconds, spec.accepts = node.wait, _schema(node.message)
+            spec.keyed = node.key is not None
         case nodes.Map():
             spec.concurrency, spec.tolerant = node.concurrency, node.on_error != "block"
         case nodes.Parallel():

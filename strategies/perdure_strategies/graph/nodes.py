@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Protocol, TypeAlias, TypeVar
 
 from perdure_protocol.manifest import Kind, On
+from perdure_strategies.graph.queues import Queue
 from perdure_strategies.state.model import StateModel
 
 Function: TypeAlias = Callable[..., Any]
@@ -15,7 +16,8 @@ DEFAULT_TIMEOUT = 600.0
 DEFAULT_BACKOFF = 1.0
 DEFAULT_SETTLE = 30.0
 
-DURATIONS = ("timeout", "backoff", "settle", "expires", "escalate_after", "wait", "duration")
+OPTIONAL_DURATIONS = ("expires", "escalate_after", "wait", "heartbeat_timeout")
+DURATIONS = ("timeout", "backoff", "settle", "duration", *OPTIONAL_DURATIONS)
 """The fields that hold seconds."""
 
 
@@ -43,6 +45,7 @@ class Plain(Node):
     local: bool = False
     metered: bool = False
     """The node makes a model request, so it starts only while some budget is left."""
+    queue: Queue | str | None = None
 
 
 @dataclass(kw_only=True, eq=False)
@@ -54,6 +57,53 @@ class Effect(Node):
     undo: Function | None = None
     reconcile: Function | None = None
     settle: float = DEFAULT_SETTLE
+    queue: Queue | str | None = None
+
+
+def _no_function(state: object) -> None:
+    """Stands for the function of a node whose work is done elsewhere."""
+
+
+@dataclass(kw_only=True, eq=False)
+class Child(Effect):
+    """Starts a run. Its id follows from the visit's key, so to start it again does no harm."""
+
+    function: Function = field(default=_no_function, init=False)
+    idempotent: bool = field(default=True, init=False)
+    strategy: object
+    """Should be a `Graph` or a name."""
+    input: Function
+    output: Function | None = None
+    waits: bool = True
+
+    @property
+    def strategy_name(self) -> str:
+        return str(getattr(self.strategy, "name", self.strategy))
+
+
+@dataclass(kw_only=True, eq=False)
+class Activity(Node):
+    """Calls an activity that someone else's worker serves."""
+
+    function: Function = field(default=_no_function, init=False)
+    activity: str
+    task_queue: str
+    input: Function | None = None
+    output: Function | None = None
+    returns: Any = None
+    heartbeat_timeout: float | None = None
+    encrypt: bool = True
+
+
+@dataclass(kw_only=True, eq=False)
+class PlainActivity(Activity, Plain):
+    pass
+
+
+@dataclass(kw_only=True, eq=False)
+class EffectActivity(Activity, Effect):
+    not_done: list[str] = field(default_factory=list)
+    """The types of error by which the activity says that it did nothing."""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -87,6 +137,7 @@ class Receive(Node):
     message: Any
     """A pydantic class, or a union of them."""
     wait: float | None = None
+    key: Function | None = None
 
 
 @dataclass(kw_only=True, eq=False)

@@ -18,6 +18,7 @@ from perdure_strategies.graph import nodes
 from perdure_strategies.graph.builder import Graph
 from perdure_strategies.graph.message_types import MessageType
 from perdure_strategies.graph.nodes import Function, Node
+from perdure_strategies.graph.queues import Queue
 from perdure_strategies.state.model import StateModel
 
 
@@ -57,8 +58,15 @@ class Program:
 
     def retypes(self, other: Manifest) -> bool:
         """Whether a value that a run on `other` holds could be read otherwise, though that is the
-        same graph: a message, an answer, a tool's arguments, or an enum or union in a state."""
-        return other.inputs != self.manifest_in(other.format).inputs
+        same graph: a message, an answer, a tool's arguments, or an enum or union in a state.
+        Or whether its next step could go to the wrong queue, or be taken out of turn."""
+        rerouted = other.routing != self.manifest.routing
+        return rerouted or other.inputs != self.manifest_in(other.format).inputs
+
+    @property
+    def queues(self) -> list[Queue]:
+        given = (getattr(node, "queue", None) for node in self.nodes.values())
+        return list(dict.fromkeys(Queue.of(queue) for queue in given if queue))
 
     def has_outline_of(self, other: Manifest) -> bool:
         """Whether `other` has the same nodes, edges and states, whatever its version number."""

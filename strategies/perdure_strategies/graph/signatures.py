@@ -1,10 +1,11 @@
 """The types of users' functions and of the builder's options, for type checkers."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Protocol, TypeAlias, TypedDict, TypeVar, overload
 
 from perdure_protocol.records import Duration
 from perdure_strategies.context import Context
+from perdure_strategies.graph.queues import Queue
 
 S = TypeVar("S")
 D = TypeVar("D")
@@ -25,9 +26,27 @@ class TryOptions(TypedDict, total=False):
     """The wait before the first retry, which doubles up to a minute. One second by default."""
 
 
-class NodeOptions(TryOptions, total=False):
+class WorkOptions(TryOptions, total=False):
+    queue: Queue | str
+    """Where the work is done. By default, on any worker of the strategy."""
+
+
+class NodeOptions(WorkOptions, total=False):
     name: str
     outer: bool
+
+
+class ActivityOptions(TryOptions, total=False):
+    heartbeat_timeout: Duration
+    """For an activity that sends heartbeats: how long it may be silent."""
+    encrypt: bool
+    """False sends the arguments in plain text, for a worker that lacks PERDURE_KEYS."""
+    not_done: Sequence[str]
+    """For an effect: the types of error that mean that it certainly did not happen."""
+    idempotent: bool
+    undo: Callable[..., object]
+    reconcile: Callable[..., bool | Awaitable[bool]]
+    settle: Duration
 
 
 class NodeDecorator(Protocol[S, D]):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pydantic_core import from_json, to_json
 
 from perdure_protocol.errors import Unavailable
+from perdure_protocol.jobs import Call
 from perdure_protocol.records import Json
 from perdure_workflows.machine.outputs import Abandon, Output, Publish, Schedule
 
@@ -25,6 +26,11 @@ class Activity(NamedTuple):
     def of(cls, name: str, job: Json) -> "Activity":
         place = job.get("place", {})
         return cls(name, job["task"]["is"], place.get("key"), to_json(place.get("state")))
+
+    @classmethod
+    def call(cls, name: str) -> "Activity":
+        """Someone else's activity, whose history has only its own arguments."""
+        return cls(name, Call.tag, None, b"")
 
 
 class Audit:
@@ -52,7 +58,8 @@ class Audit:
         found = f"job {number}, '{recorded.name}'"
         if (output := self._jobs.pop(number, None)) is None:
             raise self._disagreement(found, "no such job")
-        asked = Activity.of(output.job.name, from_json(output.data))
+        name, foreign = output.job.name, isinstance(output.job.task, Call)
+        asked = Activity.call(name) if foreign else Activity.of(name, from_json(output.data))
         for part, theirs, ours in zip(Activity._fields, recorded, asked, strict=True):
             if theirs != ours:
                 raise self._disagreement(found, f"'{asked.name}', with another {part}")

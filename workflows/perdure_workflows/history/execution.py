@@ -6,12 +6,14 @@ from temporalio.api.common.v1 import Payload
 from temporalio.api.enums.v1 import WorkflowTaskFailedCause
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.converter import DataConverter
+from temporalio.exceptions import CancelledError
 
-from perdure_protocol import formats, wire
+from perdure_protocol import calls, formats, wire
 from perdure_protocol.events import (
     Early,
     Event,
     JobEnded,
+    Notified,
     ReportedLate,
     Reset,
     Signaled,
@@ -72,6 +74,8 @@ class History:
         self._in_task = 0
         self._task_ms = 0
         self._jobs: dict[int, int] = {}
+        self._calls: set[int] = set()
+        """The ids of the events that scheduled someone else's activity."""
         self._audit = Audit(run_id)
         self._last_task: tuple[int, int, list[Event]] = 0, 0, []
         """The last task's completion event id, the fold's event count before it, and its events."""
@@ -110,10 +114,17 @@ class History:
                 return wire.CANCEL_REQUEST
             case "activity_task_completed":
                 result = await decode(attributes.result.payloads, attributes.scheduled_event_id)
-                return wire.job_ended(0, next(iter(result), Payload()))
+                foreign = attributes.scheduled_event_id in self._calls
+                ended = calls.completed if foreign else wire.job_ended
+                return ended(0, next(iter(result), Payload()))
             case "activity_task_failed" | "activity_task_timed_out":
                 activity = attributes.scheduled_event_id
-                return wire.failed(0, await self._decoder.failure(attributes.failure, activity))
+                cause = await self._decoder.failure(attributes.failure, activity)
+                return (calls.failed if activity in self._calls else wire.failed)(0, cause)
+            case "activity_task_canceled":
+                details = [] if attributes.started_event_id else [wire.NOT_STARTED]
+                failed = calls.failed if attributes.scheduled_event_id in self._calls else wire.failed
+                return failed(0, CancelledError("Cancelled", *details))
             case "workflow_task_failed" if attributes.cause == _RESET:
                 return Reset()
             case "timer_fired":
@@ -121,6 +132,9 @@ class History:
             case "activity_task_scheduled" if attributes.activity_id.isdecimal():
                 [job] = await decode(attributes.input.payloads, event.event_id)
                 return Activity.of(attributes.activity_type.name, wire.decode(job))
+            case "activity_task_scheduled" if attributes.activity_id.startswith(calls.PREFIX):
+                self._calls.add(event.event_id)
+                return Activity.call(attributes.activity_type.name)
             case "workflow_properties_modified" if wire.MEMO in attributes.upserted_memo.fields:
                 [summary] = await decode([attributes.upserted_memo.fields[wire.MEMO]])
                 return formats.read(Summary, wire.decode(summary), "The run")
@@ -134,7 +148,7 @@ class History:
         self.length = max(self.length, event.event_id)
         match content:
             case Activity():
-                self._jobs[event.event_id] = number = int(attributes.activity_id)
+                self._jobs[event.event_id] = number = calls.job_number(attributes.activity_id)
                 self._audit.scheduled(number, content)
             case Summary():
                 self._audit.published(content.status)
@@ -143,7 +157,7 @@ class History:
             case JobEnded():
                 content.job = self._jobs.pop(attributes.scheduled_event_id, 0)
                 self._waiting.append(content)
-            case Started() | Reset() | Signaled() | ReportedLate() | TimerFired():
+            case Started() | Reset() | Signaled() | ReportedLate() | Notified() | TimerFired():
                 self._waiting.append(content)
         match kind:
             case "workflow_execution_started":

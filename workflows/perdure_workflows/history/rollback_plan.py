@@ -225,6 +225,7 @@ def without_decisions(root: Frame, *, keep_progress: bool) -> Frame:
         kept = {"node", "since", "detour", "abandons", "acted", "block"}
         if keep_progress:
             kept |= {"key", "intended", "doubt", "twin", "attempts", "wake_ms", "message"}
+            kept |= {"child", "call_end"}
         elif old.block is not None:
             kept.add("key")
         fresh = Visit(**{name: getattr(old, name) for name in kept})

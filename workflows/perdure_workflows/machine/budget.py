@@ -22,7 +22,7 @@ def allows(turn: Turn, loc: Location, task: jobs.NodeTask) -> bool:
         turn.block(visit, reason, loc)
         return False
     counts = isinstance(task, jobs.RunNode | jobs.RunEffect | jobs.Open | jobs.Interrupt)
-    if not counts or visit.doubt:
+    if not counts or visit.doubt or visit.call_end:
         return True
     if loc.frame.steps >= most:
         reason = (

@@ -4,6 +4,7 @@ from perdure_protocol import limits
 from perdure_protocol.events import (
     Event,
     JobEnded,
+    Notified,
     ReportedLate,
     Reset,
     Signaled,
@@ -12,16 +13,19 @@ from perdure_protocol.events import (
     TimerFired,
 )
 from perdure_protocol.jobs import Bind, Migrate
+from perdure_protocol.outbox import ChildEnds, Offer
 from perdure_protocol.records import deeper_than, digest
 from perdure_protocol.run import Run
 from perdure_protocol.values import StoredValue
 from perdure_workflows.machine import (
     approvals,
+    children,
     dispatch,
     late_results,
     on_command,
     on_result,
     takeover,
+    tickets,
 )
 from perdure_workflows.machine.outputs import Continue, Output, Publish, SetTimer
 from perdure_workflows.machine.status import alarms, positions, status_of
@@ -51,6 +55,8 @@ class Machine:
                 on_command.handle(turn, event)
             case ReportedLate():
                 late_results.receive(turn, event.late)
+            case Notified():
+                _take_notice(turn, event.notice.news)
             case Reset():
                 if max(self.run.newest_format, event.upgrade) == 1:  # Format 1 takes no notice.
                     return []
@@ -86,6 +92,10 @@ def _start(turn: Turn, event: Started) -> None:
         turn.outputs += opening.log
         return
     run.pinned, run.budget, run.subject = opening.pinned, opening.budget, opening.subject
+    run.parent = opening.parent
+    if opening.ticket is not None:
+        tickets.take(turn, opening.ticket.model_copy(deep=True))
+        run.exclusive = opening.ticket.key, opening.ticket.waitlist
     if event.problem:
         turn.end("failed", event.problem)
     elif event.size > limits.PAYLOAD_BYTES or deeper_than(event.input, limits.JSON_DEPTH):
@@ -102,6 +112,15 @@ def _note_opening(turn: Turn) -> None:
     reopens = run.rollback is not None and run.rollback.reopens
     if reopens or not run.opened_ms:
         run.opened_ms, run.reopened = turn.now_ms, reopens
+
+
+def _take_notice(turn: Turn, news: Offer | ChildEnds) -> None:
+    if turn.run.takeover is not None:
+        return  # Once it has taken over, the run asks again.
+    if isinstance(news, Offer):
+        tickets.on_offer(turn, news)
+    else:
+        children.on_ending(turn, news.child)
 
 
 def _begin_upgrade(turn: Turn, format: int) -> None:

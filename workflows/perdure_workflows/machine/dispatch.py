@@ -6,7 +6,7 @@ from perdure_protocol.jobs import ACTING, Place, RunTask
 from perdure_protocol.position import Location, all_visits
 from perdure_protocol.run import Run
 from perdure_protocol.values import refs_in
-from perdure_workflows.machine import interrupts
+from perdure_workflows.machine import children, doubts, interrupts, outbox, tickets
 from perdure_workflows.machine.outputs import Close
 from perdure_workflows.machine.scheduling import ready, schedule
 from perdure_workflows.machine.turn import Turn, refused
@@ -16,38 +16,62 @@ from perdure_workflows.machine.walk import Walk
 def advance(turn: Turn) -> None:
     run = turn.run
     run.spent = None
-    if run.run_task.blocked:
-        return
+    if not run.run_task.blocked:
+        _advance(turn)
+    tickets.give_up_unused(turn)
+    outbox.flush(turn)
+
+
+def _advance(turn: Turn) -> None:
+    run = turn.run
     if run.root is not None and not (run.root.stack or run.undos or run.reroute_warning):
         turn.end("completed")
     if run.ending and not run.rollback:
         for loc in all_visits(run.root):
             if loc.visit.doing not in ACTING:
                 turn.abandon(loc.visit)
+    if run.undos and run.undos[0].canceled and run.undos[0].job is None:
+        doubts.give_up(turn, run.undos.pop(0))
     interrupted = interrupts.halt(turn)
     if run.run_task.job is None and not (run.upgrade_due or run.outdated or run.probe):
         # Record resolved effects first: that has no side effect, and what follows may depend on it.
         for loc in all_visits(run.root):
-            if loc.visit.resolution and not _detour_at_work(run, loc):
+            if loc.visit.has_outcome and not _detour_at_work(run, loc):
                 Walk(turn, 1, interrupted).visit(loc)
     in_flight = len(flying := {e.job for e in run.all_progress() if e.job is not None})
     run.segment.heavy = {job: size for job, size in run.segment.heavy.items() if job in flying}
+    outbox.recall_queued(turn)
+
     if run.run_task.job is not None:
         return
     # Upgrade before closing, or an older client would never learn that it had misread the run.
     if run.ending and not (run.rollback or run.undos or run.ending.undo or run.upgrade_due):
-        if not in_flight:
+        if not in_flight and _has_taken_leave(turn):
             _close(turn)
-    elif (run_task := _run_task(run)) is not None:
+        return
+    run.took_leave = False
+    if (run_task := _run_task(run)) is not None:
         if not in_flight and ready(turn, run.run_task):
             run.segment.late = []
             schedule(turn, run.run_task, run_task)
+    elif not tickets.take_turn(turn):
+        return
     elif run.undos:
         _undo(turn)
     elif run.root is not None and not (run.paused or run.reroute_warning):
         laden = sum(run.segment.heavy.values()) >= limits.HEAVY_JOBS_BYTES
         room = 0 if laden else limits.CONCURRENCY - in_flight
         Walk(turn, room, interrupted).frame(run.root, None, 0)
+
+
+def _has_taken_leave(turn: Turn) -> bool:
+    """Tells the run's waitlists, children and parent that it closes. True once they all know."""
+    run = turn.run
+    tickets.give_up_all(turn)
+    if not run.took_leave:
+        children.take_leave(turn)
+    run.took_leave = run.outbox is not None
+    return run.outbox is None
 
 
 def _detour_at_work(run: Run, loc: Location) -> bool:
@@ -76,7 +100,9 @@ def _run_task(run: Run) -> RunTask | None:
     if run.outdated:
         root = None if run.ending or run.root is None else run.root.model_copy(deep=True)
         return jobs.Migrate(manifest=run.graph, root=root, owed=list(run.owed), target=run.target)
-    return run.unvalidated if run.unvalidated and not run.ending else run.probe
+    if run.unvalidated and not run.ending:
+        return run.unvalidated
+    return run.probe or tickets.find_turn(run)
 
 
 def _undo(turn: Turn) -> None:
@@ -92,7 +118,7 @@ def _undo(turn: Turn) -> None:
             failures=undo.failures,
             delays=undo.delays,
         )
-        task = jobs.Undo(versions=effect.versions, doubt=undo.doubt)
+        task = jobs.Undo(versions=effect.versions, doubt=undo.doubt, child=children.to_undo(turn, undo))
         schedule(turn, undo, task, place)
 
 

@@ -12,6 +12,8 @@ from perdure_workflows.machine.turn import Turn
 
 # These need no fate: an undo succeeded, a worker turned the job away, or the server's mark tells.
 _PLAIN = results.Done | results.HandedBack | results.Outdated | results.Interrupted
+# Nor do these, which tell how an activity of someone else's ended, or how a child's undo goes.
+_TOLD = results.Called | results.NotYet | results.PartlyUndone
 
 
 def presumed(turn: Turn, doing: str, report: Report) -> Result:
@@ -19,7 +21,7 @@ def presumed(turn: Turn, doing: str, report: Report) -> Result:
     result = report.result
     if not Rule.DOUBT_WITHOUT_FATE.applies(turn.run) or doing not in ACTING or report.untried:
         return result
-    if isinstance(result, _PLAIN) or getattr(result, "fate", None):
+    if isinstance(result, _PLAIN | _TOLD) or getattr(result, "fate", None):
         return result
     if not isinstance(result, Faulted):
         error = NodeError(node="", type="OutcomeUnknown", message="its worker did not say")

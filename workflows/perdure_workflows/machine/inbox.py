@@ -5,7 +5,7 @@ from perdure_protocol.format1_rules import Rule
 from perdure_protocol.position import Location, active_visits, all_visits
 from perdure_protocol.run import Message, Run, Verdict
 from perdure_protocol.values import StoredValue
-from perdure_workflows.machine import budget, interrupts
+from perdure_workflows.machine import budget, interrupts, tickets
 from perdure_workflows.machine.turn import ACCEPTED, PENDING, Turn, refused
 
 
@@ -49,9 +49,11 @@ def _is_listening(run: Run) -> bool:
     return any(run.graph.nodes[visit.node].kind == "receive" for visit in idle)
 
 
-def offer(turn: Turn, loc: Location) -> jobs.Deliver | None:
+def offer(turn: Turn, loc: Location) -> jobs.Deliver | jobs.FindKey | None:
     """The next task of a visit to a receive node: a message, its timeout, or none yet."""
     run, visit = turn.run, loc.visit
+    if (ticket := tickets.of(run, visit)) is not None:
+        ticket.delivering = False
     others = (each.visit for each in all_visits(run.root) if each.visit is not visit)
     claimed = {other.message for other in others} if run.inbox else set()
     undecided = _undecided(run, visit.node) if run.inbox and visit.message is None else set()
@@ -68,7 +70,10 @@ def offer(turn: Turn, loc: Location) -> jobs.Deliver | None:
     if wait_seconds is not None and visit.wake_ms is None:
         visit.wake_ms = turn.now_ms + round(wait_seconds * 1000)
         budget.note_wait(turn, loc, visit.wake_ms)
-    return jobs.Deliver() if visit.wake_ms is not None and visit.wake_ms <= turn.now_ms else None
+    due = visit.wake_ms is not None and visit.wake_ms <= turn.now_ms
+    if run.graph.nodes[visit.node].keyed:
+        return tickets.offer(turn, ticket, timed_out=due)
+    return jobs.Deliver() if due else None
 
 
 def _undecided(run: Run, node: str) -> set[str]:
@@ -122,6 +127,7 @@ def consume(turn: Turn, loc: Location) -> None:
     if loc.visit.message:
         _accept(turn, loc.visit.message)
         turn.run.inbox = [each for each in turn.run.inbox if each.id != loc.visit.message]
+    if loc.visit.message or tickets.consume(turn, loc):
         for each in loc.outwards():
             each.frame.steps = each.frame.short_waits = 0
 

@@ -9,7 +9,7 @@ from perdure_protocol.jobs import Migrate, RollbackOrder
 from perdure_protocol.position import Resolution, Visit, all_visits
 from perdure_protocol.run import Rollback, Verdict
 from perdure_protocol.usage import Budget
-from perdure_workflows.machine import approvals, doubts, inbox, takeover
+from perdure_workflows.machine import approvals, children, doubts, inbox, takeover, tickets
 from perdure_workflows.machine.run_tasks import undone
 from perdure_workflows.machine.turn import ACCEPTED, PENDING, Turn, refused
 
@@ -83,6 +83,8 @@ def _resume(turn: Turn) -> Verdict:
     if not (run.paused or run.reroute_warning or run.stall or troubled):
         if run.spent:
             return refused(run.spent)
+        if tickets.ask_again(turn) | children.look_now(run):
+            return Verdict(outcome="accepted", reason="It looks again at what it waits for.")
         return refused(f"Run {turn.id} is neither paused nor blocked.")
     for loc in all_visits(run.root):
         if loc.visit.blocked:
@@ -105,7 +107,7 @@ def _unpark(turn: Turn) -> None:
     run = turn.run
     if run.stall or run.probe:
         turn.abandon(run.run_task)
-    run.stall, run.probe, run.handed_back = None, None, 0
+    run.stall, run.probe, run.handed_back, run.turned_away_on = None, None, 0, None
     run.run_task.start_afresh()
 
 
@@ -128,6 +130,7 @@ def _cancel(turn: Turn, command: commands.Cancel) -> None:
         for undo in run.undos:
             if undo.job is None:
                 doubts.give_up(turn, undo)
+            undo.canceled = bool(undo.queue or undo.child)
         run.undos = [undo for undo in run.undos if undo.job is not None]
 
 
@@ -155,6 +158,8 @@ def _resolve(turn: Turn, command: commands.Resolve) -> Verdict:
     if visit and visit.twin:
         visit.key, visit.twin = twin if command.outcome == "done" else visit.key, None
     elif command.outcome == "retry":
+        if visit is not None:
+            visit.call_end = None
         doubts.clear(turn, progress)
     elif visit is None:
         undone(turn, "undone, by a person's word")

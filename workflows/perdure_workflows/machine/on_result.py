@@ -5,7 +5,7 @@ from itertools import takewhile
 from perdure_protocol import results
 from perdure_protocol.events import JobEnded
 from perdure_protocol.format1_rules import Rule
-from perdure_protocol.jobs import ACTING, Notify
+from perdure_protocol.jobs import ACTING, LookAtChild, Notify
 from perdure_protocol.manifest import parent
 from perdure_protocol.position import Block, Location, Progress, Visit, all_visits
 from perdure_protocol.results import Asked, Report, Rider, Stepped
@@ -14,14 +14,18 @@ from perdure_workflows.machine import (
     approval_rules,
     approvals,
     budget,
+    calls,
+    children,
     doubts,
     grants,
     inbox,
     losses,
     on_failure,
+    outbox,
     redeploys,
     run_tasks,
     stalls,
+    tickets,
 )
 from perdure_workflows.machine.turn import ACCEPTED, Turn, refused
 
@@ -37,7 +41,8 @@ def handle(turn: Turn, event: JobEnded) -> bool:
     """Returns False if the job was abandoned, in which case its result is ignored."""
     run, report = turn.run, event.report
     loc = next((s for s in all_visits(run.root) if s.visit.job == event.job), None)
-    others = (progress for progress in (run.run_task, *run.undos[:1]) if progress.job == event.job)
+    whole = filter(None, (run.run_task, run.outbox, *run.undos[:1]))
+    others = (progress for progress in whole if progress.job == event.job)
     progress = loc.visit if loc else next(others, None)
     if progress is None:
         return False
@@ -62,9 +67,17 @@ def handle(turn: Turn, event: JobEnded) -> bool:
 def apply(turn: Turn, progress: Progress, loc: Location | None, doing: str, report: Report) -> None:
     run = turn.run
     run.usage += report.usage
-    if not isinstance(report.result, results.HandedBack):
+    if doing == LookAtChild.tag and progress.child:
+        progress.child.counted += report.usage
+    if progress is not run.outbox and not isinstance(report.result, results.HandedBack):
         run.handed_back = 0
     match result := doubts.presumed(turn, doing, report):
+        case results.Recalled():
+            progress.attempts -= 1
+        case results.Prepared() if loc is not None:
+            calls.prepared(turn, loc, result)
+        case results.Called() if loc is not None:
+            calls.ended(turn, loc, doing, result.end)
         case results.Outdated():
             progress.attempts -= 1
             stalls.outdated(turn, progress, loc)
@@ -77,9 +90,16 @@ def apply(turn: Turn, progress: Progress, loc: Location | None, doing: str, repo
         case results.Interrupted():
             on_failure.interrupted(turn, progress, doing, result, loc)
         case results.Faulted():
+            calls.forget_error(loc)
             on_failure.faulted(turn, progress, doing, result, loc, report)
         case _ if progress is run.run_task:
             run_tasks.handle(turn, doing, report)
+        case _ if progress is run.outbox:
+            outbox.sent(turn, result)
+        case results.NotYet() if loc is None:
+            children.undo_goes_on(turn, run.undos[0], result)
+        case results.PartlyUndone():
+            children.partly_undone(turn, result.reason)
         case _ if loc is None:
             run_tasks.undone(turn, "undone")
         case _:
@@ -94,6 +114,7 @@ def take_rider(turn: Turn, loc: Location, rider: Rider) -> None:
 def _take_result(turn: Turn, loc: Location, doing: str, report: Report) -> None:
     visit, request = loc.visit, loc.visit.request
     visit.start_afresh()
+    visit.call_end = visit.call_end if isinstance(report.result, results.Refused) else None
     match result := report.result:
         case results.Stepped():
             _step(turn, loc, result, report)
@@ -116,6 +137,16 @@ def _take_result(turn: Turn, loc: Location, doing: str, report: Report) -> None:
                 turn.account(loc, "not_done", "held back: its approval no longer holds")
                 visit.intended = False
             grants.ask_again(turn, loc, result.approval, supersedes=True)
+        case results.Refused() | results.NotTaken() if tickets.is_delivering(turn.run, visit):
+            tickets.pass_on(turn, loc, result)
+        case results.Keyed():
+            tickets.listen(turn, loc, result)
+        case results.Spawned():
+            _spawned(turn, loc, result)
+        case results.NotYet() if visit.awaited:
+            children.still_open(turn, visit, visit.awaited, result)
+        case results.NotYet():
+            tickets.wait_for_offer(turn, visit)
         case results.Refused():
             _refused(turn, loc, result.reason)
         case results.NotTaken():
@@ -203,7 +234,9 @@ def _step(turn: Turn, loc: Location, result: Stepped, report: Report) -> None:
         before=before,
         after=loc.state,
     )
-    if result.fate in _HAPPENED:
+    if visit.awaited:
+        children.ended(turn, loc, visit.awaited, before, failed=result.error is not None)
+    elif result.fate in _HAPPENED:
         _acted(turn, loc, result.fate, before)
     elif visit.intended:
         visit.doubt = None
@@ -255,11 +288,22 @@ def _lift_detours(turn: Turn, loc: Location) -> list[Visit]:
     return stack[at + len(moot) :]
 
 
-def _acted(turn: Turn, loc: Location, fate: str, before: Handle) -> None:
+def _spawned(turn: Turn, loc: Location, result: results.Spawned) -> None:
+    """The start of a child is a step of its own, after which the visit waits."""
+    run, visit = turn.run, loc.visit
+    assert visit.child is not None
+    run.step += 1
+    turn.log("step", "started its child", loc, detail=visit.child.id, since=visit.since)
+    _acted(turn, loc, result.fate, loc.state, awaiting=True)
+    visit.intended, visit.doubt, visit.resolution = False, None, None
+    visit.child.since_ms, visit.child.counted = turn.now_ms, result.counted
+
+
+def _acted(turn: Turn, loc: Location, fate: str, before: Handle, *, awaiting: bool = False) -> None:
     run, visit = turn.run, loc.visit
     inherited = any(effect.key == visit.key and effect.inherited for effect in run.kept)
     run.kept = [effect for effect in run.kept if effect.key != visit.key]
-    outcome = {"before": before, "after": loc.state, "inherited": inherited}
+    outcome = {"before": before, "after": loc.state, "inherited": inherited, "awaiting": awaiting}
     turn.account(loc, "done", _HAPPENED[fate], step=run.step, **outcome)
     if visit.resolution and not visit.resolution.late:
         turn.settle(visit.resolution.command, ACCEPTED)

@@ -20,6 +20,12 @@ class Abandon(NamedTuple):
     job: int
 
 
+class Recall(NamedTuple):
+    """Take a job out of its queue. Unlike an abandoned job, it still ends with a result."""
+
+    job: int
+
+
 class SetTimer(NamedTuple):
     delay_ms: int
 
@@ -41,4 +47,4 @@ class Close(NamedTuple):
     ending: Ending
 
 
-Output = Schedule | Abandon | SetTimer | Publish | Continue | Restart | Close | Entry
+Output = Schedule | Abandon | Recall | SetTimer | Publish | Continue | Restart | Close | Entry

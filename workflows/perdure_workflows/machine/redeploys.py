@@ -4,7 +4,7 @@ from perdure_protocol import limits
 from perdure_protocol.format1_rules import Rule
 from perdure_protocol.manifest import Manifest
 from perdure_protocol.run import Run
-from perdure_workflows.machine import inbox
+from perdure_workflows.machine import inbox, tickets
 from perdure_workflows.machine.approvals import open_requests
 
 
@@ -21,5 +21,6 @@ def look_again(run: Run) -> None:
     """Has workers check the open requests and the queued messages by the code that they have."""
     if Rule.REDEPLOYS_RECHECK.applies(run):
         inbox.forget_takers(run)
+        tickets.rekey(run)
         for loc, _ in open_requests(run):
             loc.visit.verify = True

@@ -8,7 +8,7 @@ from perdure_protocol.position import Frame, Progress, all_visits
 from perdure_protocol.results import Moved, Planned, Report
 from perdure_protocol.run import Run
 from perdure_protocol.values import Handle
-from perdure_workflows.machine import doubts, inbox, redeploys, takeover
+from perdure_workflows.machine import doubts, inbox, redeploys, takeover, tickets
 from perdure_workflows.machine.approvals import open_requests
 from perdure_workflows.machine.outputs import Continue
 from perdure_workflows.machine.turn import ACCEPTED, Turn, refused
@@ -16,7 +16,7 @@ from perdure_workflows.machine.turn import ACCEPTED, Turn, refused
 
 def handle(turn: Turn, doing: str, report: Report) -> None:
     run = turn.run
-    run.stall = run.probe = None
+    run.stall = run.probe = run.turned_away_on = None
     run.run_task = Progress()
     match result := report.result:
         case results.Bound():
@@ -24,7 +24,10 @@ def handle(turn: Turn, doing: str, report: Report) -> None:
             run.searchable, run.segment_events = result.searchable, result.segment_events
             run.root = Frame(state=result.state)
             turn.go(run.root, result.next)
+            tickets.rekey(run)
             turn.log("start", f"started on version {run.graph.version}", after=result.state)
+        case results.Keyed():
+            tickets.on_turn_key(turn, result)
         case results.Ended():
             turn.end(result.status, result.reason)
         case results.Moved():
@@ -126,6 +129,7 @@ def _adopt(turn: Turn, moved: Moved) -> None:
     run.unvalidated = None  # A migration or a rollback has validated the state.
     run.step += 1
     inbox.forget_takers(run)
+    tickets.rekey(run)
     if moved.root is not None:
         run.root = moved.root.model_copy(deep=True)
         for loc in all_visits(run.root):
@@ -147,6 +151,8 @@ def _follow(turn: Turn, plan: Planned) -> None:
     rollback, version = run.rollback, run.graph.version
     before = run.root and run.root.state
     run.withdrawn |= {loc.visit.node: asked.terms.binding for loc, asked in open_requests(run)}
+    for loc in all_visits(run.root):
+        loc.visit.child = None  # The plan says whether it is undone or kept.
     turn.drop(all_visits(run.root), "the run was rolled back" if rollback else "the run ended")
     run.undos = [Undoing(effect=effect, key=effect.undo_key) for effect in plan.undo]
     run.kept, run.reroute_warning = list(plan.keep), None

@@ -4,10 +4,11 @@ from collections.abc import Iterable
 
 from pydantic_core import to_json
 
-from perdure_protocol import format1_rules, limits, sizes
+from perdure_protocol import format1_rules, jobs, limits, sizes, stored_names
 from perdure_protocol.format1_rules import Rule
-from perdure_protocol.jobs import Exit, Job, NodeTask, Place, RunTask, Upgrade
+from perdure_protocol.jobs import Exit, Job, NodeTask, Place, RunErrands, RunTask, Upgrade
 from perdure_protocol.position import Progress
+from perdure_protocol.run import Run
 from perdure_workflows.machine.outputs import Schedule
 from perdure_workflows.machine.turn import Turn
 
@@ -23,7 +24,7 @@ def ready(turn: Turn, progress: Progress) -> bool:
 def schedule(
     turn: Turn,
     progress: Progress,
-    task: NodeTask | RunTask,
+    task: NodeTask | RunTask | RunErrands,
     place: Place | None = None,
     exits: Iterable[Exit] = (),
 ) -> None:
@@ -32,6 +33,7 @@ def schedule(
     progress.job, progress.doing = run.jobs, task.tag
     progress.not_before_ms = progress.lease_ms = None
     progress.attempts, progress.stalled = progress.attempts + 1, False
+    progress.queue, progress.recalled = _queue(run, task, place), False
     job = Job(
         format=run.newest_format if isinstance(task, Upgrade) else run.format,
         number=run.jobs,
@@ -52,6 +54,10 @@ def schedule(
     if run.manifest is not None:
         job.version, job.fingerprint = run.graph.version, run.graph.fingerprint
         job.options = run.graph.options
+    if progress.queue is not None:
+        job.queue, job.strategy = progress.queue, run.graph.name
+    if run.exclusive and place is not None:
+        job.waitlist = run.exclusive[1]
     data = to_json(job.to_json())
     size = sizes.of(job) if Rule.FIXED_SIZES.applies(job) else format1_rules.job_size(data)
     size = min(size, limits.EVENT_BYTES)
@@ -60,3 +66,17 @@ def schedule(
         run.segment.heavy[job.number] = size
     eager = run.segment.eager and job.parked is None
     turn.outputs.append(Schedule(job, data, eager, min(2**progress.losses, limits.PATIENCE)))
+
+
+def _queue(run: Run, task: NodeTask | RunTask | RunErrands, place: Place | None) -> str | None:
+    """Only a job that calls the node's own function goes to the node's queue."""
+    if isinstance(task, jobs.Call):
+        return task.activity.task_queue
+    if isinstance(task, jobs.Migrate | jobs.Probe):
+        return run.turned_away_on
+    if place is None or not isinstance(task, jobs.RunNode | jobs.RunEffect | jobs.Undo):
+        return None
+    if isinstance(task, jobs.RunEffect) and (task.resolved is not None or task.kept):
+        return None
+    spec = run.graph.nodes.get(place.node)
+    return stored_names.NAMED_QUEUE + spec.queue if spec and spec.queue else None

@@ -18,6 +18,7 @@ from perdure_workflows.machine.turn import Turn
 def outdated(turn: Turn, progress: Progress, loc: Location | None) -> None:
     run = turn.run
     run.outdated, run.stall, run.probe = True, None, None
+    run.turned_away_on = progress.queue
     count(turn, progress, loc, "Its workers disagree on whether its graph is out of date.")
 
 
@@ -30,7 +31,7 @@ def handed_back(
     if run.probe is not None:
         _note_cause(turn, progress, result.reason, loc)
     elif run.handed_back >= limits.HAND_BACKS and count(turn, progress, loc, result.reason):
-        run.probe = Probe()
+        _park(turn, progress, Probe())
 
 
 def stalled(
@@ -54,14 +55,15 @@ def stalled(
         back_off(turn, progress)
     if run.probe is None:
         needs = result.needs or ([loc.state] if loc else [])
-        run.probe = Probe(needs=needs, store=result.store, message=_stored_message(turn, loc))
+        message = _stored_message(turn, loc)
+        _park(turn, progress, Probe(needs=needs, store=result.store, message=message))
     _note_cause(turn, progress, result.reason, loc)
 
 
 def unread(turn: Turn, progress: Progress, reason: str, loc: Location | None) -> None:
     """Parks a run whose jobs no worker begins, as when its workers lack a key to read them."""
     if progress.stalls >= limits.STALLS_BEFORE_PARKING and turn.run.probe is None:
-        turn.run.probe = Probe()
+        _park(turn, progress, Probe())
         _note_cause(turn, progress, reason + results.GOES_ON, loc)
 
 
@@ -84,6 +86,11 @@ def count(turn: Turn, progress: Progress, loc: Location | None, cause: str) -> b
 
 def back_off(turn: Turn, progress: Progress) -> None:
     progress.not_before_ms = turn.now_ms + backoff.after_interruption_ms(progress.delays)
+
+
+def _park(turn: Turn, progress: Progress, probe: Probe) -> None:
+    """The probe waits where the work did, since another queue may have other workers."""
+    turn.run.probe, turn.run.turned_away_on = probe, progress.queue
 
 
 def _note_cause(turn: Turn, progress: Progress, reason: str, loc: Location | None) -> None:

@@ -7,7 +7,7 @@ from perdure_protocol.jobs import Notify
 from perdure_protocol.position import active_visits, all_visits
 from perdure_protocol.run import Run
 from perdure_protocol.statuses import State
-from perdure_workflows.machine import takeover
+from perdure_workflows.machine import takeover, tickets
 from perdure_workflows.machine.approvals import deadline, open_requests
 
 
@@ -39,6 +39,8 @@ def status_of(run: Run) -> tuple[State, str | None]:
     if blocked:
         more = f" ({len(blocked) - 1} more are blocked too.)" if len(blocked) > 1 else ""
         return "blocked", f"{blocked[0]}{more}"
+    if not (busy or run.paused) and (why := tickets.turn_awaited(run)):
+        return "waiting", why
     if busy or not visits or run.run_task.not_before_ms:
         return "working", trouble
     if run.spent:
@@ -52,7 +54,17 @@ def status_of(run: Run) -> tuple[State, str | None]:
         if visit.wake_ms and run.graph.nodes[visit.node].kind == "sleep":
             until = f"{moment(visit.wake_ms):%Y-%m-%d %H:%M:%S} UTC"
             return "working", f"'{visit.node}' sleeps until {until}."
-    return "waiting", None
+    return "waiting", _awaited(run)
+
+
+def _awaited(run: Run) -> str | None:
+    """The first child or event that the run waits for, in words."""
+    for loc in active_visits(run.root) if run.tickets or run.has_children else ():
+        if loc.visit.awaited:
+            return f"'{loc.path}' waits for its child, run {loc.visit.awaited.id}."
+        if ticket := tickets.of(run, loc.visit):
+            return f"'{loc.path}' waits for an event with the key {ticket.key!r}."
+    return None
 
 
 def positions(run: Run) -> list[str]:

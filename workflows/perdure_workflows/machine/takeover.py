@@ -10,7 +10,7 @@ from perdure_protocol.jobs import ACTING, TakeOver
 from perdure_protocol.ledger import Undoing
 from perdure_protocol.position import Location, Progress, all_visits
 from perdure_protocol.run import Run
-from perdure_workflows.machine import doubts, losses
+from perdure_workflows.machine import children, doubts, losses, tickets
 from perdure_workflows.machine.outputs import Restart
 from perdure_workflows.machine.turn import Turn
 
@@ -58,6 +58,10 @@ def adopt(turn: Turn, found: results.Overtaken) -> None:
         _lose(turn, loc.visit, loc)
     for undo in run.undos:
         _lose(turn, undo, None)
+    if run.outbox is not None:
+        run.outbox.job = run.outbox.doing = None
+    tickets.enter_again(turn)
+    children.look_now(run)
     if old_format == 1:
         doubts.recover(turn)
     if (step := shell.takeover.reset_to) is not None:

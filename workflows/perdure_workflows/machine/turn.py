@@ -10,9 +10,11 @@ from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import ContinueAsNew
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import END
+from perdure_protocol.outbox import CancelChild, Errand
 from perdure_protocol.position import Frame, Location, Progress, Visit
+from perdure_protocol.records import Json
 from perdure_protocol.results import Rider
-from perdure_protocol.run import Ending, Entry, EntryKind, Past, Run, Verdict
+from perdure_protocol.run import Ending, Entry, EntryKind, Outbox, Past, Run, Verdict
 from perdure_protocol.statuses import Closed
 from perdure_workflows.machine.outputs import Abandon, Output
 
@@ -38,6 +40,8 @@ class Turn:
     """Those that came with this event, by their task."""
     due: list[tuple[Location, Rider]] = field(default_factory=list)
     """The riders whose task has come up, and which are yet to be applied."""
+    prepared: dict[str | None, list[Json]] = field(default_factory=dict)
+    """By a visit's key: the arguments of its call, if those came with this event."""
 
     def log(self, kind: EntryKind, summary: str, loc: Location | None = None, **more: Any) -> None:
         if loc is not None:
@@ -69,6 +73,7 @@ class Turn:
             path=loc.path,
             items=loc.items,
             versions=self.run.graph.versions,
+            child=loc.visit.child.id if loc.visit.child else None,
             **fields,
         )
 
@@ -86,7 +91,7 @@ class Turn:
         """What a status calls a piece of work, at the start of a sentence."""
         if loc is not None:
             return f"{'Effect' if progress.intended else 'Node'} '{loc.path}'"
-        if progress is self.run.run_task:
+        if progress is self.run.run_task or progress is self.run.outbox:
             return f"Run {self.id}"
         return f"The undo of '{self.run.undos[0].effect.path}'"
 
@@ -124,6 +129,19 @@ class Turn:
         else:
             ending.reason = sentence
 
+    def send(self, errand: Errand) -> None:
+        """Puts an errand in the outbox."""
+        self.run.outbox = self.run.outbox or Outbox()
+        self.run.outbox.errands.append(errand)
+
+    def cancel_child(self, loc: Location) -> None:
+        """Nobody is left to take the outcome of a child that this visit waits for."""
+        if (child := loc.visit.awaited) is not None:
+            loc.visit.child = None
+            if not child.inherited:
+                self.send(CancelChild(child=child.id))
+                self.log("try", "its child is told to cancel", loc, detail=child.id)
+
     def go(self, frame: Frame, node: str) -> None:
         frame.stack = [] if node == END else [Visit(node=node, since=self.run.step)]
 
@@ -139,6 +157,7 @@ class Turn:
                 self.settle(visit.resolution.command, refused(f"It came too late: {why}."))
             visit.resolution = None
             self.withdraw(loc, why)
+            self.cancel_child(loc)
 
     def withdraw(self, loc: Location, why: str) -> None:
         if (request := loc.visit.request) is not None:

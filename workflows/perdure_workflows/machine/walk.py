@@ -9,7 +9,7 @@ from perdure_protocol.jobs import ACTING, NodeTask, Place
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.position import Block, ChildResult, Frame, Location, all_visits, item_numbers
 from perdure_protocol.records import digest
-from perdure_workflows.machine import budget, grants, inbox, riders, tool_calls
+from perdure_workflows.machine import budget, children, grants, inbox, riders, tool_calls
 from perdure_workflows.machine.scheduling import ready, schedule
 from perdure_workflows.machine.turn import Turn
 
@@ -30,7 +30,7 @@ class Walk:
         if id(visit) in self.interrupted or visit.doing == jobs.Interrupt.tag:
             return self.visit(loc)
         void = next((g for g in grants.guarding(self.run.graph, loc) if g.shown is None), None)
-        if void and visit.job is None and visit.doubt is None:
+        if void and visit.job is None and visit.doubt is None and not visit.awaited:
             grants.ask_again(self.turn, loc, void.node, supersedes=False)
             return self.frame(frame, above, index)
         if visit.block is not None:
@@ -40,7 +40,7 @@ class Walk:
     def records_outcome_under(self, detour: Location) -> bool:
         """Whether a suspended effect was resolved. The detour goes on from the state after it."""
         below = detour.frame.model_copy(update={"stack": detour.frame.stack[:-1]})
-        resolved = (each.visit.resolution and not each.visit.blocked for each in all_visits(below))
+        resolved = (each.visit.has_outcome and not each.visit.blocked for each in all_visits(below))
         return Rule.DETOURS_OUTLIVE_OUTCOMES.applies(self.run) and any(resolved)
 
     def visit(self, loc: Location) -> None:
@@ -88,16 +88,24 @@ class Walk:
         spec = self.run.graph.nodes[visit.node]
         if id(visit) in self.interrupted:
             return self.interrupted[id(visit)]
+        if spec.activity and visit.key in self.turn.prepared:
+            call = jobs.CallEffect if spec.kind == "effect" else jobs.Call
+            return call(activity=spec.activity, arguments=self.turn.prepared.pop(visit.key))
         match spec.kind:
             case "node" if spec.local and visit.detour is None:
                 room = self.run.graph.graphs[frame.graph].max_steps - frame.steps
                 return jobs.RunNode(room=room, passed=dict(frame.passed))
             case "node":
-                return jobs.RunNode()
+                return jobs.RunNode(call_end=visit.call_end)
+            case "effect" if visit.awaited:
+                return children.look(self.turn, visit, visit.awaited)
             case "effect":
                 kept = self.kept(loc)
                 if visit.twin is not None:
                     return None
+                if spec.child and visit.child is None:
+                    visit.child = children.named(spec.child, self.name(loc), kept)
+                    self.run.has_children = True
                 return jobs.RunEffect(
                     grants=grants.guarding(self.run.graph, loc),
                     doubt=visit.doubt,
@@ -105,6 +113,9 @@ class Walk:
                     built=visit.resolution.built if visit.resolution else [],
                     kept=kept,
                     late=visit.resolution.late if visit.resolution else None,
+                    child=visit.child.id if visit.child else None,
+                    depth=self.run.parent.depth if self.run.parent and spec.child else 0,
+                    call_end=visit.call_end,
                 )
             case "approval":
                 return self.approval(loc, visit.request)

@@ -10,7 +10,7 @@ from temporalio.api.enums.v1 import PendingActivityState, PendingWorkflowTaskSta
 from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionResponse
 from temporalio.client import Client
 
-from perdure_protocol import wire
+from perdure_protocol import calls, wire
 from perdure_protocol.decisions import ApprovalRequest
 from perdure_protocol.errors import Unavailable
 from perdure_protocol.formats import FORMAT, format_read_by
@@ -286,7 +286,7 @@ async def unstarted_jobs(temporal: Client, journal: Journal) -> frozenset[int]:
         return frozenset()
     closed = await describe(temporal, journal.run_id, journal.execution)
     return frozenset(
-        int(each.activity_id)
+        calls.job_number(each.activity_id)
         for each in closed.pending_activities
         if each.state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
         and each.attempt == 1

@@ -12,7 +12,7 @@ from temporalio.converter import (
     PayloadConverter,
 )
 
-from perdure_protocol import stored_names
+from perdure_protocol import stored_names, wire
 from perdure_protocol.errors import Unavailable
 from perdure_store.keys import Keyring, require_keys
 
@@ -52,11 +52,7 @@ class EncryptionCodec(PayloadCodec):
     async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
         if self._keys is None:
             return list(payloads)
-        encrypted = (self._keys.encrypt(payload.SerializeToString()) for payload in payloads)
-        return [
-            Payload(metadata={"encoding": stored_names.ENCRYPTED_ENCODING}, data=data)
-            for data in encrypted
-        ]
+        return [each if wire.PLAIN in each.metadata else _encrypted(each, self._keys) for each in payloads]
 
     async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
         return [self._open(payload) for payload in payloads]
@@ -65,3 +61,8 @@ class EncryptionCodec(PayloadCodec):
         if payload.metadata.get("encoding") != stored_names.ENCRYPTED_ENCODING:
             return payload
         return Payload.FromString(require_keys(self._keys).decrypt(payload.data))
+
+
+def _encrypted(payload: Payload, keys: Keyring) -> Payload:
+    data = keys.encrypt(payload.SerializeToString())
+    return Payload(metadata={"encoding": stored_names.ENCRYPTED_ENCODING}, data=data)

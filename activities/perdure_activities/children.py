@@ -1,0 +1,142 @@
+"""Starts a child run, takes its outcome, and undoes it."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from functools import lru_cache
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from perdure_activities.error_text import Foreign, printable
+from perdure_activities.migrating import in_time
+from perdure_activities.peers import ChildView, PeerTrouble
+from perdure_activities.work import Work
+from perdure_protocol import jobs, limits
+from perdure_protocol.errors import InvalidValue, PermanentError, RetryAfter
+from perdure_protocol.events import Opening
+from perdure_protocol.position import Child, NodeError
+from perdure_protocol.records import Json
+from perdure_protocol.results import Done, HandedBack, NotYet, PartlyUndone, Result, Spawned
+from perdure_protocol.run import Parent
+from perdure_protocol.statuses import OPEN
+from perdure_protocol.usage import Usage
+from perdure_strategies.graph import nodes
+from perdure_strategies.graph.builder import Graph
+from perdure_strategies.graph.compiler import compile_strategy
+from perdure_strategies.graph.program import Program
+from perdure_strategies.migration.chain import Backward, Chain, Unmovable
+
+_OUTAGE_SECONDS = 5.0
+_NAMED = 10
+_compiled = lru_cache(maxsize=256)(compile_strategy)
+
+
+class _Stopped(Foreign, PermanentError):
+    """The child closed with no final state."""
+
+
+async def known_start(work: Work[Any], node: nodes.Child, task: jobs.RunEffect) -> Result | None:
+    """Goes on to wait, if a late result, a person or a rollback says that the child is there."""
+    if not node.waits:
+        return None
+    if task.late is not None or task.resolved is not None:
+        return Spawned(fate="done" if task.late else "resolved")
+    if task.kept is not None and task.kept.awaiting and task.child:
+        found = await work.attempt.peers.child(task.child)
+        return Spawned(fate="reused", counted=found.usage if found else Usage())
+    return None
+
+
+async def start(
+    work: Work[Any],
+    node: nodes.Child,
+    task: jobs.RunEffect,
+    state: Any,
+    begin: Callable[[], Awaitable[None]],
+) -> Result:
+    assert task.child is not None
+    if task.depth >= limits.CHILD_DEPTH:
+        raise InvalidValue(f"children nest at most {limits.CHILD_DEPTH} deep")
+    parent = Parent(id=work.attempt.run_id, key=work.place.key, depth=task.depth + 1)
+    opening = Opening(format=work.job.format, subject=work.job.subject, parent=parent)
+    program = _program(node)
+    value = _first_state(program, node.input(state))
+    if program is not None:
+        opening.versions, opening.final = program.manifest.versions, True
+    await begin()
+    try:
+        await work.attempt.peers.start_child(node.strategy_name, task.child, value, opening)
+    except PeerTrouble as error:
+        raise RetryAfter(_OUTAGE_SECONDS, str(error)) from error
+    return Spawned(fate="done") if node.waits else work.finished(work.state(), fate="done")
+
+
+def _program(node: nodes.Child) -> Program | None:
+    return _compiled(node.strategy) if isinstance(node.strategy, Graph) else None
+
+
+def _first_state(program: Program | None, given: object) -> Json:
+    if not isinstance(given, BaseModel | Mapping):
+        raise InvalidValue(f"its input= returned a {type(given).__name__}. Return the child's state")
+    if program is None:
+        return to_jsonable_python(dict(given) if isinstance(given, Mapping) else given)
+    model = program.models[""]
+    try:
+        if isinstance(given, model.cls):
+            return model.save(given)[0]
+        return model.accept(to_jsonable_python(given))
+    except InvalidValue as error:
+        raise InvalidValue(f"its input is not a valid {model.cls.__name__}: {error}") from None
+
+
+async def look(work: Work[nodes.Child], task: jobs.LookAtChild) -> Result:
+    child, node = task.child, work.node
+    if (found := await work.attempt.peers.child(child.id)) is None:
+        raise _stopped("ChildNotFound", f"run {child.id} was erased, or is past Temporal's retention")
+    work.ctx.spend(_beyond(found.usage, child.counted))
+    if found.status in OPEN:
+        return NotYet(closing=found.closing)
+    if found.status != "completed":
+        said = f": {found.reason}" if found.reason else ""
+        raise _stopped(f"Child{found.status.title()}", f"run {child.id} ended as {found.status}{said}")
+    state = work.state()
+    if node.output is not None:
+        try:
+            node.output(state, await _final_state(work, found))
+        except Backward as error:
+            return HandedBack(reason=printable(f"Run {child.id} cannot be read here: {error}."))
+        except Unmovable as error:
+            raise InvalidValue(f"the final state of run {child.id} is of another version: {error}") from None
+    return work.finished(state)
+
+
+def _stopped(kind: str, message: str) -> _Stopped:
+    return _Stopped(NodeError(node="", type=kind, message=printable(message)))
+
+
+def _beyond(usage: Usage, counted: Usage) -> Usage:
+    return Usage(**{name: max(0, used - getattr(counted, name)) for name, used in usage})
+
+
+async def _final_state(work: Work[nodes.Child], found: ChildView) -> Any:
+    """The child may have ended on an older version than the one that `output` was written for."""
+    program, then, value = _program(work.node), found.manifest, found.final
+    if program is None or then is None:
+        return value
+    if not program.matches(then) or program.retypes(then):
+        chain, schema = Chain(then.versions, program), then.graphs[""].state
+        convert = lambda: chain.convert("", found.final, {}, schema=schema).new  # noqa: E731
+        value = await in_time(convert, work.services.migration_timeout)
+    return program.models[""].load(value)
+
+
+async def undo(work: Work[Any], child: Child) -> Result:
+    try:
+        standing = await work.attempt.peers.undo_child(child.id, work.place.key)
+    except PeerTrouble as error:
+        raise RetryAfter(_OUTAGE_SECONDS, str(error)) from error
+    if standing is None:
+        return NotYet()
+    if standing:
+        return PartlyUndone(reason=printable(f"In run {child.id}: {'; '.join(standing[:_NAMED])}."))
+    return Done()

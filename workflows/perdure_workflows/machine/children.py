@@ -1,0 +1,113 @@
+"""Waits for a child run, and passes a cancel on to it.
+
+A child says when it ends. One that was terminated cannot, so its parent also looks at it, ever
+more seldom. A look holds nothing open, so the parent can migrate or continue as new meanwhile.
+"""
+
+from perdure_protocol import jobs, limits
+from perdure_protocol.ledger import LedgerEntry, Undoing
+from perdure_protocol.outbox import CancelChild, WakeParent
+from perdure_protocol.position import Child, Location, Visit, all_visits
+from perdure_protocol.results import NotYet
+from perdure_protocol.run import Run
+from perdure_protocol.values import Handle
+from perdure_workflows.machine.turn import Turn
+
+_ID_DIGITS = 16
+_CLOSING_LOOK_MS = 1_000
+
+
+def named(strategy: str, key: str, kept: LedgerEntry | None) -> Child:
+    """The id owes nothing to the parent's, so that an imported parent finds the same child."""
+    if kept is not None and kept.child is not None:
+        return Child(id=kept.child, inherited=kept.inherited)
+    return Child(id=f"{strategy}-{key[:_ID_DIGITS]}")
+
+
+def look(turn: Turn, visit: Visit, child: Child) -> jobs.LookAtChild | None:
+    run = turn.run
+    if child.id in run.ending_children:
+        run.ending_children.remove(child.id)
+        visit.wake_ms = None
+    if (visit.wake_ms or 0) > turn.now_ms:
+        return None
+    return jobs.LookAtChild(child=child.model_copy())
+
+
+def still_open(turn: Turn, visit: Visit, child: Child, result: NotYet) -> None:
+    visit.attempts -= 1
+    visit.wake_ms = _next_look_ms(turn, child, result)
+
+
+def ended(turn: Turn, loc: Location, child: Child, before: Handle, *, failed: bool) -> None:
+    if not failed:
+        outcome = {"before": before, "after": loc.state, "inherited": child.inherited}
+        turn.account(loc, "done", "its child has completed", step=turn.run.step, **outcome)
+
+
+def on_ending(turn: Turn, child: str) -> None:
+    """The note is kept outside the position, which a migration in flight is about to replace."""
+    run = turn.run
+    awaited = {each.child.id for each in run.all_progress() if each.child}
+    run.ending_children = [e for e in dict.fromkeys([*run.ending_children, child]) if e in awaited]
+    for undo in run.undos[:1]:
+        if undo.child and undo.child.id == child:
+            undo.not_before_ms = None
+
+
+def look_now(run: Run) -> bool:
+    """Returns whether the run waits for any child."""
+    awaited = (loc.visit.awaited for loc in all_visits(run.root))
+    run.ending_children = [child.id for child in awaited if child]
+    return bool(run.ending_children)
+
+
+def take_leave(turn: Turn) -> None:
+    """Any end cancels the children that the run waits for. A cancel reaches the others too."""
+    run = turn.run
+    for loc in all_visits(run.root) if run.has_children else ():
+        turn.cancel_child(loc)
+    if run.has_children and run.ending and run.ending.status == "canceled":
+        turn.send(CancelChild())
+    if run.parent is not None:
+        turn.send(WakeParent(parent=run.parent.id))
+
+
+# Undoing
+
+
+def to_undo(turn: Turn, undo: Undoing) -> Child | None:
+    if undo.effect.child is None:
+        return None
+    undo.child = undo.child or Child(id=undo.effect.child, since_ms=turn.now_ms)
+    turn.run.ending_children = [e for e in turn.run.ending_children if e != undo.child.id]
+    return undo.child.model_copy()
+
+
+def undo_goes_on(turn: Turn, undo: Undoing, result: NotYet) -> None:
+    assert undo.child is not None
+    undo.start_afresh()
+    undo.doubt, undo.attempts = None, undo.attempts - 1
+    undo.trouble = f"It waits for its child, run {undo.child.id}, to undo its effects."
+    if undo.child.id not in turn.run.ending_children:
+        undo.not_before_ms = _next_look_ms(turn, undo.child, result)
+
+
+def partly_undone(turn: Turn, reason: str) -> None:
+    """A run that ends says so and goes on. One that was rolled back would do the rest again."""
+    run, undo = turn.run, turn.run.undos[0]
+    undo.doubt = None
+    if run.ending is None:
+        mend = f"Take that back by hand, and run `perdure resolve {turn.id} --done`."
+        turn.block(undo, f"{turn.name(undo, None)} is not complete. {reason} {mend}")
+        return
+    effect = run.undos.pop(0).effect.with_status("left")
+    turn.log("undo", "not wholly undone", path=effect.path, detail=reason, effect=effect)
+    turn.add_to_reason(f"Not wholly undone: {effect.node}. {reason}")
+
+
+def _next_look_ms(turn: Turn, child: Child, result: NotYet) -> int:
+    if result.closing:
+        return turn.now_ms + _CLOSING_LOOK_MS
+    waited_ms = turn.now_ms - (child.since_ms or turn.now_ms)
+    return turn.now_ms + min(max(waited_ms // 4, limits.SHORTEST_LOOK_MS), limits.LONGEST_LOOK_MS)
