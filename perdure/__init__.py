@@ -50,6 +50,7 @@ if TYPE_CHECKING:
         RunStopped,
     )
     from perdure_workflows.runs.garbage import Collected
+    from perdure_workflows.runs.schedules import Schedule
     from perdure_workflows.runs.streaming import (
         DataEvent,
         LogEvent,
@@ -92,6 +93,7 @@ _MODULES = {
     "perdure_workflows.runs.errors": "RunBlocked RunCanceled RunExists RunFailed RunRejected "
     "RunStopped",
     "perdure_workflows.runs.garbage": "Collected",
+    "perdure_workflows.runs.schedules": "Schedule",
     "perdure_workflows.runs.streaming": "DataEvent LogEvent ResetEvent StatusEvent StreamEvent "
     "TextEvent",
     "perdure_workflows.runs.views": "Effect LogEntry RollbackPlan RunSummary Status",
@@ -145,6 +147,7 @@ __all__ = [
     "RunRejected",
     "RunStopped",
     "RunSummary",
+    "Schedule",
     "Status",
     "StatusEvent",
     "Store",

@@ -19,6 +19,7 @@ GROUPS = [
     "watch",
     "control",
     "rollback",
+    "schedule",
     "storage",
     "versions",
     "graph",

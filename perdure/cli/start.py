@@ -31,6 +31,14 @@ Subject = Annotated[
     typer.Option(metavar="WHO", help="The person it is about, for memory and `erase --subject`."),
 ]
 Pinned = Annotated[bool, typer.Option("--pinned", help="Finish on the version that it starts on.")]
+Priority = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="When workers are busy, 1 goes first and 5 last. By default 3."),
+]
+FairnessKey = Annotated[
+    str | None,
+    typer.Option(metavar="KEY", help="Such as a tenant. When workers are busy, keys take turns."),
+]
 
 
 @command(commands)
@@ -124,6 +132,8 @@ async def start(
     cost: budgets.Cost = None,
     requests: budgets.Requests = None,
     seconds: budgets.Seconds = None,
+    priority: Priority = None,
+    fairness_key: FairnessKey = None,
     json: JsonFlag = False,
 ) -> None:
     """Start a run for a worker to take, and print its id."""
@@ -135,7 +145,16 @@ async def start(
     value = {} if input is None else read_object(input, "--input")
     budget = budgets.budget_of(tokens, cost, requests, seconds)
     client = await open_client()
-    handle = await client.start(name, value, id=id, pinned=pinned, budget=budget, subject=subject)
+    handle = await client.start(
+        name,
+        value,
+        id=id,
+        pinned=pinned,
+        budget=budget,
+        subject=subject,
+        priority=priority,
+        fairness_key=fairness_key,
+    )
     if json:
         output.print_json(await handle.status())
     else:

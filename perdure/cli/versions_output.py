@@ -72,8 +72,11 @@ def versions(report: "VersionsReport") -> None:
     for use in report.migrations:
         needs = [f"{count(use.runs, 'run')} yet to move"] * bool(use.runs)
         needs += [f"the undos of {count(use.undos, 'run')}"] * bool(use.undos)
+        needs += [f"the input of schedule {some(use.schedules)}"] * bool(use.schedules)
         fate = "can be deleted" if use.deletable else f"is needed for {' and '.join(needs)}"
         say(f"The migration of {use.strategy} from version {use.from_version} {fate}.")
+    if any(use.schedules for use in report.migrations):
+        say("Add a schedule again with this TARGET, and its input needs no migration.")
     if any(use.deletable for use in report.migrations):
         say("Keep a migration while you may roll back, fork or import to a step before it.")
 

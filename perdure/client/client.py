@@ -17,10 +17,8 @@ from perdure.client.many import approvals_of, read_each
 from perdure.client.run import Run
 from perdure_protocol import limits
 from perdure_protocol.decisions import ApprovalRequest
-from perdure_protocol.errors import InvalidValue
-from perdure_protocol.events import Opening
 from perdure_protocol.formats import configured_format
-from perdure_protocol.records import Duration, deeper_than, digest, seconds
+from perdure_protocol.records import Duration, seconds
 from perdure_protocol.statuses import State
 from perdure_protocol.store_records import Fact
 from perdure_protocol.unicode_text import check_text
@@ -28,18 +26,18 @@ from perdure_protocol.usage import Budget
 from perdure_store import open_blob_store
 from perdure_store.interface import Store
 from perdure_store.keys import Keyring
-from perdure_store.stored_values import check_size, pack
 from perdure_strategies.memory import checked_subject
-from perdure_workflows.runs import listing, sending, subjects
+from perdure_workflows.runs import listing, starting, subjects
 from perdure_workflows.runs.connection import Connection
-from perdure_workflows.runs.errors import RunExists
-from perdure_workflows.runs.inputs import as_json, can_recheck, checked_id, validated
+from perdure_workflows.runs.inputs import checked_id
 from perdure_workflows.runs.views import RunSummary
 from perdure_workflows.temporal.connection import configured_address, connect_temporal, with_keys
 from perdure_workflows.temporal.embedded import EmbeddedServer
 from perdure_workflows.temporal.large_payloads import with_overflow
+from perdure_workflows.temporal.priority import priority_for
 
 if TYPE_CHECKING:
+    from perdure.client.schedules import Schedules
     from perdure_strategies.graph.builder import Graph
     from perdure_strategies.graph.program import Program
     from perdure_workflows.runs.erasing import Erasure
@@ -77,6 +75,13 @@ class Client:
         """Temporal's own client, with the codecs that read and write Perdure's runs."""
         return self._connection.temporal
 
+    @property
+    def schedules(self) -> Schedules:
+        """Adds, lists, pauses, resumes and removes the schedules that start runs."""
+        from perdure.client.schedules import Schedules
+
+        return Schedules(self._connection, self._program)
+
     @overload
     async def start(
         self,
@@ -87,6 +92,8 @@ class Client:
         pinned: bool = ...,
         budget: Budget | None = ...,
         subject: str | None = ...,
+        priority: int | None = ...,
+        fairness_key: str | None = ...,
     ) -> Run[S]: ...
     @overload
     async def start(
@@ -98,6 +105,8 @@ class Client:
         pinned: bool = ...,
         budget: Budget | None = ...,
         subject: str | None = ...,
+        priority: int | None = ...,
+        fairness_key: str | None = ...,
     ) -> Run[dict[str, Any]]: ...
     async def start(
         self,
@@ -108,49 +117,27 @@ class Client:
         pinned: bool = False,
         budget: Budget | None = None,
         subject: str | None = None,
+        priority: int | None = None,
+        fairness_key: str | None = None,
     ) -> Run[Any]:
         """Starts a run, with or without a worker. Repeating an id and input gives the same run.
 
         The same id with another input is refused. A `pinned` run finishes on the version that it
         starts on. `subject` is the person whom it is about, for memory and for erasure.
-        """
-        opening = Opening(format=self._connection.format, pinned=pinned, budget=budget)
-        opening.subject = checked_subject(subject)
-        if isinstance(strategy, str):
-            check_text(strategy, "The strategy's name")
-            name, state, value = strategy, None, as_json(input)
-        else:
-            program = self._program(strategy)
-            try:
-                name, state, value = strategy.name, strategy.state, validated(program, input)
-            except ValueError:  # Pydantic cannot write the instance, and `as_json` says why.
-                as_json(input)
-                raise
-            opening.versions = program.manifest.versions
-        if deeper_than(value, limits.JSON_DEPTH):
-            raise InvalidValue(f"An input may be nested at most {limits.JSON_DEPTH} deep.")
-        check_size(value, "An input")
-        run_id = checked_id(f"{name}-{sending.new_id()[:10]}" if id is None else id)
-        blobs = self._connection.blobs
-        note = await subjects.note(blobs, subject, run_id)
-        stored = await pack(value, run_id, blobs, most=limits.PAYLOAD_BYTES - limits.KB)
-        opening.address, opening.origin = stored.address, digest(value)
-        opening.format = await self._connection.format_for(name)
-        if opening.format > 1 and not isinstance(strategy, str):
-            opening.final = not can_recheck(self._program(strategy), value)
-        if not await sending.start(self.temporal, name, run_id, stored.value, opening):
-            view = await self._connection.reader(run_id).view()
-            found = view.journal.history.strategy, view.run.origin, view.run.subject
-            if found != (name, opening.origin, subject):
-                raise RunExists(
-                    f"There already is a run {run_id}, with another input or strategy, or "
-                    "about someone else. Choose another id."
-                )
-        elif note is not None:
-            from perdure_workflows.runs import erasing
 
-            await erasing.confirm_noted(self.temporal, blobs, note)
-        return Run(self._connection, run_id, state)
+        When workers are busy, `priority` 1 goes first and 5 last, and the default is 3. Within
+        one priority, runs with different values of `fairness_key` take turns.
+        """
+        connection = self._connection
+        named = strategy if isinstance(strategy, str) else self._program(strategy)
+        given = starting.checked_input(named, input)
+        run_id = starting.id_for(given.strategy, id)
+        ranking = priority_for(priority, fairness_key, connection.keys)
+        opening = await starting.opening_for(
+            connection, given, pinned=pinned, budget=budget, subject=subject
+        )
+        await starting.start(connection, run_id, given, opening, ranking)
+        return Run(connection, run_id, None if isinstance(strategy, str) else strategy.state)
 
     def _program(self, strategy: Graph[Any, Any]) -> Program:
         if strategy not in self._programs:
@@ -192,17 +179,18 @@ class Client:
     async def check(
         self, *strategies: Graph[Any, Any], migration_timeout: Duration = limits.MIGRATION_SECONDS
     ) -> CheckReport:
-        """Reports what deploying these would do to each open run. Runs no node, writes nothing.
+        """Reports what deploying these would do to each open run and schedule.
 
-        As with a worker, older versions among them serve pinned runs, and `migration_timeout`
-        limits one run's migration.
+        It runs no node, and writes nothing. As with a worker, older versions among them serve
+        pinned runs, and `migration_timeout` limits one run's migration.
         """
         from perdure_strategies.graph.compiler import programs_by_name
-        from perdure_workflows.versions import checking
+        from perdure_workflows.versions import checking, scheduled_inputs
 
-        return await checking.check(
-            self._connection, programs_by_name(strategies), seconds(migration_timeout)
-        )
+        programs, timeout = programs_by_name(strategies), seconds(migration_timeout)
+        report = await checking.check(self._connection, programs, timeout)
+        report.findings += await scheduled_inputs.findings(self._connection, programs, timeout)
+        return report
 
     async def migrate(
         self,

@@ -73,6 +73,7 @@ class Harness(Client):
         self._stack.push_async_callback(self._gateway.aclose)
         self._stack.push_async_callback(self._services.mcp.aclose)
         self._workers: dict[str, LocalWorker] = {}
+        self._server.served = self._workers
         self._crashes: list[_Crash] = []
         self._moving = asyncio.Lock()
         if strategies:
@@ -121,7 +122,7 @@ class Harness(Client):
         self._crashes.append(_Crash(at, moment))
 
     async def advance(self, duration: Duration = 0) -> None:
-        """Lets that much time pass, in which every run does all that it can."""
+        """Lets that much time pass, in which schedules fire and every run does all that it can."""
         if not 0 <= seconds(duration) <= limits.WAIT_SECONDS:
             raise InvalidValue("Time moves forward, by a hundred years at most.")
         end_ms = self._server.now_ms + round(seconds(duration) * 1000)
@@ -177,15 +178,16 @@ class Harness(Client):
 
     def _skip(self, limit_ms: int) -> bool:
         """Moves the clock to the next timer, unless that lies past the limit."""
-        timers = (due for execution in self._server.latest.values() for due in execution.timers)
-        due = min(timers, default=None)
+        due = min(self._server.timers(), default=None)
         if due is None or due > limit_ms:
             return False
         self._server.pass_time(due)
         return True
 
     async def _move(self) -> bool:
-        """Runs one workflow task or one job. False if there is none."""
+        """Runs one workflow task or one job, or fires a schedule. False if there is none."""
+        if await self._server.scheduler.work():
+            return True
         for execution in self._server.latest.values():
             if not (execution.open and execution.strategy in self._workers):
                 continue

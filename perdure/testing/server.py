@@ -5,11 +5,11 @@ decides what happens next.
 """
 
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Container, Iterator, Sequence
 from itertools import count
 from typing import Any, cast
 
-from temporalio.api.common.v1 import Payload
+from temporalio.api.common.v1 import Payload, Priority
 from temporalio.api.enums.v1 import WorkflowExecutionStatus, WorkflowIdReusePolicy
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.api.workflowservice import v1 as api
@@ -18,11 +18,12 @@ from temporalio.converter import DataConverter
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.testing.execution import Execution, Watcher
+from perdure.testing.schedules import Scheduler
 from perdure_protocol import wire
 from perdure_protocol.formats import FORMAT, worker_identity
 from perdure_protocol.records import digest
 
-_TERM = re.compile(r"(\w+) (!?=) '((?:[^'\\]|\\.)*)'")
+_TERM = re.compile(r"(\w+) (!?= |IN \()'((?:[^'\\]|\\.)*)'")
 _REOPEN = WorkflowIdReusePolicy.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE
 
 
@@ -41,12 +42,22 @@ class Server:
         """By the id of the run."""
         self.writes = FORMAT
         """The format to which the workers upgrade runs."""
+        self.served: Container[str] | None = None
+        """The task queues that a worker polls. None means all."""
         self.workflow_service = self
         self._seed, self._idle = seed, idle
         self._memos: dict[str, dict[str, Payload]] = {}
         self._started_ms: dict[str, int] = {}
+        self._priorities: dict[str, Priority] = {}
         self._requests: set[str] = set()
         self._numbers = count()
+        self.scheduler = Scheduler(self.latest, self.start_workflow_execution, lambda: self.now_ms)
+        self.create_schedule = self.scheduler.create_schedule
+        self.describe_schedule = self.scheduler.describe_schedule
+        self.update_schedule = self.scheduler.update_schedule
+        self.patch_schedule = self.scheduler.patch_schedule
+        self.delete_schedule = self.scheduler.delete_schedule
+        self.list_schedules = self.scheduler.list_schedules
 
     @property
     def client(self) -> Client:
@@ -60,6 +71,12 @@ class Server:
             execution.close(
                 "workflow_execution_continued_as_new", new_execution_run_id=following.id
             )
+
+    def timers(self) -> Iterator[int]:
+        """Each time, in milliseconds, at which something is due."""
+        for execution in self.latest.values():
+            yield from execution.timers
+        yield from self.scheduler.timers()
 
     def pass_time(self, until_ms: int) -> None:
         self.now_ms = max(self.now_ms, until_ms)
@@ -93,6 +110,7 @@ class Server:
             task_queue=execution.strategy,
             start_time=execution.history[0].event_time,
             close_time=None if execution.open else execution.history[-1].event_time,
+            priority=self._priorities.get(execution.run_id),
             history_length=len(execution.history),
             status=WorkflowExecutionStatus.Value(f"WORKFLOW_EXECUTION_STATUS_{status}"),
             **fields,
@@ -109,6 +127,7 @@ class Server:
         if last is not None and (last.open or request.workflow_id_reuse_policy != _REOPEN):
             raise RPCError("already started", RPCStatusCode.ALREADY_EXISTS, b"")
         self._requests.add(request.request_id)
+        self._priorities[request.workflow_id] = request.priority
         begun = self._begin(request.workflow_id, request.workflow_type.name, request.input.payloads)
         if (
             wire.MEMO not in request.memo.fields
@@ -166,20 +185,25 @@ class Server:
             values = {
                 "WorkflowId": execution.run_id,
                 "WorkflowType": execution.strategy,
+                "TaskQueue": execution.strategy,
                 "ExecutionStatus": "Running" if execution.open else ended,
             }
             return all(
-                (values[name] == re.sub(r"\\(.)", r"\1", text)) == (test == "=")
+                (values[name] == re.sub(r"\\(.)", r"\1", text)) == (test != "!= ")
                 for name, test, text in _TERM.findall(request.query)
+                if test != "IN (" or name == "TaskQueue"
             )
 
         found = filter(matches, reversed(self.executions.values()))
         return api.ListWorkflowExecutionsResponse(executions=map(self._info, found))
 
-    async def describe_task_queue(self, *_: Any, **__: Any) -> api.DescribeTaskQueueResponse:
+    async def describe_task_queue(
+        self, request: api.DescribeTaskQueueRequest, **_: Any
+    ) -> api.DescribeTaskQueueResponse:
         queue = api.DescribeTaskQueueResponse()
-        poller = queue.pollers.add(identity=worker_identity(self.identity))
-        poller.last_access_time.GetCurrentTime()
+        if self.served is None or request.task_queue.name in self.served:
+            poller = queue.pollers.add(identity=worker_identity(self.identity))
+            poller.last_access_time.GetCurrentTime()
         return queue
 
     async def describe_namespace(self, *_: Any, **__: Any) -> api.DescribeNamespaceResponse:

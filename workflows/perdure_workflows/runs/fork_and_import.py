@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from temporalio.api.common.v1 import Priority
+
 from perdure_protocol import stored_names
 from perdure_protocol.checkpoint_file import claim_name, read
 from perdure_protocol.errors import InvalidValue
@@ -26,6 +28,7 @@ from perdure_workflows.runs.inputs import checked_id
 from perdure_workflows.runs.outgoing import classes_in
 from perdure_workflows.runs.reading import RunView
 from perdure_workflows.runs.rollback import Point
+from perdure_workflows.temporal.priority import priority_of
 from perdure_workflows.temporal.requests import RunNotFound, describe, now_ms
 from perdure_workflows.temporal.search_attributes import has_search_attributes
 from perdure_workflows.temporal.visibility import memo_value
@@ -66,7 +69,11 @@ async def fork(connection: Connection, view: RunView, point: Point, run_id: str)
     values = {ref: await states.load(Handle(ref=ref)) for ref in set(refs_in(run))}
     summary = f"forked from step {order.to} of another run"
     temporal, blobs, source = connection.temporal, connection.blobs, view.journal
-    note = await _start_paused(connection, run_id, run, values, kept, summary, source.run_id)
+    found = await erasing.described(temporal, source.run_id, source.execution)
+    priority = priority_of(found.workflow_execution_info) if found else None
+    note = await _start_paused(
+        connection, run_id, run, values, kept, summary, source.run_id, priority
+    )
     if run.subject is not None:
         await erasing.confirm_source(temporal, blobs, run_id, source.run_id, source.execution)
     if note is not None:
@@ -112,6 +119,7 @@ async def _start_paused(
     ledger: Iterable[LedgerEntry],
     summary: str,
     source: str,
+    priority: Priority | None = None,
 ) -> subjects.Note | None:
     """Starts the copy paused: its source may still be running, so a person must resume it."""
     temporal, blobs = connection.temporal, connection.blobs
@@ -128,7 +136,7 @@ async def _start_paused(
         ledger=list(ledger),
         log=[first],
     )
-    if not await sending.start(temporal, run.graph.name, run_id, None, opening):
+    if not await sending.start(temporal, run.graph.name, run_id, None, opening, priority):
         raise _taken(run_id)
     return note
 

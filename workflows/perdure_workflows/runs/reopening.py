@@ -7,6 +7,7 @@ from perdure_protocol.events import Opening
 from perdure_protocol.run import Run
 from perdure_workflows.runs import listing, sending
 from perdure_workflows.runs.reading import RunView
+from perdure_workflows.temporal.priority import priority_of
 from perdure_workflows.temporal.requests import describe
 
 
@@ -16,4 +17,13 @@ async def start(temporal: Client, view: RunView, run: Run) -> None:
     strategy, after = journal.history.strategy, journal.execution
     closed = (await describe(temporal, journal.run_id, after)).workflow_execution_info
     memo = {wire.STARTED: await listing.started_ms(temporal, closed)}
-    await sending.start(temporal, strategy, journal.run_id, None, opening, after=after, memo=memo)
+    await sending.start(
+        temporal,
+        strategy,
+        journal.run_id,
+        None,
+        opening,
+        priority_of(closed),
+        after=after,
+        memo=memo,
+    )

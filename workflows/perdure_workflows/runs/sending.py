@@ -4,7 +4,7 @@ import asyncio
 import uuid
 from datetime import timedelta
 
-from temporalio.api.common.v1 import Memo, Payloads, WorkflowExecution, WorkflowType
+from temporalio.api.common.v1 import Memo, Payloads, Priority, WorkflowExecution, WorkflowType
 from temporalio.api.enums.v1 import WorkflowIdReusePolicy
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import (
@@ -124,6 +124,7 @@ async def start(
     run_id: str,
     input: Json,
     opening: Opening,
+    priority: Priority | None = None,
     *,
     after: str | None = None,
     memo: dict[str, Json] | None = None,
@@ -131,10 +132,7 @@ async def start(
     """Returns False if the id is taken. `after` is the closed execution that this one reopens."""
     if opening.run is not None and opening.run.rollback is not None:
         check_text(opening.run.rollback.to_json(), "The rollback")
-    subject = (opening.run or opening).subject
-    summary = Summary(status="working", subject=subject, format=opening.format).to_json()
-    request = _start_request(temporal, strategy, run_id, await _payloads(temporal, run_id, summary))
-    request.input.CopyFrom(await _payloads(temporal, run_id, input, opening.to_json(), large=True))
+    request = await start_request(temporal, strategy, run_id, input, opening, priority)
     for key, value in (memo or {}).items():
         request.memo.fields[key].CopyFrom((await _payloads(temporal, run_id, value)).payloads[0])
     if after is None:
@@ -148,6 +146,24 @@ async def start(
     if started := await _send_start(temporal, request):
         await erasing.confirm_source(temporal, None, run_id, run_id, after)
     return started
+
+
+async def start_request(
+    temporal: Client,
+    strategy: str,
+    run_id: str,
+    input: Json,
+    opening: Opening,
+    priority: Priority | None = None,
+) -> StartWorkflowExecutionRequest:
+    """Its memo has a first summary, so that the run is listed before a worker takes it."""
+    subject = (opening.run or opening).subject
+    summary = Summary(status="working", subject=subject, format=opening.format).to_json()
+    request = _start_request(temporal, strategy, run_id, await _payloads(temporal, run_id, summary))
+    request.input.CopyFrom(await _payloads(temporal, run_id, input, opening.to_json(), large=True))
+    if priority is not None:
+        request.priority.CopyFrom(priority)
+    return request
 
 
 async def claim(temporal: Client, name: str, holder: str) -> bool:

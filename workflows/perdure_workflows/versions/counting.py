@@ -1,15 +1,20 @@
-"""Counts the open runs of a strategy by version, and finds the migrations that they still need."""
+"""Counts a strategy's open runs by version, and finds the migrations that are still needed."""
 
+import logging
 from collections.abc import Mapping
 
+from perdure_protocol.errors import PerdureError
 from perdure_protocol.manifest import Manifest
 from perdure_strategies.graph.nodes import Migration
 from perdure_strategies.graph.program import Program
 from perdure_strategies.migration.chain import Backward, Chain
 from perdure_workflows.machine.status import status_of
+from perdure_workflows.runs import schedules
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.versions.scanning import for_each, open_ids, undoable_effects, view_if_open
 from perdure_workflows.versions.views import MigrationUse, VersionCount, VersionsReport
+
+logger = logging.getLogger("perdure.client")
 
 
 async def count(connection: Connection, program: Program) -> VersionsReport:
@@ -52,6 +57,11 @@ async def count(connection: Connection, program: Program) -> VersionsReport:
             uses[step].deletable = False
 
     await for_each(await open_ids(connection, mine.name), tally)
+    for schedule in await _schedules(connection, mine.name) if uses else ():
+        opening = (await schedule.started(connection.temporal)).opening
+        for step in _needed(opening.versions or {}, program):
+            uses[step].schedules.append(schedule.id)
+            uses[step].deletable = False
     return VersionsReport(
         strategy=mine.name,
         version=mine.version,
@@ -70,6 +80,14 @@ async def manifests(connection: Connection, strategy: str) -> list[Manifest]:
 
     await for_each(await open_ids(connection, strategy), note)
     return [found[key] for key in sorted(found)]
+
+
+async def _schedules(connection: Connection, strategy: str) -> list[schedules.Found]:
+    try:
+        return await schedules.listed(connection.temporal, strategy)
+    except PerdureError as error:  # A client may have no permission to read schedules.
+        logger.warning("Schedules are left out, though one may need a migration. %s", error)
+        return []
 
 
 def _needed(versions: Mapping[str, int], program: Program) -> set[Migration]:

@@ -100,6 +100,8 @@ class MigrationUse(View):
     """The open runs that have yet to go through it."""
     undos: int = 0
     """How many other open runs need this migration to convert the state for an undo."""
+    schedules: list[str] = []
+    """The schedules whose input it converts for each run."""
     deletable: bool = True
 
 

@@ -1,0 +1,110 @@
+"""Starts a run from its input. It needs no `Client`, so a worker can start runs too."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel
+from temporalio.api.common.v1 import Priority
+
+from perdure_protocol import limits
+from perdure_protocol.errors import InvalidValue
+from perdure_protocol.events import Opening
+from perdure_protocol.records import Json, deeper_than, digest
+from perdure_protocol.unicode_text import check_text
+from perdure_protocol.usage import Budget
+from perdure_store.stored_values import check_size, pack
+from perdure_strategies.memory import checked_subject
+from perdure_workflows.runs import sending, subjects
+from perdure_workflows.runs.connection import Connection
+from perdure_workflows.runs.errors import RunExists
+from perdure_workflows.runs.inputs import as_json, can_recheck, checked_id, validated
+
+if TYPE_CHECKING:
+    from perdure_strategies.graph.program import Program
+
+
+@dataclass(frozen=True)
+class Input:
+    """A run's first state, checked as far as the caller can."""
+
+    strategy: str
+    value: Json
+    program: "Program | None" = None
+    """What validated it. None if the caller has only the strategy's name."""
+
+
+def checked_input(strategy: "Program | str", input: BaseModel | Mapping[str, Any]) -> Input:
+    if isinstance(strategy, str):
+        check_text(strategy, "The strategy's name")
+        checked = Input(strategy, as_json(input))
+    else:
+        try:
+            checked = Input(strategy.manifest.name, validated(strategy, input), strategy)
+        except ValueError:  # Pydantic cannot write the instance, and `as_json` says why.
+            as_json(input)
+            raise
+    if deeper_than(checked.value, limits.JSON_DEPTH):
+        raise InvalidValue(f"An input may be nested at most {limits.JSON_DEPTH} deep.")
+    check_size(checked.value, "An input")
+    return checked
+
+
+async def opening_for(
+    connection: Connection,
+    input: Input,
+    *,
+    pinned: bool = False,
+    budget: Budget | None = None,
+    subject: str | None = None,
+) -> Opening:
+    """The opening of a new run, in a format that the strategy's workers read."""
+    opening = Opening(
+        format=await connection.format_for(input.strategy),
+        pinned=pinned,
+        budget=budget,
+        subject=checked_subject(subject),
+        origin=digest(input.value),
+    )
+    if input.program is not None:
+        opening.versions = input.program.manifest.versions
+        opening.final = opening.format > 1 and not can_recheck(input.program, input.value)
+    return opening
+
+
+def id_for(strategy: str, id: str | None) -> str:
+    return checked_id(f"{strategy}-{sending.new_id()[:10]}" if id is None else id)
+
+
+async def start(
+    connection: Connection,
+    run_id: str,
+    input: Input,
+    opening: Opening,
+    priority: Priority | None = None,
+) -> bool:
+    """Returns False if this very run was there already. Raises RunExists if another has its id."""
+    temporal, blobs = connection.temporal, connection.blobs
+    note = await subjects.note(blobs, opening.subject, run_id)
+    stored = await pack(input.value, run_id, blobs, most=limits.PAYLOAD_BYTES - limits.KB)
+    opening = opening.model_copy(update={"address": stored.address})
+    if not await sending.start(temporal, input.strategy, run_id, stored.value, opening, priority):
+        await _require_same(connection, run_id, input.strategy, opening)
+        return False
+    if note is not None:
+        from perdure_workflows.runs import erasing  # Lazy, for a quick start.
+
+        await erasing.confirm_noted(temporal, blobs, note)
+    return True
+
+
+async def _require_same(
+    connection: Connection, run_id: str, strategy: str, opening: Opening
+) -> None:
+    view = await connection.reader(run_id).view()
+    found = view.journal.history.strategy, view.run.origin, view.run.subject
+    if found != (strategy, opening.origin, opening.subject):
+        raise RunExists(
+            f"There already is a run {run_id}, with another input or strategy, or "
+            "about someone else. Choose another id."
+        )
