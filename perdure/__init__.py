@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from perdure_strategies.agents.shortening import Summary, Window
     from perdure_strategies.agents.tools import MCPTools, Tool, ToolError, tool
     from perdure_strategies.context import Context
+    from perdure_strategies.graph.queues import Queue
     from perdure_strategies.memory import Concept
     from perdure_strategies.state.merging import Merge
     from perdure_strategies.strategy import Strategy
@@ -59,7 +60,15 @@ if TYPE_CHECKING:
         StreamEvent,
         TextEvent,
     )
-    from perdure_workflows.runs.views import Effect, LogEntry, RollbackPlan, RunSummary, Status
+    from perdure_workflows.runs.views import (
+        Effect,
+        LogEntry,
+        Receipt,
+        RollbackPlan,
+        RunSummary,
+        Status,
+        UntakenEvent,
+    )
     from perdure_workflows.temporal.requests import RunNotFound
     from perdure_workflows.versions.views import CheckReport, MigrateReport, VersionsReport
 
@@ -84,6 +93,7 @@ _MODULES = {
     "perdure_strategies.agents.shortening": "Summary Window",
     "perdure_strategies.agents.tools": "MCPTools Tool ToolError tool",
     "perdure_strategies.context": "Context",
+    "perdure_strategies.graph.queues": "Queue",
     "perdure_strategies.memory": "Concept",
     "perdure_strategies.state.merging": "Merge",
     "perdure_strategies.strategy": "Strategy",
@@ -96,7 +106,8 @@ _MODULES = {
     "perdure_workflows.runs.schedules": "Schedule",
     "perdure_workflows.runs.streaming": "DataEvent LogEvent ResetEvent StatusEvent StreamEvent "
     "TextEvent",
-    "perdure_workflows.runs.views": "Effect LogEntry RollbackPlan RunSummary Status",
+    "perdure_workflows.runs.views": "Effect LogEntry Receipt RollbackPlan RunSummary Status "
+    "UntakenEvent",
     "perdure_workflows.temporal.requests": "RunNotFound",
     "perdure_workflows.versions.views": "CheckReport MigrateReport VersionsReport",
 }
@@ -135,6 +146,8 @@ __all__ = [
     "Plan",
     "Plugin",
     "Prices",
+    "Queue",
+    "Receipt",
     "ResetEvent",
     "RetryAfter",
     "RollbackPlan",
@@ -159,6 +172,7 @@ __all__ = [
     "ToolCall",
     "ToolError",
     "Unavailable",
+    "UntakenEvent",
     "Usage",
     "Verdict",
     "VersionsReport",

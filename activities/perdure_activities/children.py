@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from pydantic import BaseModel
-from pydantic_core import to_jsonable_python
+from pydantic_core import to_json, to_jsonable_python
 
 from perdure_activities.error_text import Foreign, printable
 from perdure_activities.migrating import in_time
@@ -15,11 +15,12 @@ from perdure_protocol import jobs, limits
 from perdure_protocol.errors import InvalidValue, PermanentError, RetryAfter
 from perdure_protocol.events import Opening
 from perdure_protocol.position import Child, NodeError
-from perdure_protocol.records import Json
+from perdure_protocol.records import Json, deeper_than
 from perdure_protocol.results import Done, HandedBack, NotYet, PartlyUndone, Result, Spawned
 from perdure_protocol.run import Parent
 from perdure_protocol.statuses import OPEN
 from perdure_protocol.usage import Usage
+from perdure_store.stored_values import NeedsStore
 from perdure_strategies.graph import nodes
 from perdure_strategies.graph.builder import Graph
 from perdure_strategies.graph.compiler import compile_strategy
@@ -61,11 +62,14 @@ async def start(
     opening = Opening(format=work.job.format, subject=work.job.subject, parent=parent)
     program = _program(node)
     value = _first_state(program, node.input(state))
-    if program is not None:
-        opening.versions, opening.final = program.manifest.versions, True
+    if deeper_than(value, limits.JSON_DEPTH):
+        raise InvalidValue(f"its input is nested over {limits.JSON_DEPTH} deep")
+    if len(to_json(value)) > limits.PAYLOAD_BYTES - limits.KB and work.services.blobs is None:
+        raise NeedsStore(f"The input of the child of run {parent.id} is large")
+    strategy = program or node.strategy_name
     await begin()
     try:
-        await work.attempt.peers.start_child(node.strategy_name, task.child, value, opening)
+        await work.attempt.peers.start_child(strategy, task.child, value, opening)
     except PeerTrouble as error:
         raise RetryAfter(_OUTAGE_SECONDS, str(error)) from error
     return Spawned(fate="done") if node.waits else work.finished(work.state(), fate="done")
@@ -77,7 +81,9 @@ def _program(node: nodes.Child) -> Program | None:
 
 def _first_state(program: Program | None, given: object) -> Json:
     if not isinstance(given, BaseModel | Mapping):
-        raise InvalidValue(f"its input= returned a {type(given).__name__}. Return the child's state")
+        raise InvalidValue(
+            f"its input= returned a {type(given).__name__}. Return the child's state"
+        )
     if program is None:
         return to_jsonable_python(dict(given) if isinstance(given, Mapping) else given)
     model = program.models[""]
@@ -92,13 +98,17 @@ def _first_state(program: Program | None, given: object) -> Json:
 async def look(work: Work[nodes.Child], task: jobs.LookAtChild) -> Result:
     child, node = task.child, work.node
     if (found := await work.attempt.peers.child(child.id)) is None:
-        raise _stopped("ChildNotFound", f"run {child.id} was erased, or is past Temporal's retention")
+        raise _stopped(
+            "ChildNotFound", f"run {child.id} was erased, or is past Temporal's retention"
+        )
     work.ctx.spend(_beyond(found.usage, child.counted))
     if found.status in OPEN:
         return NotYet(closing=found.closing)
     if found.status != "completed":
         said = f": {found.reason}" if found.reason else ""
-        raise _stopped(f"Child{found.status.title()}", f"run {child.id} ended as {found.status}{said}")
+        raise _stopped(
+            f"Child{found.status.title()}", f"run {child.id} ended as {found.status}{said}"
+        )
     state = work.state()
     if node.output is not None:
         try:
@@ -106,7 +116,9 @@ async def look(work: Work[nodes.Child], task: jobs.LookAtChild) -> Result:
         except Backward as error:
             return HandedBack(reason=printable(f"Run {child.id} cannot be read here: {error}."))
         except Unmovable as error:
-            raise InvalidValue(f"the final state of run {child.id} is of another version: {error}") from None
+            raise InvalidValue(
+                f"the final state of run {child.id} is of another version: {error}"
+            ) from None
     return work.finished(state)
 
 
@@ -135,8 +147,8 @@ async def undo(work: Work[Any], child: Child) -> Result:
         standing = await work.attempt.peers.undo_child(child.id, work.place.key)
     except PeerTrouble as error:
         raise RetryAfter(_OUTAGE_SECONDS, str(error)) from error
-    if standing is None:
-        return NotYet()
+    if isinstance(standing, NotYet):
+        return standing
     if standing:
         return PartlyUndone(reason=printable(f"In run {child.id}: {'; '.join(standing[:_NAMED])}."))
     return Done()

@@ -8,7 +8,17 @@ from typing import Any, Literal
 
 from pydantic_core import to_json
 
-from perdure_activities import approvals, blocks, children, effects, keys, local_batch, riders, run_tasks, waits
+from perdure_activities import (
+    approvals,
+    blocks,
+    children,
+    effects,
+    keys,
+    local_batch,
+    riders,
+    run_tasks,
+    waits,
+)
 from perdure_activities.attempt import Attempt, Services, Superseded
 from perdure_activities.error_text import Foreign, described, printable
 from perdure_activities.observer import Try

@@ -9,8 +9,10 @@ from perdure_protocol.events import Opening
 from perdure_protocol.manifest import Manifest
 from perdure_protocol.outbox import Errand
 from perdure_protocol.records import Json
+from perdure_protocol.results import NotYet
 from perdure_protocol.statuses import State
 from perdure_protocol.usage import Usage
+from perdure_strategies.graph.program import Program
 
 
 class PeerTrouble(Unavailable):
@@ -41,10 +43,12 @@ class Peers(Protocol):
     async def run_errands(self, errands: Sequence[Errand]) -> list[int]:
         """Returns the run's jobs that no worker has taken, if an errand asks for those."""
 
-    async def start_child(self, strategy: str, id: str, input: Json, opening: Opening) -> None: ...
+    async def start_child(
+        self, strategy: Program | str, id: str, input: Json, opening: Opening
+    ) -> None: ...
 
     async def child(self, id: str) -> ChildView | None:
         """None if Temporal has no such run."""
 
-    async def undo_child(self, id: str, key: str) -> list[str] | None:
-        """Has a run undo its effects. Returns those that still stand, or None while it is open."""
+    async def undo_child(self, id: str, key: str) -> list[str] | NotYet:
+        """Has a run undo its effects. Once it has closed, returns those that still stand."""

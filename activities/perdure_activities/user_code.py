@@ -17,6 +17,10 @@ from perdure_strategies.graph.nodes import Function
 T = TypeVar("T")
 
 
+left_running: contextvars.ContextVar[list[threading.Thread]] = contextvars.ContextVar("threads")
+"""If set, it collects the threads that were told to stop. One inside C code goes on for a while."""
+
+
 class Stopped(BaseException):
     """Raised inside a sync function whose attempt has timed out or been canceled."""
 
@@ -81,6 +85,7 @@ async def in_thread(function: Callable[[], T]) -> T:
         return await asyncio.wrap_future(future)
     except asyncio.CancelledError:
         if not future.done():
+            left_running.get([]).append(thread)
             ident = ctypes.c_ulong(thread.ident or 0)
             ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(Stopped))
         raise

@@ -17,20 +17,22 @@ from perdure.client.many import approvals_of, read_each
 from perdure.client.run import Run
 from perdure_protocol import limits
 from perdure_protocol.decisions import ApprovalRequest
+from perdure_protocol.errors import InvalidValue
 from perdure_protocol.formats import configured_format
 from perdure_protocol.records import Duration, seconds
 from perdure_protocol.statuses import State
 from perdure_protocol.store_records import Fact
 from perdure_protocol.unicode_text import check_text
 from perdure_protocol.usage import Budget
+from perdure_protocol.waitlists import Key, key_text
 from perdure_store import open_blob_store
 from perdure_store.interface import Store
 from perdure_store.keys import Keyring
 from perdure_strategies.memory import checked_subject
-from perdure_workflows.runs import listing, starting, subjects
+from perdure_workflows.runs import listing, starting, starting_with, subjects
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.inputs import checked_id
-from perdure_workflows.runs.views import RunSummary
+from perdure_workflows.runs.views import Receipt, RunSummary, UntakenEvent
 from perdure_workflows.temporal.connection import configured_address, connect_temporal, with_keys
 from perdure_workflows.temporal.embedded import EmbeddedServer
 from perdure_workflows.temporal.large_payloads import with_overflow
@@ -94,6 +96,9 @@ class Client:
         subject: str | None = ...,
         priority: int | None = ...,
         fairness_key: str | None = ...,
+        send: Any = ...,
+        by: str | None = ...,
+        command_id: str | None = ...,
     ) -> Run[S]: ...
     @overload
     async def start(
@@ -107,6 +112,9 @@ class Client:
         subject: str | None = ...,
         priority: int | None = ...,
         fairness_key: str | None = ...,
+        send: Any = ...,
+        by: str | None = ...,
+        command_id: str | None = ...,
     ) -> Run[dict[str, Any]]: ...
     async def start(
         self,
@@ -119,6 +127,9 @@ class Client:
         subject: str | None = None,
         priority: int | None = None,
         fairness_key: str | None = None,
+        send: Any = None,
+        by: str | None = None,
+        command_id: str | None = None,
     ) -> Run[Any]:
         """Starts a run, with or without a worker. Repeating an id and input gives the same run.
 
@@ -127,6 +138,9 @@ class Client:
 
         When workers are busy, `priority` 1 goes first and 5 last, and the default is 3. Within
         one priority, runs with different values of `fairness_key` take turns.
+
+        `send` is a message for the run, new or not, and `input` then counts only for a new one.
+        `by` and `command_id` are as for `Run.send`. A refusal raises InvalidValue.
         """
         connection = self._connection
         named = strategy if isinstance(strategy, str) else self._program(strategy)
@@ -136,8 +150,46 @@ class Client:
         opening = await starting.opening_for(
             connection, given, pinned=pinned, budget=budget, subject=subject
         )
-        await starting.start(connection, run_id, given, opening, ranking)
+        if send is not None:
+            await starting_with.start_and_send(
+                connection, run_id, given, opening, ranking, send, by=by, id=command_id
+            )
+        elif by is not None or command_id is not None:
+            raise InvalidValue("by= and command_id= are for the message of send=.")
+        else:
+            await starting.start(connection, run_id, given, opening, ranking)
         return Run(connection, run_id, None if isinstance(strategy, str) else strategy.state)
+
+    async def publish(
+        self,
+        strategy: Graph[Any, Any] | str,
+        event: BaseModel | Mapping[str, Any],
+        *,
+        key: Key,
+        id: str | None = None,
+        keep: Duration = limits.KEEP_SECONDS,
+        by: str | None = None,
+        subject: str | None = None,
+    ) -> Receipt:
+        """Gives an event to the one run that waits for `key`, now or within the time `keep`.
+
+        It needs no worker. Within that time, the same `id` for the same key is the same event.
+        `subject` is the person whom it is about, for erasure.
+        """
+        from perdure_workflows.runs import publishing
+
+        named = strategy if isinstance(strategy, str) else self._program(strategy)
+        return await publishing.publish(
+            self._connection, named, event, key=key, id=id, keep=keep, by=by, subject=subject
+        )
+
+    def events(
+        self, *, strategy: str | None = None, key: Key | None = None
+    ) -> AsyncIterator[UntakenEvent]:
+        """Lists the published events that no run has taken. The list may lag by about a second."""
+        from perdure_workflows.runs import publishing
+
+        return publishing.untaken(self._connection, strategy, key)
 
     def _program(self, strategy: Graph[Any, Any]) -> Program:
         if strategy not in self._programs:
@@ -247,17 +299,21 @@ class Client:
 
     async def erase(self, id: str, *, end: bool = False) -> Erasure:
         """Removes a run from Temporal and the store. An open one is refused, unless `end`."""
-        from perdure_workflows.runs import erasing
+        from perdure_workflows.runs import erasing_events
 
-        return await erasing.erase_run(
-            self.temporal, self._connection.blobs, checked_id(id), end=end
-        )
+        return await erasing_events.erase_with_run(self._connection, checked_id(id), end=end)
+
+    async def erase_events(self, strategy: str, *, key: Key) -> int:
+        """Erases the events of one key that no run has taken, and returns how many."""
+        from perdure_workflows.runs import erasing_events
+
+        return await erasing_events.erase_key(self._connection, strategy, key_text(key))
 
     async def erase_subject(self, subject: str, *, end: bool = False) -> Erasure:
-        """Erases each run that was started with this subject, and each fact about them."""
+        """Erases each run started with this subject, and each fact and event about them."""
         from perdure_workflows.runs.erasing_subjects import erase_subject
 
-        return await erase_subject(self.temporal, self._connection.blobs, subject, end=end)
+        return await erase_subject(self._connection, subject, end=end)
 
     async def gc(
         self, *, older_than: Duration | None = None, dry_run: bool = False, adopt: bool = False

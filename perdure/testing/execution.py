@@ -5,17 +5,25 @@ from dataclasses import dataclass
 from typing import Any
 
 from temporalio.api.common.v1 import Payload
-from temporalio.api.history.v1 import HistoryEvent
 from temporalio.converter import DataConverter
-from temporalio.exceptions import TimeoutError, TimeoutType
+from temporalio.exceptions import CancelledError, TimeoutError, TimeoutType
 
-from perdure_protocol import events, wire
+from perdure.testing.histories import Workflow
+from perdure_protocol import calls, events, wire
 from perdure_protocol.events import Event, Opening, Summary
-from perdure_protocol.jobs import Job, RunEffect, Undo
+from perdure_protocol.jobs import Call, CallEffect, Job, RunEffect, Undo
 from perdure_protocol.results import Report
 from perdure_protocol.run import Run
 from perdure_workflows.machine.core import Machine
-from perdure_workflows.machine.outputs import Abandon, Continue, Output, Publish, Schedule, SetTimer
+from perdure_workflows.machine.outputs import (
+    Abandon,
+    Continue,
+    Output,
+    Publish,
+    Recall,
+    Schedule,
+    SetTimer,
+)
 
 Watcher = Callable[[Event, list[Output], Run], None]
 
@@ -34,14 +42,14 @@ class Activity:
     @property
     def acts(self) -> bool:
         """Whether the job is an effect or undo, which can crash between its fence and call."""
-        return isinstance(self.job.task, RunEffect | Undo)
+        return isinstance(self.job.task, RunEffect | Undo | CallEffect)
 
     @property
     def wanted(self) -> bool:
         return self.execution.activities.get(self.job.number) is self
 
 
-class Execution:
+class Execution(Workflow):
     def __init__(
         self,
         id: str,
@@ -50,26 +58,19 @@ class Execution:
         arguments: Sequence[Payload],
         clock: Callable[[], int],
     ) -> None:
-        self.id, self.run_id, self.strategy, self._clock = id, run_id, strategy, clock
+        super().__init__(id, run_id, strategy, arguments, clock)
+        self.run_id, self.strategy = run_id, strategy
         self.machine = Machine(run_id)
-        self.history: list[HistoryEvent] = []
         started = wire.started(arguments)
         self.arrived: list[Event] = [started]
         self.format = started.opening.format
         """The newest format that the execution began in, or was asked to upgrade to."""
         self.activities: dict[int, Activity] = {}
-        self.timers: list[int] = []
         self.summary = Summary(status="working", format=self.format)
-        self.open = True
         self.on_interrupt: Callable[[], None] | None = None
-        self._write(
-            "workflow_execution_started",
-            workflow_type={"name": strategy},
-            input={"payloads": arguments},
-        )
 
     def signal(self, name: str, arguments: Sequence[Payload]) -> None:
-        self._write("workflow_execution_signaled", signal_name=name, input={"payloads": arguments})
+        super().signal(name, arguments)
         self.arrived.append(signal := wire.signaled(name, arguments))
         body = signal.body if isinstance(signal, events.Signaled) else None
         if self.on_interrupt and isinstance(body, dict) and body.get("interrupt"):
@@ -86,19 +87,44 @@ class Execution:
             )
             self.arrived.append(wire.job_ended(activity.job.number, payload))
 
+    def end_call(self, activity: Activity, result: object, error: Exception | None) -> None:
+        """Ends the call of someone else's activity."""
+        if error is not None:
+            self._fail(activity, "activity_task_failed", error)
+        elif activity.wanted:
+            payload = wire.encode(result).payload
+            del self.activities[activity.job.number]
+            self._write(
+                "activity_task_completed",
+                scheduled_event_id=activity.scheduled,
+                result={"payloads": [payload]},
+            )
+            self.arrived.append(calls.completed(activity.job.number, payload))
+
     def time_out(self, activity: Activity) -> None:
         """Simulates a heartbeat timeout. For a parked job, Temporal retries and writes nothing."""
-        if activity.wanted and activity.job.parked is None:
-            del self.activities[activity.job.number]
+        if activity.job.parked is None:
             marks = wire.heartbeat(activity.mark)
             error = TimeoutError("", type=TimeoutType.HEARTBEAT, last_heartbeat_details=marks)
-            event = self._write("activity_task_timed_out", scheduled_event_id=activity.scheduled)
-            failure, converter = (
-                event.activity_task_timed_out_event_attributes.failure,
-                DataConverter.default,
-            )
+            self._fail(activity, "activity_task_timed_out", error)
+
+    def _fail(self, activity: Activity, kind: str, error: Exception) -> None:
+        if activity.wanted:
+            del self.activities[activity.job.number]
+            event = self._write(kind, scheduled_event_id=activity.scheduled)
+            failure = getattr(event, f"{kind}_event_attributes").failure
+            converter = DataConverter.default
             converter.failure_converter.to_failure(error, converter.payload_converter, failure)
-            self.arrived.append(wire.failed(activity.job.number, error))
+            failed = calls.failed if isinstance(activity.job.task, Call) else wire.failed
+            self.arrived.append(failed(activity.job.number, error))
+
+    def _recall(self, activity: Activity | None) -> None:
+        """A job that a worker has taken meanwhile goes on."""
+        if activity is not None and not activity.tries:
+            del self.activities[activity.job.number]
+            self._write("activity_task_canceled", scheduled_event_id=activity.scheduled)
+            recalled = CancelledError("", wire.NOT_STARTED)
+            self.arrived.append(wire.failed(activity.job.number, recalled))
 
     def fire_timers(self) -> None:
         while self.timers and min(self.timers) <= self._clock():
@@ -109,8 +135,7 @@ class Execution:
     def work(self, writes: int, watch: Watcher | None) -> Opening | None:
         """Runs one workflow task in format `writes`. Returns the opening if it continues as new."""
         batch, self.arrived, following = self.arrived, [], None
-        self._write("workflow_task_started", identity="")
-        self._write("workflow_task_completed", identity="")
+        self._write_task()
         upgrade = self._upgrade(writes)
         for event in events.in_task_order(batch, at_ms=self._clock(), upgrade=upgrade):
             outputs = self.machine.handle(event)
@@ -122,6 +147,8 @@ class Execution:
                         self._schedule(output.data)
                     case Abandon():
                         self.activities.pop(output.job, None)
+                    case Recall():
+                        self._recall(self.activities.get(output.job))
                     case SetTimer():
                         self.timers.append(self._clock() + output.delay_ms)
                     case Publish():
@@ -133,8 +160,8 @@ class Execution:
         return following
 
     def close(self, kind: str, **attributes: Any) -> None:
-        self.open, self.activities, self.timers = False, {}, []
-        self._write(kind, **attributes)
+        self.activities = {}
+        super().close(kind, **attributes)
 
     def _upgrade(self, writes: int) -> int:
         if writes <= self.format:
@@ -148,7 +175,7 @@ class Execution:
         job = Job.model_validate_json(data)
         event = self._write(
             "activity_task_scheduled",
-            activity_id=str(job.number),
+            activity_id=calls.activity_id(job),
             activity_type={"name": job.name},
             input={"payloads": [wire.wrap(data, None).payload]},
         )
@@ -158,13 +185,3 @@ class Execution:
         self.summary = summary
         memo = {wire.MEMO: wire.encode(summary.to_json()).payload}
         self._write("workflow_properties_modified", upserted_memo={"fields": memo})
-
-    def _write(self, kind: str, **attributes: Any) -> HistoryEvent:
-        seconds, ms = divmod(self._clock(), 1000)
-        fields: dict[str, Any] = {
-            "event_id": len(self.history) + 1,
-            "event_time": {"seconds": seconds, "nanos": ms * 1_000_000},
-            f"{kind}_event_attributes": attributes,
-        }
-        self.history.append(HistoryEvent(**fields))
-        return self.history[-1]

@@ -2,37 +2,42 @@
 
 import asyncio
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Self, get_args
+from typing import Any, Self, cast, get_args
 
 from temporalio.client import Client as Temporal
 
 from perdure.client.client import Client
+from perdure.testing.activities import Activities, serve_call
 from perdure.testing.execution import Activity, Execution
 from perdure.testing.models import Script, ScriptedGateway
 from perdure.testing.server import Server
+from perdure.testing.waitlists import WaitlistWorkflow
 from perdure.testing.worker import LocalWorker, Moment
 from perdure_activities.attempt import Services
 from perdure_protocol import limits
 from perdure_protocol.decisions import moment as moment_of
 from perdure_protocol.errors import InvalidValue
-from perdure_protocol.records import Duration, seconds
+from perdure_protocol.jobs import Call
+from perdure_protocol.records import Duration, digest, seconds
 from perdure_store import open_blob_store
 from perdure_store.interface import Store
 from perdure_store.sql import SqlStore
+from perdure_strategies.graph import nodes
 from perdure_strategies.graph.builder import Graph
 from perdure_strategies.graph.compiler import programs_by_name
 from perdure_strategies.graph.program import Program
 from perdure_worker.service import open_lifespans
-from perdure_workflows.machine.status import positions, status_of
+from perdure_workflows.machine.status import alarms, positions, status_of
 from perdure_workflows.runs import sending
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.garbage import Collected
-from perdure_workflows.runs.reading import Reader
+from perdure_workflows.runs.reading import Reader, RunView
 from perdure_workflows.temporal.requests import now_ms
+from perdure_workflows.waitlists import registration
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,7 @@ class Harness(Client):
         strategies: Those to serve. `start` adds the one it is given, if none has that name.
         model: Writes the reply to every model request. It must depend on the request alone.
         deps: Given to nodes as `ctx.deps`, in place of what the lifespans would yield.
+        activities: Functions by name, in place of the activities that `activity` nodes call.
         seed: Harnesses with the same seed give their runs the same effect keys.
     """
 
@@ -59,9 +65,11 @@ class Harness(Client):
         *strategies: Graph[Any, Any],
         model: Script | None = None,
         deps: object = None,
+        activities: Activities | None = None,
         seed: str | None = None,
     ) -> None:
         self.deps = deps
+        self.activities = dict(activities or {})
         self._server = Server(seed or sending.new_id(), now_ms(), self._idle)
         self._stack = AsyncExitStack()
         folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="perdure-"))
@@ -74,6 +82,8 @@ class Harness(Client):
         self._stack.push_async_callback(self._services.mcp.aclose)
         self._workers: dict[str, LocalWorker] = {}
         self._server.served = self._workers
+        self._unregistered: dict[str, list[Program]] = {}
+        self._server.before_describing = self._register
         self._crashes: list[_Crash] = []
         self._moving = asyncio.Lock()
         if strategies:
@@ -106,9 +116,18 @@ class Harness(Client):
         return moment_of(self._server.now_ms)
 
     def deploy(self, *strategies: Graph[Any, Any]) -> None:
-        """Replaces the workers of these strategies. Older versions among them serve pinned runs."""
-        for name, programs in programs_by_name(strategies).items():
+        """Replaces the workers of these strategies. Older versions among them serve pinned runs.
+
+        Their children are served too, unless a strategy of that name is served already.
+        """
+        deployed = programs_by_name(strategies)
+        for name, programs in deployed.items():
             self._workers[name] = LocalWorker(self._server, programs, self._services)
+            self._unregistered[name] = programs
+        for node in (n for each in deployed.values() for n in each[-1].nodes.values()):
+            child = node.strategy if isinstance(node, nodes.Child) else None
+            if isinstance(child, Graph) and child.name not in self._workers:
+                self.deploy(child)
         self._wake_parked()
 
     def crash(self, at: str, moment: Moment = "after") -> None:
@@ -152,6 +171,14 @@ class Harness(Client):
             strategy
         )
 
+    async def _register(self) -> None:
+        """Does what a worker does as it starts. `deploy` cannot, since it is not async."""
+        while self._unregistered:
+            manifests = [program.manifest for program in self._unregistered.popitem()[1]]
+            if any(manifest.has_keys for manifest in manifests):
+                salt = digest(self._server.seed, manifests[0].name)
+                await registration.register(self.temporal, manifests, renew=True, salt=salt)
+
     def _wake_parked(self) -> None:
         for execution in self._server.latest.values():
             for activity in execution.activities.values():
@@ -164,13 +191,42 @@ class Harness(Client):
         async with self._moving:
             if len(awaited.history) > length or await self._move():
                 return
-            if not (awaited.timers and self._skip(min(awaited.timers))):
+            due = min(self._alarms(awaited), default=None)
+            if due is None or not self._skip(due):
                 raise TimeoutError(self._why_for_ever(awaited))
+
+    def _alarms(self, awaited: Execution, seen: tuple[Execution, ...] = ()) -> Iterator[int]:
+        """The times at which the run may go on: its own, and those of whatever it waits for."""
+        run, latest = awaited.machine.run, self._server.latest
+        children = [each.child.id for each in run.all_progress() if each.child]
+        # To look at an open child again and again would lead nowhere.
+        looks = {
+            time
+            for each in run.all_progress()
+            if each.child and each.child.since_ms and _is_open(latest.get(each.child.id))
+            for time in (
+                each.not_before_ms if each.trouble and not each.delays else None,
+                getattr(each, "wake_ms", None),
+            )
+        }
+        if not children or {*alarms(run, self._server.now_ms)} - looks:
+            yield from awaited.timers
+        others = [*children]
+        for ticket in (each for each in run.tickets if not (each.granted or each.offered)):
+            if isinstance(found := self._server.others.get(ticket.waitlist), WaitlistWorkflow):
+                yield from found.timers
+                others += [each.run for each in found.waitlist.waiters.values() if each.holds]
+        for other in filter(None, map(latest.get, others)):
+            if other not in seen:
+                yield from self._alarms(other, (*seen, awaited))
 
     def _why_for_ever(self, awaited: Execution) -> str:
         run, opening = awaited.machine.run, f"Run {awaited.run_id} would keep you waiting for ever"
         if awaited.strategy not in self._workers:
             return f"{opening}: nothing serves '{awaited.strategy}'. Give it to `deploy`."
+        for activity in awaited.activities.values():
+            if isinstance(call := activity.job.task, Call):
+                return f"{opening}: give the harness `activities={{{call.activity.name!r}: ...}}`."
         return (
             f"{opening}: it is {status_of(run)[0]} at {', '.join(positions(run))}. Use `wait()`, "
             "and then give it the decision, message or command that it needs."
@@ -188,6 +244,11 @@ class Harness(Client):
         """Runs one workflow task or one job, or fires a schedule. False if there is none."""
         if await self._server.scheduler.work():
             return True
+        for waitlist in self._server.waitlists():
+            moves = waitlist.moves(self._connection, self._server.latest)
+            if waitlist.strategy in self._workers and (move := next(moves, None)):
+                await move()
+                return True
         for execution in self._server.latest.values():
             if not (execution.open and execution.strategy in self._workers):
                 continue
@@ -195,7 +256,12 @@ class Harness(Client):
                 self._server.work(execution)
                 return True
             for activity in execution.activities.values():
-                if not activity.dormant:
+                call = activity.job.task
+                if isinstance(call, Call):
+                    if function := self.activities.get(call.activity.name):
+                        await serve_call(activity, call, function, self._fate(activity))
+                        return True
+                elif not activity.dormant:
                     await self._serve(activity, self._fate(activity))
                     return True
         return False
@@ -204,6 +270,9 @@ class Harness(Client):
         place = activity.job.place
         for crash in self._crashes:
             possible = activity.acts or crash.moment != "during"
+            spec = place and activity.execution.machine.run.graph.nodes.get(place.node)
+            if spec and spec.activity and not isinstance(activity.job.task, Call):
+                continue  # The crash is that of the worker which has the activity.
             if possible and place is not None and crash.at in (place.node, place.path):
                 self._crashes.remove(crash)
                 return crash.moment
@@ -259,3 +328,11 @@ class _Connection(Connection):
 class _Reader(Reader):
     async def _summary_says_working(self) -> bool:
         return False  # In the harness, a run advances only when its history is read.
+
+    async def _soon(self, seconds: float) -> RunView:
+        await cast(Server, self._temporal).idle_once(self._run_id)
+        return await self.view()
+
+
+def _is_open(execution: Execution | None) -> bool:
+    return execution is not None and execution.open

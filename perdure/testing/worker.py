@@ -14,6 +14,8 @@ from perdure_store.states import StateCache
 from perdure_strategies.graph.program import Program
 from perdure_worker.activity import keeps_waiting
 from perdure_worker.attempts import HistoryAttempt, Journals
+from perdure_worker.peers import TemporalPeers
+from perdure_workflows.runs.connection import Connection
 
 Moment = Literal["before", "during", "after"]
 """When a worker dies. `before`: it has taken the job. `during`: it has told the server that an
@@ -44,6 +46,7 @@ class LocalAttempt(HistoryAttempt):
 class LocalWorker:
     def __init__(self, server: Server, programs: Sequence[Program], services: Services) -> None:
         self.programs, self._server, self._services = programs, server, services
+        self._connection = Connection(server.client, services.blobs, None, lambda: server.now_ms)
         self.restart()
 
     def restart(self) -> None:
@@ -62,6 +65,7 @@ class LocalWorker:
             job=job.number,
             temporal=self._server.client,
             journals=self._journals,
+            peers=TemporalPeers(self._connection, execution.run_id, job.number, waits=False),
             activity=activity,
             fenced=fenced,
         )

@@ -58,7 +58,9 @@ def failed(job: int, cause: BaseException | None) -> JobEnded:
     own = cause if isinstance(cause, ApplicationError) else None
     kind = (own and own.type) or type(cause).__name__
     message = cause.message if isinstance(cause, FailureError) else ""
-    error = NodeError(node="", type=kind[: limits.NAME_CHARS], message=message[: limits.ERROR_CHARS])
+    error = NodeError(
+        node="", type=kind[: limits.NAME_CHARS], message=message[: limits.ERROR_CHARS]
+    )
     return _ended(job, CallEnd(error=error, final=bool(own and own.non_retryable)))
 
 

@@ -89,6 +89,8 @@ class Rollback(Record):
     by: str | None = None
     reopens: bool = False
     canceled: bool = False
+    unwinds: bool = False
+    """Nobody asked for it: it only reopens a child, which is to undo its effects."""
 
 
 class Message(Record):
@@ -150,7 +152,7 @@ class Segment(Record):
 # The fields that each kind of copy keeps. A new execution keeps all but `segment`.
 _FORKED = {"format", "pinned", "subject", "budget", "segment_events"}
 _EXPORTED = {"uid", "origin", "manifest", "past_graphs", "step", "usage", "reroute_warning"}
-_EXPORTED |= {"warnings", "has_children"}
+_EXPORTED |= {"warnings", "has_children", "children"}
 _EXPORTED |= {"ending", "epoch", "intents", "owed", "kept", "undos", "inbox", "unvalidated"}
 _SHELL = {"format", "uid", "subject", "manifest", "searchable", "step", "jobs", "verdicts"}
 _COPIED = {"fork": _FORKED, "export": _FORKED | _EXPORTED, "shell": _SHELL}
@@ -210,6 +212,8 @@ class Run(Record):
     """That key is to be worked out, or worked out again."""
     parent: Parent | None = None
     has_children: bool = False
+    children: list[str] = []
+    """The latest that it has started. The ledger has them all."""
     ending_children: list[str] = []
     """The awaited children that have said that they end, since the run last looked at them."""
     took_leave: bool = False

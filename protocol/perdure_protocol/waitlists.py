@@ -104,7 +104,7 @@ class Leave(Variant, tag="Leave"):
     offer: int | None = None
     """Set if it is sent for a closed run. It is void if the ticket has been offered again since."""
     busy: dict[str, int] = {}
-    """The run's jobs that may still be at work, with the milliseconds that each may take to say so."""
+    """The run's jobs that may still be at work, and how long each may take to say so."""
 
 
 class Linger(Variant, tag="Linger"):

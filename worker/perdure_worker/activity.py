@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import threading
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cached_property
 
 from temporalio import activity
 from temporalio.client import AsyncActivityHandle, Client
@@ -15,17 +17,20 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from perdure_activities.attempt import Superseded
 from perdure_activities.executor import Executor
+from perdure_activities.user_code import left_running
 from perdure_protocol import formats, jobs, results, wire
 from perdure_protocol.errors import Unavailable
 from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import Job
 from perdure_protocol.results import Report
 from perdure_store.blob_store import BlobStore
-from perdure_worker import delivery
+from perdure_worker import delivery, stragglers
 from perdure_worker.acting import Acting, run_was_reset
 from perdure_worker.attempts import Journals, TemporalAttempt
 from perdure_worker.delivery import Latecomer
 from perdure_worker.heartbeats import Heartbeat, Heartbeater
+from perdure_worker.peers import TemporalPeers
+from perdure_workflows.runs.connection import Connection
 
 _QUIET_TRIES = 8  # A parked job is tried this many times before it reports a new reason.
 _QUICK_SECONDS = 1.0  # The SDK delivers the result of a job that is quicker, and has not acted.
@@ -41,12 +46,19 @@ class Runtime:
     graceful_seconds: float
     blobs: BlobStore | None
     acting: Acting = field(default_factory=Acting)
+    holding_up: set[asyncio.Task[None]] = field(default_factory=set)
+
+    @cached_property
+    def connection(self) -> Connection:
+        return Connection(self.temporal, self.blobs, None)
 
 
 def job_activity(
-    executor: Executor, runtime: Callable[[], Runtime]
+    executors: Mapping[str, Executor], runtime: Callable[[], Runtime]
 ) -> Callable[[Sequence[RawValue]], Awaitable[RawValue]]:
     """Builds the activity. It is dynamic, so it also gets jobs for nodes that the graph lacks.
+
+    `executors` are by strategy. A named queue may have the jobs of several.
 
     Heartbeats go straight to the server, so the SDK sees none. Five seconds past the heartbeat
     timeout it therefore cancels the activity, and drops its result. That cancellation is ignored
@@ -55,7 +67,7 @@ def job_activity(
 
     @activity.defn(dynamic=True)
     async def run_job(arguments: Sequence[RawValue]) -> RawValue:
-        reporting = asyncio.create_task(_report(executor, runtime(), arguments[0]))
+        reporting = asyncio.create_task(_report(executors, runtime(), arguments[0]))
         try:
             await asyncio.wait([reporting])
         except asyncio.CancelledError:
@@ -79,11 +91,18 @@ async def _outlast(reporting: "asyncio.Task[RawValue | None]", graceful_seconds:
         stopping.cancel()
 
 
-async def _report(executor: Executor, runtime: Runtime, argument: RawValue) -> RawValue | None:
+async def _report(
+    executors: Mapping[str, Executor], runtime: Runtime, argument: RawValue
+) -> RawValue | None:
     """Runs the job and returns its encoded report, or None if it sent the result itself."""
     info, given = activity.info(), wire.decode(argument.payload)
     try:
         job = formats.read(Job, given, f"The job of run {info.workflow_id}")
+        if (executor := executors.get(job.strategy or info.task_queue)) is None:
+            raise Unavailable(
+                f"Run {info.workflow_id} is of '{job.strategy}', which the worker that answers on "
+                f"{info.task_queue} lacks. Give a queue's workers all the strategies that use it."
+            )
     except Unavailable as error:
         report = Report(format=1, result=results.HandedBack(reason=str(error)))
         _keep_waiting(given.get("parked"), report, muted=given.get("muted", False))
@@ -122,6 +141,7 @@ class _Serving:
             job.number,
             runtime.temporal,
             runtime.journals,
+            TemporalPeers(runtime.connection, info.workflow_id, job.number),
             runtime.heartbeater,
             self.heartbeat,
             self.context,
@@ -131,9 +151,12 @@ class _Serving:
         """None once the attempt has ended."""
         self.telling: asyncio.Task[None] | None = None
         self.holds_key: str | None = None
+        self.ended, self.threads = asyncio.Event(), list[threading.Thread]()
+        self.holds_turn_up = False
 
     async def serve(self) -> RawValue | None:
         job, late = self.job, False
+        left_running.set(self.threads)
         self.runtime.heartbeater.heartbeats.add(self.heartbeat)
         try:
             report = await self._attempt()
@@ -145,8 +168,9 @@ class _Serving:
             with contextlib.suppress(asyncio.CancelledError, TimeoutError):
                 # A worker that is stopping has been canceled already, and will not be again.
                 async with asyncio.timeout(_LAST_WORDS_SECONDS if _was_canceled() else None):
-                    if not await delivery.complete(self._handle(), payload) and fenced:
-                        late = await self.latecomer.report(report)
+                    if not await delivery.complete(self._handle(), payload):
+                        self._hold_turn_up()
+                        late = fenced and await self.latecomer.report(report)
             late &= isinstance(report.result, results.Stepped | results.Done)
             return None
         finally:
@@ -162,10 +186,20 @@ class _Serving:
         """Stops the attempt, unless it is an effect or an undo that has begun."""
         if self.working is None or self.telling:
             return
+        self._hold_turn_up()
         if self.acts and isinstance(mark := self.attempt.mark, str):
             self.telling = asyncio.create_task(self.latecomer.say_it_still_runs(mark))
         else:
             self.working.cancel()
+
+    def _hold_turn_up(self) -> None:
+        """The run may have closed, and the next one of its key must not overlap with this job."""
+        if self.job.waitlist and not self.holds_turn_up:
+            self.holds_turn_up, tasks = True, self.runtime.holding_up
+            job = self.job.waitlist, self.attempt.run_id, self.job.number
+            holding = stragglers.hold_up(self.runtime.temporal, *job, self.ended, self.threads)
+            tasks.add(task := asyncio.create_task(holding))
+            task.add_done_callback(tasks.discard)
 
     async def _attempt(self) -> Report:
         attempt = self.attempt
@@ -188,6 +222,9 @@ class _Serving:
             return self._interrupted(reason, attempt.mark, crashed=not stopping)
         finally:
             self.working = None
+            self.ended.set()
+            if self.threads:
+                self._hold_turn_up()
             if self.telling:
                 self.telling.cancel()
 

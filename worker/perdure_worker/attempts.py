@@ -12,6 +12,7 @@ from temporalio.converter import ActivitySerializationContext
 from temporalio.service import RPCError
 
 from perdure_activities.attempt import PlannedRollback, Superseded
+from perdure_activities.peers import Peers
 from perdure_protocol import wire
 from perdure_protocol.errors import Unavailable
 from perdure_protocol.events import Archive
@@ -73,6 +74,7 @@ class HistoryAttempt:
     job: int
     temporal: Client
     journals: Journals
+    peers: Peers
 
     async def value(self, handle: Handle) -> Json:
         async with self.journals.up_to(self.run_id, self.execution, self.job) as journal:

@@ -31,6 +31,7 @@ class Heartbeat:
     """The job is an effect or an undo, whose mark must not be lost."""
     mark: Sequence[Payload] = ()
     """Sent with every heartbeat, since one without details would erase it on the server."""
+    fenced: bool = False
     stray: bool = False
     """A heartbeat with no mark got no answer. It may yet arrive, and erase a later mark."""
     deadline: float = math.inf
@@ -63,7 +64,9 @@ class Heartbeater:
             if heartbeat.stray and heartbeat.acts:
                 return False
             heartbeat.mark = mark
-            return await self._send(heartbeat, retry=True)
+            wanted = await self._send(heartbeat, retry=True)
+            heartbeat.fenced |= wanted and bool(mark)
+            return wanted
         finally:
             heartbeat.sending.release()
 
@@ -107,4 +110,5 @@ class Heartbeater:
                 return False
             heartbeat.stray |= not heartbeat.mark
             raise
-        return not response.cancel_requested
+        # An effect is never abandoned, so a cancel is a recall that came just too late.
+        return not response.cancel_requested or (heartbeat.acts and heartbeat.fenced)

@@ -40,14 +40,14 @@ class Plugin(SimplePlugin):
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         queue = config.get("task_queue", "")
-        hosted = queue in self._service.programs
+        hosted = queue in self._service.own_queues
         busy = any(
             config.get(kind) for kind in ("workflows", "activities", "nexus_service_handlers")
         )
-        if busy and not hosted:
+        if (busy and not hosted) or not self._service.own_queues:
             return config
         # Temporal refuses to start a worker with nothing to run, so an empty one hosts a strategy.
-        name = queue if hosted else next(iter(self._service.programs))
+        name = queue if hosted else self._service.own_queues[0]
         deployment = config.get("deployment_config")
         versioned = deployment is not None and deployment.use_worker_versioning
         own = self._service.config(name, versioned=versioned)
@@ -67,7 +67,7 @@ class Plugin(SimplePlugin):
         return merged
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
-        others = [name for name in self._service.programs if name != worker.task_queue]
+        others = [name for name in self._service.own_queues if name != worker.task_queue]
         async with self._service.serving(self._equipped(worker.client), others):
             await next(worker)
 

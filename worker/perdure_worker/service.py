@@ -12,8 +12,8 @@ from temporalio.client import Client
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker, WorkerConfig
 
 from perdure_activities.attempt import Services
-from perdure_activities.executor import Executor
-from perdure_protocol import limits
+from perdure_activities.executor import NEEDS_FORMAT_2, Executor
+from perdure_protocol import limits, stored_names
 from perdure_protocol.errors import InvalidValue, PerdureError, Unavailable
 from perdure_protocol.formats import configured_format, worker_identity
 from perdure_protocol.records import Duration, seconds
@@ -23,14 +23,18 @@ from perdure_store.states import StateCache
 from perdure_strategies.graph.builder import Graph
 from perdure_strategies.graph.compiler import programs_by_name
 from perdure_strategies.graph.program import Program
-from perdure_worker import telemetry
+from perdure_strategies.graph.queues import Queue
+from perdure_worker import holders, queues, telemetry
 from perdure_worker.activity import Runtime, job_activity
 from perdure_worker.attempts import Journals
 from perdure_worker.fleet import Fleet
 from perdure_worker.heartbeats import Heartbeater
+from perdure_worker.registering import registered
 from perdure_workflows.resets import ResetRunner
 from perdure_workflows.temporal.search_attributes import ensure_search_attributes, until_searchable
 from perdure_workflows.temporal.store_binding import bind_store
+from perdure_workflows.waitlists import names as waitlist_names
+from perdure_workflows.waitlists.workflow import WaitlistWorkflow
 from perdure_workflows.workflow import EagerControl, WorkflowObserver, workflow_class
 
 logger = logging.getLogger("perdure.worker")
@@ -52,6 +56,8 @@ class WorkerOptions(TypedDict, total=False):
     """The most runs kept in memory, for each strategy. 500 by default."""
     segment_events: int
     """The results, commands and timers after which a run started here continues as new."""
+    queues: Sequence[str]
+    """Serve only these queues. A strategy's own has the strategy's name. By default, all."""
 
 
 _DEFAULTS: WorkerOptions = {
@@ -86,20 +92,25 @@ class Service:
         self.programs = programs_by_name(strategies)
         if not self.programs:
             raise InvalidValue("A worker needs at least one strategy.")
-        self._fleets = {name: Fleet(name, configured_format()) for name in self.programs}
+        if configured_format() == 1:
+            for name in (n for n, all in self.programs.items() if all[-1].manifest.routing):
+                raise InvalidValue(NEEDS_FORMAT_2.format(name=name))
+        self.own_queues, self._named = queues.served(self.programs, self.options.get("queues"))
+        self._fleets = {name: Fleet(name, configured_format()) for name in self.own_queues}
         self._services = Services(
             blobs=blobs,
             segment_events=self.options["segment_events"],
             local_batch_seconds=limits.LOCAL_BATCH_SECONDS,
             migration_timeout=seconds(self.options["migration_timeout"]),
         )
+        self._executors = {n: Executor(all, self._services) for n, all in self.programs.items()}
         self._runtime: Runtime | None = None
         self._store_replacements = 0
         self._run_observer: Callable[[], WorkflowObserver | None] = lambda: None
 
     def config(self, name: str, *, versioned: bool = False) -> WorkerConfig:
         """The settings of the Temporal worker for one strategy."""
-        options, executor = self.options, Executor(self.programs[name], self._services)
+        options = self.options
         heartbeat, fleet = _delta(options["heartbeat_timeout"]), self._fleets[name]
         return WorkerConfig(
             task_queue=name,
@@ -112,7 +123,7 @@ class Service:
                     versioned=versioned,
                 )
             ],
-            activities=[job_activity(executor, self._current_runtime)],
+            activities=[job_activity(self._executors, self._current_runtime)],
             interceptors=[EagerControl()],
             unsandboxed_workflow_runner=ResetRunner(),
             sticky_queue_schedule_to_start_timeout=_delta(options["sticky_timeout"]),
@@ -121,6 +132,25 @@ class Service:
             max_cached_workflows=options["max_cached_runs"],
             # After a kill, many runs replay at once. More than this would starve each other.
             max_concurrent_workflow_tasks=min(32, options["max_cached_runs"]),
+        )
+
+    def _named_config(self, queue: Queue) -> WorkerConfig:
+        return WorkerConfig(
+            task_queue=stored_names.NAMED_QUEUE + queue.name,
+            activities=[job_activity(self._executors, self._current_runtime)],
+            graceful_shutdown_timeout=_delta(self.options["graceful_timeout"]),
+            max_concurrent_activities=self.options["max_concurrent_steps"],
+            max_task_queue_activities_per_second=queue.per_second,
+        )
+
+    def _waitlists_config(self, name: str) -> WorkerConfig:
+        return WorkerConfig(
+            task_queue=waitlist_names.queue(name),
+            workflows=[WaitlistWorkflow],
+            activities=holders.activities(lambda: self._current_runtime().connection),
+            sticky_queue_schedule_to_start_timeout=_delta(self.options["sticky_timeout"]),
+            max_cached_workflows=self.options["max_cached_runs"],
+            max_concurrent_workflow_tasks=min(32, self.options["max_cached_runs"]),
         )
 
     @asynccontextmanager
@@ -147,7 +177,11 @@ class Service:
             journals = Journals(temporal, services.blobs)
             grace = seconds(self.options["graceful_timeout"])
             self._runtime = Runtime(temporal, heartbeater, journals, grace, services.blobs)
-            workers = [_worker(temporal, self.config(name)) for name in names]
+            configs = [*map(self.config, names), *map(self._named_config, self._named)]
+            for name in self.own_queues:
+                if await stack.enter_async_context(registered(temporal, self.programs[name])):
+                    configs.append(self._waitlists_config(name))
+            workers = [_worker(temporal, config) for config in configs]
             for worker in workers:
                 await stack.enter_async_context(worker)
             try:
@@ -208,9 +242,12 @@ async def open_lifespans(
 
 def _checked(options: WorkerOptions) -> WorkerOptions:
     given: dict[str, Any] = dict(options)
+    given.pop("queues", None)
     for name, value in given.items():
         if name not in _DEFAULTS:
-            raise TypeError(f"A worker has no option '{name}'. It has: {', '.join(_DEFAULTS)}.")
+            raise TypeError(
+                f"A worker has no option '{name}'. It has: {', '.join(_DEFAULTS)}, queues."
+            )
         least = _LEAST.get(name, 1 if name == "max_concurrent_steps" else 0)
         if not least <= seconds(value) <= limits.WAIT_SECONDS:
             raise InvalidValue(f"A worker's {name} must be at least {least}, and finite.")

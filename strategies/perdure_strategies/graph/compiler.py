@@ -54,6 +54,7 @@ def compile_strategy(strategy: Graph[Any, Any]) -> Program:
 
 
 def programs_by_name(strategies: Sequence[Graph[Any, Any]]) -> dict[str, list[Program]]:
+    """Each name's versions, oldest first."""
     programs: dict[str, list[Program]] = {}
     for strategy in dict.fromkeys(strategies):
         versions = programs.setdefault(strategy.name, [])
@@ -63,6 +64,7 @@ def programs_by_name(strategies: Sequence[Graph[Any, Any]]) -> dict[str, list[Pr
                 "Give one another name or version."
             )
         versions.append(compile_strategy(strategy))
+        versions.sort(key=lambda program: program.manifest.version)
     return programs
 
 

@@ -78,7 +78,9 @@ def refuse_to_drop(visit: Visit, successor: str) -> None:
     if visit.doubt:
         cause = "its outcome is unknown. Settle that on its own version first"
     elif visit.awaited:
-        cause = f"it waits for its child, run {visit.awaited.id}. Keep the node until that has ended"
+        cause = (
+            f"it waits for its child, run {visit.awaited.id}. Keep the node until that has ended"
+        )
     elif visit.block is not None:
         cause = "the work done inside it would be lost. Keep it until its runs have left it"
     elif decision is not None and not decision.approved:

@@ -116,7 +116,9 @@ class _Mover:
             return Visit(node=node, since=old.since, detour=old.detour)
         visit = old.model_copy(update={"node": node})
         if (child := self.new.nodes[node].child) != self.old.nodes[old.node].child:
-            lines.refuse_to_drop(old, f"'{node}', which starts {repr(child) if child else 'no run'}")
+            lines.refuse_to_drop(
+                old, f"'{node}', which starts {repr(child) if child else 'no run'}"
+            )
             visit.child = None
         if old.request is not None:
             visit.request = self.approvals.request(old.request, old.node, node, scope)

@@ -123,7 +123,9 @@ class History:
                 return (calls.failed if activity in self._calls else wire.failed)(0, cause)
             case "activity_task_canceled":
                 details = [] if attributes.started_event_id else [wire.NOT_STARTED]
-                failed = calls.failed if attributes.scheduled_event_id in self._calls else wire.failed
+                failed = (
+                    calls.failed if attributes.scheduled_event_id in self._calls else wire.failed
+                )
                 return failed(0, CancelledError("Cancelled", *details))
             case "workflow_task_failed" if attributes.cause == _RESET:
                 return Reset()

@@ -20,7 +20,7 @@ from perdure_store.stored_values import unpack
 from perdure_workflows.history.execution import History
 from perdure_workflows.history.fold import Fold
 from perdure_workflows.history.timeline import Timeline
-from perdure_workflows.temporal.requests import RunNotFound, history_error
+from perdure_workflows.temporal.requests import RunNotFound, describe, history_error, now_ms
 
 _PAUSED_LOOKS_EVERY = 0.5
 
@@ -41,7 +41,7 @@ class Journal:
         self._fault: Unavailable | None = None
 
     def timeline_of(self, fold: Fold) -> Timeline:
-        return Timeline(fold, fetch=self.segment, unpack=self._unpack)
+        return Timeline(fold, fetch=self.segment, unpack=self._unpack, of_run=self._of_run)
 
     @property
     def ended(self) -> bool:
@@ -103,6 +103,18 @@ class Journal:
                 "store keeps it longer: set PERDURE_STORE for every worker and client."
             ) from None
         return Fold(self.run_id, earlier.history.events_of(link))
+
+    async def _of_run(self, run_id: str) -> Timeline | None:
+        try:
+            info = (await describe(self._temporal, run_id)).workflow_execution_info
+            other = Journal(self._temporal, self._blobs, run_id, info.execution.run_id)
+            await other.read(until=lambda history: history.length >= info.history_length)
+        except RunNotFound:
+            return None
+        history = other.history
+        if history.closed and not history.fold.run.closed:
+            return None
+        return other.timeline_of(history.fold.then(history.waiting(now_ms())))
 
     async def _unpack(self, address: str) -> Json:
         return await unpack(StoredValue(address=address), self.run_id, self._blobs)

@@ -175,7 +175,7 @@ async def plan_rollback(
             plan.leave.append(effect)
         elif effect.status == "kept" or (names & {*order.keep} and effect.status in keepable):
             plan.keep.insert(0, effect)
-        elif undoing and effect.status != "unknown" and _has_undo(run, effect):
+        elif undoing and await _can_be_undone(timeline, effect):
             plan.undo.append(effect)
         else:
             plan.undecided.append(effect)
@@ -199,14 +199,32 @@ async def _unwind(timeline: Timeline) -> RollbackSteps:
     run = timeline.latest.run
     plan = RollbackSteps(run.graph)
     for effect in reversed(await timeline.ledger(planning=True)):
-        if effect.status in ("done", "kept") and _has_undo(run, effect):
+        if effect.status in ("done", "kept") and has_undo(run, effect):
             plan.undo.append(effect)
         elif effect.status in ("done", "kept", "unknown", "left") and not effect.inherited:
             plan.leave.append(effect)
     return plan
 
 
-def _has_undo(run: Run, effect: LedgerEntry) -> bool:
+async def standing(timeline: Timeline) -> list[LedgerEntry]:
+    """The run's own effects that have happened, or may have, and were not undone."""
+    ledger = await timeline.ledger(planning=True)
+    stands = ("intended", "done", "kept", "unknown", "left")
+    return [effect for effect in ledger if effect.status in stands and not effect.inherited]
+
+
+async def _can_be_undone(timeline: Timeline, effect: LedgerEntry) -> bool:
+    """A child can be undone only if all that it has done so far can."""
+    if effect.status in ("unknown", "left") or not has_undo(timeline.latest.run, effect):
+        return False
+    if effect.child is None:
+        return True
+    if (child := await timeline.of_run(effect.child)) is None:
+        return effect.status == "intended"
+    return all([await _can_be_undone(child, each) for each in await standing(child)])
+
+
+def has_undo(run: Run, effect: LedgerEntry) -> bool:
     spec = run.graph.nodes.get(effect.node)
     return spec is not None and spec.undo and not (effect.inherited or effect.repeat)
 

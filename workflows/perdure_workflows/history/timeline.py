@@ -18,6 +18,10 @@ _REMEMBERED_VALUES = 4
 _REMEMBERED_BYTES = 16 * 2**20
 
 
+async def _no_run(run_id: str) -> None:
+    """For a timeline that is read apart from Temporal."""
+
+
 class Timeline:
     """Loads earlier segments with `fetch` and stored values with `unpack`, only when needed."""
 
@@ -27,8 +31,11 @@ class Timeline:
         *,
         fetch: Callable[[Link], Awaitable[Fold]],
         unpack: Callable[[str], Awaitable[Json]],
+        of_run: Callable[[str], Awaitable["Timeline | None"]] = _no_run,
     ) -> None:
         self.latest = latest
+        self.of_run = of_run
+        """The timeline of another run, such as a child. None if it is gone or was terminated."""
         self._fetch, self._unpack = fetch, unpack
         self._earlier: dict[str, Fold] = {}
         self._changes: dict[int, tuple[StoredValue, dict[str, Change]]] = {}

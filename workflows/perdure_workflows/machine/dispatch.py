@@ -118,7 +118,9 @@ def _undo(turn: Turn) -> None:
             failures=undo.failures,
             delays=undo.delays,
         )
-        task = jobs.Undo(versions=effect.versions, doubt=undo.doubt, child=children.to_undo(turn, undo))
+        task = jobs.Undo(
+            versions=effect.versions, doubt=undo.doubt, child=children.to_undo(turn, undo)
+        )
         schedule(turn, undo, task, place)
 
 

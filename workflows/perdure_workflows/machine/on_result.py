@@ -2,7 +2,7 @@
 
 from itertools import takewhile
 
-from perdure_protocol import results
+from perdure_protocol import limits, results
 from perdure_protocol.events import JobEnded
 from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import ACTING, LookAtChild, Notify
@@ -309,6 +309,8 @@ def _acted(turn: Turn, loc: Location, fate: str, before: Handle, *, awaiting: bo
         turn.settle(visit.resolution.command, ACCEPTED)
     if run.graph.nodes[visit.node].undo and not inherited and visit.node not in run.owed:
         run.owed.append(visit.node)
+    if visit.child and visit.child.id not in run.children:
+        run.children = [*run.children, visit.child.id][-limits.CHILDREN_SHOWN :]
     for each in loc.outwards():
         each.visit.acted = True
     if run.ending and run.ending.reason and not run.ending.undo:

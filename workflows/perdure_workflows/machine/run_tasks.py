@@ -190,7 +190,10 @@ def _refuse(turn: Turn, reason: str) -> None:
     run = turn.run
     if run.rollback is not None:
         turn.settle(run.rollback.command, refused(reason))
-        turn.log("command", "rollback refused", by=run.rollback.by, detail=reason)
+        if run.rollback.unwinds:
+            turn.log("command", "reopened by its parent, to undo its effects")
+        else:
+            turn.log("command", "rollback refused", by=run.rollback.by, detail=reason)
         run.rollback = None
     else:
         mend = f"To close it without undoing, run `perdure cancel {turn.id}`."

@@ -91,7 +91,9 @@ def _enter(turn: Turn, ticket: Ticket) -> None:
 def _give_up(turn: Turn, ticket: Ticket, took: str | None = None) -> None:
     turn.run.tickets.remove(ticket)
     exclusive = ticket.visit is None
-    turn.send(GiveUpPlace(waitlist=ticket.waitlist, ticket=ticket.id, exclusive=exclusive, took=took))
+    turn.send(
+        GiveUpPlace(waitlist=ticket.waitlist, ticket=ticket.id, exclusive=exclusive, took=took)
+    )
 
 
 # The run's turn

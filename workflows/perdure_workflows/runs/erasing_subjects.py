@@ -4,36 +4,34 @@ It erases what it finds and looks again, until a look finds nothing. A run that 
 that look erases itself: see `erasing.confirm_source` and `erasing.confirm_noted`.
 """
 
-import asyncio
-import time
 from collections.abc import Collection
 
-from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.client import Client
 
-from perdure_protocol.errors import PerdureError, Unavailable
+from perdure_protocol.errors import PerdureError
 from perdure_store.blob_store import BlobStore
 from perdure_store.facts import Facts
 from perdure_strategies.memory import checked_subject
-from perdure_workflows.runs import erasing, sending, subjects
+from perdure_workflows.runs import erasing, erasing_events, subjects
+from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.erasing import Description, Erasure
-from perdure_workflows.temporal.visibility import executions
-
-_LIST_SECONDS = 60.0
 
 
-async def erase_subject(
-    temporal: Client, blobs: BlobStore | None, subject: str, *, end: bool
-) -> Erasure:
+async def erase_subject(connection: Connection, subject: str, *, end: bool) -> Erasure:
     checked_subject(subject)
+    temporal, blobs = connection.temporal, connection.blobs
+    has_events = await erasing_events.may_exist(temporal)
     erased = Erasure(runs=[], ended=[], facts=0)
     for rounds_done in range(erasing.ROUNDS + 1):
-        if blobs is None:
-            await _wait_for_list(temporal)
+        if blobs is None or has_events:
+            await erasing.wait_for_list(temporal)
         lines = await subjects.index(blobs).find(subject) if blobs else []
         runs = await _look(temporal, subject, {line.path[1] for line in lines}, erased.runs)
         if rounds_done:
             await _require_erasable(blobs, subject, runs, rounds_done, end=end)
+        if has_events and (end or not any(map(erasing.is_open, filter(None, runs.values())))):
+            # First, since only the runs' histories tell for which keys they waited.
+            erased.events += await erasing_events.erase_about(connection, subject, runs)
         ended = await erasing.erase_all(temporal, blobs, runs, end=end)
         erased.runs, erased.ended = sorted({*erased.runs, *runs}), sorted({*erased.ended, *ended})
         if blobs is not None:  # Only the lines that this round has seen to.
@@ -74,17 +72,3 @@ async def _require_erasable(
         for run_id in runs:  # An earlier round may have removed its line, and the list may lag.
             await subjects.note(blobs, subject, run_id)
         raise
-
-
-async def _wait_for_list(temporal: Client) -> None:
-    """Waits until Temporal's list shows a workflow that starts now, and so those before it."""
-    name, deadline = f"perdure.erasure.{sending.new_id()}", time.monotonic() + _LIST_SECONDS
-    await sending.claim(temporal, name, "")
-    while not (shown := await executions(temporal, name)):
-        if time.monotonic() > deadline:
-            raise Unavailable(
-                "The erasure is not finished: Temporal's list of runs is over a minute behind, so "
-                "it may lack some. Run this again in a few minutes."
-            )
-        await asyncio.sleep(0.1)
-    await erasing.delete_execution(temporal, WorkflowExecution(workflow_id=name, run_id=shown[0]))

@@ -1,7 +1,9 @@
 """Reads a run's current state and status, including commands that no worker has seen yet."""
 
 import asyncio
+import shlex
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
@@ -10,7 +12,7 @@ from temporalio.api.enums.v1 import PendingActivityState, PendingWorkflowTaskSta
 from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionResponse
 from temporalio.client import Client
 
-from perdure_protocol import calls, wire
+from perdure_protocol import calls, stored_names, wire
 from perdure_protocol.decisions import ApprovalRequest
 from perdure_protocol.errors import Unavailable
 from perdure_protocol.formats import FORMAT, format_read_by
@@ -27,6 +29,7 @@ from perdure_workflows.machine import takeover
 from perdure_workflows.machine.approvals import open_requests
 from perdure_workflows.machine.status import positions, status_of
 from perdure_workflows.machine.turn import PENDING
+from perdure_workflows.runs import elsewhere
 from perdure_workflows.runs.unresolved import unresolved
 from perdure_workflows.runs.views import QueuedMessage, Status
 from perdure_workflows.temporal.requests import (
@@ -46,6 +49,7 @@ _FIRST_POLLS_PER_INTERVAL = 4
 _UNATTENDED_MS = 5_000
 _FAILING_TASK_ATTEMPTS = 3
 _FAILING_LOOKS_EVERY = 1.0
+_SCHEDULED = PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
 
 
 @dataclass
@@ -56,6 +60,7 @@ class RunView:
     at_ms: int
     unstarted: frozenset[int] = frozenset()
     """If Temporal closed the run: the jobs that no worker had taken."""
+    found_elsewhere: elsewhere.Finding | None = None
 
     @cached_property
     def fold(self) -> Fold:
@@ -111,6 +116,8 @@ class RunView:
             state, reason = "paused", paused_in_temporal(run_id)
         elif not history.closed and (not history.settled or run.closed or expiring):
             state, reason = "working", reason if state == "working" else None
+        elif state == "waiting" and (found := self.found_elsewhere):
+            state, reason = found.status, found.reason or reason
         return Status(
             id=run_id,
             strategy=history.strategy,
@@ -125,6 +132,8 @@ class RunView:
             unresolved=[] if over else [each.shown for each in unresolved(run)],
             queued=[] if over else [QueuedMessage.of(each) for each in run.inbox],
             warnings=run.warnings,
+            parent=run.parent.id if run.parent else None,
+            children=run.children,
         )
 
 
@@ -141,6 +150,7 @@ class Reader:
         self._temporal, self._blobs, self._run_id, self._clock = temporal, blobs, run_id, clock
         self._journal: Journal | None = None
         self._description = DescribeWorkflowExecutionResponse()
+        self._children: dict[str, Reader] = {}
 
     async def view(self) -> RunView:
         self._description = await describe(self._temporal, self._run_id)
@@ -194,10 +204,37 @@ class Reader:
             await self.lull(every)
             view = await self.view()
             while view.status().status != "working":
-                yield view
-                view = await self.next()
+                if (await self._with_elsewhere(view)).status().status != "working":
+                    yield view
+                view = await (self._soon(every) if view.found_elsewhere else self.next())
             if not await self._summary_says_working():  # Or the next `lull` would end at once.
                 await self.next()
+
+    async def _with_elsewhere(self, view: RunView) -> RunView:
+        """Also reads the waitlists and the children, if the run waits for any."""
+        if elsewhere.is_awaited(view.run) and view.status().status == "waiting":
+            known, self._children = self._children, {}
+
+            def status_of_child(id: str) -> Awaitable[Status]:
+                new = type(self)(self._temporal, self._blobs, id, self._clock)
+                return self._children.setdefault(id, known.get(id, new)).status()
+
+            found = await elsewhere.finding(
+                self._temporal, self._run_id, view.run, view.at_ms, status_of_child
+            )
+            # A waitlist forgets a ticket once the run has moved on, which it may just have done.
+            now = (await describe(self._temporal, self._run_id)).workflow_execution_info
+            same = now.execution.run_id == view.journal.execution
+            moved = not same or now.history_length > view.journal.history.length
+            view.found_elsewhere = elsewhere.Finding("working", None) if moved else found
+        return view
+
+    async def _soon(self, seconds: float) -> RunView:
+        """Like `next`, but a child or a waitlist may change while this run's history does not."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self.next()
+        return await self.view()
 
     async def lull(self, every: float) -> Json:
         """Returns once the run closes or its summary says that it is not working.
@@ -239,7 +276,7 @@ class Reader:
 
     async def status(self) -> Status:
         """The run's status, with the reason if it should be working and no worker advances it."""
-        view = await self.view()
+        view = await self._with_elsewhere(await self.view())
         status, task = view.status(), self._description.pending_workflow_task
         failure = view.journal.history.task_failure
         if status.status != "working":
@@ -248,7 +285,11 @@ class Reader:
             status.status, status.reason = await self._unreadable(view, failure)
         elif paused := [each for each in self._description.pending_activities if each.paused]:
             status.reason = paused_in_temporal(status.id, activity=paused[0].activity_id)
-        elif (since := self._unattended_since()) is not None:
+        elif queue := await self._unserved_queue(view):
+            status.reason = _no_worker_on(queue, status.id)
+        elif view.found_elsewhere and not await workers(self._temporal, status.strategy):
+            status.reason = no_worker(status.strategy)
+        elif (since := self._unattended_since(view)) is not None:
             overdue = view.at_ms - since > _UNATTENDED_MS
             if overdue or not await workers(self._temporal, status.strategy):
                 status.reason = no_worker(status.strategy)
@@ -266,7 +307,16 @@ class Reader:
             return "working", f"{cause} some of its workers have. It waits for one of the others."
         return "blocked", f"{cause} its workers have. Upgrade Perdure on them."
 
-    def _unattended_since(self) -> int | None:
+    async def _unserved_queue(self, view: RunView) -> str | None:
+        """A queue other than its own, in which a job of the run lies and which no worker polls."""
+        queues = {each.job: each.queue for each in view.run.all_progress()}
+        pending = (e for e in self._description.pending_activities if e.state == _SCHEDULED)
+        for queue in dict.fromkeys(queues.get(calls.job_number(e.activity_id)) for e in pending):
+            if queue and not await workers(self._temporal, queue):
+                return queue
+        return None
+
+    def _unattended_since(self, view: RunView) -> int | None:
         """When the oldest pending task was queued. None if a worker is running an activity."""
         activities, task = (
             self._description.pending_activities,
@@ -274,7 +324,11 @@ class Reader:
         )
         if any(a.state == PendingActivityState.PENDING_ACTIVITY_STATE_STARTED for a in activities):
             return None
-        times = [activity.scheduled_time.ToMilliseconds() for activity in activities]
+        queued = {
+            each.job for each in view.run.all_progress() if each.queue
+        }  # These may wait long.
+        own = (each for each in activities if calls.job_number(each.activity_id) not in queued)
+        times = [activity.scheduled_time.ToMilliseconds() for activity in own]
         if task.state == PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_SCHEDULED:
             times.append(task.scheduled_time.ToMilliseconds())
         return min(times, default=None)
@@ -288,7 +342,7 @@ async def unstarted_jobs(temporal: Client, journal: Journal) -> frozenset[int]:
     return frozenset(
         calls.job_number(each.activity_id)
         for each in closed.pending_activities
-        if each.state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
+        if each.state == _SCHEDULED
         and each.attempt == 1
         and not (each.HasField("last_started_time") or each.heartbeat_details.payloads)
     )
@@ -297,4 +351,14 @@ async def unstarted_jobs(temporal: Client, journal: Journal) -> frozenset[int]:
 def no_worker(strategy: str) -> str:
     return (
         f"No worker serves '{strategy}', or none is free. Start one with `perdure worker TARGET`."
+    )
+
+
+def _no_worker_on(queue: str, run_id: str) -> str:
+    name = queue.removeprefix(stored_names.NAMED_QUEUE)
+    start = "the worker that has its activity" if name == queue else "one with "
+    start += "" if name == queue else f"`perdure worker TARGET --queue {name}`"
+    return (
+        f"No worker serves the queue '{name}', or none is free. Start {start}. If a deploy has "
+        f"moved that step elsewhere, run `perdure migrate TARGET --id {shlex.quote(run_id)}`."
     )

@@ -3,11 +3,13 @@
 import asyncio
 import uuid
 from datetime import timedelta
+from typing import Any
 
 from temporalio.api.common.v1 import Memo, Payloads, Priority, WorkflowExecution, WorkflowType
 from temporalio.api.enums.v1 import WorkflowIdReusePolicy
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import (
+    SignalWithStartWorkflowExecutionRequest,
     SignalWorkflowExecutionRequest,
     StartWorkflowExecutionRequest,
 )
@@ -15,9 +17,10 @@ from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure_protocol import wire
-from perdure_protocol.commands import addressed
+from perdure_protocol.commands import addressed, parse
 from perdure_protocol.errors import InvalidValue
-from perdure_protocol.events import Opening, Summary
+from perdure_protocol.events import Opening, Signaled, Summary
+from perdure_protocol.formats import FORMAT
 from perdure_protocol.records import Json
 from perdure_protocol.run import Verdict
 from perdure_protocol.statuses import paused_in_temporal
@@ -25,7 +28,7 @@ from perdure_protocol.stored_names import CLAIM_HOLDER, CLAIM_QUEUE, CLAIM_TYPE
 from perdure_protocol.unicode_text import check_text
 from perdure_workflows.machine.turn import PENDING, refused
 from perdure_workflows.runs.reading import Reader, RunView
-from perdure_workflows.temporal.payloads import converter_for
+from perdure_workflows.temporal.payloads import encoded
 from perdure_workflows.temporal.requests import translated
 from perdure_workflows.temporal.visibility import workers
 
@@ -41,6 +44,13 @@ def new_id() -> str:
 def body_of(id: str | None = None, **fields: Json) -> dict[str, Json]:
     """A command's body: the fields that are not None, with the given id or a new one."""
     return {"id": id or new_id()} | {k: v for k, v in fields.items() if v is not None}
+
+
+def check_command(name: str, body: dict[str, Json]) -> None:
+    """Raises InvalidValue if any run would refuse the command as malformed."""
+    for field, value in body.items():
+        check_text(value, f"The command's '{field}'")
+    parse(Signaled(name=name, body=body), FORMAT)
 
 
 def foresee(view: RunView, name: str, body: dict[str, Json]) -> Verdict:
@@ -82,7 +92,7 @@ async def signal(temporal: Client, run_id: str, name: str, body: Json) -> bool:
         namespace=temporal.namespace,
         workflow_execution=WorkflowExecution(workflow_id=run_id),
         signal_name=name,
-        input=await _payloads(temporal, run_id, body, large=name == wire.LATE),
+        input=await encoded(temporal, run_id, body, large=name == wire.LATE),
         identity=temporal.identity,
         request_id=str(uuid.uuid4()),
     )
@@ -128,13 +138,19 @@ async def start(
     *,
     after: str | None = None,
     memo: dict[str, Json] | None = None,
+    message: Json = None,
 ) -> bool:
-    """Returns False if the id is taken. `after` is the closed execution that this one reopens."""
+    """Returns False if the id is taken. `after` is the closed execution that this one reopens.
+
+    `message` is the body of a `send`, which goes to the run whether or not it is new.
+    """
     if opening.run is not None and opening.run.rollback is not None:
         check_text(opening.run.rollback.to_json(), "The rollback")
     request = await start_request(temporal, strategy, run_id, input, opening, priority)
     for key, value in (memo or {}).items():
-        request.memo.fields[key].CopyFrom((await _payloads(temporal, run_id, value)).payloads[0])
+        request.memo.fields[key].CopyFrom((await encoded(temporal, run_id, value)).payloads[0])
+    if message is not None:
+        return await _send_start_with(temporal, request, message)
     if after is None:
         request.request_eager_execution = True  # Heeded only if a worker shares this connection.
         return await _send_start(temporal, request)
@@ -159,8 +175,8 @@ async def start_request(
     """Its memo has a first summary, so that the run is listed before a worker takes it."""
     subject = (opening.run or opening).subject
     summary = Summary(status="working", subject=subject, format=opening.format).to_json()
-    request = _start_request(temporal, strategy, run_id, await _payloads(temporal, run_id, summary))
-    request.input.CopyFrom(await _payloads(temporal, run_id, input, opening.to_json(), large=True))
+    request = _start_request(temporal, strategy, run_id, await encoded(temporal, run_id, summary))
+    request.input.CopyFrom(await encoded(temporal, run_id, input, opening.to_json(), large=True))
     if priority is not None:
         request.priority.CopyFrom(priority)
     return request
@@ -168,7 +184,7 @@ async def start_request(
 
 async def claim(temporal: Client, name: str, holder: str) -> bool:
     """Reserves a name until Temporal's retention ends, with a workflow that does nothing."""
-    memo = await _payloads(temporal, name, holder)
+    memo = await encoded(temporal, name, holder)
     request = _start_request(temporal, CLAIM_TYPE, name, memo, CLAIM_HOLDER)
     request.task_queue.name = CLAIM_QUEUE
     request.workflow_execution_timeout.FromTimedelta(timedelta(seconds=1))
@@ -203,7 +219,19 @@ async def _send_start(temporal: Client, request: StartWorkflowExecutionRequest) 
     return True
 
 
-async def _payloads(temporal: Client, run_id: str, *values: Json, large: bool = False) -> Payloads:
-    """With `large`, a value that is too large for Temporal goes to the store."""
-    raw = [wire.encode(value, owner=run_id if large else None) for value in values]
-    return await converter_for(temporal, run_id).encode_wrapper(raw)
+async def _send_start_with(
+    temporal: Client, start: StartWorkflowExecutionRequest, message: Json
+) -> bool:
+    given: dict[str, Any] = {field.name: value for field, value in start.ListFields()}
+    request = SignalWithStartWorkflowExecutionRequest(
+        **given,
+        signal_name="send",
+        signal_input=await encoded(temporal, start.workflow_id, message),
+    )
+    try:
+        call = temporal.workflow_service.signal_with_start_workflow_execution
+        return (await call(request, retry=True)).started
+    except RPCError as error:
+        if error.status == RPCStatusCode.ALREADY_EXISTS:
+            return False
+        raise translated(error, start.workflow_id) from error

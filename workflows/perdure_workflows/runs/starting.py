@@ -1,6 +1,7 @@
 """Starts a run from its input. It needs no `Client`, so a worker can start runs too."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -8,17 +9,19 @@ from pydantic import BaseModel
 from temporalio.api.common.v1 import Priority
 
 from perdure_protocol import limits
-from perdure_protocol.errors import InvalidValue
+from perdure_protocol.errors import InvalidValue, PerdureError
 from perdure_protocol.events import Opening
 from perdure_protocol.records import Json, deeper_than, digest
 from perdure_protocol.unicode_text import check_text
 from perdure_protocol.usage import Budget
+from perdure_protocol.waitlists import Ticket, key_text
 from perdure_store.stored_values import check_size, pack
 from perdure_strategies.memory import checked_subject
 from perdure_workflows.runs import sending, subjects
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.errors import RunExists
 from perdure_workflows.runs.inputs import as_json, can_recheck, checked_id, validated
+from perdure_workflows.waitlists import letters, names, registration
 
 if TYPE_CHECKING:
     from perdure_strategies.graph.program import Program
@@ -82,20 +85,49 @@ async def start(
     input: Input,
     opening: Opening,
     priority: Priority | None = None,
+    message: Json = None,
 ) -> bool:
     """Returns False if this very run was there already. Raises RunExists if another has its id."""
     temporal, blobs = connection.temporal, connection.blobs
     note = await subjects.note(blobs, opening.subject, run_id)
     stored = await pack(input.value, run_id, blobs, most=limits.PAYLOAD_BYTES - limits.KB)
-    opening = opening.model_copy(update={"address": stored.address})
-    if not await sending.start(temporal, input.strategy, run_id, stored.value, opening, priority):
+    ticket = await _ticket(connection, run_id, input) if opening.format > 1 else None
+    opening = opening.model_copy(update={"address": stored.address, "ticket": ticket})
+    name, value = input.strategy, stored.value
+    if not await sending.start(temporal, name, run_id, value, opening, priority, message=message):
         await _require_same(connection, run_id, input.strategy, opening)
         return False
     if note is not None:
         from perdure_workflows.runs import erasing  # Lazy, for a quick start.
 
         await erasing.confirm_noted(temporal, blobs, note)
+    if ticket is not None:
+        # The run takes this place too, but by then a later run might have had its turn.
+        with suppress(PerdureError):
+            enter = await letters.entering(temporal, run_id, ticket.id, exclusive=True)
+            await letters.send(temporal, ticket.waitlist, enter.model_copy(update={"prompt": True}))
     return True
+
+
+async def _ticket(connection: Connection, run_id: str, input: Input) -> Ticket | None:
+    """The run's place in line, if its strategy is `exclusive=` and the caller has it."""
+    program, temporal = input.program, connection.temporal
+    if program is None or (exclusive := program.graphs[""]._exclusive) is None:
+        return None
+    try:
+        key = key_text(exclusive(program.models[""].load(input.value)))
+    except Exception as error:
+        cause = error if isinstance(error, InvalidValue) else f"{type(error).__name__}: {error}."
+        raise InvalidValue(f"exclusive= of '{input.strategy}' gives no key. {cause}") from None
+    salt = await registration.salt_of(temporal, program.manifest)
+    waitlist = names.waitlist(input.strategy, salt, key, exclusive=True)
+    waiters = (await letters.read(temporal, waitlist, connection.clock())).waiters.values()
+    if len(waiters) >= limits.WAITERS_PER_KEY and all(each.run != run_id for each in waiters):
+        raise InvalidValue(
+            f"{len(waiters)} runs wait for the key {key!r} already, which is the limit. Start "
+            "this one once some have ended."
+        )
+    return Ticket(id=sending.new_id(), waitlist=waitlist, key=key)
 
 
 async def _require_same(

@@ -70,6 +70,9 @@ class Status(View):
     queued: list[QueuedMessage] = []
     warnings: list[str] = []
     """What turned out otherwise than the run had been told, such as an effect done twice."""
+    parent: str | None = None
+    children: list[str] = []
+    """The latest hundred. The ledger has them all."""
 
     @property
     def closed(self) -> bool:
@@ -93,10 +96,14 @@ class Effect(View):
     key: str
     step: int
     status: Literal["intended", "done", "not_done", "unknown", "undone", "kept", "left"]
+    child: str | None = None
+    """The run that it starts."""
 
     @classmethod
     def of(cls, entry: LedgerEntry) -> "Effect":
-        return cls(node=entry.path, key=entry.key, step=entry.step, status=entry.status)
+        return cls(
+            node=entry.path, key=entry.key, step=entry.step, status=entry.status, child=entry.child
+        )
 
 
 class InDoubt(View):
@@ -162,3 +169,25 @@ class LogEntry(View):
     def redacted(self) -> "LogEntry":
         """A copy without anything that came from the state, a prompt, a comment or an error."""
         return self.model_copy(update={"detail": None, "checkpoint": None, "changes": None})
+
+
+class Receipt(View):
+    """Says that an event is kept, or has been taken already."""
+
+    id: str
+    duplicate: bool
+    """An event of this id had been published for this key, so this one changed nothing."""
+    expires_at: datetime
+
+
+class UntakenEvent(View):
+    id: str
+    strategy: str
+    key: str
+    message: Json
+    by: str | None
+    at: datetime
+    expires_at: datetime
+    status: Literal["kept", "offered", "expired"]
+    run: str | None
+    """The run to which it is offered, which has yet to take it or let it go."""

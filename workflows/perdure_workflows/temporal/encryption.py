@@ -52,7 +52,10 @@ class EncryptionCodec(PayloadCodec):
     async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
         if self._keys is None:
             return list(payloads)
-        return [each if wire.PLAIN in each.metadata else _encrypted(each, self._keys) for each in payloads]
+        return [
+            each if wire.PLAIN in each.metadata else _encrypted(each, self._keys)
+            for each in payloads
+        ]
 
     async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
         return [self._open(payload) for payload in payloads]

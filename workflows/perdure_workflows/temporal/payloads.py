@@ -9,10 +9,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from temporalio.api.common.v1 import Payload
+from temporalio.api.common.v1 import Payload, Payloads
 from temporalio.client import Client
 from temporalio.converter import DataConverter, PayloadConverter, WorkflowSerializationContext
 
+from perdure_protocol import wire
 from perdure_protocol.errors import PerdureError, Unavailable
 from perdure_protocol.records import Json
 
@@ -26,6 +27,12 @@ def converter_for(temporal: Client, run_id: str) -> DataConverter:
 async def decoded(temporal: Client, run_id: str, payloads: Sequence[Payload]) -> list[Json]:
     with decoding(run_id):
         return await converter_for(temporal, run_id).decode(payloads)
+
+
+async def encoded(temporal: Client, run_id: str, *values: Json, large: bool = False) -> Payloads:
+    """With `large`, a value that is too large for Temporal goes to the store."""
+    raw = [wire.encode(value, owner=run_id if large else None) for value in values]
+    return await converter_for(temporal, run_id).encode_wrapper(raw)
 
 
 def unconverted(converter: DataConverter) -> DataConverter:

@@ -6,6 +6,7 @@ import time
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import HistoryEventFilterType, WorkflowExecutionStatus
 from temporalio.api.errordetails.v1 import NamespaceNotFoundFailure
+from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.api.workflowservice.v1 import (
     DescribeWorkflowExecutionRequest,
@@ -75,6 +76,23 @@ async def closing_state(temporal: Client, run_id: str) -> Json:
         for result in await decoded(temporal, run_id, payloads):
             return result["state"] if result["status"] == "completed" else None
     return None
+
+
+async def history_so_far(temporal: Client, id: str, execution: str) -> list[HistoryEvent]:
+    request = GetWorkflowExecutionHistoryRequest(
+        namespace=temporal.namespace, execution=WorkflowExecution(workflow_id=id, run_id=execution)
+    )
+    events: list[HistoryEvent] = []
+    while not events or request.next_page_token:
+        try:
+            page = await temporal.workflow_service.get_workflow_execution_history(
+                request, retry=True
+            )
+        except RPCError as error:
+            raise history_error(error, id) from error
+        events += page.history.events
+        request.next_page_token = page.next_page_token
+    return events
 
 
 def history_error(error: RPCError, run_id: str) -> PerdureError:

@@ -1,0 +1,165 @@
+"""Implements `Peers` on Temporal: a job's dealings with waitlists, children and a parent."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.enums.v1 import PendingActivityState
+from temporalio.client import Client
+
+from perdure_activities.peers import ChildView, PeerTrouble
+from perdure_protocol import calls, limits, outbox, wire
+from perdure_protocol.errors import PerdureError
+from perdure_protocol.events import Opening
+from perdure_protocol.manifest import Manifest
+from perdure_protocol.outbox import ChildEnds, Errand, Notice
+from perdure_protocol.records import Json, digest
+from perdure_protocol.results import NotYet
+from perdure_protocol.waitlists import Leave
+from perdure_store.blob_store import BlobStore
+from perdure_worker import stragglers
+from perdure_workflows.runs import child_runs, log_and_state, sending, starting
+from perdure_workflows.runs.connection import Connection
+from perdure_workflows.runs.inputs import can_recheck
+from perdure_workflows.runs.reading import Reader
+from perdure_workflows.temporal import stored_records
+from perdure_workflows.temporal.priority import priority_of
+from perdure_workflows.temporal.requests import RunNotFound, describe
+from perdure_workflows.waitlists import letters, names, registration
+
+if TYPE_CHECKING:
+    from perdure_strategies.graph.program import Program
+
+_CLOSING_SECONDS = 2.0
+_SCHEDULED = PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
+
+
+@asynccontextmanager
+async def _reaching() -> AsyncIterator[None]:
+    try:
+        yield
+    except PerdureError as error:
+        raise PeerTrouble(str(error)) from error
+
+
+@dataclass
+class TemporalPeers:
+    connection: Connection
+    run_id: str
+    job: int
+    waits: bool = True
+    """Whether it may wait a moment for what other workers are about to do."""
+
+    @property
+    def _temporal(self) -> Client:
+        return self.connection.temporal
+
+    @property
+    def _blobs(self) -> BlobStore | None:
+        return self.connection.blobs
+
+    # Waitlists
+
+    @_reaching()
+    async def waitlist(self, strategy: Manifest, key: str, *, exclusive: bool) -> str:
+        salt = await registration.salt_of(self._temporal, strategy)
+        return names.waitlist(strategy.name, salt, key, exclusive=exclusive)
+
+    @_reaching()
+    async def is_full(self, waitlist: str) -> bool:
+        found = await letters.read(self._temporal, waitlist, self.connection.clock())
+        return len(found.waiters) >= limits.WAITERS_PER_KEY
+
+    @_reaching()
+    async def is_offered(self, waitlist: str, ticket: str) -> bool:
+        found = await letters.read(self._temporal, waitlist, self.connection.clock())
+        return ticket in found.waiters and found.waiters[ticket].holds is not None
+
+    # Errands
+
+    @_reaching()
+    async def run_errands(self, errands: Sequence[Errand]) -> list[int]:
+        unstarted: list[int] = []
+        for errand in errands:
+            match errand:
+                case outbox.TakePlace():
+                    await self._take_place(errand)
+                case outbox.GiveUpPlace():
+                    await self._give_up_place(errand)
+                case outbox.CancelChild():
+                    for child in [errand.child] if errand.child else await self._children():
+                        await child_runs.cancel(self.connection, self.run_id, child)
+                case outbox.WakeParent():
+                    notice = Notice(format=letters.FORMAT, news=ChildEnds(child=self.run_id))
+                    await sending.signal(
+                        self._temporal, errand.parent, wire.NOTICE, notice.to_json()
+                    )
+                case outbox.FindUnstarted():
+                    pending = (await describe(self._temporal, self.run_id)).pending_activities
+                    waiting = (each for each in pending if each.state == _SCHEDULED)
+                    unstarted = [calls.job_number(each.activity_id) for each in waiting]
+        return unstarted
+
+    async def _take_place(self, errand: outbox.TakePlace) -> None:
+        temporal, ticket = self._temporal, errand.ticket
+        enter = await letters.entering(temporal, self.run_id, ticket, exclusive=errand.exclusive)
+        enter.passed = errand.passed
+        await letters.send(temporal, errand.waitlist, enter)
+
+    async def _give_up_place(self, errand: outbox.GiveUpPlace) -> None:
+        leave = Leave(ticket=errand.ticket, took=errand.took)
+        if errand.exclusive:
+            leave.busy = await stragglers.after_a_moment(
+                self._temporal, self.run_id, self.job, waits=self.waits
+            )
+        await letters.send(self._temporal, errand.waitlist, leave)
+        if errand.took is not None:  # The run's history has the event now.
+            record = names.record(errand.waitlist, errand.took)
+            await stored_records.remove(self._temporal, WorkflowExecution(workflow_id=record))
+
+    async def _children(self) -> list[str]:
+        ledger = await (await self._reader(self.run_id).view()).timeline.ledger()
+        gone = ("not_done", "undone")
+        return [e.child for e in ledger if e.child and not (e.inherited or e.status in gone)]
+
+    # Children
+
+    @_reaching()
+    async def start_child(
+        self, strategy: "Program | str", id: str, input: Json, opening: Opening
+    ) -> None:
+        name = strategy if isinstance(strategy, str) else strategy.manifest.name
+        given = starting.Input(name, input, None if isinstance(strategy, str) else strategy)
+        opening.origin = digest(opening.parent and opening.parent.key)  # Its input may vary.
+        if given.program is not None:
+            opening.versions = given.program.manifest.versions
+            opening.final = not can_recheck(given.program, input)
+        own = (await describe(self._temporal, self.run_id)).workflow_execution_info
+        await starting.start(self.connection, id, given, opening, priority_of(own))
+
+    @_reaching()
+    async def child(self, id: str) -> ChildView | None:
+        try:
+            view = await (reader := self._reader(id)).view()
+        except RunNotFound:
+            return None
+        if self.waits and view.run.took_leave:  # It has told its parent, and is about to close.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_CLOSING_SECONDS):
+                    while not (await reader.next()).journal.history.closed:
+                        pass
+            view = await reader.view()
+        status, run = view.status(), view.run
+        final = await log_and_state.state_at(view, None) if status.status == "completed" else None
+        closing = run.took_leave or run.closed
+        return ChildView(status.status, status.reason, run.usage, closing, run.manifest, final)
+
+    @_reaching()
+    async def undo_child(self, id: str, key: str) -> list[str] | NotYet:
+        return await child_runs.undo(self.connection, self.run_id, id, key)
+
+    def _reader(self, run_id: str) -> Reader:
+        return self.connection.reader(run_id)

@@ -1,0 +1,61 @@
+"""Cancels a child run for its parent, and has it undo its effects even if it has closed."""
+
+from perdure_protocol.commands import addressed
+from perdure_protocol.jobs import RollbackOrder
+from perdure_protocol.records import digest
+from perdure_protocol.results import Link, NotYet
+from perdure_protocol.run import Ending, Rollback
+from perdure_workflows.history.rollback_plan import has_undo, standing
+from perdure_workflows.runs import reopening, sending
+from perdure_workflows.runs.connection import Connection
+from perdure_workflows.runs.reading import RunView
+from perdure_workflows.temporal.requests import RunNotFound
+
+
+async def cancel(connection: Connection, parent: str, child: str) -> None:
+    """Leaves alone a child that is ending already, since a cancel would stop its undos."""
+    try:
+        view = await connection.reader(child).view()
+    except RunNotFound:
+        return
+    if not (view.journal.history.closed or view.run.ending):
+        body = sending.body_of(reason=f"Its parent, run {parent}, has ended or gone another way.")
+        await sending.signal(connection.temporal, child, "cancel", addressed(body, view.run.format))
+
+
+async def undo(connection: Connection, parent: str, child: str, key: str) -> list[str] | NotYet:
+    """Returns what still stands once the child has closed. `key` is the undo's."""
+    try:
+        view = await connection.reader(child).view()
+    except RunNotFound:
+        return ["Temporal no longer has it, so its effects are not known"]
+    run, reason = view.run, f"Its parent, run {parent}, took it back."
+    canceling, again = digest(key, "cancel"), digest(key, "reopen")
+    told = again in run.verdicts or bool(
+        (verdict := run.verdicts.get(canceling)) and verdict.accepted
+    )
+    if not view.journal.history.closed:
+        if not (told or run.closed or (run.rollback and run.rollback.command == again)):
+            id = sending.new_id() if canceling in run.verdicts else canceling
+            body = addressed(sending.body_of(id, undo=True, reason=reason), run.format)
+            if not await sending.signal(connection.temporal, child, "cancel", body):
+                return NotYet(closing=True)
+        return NotYet(closing=run.took_leave or run.closed)
+    effects = await standing(view.timeline)
+    if run.closed and not told and any(e.status != "unknown" and has_undo(run, e) for e in effects):
+        await _reopen(connection, view, again, reason)
+        return NotYet()
+    return [
+        f"'{effect.path}' {'may have happened' if effect.status == 'unknown' else 'stands'}"
+        for effect in effects
+    ]
+
+
+async def _reopen(connection: Connection, view: RunView, command: str, reason: str) -> None:
+    """Opens it as for a rollback that was canceled with `undo`, which first checks its history."""
+    order = RollbackOrder(to=0)
+    rollback = Rollback(command=command, order=order, reopens=True, canceled=True, unwinds=True)
+    run = view.run.copy_for("execution", closed=False, rollback=rollback)
+    run.ending = Ending(status="canceled", reason=reason, undo=True)
+    run.previous = Link(execution=view.journal.execution)
+    await reopening.start(connection.temporal, view, run)

@@ -1,0 +1,84 @@
+"""Completes the status of a run that waits for a waitlist or a child, by reading those too.
+
+Its own history says only that it waits. If its event, its turn or its child's end is on the way,
+it is as good as working, and nobody who waits for it should be told otherwise.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from temporalio.client import Client
+
+from perdure_protocol.position import active_visits
+from perdure_protocol.run import Run
+from perdure_protocol.statuses import State
+from perdure_protocol.waitlists import Ticket
+from perdure_workflows.runs.views import Status
+from perdure_workflows.temporal.requests import RunNotFound
+from perdure_workflows.waitlists import letters, rules
+
+
+class Finding(NamedTuple):
+    status: State
+    reason: str | None
+
+
+_URGENCY = ("working", "blocked", "waiting")
+
+
+def is_awaited(run: Run) -> bool:
+    return bool(_tickets(run) or _children(run))
+
+
+async def finding(
+    temporal: Client,
+    run_id: str,
+    run: Run,
+    now_ms: int,
+    status_of: Callable[[str], Awaitable[Status]],
+) -> Finding:
+    found = await asyncio.gather(
+        *(_at_waitlist(temporal, run_id, ticket, now_ms) for ticket in _tickets(run)),
+        *(_of_child(path, child, status_of) for path, child in _children(run).items()),
+    )
+    return min(found, key=lambda each: (_URGENCY.index(each.status), each.reason is None))
+
+
+def _tickets(run: Run) -> list[Ticket]:
+    return [each for each in run.tickets if not (each.granted or each.offered)]
+
+
+def _children(run: Run) -> dict[str, str]:
+    visits = active_visits(run.root) if run.has_children else ()
+    return {loc.path: loc.visit.awaited.id for loc in visits if loc.visit.awaited}
+
+
+async def _at_waitlist(temporal: Client, run_id: str, ticket: Ticket, now_ms: int) -> Finding:
+    waitlist = await letters.read(temporal, ticket.waitlist, now_ms)
+    if (waiter := waitlist.waiters.get(ticket.id)) is None:
+        return Finding(
+            "blocked",
+            f"Its place on the waitlist of the key {ticket.key!r} is lost, as when the workflow "
+            f"{ticket.waitlist} is terminated. Run `perdure resume {run_id}` to take a new one.",
+        )
+    if not waitlist.exclusive:
+        return Finding("working" if waiter.holds else "waiting", None)
+    if (first := rules.holder(waitlist) or rules.next_in_line(waitlist)) is waiter:
+        return Finding("working", f"It is about to get its turn at the key {ticket.key!r}.")
+    others = (each for each in waitlist.waiters.values() if each is not first)
+    more = sum(each.started_ns < waiter.started_ns for each in others)
+    behind = f"run {first.run}{f' and {more} more' if more else ''}"
+    return Finding("waiting", f"It waits for its turn at the key {ticket.key!r}, behind {behind}.")
+
+
+async def _of_child(path: str, id: str, status_of: Callable[[str], Awaitable[Status]]) -> Finding:
+    waits = f"'{path}' waits for its child, run {id}"
+    try:
+        child = await status_of(id)
+    except RunNotFound:
+        return Finding("working", f"{waits}, which is gone.")
+    said = f"{waits}, which is {child.status}{f': {child.reason}' if child.reason else '.'}"
+    if child.closed or child.status == "working":
+        return Finding("working", said)
+    return Finding("blocked" if child.status == "blocked" else "waiting", said)
