@@ -69,7 +69,7 @@ async def add(
 ) -> None:
     """Add a schedule. Adding the same one again is no error."""
     from perdure_workflows.runs.reading import no_worker
-    from perdure_workflows.temporal.timing import spec_for
+    from perdure_workflows.temporal.schedule_specs import spec_for
     from perdure_workflows.temporal.visibility import workers
 
     if (cron is None) == (every is None):

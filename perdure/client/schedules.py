@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import logging
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +14,14 @@ from perdure_protocol.usage import Budget
 from perdure_workflows.runs import schedule_adding, schedules
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.schedules import Overlap, Schedule
-from perdure_workflows.temporal.timing import spec_for
+from perdure_workflows.temporal.schedule_specs import spec_for
+from perdure_workflows.temporal.schedule_times import uneven_days
 
 if TYPE_CHECKING:
     from perdure_strategies.graph.builder import Graph
     from perdure_strategies.graph.program import Program
+
+logger = logging.getLogger("perdure.client")
 
 
 class Schedules:
@@ -55,7 +59,18 @@ class Schedules:
             id, spec_for(cron, every, timezone), overlap, budget, priority, fairness_key, replace
         )
         named = strategy if isinstance(strategy, str) else self._program(strategy)
-        return (await schedule_adding.add(self._connection, named, input, order)).public()
+        added = await schedule_adding.add(self._connection, named, input, order)
+        for day, more in uneven_days(order.spec, self._connection.clock()):
+            logger.warning(
+                "On %s the clocks change in %s, and schedule %s fires %s %s than on other days. "
+                "To avoid that, choose another hour, or UTC.",
+                day,
+                timezone,
+                id,
+                "once" if abs(more) == 1 else f"{abs(more)} times",
+                "more" if more > 0 else "less",
+            )
+        return added.public()
 
     async def list(self, *, strategy: str | None = None) -> builtins.list[Schedule]:
         """Lists the schedules by id. A new one may take about a second to appear."""

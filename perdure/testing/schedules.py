@@ -10,9 +10,9 @@ from temporalio.api.workflowservice import v1 as api
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.testing.execution import Execution
-from perdure.testing.schedule_times import next_ms
 from perdure_protocol import wire
 from perdure_workflows.runs.schedules import POLICIES
+from perdure_workflows.temporal.schedule_times import next_ms
 
 _WAITING = 1_000  # Temporal drops what would wait beyond this many.
 

@@ -107,8 +107,8 @@ async def _require_known(temporal: Client, strategy: str) -> None:
     if not await is_known(temporal, strategy):
         raise InvalidValue(
             f"No worker serves a strategy '{strategy[: limits.NAME_CHARS]}', and Temporal lists "
-            "no run of it. Check the name, start a worker, or give the TARGET (in Python, the "
-            "Strategy) in place of its name."
+            "no run of it. Check the name, start a worker, or give the TARGET in its place: "
+            "file.py or module:name, or in Python the Strategy."
         )
 
 
@@ -205,7 +205,7 @@ async def _same_input(
 
     same_words = was.opening.origin == opening.origin
     if same_words and opening.versions in (None, was.opening.versions):
-        final = was.opening.final and opening.format > 1
+        final = opening.format > 1 and (was.opening.final or opening.final)
         return was.input, was.opening.model_copy(update={"format": opening.format, "final": final})
     if input.program is None:
         return None

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from temporalio.api.schedule.v1 import Range, ScheduleSpec, StructuredCalendarSpec
 
 from perdure_protocol.errors import InvalidValue
-from perdure_protocol.records import Duration, seconds
+from perdure_protocol.records import Duration
 
 CRON_CHARS = 200  # The line is kept as the calendar's comment, and Temporal allows no more.
 LONGEST_INTERVAL_DAYS = 366
@@ -66,8 +66,9 @@ def spec_for(cron: str | None, every: Duration | None, timezone: str | None) -> 
 
 
 def _whole_seconds(every: Duration) -> int:
-    length = seconds(every) if isinstance(every, int | float | timedelta) else 0.0
-    if not (1 <= length <= LONGEST_INTERVAL_DAYS * 86_400 and length.is_integer()):
+    length = every.total_seconds() if isinstance(every, timedelta) else every
+    number = isinstance(length, int | float)
+    if not (number and 1 <= length <= LONGEST_INTERVAL_DAYS * 86_400 and length % 1 == 0):
         raise InvalidValue(
             "A schedule's interval is a whole number of seconds, from 1 second to "
             f"{LONGEST_INTERVAL_DAYS} days."
