@@ -16,7 +16,7 @@ from perdure_protocol.errors import InvalidValue, PermanentError, RetryAfter
 from perdure_protocol.events import Opening
 from perdure_protocol.position import Child, NodeError
 from perdure_protocol.records import Json, deeper_than
-from perdure_protocol.results import Done, HandedBack, NotYet, PartlyUndone, Result, Spawned
+from perdure_protocol.results import Done, Faulted, NotYet, PartlyUndone, Result, Spawned
 from perdure_protocol.run import Parent
 from perdure_protocol.statuses import OPEN
 from perdure_protocol.usage import Usage
@@ -28,6 +28,7 @@ from perdure_strategies.graph.program import Program
 from perdure_strategies.migration.chain import Backward, Chain, Unmovable
 
 _OUTAGE_SECONDS = 5.0
+_DEPLOY_SECONDS = 30.0
 _NAMED = 10
 _compiled = lru_cache(maxsize=256)(compile_strategy)
 
@@ -36,15 +37,12 @@ class _Stopped(Foreign, PermanentError):
     """The child closed with no final state."""
 
 
-async def known_start(work: Work[Any], node: nodes.Child, task: jobs.RunEffect) -> Result | None:
+def known_start(node: nodes.Child, task: jobs.RunEffect) -> Spawned | None:
     """Goes on to wait, if a late result, a person or a rollback says that the child is there."""
-    if not node.waits:
-        return None
-    if task.late is not None or task.resolved is not None:
+    if node.waits and (task.late is not None or task.resolved is not None):
         return Spawned(fate="done" if task.late else "resolved")
-    if task.kept is not None and task.kept.awaiting and task.child:
-        found = await work.attempt.peers.child(task.child)
-        return Spawned(fate="reused", counted=found.usage if found else Usage())
+    if node.waits and task.kept is not None and task.kept.awaiting:
+        return Spawned(fate="reused")
     return None
 
 
@@ -112,14 +110,21 @@ async def look(work: Work[nodes.Child], task: jobs.LookAtChild) -> Result:
     state = work.state()
     if node.output is not None:
         try:
-            node.output(state, await _final_state(work, found))
-        except Backward as error:
-            return HandedBack(reason=printable(f"Run {child.id} cannot be read here: {error}."))
+            final = await _final_state(work, found)
         except Unmovable as error:
-            raise InvalidValue(
-                f"the final state of run {child.id} is of another version: {error}"
-            ) from None
+            return _of_another_version(child, found, error)
+        node.output(state, final)
     return work.finished(state)
+
+
+def _of_another_version(child: Child, found: ChildView, error: Unmovable) -> Faulted:
+    """The child did complete, so this takes no error edge. A deploy mends it."""
+    message = f"this worker cannot read the final state of run {child.id}: {error}"
+    if newer := isinstance(error, Backward):
+        version = found.manifest and found.manifest.version
+        message = f"run {child.id} ended on version {version}, which the parent's workers lack"
+    fault = NodeError(node="", type="OtherVersion", message=printable(message))
+    return Faulted(error=fault, retry_seconds=_DEPLOY_SECONDS if newer else None, counted=False)
 
 
 def _stopped(kind: str, message: str) -> _Stopped:

@@ -27,7 +27,7 @@ class UndoRaised(errors.PermanentError):
 
 async def run_effect(work: Work[nodes.Effect], task: jobs.RunEffect) -> Result:
     node, doubt = work.node, task.doubt
-    if isinstance(node, nodes.Child) and (waiting := await children.known_start(work, node, task)):
+    if isinstance(node, nodes.Child) and (waiting := children.known_start(node, task)):
         return waiting
     if task.late is not None:
         done = LedgerEntry(

@@ -249,12 +249,12 @@ class Harness(Client):
             if waitlist.strategy in self._workers and (move := next(moves, None)):
                 await move()
                 return True
-        for execution in self._server.latest.values():
-            if not (execution.open and execution.strategy in self._workers):
-                continue
-            if execution.arrived:
-                self._server.work(execution)
-                return True
+        runs = self._server.latest.values()
+        served = [each for each in runs if each.open and each.strategy in self._workers]
+        for execution in (each for each in served if each.arrived):
+            self._server.work(execution)
+            return True
+        for execution in served:
             for activity in execution.activities.values():
                 call = activity.job.task
                 if isinstance(call, Call):

@@ -4,6 +4,7 @@ from typing import Literal
 
 from perdure_protocol.position import Progress
 from perdure_protocol.records import Record, digest
+from perdure_protocol.usage import Usage
 from perdure_protocol.values import Handle
 
 
@@ -40,6 +41,8 @@ class LedgerEntry(Record):
     """The run that it starts."""
     awaiting: bool = False
     """`after` lacks that run's outcome, so whoever reuses the entry must wait for it."""
+    counted: Usage = Usage()
+    """With `awaiting`: as in `Child`."""
 
     @property
     def undo_key(self) -> str:

@@ -10,6 +10,8 @@ class TakePlace(Variant, tag="TakePlace"):
     waitlist: str
     ticket: str
     exclusive: bool = False
+    prompt: bool = False
+    """As in `Enter`."""
     passed: list[str] = []
 
 

@@ -114,8 +114,6 @@ class Spawned(Variant, tag="Spawned"):
     """The child has started, and the run is to wait for it."""
 
     fate: Fate
-    counted: Usage = Usage()
-    """What a child that a rollback kept had used by then."""
 
 
 class NotYet(Variant, tag="NotYet"):

@@ -92,7 +92,7 @@ class Enter(Variant, tag="Enter"):
     started_ns: int
     exclusive: bool = False
     prompt: bool = False
-    """It is sent by the call that started the run, so every earlier call has had its say."""
+    """It need not wait for earlier runs to show up: it is not new, or its own start sent this."""
     passed: list[str] = []
     """The events that its receive node does not take."""
 

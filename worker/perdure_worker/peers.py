@@ -106,7 +106,7 @@ class TemporalPeers:
     async def _take_place(self, errand: outbox.TakePlace) -> None:
         temporal, ticket = self._temporal, errand.ticket
         enter = await letters.entering(temporal, self.run_id, ticket, exclusive=errand.exclusive)
-        enter.passed = errand.passed
+        enter.passed, enter.prompt = errand.passed, errand.prompt
         await letters.send(temporal, errand.waitlist, enter)
 
     async def _give_up_place(self, errand: outbox.GiveUpPlace) -> None:

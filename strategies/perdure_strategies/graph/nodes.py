@@ -68,7 +68,7 @@ def _no_function(state: object) -> None:
 class Child(Effect):
     """Starts a run. Its id follows from the visit's key, so to start it again does no harm."""
 
-    function: Function = field(default=_no_function, init=False)
+    function: Function = field(default_factory=lambda: _no_function, init=False)
     idempotent: bool = field(default=True, init=False)
     strategy: object
     """Should be a `Graph` or a name."""
@@ -85,7 +85,7 @@ class Child(Effect):
 class Activity(Node):
     """Calls an activity that someone else's worker serves."""
 
-    function: Function = field(default=_no_function, init=False)
+    function: Function = field(default_factory=lambda: _no_function, init=False)
     activity: str
     task_queue: str
     input: Function | None = None

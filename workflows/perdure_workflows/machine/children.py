@@ -20,7 +20,7 @@ _CLOSING_LOOK_MS = 1_000
 def named(strategy: str, key: str, kept: LedgerEntry | None) -> Child:
     """The id owes nothing to the parent's, so that an imported parent finds the same child."""
     if kept is not None and kept.child is not None:
-        return Child(id=kept.child, inherited=kept.inherited)
+        return Child(id=kept.child, inherited=kept.inherited, counted=kept.counted)
     return Child(id=f"{strategy}-{key[:_ID_DIGITS]}")
 
 
@@ -40,9 +40,20 @@ def still_open(turn: Turn, visit: Visit, child: Child, result: NotYet) -> None:
 
 
 def ended(turn: Turn, loc: Location, child: Child, before: Handle, *, failed: bool) -> None:
-    if not failed:
-        outcome = {"before": before, "after": loc.state, "inherited": child.inherited}
-        turn.account(loc, "done", "its child has completed", step=turn.run.step, **outcome)
+    """A child that failed may be mended, so a rollback that keeps it waits for it again."""
+    entry = {"before": before, "after": loc.state, "inherited": child.inherited}
+    waits = {"awaiting": True, "counted": child.counted} if failed else {}
+    summary = f"its child has {'ended' if failed else 'completed'}"
+    turn.account(loc, "done", summary, step=turn.run.step, **entry, **waits)
+
+
+def hand_over(run: Run, kept: list[LedgerEntry]) -> list[LedgerEntry]:
+    """Ends each wait for a child at a rollback, whose plan says whether it is undone or kept."""
+    counted = {}
+    for visit in (loc.visit for loc in all_visits(run.root)):
+        if visit.child is not None:
+            counted[visit.key], visit.child = {"counted": visit.child.counted}, None
+    return [effect.model_copy(update=counted.get(effect.key)) for effect in kept]
 
 
 def on_ending(turn: Turn, child: str) -> None:

@@ -296,7 +296,7 @@ def _spawned(turn: Turn, loc: Location, result: results.Spawned) -> None:
     turn.log("step", "started its child", loc, detail=visit.child.id, since=visit.since)
     _acted(turn, loc, result.fate, loc.state, awaiting=True)
     visit.intended, visit.doubt, visit.resolution = False, None, None
-    visit.child.since_ms, visit.child.counted = turn.now_ms, result.counted
+    visit.child.since_ms = turn.now_ms
 
 
 def _acted(turn: Turn, loc: Location, fate: str, before: Handle, *, awaiting: bool = False) -> None:

@@ -8,7 +8,7 @@ from perdure_protocol.position import Frame, Progress, all_visits
 from perdure_protocol.results import Moved, Planned, Report
 from perdure_protocol.run import Run
 from perdure_protocol.values import Handle
-from perdure_workflows.machine import doubts, inbox, redeploys, takeover, tickets
+from perdure_workflows.machine import children, doubts, inbox, redeploys, takeover, tickets
 from perdure_workflows.machine.approvals import open_requests
 from perdure_workflows.machine.outputs import Continue
 from perdure_workflows.machine.turn import ACCEPTED, Turn, refused
@@ -151,11 +151,10 @@ def _follow(turn: Turn, plan: Planned) -> None:
     rollback, version = run.rollback, run.graph.version
     before = run.root and run.root.state
     run.withdrawn |= {loc.visit.node: asked.terms.binding for loc, asked in open_requests(run)}
-    for loc in all_visits(run.root):
-        loc.visit.child = None  # The plan says whether it is undone or kept.
+    kept = children.hand_over(run, plan.keep)
     turn.drop(all_visits(run.root), "the run was rolled back" if rollback else "the run ended")
     run.undos = [Undoing(effect=effect, key=effect.undo_key) for effect in plan.undo]
-    run.kept, run.reroute_warning = list(plan.keep), None
+    run.kept, run.reroute_warning = kept, None
     run.previous = plan.previous or run.previous
     _adopt(turn, plan.moved)
     notes = plan.moved.remarks

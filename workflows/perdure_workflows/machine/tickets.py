@@ -84,7 +84,7 @@ def _new(turn: Turn, key: str, waitlist: str, visit: str | None = None) -> None:
 
 def _enter(turn: Turn, ticket: Ticket) -> None:
     place = TakePlace(waitlist=ticket.waitlist, ticket=ticket.id, passed=list(ticket.passed))
-    place.exclusive = ticket.visit is None
+    place.exclusive, place.prompt = ticket.visit is None, turn.run.step > 0
     turn.send(place)
 
 

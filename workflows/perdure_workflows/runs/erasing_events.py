@@ -33,8 +33,12 @@ async def _waitlists_of(connection: Connection, runs: Collection[str]) -> set[st
                     found |= {each.waitlist for each in reports if isinstance(each, Keyed)}
     for id in list(found):
         waiters = (await letters.read(connection.temporal, id, connection.clock())).waiters
-        if any(waiter.run not in runs for waiter in waiters.values()):
-            found.remove(id)
+        for other in {waiter.run for waiter in waiters.values()}.difference(runs):
+            if (run := await erasing.described(connection.temporal, other)) and erasing.is_open(
+                run
+            ):
+                found.remove(id)
+                break
     return found
 
 

@@ -22,7 +22,7 @@ _ATTEMPT = timedelta(seconds=10)
 _UNTIL_DONE = RetryPolicy(backoff_coefficient=1.3, maximum_interval=timedelta(seconds=30))
 _ONCE = RetryPolicy(maximum_attempts=1)
 _ANSWER_SECONDS = 2.0  # Most runs have answered by then, and need no watching.
-_UNWANTED_LOOKS_EVERY = timedelta(days=1)
+_UNWANTED_LOOKS_EVERY = timedelta(days=7)
 _HISTORY_EVENTS = 2_000
 
 
@@ -30,7 +30,7 @@ _HISTORY_EVENTS = 2_000
 class WaitlistWorkflow:
     def __init__(self) -> None:
         self.arrived: list[RawValue] = []
-        self.attending: dict[tuple[str, int], asyncio.Task[None]] = {}
+        self.attending: dict[tuple[str, int, str | None], asyncio.Task[None]] = {}
         self.waitlist = Waitlist(format=formats.FORMAT)
 
     @workflow.signal(name=stored_names.WAITLIST_SIGNAL)
@@ -58,16 +58,25 @@ class WaitlistWorkflow:
                 await workflow.wait_condition(lambda: bool(self.arrived), timeout=timeout)
 
     def attend_to_holders(self) -> None:
+        """The first in line is attended to as well, or a terminated run could stay for ever."""
         waiters = self.waitlist.waiters
-        offers = [(ticket, each.offer) for ticket, each in waiters.items() if each.holds]
-        for offer in [each for each in self.attending if each not in offers]:
-            self.attending.pop(offer).cancel()
-        for ticket, number in offers:
-            if (ticket, number) not in self.attending:
-                id, format = workflow.info().workflow_id, self.waitlist.format
-                holding = Holding(format=format, waitlist=id, ticket=ticket, waiter=waiters[ticket])
-                task = asyncio.create_task(self.attend(wire.encode(holding.to_json())))
-                self.attending[ticket, number] = task
+        first = next(iter(waiters), None)
+        due = [
+            (t, each.offer, each.holds) for t, each in waiters.items() if each.holds or t == first
+        ]
+        for old in [each for each in self.attending if each not in due]:
+            self.attending.pop(old).cancel()
+        for new in (each for each in due if each not in self.attending):
+            ticket, _, holds = new
+            id, format = workflow.info().workflow_id, self.waitlist.format
+            holding = Holding(format=format, waitlist=id, ticket=ticket, waiter=waiters[ticket])
+            attend = self.attend if holds else self.look_in_on
+            self.attending[new] = asyncio.create_task(attend(wire.encode(holding.to_json())))
+
+    async def look_in_on(self, holding: RawValue) -> None:
+        while True:
+            await workflow.sleep(_UNWANTED_LOOKS_EVERY)
+            await _activity(WATCH, holding, _ONCE)
 
     async def attend(self, holding: RawValue) -> None:
         """Temporal retries an activity without writing history, which makes a cheap watch."""

@@ -1,0 +1,38 @@
+"""Small strategies that several of these tests share."""
+
+from pydantic import BaseModel
+
+from perdure import END, START, Strategy
+
+
+class Paid(BaseModel):
+    cents: int
+
+
+class Shipped(BaseModel):
+    carrier: str
+
+
+class Order(BaseModel):
+    order_id: str
+    customer: str = "ada"
+    seen: list[str] = []
+
+
+def awaiting_payment(name="order", *, timeout=None, version=1, then=END):
+    order = Strategy(name, Order, version=version)
+
+    @order.receive(Paid, key=lambda state: state.order_id, timeout=timeout)
+    def paid(state, event):
+        state.seen.append(f"paid {event.cents}")
+
+    order.chain(START, paid, then)
+    return order
+
+
+async def listed(events):
+    return [each async for each in events]
+
+
+async def summaries(run):
+    return [entry.summary for entry in await run.log()]

@@ -1,0 +1,394 @@
+"""Events by key, in the Harness. `test_real_events.py` has those that need real processes."""
+
+import uuid
+from datetime import timedelta
+
+import pytest
+from pydantic import BaseModel, field_validator
+
+from perdure import END, START, DefinitionError, InvalidValue, RunExists, Strategy
+from perdure.testing import Harness, crash_everywhere
+from perdure_protocol import limits
+from tests.application.orders import Order, Paid, Shipped, awaiting_payment, listed
+
+DAY = timedelta(days=1)
+
+
+@pytest.fixture
+async def harness():
+    async with Harness() as harness:
+        yield harness
+
+
+def two_events(**options):
+    order = Strategy("order", Order)
+
+    @order.receive(Paid, key=lambda state: state.order_id, **options)
+    def paid(state, event):
+        state.seen.append(f"paid {event.cents}")
+
+    @order.receive(Shipped, key=lambda state: state.order_id)
+    def shipped(state, event):
+        state.seen.append(event.carrier)
+
+    order.chain(START, paid, shipped, END)
+    return order
+
+
+async def test_an_event_reaches_the_run_that_waits_for_its_key(harness):
+    order = awaiting_payment()
+    mine, other = [await harness.start(order, Order(order_id=id)) for id in ("1", "2")]
+    assert (await mine.wait()).reason == "'paid' waits for an event with the key '1'."
+    await harness.publish("order", {"cents": 5}, key=1)
+    assert (await mine.wait()).status == "completed"
+    assert (await mine.result()).seen == ["paid 5"]
+    assert (await other.wait()).status == "waiting"
+    assert await listed(harness.events()) == []
+
+
+async def test_an_event_may_come_before_its_run_exists(harness):
+    order = awaiting_payment()
+    await harness.publish(order, Paid(cents=5), key="1", id="evt_1", by="stripe")
+    [kept] = await listed(harness.events(strategy="order", key="1"))
+    assert (kept.id, kept.key, kept.message, kept.status) == ("evt_1", "1", {"cents": 5}, "kept")
+    run = await harness.start(order, Order(order_id="1"))
+    assert (await run.wait()).status == "completed"
+    [took] = [entry for entry in await run.log() if entry.summary == "took an event"]
+    assert (took.by, took.detail) == ("stripe", "evt_1")
+
+
+async def test_the_same_id_is_one_event_before_and_after_it_is_taken(harness):
+    order = awaiting_payment()
+    publish = lambda: harness.publish(order, Paid(cents=5), key="1", id="evt_1")  # noqa: E731
+    assert [(await publish()).duplicate for _ in range(2)] == [False, True]
+    await (await harness.start(order, Order(order_id="1"))).result()
+    await harness.advance(DAY)
+    assert (await publish()).duplicate
+    assert (await (await harness.start(order, Order(order_id="1"))).wait()).status == "waiting"
+    assert await listed(harness.events()) == []
+
+
+async def test_one_event_goes_to_one_of_two_runs_and_the_next_to_the_other(harness):
+    order = awaiting_payment()
+    runs = [await harness.start(order, Order(order_id="1")) for _ in range(2)]
+    await harness.advance()
+    await harness.publish(order, Paid(cents=1), key="1")
+    assert [(await run.wait()).status for run in runs] == ["completed", "waiting"]
+    await harness.publish(order, Paid(cents=2), key="1")
+    assert [(await run.result()).seen for run in runs] == [["paid 1"], ["paid 2"]]
+
+
+@pytest.mark.parametrize("as_json", [False, True])
+async def test_events_that_come_out_of_order_wait_for_their_own_nodes(harness, as_json):
+    order = two_events()
+    for event in (Shipped(carrier="dhl"), Paid(cents=5)):
+        await harness.publish(order, event.model_dump() if as_json else event, key="1")
+    run = await harness.start(order, Order(order_id="1"))
+    assert (await run.result()).seen == ["paid 5", "dhl"]
+    assert (await run.status()).warnings == []
+
+
+async def test_an_event_is_kept_for_its_time_and_then_listed_as_expired(harness):
+    order = awaiting_payment()
+    receipt = await harness.publish(order, Paid(cents=5), key="1", keep=DAY)
+    assert receipt.expires_at == harness.now + DAY
+    await harness.advance(DAY)
+    assert (await (await harness.start(order, Order(order_id="1"))).wait()).status == "waiting"
+    assert [each.status for each in await listed(harness.events())] == ["expired"]
+
+
+async def test_an_event_that_is_there_beats_a_timeout_of_zero(harness):
+    order = awaiting_payment(timeout=0)
+    await harness.publish(order, Paid(cents=5), key="1")
+    assert (await (await harness.start(order, Order(order_id="1"))).result()).seen == ["paid 5"]
+    late = await harness.start(order, Order(order_id="1"))
+    assert (await late.wait()).status == "rejected"
+
+
+async def test_an_event_that_comes_after_the_timeout_is_listed(harness):
+    order = awaiting_payment(timeout=DAY)
+    run = await harness.start(order, Order(order_id="1"))
+    await harness.advance(2 * DAY)
+    await harness.publish(order, Paid(cents=5), key="1")
+    await harness.advance()
+    assert (await run.status()).status == "rejected"
+    assert [each.status for each in await listed(harness.events())] == ["kept"]
+
+
+@pytest.mark.parametrize("end", ["cancel", "terminate"])
+async def test_an_event_that_a_run_held_but_never_read_goes_to_the_next(harness, end):
+    order = awaiting_payment()
+    first = await harness.start(order, Order(order_id="1"))
+    await first.wait()
+    await first.pause()
+    await harness.publish(order, Paid(cents=5), key="1")
+    await harness.advance()
+    assert [(e.status, e.run) for e in await listed(harness.events())] == [("offered", first.id)]
+    if end == "cancel":
+        await first.cancel()
+    else:
+        harness._server.latest[first.id].close("workflow_execution_terminated")
+    second = await harness.start(order, Order(order_id="1"))
+    await harness.advance()
+    assert (await second.result()).seen == ["paid 5"]
+
+
+async def test_a_run_that_is_terminated_just_after_it_took_an_event_keeps_it(harness):
+    order = awaiting_payment()
+    first = await harness.start(order, Order(order_id="1"))
+    await harness.publish(order, Paid(cents=5), key="1")
+    execution = harness._server.latest[first.id]
+    while not execution.machine.run.step:
+        await harness._move()
+    execution.close("workflow_execution_terminated")
+    second = await harness.start(order, Order(order_id="1"))
+    await harness.advance()
+    assert (await second.wait()).status == "waiting"
+    assert await listed(harness.events()) == []
+
+
+async def test_a_message_by_id_also_satisfies_a_node_with_a_key(harness):
+    order = awaiting_payment()
+    run = await harness.start(order, Order(order_id="1"))
+    await run.wait()
+    await run.send(Paid(cents=1))
+    await harness.publish(order, Paid(cents=2), key="1")
+    assert (await run.result()).seen == ["paid 1"]
+    await harness.advance()
+    assert [(e.message, e.status) for e in await listed(harness.events())] == [
+        ({"cents": 2}, "kept")
+    ]
+
+
+async def test_each_item_of_a_map_waits_for_its_own_key(harness):
+    class Batch(BaseModel):
+        orders: list[Order]
+
+    batch = Strategy("batch", Batch)
+    into = lambda state, orders: setattr(state, "orders", orders)  # noqa: E731
+    batch.chain(
+        START, batch.map("each", awaiting_payment(), over=lambda s: s.orders, into=into), END
+    )
+    run = await harness.start(batch, Batch(orders=[Order(order_id=str(n)) for n in range(12)]))
+    for n in reversed(range(12)):
+        await harness.publish(batch, Paid(cents=n), key=n)
+    assert [each.seen for each in (await run.result()).orders] == [[f"paid {n}"] for n in range(12)]
+
+
+async def test_a_crash_anywhere_delivers_each_event_once():
+    async def scenario(harness):
+        order = two_events()
+        await harness.publish(order, Shipped(carrier="dhl"), key="1")
+        run = await harness.start(order, Order(order_id="1"))
+        await run.wait()
+        await harness.publish(order, Paid(cents=5), key="1")
+        seen = (await run.result()).seen
+        return seen, await listed(harness.events())
+
+    drill = await crash_everywhere(scenario)
+    assert drill.outcome == (["paid 5", "dhl"], []) and not drill.in_doubt
+
+
+async def test_a_migration_that_changes_the_key_moves_the_run_to_the_new_one(harness):
+    run = await harness.start(awaiting_payment(), Order(order_id="1"))
+    await run.wait()
+    new = awaiting_payment(version=2)
+    new.migration(from_version=1)(lambda old: old | {"order_id": f"A-{old['order_id']}"})
+    harness.deploy(new)
+    await harness.migrate(new)
+    await harness.publish(new, Paid(cents=1), key="1")
+    await harness.publish(new, Paid(cents=2), key="A-1")
+    assert (await run.result()).seen == ["paid 2"]
+
+
+async def test_an_event_for_the_old_key_is_not_taken_by_a_run_that_it_makes_migrate(harness):
+    run = await harness.start(awaiting_payment(), Order(order_id="1"))
+    await run.wait()
+    new = awaiting_payment(version=2)
+    new.migration(from_version=1)(lambda old: old | {"order_id": "2"})
+    harness.deploy(new)
+    await harness.publish(new, Paid(cents=1), key="1")
+    assert (await run.wait()).reason == "'paid' waits for an event with the key '2'."
+    assert [each.status for each in await listed(harness.events())] == ["kept"]
+
+
+async def test_a_rollback_and_a_fork_wait_for_an_event_of_their_own(harness):
+    order = two_events()
+    run = await harness.start(order, Order(order_id="1"))
+    await harness.publish(order, Paid(cents=1), key="1")
+    await run.wait()
+    fork = await run.fork("paid", id="fork", set={"order_id": "2"})
+    await fork.resume()
+    await run.rollback("paid")
+    for key in (1, 2):
+        await harness.publish(order, Paid(cents=10 * key), key=key)
+        await harness.publish(order, Shipped(carrier="dhl"), key=key)
+    assert [(await each.result()).seen[0] for each in (run, fork)] == ["paid 10", "paid 20"]
+
+
+async def test_an_event_that_a_validator_refuses_is_warned_of_and_does_not_block_the_next(harness):
+    class Strict(BaseModel):
+        cents: int
+
+        @field_validator("cents")
+        @classmethod
+        def positive(cls, cents):
+            assert cents > 0, "it must be positive"
+            return cents
+
+    order = Strategy("order", Order)
+    paid = order.receive(Strict, name="paid", key=lambda s: s.order_id)(
+        lambda state, event: state.seen.append(str(event.cents))
+    )
+    order.chain(START, paid, END)
+    with pytest.raises(InvalidValue, match="it must be positive"):
+        await harness.publish(order, {"cents": 0}, key="1")
+    await harness.publish("order", {"cents": 0}, key="1", id="bad")
+    await harness.publish("order", {"cents": 1}, key="1")
+    run = await harness.start(order, Order(order_id="1"))
+    assert (await run.result()).seen == ["1"]
+    assert "Event 'bad' was not taken at 'paid'" in (await run.status()).warnings[0]
+    assert [each.id for each in await listed(harness.events())] == ["bad"]
+
+
+@pytest.mark.parametrize(
+    ("strategy", "event", "options", "cause"),
+    [
+        ("odrer", {"cents": 1}, {}, "no strategy 'odrer' here"),
+        ("plain", {"cents": 1}, {}, "none of its receive nodes has a key="),
+        ("order", {"cents": "many"}, {}, "field 'cents'"),
+        ("order", {"cents": 1, "cnets": 2}, {}, "no field 'cnets'"),
+        ("order", {"cents": 1}, {"key": "k" * 256}, "1 to 255 characters, and this one has 256"),
+        ("order", {"cents": 1}, {"key": ""}, "this one has 0"),
+        ("order", {"cents": 1}, {"key": None}, "this one is None"),
+        ("order", {"cents": 1}, {"key": 1.0}, "this one is a float"),
+        ("order", {"cents": 1}, {"id": ""}, "An event's id"),
+        ("order", {"cents": 1}, {"keep": 0}, "at least a second"),
+        ("order", {"cents": "9" * 300_000}, {}, "at most 256 KB"),
+    ],
+)
+async def test_a_bad_event_is_refused_as_it_is_given(harness, strategy, event, options, cause):
+    plain = Strategy("plain", Order)
+    plain.chain(START, END)
+    harness.deploy(awaiting_payment(), plain)
+    with pytest.raises(InvalidValue, match=cause):
+        await harness.publish(strategy, event, **{"key": "1"} | options)
+    assert await listed(harness.events()) == []
+
+
+async def test_a_key_takes_only_so_many_events(harness, monkeypatch):
+    monkeypatch.setattr(limits, "EVENTS_PER_KEY", 2)
+    order = awaiting_payment()
+    for id in "aba":
+        await harness.publish(order, Paid(cents=1), key="1", id=id, keep=DAY)
+    with pytest.raises(InvalidValue, match="has had 2 events"):
+        await harness.publish(order, Paid(cents=1), key="1")
+    await harness.advance(DAY)
+    assert not (await harness.publish(order, Paid(cents=1), key="1", id="a")).duplicate
+
+
+async def test_a_uuid_in_the_state_matches_its_text(harness):
+    class Job(BaseModel):
+        id: uuid.UUID
+
+    job = Strategy("job", Job)
+    job.chain(START, job.receive(Paid, name="paid", key=lambda s: s.id)(lambda s, e: None), END)
+    run = await harness.start(job, state := Job(id=uuid.uuid4()))
+    await harness.publish("job", Paid(cents=1), key=str(state.id))
+    assert await run.result() == state
+
+
+async def test_a_key_that_the_state_cannot_give_blocks_the_run_with_the_cause(harness):
+    run = await harness.start(awaiting_payment(), Order(order_id=""))
+    status = await run.wait()
+    assert status.status == "blocked" and "A key has 1 to 255 characters" in status.reason
+
+
+def test_a_key_must_be_a_function():
+    order = Strategy("order", Order)
+    order.chain(START, order.receive(Paid, name="paid", key="order_id")(lambda s, e: None), END)
+    with pytest.raises(DefinitionError, match="key of 'paid' must be a function"):
+        Harness(order)
+
+
+async def test_a_lost_waitlist_is_reported_and_resume_takes_a_new_place(harness):
+    order = awaiting_payment()
+    run = await harness.start(order, Order(order_id="1"))
+    await run.wait()
+    next(harness._server.waitlists()).close("workflow_execution_terminated")
+    status = await run.status()
+    assert status.status == "blocked" and f"perdure resume {run.id}" in status.reason
+    assert (await run.resume()).accepted
+    await harness.publish(order, Paid(cents=5), key="1")
+    assert (await run.result()).seen == ["paid 5"]
+
+
+# Erasure
+
+
+async def test_erasing_a_person_reaches_their_events_and_no_others(harness):
+    order = two_events()
+    await (await harness.start(order, Order(order_id="1"), subject="ada")).wait()
+    await harness.publish(order, Shipped(carrier="for her run"), key="1")
+    await harness.publish(order, Shipped(carrier="about her"), key="2", subject="ada")
+    await harness.publish(order, Shipped(carrier="under her name"), key="ada")
+    await harness.publish(order, Shipped(carrier="bob's"), key="3", subject="bob")
+    with pytest.raises(InvalidValue, match="Nothing was erased"):
+        await harness.erase_subject("ada")
+    assert len(await listed(harness.events())) == 4
+    assert (await harness.erase_subject("ada", end=True)).events == 3
+    assert [each.key for each in await listed(harness.events())] == ["3"]
+
+
+async def test_erasing_a_run_spares_the_events_for_which_another_run_waits(harness):
+    order = two_events()
+    runs = [await harness.start(order, Order(order_id="1")) for _ in range(2)]
+    await harness.publish(order, Shipped(carrier="dhl"), key="1")
+    await harness.advance()
+    assert [(await harness.erase(run.id, end=True)).events for run in runs] == [0, 1]
+
+
+async def test_an_erased_event_is_not_delivered_nor_published_again(harness):
+    order = awaiting_payment()
+    await harness.publish(order, Paid(cents=5), key="1", id="evt_1")
+    assert await harness.erase_events("order", key="1") == 1
+    assert (await harness.publish(order, Paid(cents=5), key="1", id="evt_1")).duplicate
+    assert (await (await harness.start(order, Order(order_id="1"))).wait()).status == "waiting"
+
+
+# start(send=)
+
+
+def chat():
+    strategy = Strategy("chat", Order)
+    hear = strategy.receive(Shipped, name="hear")(lambda s, m: s.seen.append(m.carrier))
+    strategy.chain(START, hear, hear)
+    strategy.edge(hear, END, when=lambda state: state.seen[-1] == "bye")
+    return strategy
+
+
+async def test_start_with_a_message_starts_if_need_be_and_sends_either_way(harness):
+    strategy = chat()
+    for id, text in [("m1", "hi"), ("m1", "hi"), ("m2", "bye")]:
+        first = Order(order_id=text)
+        run = await harness.start(
+            strategy, first, id="c", send=Shipped(carrier=text), command_id=id
+        )
+    assert await run.result() == Order(order_id="hi", seen=["hi", "bye"])
+    with pytest.raises(InvalidValue, match="Run c is completed"):
+        await harness.start(strategy, first, id="c", send=Shipped(carrier="again"))
+
+
+async def test_start_with_a_message_that_fits_no_node_starts_nothing(harness):
+    with pytest.raises(InvalidValue, match="The message is not valid"):
+        await harness.start(chat(), Order(order_id="1"), id="c", send=Paid(cents=1))
+    assert await listed(harness.runs()) == []
+
+
+async def test_start_with_a_message_never_sends_it_to_someone_elses_run(harness):
+    run = await harness.start(strategy := chat(), Order(order_id="1"), id="c", subject="ada")
+    for other, subject in [(strategy, "bob"), (two_events(), None)]:
+        with pytest.raises(RunExists):
+            message = Shipped(carrier="hi")
+            await harness.start(other, Order(order_id="1"), id="c", subject=subject, send=message)
+    assert (await run.wait()).queued == [] and (await run.state()).seen == []
