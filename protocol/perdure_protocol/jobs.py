@@ -60,6 +60,7 @@ class Undo(Variant, tag="Undo"):
     versions: dict[str, int] = {}
     doubt: Doubt | None = None
     child: Child | None = None
+    call_end: CallEnd | None = None
 
 
 class Ask(Variant, tag="Ask"):

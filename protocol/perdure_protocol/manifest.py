@@ -40,6 +40,8 @@ class ActivitySpec(Record):
     timeout_seconds: float
     heartbeat_seconds: float | None = None
     encrypt: bool = True
+    undo: str | None = None
+    """The activity that undoes it."""
 
 
 class NodeSpec(Record):

@@ -80,6 +80,7 @@ class Child(Record):
 class CallEnd(Record):
     """How a call of someone else's activity ended."""
 
+    activity: str = ""
     value: Json = None
     unreadable: str | None = None
     """It completed, but its result cannot be used, for this reason."""
@@ -126,6 +127,13 @@ class Progress(Record):
     recalled: bool = False
     """The run has asked whether that job still lies in its queue."""
     child: Child | None = None
+    call_end: CallEnd | None = None
+    """Kept until a job has turned it into a step or a failure."""
+
+    @property
+    def did_happen(self) -> bool:
+        """Its effect's activity has completed. The doubt only holds it until that is recorded."""
+        return bool(self.doubt and self.call_end and self.call_end.error is None)
 
     def start_afresh(self) -> None:
         self.failures = self.crashes = self.losses = self.delays = self.stalls = 0
@@ -152,8 +160,6 @@ class Visit(Progress):
     block: "Block | None" = None
     acted: bool = False
     """This visit, or one nested in it, did an effect."""
-    call_end: CallEnd | None = None
-    """Kept until a job has turned it into a step or a failure."""
 
     @property
     def awaited(self) -> Child | None:
