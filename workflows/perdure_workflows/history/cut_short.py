@@ -51,7 +51,8 @@ def doubts_in_words(run: Run) -> list[str]:
     found = [(f"Effect '{loc.path}'", loc.visit) for loc in all_visits(run.root)]
     named = [*found, *((f"The undo of '{undo.effect.path}'", undo) for undo in run.undos)]
     said = [
-        f"{name} may or may not have happened (key {progress.key})."
+        f"{name} {'did happen' if progress.did_happen else 'may or may not have happened'} "
+        f"(key {progress.key})."
         for name, progress in named
         if progress.doubt
     ]

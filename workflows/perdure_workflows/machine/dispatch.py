@@ -6,7 +6,7 @@ from perdure_protocol.jobs import ACTING, Place, RunTask
 from perdure_protocol.position import Location, all_visits
 from perdure_protocol.run import Run
 from perdure_protocol.values import refs_in
-from perdure_workflows.machine import children, doubts, interrupts, outbox, tickets
+from perdure_workflows.machine import calls, children, doubts, interrupts, outbox, tickets
 from perdure_workflows.machine.outputs import Close
 from perdure_workflows.machine.scheduling import ready, schedule
 from perdure_workflows.machine.turn import Turn, refused
@@ -95,10 +95,13 @@ def _run_task(run: Run) -> RunTask | None:
         return jobs.ContinueAsNew(events=segment.events, refs=list(dict.fromkeys(refs_in(run))))
     if run.rollback is not None:
         return jobs.Plan(order=run.rollback.order)
-    if run.ending and run.ending.undo and not run.undos:
+    # An activity's result is recorded by the new graph. Until then its effect cannot be undone.
+    unrecorded = run.outdated and any(loc.visit.did_happen for loc in all_visits(run.root))
+    if run.ending and run.ending.undo and not (run.undos or unrecorded):
         return jobs.Plan()
     if run.outdated:
-        root = None if run.ending or run.root is None else run.root.model_copy(deep=True)
+        leaves = run.ending and not unrecorded
+        root = None if leaves or run.root is None else run.root.model_copy(deep=True)
         return jobs.Migrate(manifest=run.graph, root=root, owed=list(run.owed), target=run.target)
     if run.unvalidated and not run.ending:
         return run.unvalidated
@@ -118,8 +121,11 @@ def _undo(turn: Turn) -> None:
             failures=undo.failures,
             delays=undo.delays,
         )
-        task = jobs.Undo(
-            versions=effect.versions, doubt=undo.doubt, child=children.to_undo(turn, undo)
+        task = calls.of_undo(turn, undo) or jobs.Undo(
+            versions=effect.versions,
+            doubt=undo.doubt,
+            child=children.to_undo(turn, undo),
+            call_end=undo.call_end,
         )
         schedule(turn, undo, task, place)
 
@@ -128,8 +134,10 @@ def _close(turn: Turn) -> None:
     run = turn.run
     ending = run.ending
     assert ending is not None
-    doubts = [s.path for s in all_visits(run.root) if s.visit.doubt and s.visit.intended]
-    if doubts:
+    unsettled = [s for s in all_visits(run.root) if s.visit.doubt and s.visit.intended]
+    if happened := [s.path for s in unsettled if s.visit.did_happen]:
+        turn.add_to_reason(f"{', '.join(happened[:10])} did happen, with no result recorded.")
+    if doubts := [s.path for s in unsettled if not s.visit.did_happen]:
         turn.add_to_reason(f"The outcome of {', '.join(doubts[:10])} is unknown.")
     turn.drop(all_visits(run.root), f"the run is {ending.status}")
     for message in run.inbox:

@@ -9,7 +9,7 @@ from perdure_protocol.jobs import Migrate, RollbackOrder
 from perdure_protocol.position import Resolution, Visit, all_visits
 from perdure_protocol.run import Rollback, Verdict
 from perdure_protocol.usage import Budget
-from perdure_workflows.machine import approvals, children, doubts, inbox, takeover, tickets
+from perdure_workflows.machine import approvals, calls, children, doubts, inbox, takeover, tickets
 from perdure_workflows.machine.run_tasks import undone
 from perdure_workflows.machine.turn import ACCEPTED, PENDING, Turn, refused
 
@@ -93,7 +93,7 @@ def _resume(turn: Turn) -> Verdict:
         progress.start_afresh()
     run.paused, run.reroute_warning, run.target = False, None, None
     _unpark(turn)
-    if any(progress.doubt for progress in troubled):
+    if any(progress.doubt and not progress.did_happen for progress in troubled):
         reason = (
             "An outcome is still unknown. Unless its effect is idempotent or has a reconcile, the "
             "run blocks again, until `perdure resolve` says whether it happened."
@@ -130,7 +130,7 @@ def _cancel(turn: Turn, command: commands.Cancel) -> None:
         for undo in run.undos:
             if undo.job is None:
                 doubts.give_up(turn, undo)
-            undo.canceled = bool(undo.queue or undo.child)
+            undo.canceled = bool(undo.queue or undo.child or calls.undoer(run, undo))
         run.undos = [undo for undo in run.undos if undo.job is not None]
 
 
@@ -146,6 +146,8 @@ def _resolve(turn: Turn, command: commands.Resolve) -> Verdict:
         return refused("--set goes with --done, for an effect whose outcome was not recorded.")
     if progress.resolution and progress.resolution.late and command.outcome == "retry":
         return refused("It did happen, as its own late result says. Use --done.")
+    if progress.did_happen and command.outcome == "retry":
+        return refused("It did happen: its activity completed. Use --done, or `perdure resume`.")
     twins = (each.key for each in run.kept if visit and each.key == visit.twin)
     twin = next((key for key in twins if all(key != e.key for e in run.all_progress())), None)
     if visit and visit.twin and command.outcome == "done" and twin is None:
@@ -158,8 +160,7 @@ def _resolve(turn: Turn, command: commands.Resolve) -> Verdict:
     if visit and visit.twin:
         visit.key, visit.twin = twin if command.outcome == "done" else visit.key, None
     elif command.outcome == "retry":
-        if visit is not None:
-            visit.call_end = None
+        progress.call_end = None
         doubts.clear(turn, progress)
     elif visit is None:
         undone(turn, "undone, by a person's word")

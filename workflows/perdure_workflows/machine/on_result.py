@@ -74,10 +74,10 @@ def apply(turn: Turn, progress: Progress, loc: Location | None, doing: str, repo
     match result := doubts.presumed(turn, doing, report):
         case results.Recalled():
             progress.attempts -= 1
-        case results.Prepared() if loc is not None:
-            calls.prepared(turn, loc, result)
-        case results.Called() if loc is not None:
-            calls.ended(turn, loc, doing, result.end)
+        case results.Prepared():
+            calls.prepared(turn, progress, loc, result)
+        case results.Called():
+            calls.ended(turn, progress, loc, doing, result.end)
         case results.Outdated():
             progress.attempts -= 1
             stalls.outdated(turn, progress, loc)
@@ -90,7 +90,6 @@ def apply(turn: Turn, progress: Progress, loc: Location | None, doing: str, repo
         case results.Interrupted():
             on_failure.interrupted(turn, progress, doing, result, loc)
         case results.Faulted():
-            calls.forget_error(loc)
             on_failure.faulted(turn, progress, doing, result, loc, report)
         case _ if progress is run.run_task:
             run_tasks.handle(turn, doing, report)
