@@ -6,7 +6,7 @@ to say whether it is to be rolled back.
 """
 
 from perdure_protocol import results
-from perdure_protocol.jobs import ACTING, TakeOver
+from perdure_protocol.jobs import ACTING, CallEffect, TakeOver
 from perdure_protocol.ledger import Undoing
 from perdure_protocol.position import Location, Progress, all_visits
 from perdure_protocol.run import Run
@@ -37,9 +37,12 @@ def missed(command: str) -> str:
 
 def reset(turn: Turn) -> None:
     run = turn.run
+    called = [each.key for each in run.all_progress() if each.doing == CallEffect.tag]
     for progress in run.all_progress():
         turn.abandon(progress)
     turn.run = run.copy_for("shell", takeover=TakeOver(reset_to=run.step), segment=run.segment)
+    for key in called:  # Someone else's worker does not look out for a reset, as Perdure's does.
+        turn.warn(f"The reset may have had an activity called once more (key {key}). Look it up.")
 
 
 def adopt(turn: Turn, found: results.Overtaken) -> None:
