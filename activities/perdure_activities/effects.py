@@ -36,8 +36,8 @@ async def run_effect(work: Work[nodes.Effect], task: jobs.RunEffect) -> Result:
         return await _reuse(work, done, "done")
     if task.resolved is not None:
         return _resolve(work, task.resolved, task.built)
-    if task.call_end is not None and isinstance(node, nodes.EffectActivity):
-        return calls.effect_ended(work, node, task.call_end)
+    if task.call_end is not None:
+        return calls.effect_ended(work, task.call_end)
     if doubt is not None and not _repeatable(node, doubt):
         if settled := await _reconcile(work, doubt):
             return settled
@@ -49,7 +49,7 @@ async def run_effect(work: Work[nodes.Effect], task: jobs.RunEffect) -> Result:
     if task.kept is not None:
         return await _reuse(work, task.kept, "reused")
     if isinstance(node, nodes.EffectActivity):
-        return await calls.prepared(work, node, state)
+        return await calls.prepared(work, node.input, state)
     if isinstance(node, nodes.Child):
         return await children.start(work, node, task, state, lambda: _begin(work))
     await _begin(work)
@@ -71,7 +71,12 @@ async def undo(work: Work[nodes.Effect], task: jobs.Undo) -> Result:
     if task.child is not None:
         await work.attempt.fence(BEGAN_IDEMPOTENT)
         return await children.undo(work, task.child)
-    if node.undo is None:
+    if task.call_end is not None:
+        failure = calls.failure_of_effect(work, task.call_end)
+        if work.fate == "unknown" and not node.idempotent and calls.was_raised(failure):
+            raise UndoRaised(printable(failure)) from failure
+        raise failure
+    if not work.program.manifest.nodes[work.place.node].undo:
         run_id = work.attempt.run_id
         raise errors.PermanentError(
             f"it has no undo= now. Undo it by hand and say so with `perdure resolve {run_id} "
@@ -80,6 +85,9 @@ async def undo(work: Work[nodes.Effect], task: jobs.Undo) -> Result:
     if task.doubt is not None and not _repeatable(node, task.doubt):
         return _unknown(work)
     state = work.model.load(await _converted(work, await work.attempt.undoing(), work.before))
+    if node.undo is None:
+        assert isinstance(node, nodes.EffectActivity)
+        return await calls.prepared(work, node.undo_input, state)
     leaves_doubt = Rule.DOUBT_IF_UNDO_RAISED.applies(work.job)
     await _begin(work)
     try:

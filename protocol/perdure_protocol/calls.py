@@ -3,9 +3,10 @@
 from pydantic_core import from_json
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
-from temporalio.exceptions import ApplicationError, FailureError
+from temporalio.exceptions import ApplicationError, CancelledError, FailureError
 
 from perdure_protocol import limits, wire
+from perdure_protocol.errors import NotDone
 from perdure_protocol.events import JobEnded
 from perdure_protocol.jobs import Call, Job
 from perdure_protocol.position import CallEnd, NodeError
@@ -57,11 +58,31 @@ def failed(job: int, cause: BaseException | None) -> JobEnded:
         return wire.failed(job, cause)
     own = cause if isinstance(cause, ApplicationError) else None
     kind = (own and own.type) or type(cause).__name__
-    message = cause.message if isinstance(cause, FailureError) else ""
+    message = _message(cause)
     error = NodeError(
         node="", type=kind[: limits.NAME_CHARS], message=message[: limits.ERROR_CHARS]
     )
     return _ended(job, CallEnd(error=error, final=bool(own and own.non_retryable)))
+
+
+def _message(error: BaseException | None) -> str:
+    """With its causes, in which an SDK says what it could not decode."""
+    parts = []
+    # The SDK and the fold word a cancellation differently.
+    while isinstance(error, FailureError) and not isinstance(error, CancelledError):
+        parts.append(error.message)
+        error = error.cause
+    return ": ".join(dict.fromkeys(filter(None, parts)))
+
+
+def misdirected(activity: str, task_queue: str) -> ApplicationError:
+    """How a worker of Perdure's answers a call, since it takes every activity on its queues."""
+    return ApplicationError(
+        f"A worker of Perdure's serves the task queue '{task_queue}', and has no activity "
+        f"'{activity}'. Give task_queue= the queue of the worker that has it",
+        type=NotDone.__name__,
+        non_retryable=True,
+    )
 
 
 def _ended(job: int, end: CallEnd, size: int = 0) -> JobEnded:

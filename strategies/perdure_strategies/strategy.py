@@ -8,7 +8,7 @@ from perdure_strategies.agents.agent import DEFAULT_CONCURRENCY, DEFAULT_MAX_TUR
 from perdure_strategies.agents.local_tools import StrategyTool
 from perdure_strategies.agents.memory_nodes import Concepts, extracting, loading
 from perdure_strategies.agents.messages import Message
-from perdure_strategies.agents.model_choice import Chooser, ModelChoice, chooser
+from perdure_strategies.agents.model_choice import Chooser, ModelChoice
 from perdure_strategies.agents.models import Model, ModelRequest
 from perdure_strategies.agents.planner import DEFAULT_MAX_TASKS, Plan, Planner
 from perdure_strategies.agents.replies import Form, StateField, Text, ask_once, instructed, written
@@ -18,7 +18,7 @@ from perdure_strategies.agents.tools import EffectOptions, Tool
 from perdure_strategies.context import Context
 from perdure_strategies.graph.builder import D, Graph, S
 from perdure_strategies.graph.nodes import Edge, Node
-from perdure_strategies.graph.signatures import TryOptions
+from perdure_strategies.graph.signatures import TryOptions, WorkOptions
 
 P = ParamSpec("P")
 
@@ -41,7 +41,7 @@ class Strategy(Graph[S, D]):
         history: Window | Summary | None = None,
         concurrency: int = DEFAULT_CONCURRENCY,
         stream: bool = False,
-        **options: Unpack[TryOptions],
+        **options: Unpack[WorkOptions],
     ) -> Node:
         """Asks the model and runs the tools that it calls, until it answers without a call.
 
@@ -57,12 +57,12 @@ class Strategy(Graph[S, D]):
             history: How to keep the messages short. By default all are kept.
             concurrency: How many of one turn's calls may be open at once.
             stream: Whether to emit the model's text as it is written.
-            options: For each model request. A tool has its own.
+            options: For each model request. A tool has its own. `queue` is the model's by default.
         """
         try:
             agent = Agent(
                 name=name,
-                model=self._chooser(model, history),
+                model=self._chooser(model, options, history),
                 instructions=instructions,
                 toolbox=Toolbox(tools, self.state, self._deps, handoffs=handoffs, offer=offer),
                 messages=StateField(self.state, messages),
@@ -71,7 +71,6 @@ class Strategy(Graph[S, D]):
                 history=history,
                 concurrency=concurrency,
                 stream=stream,
-                options=options,
             )
         except InvalidValue as problem:
             return self._faulty(name, problem, handoffs)
@@ -89,14 +88,14 @@ class Strategy(Graph[S, D]):
         output: str,
         instructions: Text[S] | None = None,
         stream: bool = False,
-        **options: Unpack[TryOptions],
+        **options: Unpack[WorkOptions],
     ) -> Node:
         """Makes one request, and puts the answer in the field `output`, as that field's type.
 
         An answer that does not fit uses up a retry, in which the model is told what was wrong.
         """
         try:
-            field, chosen = StateField(self.state, output), self._chooser(model)
+            field, chosen = StateField(self.state, output), self._chooser(model, options)
         except InvalidValue as problem:
             return self._faulty(name, problem)
         form = Form.of(field)
@@ -106,7 +105,7 @@ class Strategy(Graph[S, D]):
             asked = ModelRequest(chosen(state), [*system, Message.user(written(prompt, state))])
             field.set(state, await ask_once(ctx, asked, form, stream))
 
-        self.node(name=name, metered=True, **options)(request)
+        self.node(name=name, metered=True, **chosen.options)(request)
         return self._nodes[-1]
 
     def planner(
@@ -124,7 +123,7 @@ class Strategy(Graph[S, D]):
         history: Window | Summary | None = None,
         concurrency: int = DEFAULT_CONCURRENCY,
         stream: bool = False,
-        **options: Unpack[TryOptions],
+        **options: Unpack[WorkOptions],
     ) -> Node:
         """Plans tasks for a goal, has an agent do each, and after each goes on, replans or ends.
 
@@ -137,7 +136,7 @@ class Strategy(Graph[S, D]):
                 raise InvalidValue(f"'{plan}' must be declared as `{field.name}: Plan = Plan()`")
             worker = Agent(
                 name=f"{name}/work",
-                model=self._chooser(model, history),
+                model=self._chooser(model, options, history),
                 instructions=instructions,
                 toolbox=Toolbox(tools, self.state, self._deps, offer=offer),
                 messages=StateField(self.state, f"{plan}.messages"),
@@ -146,7 +145,6 @@ class Strategy(Graph[S, D]):
                 history=history,
                 concurrency=concurrency,
                 stream=stream,
-                options=options,
             )
             planner = Planner(name=name, goal=goal, plan=field, max_tasks=max_tasks, worker=worker)
         except InvalidValue as problem:
@@ -161,14 +159,15 @@ class Strategy(Graph[S, D]):
         concepts: Concepts,
         source: Text[S],
         instructions: Text[S] | None = None,
-        **options: Unpack[TryOptions],
+        **options: Unpack[WorkOptions],
     ) -> Node:
         """Has the model pick facts of these concepts out of `source`, and keeps them in memory."""
         try:
-            body = extracting(concepts, self._chooser(model), source, instructions)
+            chosen = self._chooser(model, options)
+            body = extracting(concepts, chosen, source, instructions)
         except InvalidValue as problem:
             return self._faulty(name, problem)
-        self.node(name=name, metered=True, **options)(body)
+        self.node(name=name, metered=True, **chosen.options)(body)
         return self._nodes[-1]
 
     def recall(
@@ -193,8 +192,10 @@ class Strategy(Graph[S, D]):
         options = EffectOptions(name=name or "", ends=ends)
         return lambda function: StrategyTool(function, options, self, output)
 
-    def _chooser(self, model: ModelChoice[S], history: object = None) -> Chooser:
-        choose = chooser(model)
+    def _chooser(
+        self, model: ModelChoice[S], options: WorkOptions, history: object = None
+    ) -> Chooser:
+        choose = Chooser(model, options)
         given = (model, history.model if isinstance(history, Summary) else None)
         self._models += [Model.of(each) for each in given if isinstance(each, Model | str)]
         return choose

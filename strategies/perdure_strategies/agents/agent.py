@@ -28,7 +28,6 @@ from perdure_strategies.agents.toolbox import Toolbox, generated_graph
 from perdure_strategies.context import Context
 from perdure_strategies.graph.builder import Graph
 from perdure_strategies.graph.nodes import Map, NodeRef
-from perdure_strategies.graph.signatures import TryOptions
 
 logger = logging.getLogger("perdure.agents")
 
@@ -56,7 +55,6 @@ class Agent:
     history: shortening.Window | shortening.Summary | None
     concurrency: int
     stream: bool
-    options: TryOptions
 
     def __post_init__(self) -> None:
         problems = list(self.toolbox.problems)
@@ -76,11 +74,13 @@ class Agent:
         if problems:
             raise InvalidValue("; ".join(problems))
         self._form = replies.Form.of(self.output) if self.output else None
+        own = self.history.model if isinstance(self.history, shortening.Summary) else None
+        self._summarizer = self.model.instead(own) if own else self.model
 
     def graph(self, state: type[BaseModel]) -> Graph[Any, Any]:
         graph = generated_graph("agent", state)
         graph._conversation = self
-        graph.node(name="model", metered=True, **self.options)(self._take_turn)
+        graph.node(name="model", metered=True, **self.model.options)(self._take_turn)
 
         def lead_to_model(source: str) -> None:
             if isinstance(history := self.history, shortening.Summary):
@@ -91,7 +91,7 @@ class Agent:
 
         lead_to_model(START)
         if isinstance(self.history, shortening.Summary):
-            graph.node(name="summarize", metered=True, **self.options)(self._summarize)
+            graph.node(name="summarize", metered=True, **self._summarizer.options)(self._summarize)
             graph.edge("summarize", "model")
         if self.toolbox:
             calls = graph.map(
@@ -239,12 +239,7 @@ class Agent:
         split = shortening.split_for(self.history, self._all(state))
         prompt = [Message.system(self.history.instructions), Message.user(split.transcript())]
         try:
-            reply = await replies.ask(
-                ctx,
-                models.ModelRequest(
-                    models.Model.of(self.history.model or self.model(state)), prompt
-                ),
-            )
+            reply = await replies.ask(ctx, models.ModelRequest(self._summarizer(state), prompt))
         except models.ContextOverflow as overflow:
             raise models.ContextOverflow(
                 f"{overflow} Or give its Summary such a `model`."

@@ -104,7 +104,7 @@ class LocalTool:
                 output=lambda call, final: call.finish(tool.output(final)),
             )
             return
-        passed_on = {"retries", "timeout", "backoff", "idempotent", "settle"}
+        passed_on = {"retries", "timeout", "backoff", "idempotent", "settle", "queue"}
         options: dict[str, Any] = {k: v for k, v in self.options.items() if k in passed_on}
         readers = (self.signature, self.hooks.get("reconcile"))
         options["outer"] = any(reader and reader.state for reader in readers)

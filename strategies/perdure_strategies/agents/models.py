@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 from perdure_protocol.errors import InvalidValue, PermanentError
 from perdure_strategies.agents.messages import Message
+from perdure_strategies.graph.queues import Queue
 
 Api: TypeAlias = Literal["chat", "responses", "anthropic", "google"]
 Output: TypeAlias = Literal["schema", "tool", "prompt"]
@@ -50,6 +51,7 @@ class Model:
         output: How to ask for a typed answer. By default, in the best way that the server takes.
         prices: Needed for a run's cost, and so for a budget of cost.
         fallback: The model to ask when this one fails.
+        queue: Where its requests are made, as for a rate limit that all workers share.
     """
 
     name: str
@@ -62,6 +64,7 @@ class Model:
     output: Output | None = None
     prices: Prices | None = None
     fallback: "Model | str | None" = None
+    queue: Queue | str | None = None
 
     def __post_init__(self) -> None:
         if problem := next(self._problems(), None):

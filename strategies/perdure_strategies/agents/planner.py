@@ -84,9 +84,9 @@ class Planner:
     def graph(self, state: type[BaseModel]) -> Graph[Any, Any]:
         graph = generated_graph("planner", state)
         graph._conversation = self
-        graph.node(name="plan", metered=True, **self.worker.options)(self._make_plan)
+        graph.node(name="plan", metered=True, **self.worker.model.options)(self._make_plan)
         graph.subgraph("work", self.worker.graph(state))
-        graph.node(name="assess", metered=True, **self.worker.options)(self._assess)
+        graph.node(name="assess", metered=True, **self.worker.model.options)(self._assess)
         graph.chain(START, "plan", "work", "assess", END)
         graph.edge("assess", "work", when=lambda s: self.plan.get(s).todo)
         return graph

@@ -45,6 +45,7 @@ class RemoteTools:
     def add_to(self, graph: Graph[Call, Any]) -> list[WayIn]:
         """Adds the server's nodes. Returns its entry node, with its condition."""
         options: dict[str, Any] = {"timeout": self.server.timeout} if self.server.timeout else {}
+        options["queue"] = self.server.queue
         effect = f"{self.name}.effect"
         graph.node(name=self.name, **options)(self._sort)
         graph.effect(name=effect, **options)(self._act)

@@ -11,6 +11,7 @@ from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, cast, ov
 
 from perdure_protocol.errors import InvalidValue, NotDone
 from perdure_protocol.records import Duration
+from perdure_strategies.graph.queues import Queue
 
 NAME_CHARS = 64
 SERVER_NAME_CHARS = 32
@@ -38,6 +39,8 @@ class ToolOptions(TypedDict, total=False):
     retries: int
     timeout: Duration
     backoff: Duration
+    queue: Queue | str
+    """Where the tool runs, with its undo and its reconcile."""
 
 
 class EffectOptions(ToolOptions, total=False):
@@ -178,6 +181,7 @@ class MCPTools:
         read_only: Tools that are safe to repeat, beside those that the server marks so.
         approval: True to have a person approve each effect, or the tools that need approval.
         timeout: For each call.
+        queue: Where calls are made. The tools are listed wherever the model is asked.
     """
 
     name: str
@@ -190,6 +194,7 @@ class MCPTools:
     read_only: Collection[str] = ()
     approval: bool | Collection[str] = False
     timeout: Duration | None = None
+    queue: Queue | str | None = None
 
     def __post_init__(self) -> None:
         _check_name(self.name, SERVER_NAME_CHARS)

@@ -35,6 +35,8 @@ S = TypeVar("S", bound=BaseModel)
 D = TypeVar("D", default=None)
 T = TypeVar("T", bound=BaseModel)
 
+_FOR_EFFECTS = {"not_done", "idempotent", "undo", "undo_input", "reconcile", "settle"}
+
 
 class Graph(Generic[S, D]):
     """Nodes and edges over a state of type S, with dependencies of type D.
@@ -262,8 +264,11 @@ class Graph(Generic[S, D]):
         the type `returns`. With `effect`, it has the promises and the options of an effect.
         """
         given: dict[str, Any] = {"input": input, "output": output, "returns": returns, **options}
-        if "not_done" in given:
+        if isinstance(given.get("not_done"), Iterable):
             given["not_done"] = _listed(given["not_done"])
+        if not effect and (unfit := sorted(given.keys() & _FOR_EFFECTS)):
+            self._problems.append(f"'{name}' takes {', '.join(unfit)} only with effect=True")
+            given = {key: value for key, value in given.items() if key not in unfit}
         kind = nodes.EffectActivity if effect else nodes.PlainActivity
         return self._add(kind, name=name, activity=activity, task_queue=task_queue, **given)
 

@@ -153,19 +153,6 @@ def _queue_problems(node: Node, path: str) -> Iterator[str]:
         yield f"per_second of the queue of '{path}' must be a number above zero"
     if getattr(node, "local", False):
         yield f"'{path}' is local, so it runs with the node before it, and cannot have a queue"
-    if isinstance(node, nodes.Activity):
-        yield f"'{path}' runs on its task_queue=, and cannot have a queue= too"
-
-
-def queue_clashes(queues: Iterable[Queue]) -> Iterator[str]:
-    """A queue that is given by its name alone takes the rate that it has elsewhere."""
-    rates: dict[str, float] = {}
-    for queue in queues:
-        if queue.per_second and rates.setdefault(queue.name, queue.per_second) != queue.per_second:
-            yield (
-                f"queue '{queue.name}' has two rates, {rates[queue.name]} and {queue.per_second}. "
-                "Give it one"
-            )
 
 
 def _child_problems(node: nodes.Child, path: str) -> Iterator[str]:
@@ -179,15 +166,28 @@ def _child_problems(node: nodes.Child, path: str) -> Iterator[str]:
 
 
 def _activity_problems(node: nodes.Activity, path: str) -> Iterator[str]:
-    for what, name in {"activity": node.activity, "task_queue": node.task_queue}.items():
+    names = {"activity": node.activity, "task_queue": node.task_queue}
+    inputs = {"input": node.input}
+    if isinstance(node, nodes.EffectActivity):
+        inputs["undo_input"] = node.undo_input
+        if node.undo_activity is not None:
+            names["undo"] = node.undo_activity
+        elif node.undo_input is not None:
+            yield f"undo_input= of '{path}' goes with an activity's name as undo="
+        if not (isinstance(node.not_done, list) and all(isinstance(e, str) for e in node.not_done)):
+            yield f"not_done= of '{path}' must list types of error by name, as in ['CardDeclined']"
+    for what, name in names.items():
         if not (isinstance(name, str) and 0 < len(name) <= limits.ID_CHARS and name.isprintable()):
             yield f"the {what} of '{path}' must be a name of 1 to {limits.ID_CHARS} characters"
-    if node.input is not None and not (accepts(node.input, 1) or accepts(node.input, 2)):
-        yield f"the input of '{path}' must take (state) or (state, ctx)"
+    for what, function in inputs.items():
+        if function is not None and not (accepts(function, 1) or accepts(function, 2)):
+            yield f"the {what} of '{path}' must take (state) or (state, ctx)"
     if not (node.output is None or callable(node.output)):
         yield f"the output of '{path}' must be a function of (state, result)"
     if not node.timeout:
         yield f"timeout of '{path}' must be above zero"
+    if node.returns is not None and node.output is None:
+        yield f"'{path}' has returns= but no output= to take the result"
     try:
         TypeAdapter(node.returns)
     except PydanticUserError:

@@ -26,7 +26,7 @@ from perdure_strategies.graph import checks, nodes
 from perdure_strategies.graph.builder import Graph
 from perdure_strategies.graph.nodes import Node, NodeRef
 from perdure_strategies.graph.program import Program, Route
-from perdure_strategies.graph.queues import Queue
+from perdure_strategies.graph.queues import Queue, queue_clashes
 from perdure_strategies.state.checks import unfit_fields
 from perdure_strategies.state.model import StateModel
 
@@ -46,7 +46,7 @@ def compile_strategy(strategy: Graph[Any, Any]) -> Program:
             inside = {n.removeprefix(prefix) for n in program.nodes if n.startswith(prefix)}
             problems += checks.migration_problems(graph, inside)
     problems += checks.namesake_problems(program.graphs.values())
-    problems += checks.queue_clashes(program.queues)
+    problems += queue_clashes(program.queues)
     if problems:
         raise DefinitionError(strategy.name, list(dict.fromkeys(problems)))
     program.manifest = _manifest(program)
@@ -243,6 +243,7 @@ def _spec(node: Node, routes: list[Route]) -> NodeSpec:
             timeout_seconds=node.timeout,
             heartbeat_seconds=node.heartbeat_timeout,
             encrypt=node.encrypt,
+            undo=node.undo_activity if isinstance(node, nodes.EffectActivity) else None,
         )
     match node:
         case nodes.Child():
@@ -251,7 +252,7 @@ def _spec(node: Node, routes: list[Route]) -> NodeSpec:
             spec.local, spec.metered = node.local, node.metered
         case nodes.Effect():
             spec.idempotent = node.idempotent
-            spec.undo = node.undo is not None
+            spec.undo = node.undo is not None or bool(spec.activity and spec.activity.undo)
         case nodes.Approval():
             spec.show, spec.subject = node.show, node.subject
             spec.editable, spec.approvers, spec.quorum = node.editable, node.approvers, node.quorum

@@ -97,13 +97,24 @@ class Activity(Node):
 
 @dataclass(kw_only=True, eq=False)
 class PlainActivity(Activity, Plain):
-    pass
+    local: bool = field(default=False, init=False)
+    metered: bool = field(default=False, init=False)
+    queue: Queue | str | None = field(default=None, init=False)
 
 
 @dataclass(kw_only=True, eq=False)
 class EffectActivity(Activity, Effect):
     not_done: list[str] = field(default_factory=list)
     """The types of error by which the activity says that it did nothing."""
+    undo_input: Function | None = None
+    undo_activity: str | None = field(default=None, init=False)
+    """Takes the place of `undo`, if that was given as a name."""
+    queue: Queue | str | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        given: object = self.undo
+        if isinstance(given, str):
+            self.undo, self.undo_activity = None, given
 
 
 @dataclass(kw_only=True, eq=False)

@@ -66,7 +66,7 @@ class Program:
     @property
     def queues(self) -> list[Queue]:
         given = (getattr(node, "queue", None) for node in self.nodes.values())
-        return list(dict.fromkeys(Queue.of(queue) for queue in given if queue))
+        return [Queue.of(queue) for queue in given if queue]
 
     def has_outline_of(self, other: Manifest) -> bool:
         """Whether `other` has the same nodes, edges and states, whatever its version number."""

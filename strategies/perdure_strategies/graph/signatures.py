@@ -44,7 +44,10 @@ class ActivityOptions(TryOptions, total=False):
     not_done: Sequence[str]
     """For an effect: the types of error that mean that it certainly did not happen."""
     idempotent: bool
-    undo: Callable[..., object]
+    undo: Callable[..., object] | str
+    """A function, or the name of another activity on the same task queue."""
+    undo_input: Callable[..., object]
+    """As `input`, for that other activity. It gets the state as the effect left it."""
     reconcile: Callable[..., bool | Awaitable[bool]]
     settle: Duration
 

@@ -5,7 +5,7 @@ from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import ACTING, Notify, Undo
 from perdure_protocol.position import Location, NodeError, Progress
 from perdure_protocol.results import Faulted, Interrupted, Report
-from perdure_workflows.machine import stalls, tool_calls
+from perdure_workflows.machine import calls, stalls, tool_calls
 from perdure_workflows.machine.doubts import note_outcome
 from perdure_workflows.machine.turn import Turn
 
@@ -54,6 +54,12 @@ def faulted(
     summary = "waits before the next try" if waits else f"{what} failed ({error.type})"
     path = {} if loc else {"path": error.node or None}
     turn.log("try", summary, loc, detail=error.message, usage=report.usage, **path)
+    if progress.did_happen:
+        _block_with_result(turn, progress, loc, error)
+        return
+    if progress.call_end and result.fate == "not_done":
+        calls.intend_again(turn, loc)
+    progress.call_end = None  # The next attempt calls anew.
     note_outcome(
         turn,
         progress,
@@ -100,6 +106,18 @@ def failed(turn: Turn, loc: Location, reason: str) -> None:
         _block_in_doubt(turn, visit, loc, error)  # The map would wait for it, and try it for ever.
     elif not escalate(turn, loc, error, edges=False):
         turn.end("failed", reason)
+
+
+def _block_with_result(
+    turn: Turn, progress: Progress, loc: Location | None, error: NodeError
+) -> None:
+    """The activity's result is kept, so that an `output=` that raised can be given it again."""
+    reason = (
+        f"{turn.name(progress, loc)} did happen (key {progress.key}), but its result could not be "
+        f"taken: {str(error).rstrip('.')}. Mend that and run `perdure resume {turn.id}`, which "
+        f"does not call it again. Or go on with `perdure resolve {turn.id} --done --set JSON`."
+    )
+    turn.block(progress, reason, loc)
 
 
 def _block_in_doubt(turn: Turn, progress: Progress, loc: Location | None, error: NodeError) -> None:

@@ -18,7 +18,14 @@ def ready(turn: Turn, progress: Progress) -> bool:
         progress.job is None
         and not progress.blocked
         and max(progress.not_before_ms or 0, progress.lease_ms or 0) <= turn.now_ms
+        and not (progress.call_end and _is_laden(turn.run))
     )
+
+
+def _is_laden(run: Run) -> bool:
+    """The results of many calls may come at once, and each goes into a job whole."""
+    flying = (run.segment.heavy.get(each.job or 0, 0) for each in run.all_progress())
+    return bool(run.segment.heavy) and sum(flying) >= limits.HEAVY_JOBS_BYTES
 
 
 def schedule(
@@ -76,7 +83,9 @@ def _queue(run: Run, task: NodeTask | RunTask | RunErrands, place: Place | None)
         return run.turned_away_on
     if place is None or not isinstance(task, jobs.RunNode | jobs.RunEffect | jobs.Undo):
         return None
-    if isinstance(task, jobs.RunEffect) and (task.resolved is not None or task.kept):
+    if isinstance(task, jobs.RunEffect) and (
+        task.resolved is not None or task.kept or task.call_end
+    ):
         return None
     spec = run.graph.nodes.get(place.node)
     return stored_names.NAMED_QUEUE + spec.queue if spec and spec.queue else None
