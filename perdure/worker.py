@@ -28,7 +28,7 @@ class Worker:
         self._stack = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
-        serving = self._service.serving(self._client.temporal, self._service.own_queues)
+        serving = self._service.serving(self._client.temporal, self._service.task_queues)
         await self._stack.enter_async_context(serving)
         return self
 

@@ -16,7 +16,9 @@ _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": 
 async def doctor(
     targets: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[TARGET]...", help="Also check the models of these strategies."),
+        typer.Argument(
+            metavar="[TARGET]...", help="Also check these strategies' models and queues."
+        ),
     ] = None,
     model: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Also check this model. Repeatable.")
@@ -29,13 +31,14 @@ async def doctor(
 ) -> None:
     """Check the set-up, and say what to mend."""
     from perdure.cli.doctor_checks import examine
-    from perdure.cli.targets import load_models
+    from perdure.cli.targets import compiled, load_models, load_targets
     from perdure_strategies.agents.models import Model
 
     if api and not model:
         fail("--api needs --model.")
     models = [*load_models(targets or []), *(Model(name, api=api) for name in model or [])]
-    findings = [finding async for finding in examine(models)]
+    manifests = [program.manifest for program in compiled(load_targets(targets or []))]
+    findings = [finding async for finding in examine(models, manifests)]
     failed = [finding.check for finding in findings if finding.result == "failed"]
     if json:
         output.print_json({"ok": not failed, "checks": findings})

@@ -7,11 +7,12 @@ from collections.abc import AsyncIterator, Sequence
 
 from temporalio.client import Client
 
-from perdure.cli import doctor_models
+from perdure.cli import doctor_models, doctor_queues
 from perdure.cli.doctor_finding import Finding
 from perdure.cli.status_output import count
 from perdure_protocol.errors import PerdureError
 from perdure_protocol.formats import FORMAT, SETTING, configured_format, format_read_by
+from perdure_protocol.manifest import Manifest
 from perdure_store import Keyring, open_store
 from perdure_strategies.agents.models import Model
 from perdure_workflows.runs import listing
@@ -24,7 +25,9 @@ _STORE_TIMEOUT_S = 15
 _RUNS_LOOKED_AT = 1_000
 
 
-async def examine(models: Sequence[Model] = ()) -> AsyncIterator[Finding]:
+async def examine(
+    models: Sequence[Model] = (), manifests: Sequence[Manifest] = ()
+) -> AsyncIterator[Finding]:
     keys, about_keys = _keys()
     embedded = EmbeddedServer()
     temporal, about_server = await _server(embedded, keys)
@@ -38,6 +41,8 @@ async def examine(models: Sequence[Model] = ()) -> AsyncIterator[Finding]:
     for finding in await doctor_models.examine(models):
         yield finding
     yield await _workers(temporal)
+    for finding in await doctor_queues.examine(temporal, manifests) if temporal else ():
+        yield finding
     yield await _format(temporal)
 
 

@@ -10,7 +10,7 @@ from perdure.cli import output
 from perdure.cli.base import JsonFlag, Targets, command
 from perdure.cli.connect import open_client
 from perdure.cli.ctrl_c import stop_signal
-from perdure.cli.targets import compiled, load_targets
+from perdure.cli.targets import load_targets
 
 if TYPE_CHECKING:
     from perdure_worker.service import WorkerOptions
@@ -26,6 +26,12 @@ def _setting(name: str, metavar: str, help: str) -> Any:
 @command(commands)
 async def worker(
     targets: Targets,
+    queue: Annotated[
+        list[str] | None,
+        _setting(
+            "queue", "NAME", "Serve only this queue. A strategy's own has its name. Repeatable."
+        ),
+    ] = None,
     heartbeat_timeout: Annotated[
         float | None,
         _setting("heartbeat-timeout", "S", "Silence after which its steps go to another (20)."),
@@ -42,7 +48,7 @@ async def worker(
         float | None, _setting("migration-timeout", "S", "Time for one run's migration (20).")
     ] = None,
     max_concurrent_steps: Annotated[
-        int | None, _setting("max-concurrent-steps", "N", "For each strategy (100).")
+        int | None, _setting("max-concurrent-steps", "N", "For each queue (100).")
     ] = None,
     max_cached_runs: Annotated[
         int | None, _setting("max-cached-runs", "N", "For each strategy (500).")
@@ -67,7 +73,9 @@ async def worker(
     SIGTERM or Ctrl-C lets running steps finish, and a second one stops at once.
     """
     from perdure.worker import Worker
+    from perdure_strategies.graph.compiler import programs_by_name
     from perdure_worker.health import Probes
+    from perdure_worker.queues import served
     from perdure_worker.telemetry.environment import telemetry_from_environment
     from perdure_worker.telemetry.logs import tag_log
 
@@ -79,11 +87,14 @@ async def worker(
         "max_concurrent_steps": max_concurrent_steps,
         "max_cached_runs": max_cached_runs,
         "segment_events": segment_events,
+        "queues": queue or None,
     }
     options = cast("WorkerOptions", {k: v for k, v in given.items() if v is not None})
     output.start_logging(logging.INFO, stamped=True)
     tag_log(as_json=log_format == "json")
-    compiled(strategies := load_targets(targets))
+    strategies = load_targets(targets)
+    own, named = served(programs_by_name(strategies), queue or None)  # Before any server starts.
+    queues = [*own, *(each.name for each in named)]
     async with AsyncExitStack() as stack:
         probes = await stack.enter_async_context(Probes(health_host, health_port))
         stack.enter_context(telemetry_from_environment("perdure-worker"))
@@ -93,12 +104,16 @@ async def worker(
         stopping = stop_signal()
         probes.serving(client.temporal)
         if json:
-            served = [{"strategy": each.name, "version": each.version} for each in strategies]
-            fields = {"message": "Serving", "strategies": served, "address": address}
-            output.print_json(fields, compact=True)
+            listed = [{"strategy": each.name, "version": each.version} for each in strategies]
+            fields = {"message": "Serving", "strategies": listed, "address": address}
+            output.print_json(fields | {"queues": queues}, compact=True)
         else:
             names = ", ".join(f"{each.name} (version {each.version})" for each in strategies)
-            output.say(f"Serving {names} from Temporal at {address}.")
+            rated = (
+                f"{e.name} ({e.per_second:g} a second)" if e.per_second else e.name for e in named
+            )
+            which = f" Its queues: {', '.join([*own, *rated])}." if queue or named else ""
+            output.say(f"Serving {names} from Temporal at {address}.{which}")
         await stopping.wait()
         probes.stopping()
         output.note("Stopping once the running steps have finished.")

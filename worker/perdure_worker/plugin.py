@@ -23,7 +23,7 @@ class Plugin(SimplePlugin):
 
     A strategy's task queue is its name. One named as the worker's queue is served by that worker
     itself, and each of the others by a worker of its own beside it. The store and the keys are
-    those of the environment, unless `store` is given.
+    those of the environment, unless `store` is given. With `queues`, only those are served.
     """
 
     def __init__(
@@ -44,19 +44,19 @@ class Plugin(SimplePlugin):
         busy = any(
             config.get(kind) for kind in ("workflows", "activities", "nexus_service_handlers")
         )
-        if (busy and not hosted) or not self._service.own_queues:
+        if busy and not hosted:
             return config
-        # Temporal refuses to start a worker with nothing to run, so an empty one hosts a strategy.
-        name = queue if hosted else self._service.own_queues[0]
+        # Temporal refuses to start a worker with nothing to run, so an empty one serves a queue.
+        name = queue if hosted else self._service.task_queues[0]
         deployment = config.get("deployment_config")
         versioned = deployment is not None and deployment.use_worker_versioning
         own = self._service.config(name, versioned=versioned)
         merged = config | own
         merged["client"] = self._equipped(config["client"])
         merged["identity"] = worker_identity(config.get("identity") or config["client"].identity)
-        merged["workflows"] = [*config.get("workflows", ()), *own["workflows"]]
+        merged["workflows"] = [*config.get("workflows", ()), *own.get("workflows", ())]
         merged["activities"] = [*config.get("activities", ()), *own["activities"]]
-        merged["interceptors"] = [*config.get("interceptors", ()), *own["interceptors"]]
+        merged["interceptors"] = [*config.get("interceptors", ()), *own.get("interceptors", ())]
         runner = config.get("unsandboxed_workflow_runner")
         merged["unsandboxed_workflow_runner"] = ResetRunner(runner)
         # Keep the user's concurrency limits. With a tuner, Temporal accepts no such limits at all.
@@ -67,7 +67,7 @@ class Plugin(SimplePlugin):
         return merged
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
-        others = [name for name in self._service.own_queues if name != worker.task_queue]
+        others = [name for name in self._service.task_queues if name != worker.task_queue]
         async with self._service.serving(self._equipped(worker.client), others):
             await next(worker)
 

@@ -1,4 +1,4 @@
-"""Serves strategies: one Temporal worker for each name, and all that those workers share."""
+"""Serves strategies: one Temporal worker for each queue, and all that those workers share."""
 
 import asyncio
 import logging
@@ -23,7 +23,6 @@ from perdure_store.states import StateCache
 from perdure_strategies.graph.builder import Graph
 from perdure_strategies.graph.compiler import programs_by_name
 from perdure_strategies.graph.program import Program
-from perdure_strategies.graph.queues import Queue
 from perdure_worker import holders, queues, telemetry
 from perdure_worker.activity import Runtime, job_activity
 from perdure_worker.attempts import Journals
@@ -51,7 +50,7 @@ class WorkerOptions(TypedDict, total=False):
     migration_timeout: Duration
     """The time limit for one run's migration. 20 s by default."""
     max_concurrent_steps: int
-    """The most steps that run at once, for each strategy. 100 by default."""
+    """The most steps that run at once, for each strategy and each named queue. 100 by default."""
     max_cached_runs: int
     """The most runs kept in memory, for each strategy. 500 by default."""
     segment_events: int
@@ -95,7 +94,10 @@ class Service:
         if configured_format() == 1:
             for name in (n for n, all in self.programs.items() if all[-1].manifest.routing):
                 raise InvalidValue(NEEDS_FORMAT_2.format(name=name))
-        self.own_queues, self._named = queues.served(self.programs, self.options.get("queues"))
+        self.own_queues, named = queues.served(self.programs, self.options.get("queues"))
+        self.named_queues = {stored_names.NAMED_QUEUE + queue.name: queue for queue in named}
+        """By their task queues."""
+        self.task_queues = [*self.own_queues, *self.named_queues]
         self._fleets = {name: Fleet(name, configured_format()) for name in self.own_queues}
         self._services = Services(
             blobs=blobs,
@@ -109,7 +111,9 @@ class Service:
         self._run_observer: Callable[[], WorkflowObserver | None] = lambda: None
 
     def config(self, name: str, *, versioned: bool = False) -> WorkerConfig:
-        """The settings of the Temporal worker for one strategy."""
+        """The settings of the Temporal worker for one of `task_queues`."""
+        if name in self.named_queues:
+            return self._named_config(name)
         options = self.options
         heartbeat, fleet = _delta(options["heartbeat_timeout"]), self._fleets[name]
         return WorkerConfig(
@@ -134,13 +138,13 @@ class Service:
             max_concurrent_workflow_tasks=min(32, options["max_cached_runs"]),
         )
 
-    def _named_config(self, queue: Queue) -> WorkerConfig:
+    def _named_config(self, task_queue: str) -> WorkerConfig:
         return WorkerConfig(
-            task_queue=stored_names.NAMED_QUEUE + queue.name,
+            task_queue=task_queue,
             activities=[job_activity(self._executors, self._current_runtime)],
             graceful_shutdown_timeout=_delta(self.options["graceful_timeout"]),
             max_concurrent_activities=self.options["max_concurrent_steps"],
-            max_task_queue_activities_per_second=queue.per_second,
+            max_task_queue_activities_per_second=self.named_queues[task_queue].per_second,
         )
 
     def _waitlists_config(self, name: str) -> WorkerConfig:
@@ -169,6 +173,8 @@ class Service:
                 stack.callback(noting.cancel)
             for fleet in self._fleets.values():
                 stack.callback(asyncio.create_task(fleet.watch(temporal)).cancel)
+            comparing = asyncio.create_task(queues.warn_of_other_rates(temporal, self.named_queues))
+            stack.callback(comparing.cancel)
             for programs in self.programs.values():
                 await open_lifespans(programs, services.deps, stack)
             if telemetry.in_use():
@@ -177,7 +183,7 @@ class Service:
             journals = Journals(temporal, services.blobs)
             grace = seconds(self.options["graceful_timeout"])
             self._runtime = Runtime(temporal, heartbeater, journals, grace, services.blobs)
-            configs = [*map(self.config, names), *map(self._named_config, self._named)]
+            configs = [*map(self.config, names)]
             for name in self.own_queues:
                 if await stack.enter_async_context(registered(temporal, self.programs[name])):
                     configs.append(self._waitlists_config(name))
@@ -220,6 +226,14 @@ def _worker(temporal: Client, config: WorkerConfig) -> Worker:
     try:
         named = WorkerConfig(identity=worker_identity(temporal.identity))
         return Worker(temporal, **config | _ALONE | named)  # type: ignore[misc]
+    except RuntimeError as error:
+        if "overlapping worker task types" not in str(error):
+            raise
+        name = config["task_queue"].removeprefix(stored_names.NAMED_QUEUE)
+        raise InvalidValue(
+            f"Another worker of this client already serves the queue '{name}'. Give one Worker all "
+            "the strategies that share it."
+        ) from None
     finally:
         sys.breakpointhook = hook
 
