@@ -18,7 +18,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from perdure_activities.attempt import Superseded
 from perdure_activities.executor import Executor
 from perdure_activities.user_code import left_running
-from perdure_protocol import formats, jobs, results, wire
+from perdure_protocol import calls, formats, jobs, results, wire
 from perdure_protocol.errors import Unavailable
 from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import Job
@@ -30,6 +30,7 @@ from perdure_worker.attempts import Journals, TemporalAttempt
 from perdure_worker.delivery import Latecomer
 from perdure_worker.heartbeats import Heartbeat, Heartbeater
 from perdure_worker.peers import TemporalPeers
+from perdure_worker.recalls import is_recalled
 from perdure_workflows.runs.connection import Connection
 
 _QUIET_TRIES = 8  # A parked job is tried this many times before it reports a new reason.
@@ -67,6 +68,8 @@ def job_activity(
 
     @activity.defn(dynamic=True)
     async def run_job(arguments: Sequence[RawValue]) -> RawValue:
+        if (info := activity.info()).activity_id.startswith(calls.PREFIX):
+            raise calls.misdirected(info.activity_type, info.task_queue)
         reporting = asyncio.create_task(_report(executors, runtime(), arguments[0]))
         try:
             await asyncio.wait([reporting])
@@ -235,6 +238,8 @@ class _Serving:
             return self._interrupted("its activity was reset in Temporal", results.BEGAN)
         if await run_was_reset(self.runtime.temporal, job, self.scheduler):
             return self._interrupted("its run was reset in Temporal", None)
+        if job.queue and await is_recalled(self.runtime.temporal, self.attempt):
+            return Report(format=job.format, result=results.Recalled(), untried=True)
         if getattr(job.task, "resolved", None) is None:
             if not await self.runtime.acting.begin(key := f"{info.workflow_id} {job.place.key}"):
                 return self._interrupted("an earlier attempt has reported late", None)
