@@ -31,6 +31,7 @@ from perdure_protocol.jobs import Job, Place
 from perdure_protocol.manifest import Manifest
 from perdure_protocol.position import NodeError
 from perdure_protocol.results import Faulted, Report, Result
+from perdure_protocol.stored_names import NAMED_QUEUE
 from perdure_protocol.usage import Usage
 from perdure_protocol.values import Handle, StoredValue, refs_in
 from perdure_store.states import States
@@ -225,8 +226,9 @@ def _gate(job: Job, program: Program, relation: Relation, run_id: str) -> Result
         if mine.version < target or (mine.version == target and not program.is_named(fingerprint)):
             needs = f"is to move to version {target}", f"or run `perdure resume {run_id}` to stay"
     if needs is not None:
+        where = f" on the queue '{job.queue.removeprefix(NAMED_QUEUE)}'" if job.queue else ""
         return results.HandedBack(
-            reason=f"Run {run_id} {needs[0]}, and the worker that answers has version "
+            reason=f"Run {run_id} {needs[0]}, and the worker that answers{where} has version "
             f"{mine.version} of '{mine.name}'. Start a worker that has its graph, {needs[1]}."
         )
     if job.format == 1 and mine.routing:  # It is tried again, since only then can it be upgraded.
