@@ -129,7 +129,9 @@ class RunView:
             usage=run.usage,
             approvals=[ApprovalRequest.of(r, run_id, s.path, self.at_ms) for s, r in live],
             pinned=run.pinned,
-            unresolved=[] if over else [each.shown for each in unresolved(run)],
+            unresolved=[]
+            if over
+            else [e.shown for e in unresolved(run) if not e.progress.did_happen],
             queued=[] if over else [QueuedMessage.of(each) for each in run.inbox],
             warnings=run.warnings,
             parent=run.parent.id if run.parent else None,
@@ -285,14 +287,14 @@ class Reader:
             status.status, status.reason = await self._unreadable(view, failure)
         elif paused := [each for each in self._description.pending_activities if each.paused]:
             status.reason = paused_in_temporal(status.id, activity=paused[0].activity_id)
-        elif queue := await self._unserved_queue(view):
-            status.reason = _no_worker_on(queue, status.id)
         elif view.found_elsewhere and not await workers(self._temporal, status.strategy):
             status.reason = no_worker(status.strategy)
         elif (since := self._unattended_since(view)) is not None:
             overdue = view.at_ms - since > _UNATTENDED_MS
             if overdue or not await workers(self._temporal, status.strategy):
                 status.reason = no_worker(status.strategy)
+        elif why := await self._wait_in_a_queue(view):
+            status.reason = why
         return status
 
     async def _unreadable(self, view: RunView, failure: TaskFailure) -> tuple[State, str]:
@@ -307,13 +309,18 @@ class Reader:
             return "working", f"{cause} some of its workers have. It waits for one of the others."
         return "blocked", f"{cause} its workers have. Upgrade Perdure on them."
 
-    async def _unserved_queue(self, view: RunView) -> str | None:
-        """A queue other than its own, in which a job of the run lies and which no worker polls."""
+    async def _wait_in_a_queue(self, view: RunView) -> str | None:
+        """Why a job of the run lies in a queue other than its own, if that is worth saying."""
         queues = {each.job: each.queue for each in view.run.all_progress()}
         pending = (e for e in self._description.pending_activities if e.state == _SCHEDULED)
-        for queue in dict.fromkeys(queues.get(calls.job_number(e.activity_id)) for e in pending):
-            if queue and not await workers(self._temporal, queue):
-                return queue
+        times = {e.activity_id: e.scheduled_time.ToMilliseconds() for e in pending}
+        waits = sorted((t, q) for id, t in times.items() if (q := queues.get(calls.job_number(id))))
+        for queue in dict.fromkeys(queue for _, queue in waits):
+            if not await workers(self._temporal, queue):
+                return _no_worker_on(queue, self._run_id)
+        if waits and view.at_ms - waits[0][0] > _UNATTENDED_MS:
+            name = waits[0][1].removeprefix(stored_names.NAMED_QUEUE)
+            return f"It waits in the queue '{name}', whose workers are busy, limited or gone."
         return None
 
     def _unattended_since(self, view: RunView) -> int | None:
