@@ -13,6 +13,7 @@ BENCHMARKS = [
     ["check"],
     ["inbox"],
     ["storage"],
+    ["queues"],
 ]
 
 missed = []
