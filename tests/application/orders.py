@@ -1,5 +1,7 @@
 """Small strategies that several of these tests share."""
 
+import runpy
+
 from pydantic import BaseModel
 
 from perdure import END, START, Strategy
@@ -34,5 +36,6 @@ async def listed(events):
     return [each async for each in events]
 
 
-async def summaries(run):
-    return [entry.summary for entry in await run.log()]
+def strategies_in(app):
+    """Runs the file anew, since it takes its strategies' names from the test's environment."""
+    return [each for each in runpy.run_path(app).values() if isinstance(each, Strategy)]

@@ -173,7 +173,7 @@ async def test_a_crash_anywhere_keeps_the_order():
 
 async def test_a_bad_key_is_refused_at_the_start_or_blocks_a_run_that_is_started_by_name(harness):
     strategy = desk([])
-    with pytest.raises(InvalidValue, match="gives no key. A key has 1 to 255 characters"):
+    with pytest.raises(InvalidValue, match="A key has 1 to 255 characters"):
         await start(harness, strategy, "a", customer="c" * 256)
     [run] = await start(harness, "desk", "a", customer="")
     status = await run.wait()

@@ -75,8 +75,8 @@ class TemporalPeers:
 
     @_reaching()
     async def is_offered(self, waitlist: str, ticket: str) -> bool:
-        found = await letters.read(self._temporal, waitlist, self.connection.clock())
-        return ticket in found.waiters and found.waiters[ticket].holds is not None
+        found, whole = await letters.reading(self._temporal, waitlist, self.connection.clock())
+        return not whole or (ticket in found.waiters and found.waiters[ticket].holds is not None)
 
     # Errands
 

@@ -55,8 +55,11 @@ def _children(run: Run) -> dict[str, str]:
 
 
 async def _at_waitlist(temporal: Client, run_id: str, ticket: Ticket, now_ms: int) -> Finding:
-    waitlist = await letters.read(temporal, ticket.waitlist, now_ms)
-    if (waiter := waitlist.waiters.get(ticket.id)) is None:
+    waitlist, whole = await letters.reading(temporal, ticket.waitlist, now_ms)
+    waiter = waitlist.waiters.get(ticket.id)
+    if not whole and (waiter is None or not waitlist.exclusive):
+        return Finding("working", None)
+    if waiter is None:
         return Finding(
             "blocked",
             f"Its place on the waitlist of the key {ticket.key!r} is lost, as when the workflow "

@@ -15,7 +15,7 @@ from perdure_protocol.decisions import moment
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.records import Duration, Json, deeper_than, seconds
 from perdure_protocol.unicode_text import check_text
-from perdure_protocol.waitlists import Add, Envelope, Registration, Waitlist, key_text
+from perdure_protocol.waitlists import Add, Envelope, Registration, key_text
 from perdure_strategies.memory import checked_subject
 from perdure_workflows.runs import early_checks, sending
 from perdure_workflows.runs.connection import Connection
@@ -148,16 +148,17 @@ async def untaken(
     connection: Connection, strategy: str | None, key: object
 ) -> AsyncIterator[UntakenEvent]:
     """Temporal's list may lag, so each event that is still kept is looked up on its waitlist."""
-    temporal, read = connection.temporal, dict[str, Waitlist]()
+    temporal, read = connection.temporal, dict[str, letters.Reading]()
     async for record in records(temporal, await prefix_for(temporal, strategy, key)):
         id, event = names.of_record(record.execution.workflow_id)
         if id not in read:
             read = {} if len(read) >= _WAITLISTS_HELD else read
-            read[id] = await letters.read(temporal, id, connection.clock())
+            read[id] = await letters.reading(temporal, id, connection.clock())
         envelope = formats.read(Envelope, record.memo, "An event")
         expired = envelope.until_ms <= connection.clock()
-        kept = event in read[id].events
-        holder = next((w.run for w in read[id].waiters.values() if w.holds == event), None)
+        waitlist, whole = read[id]
+        kept = event in waitlist.events or not (whole or event in waitlist.taken)
+        holder = next((w.run for w in waitlist.waiters.values() if w.holds == event), None)
         if record.status == "removed" or not (holder or expired or kept):
             continue
         with suppress(RunNotFound):

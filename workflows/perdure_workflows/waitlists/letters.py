@@ -1,8 +1,10 @@
 """Signals a waitlist, and reads one from its history. Neither needs a worker."""
 
 import uuid
+from typing import NamedTuple
 
 from temporalio.api.common.v1 import WorkflowType
+from temporalio.api.enums.v1 import PendingWorkflowTaskState
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import SignalWithStartWorkflowExecutionRequest
@@ -23,6 +25,7 @@ from perdure_workflows.waitlists import names, rules
 
 FORMAT = 2
 """The oldest format that has the signals that this release sends."""
+_STARTED = PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_STARTED
 
 
 async def send(temporal: Client, waitlist: str, *signals: Signal) -> None:
@@ -50,10 +53,21 @@ async def entering(temporal: Client, run_id: str, ticket: str, *, exclusive: boo
     return Enter(ticket=ticket, run=run_id, started_ns=started, exclusive=exclusive)
 
 
+class Reading(NamedTuple):
+    waitlist: Waitlist
+    whole: bool
+    """False if signals may be missing: Temporal hides those that come during a workflow task."""
+
+
 async def read(temporal: Client, id: str, now_ms: int) -> Waitlist:
+    return (await reading(temporal, id, now_ms)).waitlist
+
+
+async def reading(temporal: Client, id: str, now_ms: int) -> Reading:
     """A waitlist as it will be once a worker has taken the signals that it has by now."""
     waitlist, signals, in_task, task_ms = Waitlist(format=FORMAT), list[Signal](), 0, 0
-    for event in await _history(temporal, id):
+    history, whole = await _history(temporal, id)
+    for event in history:
         match event.WhichOneof("attributes"):
             case "workflow_execution_started_event_attributes":
                 payloads = event.workflow_execution_started_event_attributes.input.payloads
@@ -70,12 +84,15 @@ async def read(temporal: Client, id: str, now_ms: int) -> Waitlist:
                 rules.advance(waitlist, signals[:in_task], task_ms)
                 del signals[:in_task]
     rules.advance(waitlist, signals, now_ms)
-    return waitlist
+    return Reading(waitlist, whole)
 
 
-async def _history(temporal: Client, id: str) -> list[HistoryEvent]:
+async def _history(temporal: Client, id: str) -> tuple[list[HistoryEvent], bool]:
     try:
-        info = (await describe(temporal, id)).workflow_execution_info
-        return [] if is_closed(info) else await history_so_far(temporal, id, info.execution.run_id)
+        found = await describe(temporal, id)
+        if is_closed(info := found.workflow_execution_info):
+            return [], True
+        whole = found.pending_workflow_task.state != _STARTED
+        return await history_so_far(temporal, id, info.execution.run_id), whole
     except RunNotFound:
-        return []
+        return [], True
