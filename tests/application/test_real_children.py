@@ -50,7 +50,7 @@ async def test_parent_and_child_migrate_apart_and_check_covers_both(project, cli
     assert moved.code == 0 and (await child.status()).at == ["confirm"]
     await child.approve()
     assert len((await parent.result(timeout=30))["seen"]) == 1
-    assert [effect.node for effect in await parent.effects()] == ["ship"]
+    assert [effect.child for effect in await parent.effects()] == [child.id]
     assert (await parent.status()).version == (await child.status()).version == 2
 
 

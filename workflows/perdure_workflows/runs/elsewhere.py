@@ -6,10 +6,12 @@ it is as good as working, and nobody who waits for it should be told otherwise.
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import NamedTuple
 
 from temporalio.client import Client
 
+from perdure_protocol.errors import Unavailable
 from perdure_protocol.position import active_visits
 from perdure_protocol.run import Run
 from perdure_protocol.statuses import State
@@ -25,6 +27,7 @@ class Finding(NamedTuple):
 
 
 _URGENCY = ("working", "blocked", "waiting")
+_READ_AT_ONCE = 10
 
 
 def is_awaited(run: Run) -> bool:
@@ -38,11 +41,22 @@ async def finding(
     now_ms: int,
     status_of: Callable[[str], Awaitable[Status]],
 ) -> Finding:
-    found = await asyncio.gather(
-        *(_at_waitlist(temporal, run_id, ticket, now_ms) for ticket in _tickets(run)),
-        *(_of_child(path, child, status_of) for path, child in _children(run).items()),
-    )
+    looks = [
+        *(partial(_at_waitlist, temporal, run_id, ticket, now_ms) for ticket in _tickets(run)),
+        *(partial(_of_child, path, child, status_of) for path, child in _children(run).items()),
+    ]
+    found: list[Finding] = []
+    while looks and all(each.status != "working" for each in found):
+        batch, looks = looks[:_READ_AT_ONCE], looks[_READ_AT_ONCE:]
+        found += await asyncio.gather(*map(_if_readable, batch))
     return min(found, key=lambda each: (_URGENCY.index(each.status), each.reason is None))
+
+
+async def _if_readable(look: Callable[[], Awaitable[Finding]]) -> Finding:
+    try:
+        return await look()
+    except Unavailable as error:
+        return Finding("waiting", f"What it waits for cannot be read. {error}")
 
 
 def _tickets(run: Run) -> list[Ticket]:

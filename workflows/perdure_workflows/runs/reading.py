@@ -2,6 +2,7 @@
 
 import asyncio
 import shlex
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -49,6 +50,7 @@ _FIRST_POLLS_PER_INTERVAL = 4
 _UNATTENDED_MS = 5_000
 _FAILING_TASK_ATTEMPTS = 3
 _FAILING_LOOKS_EVERY = 1.0
+_ELSEWHERE_SECONDS = 30.0  # The longest pause between two looks at a waitlist or a child.
 _SCHEDULED = PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
 
 
@@ -202,11 +204,12 @@ class Reader:
         """Yields whenever the run is seen not to be working. `every` is as for `lull`."""
         while True:
             await self.lull(every)
-            view = await self.view()
+            view, since = await self.view(), time.monotonic()
             while view.status().status != "working":
                 if (await self._with_elsewhere(view)).status().status != "working":
                     yield view
-                view = await (self._soon(every) if view.found_elsewhere else self.next())
+                pause = min(max(every, (time.monotonic() - since) / 10), _ELSEWHERE_SECONDS)
+                view = await (self._soon(pause) if view.found_elsewhere else self.next())
             if not await self._summary_says_working():  # Or the next `lull` would end at once.
                 await self.next()
 

@@ -41,7 +41,7 @@ async def register(
     )
     while True:
         found, is_open = await _find(temporal, name)
-        if found and is_open and not renew:
+        if found and is_open and not renew and found.version >= version:
             return found
         if found:
             mine = (
