@@ -252,6 +252,18 @@ async def test_a_map_has_a_child_for_each_item_across_continue_as_new(harness):
     assert len({effect.child for effect in await run.effects()}) == 10
 
 
+async def test_a_loop_starts_a_new_child_each_time_round(harness):
+    harness._services.segment_events = 5
+    strategy = Strategy("order", Order)
+    first = lambda state: Parcel(order_id=str(len(state.seen)))  # noqa: E731
+    take = lambda state, final: state.seen.append(final.label)  # noqa: E731
+    ship = strategy.child("ship", shipping([]), input=first, output=take)
+    strategy.chain(START, ship, ship)
+    strategy.edge(ship, END, when=lambda state: len(state.seen) == 3)
+    run = await harness.start(strategy, Order(order_id="1"))
+    assert (await run.result()).seen == ["L-0", "L-1", "L-2"]
+
+
 class Tracked(BaseModel):
     order_id: str
     tracking: str = ""

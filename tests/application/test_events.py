@@ -175,6 +175,29 @@ async def test_each_item_of_a_map_waits_for_its_own_key(harness):
     assert [each.seen for each in (await run.result()).orders] == [[f"paid {n}"] for n in range(12)]
 
 
+async def test_a_node_in_a_loop_takes_each_event_once_in_order_across_continue_as_new(harness):
+    harness._services.segment_events = 5
+    order = awaiting_payment(then="paid")
+    order.edge("paid", END, when=lambda state: len(state.seen) == 12)
+    run = await harness.start(order, Order(order_id="1"))
+    for cents in range(12):
+        await harness.publish(order, Paid(cents=cents), key="1")
+        if cents % 5 == 0:
+            await run.wait()
+    assert (await run.result()).seen == [f"paid {cents}" for cents in range(12)]
+
+
+async def test_parallel_branches_on_one_key_each_get_the_event_of_their_type(harness):
+    order = Strategy("order", Order)
+    key = lambda state: state.order_id  # noqa: E731
+    paid = order.receive(Paid, name="paid", key=key)(lambda s, e: s.seen.append(str(e.cents)))
+    sent = order.receive(Shipped, name="sent", key=key)(lambda s, e: s.seen.append(e.carrier))
+    order.chain(START, order.parallel("both", paid, sent), END)
+    for event in ({"carrier": "dhl"}, {"cents": 5}):
+        await harness.publish(order, event, key="1")
+    assert (await (await harness.start(order, Order(order_id="1"))).result()).seen == ["5", "dhl"]
+
+
 async def test_a_crash_anywhere_delivers_each_event_once():
     async def scenario(harness):
         order = two_events()

@@ -7,6 +7,7 @@ import pytest
 
 import perdure
 from tests.application.orders import listed, strategies_in
+from tests.runs.test_resets import reset, tasks_of
 from tests.support.waiting import eventually
 
 APP = Path(__file__).parent / "apps" / "family.py"
@@ -76,3 +77,25 @@ async def test_a_parent_notices_a_child_that_was_terminated(project, client):
             await parent.result(timeout=30)
         await parent.cancel(undo=True)
         assert "'book' stands" in (await parent.wait(timeout=30)).reason
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("whom", ["parent", "child"])
+async def test_a_reset_of_either_neither_loses_the_child_nor_starts_another(
+    whom, project, client, bank
+):
+    async with perdure.Worker(client, strategies_in(APP)):
+        parent, child = await child_at_approval(client, project.name)
+        run = parent if whom == "parent" else child
+        if run is parent:  # So that its child ends while it is closed.
+            await client.temporal.get_workflow_handle(parent.id).terminate()
+            await child.approve()
+            await child.result(timeout=30)
+        execution, tasks = await tasks_of(client, run)
+        await reset(client, run, execution, tasks[1])
+        assert "was reset in Temporal" in (await run.wait(timeout=30)).reason
+        await run.resume()
+        if run is child:
+            await child.approve()
+        assert len((await parent.result(timeout=30))["seen"]) == 1
+    assert bank.names() == ["book"]

@@ -89,6 +89,13 @@ async def test_a_run_that_ends_while_it_waits_is_passed_over(harness, end):
     assert done == ["begin a", "finish a", "begin c"]
 
 
+async def test_a_run_that_ends_before_its_first_step_gives_its_turn_up(harness):
+    a, b = await start(harness, desk([]), *"ab")
+    await a.cancel()
+    await harness.advance()
+    assert (await a.status()).step == 0 and (await b.status()).at == ["ok"]
+
+
 async def test_a_holder_keeps_its_turn_through_a_migration_and_a_continue_as_new(harness):
     harness._services.segment_events = 5
     a, b = await start(harness, desk(done := []), *"ab")
