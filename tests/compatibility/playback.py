@@ -58,3 +58,6 @@ class Playback:
 
     async def describe_task_queue(self, request, **_):
         return api.DescribeTaskQueueResponse()
+
+    async def list_schedules(self, request, **_):
+        return api.ListSchedulesResponse()

@@ -169,10 +169,10 @@ async def test_finished_runs_expire_while_one_parked_past_retention_resumes(
 async def test_gc_spares_a_run_that_is_being_started(own, store, strategy, name, monkeypatch):
     start, large = sending.start, File(pages=[noise(10_000)])
 
-    async def collected_first(*arguments):
+    async def collected_first(*arguments, **options):
         assert name in await store.owners()
         assert (await own.gc(adopt=True)).released == []
-        return await start(*arguments)
+        return await start(*arguments, **options)
 
     monkeypatch.setattr(sending, "start", collected_first)
     assert (await (await own.start(strategy, large, id=name)).result()).pages[0] == large.pages[0]

@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Callable
 
 from temporalio import activity
-from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
@@ -82,7 +81,7 @@ async def answer_if_closed(
     await letters.send(temporal, holding.waitlist, leave)
     if leave.took is not None:
         record = names.record(holding.waitlist, leave.took)
-        await stored_records.remove(temporal, WorkflowExecution(workflow_id=record))
+        await stored_records.remove(temporal, record)
     return True
 
 

@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.client import Client
 
@@ -118,7 +117,7 @@ class TemporalPeers:
         await letters.send(self._temporal, errand.waitlist, leave)
         if errand.took is not None:  # The run's history has the event now.
             record = names.record(errand.waitlist, errand.took)
-            await stored_records.remove(self._temporal, WorkflowExecution(workflow_id=record))
+            await stored_records.remove(self._temporal, record)
 
     async def _children(self) -> list[str]:
         ledger = await (await self._reader(self.run_id).view()).timeline.ledger()

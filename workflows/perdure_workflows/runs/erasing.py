@@ -6,10 +6,10 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from pydantic import Field
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.api.workflowservice.v1 import (
-    DeleteWorkflowExecutionRequest,
     DescribeWorkflowExecutionResponse,
     GetWorkflowExecutionHistoryRequest,
     TerminateWorkflowExecutionRequest,
@@ -25,8 +25,14 @@ from perdure_protocol.records import View
 from perdure_store.blob_store import BlobStore
 from perdure_store.facts import Facts
 from perdure_workflows.history.execution import History
-from perdure_workflows.runs import listing, sending, subjects
-from perdure_workflows.temporal.requests import RunNotFound, describe, is_closed, translated
+from perdure_workflows.runs import listing, subjects
+from perdure_workflows.temporal.requests import (
+    RunNotFound,
+    delete_execution,
+    describe,
+    is_closed,
+    translated,
+)
 from perdure_workflows.temporal.store_binding import require_bound
 from perdure_workflows.temporal.visibility import executions
 
@@ -34,7 +40,6 @@ ROUNDS = 5
 """How often an erasure deletes what it finds, before it gives up on runs that keep coming."""
 
 _DELETE_SECONDS = 90.0
-_LIST_SECONDS = 60.0
 _STARTED = PendingActivityState.PENDING_ACTIVITY_STATE_STARTED
 
 Description = DescribeWorkflowExecutionResponse
@@ -45,7 +50,7 @@ class Erasure(View):
     ended: list[str]
     """The runs that were still open, and so were terminated."""
     facts: int
-    events: int = 0
+    events: int = Field(default=0, exclude_if=lambda events: not events)
     """The published events that no run had taken."""
 
 
@@ -214,13 +219,6 @@ async def delete(
     return doomed
 
 
-async def delete_execution(temporal: Client, execution: WorkflowExecution) -> None:
-    request = DeleteWorkflowExecutionRequest(
-        namespace=temporal.namespace, workflow_execution=execution
-    )
-    await _unless_gone(temporal.workflow_service.delete_workflow_execution(request, retry=True))
-
-
 async def deleted(temporal: Client, doomed: list[WorkflowExecution]) -> None:
     deadline = time.monotonic() + _DELETE_SECONDS
     for execution in doomed:
@@ -310,17 +308,3 @@ async def _unless_gone(call: Awaitable[object]) -> None:
     except RPCError as error:
         if error.status != RPCStatusCode.NOT_FOUND:
             raise translated(error, "") from error
-
-
-async def wait_for_list(temporal: Client) -> None:
-    """Waits until Temporal's list shows a workflow that starts now, and so those before it."""
-    name, deadline = f"perdure.erasure.{sending.new_id()}", time.monotonic() + _LIST_SECONDS
-    await sending.claim(temporal, name, "")
-    while not (shown := await executions(temporal, name)):
-        if time.monotonic() > deadline:
-            raise Unavailable(
-                "The erasure is not finished: Temporal's list of runs is over a minute behind, so "
-                "it may lack some. Run this again in a few minutes."
-            )
-        await asyncio.sleep(0.1)
-    await delete_execution(temporal, WorkflowExecution(workflow_id=name, run_id=shown[0]))

@@ -14,8 +14,8 @@ from perdure_protocol.waitlists import Drop, Envelope
 from perdure_workflows.runs import erasing, publishing, subjects
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.erasing import Erasure
-from perdure_workflows.temporal import stored_records
-from perdure_workflows.temporal.requests import RunNotFound
+from perdure_workflows.runs.list_lag import wait_for_list
+from perdure_workflows.temporal.requests import RunNotFound, delete_execution
 from perdure_workflows.temporal.visibility import page
 from perdure_workflows.waitlists import letters, names
 
@@ -54,7 +54,7 @@ async def erase_with_run(connection: Connection, run_id: str, *, end: bool) -> E
     doomed = found and erasing.is_run(found) and (end or not erasing.is_open(found))
     if found and doomed and (waitlists := await _waitlists_of(connection, [run_id])):
         subject = await subjects.subject_of(temporal, found.workflow_execution_info)
-        await erasing.wait_for_list(temporal)
+        await wait_for_list(temporal)
         for id in waitlists:
             prefix = names.record(id, "")
             events += await _erase(connection, prefix, lambda _, e: e.subject in (None, subject))
@@ -75,7 +75,7 @@ async def erase_about(connection: Connection, subject: str, runs: Collection[str
 
 async def erase_key(connection: Connection, strategy: str, key: object) -> int:
     prefix = await publishing.prefix_for(connection.temporal, strategy, key)
-    await erasing.wait_for_list(connection.temporal)
+    await wait_for_list(connection.temporal)
     return await _erase(connection, prefix, lambda *_: True)
 
 
@@ -95,6 +95,6 @@ async def _erase(
         waitlist, event = names.of_record(record.execution.workflow_id)
         if record.status == "open":
             await letters.send(temporal, waitlist, Drop(event=event))
-        await stored_records.remove(temporal, record.execution)
+        await delete_execution(temporal, record.execution)
     await erasing.deleted(temporal, [record.execution for record in records])
     return sum(record.status != "removed" for record in records)

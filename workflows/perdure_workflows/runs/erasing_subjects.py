@@ -15,6 +15,7 @@ from perdure_strategies.memory import checked_subject
 from perdure_workflows.runs import erasing, erasing_events, subjects
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.erasing import Description, Erasure
+from perdure_workflows.runs.list_lag import wait_for_list
 
 
 async def erase_subject(connection: Connection, subject: str, *, end: bool) -> Erasure:
@@ -24,7 +25,7 @@ async def erase_subject(connection: Connection, subject: str, *, end: bool) -> E
     erased = Erasure(runs=[], ended=[], facts=0)
     for rounds_done in range(erasing.ROUNDS + 1):
         if blobs is None or has_events:
-            await erasing.wait_for_list(temporal)
+            await wait_for_list(temporal)
         lines = await subjects.index(blobs).find(subject) if blobs else []
         runs = await _look(temporal, subject, {line.path[1] for line in lines}, erased.runs)
         if rounds_done:

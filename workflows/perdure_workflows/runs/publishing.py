@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 from pydantic_core import to_json
-from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.client import Client
 
 from perdure_protocol import formats, limits, stored_names
@@ -78,7 +77,7 @@ async def publish(
     await letters.send(temporal, waitlist, add)
     # A twin of this event may have been taken since the first look, and its record removed.
     if new and event in (await letters.read(temporal, waitlist, now_ms)).taken:
-        await stored_records.remove(temporal, WorkflowExecution(workflow_id=record))
+        await stored_records.remove(temporal, record)
     return Receipt(id=envelope.id, duplicate=not new, expires_at=moment(envelope.until_ms))
 
 

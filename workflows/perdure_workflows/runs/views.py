@@ -4,6 +4,8 @@ from collections import Counter
 from datetime import datetime
 from typing import Literal
 
+from pydantic import Field
+
 from perdure_protocol.decisions import ApprovalRequest, moment
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.patches import Patch
@@ -96,7 +98,7 @@ class Effect(View):
     key: str
     step: int
     status: Literal["intended", "done", "not_done", "unknown", "undone", "kept", "left"]
-    child: str | None = None
+    child: str | None = Field(default=None, exclude_if=lambda child: child is None)
     """The run that it starts."""
 
     @classmethod

@@ -9,6 +9,7 @@ from temporalio.api.errordetails.v1 import NamespaceNotFoundFailure
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.api.workflowservice.v1 import (
+    DeleteWorkflowExecutionRequest,
     DescribeWorkflowExecutionRequest,
     DescribeWorkflowExecutionResponse,
     GetWorkflowExecutionHistoryRequest,
@@ -76,6 +77,18 @@ async def closing_state(temporal: Client, run_id: str) -> Json:
         for result in await decoded(temporal, run_id, payloads):
             return result["state"] if result["status"] == "completed" else None
     return None
+
+
+async def delete_execution(temporal: Client, execution: WorkflowExecution) -> None:
+    """An open one is closed at once. Temporal deletes it a little later."""
+    request = DeleteWorkflowExecutionRequest(
+        namespace=temporal.namespace, workflow_execution=execution
+    )
+    try:
+        await temporal.workflow_service.delete_workflow_execution(request, retry=True)
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise translated(error, "") from error
 
 
 async def history_so_far(temporal: Client, id: str, execution: str) -> list[HistoryEvent]:

@@ -4,7 +4,6 @@ No worker ever runs it. Its id makes it unique, its memo can be listed, and it c
 """
 
 import uuid
-from contextlib import suppress
 from datetime import timedelta
 from typing import Literal, NamedTuple
 
@@ -17,7 +16,6 @@ from temporalio.api.enums.v1 import (
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.api.workflowservice.v1 import (
-    DeleteWorkflowExecutionRequest,
     StartWorkflowExecutionRequest,
 )
 from temporalio.client import Client
@@ -28,6 +26,7 @@ from perdure_protocol.stored_names import CLAIM_QUEUE, RECORD_MEMO
 from perdure_workflows.temporal.payloads import decoded, encoded
 from perdure_workflows.temporal.requests import (
     RunNotFound,
+    delete_execution,
     describe,
     history_so_far,
     is_closed,
@@ -102,13 +101,5 @@ async def body_of(temporal: Client, record: Record) -> Json:
     return (await decoded(temporal, id, payloads))[0]
 
 
-async def remove(temporal: Client, execution: WorkflowExecution) -> None:
-    """An open record is closed at once. Temporal deletes it a little later."""
-    request = DeleteWorkflowExecutionRequest(
-        namespace=temporal.namespace, workflow_execution=execution
-    )
-    with suppress(RunNotFound):
-        try:
-            await temporal.workflow_service.delete_workflow_execution(request, retry=True)
-        except RPCError as error:
-            raise translated(error, execution.workflow_id) from error
+async def remove(temporal: Client, id: str) -> None:
+    await delete_execution(temporal, WorkflowExecution(workflow_id=id))
