@@ -229,6 +229,10 @@ class Reader:
             view.found_elsewhere = elsewhere.Finding("working", None) if moved else found
         return view
 
+    async def next_whole(self, *, within: float | None) -> RunView:
+        """Like `next`, with what waitlists and children add. It waits at most `within` seconds."""
+        return await self._with_elsewhere(await (self._soon(within) if within else self.next()))
+
     async def _soon(self, seconds: float) -> RunView:
         """Like `next`, but a child or a waitlist may change while this run's history does not."""
         with suppress(TimeoutError):
@@ -276,7 +280,11 @@ class Reader:
 
     async def status(self) -> Status:
         """The run's status, with the reason if it should be working and no worker advances it."""
-        view = await self._with_elsewhere(await self.view())
+        return await self.status_at(await self.view())
+
+    async def status_at(self, view: RunView) -> Status:
+        """As `status`, for what this reader's `view` has just returned."""
+        view = await self._with_elsewhere(view)
         status, task = view.status(), self._description.pending_workflow_task
         failure = view.journal.history.task_failure
         if status.status != "working":
