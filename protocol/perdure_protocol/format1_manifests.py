@@ -44,7 +44,7 @@ _RELEASED: dict[str, dict[str, Any]] = {
     | {"ran": bool, "result": Any, "error": str | None},
 }
 _NEWER_OPTIONS = {"arguments", "editable", "approvers", "quorum", "escalate_seconds", "escalate_to"}
-_NEWER_OPTIONS |= {"child", "keyed", "queue", "activity"}
+_NEWER_OPTIONS |= {"child", "keyed", "queue", "activity", "detached"}
 _PROSE = {"title", "description", "examples", "default", "deprecated", "$defs", "discriminator"}
 _DECIMAL = "^(?!^[-+.]*$)[+-]?0*"
 _DECIMAL_LENGTH = re.compile(r"\(\?=\[\\d\.\]\{1,(\d{1,9})\}")

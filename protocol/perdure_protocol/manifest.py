@@ -72,6 +72,8 @@ class NodeSpec(Record):
     keyed: bool = False
     queue: str | None = None
     activity: ActivitySpec | None = None
+    detached: bool = False
+    """It does not wait for its child."""
 
     @property
     def routing(self) -> list[Json]:

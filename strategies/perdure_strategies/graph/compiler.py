@@ -247,6 +247,7 @@ def _spec(node: Node, routes: list[Route]) -> NodeSpec:
     match node:
         case nodes.Child():
             spec.child, spec.idempotent, spec.undo = node.strategy_name, True, True
+            spec.detached = not node.waits
         case nodes.Plain():
             spec.local, spec.metered = node.local, node.metered
         case nodes.Effect():
