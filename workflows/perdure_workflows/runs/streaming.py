@@ -20,6 +20,7 @@ logger = logging.getLogger("perdure.client")
 
 _POLL_SECONDS = 0.1
 _IDLE_POLL_SECONDS = 1.0
+_ELSEWHERE_SECONDS = 2.0
 _PAGE = 500
 
 
@@ -69,7 +70,7 @@ async def stream(
     reader: Reader, blobs: BlobStore | None, run_id: str, after: int | None
 ) -> AsyncGenerator[StreamEvent]:
     feed, merger = _Feed(blobs, run_id), _Merger(after)
-    news, last = await _news(reader), None
+    news, last = await _news(reader, None), None
     looking: asyncio.Task[_News] | None = None
     try:
         while True:
@@ -83,7 +84,7 @@ async def stream(
                 yield StatusEvent(status=(last := news.status))
             if news.status.closed:
                 return
-            looking = looking or asyncio.create_task(_news(reader))
+            looking = looking or asyncio.create_task(_news(reader, news))
             pause = _POLL_SECONDS if news.busy else _IDLE_POLL_SECONDS
             await asyncio.wait([looking], timeout=pause if blobs else None)
             if looking.done():
@@ -94,15 +95,24 @@ async def stream(
             await asyncio.gather(looking, return_exceptions=True)
 
 
-async def follow(reader: Reader) -> AsyncGenerator[tuple[list[LogEntry], Status]]:
-    """The new lines of the log and the status, each time either changes, until the run closes."""
-    told, last = 0, None
-    while last is None or not last.closed:
-        view = await (reader.view() if last is None else reader.next())
+async def follow(
+    reader: Reader, *, every: float = _ELSEWHERE_SECONDS
+) -> AsyncGenerator[tuple[list[LogEntry], Status]]:
+    """The new lines of the log and the status, each time either changes, until the run closes.
+
+    While the run waits for a key or has children, it also yields after `every` seconds.
+    """
+    told, last, view = 0, None, await reader.view()
+    await reader.status_at(view)  # Adds to the view what waitlists and children say.
+    while True:
         log, status = await view.journal.timeline.log(), view.status()
-        if len(log) > told or status != last:
+        tied = bool(view.found_elsewhere or status.children)
+        if len(log) > told or status != last or tied:
             yield [LogEntry.of(entry, abandoned=False) for entry in log[told:]], status
+        if status.closed:
+            return
         told, last = max(told, len(log)), status
+        view = await reader.next_whole(within=every if tied else None)
 
 
 @dataclass(frozen=True)
@@ -112,13 +122,15 @@ class _News:
     uid: str
     jobs: int
     busy: bool
+    elsewhere: bool
+    """A child or a waitlist may change the status, which this run's history would not show."""
 
 
-async def _news(reader: Reader) -> _News:
-    view = await reader.next()
+async def _news(reader: Reader, last: _News | None) -> _News:
+    view = await reader.next_whole(within=_ELSEWHERE_SECONDS if last and last.elsewhere else None)
     log, run = await view.journal.timeline.log(), view.journal.history.fold.run
     busy = any(progress.job is not None for progress in run.all_progress())
-    return _News(log, view.status(), run.uid, run.jobs, busy)
+    return _News(log, view.status(), run.uid, run.jobs, busy, bool(view.found_elsewhere))
 
 
 class _Feed:
