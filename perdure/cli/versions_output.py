@@ -86,6 +86,10 @@ def diff(changes: "Changes", migration: str) -> None:
     lines = [
         *(f"~ node {old} -> {new}" for old, new in changes.renamed.items()),
         *(f"~ node {node}: kind {old} -> {new}" for node, (old, new) in changes.kinds.items()),
+        *(
+            f"~ node {node}: child {old or 'none'} -> {new or 'none'}"
+            for node, (old, new) in changes.children.items()
+        ),
         *(f"- node {node}" for node in changes.removed),
         *(f"+ node {node}" for node in changes.added),
         *(f"- edge {_edge(edge)}" for edge in changes.edges_removed),

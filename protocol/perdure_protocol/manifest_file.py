@@ -76,6 +76,8 @@ def _faults(manifest: Manifest) -> Iterator[str]:
         misnamed = leaf(name) in ("", START, END) or name.startswith("/")
         if misnamed or parent(name) not in graphs or name.count("/") > limits.JSON_DEPTH:
             yield f"node '{name[:100]}' lies in no graph"
+        if (spec.child and spec.kind != "effect") or (spec.keyed and spec.kind != "receive"):
+            yield f"node '{name[:100]}' has an option of another kind of node"
         if spec.kind in ("map", "parallel") and graphs[name].state is None:
             yield f"block '{name[:100]}' has no state"
         if parent(name) and nodes[parent(name)].kind == "parallel":

@@ -68,6 +68,9 @@ class _Writer:
             entries = self.old.graphs[node].entry if node in self.old.graphs else []
             if len(entries) == 1 and entries[0].to in self.names:
                 lines.append(f"{entry(node, self.names[entries[0].to])}  # Its first node.")
+            elif self.old.nodes[node].child and not self.old.nodes[node].detached:
+                why = "This lets go of its undo. A run that waits for its child cannot move."
+                lines.append(f"# {entry(node, None)}  # Removed. {why}")
             elif self.old.nodes[node].undo:
                 lines.append(f"# {entry(node, None)}  # Removed. This lets go of its undo.")
             else:

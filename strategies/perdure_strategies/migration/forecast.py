@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from perdure_protocol.manifest import BLOCKS, END, Manifest, parent
-from perdure_protocol.position import Block, ChildResult, Frame, Visit, all_visits
+from perdure_protocol.position import Block, Child, ChildResult, Frame, Visit, all_visits
 from perdure_protocol.records import Json
 from perdure_protocol.values import Handle
 from perdure_strategies.graph.program import Program
@@ -84,6 +84,8 @@ def _frame(old: Manifest, graph: str, node: str, inner: Frame | None) -> Frame:
     frame = Frame(graph=graph, state=None if old.graphs[graph].state is None else _UNKNOWN)
     if node != END:
         frame.stack = [Visit(node=node, block=_block(old, node, inner) if inner else None)]
+        if old.nodes[node].child and not old.nodes[node].detached:
+            frame.stack[0].child = Child(id=f"{old.nodes[node].child}-...", since_ms=0)
     return frame
 
 

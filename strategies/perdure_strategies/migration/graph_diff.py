@@ -32,6 +32,8 @@ class Changes(Record):
     renamed: dict[str, str]
     """Declared by a migration, or else guessed. A renamed block's nodes are not listed."""
     kinds: dict[str, tuple[str, str]]
+    children: dict[str, tuple[str | None, str | None]] = {}
+    """The nodes that start another strategy than before."""
     edges_added: list[Edge]
     edges_removed: list[Edge]
     fields: list[FieldChange]
@@ -48,6 +50,7 @@ def compare(old: Manifest, chain: Chain) -> Changes:
             ways = [field_diff.compare(states[graph], each[name], name) for each in spellings]
             found.extend(sorted(ways, key=len)[0])
     kinds = {to: (old.nodes[node].kind, new.nodes[to].kind) for node, to in names.items()}
+    children = {to: (old.nodes[node].child, new.nodes[to].child) for node, to in names.items()}
     kept = set(names.values())
     return Changes(
         strategy=new.name,
@@ -57,6 +60,7 @@ def compare(old: Manifest, chain: Chain) -> Changes:
         removed=[node for node in old.nodes if node not in names],
         renamed={node: to for node, to in names.items() if to != _inherited(node, names)},
         kinds={node: (a, b) for node, (a, b) in kinds.items() if a != b},
+        children={node: (a, b) for node, (a, b) in children.items() if a != b},
         edges_added=[edge for key, edge in now.items() if key not in was],
         edges_removed=[edge for key, edge in was.items() if key not in now],
         fields=found,
@@ -93,10 +97,10 @@ def _scores(
 ) -> Iterator[tuple[float, str, str]]:
     was, now = _surroundings(old, names), _surroundings(new, {})
     for node in lost:
-        kind = old.nodes[node].kind
-        alike = [to for to in free if new.nodes[to].kind == kind]
+        kind = _sort(old, node)
+        alike = [to for to in free if _sort(new, to) == kind]
         # If one approval (or other non-plain node) went and one came, that is likely a rename.
-        sole = kind != "node" and len(alike) == sum(old.nodes[n].kind == kind for n in lost) == 1
+        sole = kind != "node" and len(alike) == sum(_sort(old, n) == kind for n in lost) == 1
         for to in alike:
             if leaf(node) == leaf(to):
                 yield 2.0, node, to
@@ -104,6 +108,12 @@ def _scores(
                 spelling = SequenceMatcher(None, leaf(node), leaf(to)).ratio()
                 place = len(was[node] & now[to]) / max(len(was[node]), len(now[to]), 1)
                 yield 0.7 * spelling + 0.5 * place + 0.3 * sole, node, to
+
+
+def _sort(manifest: Manifest, node: str) -> str:
+    """A node's kind. One that starts a run is like no other effect."""
+    spec = manifest.nodes[node]
+    return f"child {spec.child}" if spec.child else spec.kind
 
 
 def _surroundings(manifest: Manifest, names: dict[str, str]) -> dict[str, set[tuple[str, str]]]:
@@ -145,6 +155,7 @@ def under_same_number(old: Manifest, chain: Chain) -> bool:
         return True
     changes = compare(old, chain)
     nodes = [*changes.added, *changes.removed, *changes.renamed, *changes.kinds]
+    nodes += changes.children
     nodes += [edge.source for edge in (*changes.edges_added, *changes.edges_removed)]
     # A nested strategy that shares the enclosing state may be what changed that state.
     homes = {chain.home(graph) for graph in new.graphs if graph and chain.raised(graph) == graph}

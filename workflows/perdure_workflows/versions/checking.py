@@ -13,7 +13,7 @@ from perdure_strategies.migration.chain import Backward
 from perdure_strategies.migration.forecast import still_to_come
 from perdure_workflows.machine.status import positions
 from perdure_workflows.runs.connection import Connection
-from perdure_workflows.versions import offline_check
+from perdure_workflows.versions import keys, offline_check
 from perdure_workflows.versions.dry_run import DryRun, UndoProblem, unreadable
 from perdure_workflows.versions.scanning import for_each, open_on_queue, view_if_open
 from perdure_workflows.versions.views import CheckedRun, CheckReport, CheckVerdict, Finding, Group
@@ -38,6 +38,7 @@ class _Check:
         self._newest = self._dry_run.newest
         self._undo_problems: dict[str, UndoProblem] = {}
         self._warned: Counter[tuple[int, str]] = Counter()
+        self._turns: dict[int, Finding] = {}
         self._olds: dict[tuple[int, str], _OldGraph] = {}
 
     async def run(self, run_id: str) -> tuple[CheckedRun, str | None] | None:
@@ -53,6 +54,10 @@ class _Check:
             version, at = run.manifest.version if run.manifest else None, positions(run)
             if run.manifest and not run.pinned and outcome.verdict != "current":
                 self._look_ahead(run)
+            if run.manifest and not run.pinned:
+                for finding in keys.turns(run.manifest, self._newest.manifest):
+                    known = self._turns.setdefault(finding.version, finding)
+                    known.runs = (known.runs or 0) + 1
             self._warned.update((version or 0, warning) for warning in outcome.warnings)
             if undo_problem := await self._dry_run.undo_problem(view, outcome):
                 self._undo_problems[run_id] = undo_problem
@@ -104,7 +109,8 @@ class _Check:
             )
             for (version, warning), runs in sorted(self._warned.items())
         ]
-        return [*ahead, *warnings, *_undo_findings(name, self._undo_problems)]
+        turns = (finding for _, finding in sorted(self._turns.items()))
+        return [*ahead, *turns, *warnings, *_undo_findings(name, self._undo_problems)]
 
 
 async def check(
@@ -120,6 +126,7 @@ async def check(
         report.runs += (run for run, _ in checked)
         report.groups += _grouped(name, checked)
         report.findings += one.findings()
+        report.findings += await keys.kept_events(connection, versions, timeout)
         report.findings += _unchecked(versions, queue.others)
     return report
 

@@ -10,6 +10,7 @@ from perdure_strategies.migration import graph_diff
 from perdure_strategies.migration.chain import Backward, Chain
 from perdure_strategies.migration.field_diff import FieldChange
 from perdure_strategies.migration.forecast import Obstacle, forecast
+from perdure_workflows.versions import keys
 from perdure_workflows.versions.views import CheckReport, Finding, FindingKind, FindingLevel
 
 
@@ -41,11 +42,12 @@ def check(programs: Sequence[Program], olds: Sequence[Manifest]) -> CheckReport:
 
 def against(old: Manifest, program: Program) -> list[Finding]:
     """Assumes the worst case: a run at every position, with a value in every field."""
+    keyed = [*keys.turns(old, program.manifest), *keys.event_types(old, program.manifest)]
     if program.matches(old):
-        return []
+        return keyed
     chain = Chain(old.versions, program)
     try:
-        return [*same_number(old, program), *positions(old, program), *_states(old, chain)]
+        return [*same_number(old, program), *positions(old, program), *_states(old, chain), *keyed]
     except Backward as error:
         return [_finding(old, "position", "blocks", f"A run cannot move: {error}.")]
 
