@@ -40,7 +40,7 @@ async def api(
     Credentials come from PERDURE_API_TOKENS (name:role:secret,...) or PERDURE_OIDC_ISSUER and
     PERDURE_OIDC_AUDIENCE. With neither, it makes a token and prints a link that signs you in.
     """
-    from perdure.api.settings import ROLES, Settings, Token
+    from perdure.api.settings import Settings, Token
     from perdure_worker.telemetry.environment import telemetry_from_environment
     from perdure_workflows.temporal.embedded import EmbeddedServer
 
@@ -53,10 +53,10 @@ async def api(
     output.start_logging(logging.INFO, stamped=True)
     if not (settings.tokens or settings.oidc):
         secret = secrets.token_urlsafe(24)
-        token = Token(who(None) or "local", frozenset(ROLES), secret)
+        token = Token(who(None) or "local", frozenset({"view", "approve", "operate"}), secret)
         settings = dataclasses.replace(settings, tokens=(token,))
     with redirect_stdout(sys.stderr):
-        compiled(strategies := load_targets(targets or []))
+        compiled(strategies := load_targets(targets or [], quiet=True))
     with server.listen(host, port) as listener, telemetry_from_environment("perdure-api"):
         client, embedded = await open_client(), EmbeddedServer().info()
         if embedded and embedded.address == client.temporal.service_client.config.target_host:

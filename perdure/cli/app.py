@@ -18,6 +18,7 @@ GROUPS = [
     "inspect",
     "watch",
     "control",
+    "publish",
     "rollback",
     "schedule",
     "storage",

@@ -18,6 +18,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _TARGET = "file.py, file.py:name, module or module:name."
 # These may name a file, and a file's name need not be UTF-8. JSON is checked as it is read.
 _PATHS = {"target", "targets", "file", "against", "input", "edit", "answer", "message", "changes"}
+_PATHS |= {"send"}
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]

@@ -10,10 +10,10 @@ import typer
 
 from perdure.cli import output
 from perdure.cli.base import JsonFlag, Target, command
-from perdure.cli.targets import load_one
+from perdure.cli.targets import load_family
 
 if TYPE_CHECKING:
-    from perdure_protocol.manifest import EdgeSpec, Manifest
+    from perdure_protocol.manifest import EdgeSpec, Manifest, NodeSpec
 
 commands = typer.Typer()
 
@@ -31,7 +31,7 @@ def graph(target: Target, json: JsonFlag = False) -> None:
     from perdure_strategies.graph.compiler import compile_strategy
 
     with redirect_stdout(sys.stderr):
-        manifest = compile_strategy(load_one(target)).manifest
+        manifest = compile_strategy(load_family(target)[0]).manifest
     drawn = "\n".join(["flowchart TD", *_Chart(manifest).lines("", "    ")])
     if json:
         output.print_json(
@@ -52,9 +52,10 @@ class _Chart:
 
         start, end = (f"{self._ids.get(block, 'n0')}_{side}" for side in ("in", "out"))
         nodes = {name: spec for name, spec in self._manifest.nodes.items() if parent(name) == block}
-        yield f'{indent}{start}(["START"])'
+        turns = " (one run at a time for a key)" * (self._manifest.exclusive and not block)
+        yield f'{indent}{start}(["START{turns}"])'
         for name, spec in nodes.items():
-            label = _escaped(leaf(name)) + ("" if spec.kind == "node" else f" ({spec.kind})")
+            label = _escaped(leaf(name)) + (f" ({facts})" if (facts := _facts(spec)) else "")
             if spec.kind not in BLOCKS:
                 yield indent + self._ids[name] + _SHAPES.get(spec.kind, '["{}"]').format(label)
             else:
@@ -67,6 +68,17 @@ class _Chart:
         for source, edges in sources.items():
             for edge in edges:
                 yield f"{indent}{source} {_arrow(edge, edges)} {self._ids.get(edge.to, end)}"
+
+
+def _facts(spec: "NodeSpec") -> str:
+    facts = [] if spec.kind == "node" else [spec.kind + " by key" * spec.keyed]
+    if spec.child:
+        facts = [f"child {spec.child}", *["not awaited"] * spec.detached]
+    if spec.activity:
+        facts.append(f"activity {spec.activity.name} on {spec.activity.task_queue}")
+    if spec.queue:
+        facts.append(f"queue {spec.queue}")
+    return ", ".join(map(_escaped, facts))
 
 
 def _arrow(edge: "EdgeSpec", siblings: "list[EdgeSpec]") -> str:

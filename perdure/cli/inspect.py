@@ -1,7 +1,7 @@
 """The commands `status`, `wait`, `list`, `approvals`, `log` and `state`. None needs a worker."""
 
 from collections.abc import AsyncIterator
-from typing import Annotated, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
 
 import typer
 
@@ -9,6 +9,9 @@ from perdure.cli import log_output, output, status_output
 from perdure.cli.base import JsonFlag, RunId, command, fail
 from perdure.cli.connect import open_client
 from perdure_protocol.statuses import State
+
+if TYPE_CHECKING:
+    from perdure import Client, Status
 
 T = TypeVar("T")
 
@@ -21,8 +24,18 @@ Limit = Annotated[int, typer.Option(min=0, metavar="N", help="At most so many. 0
 @command(commands)
 async def status(id: RunId, json: JsonFlag = False) -> None:
     """Show where a run stands, and what it waits for."""
-    found = await (await open_client()).run(id).status()
-    (output.print_json if json else status_output.show_status)(found)
+    client = await open_client()
+    await _show(client, await client.run(id).status(), json=json)
+
+
+async def _show(client: "Client", found: "Status", *, json: bool) -> None:
+    from perdure_workflows.runs.holdups import Holdups
+
+    if json:
+        return output.print_json(found)
+    elsewhere = found.status == "waiting" and found.reason
+    holdups = await Holdups(client._connection).of(found) if elsewhere else []
+    return status_output.show_status(found, holdups)
 
 
 @command(commands)
@@ -33,19 +46,25 @@ async def wait(
     ] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Wait until a run is no longer working, and show its status."""
-    run = (await open_client()).run(id)
-    found = await run.status()
-    if found.status == "working":
+    """Wait until a run no longer goes on by itself, and show its status.
+
+    That includes the wait for a child, or for its turn, while the other run is working.
+    """
+    from perdure_workflows.runs.holdups import Holdups
+
+    run = (client := await open_client()).run(id)
+    found, holdups = await run.status(), Holdups(client._connection)
+    if moving := await holdups.goes_on(found):
         if found.reason:
             output.note(found.reason)
         try:
-            found = await run.wait(timeout)
+            found, moving = await holdups.rest(run.wait, timeout), False
         except TimeoutError:
-            found = await run.status()
-    (output.print_json if json else status_output.show_status)(found)
-    if found.status == "working":
-        fail(f"Run {id} is still working after {timeout:g} s. {found.reason or ''}".rstrip())
+            moving = await holdups.goes_on(found := await run.status())
+    await _show(client, found, json=json)
+    if moving:
+        still = f"Run {id} is still {found.status} after {timeout:g} s."
+        fail(f"{still} {found.reason or ''}".rstrip())
 
 
 @command(commands, "list")
@@ -59,7 +78,7 @@ async def list_runs(
     """List runs, the open and the newest first."""
     client = await open_client()
     found = client.runs(strategy=strategy, status=status, only_open=only_open)
-    runs = await _first(limit, found, "runs")
+    runs = await first(limit, found, "runs")
     if json:
         output.print_json(runs)
     elif not runs:
@@ -86,7 +105,7 @@ async def approvals(
     strategy: OfStrategy = None, limit: Limit = 100, json: JsonFlag = False
 ) -> None:
     """List the requests that wait for a decision."""
-    requests = await _first(limit, (await open_client()).approvals(strategy=strategy), "requests")
+    requests = await first(limit, (await open_client()).approvals(strategy=strategy), "requests")
     if json:
         output.print_json(requests)
     elif not requests:
@@ -132,6 +151,7 @@ async def log(
         output.say("\n".join(log_output.markdown(await run.status(), entries, redacted=redact)))
     else:
         log_output.show_table(entries)
+        log_output.show_links(await run.status(), redacted=redact)
 
 
 @command(commands)
@@ -149,7 +169,7 @@ async def state(
     output.print_json(await (await open_client()).run(id).state(at))
 
 
-async def _first(limit: int, items: AsyncIterator[T], noun: str) -> list[T]:
+async def first(limit: int, items: AsyncIterator[T], noun: str) -> list[T]:
     taken: list[T] = []
     async for item in items:
         if limit and len(taken) == limit:

@@ -3,34 +3,41 @@
 import asyncio
 import os
 import sys
+from collections.abc import AsyncIterator, Collection
 from contextlib import suppress
-from typing import Any
+from itertools import islice
 
 from perdure.cli import log_output, output, status_output
 from perdure.cli.inputs import parsed
-from perdure.client.run import Run
+from perdure.client.client import Client
 from perdure_protocol import patches
 from perdure_protocol.decisions import ApprovalRequest
 from perdure_protocol.errors import InvalidValue
-from perdure_protocol.manifest import Manifest
 from perdure_protocol.records import Json
 from perdure_protocol.run import Verdict
+from perdure_workflows.runs.holdups import LOOKS_EVERY, Holdup, Holdups
 from perdure_workflows.runs.streaming import follow
-from perdure_workflows.runs.views import Status
+from perdure_workflows.runs.views import LogEntry, Status
 
 _LINE_BYTES = 1 << 16
 _UNPARK_S = 25  # A parked run retries at least every 15 s.
 
 
 class Attendant:
-    def __init__(self, run: Run[dict[str, Any]], manifest: Manifest, by: str | None) -> None:
-        self._run, self._reader, self._by = run, run._reader(), by
-        self._accepts = [s.accepts for s in manifest.nodes.values() if s.kind == "receive"]
+    """`served` are the strategies of this process's worker."""
+
+    def __init__(self, client: Client, id: str, served: Collection[str], by: str | None) -> None:
+        self._client, self._id, self._by = client, id, by
+        self._reader = client.run(id)._reader()
+        self._holdups = Holdups(client._connection, served)
         self._asks = sys.platform != "win32" and sys.stdin.isatty() and sys.stderr.isatty()
-        self._seen: Json = None
+        self._seen: dict[str, Json] = {}
+        self._told: set[str] = set()
+        self.last: Status | None = None
+        """The latest status in which the run was not working."""
 
     async def attend(self, *, until: asyncio.Event) -> None:
-        """Follows the run until it closes, needs input that cannot be given here, or `until`."""
+        """Follows the run and its children while they go on or can be answered, or `until`."""
         async with asyncio.TaskGroup() as tasks:
             leaving = asyncio.Event()
             racers = [
@@ -47,23 +54,65 @@ class Attendant:
         asked: Status | None = None
         await self._unpark()
         try:
-            async for entries, status in follow(self._reader):
-                if question and status != asked:
+            async for entries, status in self._looks():
+                if question and asked and not await self._still(asked, status):
                     question.cancel()
                     await asyncio.wait([question])
                     question = None
                 for entry in entries:
                     log_output.show_progress(entry)
-                if status.status == "working" or question:
+                if question:
                     continue
-                if not (self._asks and status.status == "waiting"):
-                    for request in status.approvals[:1]:
-                        status_output.fields(list(status_output.request_rows(request)), stderr=True)
+                if status.status == "working":
+                    if status.children:
+                        self._tell(status.reason)
+                    continue
+                self.last, holdups = status, await self._holdups.of(status)
+                if self._asks and (holdup := next(filter(_takes_input, holdups), None)):
+                    question, asked = tasks.create_task(self._ask(holdup, leaving)), holdup.status
+                elif not self._stays(status, holdups):
+                    requests = (r for each in holdups if each.own for r in each.status.approvals)
+                    for request in islice(requests, 1):
+                        self._show_request(request)
                     return
-                question, asked = tasks.create_task(self._ask(status, leaving)), status
         finally:
             if question:
                 question.cancel()
+
+    async def _looks(self) -> AsyncIterator[tuple[list[LogEntry], Status]]:
+        """Goes on once the run has closed, since its children may not have."""
+        async for entries, status in follow(self._reader, every=LOOKS_EVERY):
+            yield entries, status
+        while True:
+            await asyncio.sleep(LOOKS_EVERY)
+            yield [], status
+
+    async def _still(self, asked: Status, status: Status) -> bool:
+        now = status if asked.id == status.id else await self._holdups.status(asked.id)
+        return now == asked
+
+    def _stays(self, status: Status, holdups: list[Holdup]) -> bool:
+        """Whether there is more to see, though nothing can be asked now. If so, it says why."""
+        # At a terminal, it also waits behind a stranger's run, as it does at a question.
+        behind = self._asks and any(not each.own for each in holdups)
+        if not (behind or any(each.moves for each in holdups)):
+            return False
+        if status.status == "waiting":
+            self._tell(status.reason)
+        for other in (each.status for each in holdups if each.status.id != status.id):
+            advice = status_output.next_command(other)
+            parts = [f"Run {other.id} is {other.status}.", other.reason, advice and f"`{advice}`"]
+            self._tell(" ".join(filter(None, parts)))
+        return True
+
+    def _tell(self, news: str | None) -> None:
+        if news and news not in self._told:
+            self._told.add(news)
+            output.note(output.one_line(news))
+
+    def _show_request(self, request: ApprovalRequest) -> None:
+        child = [("Child", request.run)] * (request.run != self._id)
+        status_output.fields([*child, *status_output.request_rows(request)], stderr=True)
 
     async def _unpark(self) -> None:
         """Waits for a parked run to try this worker, which it does only at intervals."""
@@ -74,15 +123,23 @@ class Attendant:
                     while (await self._reader.next()).run.stall:
                         pass
 
-    async def _ask(self, status: Status, leaving: asyncio.Event) -> None:
+    async def _ask(self, holdup: Holdup, leaving: asyncio.Event) -> None:
+        status = holdup.status
         if status.approvals:
             output.note("")
-            status_output.fields(list(status_output.request_rows(status.approvals[0])), stderr=True)
+            self._show_request(status.approvals[0])
         else:
-            await self._show_news()
+            await self._show_news(status.id)
+            if holdup.key is not None:
+                advice = status_output.advice_for(status, [holdup])
+                output.note(f"Run {status.id} waits for an event. Type it, or use `{advice}`.")
+            elif status.id != self._id:
+                output.note(f"The child {status.id} waits for a message.")
         while True:
             try:
-                asking = self._decide(status.approvals[0]) if status.approvals else self._send()
+                asking = (
+                    self._decide(status.approvals[0]) if status.approvals else self._send(holdup)
+                )
                 if (verdict := await asking).outcome == "pending":
                     output.note(status_output.pending(status.id, verdict))
                 if verdict.outcome != "refused":
@@ -95,6 +152,7 @@ class Attendant:
                 return
 
     async def _decide(self, request: ApprovalRequest) -> Verdict:
+        run = self._client.run(request.run)
         choices = ["yes", "no", *(["edit"] if request.editable else []), "later"]
         menu = ", ".join(f"[{choice[0]}]{choice[1:]}" for choice in choices)
         choice = None
@@ -105,7 +163,7 @@ class Attendant:
             raise EOFError
         if choice == "no":
             comment = await _read_line("Why not (optional): ")
-            return await self._run.reject(request.id, by=self._by, comment=comment or None)
+            return await run.reject(request.id, by=self._by, comment=comment or None)
         edit = answer = None
         if choice == "edit":
             edit = parsed(await _read_line("New values, as a JSON object: "), "The edit")
@@ -115,22 +173,27 @@ class Attendant:
             typed = await _read_line("Your answer: ")
             is_text = request.answer_schema.get("type") == "string"
             answer = typed if is_text else parsed(typed, "The answer")
-        return await self._run.approve(request.id, by=self._by, edit=edit, answer=answer)
+        return await run.approve(request.id, by=self._by, edit=edit, answer=answer)
 
-    async def _send(self) -> Verdict:
-        field = _text_field(self._accepts)
+    async def _send(self, holdup: Holdup) -> Verdict:
+        field = _text_field(holdup.accepts)
         prompt = f"{field or 'Message, as JSON'} (Ctrl-D to leave): "
         while not (typed := await _read_line(prompt)):
             pass
         message = {field: typed} if field else parsed(typed, "The message")
-        return await self._run.send(message, by=self._by)
+        return await self._client.run(holdup.status.id).send(message, by=self._by)
 
-    async def _show_news(self) -> None:
+    async def _show_news(self, id: str) -> None:
         """Prints what changed in the state since the last prompt, such as a model's reply."""
-        before, self._seen = self._seen, await self._run.state()
+        before, self._seen[id] = self._seen.get(id), await self._client.run(id).state()
         if before is not None:
-            for line in log_output.changes(patches.diff(before, self._seen), most=None):
+            for line in log_output.changes(patches.diff(before, self._seen[id]), most=None):
                 output.note(line)
+
+
+def _takes_input(holdup: Holdup) -> bool:
+    waits = holdup.own and not holdup.moves and holdup.status.status == "waiting"
+    return waits and bool(holdup.status.approvals or holdup.accepts)
 
 
 def _text_field(schemas: list[Json]) -> str | None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from perdure.cli import output
+from perdure.cli import output, status_output
 from perdure.cli.output import Cell, one_line, text
 
 if TYPE_CHECKING:
@@ -47,6 +47,18 @@ def show_table(entries: Sequence["LogEntry"]) -> None:
     output.table(["step", "time", "kind", "node", "what"], map(row, entries))
 
 
+def show_links(status: "Status", *, redacted: bool) -> None:
+    if rows := _links(status, redacted):
+        output.say()
+        status_output.fields(rows)
+
+
+def _links(status: "Status", redacted: bool) -> list[tuple[str, str]]:
+    """What no entry tells. A reason may hold a key, which is a value from the state."""
+    waits = status.reason if status.status == "waiting" and not redacted else None
+    return [*status_output.family_rows(status), *([("Waiting", waits)] if waits else [])]
+
+
 def show_progress(entry: "LogEntry", *, stderr: bool = True) -> None:
     line = text(f"{entry.step:>4}  ", "")
     line.stylize("dim")
@@ -63,6 +75,7 @@ def markdown(status: "Status", entries: Sequence["LogEntry"], *, redacted: bool)
     yield f"# Run {_escaped(status.id)}"
     yield ""
     yield f"Strategy {_escaped(status.strategy)}{version}: **{status.status}**."
+    yield from (f"{label}: {_escaped(value)}" for label, value in _links(status, redacted))
     if redacted:
         yield "Values from the state, prompts, comments and the text of errors are left out."
     yield ""

@@ -119,6 +119,10 @@ def _show_plan(plan: "RollbackPlan") -> None:
         if doubt := doubts.get(effect.key):
             meaning = "is in doubt"
             meaning = f"its undo (key {doubt.key}) {meaning}" if doubt.kind == "undo" else meaning
+        if effect.child:
+            canceled = group == "undo" and not doubt
+            meaning = "it is canceled, and its effects undone" if canceled else meaning
+            meaning = f"started run {effect.child}: {meaning}"
         if effect.key in again:
             meaning += ", and it is done again if the run comes to it"
         rows.append([effect.step, effect.node, output.text(word, style), meaning, effect.key])

@@ -1,18 +1,17 @@
 """The commands `schedule add`, `list`, `pause`, `resume` and `remove`."""
 
-import re
 import sys
 from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from perdure.cli import budgets, output, status_output
+from perdure.cli import budgets, durations, output, status_output
 from perdure.cli.base import JsonFlag, command
 from perdure.cli.connect import open_client
 from perdure.cli.inputs import read_object
 from perdure.cli.start import FairnessKey, Input, Priority
-from perdure.cli.targets import load_one, names_python_file
+from perdure.cli.targets import is_target, load_one
 
 if TYPE_CHECKING:
     from perdure import Schedule
@@ -22,8 +21,6 @@ group = typer.Typer(help="Start runs at set times.", no_args_is_help=True)
 commands.add_typer(group, name="schedule")
 
 ScheduleId = Annotated[str, typer.Argument(metavar="ID", help="The schedule's id.")]
-
-_UNITS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 
 
 @command(group)
@@ -74,12 +71,12 @@ async def add(
 
     if (cron is None) == (every is None):
         raise typer.BadParameter("give either --cron or --every.")
-    interval = None if every is None else _seconds(every)
+    interval = None if every is None else durations.seconds(every, "--every")
     spec_for(cron, interval, timezone)  # Reject bad times before starting a server.
     value = {} if input is None else read_object(input, "--input")
     budget = budgets.budget_of(tokens, cost, requests, seconds)
     with redirect_stdout(sys.stderr):  # Keep what the user's code prints out of standard output.
-        strategy = load_one(target) if names_python_file(target) or ":" in target else target
+        strategy = load_one(target) if is_target(target) else target
         client = await open_client()
         added = await client.schedules.add(
             strategy,
@@ -141,16 +138,10 @@ async def remove(id: ScheduleId, json: JsonFlag = False) -> None:
         output.say(f"Removed schedule {id}. The runs that it started go on.")
 
 
-def _seconds(every: str) -> float:
-    if not (parts := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)([smhd]?)", every)):
-        raise typer.BadParameter("--every takes seconds, or a number and m, h or d, such as 15m.")
-    return round(float(parts[1]) * _UNITS[parts[2] or "s"], 6)
-
-
 def _when(schedule: "Schedule") -> str:
     if (every := schedule.every) is not None:
-        unit = next(unit for unit, length in _UNITS.items() if every % length == 0)
-        return f"every {every // _UNITS[unit]}{unit}"
+        unit = next(unit for unit, length in durations.UNITS.items() if every % length == 0)
+        return f"every {every // durations.UNITS[unit]}{unit}"
     if schedule.cron is None:
         return "as set in Temporal"
     return f"{schedule.cron} in {schedule.timezone or 'UTC'}"

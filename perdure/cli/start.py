@@ -9,13 +9,15 @@ import typer
 
 from perdure.cli import budgets, output, status_output
 from perdure.cli.base import By, JsonFlag, Target, command, fail, who
+from perdure.cli.command_ids import CommandId
 from perdure.cli.connect import open_client
 from perdure.cli.ctrl_c import stop_signal
-from perdure.cli.inputs import JSON_METAVAR, read_object
-from perdure.cli.targets import load_one, names_python_file
+from perdure.cli.inputs import JSON_METAVAR, read_json, read_object
+from perdure.cli.targets import compiled, load_family, names_python_file
 
 if TYPE_CHECKING:
     from perdure import Client, Run, Status
+    from perdure_workflows.runs.holdups import Holdup
 
 commands = typer.Typer()
 
@@ -59,20 +61,21 @@ async def run(
 
     Progress goes to standard error, and the final state to standard output. With no terminal, a
     run that waits for a person is left waiting. With --id and no --input, it takes up that run.
+    It also serves and answers the run's children.
     """
     from perdure.cli.interactive import Attendant
     from perdure.worker import Worker
-    from perdure_strategies.graph.compiler import compile_strategy
     from perdure_worker.telemetry.environment import telemetry_from_environment
+    from perdure_workflows.runs.holdups import Holdups
     from perdure_workflows.runs.inputs import validated
 
     value = {} if input is None else read_object(input, "--input")
     budget = budgets.budget_of(tokens, cost, requests, seconds)
     # Keep what the user's code prints out of standard output.
     with redirect_stdout(sys.stderr), ExitStack() as stack:
-        strategy = load_one(target)
+        strategy, *children = load_family(target)
         stack.enter_context(telemetry_from_environment("perdure-run"))
-        program = compile_strategy(strategy)
+        [program], _ = compiled([strategy]), compiled(children)
         if input is not None or id is None:  # Reject bad input before starting a server.
             validated(program, value)
         client = await open_client()
@@ -83,15 +86,20 @@ async def run(
             )
             handle = client.run(started.id)
         output.note(f"Run {handle.id}")
-        async with Worker(client, [strategy]):
+        served = {each.name for each in (strategy, *children)}
+        attendant = Attendant(client, handle.id, served, who(by))
+        async with Worker(client, [strategy, *children]):
             stopping = stop_signal()
-            await Attendant(handle, program.manifest, who(by)).attend(until=stopping)
+            await attendant.attend(until=stopping)
     status, state = await handle.status(), await handle.state()
+    last = attendant.last
+    if last and last.children and (status.status, status.step) == ("working", last.step):
+        status = last  # Its next look at a child has come due since the worker stopped.
     if json:
         output.print_json({**status.model_dump(), "state": state})
     elif status.status == "completed":
         output.print_json(state)
-    _conclude(status, target)
+    _conclude(status, await Holdups(client._connection, served).of(status), target)
     if stopping.is_set():
         raise typer.Exit(130)
 
@@ -108,17 +116,21 @@ async def _existing(client: "Client", run_id: str, strategy: str) -> "Run[dict[s
     return client.run(run_id)
 
 
-def _conclude(status: "Status", target: str) -> None:
+def _conclude(status: "Status", holdups: "list[Holdup]", target: str) -> None:
     again = f"`perdure run {shlex.quote(target)} --id {shlex.quote(status.id)}`"
+    first = f"`{advice}`, then " if (advice := status_output.advice_for(status, holdups)) else ""
+    if status.closed and holdups:
+        left = status_output.some([*dict.fromkeys(e.status.id for e in holdups if e.own)])
+        output.note(f"Its children are not all done: {left}. Go on with {first}{again}.")
     if status.status == "completed":
         return
     if status.closed:
         fail(f"Run {status.id} closed as {status.status}. {status.reason or ''}".rstrip())
     if status.status == "blocked":
         fail(f"Run {status.id} is blocked: {status.reason}\nAfter that, {again} takes it up.")
-    first = f"`{advice}`, then " if (advice := status_output.next_command(status)) else ""
     where = f" at {status_output.some(status.at)}" if status.at else ""
-    output.note(f"Run {status.id} is saved{where}. Go on with {first}{again}.")
+    why = f" {status.reason}" if status.status == "waiting" and status.reason else ""
+    output.note(f"Run {status.id} is saved{where}.{why} Go on with {first}{again}.")
 
 
 @command(commands)
@@ -134,15 +146,31 @@ async def start(
     seconds: budgets.Seconds = None,
     priority: Priority = None,
     fairness_key: FairnessKey = None,
+    send: Annotated[
+        str | None,
+        typer.Option(metavar=JSON_METAVAR, help="A message for the run, be it new or not."),
+    ] = None,
+    by: By = None,
+    command_id: CommandId = None,
     json: JsonFlag = False,
 ) -> None:
-    """Start a run for a worker to take, and print its id."""
+    """Start a run for a worker to take, and print its id.
+
+    With --send, a run of that id that is already open gets the message, and --input is not used.
+    """
     from perdure_workflows.runs.reading import no_worker
     from perdure_workflows.temporal.visibility import workers
 
     if names_python_file(name):
         fail(f"`start` takes a strategy's name, not a file. For a file, use `perdure run {name}`.")
+    if send is None and (by, command_id) != (None, None):
+        raise typer.BadParameter("--by and --command-id go with --send.")
+    if input == send == "-":
+        raise typer.BadParameter("only one of --input and --send can read standard input.")
     value = {} if input is None else read_object(input, "--input")
+    message = None if send is None else read_json(send, "--send")
+    if send is not None and message is None:
+        fail("--send is null, which is no message. Leave it out, or give a JSON object.")
     budget = budgets.budget_of(tokens, cost, requests, seconds)
     client = await open_client()
     handle = await client.start(
@@ -154,6 +182,9 @@ async def start(
         subject=subject,
         priority=priority,
         fairness_key=fairness_key,
+        send=message,
+        by=None if send is None else who(by),
+        command_id=command_id,
     )
     if json:
         output.print_json(await handle.status())

@@ -11,6 +11,7 @@ from perdure.cli.output import Cell, one_line, text
 
 if TYPE_CHECKING:
     from perdure import ApprovalRequest, Decision, Status, Usage, Verdict
+    from perdure_workflows.runs.holdups import Holdup
 
 _COLORS = {
     "working": "cyan",
@@ -70,11 +71,12 @@ def spending(usage: "Usage") -> str:
     return ", ".join([*parts, f"{usage.seconds:.2f} s in nodes"])
 
 
-def show_status(status: "Status") -> None:
+def show_status(status: "Status", holdups: Sequence["Holdup"] = ()) -> None:
     version = "" if status.version is None else f", version {status.version}"
     rows: list[tuple[str, Cell]] = [
         ("Run", text(one_line(status.id), "bold")),
         ("Strategy", status.strategy + version + (", pinned" if status.pinned else "")),
+        *family_rows(status),
         ("Status", colored(status.status)),
         ("At", some(status.at)),
         ("Step", str(status.step)),
@@ -87,9 +89,16 @@ def show_status(status: "Status") -> None:
     if len(status.approvals) > _REQUESTS_SHOWN:
         rows += [("", " "), ("", "`perdure approvals` lists the other requests.")]
     rows += [*_unresolved_rows(status), *_queued_rows(status)]
-    if advice := next_command(status):
+    if advice := advice_for(status, holdups):
         rows += [("", " "), ("Next", advice)]
     fields([row for row in rows if row[1]])
+
+
+def family_rows(status: "Status") -> Iterator[tuple[str, str]]:
+    if status.parent:
+        yield "Parent", status.parent
+    if status.children:
+        yield "Children", some(status.children[::-1])
 
 
 def _unresolved_rows(status: "Status") -> Iterator[tuple[str, Cell]]:
@@ -165,8 +174,26 @@ def next_command(status: "Status") -> str | None:
         answer = "" if first.answer_schema is None else " --answer JSON"
         by = "" if first.approvers is None else " --by WHO"
         return f"perdure approve {run} --request {shlex.quote(first.id)}{by}{answer}"
+    if status.status == "waiting" and status.reason:  # It waits for a key, or for another run.
+        return None
     commands = {"waiting": f"perdure send {run} JSON", "paused": f"perdure resume {run}"}
     return commands.get(status.status)
+
+
+def advice_for(status: "Status", holdups: Sequence["Holdup"]) -> str | None:
+    """Like `next_command`, but it may be a command to a run for which this one waits."""
+    commands = (_command_for(holdup) for holdup in holdups if not holdup.moves)
+    return next_command(status) or next(filter(None, commands), None)
+
+
+def _command_for(holdup: "Holdup") -> str | None:
+    status, key = holdup.status, holdup.key
+    if command := next_command(status):
+        return command
+    if key is None:
+        return f"perdure send {shlex.quote(status.id)} JSON" if holdup.accepts else None
+    word = shlex.quote(key) if key.isprintable() else "KEY"  # An escape would be another key.
+    return f"perdure publish {status.strategy} {'-- ' * key.startswith('-')}{word} JSON"
 
 
 def report(run_id: str, verdict: "Verdict", done: str, *, json: bool, **more: object) -> None:

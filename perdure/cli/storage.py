@@ -2,13 +2,16 @@
 
 import re
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from perdure.cli import output, status_output
 from perdure.cli.base import JsonFlag, command, fail
 from perdure.cli.connect import open_client
+
+if TYPE_CHECKING:
+    from perdure import Client
 
 commands = typer.Typer()
 memory = typer.Typer(help="List and forget what runs have remembered.")
@@ -78,21 +81,29 @@ async def erase(
     subject: Annotated[
         str | None, typer.Option(metavar="WHO", help="Every run and fact about this person.")
     ] = None,
+    strategy: Annotated[str | None, typer.Option(metavar="NAME", help="Goes with --key.")] = None,
+    key: Annotated[
+        str | None,
+        typer.Option("--key", metavar="KEY", help="The events of this key that no run has taken."),
+    ] = None,
     yes: Annotated[
         bool, typer.Option("--yes", help="Do not ask, and end open runs where they stand.")
     ] = False,
     json: JsonFlag = False,
 ) -> None:
-    """Remove a run, or all about a person, from Temporal and the store for good.
+    """Remove a run, a key's events, or all about a person, for good.
 
     No effect is undone. For that, first use `perdure cancel --undo`.
     """
-    if (id is None) == (subject is None):
-        raise typer.BadParameter("Give either a run's id or --subject.")
-    what = f"run {id}" if subject is None else f"every run and fact about {subject}"
+    if [id, subject, key].count(None) != 2 or (strategy is None) != (key is None):
+        raise typer.BadParameter("Give either a run's id, or --subject, or --strategy and --key.")
+    what = f"run {id}" if subject is None else f"every run, fact and event about {subject}"
+    what = what if key is None else f"the events of '{strategy}' for the key {key!r}"
     if not yes and sys.stdin.isatty():
         typer.confirm(f"Erase {output.one_line(what)} for good?", abort=True, err=True)
     client = await open_client()
+    if strategy is not None and key is not None:
+        return await _erase_events(client, strategy, key, json=json)
     if client._connection.blobs is None:
         output.note("PERDURE_STORE is not set, so nothing is erased from any store.")
     if subject is None:
@@ -109,7 +120,19 @@ async def erase(
             status_output.count(erased.facts, "fact"),
         )
         output.say(f"Erased {runs} and {facts} about {subject}.")
+    if erased.events:
+        output.say(f"Erased {status_output.count(erased.events, 'event')} that no run had taken.")
     return None
+
+
+async def _erase_events(client: "Client", strategy: str, key: str, *, json: bool) -> None:
+    from perdure_workflows.runs.erasing import Erasure
+
+    count = await client.erase_events(strategy, key=key)
+    if json:
+        output.print_json(Erasure(runs=[], ended=[], facts=0, events=count))
+    else:
+        output.say(f"Erased {status_output.count(count, 'event')} for the key {key!r}.")
 
 
 @command(commands)

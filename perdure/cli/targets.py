@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import itertools
+import logging
 import os
 import sys
 import traceback
@@ -23,19 +24,51 @@ if TYPE_CHECKING:
 
 AnyGraph: TypeAlias = "Graph[Any, Any]"
 
+logger = logging.getLogger("perdure.cli")
+
 SOURCE_BYTES = 16 * limits.MB
 
 loaded: list[str] = []  # The files and modules that were asked for.
 _folders: list[str] = []  # The folders of the files loaded so far.
 
 
-def load_targets(targets: Iterable[str]) -> list[AnyGraph]:
-    """Loads the targets. One with no `:name` gives all its strategies except nested ones."""
-    return list(dict.fromkeys(graph for target in targets for graph in _named(target).values()))
+def load_targets(targets: Iterable[str], *, quiet: bool = False) -> list[AnyGraph]:
+    """Loads the targets. One with no `:name` gives all its strategies except nested ones, and the
+    children that they start. Unless `quiet`, it logs each child that is left out."""
+    named = {target: list(_named(target).values()) for target in targets}
+    found = list(dict.fromkeys(graph for graphs in named.values() for graph in graphs))
+    for target, graphs in named.items():
+        if not _parted(target)[1]:
+            _add_children(found, graphs, _top_level(target).values())
+    names = {graph.name for graph in found}
+    left = {(g.name, _name_of(c)): None for g in found for c in _children(g) if not quiet}
+    for parent, child in (pair for pair in left if pair[1] not in names):
+        message = "'%s' starts runs of '%s', which is not among these strategies."
+        logger.warning(message, parent, child)
+    return found
+
+
+def load_family(target: str) -> list[AnyGraph]:
+    """The one strategy that is no other's child, then each of its children that TARGET has."""
+    found = _named(target)
+    started = {_name_of(c) for g in found.values() for c in _children(g) if _name_of(c) != g.name}
+    family = [_only(target, {k: g for k, g in found.items() if g.name not in started} or found)]
+    _add_children(family, list(family), _top_level(target).values())
+    return family
+
+
+def load_listener(target: str) -> AnyGraph:
+    """The one strategy that takes events."""
+    found = _named(target)
+    keyed = {k: g for k, g in found.items() if any(getattr(n, "key", None) for n in _nodes(g))}
+    return _only(target, keyed or found)
 
 
 def load_one(target: str) -> AnyGraph:
-    found = _named(target)
+    return _only(target, _named(target))
+
+
+def _only(target: str, found: dict[str, AnyGraph]) -> AnyGraph:
     if len(found) > 1:
         raise InvalidValue(
             f"{target} has several strategies: {', '.join(found)}. "
@@ -74,6 +107,11 @@ def names_python_file(target: str) -> bool:
     return target.endswith(".py") or ".py:" in target
 
 
+def is_target(name: str) -> bool:
+    """For an argument that may also be a strategy's name."""
+    return names_python_file(name) or ":" in name
+
+
 def _parted(target: str) -> tuple[str, str]:
     """A target's file or module, and the name after its colon."""
     source, colon, name = target.rpartition(":")
@@ -82,11 +120,14 @@ def _parted(target: str) -> tuple[str, str]:
     return source, name
 
 
-def _named(target: str) -> dict[str, AnyGraph]:
+def _top_level(target: str) -> dict[str, AnyGraph]:
     from perdure_strategies.graph.builder import Graph
 
-    source, name = _parted(target)
-    found = {k: v for k, v in vars(_load(source)).items() if isinstance(v, Graph)}
+    return {k: v for k, v in vars(_load(_parted(target)[0])).items() if isinstance(v, Graph)}
+
+
+def _named(target: str) -> dict[str, AnyGraph]:
+    (source, name), found = _parted(target), _top_level(target)
     if not found:
         raise InvalidValue(f"{source} has no Strategy at its top level.")
     if name:
@@ -96,6 +137,9 @@ def _named(target: str) -> dict[str, AnyGraph]:
             raise InvalidValue(f"{source} has no strategy '{name}'. It has: {', '.join(found)}.")
         return {name: chosen}
     inner = {body for graph in found.values() for body in _bodies(graph, {graph})}
+    # One strategy may be the body of a block here, and a child there.
+    started = [child for graph in found.values() for child in _children(graph)]
+    inner = {body for body in inner if body not in started and body.name not in started}
     outer = {graph: key for key, graph in found.items() if graph not in inner}
     return {key: graph for graph, key in outer.items()} or found
 
@@ -107,6 +151,36 @@ def _bodies(graph: AnyGraph, seen: set[AnyGraph]) -> Iterator[AnyGraph]:
             seen.add(body)
             yield body
             yield from _bodies(body, seen)
+
+
+def _nodes(graph: AnyGraph) -> Iterator[object]:
+    return (node for each in (graph, *_bodies(graph, {graph})) for node in each._nodes)
+
+
+def _children(graph: AnyGraph) -> "list[AnyGraph | str]":
+    """What its `child` nodes were given. The compiler reports whatever is neither of these."""
+    from perdure_strategies.graph.builder import Graph
+    from perdure_strategies.graph.nodes import Child
+
+    given = (node.strategy for node in _nodes(graph) if isinstance(node, Child))
+    return [each for each in given if isinstance(each, Graph | str)]
+
+
+def _name_of(child: "AnyGraph | str") -> str:
+    return child if isinstance(child, str) else child.name
+
+
+def _add_children(found: list[AnyGraph], parents: list[AnyGraph], near: Iterable[AnyGraph]) -> None:
+    """Adds to `found` what `parents` start, at any depth. A mere name is looked up in `near`."""
+    pending, near = list(parents), list(near)
+    while pending:
+        for child in _children(pending.pop()):
+            for graph in (
+                [g for g in near if g.name == child] if isinstance(child, str) else [child]
+            ):
+                if not any((g.name, g.version) == (graph.name, graph.version) for g in found):
+                    found.append(graph)
+                    pending.append(graph)
 
 
 def _load(source: str) -> ModuleType:

@@ -193,7 +193,7 @@ def _manifests(files: list[str]) -> "list[Manifest]":
     found: list[Manifest] = []
     for file in files:
         if names_python_file(file):
-            found += (program.manifest for program in compiled(load_targets([file])))
+            found += (each.manifest for each in compiled(load_targets([file], quiet=True)))
         else:
             found += manifest_file.read(
                 inputs.read_json_file(file, most=manifest_file.MOST_BYTES), file

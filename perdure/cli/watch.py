@@ -45,6 +45,7 @@ class Screen:
     def __init__(self) -> None:
         self._speaking: str | None = None
         self._standing: tuple[str, str | None] = "working", None
+        self._step = 0
 
     def show(self, event: "StreamEvent") -> None:
         if event.type == "text":
@@ -64,7 +65,11 @@ class Screen:
             self._show_status(event.status)
 
     def _show_status(self, status: "Status") -> None:
+        quiet = (status.status, status.reason) == ("working", None)
+        if quiet and status.children and status.step == self._step:
+            return  # It only looks at its child, as it does every so often.
         before, self._standing = self._standing, (status.status, status.reason)
+        self._step = status.step
         if self._standing not in (before, ("working", None)):
             advice = status_output.next_command(status)
             parts = [
