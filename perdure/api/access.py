@@ -15,6 +15,14 @@ from fastapi.security import HTTPBearer
 from perdure.api.oidc import BadToken, Issuer
 from perdure.api.settings import ROLES, Role, Settings
 
+# Whoever starts a run need not be able to approve it, and a webhook need not be able to read.
+_GRANTED_BY: dict[Role, set[Role]] = {
+    "view": {"view", "approve", "operate"},
+    "approve": {"approve"},
+    "operate": {"operate"},
+    "publish": {"publish", "operate"},
+}
+
 
 @dataclass(frozen=True)
 class Caller:
@@ -23,9 +31,7 @@ class Caller:
     expires_at: float | None = None
 
     def may(self, role: Role) -> bool:
-        """Every role can view. Neither of the others implies the other, so that whoever starts a
-        run need not be able to approve it."""
-        return bool(self.roles) if role == "view" else role in self.roles
+        return not self.roles.isdisjoint(_GRANTED_BY[role])
 
     def require(self, role: Role) -> None:
         if not self.may(role):
@@ -75,7 +81,8 @@ def _holder(role: Role) -> Callable[..., Awaitable[Caller]]:
     return holder
 
 
-VIEW, APPROVE, OPERATE = (Depends(_holder(role)) for role in ROLES)
+VIEW, APPROVE, OPERATE, PUBLISH = (Depends(_holder(role)) for role in ROLES)
 Viewer = Annotated[Caller, VIEW]
 Approver = Annotated[Caller, APPROVE]
 Operator = Annotated[Caller, OPERATE]
+Publisher = Annotated[Caller, PUBLISH]

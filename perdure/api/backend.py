@@ -15,6 +15,7 @@ from perdure.api.access import Caller, Credentials
 from perdure.api.settings import Settings
 from perdure.client.client import Client
 from perdure.client.run import Run
+from perdure_strategies.graph.builder import Graph
 from perdure_strategies.graph.program import Program
 
 T = TypeVar("T")
@@ -30,6 +31,10 @@ class Backend:
     programs: Mapping[str, Program]
     """The strategies that the API was started with, by name."""
     _streams: Counter[str] = field(default_factory=Counter)
+
+    def strategy(self, name: str) -> Graph[Any, Any] | str:
+        """The strategy itself if the API has it, so that its own validators check a request."""
+        return self.programs[name].graphs[""] if name in self.programs else name
 
     def url(self, request: Request) -> str:
         return self.settings.url or str(request.base_url).rstrip("/")

@@ -31,6 +31,8 @@ Key = Annotated[
     ),
 ]
 RunId = Annotated[str, Field(min_length=1, max_length=limits.ID_CHARS)]
+StrategyName = Annotated[str, Field(max_length=limits.NAME_CHARS, pattern=r"^\w[\w.-]*$")]
+Subject = Annotated[str, Field(min_length=1, max_length=limits.ID_CHARS)]
 Fields = dict[str, Any]
 
 
@@ -40,13 +42,18 @@ class Body(BaseModel):
 
 
 class Start(Body):
-    strategy: Annotated[str, Field(max_length=limits.NAME_CHARS, pattern=r"^\w[\w.-]*$")]
+    strategy: StrategyName
     input: Fields
     id: RunId | None = None
     pinned: bool = False
     budget: Budget | None = None
-    subject: Annotated[str, Field(min_length=1, max_length=limits.ID_CHARS)] | None = None
+    subject: Subject | None = None
     """The person whom the run is about, for memory and for erasure."""
+    priority: Annotated[int, Field(ge=1, le=5, strict=True)] | None = None
+    """When workers are busy, 1 goes first and 5 last. By default 3."""
+    fairness_key: str | None = None
+    send: Any = None
+    """A message for the run, new or not. `input` then counts only for a new one."""
 
 
 class Reject(Body):
@@ -128,8 +135,8 @@ async def start(
 ) -> Status:
     """Needs no worker. The same id or key and input is one run; another input is a 409."""
     run_id = body.id or (key and f"{body.strategy}-{command_id(caller, key)}") or None
-    program = backend.programs.get(body.strategy)
-    strategy: Any = program.graphs[""] if program else body.strategy
+    strategy: Any = backend.strategy(body.strategy)
+    sends = body.send is not None
     run: Run[Any] = await backend.client.start(
         strategy,
         body.input,
@@ -137,6 +144,11 @@ async def start(
         pinned=body.pinned,
         budget=body.budget,
         subject=body.subject,
+        priority=body.priority,
+        fairness_key=body.fairness_key,
+        send=body.send,
+        by=caller.name if sends else None,
+        command_id=command_id(caller, key, "send") if sends else None,
     )
     response.headers["Location"] = f"/api/runs/{quote(run.id, safe='')}"
     return await run.status()

@@ -31,9 +31,7 @@ class Overview(Record):
 
 async def overview(handle: Run[Any]) -> Overview:
     reader = handle._reader()
-    status, view = await reader.status(), await reader.view()
-    if status.step != view.run.step or view.status().status != "working":
-        status = view.status()  # Take every part from the same view, in case the run moved on.
+    status = await reader.status_at(view := await reader.view())
     run, timeline = view.run, view.timeline
     log = await timeline.log()
     return Overview(

@@ -44,7 +44,8 @@ def draw(run: Run, log: Sequence[Entry]) -> Drawing:
     edges |= {name: node.edges for name, node in manifest.nodes.items()}
     walk = _Walk(manifest)
     for node, frame, entry in _steps(log):
-        if node in manifest.nodes:
+        # The start of an awaited child is a step that changes no state, within the same visit.
+        if node in manifest.nodes and not (manifest.nodes[node].child and entry.after is None):
             walk.step(node, frame, entering=entry.enters)
     current = [] if run.closed else list(active_visits(run.root))
     for loc in current:

@@ -47,7 +47,7 @@ async def who_am_i(backend: Behind, caller: Viewer) -> Me:
     ui, namespace = backend.settings.temporal_ui, backend.client.temporal.namespace
     return Me(
         name=caller.name,
-        roles=[role for role in ROLES if caller.may(role)],
+        roles=[role for role in ROLES if role == "view" or role in caller.roles],
         temporal_ui=ui and f"{ui}/namespaces/{quote(namespace, safe='')}/workflows",
     )
 

@@ -10,7 +10,7 @@ from perdure_protocol.errors import InvalidValue
 from perdure_protocol.limits import MB
 from perdure_workflows.temporal.ports import is_loopback
 
-Role = Literal["view", "approve", "operate"]
+Role = Literal["view", "approve", "operate", "publish"]
 ROLES: tuple[Role, ...] = get_args(Role)
 
 NAME_CHARS = 256
@@ -78,7 +78,8 @@ def _tokens(text: str) -> tuple[Token, ...]:
             raise InvalidValue(f"{where} needs a name of 1 to {NAME_CHARS} printable characters.")
         if not set(roles) <= set(ROLES):
             raise InvalidValue(
-                f"{where} has an unknown role. Use view, approve or operate, or join them with +."
+                f"{where} has an unknown role. Use view, approve, operate or publish, or join "
+                "them with +."
             )
         if len(secret) < SECRET_CHARS or not all("!" <= char <= "~" for char in secret):
             raise InvalidValue(

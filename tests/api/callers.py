@@ -5,6 +5,7 @@ ROLES = {
     "ada": "approve",
     "bob": "approve",
     "otto": "operate",
+    "hook": "publish",
     "root": "approve+operate",
 }
 

@@ -25,7 +25,9 @@ def role_of(route):
     """The rule that the docs state. A2A's methods have a test of their own."""
     if route.endswith(("/approve", "/reject")):
         return "approve"
-    reads = route.startswith("GET") and not route.endswith("/export")
+    if route == "POST /api/events":
+        return "publish"
+    reads = route.endswith("/search") or (route.startswith("GET") and not route.endswith("/export"))
     return "view" if reads or "/a2a/" in route else "operate"
 
 
@@ -35,6 +37,8 @@ async def test_each_route_refuses_no_credential_and_too_weak_a_role(serve, issue
     routes = {f"{method.upper()} {path}" for path in paths for method in paths[path]}
     assert routes > OPEN and len(routes - OPEN) > 20
     holders = {"view": bearer("vera"), "approve": bearer("ada"), "operate": bearer("otto")}
+    holders["publish"] = bearer("hook")
+    also = {"approve": "view", "operate": "view publish"}
     async with httpx.AsyncClient(base_url=api.url) as http:
 
         async def status(route, headers):
@@ -49,7 +53,7 @@ async def test_each_route_refuses_no_credential_and_too_weak_a_role(serve, issue
             assert await status(route, bearer("nobody")) == 401, route
             assert await status(route, issuer.bearer(roles=["approve"])) == 403, route
             for role, headers in holders.items():
-                allowed = role_of(route) in ("view", role)
+                allowed = role_of(route) in (role, *also.get(role, "").split())
                 assert (await status(route, headers) != 403) == allowed, (route, role)
         assert await status("GET /api/not-a-route", {}) == 401
 

@@ -32,6 +32,7 @@ from perdure_protocol import limits
 from perdure_protocol.errors import PerdureError, Unavailable
 from perdure_protocol.run import Verdict
 from perdure_strategies.graph.program import Program
+from perdure_workflows.runs.holdups import Holdups
 from perdure_workflows.runs.listing import Filter
 from perdure_workflows.runs.streaming import ResetEvent, StatusEvent, TextEvent
 from perdure_workflows.runs.views import Status
@@ -68,14 +69,14 @@ class Agent(RequestHandler):
             run = await self._take(params)
             if not params.configuration.return_immediately:
                 with suppress(TimeoutError):
-                    await run.wait(min(seconds, BLOCKING_SECONDS))
-            return apply_history_length(task_of(await overview(run)), params.configuration)
+                    await Holdups(run._connection).rest(run.wait, min(seconds, BLOCKING_SECONDS))
+            return apply_history_length(task_of(await _look(run)), params.configuration)
 
     async def on_message_send_stream(
         self, params: types.SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
         with _in_a2a_terms(), self._backend.streaming(self._caller) as seconds:
-            seen = await overview(run := await self._take(params))
+            seen = await _look(run := await self._take(params))
             yield apply_history_length(task_of(seen), params.configuration)
             if seen.status.status == "working":
                 async with aclosing(
@@ -109,6 +110,11 @@ class Agent(RequestHandler):
         validate_history_length(params)
         validate_page_size(size := params.page_size if params.HasField("page_size") else _PAGE)
         statuses = [name for name, state in STATES.items() if state == params.status]
+        manifest = self._program.manifest
+        if statuses == ["working"] and (
+            manifest.has_keys or any(spec.child for spec in manifest.nodes.values())
+        ):
+            statuses.append("waiting")  # So Temporal lists a run that waits for one at work.
         wanted = Filter(
             strategy=self._name,
             status=statuses[0] if len(statuses) == 1 else None,
@@ -118,7 +124,7 @@ class Agent(RequestHandler):
         with _in_a2a_terms():
             page = await pages.runs(self._client.temporal, wanted, size, params.page_token or None)
             ids = [run.id for run in page.items if params.context_id in ("", context_of(run.id))]
-            found, unreadable = await read_each(map(self._client.run, ids), overview)
+            found, unreadable = await read_each(map(self._client.run, ids), _look)
         after = params.status_timestamp_after.ToNanoseconds()
         tasks = [
             apply_history_length(task, params)
@@ -140,7 +146,7 @@ class Agent(RequestHandler):
                 raise errors.TaskNotCancelableError(verdict.reason)
             with suppress(TimeoutError):  # Steps in flight finish first, and a worker closes it.
                 await run.wait(10)
-            return task_of(await overview(run))
+            return task_of(await _look(run))
 
     async def on_get_extended_agent_card(
         self, params: types.GetExtendedAgentCardRequest, context: ServerCallContext
@@ -154,7 +160,7 @@ class Agent(RequestHandler):
     on_list_task_push_notification_configs = on_delete_task_push_notification_config = _no_push
 
     async def _find(self, id: str) -> tuple[Run[Any], Overview]:
-        seen = await overview(run := self._client.run(id))
+        seen = await _look(run := self._client.run(id))
         if seen.status.strategy != self._name:
             raise errors.TaskNotFoundError(f"Run {id} is not a task of '{self._name}'.")
         return run, seen
@@ -217,6 +223,14 @@ class Agent(RequestHandler):
         return await run.approve(ruling.request, edit=ruling.edit, answer=ruling.answer, **given)
 
 
+async def _look(run: Run[Any]) -> Overview:
+    """A run that waits its turn behind one at work needs no input, so its task is working."""
+    seen = await overview(run)
+    if await Holdups(run._connection).goes_on(seen.status):
+        seen.status.status = "working"
+    return seen
+
+
 def _require(verdict: Verdict, *, closed: bool = False) -> None:
     if verdict.outcome == "refused":
         kind = errors.UnsupportedOperationError if closed else errors.InvalidParamsError
@@ -252,7 +266,7 @@ async def _updates(
                     now = datetime.now(UTC)
                     yield types.TaskStatusUpdateEvent(**ids, status=status_of(last, now))
                     continue
-                task = task_of(seen := await overview(run))
+                task = task_of(seen := await _look(run))
                 for artifact in task.artifacts:
                     yield types.TaskArtifactUpdateEvent(**ids, artifact=artifact, last_chunk=True)
                 yield types.TaskStatusUpdateEvent(**ids, status=task.status)

@@ -70,7 +70,7 @@ def status_of(status: Status, at: datetime | None, reply: str | None = None) -> 
         last = "Answer 'approve' or 'reject'." if undecided else status.reason
         words = "\n".join(filter(None, [*lines, last]))
     elif status.status == "waiting":
-        words = reply or "It waits for a message."
+        words = status.reason or reply or "It waits for a message."
     elif status.status == "paused":
         words = "It is paused. An operator can resume it."
     parts = [*([Part(text=words)] if words else []), _data(status.model_dump())]

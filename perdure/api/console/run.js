@@ -2,7 +2,7 @@
 
 import { events, get, OPEN, runPath, session, sleep } from "./api.js";
 import { conversation, conversationField } from "./conversation.js";
-import { badge, count, fill, h, notice, panel, when } from "./dom.js";
+import { badge, count, fill, h, notice, panel, runLink, when } from "./dom.js";
 import { drawGraph } from "./graph.js";
 import { RequestCard } from "./request.js";
 import { steering } from "./steering.js";
@@ -45,6 +45,7 @@ const ledger = (effects) =>
                 "span",
                 h("strong", e.node),
                 h("span.muted", ` step ${e.step}`),
+                e.child && h("span.muted", " run ", runLink(e.child)),
                 h("code.key", e.key),
               ),
               badge(e.status),
@@ -72,6 +73,7 @@ function heading(id, { status, started_at: started }, buttons) {
         status.version && h("span", `version ${status.version}`, status.pinned && ", pinned"),
         h("span", count(status.step, "step")),
         started && h("span", "started ", when(started)),
+        status.parent && h("span", "child of ", runLink(status.parent)),
         ui &&
           h(
             "a",
