@@ -14,8 +14,9 @@ from temporalio import workflow
 
 from perdure_protocol import events
 from perdure_protocol.decisions import Request
-from perdure_protocol.jobs import Job
+from perdure_protocol.jobs import Call, Job, LookAtChild
 from perdure_protocol.position import Location
+from perdure_protocol.results import Called
 from perdure_protocol.run import Entry, Run
 from perdure_worker.telemetry import ids
 from perdure_worker.telemetry.instruments import Instruments
@@ -76,12 +77,13 @@ class RunObserver:
 
     def _follow(self, event: events.Event, outputs: Sequence[Output]) -> None:
         continues = isinstance(event, events.Started) and event.opening.run is not None
-        if isinstance(event, events.JobEnded):
-            self._answered(event)
+        job = self._answered(event) if isinstance(event, events.JobEnded) else None
+        # What a parent learns of its child's usage, the child has counted already.
+        spends = not (job and isinstance(job.task, LookAtChild))
         for output in outputs:
             match output:
-                case Schedule(job=job):
-                    self._jobs[job.number] = job
+                case Schedule():
+                    self._jobs[output.job.number] = output.job
                 case Abandon():
                     self._jobs.pop(output.job, None)
                 case Publish(summary=summary):
@@ -89,16 +91,30 @@ class RunObserver:
                     if self._blocked and not was and not continues:
                         self._count(self._instruments.blocked)
                 case Entry() if not _is_carried(output, event):
-                    self._logged(output)
+                    self._logged(output if spends else output.model_copy(update={"usage": None}))
         self._follow_requests(event.at_ms)
 
-    def _answered(self, event: events.JobEnded) -> None:
+    def _answered(self, event: events.JobEnded) -> Job | None:
         """Writes the span that a dead worker never ended, so that its children have a parent."""
         job = self._jobs.pop(event.job, None)
         if job and event.lost and has_span(job):
             self._count(self._instruments.lost, {"perdure.node": job.place and job.place.node})
             key, times = (self._info.run_id, job.number), (job.now_ms, event.at_ms)
             self._span(job_name(job), key, times, job_attributes(job), ("WorkerLost", None))
+        elif job and isinstance(event.report.result, Called):
+            self._called(job, event.report.result, event.at_ms)
+        return job
+
+    def _called(self, job: Job, result: Called, now_ms: int) -> None:
+        """No worker of Perdure's sees someone else's activity. Its time in the queue counts too."""
+        assert isinstance(job.task, Call) and job.place is not None
+        error = (fault.type, fault.message) if (fault := result.end.error) else None
+        attributes = {**job_attributes(job), "perdure.activity": job.task.activity.name}
+        key = (self._info.run_id, job.number)
+        self._span(job_name(job), key, (job.now_ms, now_ms), attributes, error)
+        labels = present({"perdure.node": job.place.node, "error.type": error and error[0]})
+        record, seconds = self._instruments.try_duration.record, (now_ms - job.now_ms) / 1000
+        self._notes.append(partial(record, seconds, self._labels | labels))
 
     def _logged(self, entry: Entry) -> None:
         instruments, node = self._instruments, {"perdure.node": entry.node}
@@ -134,6 +150,7 @@ class RunObserver:
         status = {"perdure.status": run.ending.status}
         self._count(self._instruments.closed, status)
         attributes = status | {
+            "perdure.parent.id": run.parent and run.parent.id,
             "perdure.steps": run.step,
             "perdure.usage.input_tokens": run.usage.input_tokens,
             "perdure.usage.output_tokens": run.usage.output_tokens,

@@ -102,18 +102,21 @@ def has_span(job: jobs.Job) -> bool:
 def job_name(job: jobs.Job) -> str:
     """Such as "step pay", "undo pay", "ask review" or "migrate"."""
     verb = "step" if isinstance(job.task, jobs.Step) else job.task.tag.lower()
+    verb = "call" if isinstance(job.task, jobs.Call) else verb
     return f"{verb} {job.place.node}" if job.place else verb
 
 
 def job_attributes(job: jobs.Job) -> Attributes:
-    place = job.place
+    place, child = job.place, getattr(job.task, "child", None)
     return {
+        "perdure.child.id": getattr(child, "id", child),
+        "perdure.queue": job.queue,
         "perdure.version": job.version,
         "perdure.node": place and place.node,
         "perdure.path": place and (place.path or place.node),
         "perdure.visit": place and place.visit,
         "perdure.attempt": place and place.attempt,
         "perdure.effect.key": place.key
-        if place and isinstance(job.task, jobs.RunEffect | jobs.Undo)
+        if place and isinstance(job.task, jobs.RunEffect | jobs.Undo | jobs.CallEffect)
         else None,
     }

@@ -53,7 +53,7 @@ class StepObserver(Observer):
             if trouble := _trouble(result):
                 self._spans.fail(span, *trouble)
                 labels["error.type"] = trouble[0]
-            if place:
+            if place and _is_try(job, result):
                 self._instruments.try_duration.record(time.monotonic() - began, labels)
 
     def node(self, path: str, state: object) -> AbstractContextManager[None]:
@@ -70,8 +70,18 @@ class StepObserver(Observer):
         return genai.remote_tool(self._spans, call)
 
 
+def _is_try(job: jobs.Job, result: results.Result) -> bool:
+    """False for the jobs around a wait, and around a call, which the run's observer times."""
+    around = isinstance(result, results.Prepared | results.Keyed | results.NotYet)
+    return not (around or isinstance(job.task, jobs.LookAtChild) or _ends_a_call(job))
+
+
+def _ends_a_call(job: jobs.Job) -> bool:
+    return getattr(job.task, "call_end", None) is not None
+
+
 def _is_retry(job: jobs.Job) -> bool:
-    if (place := job.place) is None:
+    if (place := job.place) is None or _ends_a_call(job):
         return False
     if isinstance(job.task, jobs.RunNode | jobs.RunEffect | jobs.Undo):
         return place.attempt > 1
