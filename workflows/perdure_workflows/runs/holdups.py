@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 
+from perdure_protocol.errors import Unavailable
 from perdure_protocol.position import active_visits
 from perdure_protocol.records import Json
 from perdure_workflows.machine import tickets
@@ -97,7 +98,10 @@ class Holdups:
             if id is None or id in seen:
                 continue
             seen.add(id)
-            other = await self.status(id)
+            try:
+                other = await self.status(id)
+            except Unavailable:  # The status of the run that waits for it says so.
+                continue
             if awaited and (other is None or other.closed):
                 yield Holdup(status, own, moves=True)
             elif other and (awaited or other.strategy in self._detached):
@@ -110,7 +114,10 @@ class Holdups:
         """The run that has the turn for which this one waits, or is next. It may be this one."""
         if (ticket := tickets.of_turn(view.run)) is None or ticket.granted:
             return None
-        waitlist = await letters.read(self._connection.temporal, ticket.waitlist, view.at_ms)
+        try:
+            waitlist = await letters.read(self._connection.temporal, ticket.waitlist, view.at_ms)
+        except Unavailable:
+            return None
         if ticket.id not in waitlist.waiters:
             return None
         return (rules.holder(waitlist) or rules.next_in_line(waitlist)).run
