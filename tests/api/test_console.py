@@ -13,6 +13,7 @@ from playwright.async_api import async_playwright, expect
 import perdure
 from tests.api import shop
 from tests.api.callers import secret
+from tests.api.test_application import family
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.browser
@@ -245,3 +246,18 @@ async def test_resolve_names_a_failed_undo_and_counts_for_that_attempt(api, worl
     await page.get_by_label("Did the undo happen?").select_option("The undo happened")
     await button(page, "Resolve").click()
     await expect(page.get_by_role("dialog")).to_contain_text("another attempt")
+
+
+async def test_a_parent_says_why_it_waits_and_links_to_its_child_and_back(
+    visit, serve, client, project, bank
+):
+    order, shipping = family(project.name)
+    api = await serve()
+    async with perdure.Worker(client, [order, shipping]):
+        run = await client.start(order, {"order_id": "1"})
+        [child] = (await run.wait()).children
+        page = await visit(api.url, "vera", f"runs/{run.id}")
+        await expect(page.get_by_text(f"waits for its child, run {child}")).to_be_visible()
+        await page.get_by_role("link", name=child).click()
+        await page.get_by_role("link", name=run.id).click()
+        await expect(page.get_by_role("heading", name=run.id)).to_be_visible()
