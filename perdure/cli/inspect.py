@@ -46,25 +46,19 @@ async def wait(
     ] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Wait until a run no longer goes on by itself, and show its status.
-
-    That includes the wait for a child, or for its turn, while the other run is working.
-    """
-    from perdure_workflows.runs.holdups import Holdups
-
+    """Wait until a run is no longer working, and show its status."""
     run = (client := await open_client()).run(id)
-    found, holdups = await run.status(), Holdups(client._connection)
-    if moving := await holdups.goes_on(found):
+    found = await run.status()
+    if found.status == "working":
         if found.reason:
             output.note(found.reason)
         try:
-            found, moving = await holdups.rest(run.wait, timeout), False
+            found = await run.wait(timeout)
         except TimeoutError:
-            moving = await holdups.goes_on(found := await run.status())
+            found = await run.status()
     await _show(client, found, json=json)
-    if moving:
-        still = f"Run {id} is still {found.status} after {timeout:g} s."
-        fail(f"{still} {found.reason or ''}".rstrip())
+    if found.status == "working":
+        fail(f"Run {id} is still working after {timeout:g} s. {found.reason or ''}".rstrip())
 
 
 @command(commands, "list")

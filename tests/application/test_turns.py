@@ -208,6 +208,24 @@ async def test_to_wait_behind_an_approval_for_ever_is_reported(harness):
         await b.result()
 
 
+async def test_wait_returns_only_once_a_run_behind_one_at_work_needs_someone(harness):
+    a, b = await start(harness, desk([]), *"ab")
+    assert (await b.wait()).reason.endswith("behind run a.")
+    await a.approve()
+    assert (await b.status()).status == "working"
+    assert (await b.wait()).at == ["ok"]
+
+
+async def test_a_run_that_waits_for_a_child_of_its_own_key_is_reported_as_blocked(harness):
+    strategy = Strategy("desk", Order, exclusive=lambda state: state.customer)
+    strategy.chain(START, strategy.child("again", strategy, input=lambda state: state), END)
+    [run] = await start(harness, strategy, "a")
+    status = await run.wait()
+    assert status.status == "blocked" and "they wait for each other" in status.reason
+    await run.cancel()
+    assert (await harness.run(status.children[0]).wait()).status == "canceled"
+
+
 def test_a_nested_strategy_cannot_be_exclusive():
     outer = Strategy("outer", Order)
     outer.chain(START, outer.subgraph("inner", desk([])), END)

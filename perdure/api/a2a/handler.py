@@ -32,7 +32,6 @@ from perdure_protocol import limits
 from perdure_protocol.errors import PerdureError, Unavailable
 from perdure_protocol.run import Verdict
 from perdure_strategies.graph.program import Program
-from perdure_workflows.runs.holdups import Holdups
 from perdure_workflows.runs.listing import Filter
 from perdure_workflows.runs.streaming import ResetEvent, StatusEvent, TextEvent
 from perdure_workflows.runs.views import Status
@@ -69,14 +68,14 @@ class Agent(RequestHandler):
             run = await self._take(params)
             if not params.configuration.return_immediately:
                 with suppress(TimeoutError):
-                    await Holdups(run._connection).rest(run.wait, min(seconds, BLOCKING_SECONDS))
-            return apply_history_length(task_of(await _look(run)), params.configuration)
+                    await run.wait(min(seconds, BLOCKING_SECONDS))
+            return apply_history_length(task_of(await overview(run)), params.configuration)
 
     async def on_message_send_stream(
         self, params: types.SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
         with _in_a2a_terms(), self._backend.streaming(self._caller) as seconds:
-            seen = await _look(run := await self._take(params))
+            seen = await overview(run := await self._take(params))
             yield apply_history_length(task_of(seen), params.configuration)
             if seen.status.status == "working":
                 async with aclosing(
@@ -124,7 +123,7 @@ class Agent(RequestHandler):
         with _in_a2a_terms():
             page = await pages.runs(self._client.temporal, wanted, size, params.page_token or None)
             ids = [run.id for run in page.items if params.context_id in ("", context_of(run.id))]
-            found, unreadable = await read_each(map(self._client.run, ids), _look)
+            found, unreadable = await read_each(map(self._client.run, ids), overview)
         after = params.status_timestamp_after.ToNanoseconds()
         tasks = [
             apply_history_length(task, params)
@@ -146,7 +145,7 @@ class Agent(RequestHandler):
                 raise errors.TaskNotCancelableError(verdict.reason)
             with suppress(TimeoutError):  # Steps in flight finish first, and a worker closes it.
                 await run.wait(10)
-            return task_of(await _look(run))
+            return task_of(await overview(run))
 
     async def on_get_extended_agent_card(
         self, params: types.GetExtendedAgentCardRequest, context: ServerCallContext
@@ -160,7 +159,7 @@ class Agent(RequestHandler):
     on_list_task_push_notification_configs = on_delete_task_push_notification_config = _no_push
 
     async def _find(self, id: str) -> tuple[Run[Any], Overview]:
-        seen = await _look(run := self._client.run(id))
+        seen = await overview(run := self._client.run(id))
         if seen.status.strategy != self._name:
             raise errors.TaskNotFoundError(f"Run {id} is not a task of '{self._name}'.")
         return run, seen
@@ -223,14 +222,6 @@ class Agent(RequestHandler):
         return await run.approve(ruling.request, edit=ruling.edit, answer=ruling.answer, **given)
 
 
-async def _look(run: Run[Any]) -> Overview:
-    """A run that waits its turn behind one at work needs no input, so its task is working."""
-    seen = await overview(run)
-    if await Holdups(run._connection).goes_on(seen.status):
-        seen.status.status = "working"
-    return seen
-
-
 def _require(verdict: Verdict, *, closed: bool = False) -> None:
     if verdict.outcome == "refused":
         kind = errors.UnsupportedOperationError if closed else errors.InvalidParamsError
@@ -266,7 +257,7 @@ async def _updates(
                     now = datetime.now(UTC)
                     yield types.TaskStatusUpdateEvent(**ids, status=status_of(last, now))
                     continue
-                task = task_of(seen := await _look(run))
+                task = task_of(seen := await overview(run))
                 for artifact in task.artifacts:
                     yield types.TaskArtifactUpdateEvent(**ids, artifact=artifact, last_chunk=True)
                 yield types.TaskStatusUpdateEvent(**ids, status=task.status)

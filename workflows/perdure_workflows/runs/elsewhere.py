@@ -1,7 +1,7 @@
 """Completes the status of a run that waits for a waitlist or a child, by reading those too.
 
-Its own history says only that it waits. If its event, its turn or its child's end is on the way,
-it is as good as working, and nobody who waits for it should be told otherwise.
+Its own history says only that it waits. If its event is on the way, or the run for which it waits
+is at work, it goes on by itself. So it is reported as working, like a run that sleeps.
 """
 
 import asyncio
@@ -26,6 +26,10 @@ class Finding(NamedTuple):
     reason: str | None
 
 
+StatusOf = Callable[[str], Awaitable[Status | None]]
+"""Gives None for a run that itself waits, through others, for the one that asks."""
+
+_CIRCLE = "So they wait for each other, for ever. Cancel one of them."
 _URGENCY = ("working", "blocked", "waiting")
 _READ_AT_ONCE = 10
 
@@ -39,10 +43,13 @@ async def finding(
     run_id: str,
     run: Run,
     now_ms: int,
-    status_of: Callable[[str], Awaitable[Status]],
+    status_of: StatusOf,
 ) -> Finding:
     looks = [
-        *(partial(_at_waitlist, temporal, run_id, ticket, now_ms) for ticket in _tickets(run)),
+        *(
+            partial(_at_waitlist, temporal, run_id, ticket, now_ms, status_of)
+            for ticket in _tickets(run)
+        ),
         *(partial(_of_child, path, child, status_of) for path, child in _children(run).items()),
     ]
     found: list[Finding] = []
@@ -68,7 +75,9 @@ def _children(run: Run) -> dict[str, str]:
     return {loc.path: loc.visit.awaited.id for loc in visits if loc.visit.awaited}
 
 
-async def _at_waitlist(temporal: Client, run_id: str, ticket: Ticket, now_ms: int) -> Finding:
+async def _at_waitlist(
+    temporal: Client, run_id: str, ticket: Ticket, now_ms: int, status_of: StatusOf
+) -> Finding:
     waitlist, whole = await letters.reading(temporal, ticket.waitlist, now_ms)
     waiter = waitlist.waiters.get(ticket.id)
     if not whole and (waiter is None or not waitlist.exclusive):
@@ -86,15 +95,26 @@ async def _at_waitlist(temporal: Client, run_id: str, ticket: Ticket, now_ms: in
     others = (each for each in waitlist.waiters.values() if each is not first)
     more = sum(each.started_ns < waiter.started_ns for each in others)
     behind = f"run {first.run}{f' and {more} more' if more else ''}"
-    return Finding("waiting", f"It waits for its turn at the key {ticket.key!r}, behind {behind}.")
+    waits = f"It waits for its turn at the key {ticket.key!r}, behind {behind}."
+    try:
+        ahead = await status_of(first.run)
+    except RunNotFound:
+        return Finding("working", waits)
+    if ahead is None:
+        return Finding("blocked", f"{waits} {_CIRCLE}")
+    if ahead.status in ("blocked", "paused"):
+        return Finding("waiting", f"{waits} Run {ahead.id} is {ahead.status}.")
+    return Finding("working" if ahead.closed or ahead.status == "working" else "waiting", waits)
 
 
-async def _of_child(path: str, id: str, status_of: Callable[[str], Awaitable[Status]]) -> Finding:
+async def _of_child(path: str, id: str, status_of: StatusOf) -> Finding:
     waits = f"'{path}' waits for its child, run {id}"
     try:
         child = await status_of(id)
     except RunNotFound:
         return Finding("working", f"{waits}, which is gone.")
+    if child is None:
+        return Finding("blocked", f"{waits}. {_CIRCLE}")
     said = f"{waits}, which is {child.status}{f': {child.reason}' if child.reason else '.'}"
     if child.closed or child.status == "working":
         return Finding("working", said)

@@ -1,11 +1,10 @@
 """Finds the runs on which a run's progress depends: its children, and whoever has its turn.
 
-A status says that a run waits for another. Whoever follows the run must also know whether that
-other run is at work, or waits for a person, and if so for what.
+A status says that a run waits for another. To advise or to ask a person, a command must also know
+which run that is in the end, and for what it waits.
 """
 
-import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Collection
 from dataclasses import dataclass, field
 
 from perdure_protocol.errors import Unavailable
@@ -54,19 +53,6 @@ class Holdups:
         found = [each async for each in self._walk(status, seen, own=True)]
         self._readers = {id: reader for id, reader in self._readers.items() if id in seen}
         return found
-
-    async def goes_on(self, status: Status) -> bool:
-        """Whether the run is at work, or only waits for runs that are."""
-        if status.status != "waiting" or status.approvals or not status.reason:
-            return status.status == "working"
-        return any(each.moves for each in await self.of(status))
-
-    async def rest(self, wait: Callable[[], Awaitable[Status]], timeout: float | None) -> Status:
-        """The first status that `wait` gives with which the run does not go on by itself."""
-        async with asyncio.timeout(timeout):
-            while await self.goes_on(status := await wait()):
-                await asyncio.sleep(LOOKS_EVERY)
-        return status
 
     async def status(self, run_id: str) -> Status | None:
         """None if the run is gone."""

@@ -152,7 +152,9 @@ class Reader:
         self._temporal, self._blobs, self._run_id, self._clock = temporal, blobs, run_id, clock
         self._journal: Journal | None = None
         self._description = DescribeWorkflowExecutionResponse()
-        self._children: dict[str, Reader] = {}
+        self._others: dict[str, Reader] = {}
+        """The readers of the runs for which this one waits."""
+        self._askers: tuple[str, ...] = ()
 
     async def view(self) -> RunView:
         self._description = await describe(self._temporal, self._run_id)
@@ -216,14 +218,19 @@ class Reader:
     async def _with_elsewhere(self, view: RunView) -> RunView:
         """Also reads the waitlists and the children, if the run waits for any."""
         if elsewhere.is_awaited(view.run) and view.status().status == "waiting":
-            known, self._children = self._children, {}
+            known, self._others = self._others, {}
 
-            def status_of_child(id: str) -> Awaitable[Status]:
-                new = type(self)(self._temporal, self._blobs, id, self._clock)
-                return self._children.setdefault(id, known.get(id, new)).status()
+            async def status_of(id: str) -> Status | None:
+                if id in (askers := (*self._askers, self._run_id)):
+                    return None
+                other = known.pop(id, None) or type(self)(
+                    self._temporal, self._blobs, id, self._clock
+                )
+                other._askers, self._others[id] = askers, other
+                return await other.status()
 
             found = await elsewhere.finding(
-                self._temporal, self._run_id, view.run, view.at_ms, status_of_child
+                self._temporal, self._run_id, view.run, view.at_ms, status_of
             )
             # A waitlist forgets a ticket once the run has moved on, which it may just have done.
             now = (await describe(self._temporal, self._run_id)).workflow_execution_info
