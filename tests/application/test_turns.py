@@ -89,6 +89,13 @@ async def test_a_run_that_ends_while_it_waits_is_passed_over(harness, end):
     assert done == ["begin a", "finish a", "begin c"]
 
 
+async def test_a_run_that_ends_before_its_first_step_gives_its_turn_up(harness):
+    a, b = await start(harness, desk([]), *"ab")
+    await a.cancel()
+    await harness.advance()
+    assert (await a.status()).step == 0 and (await b.status()).at == ["ok"]
+
+
 async def test_a_holder_keeps_its_turn_through_a_migration_and_a_continue_as_new(harness):
     harness._services.segment_events = 5
     a, b = await start(harness, desk(done := []), *"ab")
@@ -173,7 +180,7 @@ async def test_a_crash_anywhere_keeps_the_order():
 
 async def test_a_bad_key_is_refused_at_the_start_or_blocks_a_run_that_is_started_by_name(harness):
     strategy = desk([])
-    with pytest.raises(InvalidValue, match="gives no key. A key has 1 to 255 characters"):
+    with pytest.raises(InvalidValue, match="A key has 1 to 255 characters"):
         await start(harness, strategy, "a", customer="c" * 256)
     [run] = await start(harness, "desk", "a", customer="")
     status = await run.wait()
@@ -199,6 +206,24 @@ async def test_to_wait_behind_an_approval_for_ever_is_reported(harness):
     _, b = await start(harness, desk([]), *"ab")
     with pytest.raises(TimeoutError, match="waiting for ever"):
         await b.result()
+
+
+async def test_wait_returns_only_once_a_run_behind_one_at_work_needs_someone(harness):
+    a, b = await start(harness, desk([]), *"ab")
+    assert (await b.wait()).reason.endswith("behind run a.")
+    await a.approve()
+    assert (await b.status()).status == "working"
+    assert (await b.wait()).at == ["ok"]
+
+
+async def test_a_run_that_waits_for_a_child_of_its_own_key_is_reported_as_blocked(harness):
+    strategy = Strategy("desk", Order, exclusive=lambda state: state.customer)
+    strategy.chain(START, strategy.child("again", strategy, input=lambda state: state), END)
+    [run] = await start(harness, strategy, "a")
+    status = await run.wait()
+    assert status.status == "blocked" and "they wait for each other" in status.reason
+    await run.cancel()
+    assert (await harness.run(status.children[0]).wait()).status == "canceled"
 
 
 def test_a_nested_strategy_cannot_be_exclusive():

@@ -109,6 +109,11 @@ class Agent(RequestHandler):
         validate_history_length(params)
         validate_page_size(size := params.page_size if params.HasField("page_size") else _PAGE)
         statuses = [name for name, state in STATES.items() if state == params.status]
+        manifest = self._program.manifest
+        if statuses == ["working"] and (
+            manifest.has_keys or any(spec.child for spec in manifest.nodes.values())
+        ):
+            statuses.append("waiting")  # So Temporal lists a run that waits for one at work.
         wanted = Filter(
             strategy=self._name,
             status=statuses[0] if len(statuses) == 1 else None,

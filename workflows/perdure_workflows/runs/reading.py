@@ -2,6 +2,7 @@
 
 import asyncio
 import shlex
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -49,6 +50,7 @@ _FIRST_POLLS_PER_INTERVAL = 4
 _UNATTENDED_MS = 5_000
 _FAILING_TASK_ATTEMPTS = 3
 _FAILING_LOOKS_EVERY = 1.0
+_ELSEWHERE_SECONDS = 30.0  # The longest pause between two looks at a waitlist or a child.
 _SCHEDULED = PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
 
 
@@ -152,7 +154,9 @@ class Reader:
         self._temporal, self._blobs, self._run_id, self._clock = temporal, blobs, run_id, clock
         self._journal: Journal | None = None
         self._description = DescribeWorkflowExecutionResponse()
-        self._children: dict[str, Reader] = {}
+        self._others: dict[str, Reader] = {}
+        """The readers of the runs for which this one waits."""
+        self._askers: tuple[str, ...] = ()
 
     async def view(self) -> RunView:
         self._description = await describe(self._temporal, self._run_id)
@@ -204,25 +208,31 @@ class Reader:
         """Yields whenever the run is seen not to be working. `every` is as for `lull`."""
         while True:
             await self.lull(every)
-            view = await self.view()
+            view, since = await self.view(), time.monotonic()
             while view.status().status != "working":
                 if (await self._with_elsewhere(view)).status().status != "working":
                     yield view
-                view = await (self._soon(every) if view.found_elsewhere else self.next())
+                pause = min(max(every, (time.monotonic() - since) / 10), _ELSEWHERE_SECONDS)
+                view = await (self._soon(pause) if view.found_elsewhere else self.next())
             if not await self._summary_says_working():  # Or the next `lull` would end at once.
                 await self.next()
 
     async def _with_elsewhere(self, view: RunView) -> RunView:
         """Also reads the waitlists and the children, if the run waits for any."""
         if elsewhere.is_awaited(view.run) and view.status().status == "waiting":
-            known, self._children = self._children, {}
+            known, self._others = self._others, {}
 
-            def status_of_child(id: str) -> Awaitable[Status]:
-                new = type(self)(self._temporal, self._blobs, id, self._clock)
-                return self._children.setdefault(id, known.get(id, new)).status()
+            async def status_of(id: str) -> Status | None:
+                if id in (askers := (*self._askers, self._run_id)):
+                    return None
+                other = known.pop(id, None) or type(self)(
+                    self._temporal, self._blobs, id, self._clock
+                )
+                other._askers, self._others[id] = askers, other
+                return await other.status()
 
             found = await elsewhere.finding(
-                self._temporal, self._run_id, view.run, view.at_ms, status_of_child
+                self._temporal, self._run_id, view.run, view.at_ms, status_of
             )
             # A waitlist forgets a ticket once the run has moved on, which it may just have done.
             now = (await describe(self._temporal, self._run_id)).workflow_execution_info
@@ -230,6 +240,10 @@ class Reader:
             moved = not same or now.history_length > view.journal.history.length
             view.found_elsewhere = elsewhere.Finding("working", None) if moved else found
         return view
+
+    async def next_whole(self, *, within: float | None) -> RunView:
+        """Like `next`, with what waitlists and children add. It waits at most `within` seconds."""
+        return await self._with_elsewhere(await (self._soon(within) if within else self.next()))
 
     async def _soon(self, seconds: float) -> RunView:
         """Like `next`, but a child or a waitlist may change while this run's history does not."""
@@ -278,7 +292,11 @@ class Reader:
 
     async def status(self) -> Status:
         """The run's status, with the reason if it should be working and no worker advances it."""
-        view = await self._with_elsewhere(await self.view())
+        return await self.status_at(await self.view())
+
+    async def status_at(self, view: RunView) -> Status:
+        """As `status`, for what this reader's `view` has just returned."""
+        view = await self._with_elsewhere(view)
         status, task = view.status(), self._description.pending_workflow_task
         failure = view.journal.history.task_failure
         if status.status != "working":
