@@ -9,8 +9,7 @@ from perdure import END, START, DefinitionError, Fail, Strategy
 from perdure.testing import Harness, crash_everywhere, migrate_everywhere
 from perdure_protocol import limits, wire
 from perdure_strategies.graph.compiler import compile_strategy
-from tests.application.billing import REFUNDED, Bill, billing, keep
-from tests.application.orders import summaries
+from tests.application.apps.billing import REFUNDED, Bill, billing, keep
 
 
 class CardDeclined(Exception):
@@ -299,7 +298,7 @@ async def test_a_rollback_after_a_deploy_never_forgets_the_call_in_flight(harnes
         await harness.temporal.workflow_service.signal_workflow_execution(rollback_of(run))
 
     run = await in_flight(harness, gateway, billing(**REFUNDED), meanwhile)
-    assert "rollback refused" in await summaries(run)
+    assert "rollback refused" in [entry.summary for entry in await run.log()]
     assert gateway.calls == [("Charge", 100)] and await ledger(run) == ["done"]
 
 

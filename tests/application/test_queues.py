@@ -26,7 +26,7 @@ from perdure_protocol.stored_names import NAMED_QUEUE
 from perdure_strategies.graph.compiler import compile_strategy, programs_by_name
 from perdure_worker.queues import served
 from perdure_worker.service import Service
-from tests.application.renders import Film, film
+from tests.application.apps.renders import Film, film
 
 SLOW = Queue("slow", per_second=2)
 

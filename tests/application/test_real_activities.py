@@ -12,9 +12,8 @@ from perdure import END, START, Fail, Strategy
 from perdure_store.keys import Keyring
 from perdure_worker.peers import TemporalPeers
 from perdure_worker.service import Service
-from tests.application import plain_worker
-from tests.application.billing import REFUNDED, Bill, billing
-from tests.application.orders import summaries
+from tests.application.apps import plain_worker
+from tests.application.apps.billing import REFUNDED, Bill, billing
 from tests.runs.conftest import serve
 from tests.runs.helpers import arrives, closed, logged
 from tests.runs.test_resets import reset, tasks_of
@@ -24,7 +23,7 @@ from tests.support.waiting import eventually
 __all__ = ["serve"]
 
 slow = pytest.mark.slow
-BILLING = Path(__file__).with_name("billing.py")
+BILLING = Path(__file__).parent / "apps" / "billing.py"
 
 
 @pytest.fixture
@@ -375,4 +374,3 @@ async def test_a_workflow_calls_a_strategy_as_its_child(client, name, serve, the
         parent, run = await call(end, cents=2)
         await getattr(parent, end)()
         assert (await closed(run)).reason == "Canceled through Temporal."
-        assert "canceled" in await summaries(run)

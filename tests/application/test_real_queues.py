@@ -15,7 +15,7 @@ import perdure
 from perdure import END, START, Queue, Strategy
 from perdure_store.keys import Keyring
 from perdure_workflows.temporal.visibility import executions
-from tests.application.renders import Film, at_the_bank, film
+from tests.application.apps.renders import Film, at_the_bank, film
 from tests.application.test_real_activities import ledger, recall_too_late, replays, says
 from tests.runs.conftest import serve
 from tests.runs.helpers import arrives, closed
@@ -25,7 +25,7 @@ __all__ = ["serve"]
 
 slow = pytest.mark.slow
 ASKED_BACK = PendingActivityState.PENDING_ACTIVITY_STATE_CANCEL_REQUESTED
-RENDERS = Path(__file__).with_name("renders.py")
+RENDERS = Path(__file__).parent / "apps" / "renders.py"
 
 
 @pytest.fixture

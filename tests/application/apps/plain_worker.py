@@ -1,6 +1,6 @@
 """What a Temporal shop already has: a worker that knows nothing of Perdure.
 
-Run it as `python -m tests.application.plain_worker TASK_QUEUE`.
+Run it as `python -m tests.application.apps.plain_worker TASK_QUEUE`.
 """
 
 import asyncio
