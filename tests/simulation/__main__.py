@@ -8,7 +8,8 @@ import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
 
-from tests.simulation.schedule import SCHEDULES_PER_SHAPE, simulate
+from tests.simulation.schedule import SCHEDULES_PER_SHAPE
+from tests.simulation.seeds import simulate
 
 BATCH = 5 * SCHEDULES_PER_SHAPE
 

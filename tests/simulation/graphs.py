@@ -6,7 +6,6 @@ Each node signs the state's trail with the name it has in the shape, whatever it
 """
 
 import random
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, reduce
 from itertools import count
@@ -17,8 +16,11 @@ from pydantic import BaseModel
 from perdure import END, START, Strategy
 from perdure_protocol.manifest import leaf
 from perdure_strategies.graph.compiler import compile_strategy
+from tests.simulation.children import Chore, chore
+from tests.simulation.world import WORLD
 
-WORLD = ContextVar("world")
+APPLICATION = 100_000
+"""Shapes from this seed on also have keys, children, queues and others' activities."""
 EFFECTS = ("idempotent", "reconciled", "bare")
 GRAPHS = ("root", "shared", "subgraph", "map")
 SETTLE_SECONDS = 30
@@ -91,6 +93,16 @@ class Part:
     """The classes of message that a receive node takes."""
     checkpoint_every: int = 1
     """Of the graph that it is, or else of the one that it is in."""
+    keyed: bool = False
+    queued: bool = False
+    foreign: bool = False
+    """Someone else's activity does its work."""
+    awaited: bool = True
+    """Of a child. It sleeps if it is `timed`, and has a child of its own if it is `local`."""
+
+    def key(self, where, version):
+        """Few keys, so that nodes and items compete. A renamed node changes its key."""
+        return f"{'new' if self.renamed and version == 2 else 'key'}{len(where) % 2}"
 
     def walk(self):
         yield self
@@ -114,8 +126,10 @@ class Shape:
 
     def takes(self, node):
         """The classes of message that a node takes, by its name in either version."""
-        part = self.parts.get(leaf(node).removesuffix("_v2"))
-        return part.takes if part else ()
+        return part.takes if (part := self.part(node)) else ()
+
+    def part(self, node):
+        return self.parts.get(leaf(node).removesuffix("_v2"))
 
     @cached_property
     def strict_programs(self):
@@ -157,7 +171,7 @@ def shape(seed):
         return [draw(kinds, depth, **where) for _ in range(rng.randint(1, 2) + (kind == "root"))]
 
     root = Part("root", "simulated", line("root", 0, merged=False, looped=False))
-    if seed % 2:
+    if seed % 2 and seed < APPLICATION:
         _add_rows(random.Random(f"rows {seed}"), root, numbers)
     if seed % 5 == 4:  # Where a reconcile's `Fail` meets a map that skips failed items.
         effect = Part("reconciled", f"reconciled{next(numbers)}", undo=True)
@@ -167,6 +181,8 @@ def shape(seed):
     newcomer = Part(rng.choice(("node", *EFFECTS)), NEWCOMER, undo=rng.random() < 0.5)
     options = {"undo_on_failure": rng.random() < 0.3, "max_steps": rng.choice((3, 100, 100))}
     place, diverts = rng.randrange(len(root.inside)), rng.random() < 0.25
+    if seed >= APPLICATION:
+        _add_peers(random.Random(f"peers {seed}"), root, newcomer, numbers, options)
     return Shape(root, newcomer, place, ruling, diverts, options)
 
 
@@ -203,6 +219,27 @@ def _add_receives(rng, root, numbers, *, more):
     for part in root.walk():
         if part.kind == "receive":
             part.takes = tuple(rng.sample(list(MESSAGES), rng.choice((1, 1, 2))))
+
+
+def _add_peers(rng, root, newcomer, numbers, options):
+    """Turns some effects into children, gives receive nodes keys, and sends work elsewhere."""
+    for kind in rng.sample(("idempotent", "receive"), rng.choice((1, 2))):
+        added = Part(kind, f"{kind}{next(numbers)}", takes=("Note",) * (kind == "receive"))
+        added.undo, added.timed, added.handled = (rng.random() < p for p in (0.8, 0.5, 0.4))
+        root.inside.insert(rng.choice((0, 1)), added)
+    for part in (*root.walk(), newcomer):
+        if part.kind == "idempotent" or (part.kind in EFFECTS and rng.random() < 0.3):
+            if rng.random() < 0.8:
+                part.kind, part.awaited = "child", part is newcomer or rng.random() < 0.7
+                part.name = part.name if part is newcomer else f"child{next(numbers)}"
+                continue
+        if part.kind == "receive":
+            part.keyed = rng.random() < 0.8
+        elif part.kind in EFFECTS or (part.kind == "node" and not part.local):
+            where = rng.choice(("here", "queue", "activity"))
+            part.queued, part.foreign = where == "queue", where == "activity"
+    if rng.random() < 0.3:
+        options["exclusive"] = lambda state: "key"
 
 
 class _Builder:
@@ -271,11 +308,19 @@ class _Builder:
             for result in results:
                 state.trail.extend(["(", *result.trail, ")"])
 
+        def key(state):
+            return part.key(state.where, self.version)
+
+        queue = {"queue": "elsewhere"} if part.queued else {}
         match part.kind:
+            case _ if part.foreign:
+                graph.activity(name, part.name, task_queue="theirs", **_call_options(part))
             case "node" | "bump":
-                graph.node(name=name, retries=1, local=part.local)(_body(part))
+                graph.node(name=name, retries=1, local=part.local, **queue)(_body(part))
             case "idempotent" | "reconciled" | "bare":
-                graph.effect(name=name, retries=1, **_effect_options(part))(_effect(part))
+                graph.effect(name=name, retries=1, **_effect_options(part), **queue)(_effect(part))
+            case "child":
+                graph.child(name, chore(), **_child_options(part))
             case "approval":
                 graph.approval(
                     name,
@@ -292,7 +337,8 @@ class _Builder:
             case "receive":
                 wait = 300 if part.timed else None
                 taken = reduce(or_, (MESSAGES[each] for each in part.takes))
-                graph.receive(taken, name=name, timeout=wait, retries=1)(_receive(part))
+                options = {"timeout": wait, "key": key if part.keyed else None}
+                graph.receive(taken, name=name, retries=1, **options)(_receive(part, key))
             case "sleep":
                 graph.sleep(name, 45)
             case "shared":
@@ -347,9 +393,10 @@ def _body(part):
     return body
 
 
-def _receive(part):
+def _receive(part, key):
     async def body(state, message, ctx):
         [token] = dict(message).values()
+        WORLD.get().asked.add((token, key(state)))
         WORLD.get().hear(part, token, type(message).__name__, ctx)
         state.trail.append(f"{part.name}={token}")
 
@@ -379,6 +426,29 @@ def _effect_options(part):
         "reconcile": reconcile if part.kind == "reconciled" else None,
         "settle": SETTLE_SECONDS,
     }
+
+
+def _child_options(part):
+    def first(state):
+        life = {"undoable": part.undo, "sleeps": 90 * part.timed, "nests": part.local}
+        place = state.model_dump(include={"where", "lap", "amount"})
+        return Chore(part=part.name, awaited=part.awaited, **life, **place)
+
+    def sign(state, final):
+        state.trail.append(f"{part.name}={final.deed}")
+
+    return {"input": first, "output": sign if part.awaited else None, "wait": part.awaited}
+
+
+def _call_options(part):
+    def arguments(state, ctx):
+        return state.model_dump(include={"where", "lap", "amount"}), ctx.key
+
+    def sign(state, key):
+        state.trail.append(f"{part.name}={key}" if part.kind in EFFECTS else part.name)
+
+    effect = {"effect": True, **_effect_options(part)} if part.kind in EFFECTS else {}
+    return {"input": arguments, "output": sign, "retries": 1, **effect}
 
 
 async def _notify(request):

@@ -54,6 +54,9 @@ class People:
     async def resolve(self, view):
         """They ask the world what happened, and sign for an effect whose answer was lost."""
         for undo in view.run.undos[:1]:
+            if undo.blocked and undo.child:
+                if not (birth := self.world.find(undo.effect.key)).execution.open:
+                    birth.undo_by_hand()
             if undo.blocked:
                 return self._resolve(undo, self.world.find(undo.effect.key).undone)
         for loc in all_visits(view.run.root):
@@ -63,6 +66,8 @@ class People:
             if loc.visit.blocked and loc.visit.doubt:
                 if (act := self.world.find(loc.visit.key)) is None:
                     return self._resolve(loc.visit, False)
+                if loc.visit.child:
+                    return self._resolve(loc.visit, True)
                 value = await view.timeline.value(loc.state)
                 field = "trail" if "trail" in value else "signed"
                 signed = {field: [*value[field], f"{act.part}={act.key}"]}

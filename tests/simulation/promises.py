@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from perdure_protocol import jobs, wire
 from perdure_protocol.events import Signaled, Started
 from perdure_protocol.position import active_visits
-from perdure_protocol.results import GOES_ON, Opened, Overtaken, Report
+from perdure_protocol.results import GOES_ON, NotYet, Opened, Overtaken, Report
 from perdure_protocol.run import Entry, Run
 from perdure_workflows.history.rollback_plan import abandoned_steps
 from perdure_workflows.machine.outputs import Restart, Schedule
@@ -69,7 +69,9 @@ class Judge:
                 assert run.newest_format == run.format, "it works on in its old format"
                 self.keys[output.job.number] = output.job.place.key
                 task, halted = output.job.task, run.paused or run.ending
-                resolving = isinstance(task, jobs.RunEffect) and task.resolved is not None
+                resolving = isinstance(task, jobs.RunEffect) and (
+                    task.resolved is not None or task.call_end is not None
+                )
                 assert isinstance(task, jobs.Undo) or resolving or not halted, "it will not stop"
             elif isinstance(output, Entry):
                 self._read(output, event)
@@ -78,6 +80,8 @@ class Judge:
         steps = (each for each in outputs if isinstance(each, Entry) and each.kind == "step")
         if isinstance(event, Signaled) or any(steps):
             self.in_vain = []
+        elif isinstance(getattr(getattr(event, "report", None), "result", None), NotYet):
+            self.in_vain = [at_ms for at_ms in self.in_vain if at_ms == event.at_ms]
         self.in_vain += [event.at_ms for each in outputs if isinstance(each, Schedule)]
         spins = self.in_vain.count(event.at_ms) > JOBS_AT_ONCE or len(self.in_vain) > JOBS_IN_VAIN
         assert not spins, f"promise 6: it spins: {len(self.in_vain)} jobs since step {run.step}"
@@ -247,7 +251,7 @@ class Judge:
         statuses = {effect.key: effect.status for effect in ledger}
         for act in self.world.acts:
             status = statuses.get(act.key)
-            if act.key in self.excused:
+            if act.key in self.excused or self.shape.parts[act.part].kind == "child":
                 continue
             true = ("undone",) if act.undone else ("done", "kept", "left", "unknown")
             told = self.told[act.key]

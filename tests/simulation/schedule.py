@@ -29,6 +29,7 @@ from tests.simulation.workers import Worker
 from tests.simulation.world import World
 
 SCHEDULES_PER_SHAPE = 10
+APPLICATION = graphs.APPLICATION * SCHEDULES_PER_SHAPE
 ROLLBACKS = 4  # Each folds the whole past again, which is most of what a schedule costs.
 CALM_MOVES = 1500
 BALLAST = "ballast " * 400
@@ -55,15 +56,18 @@ TROUBLES = {
 
 
 class Schedule:
+    troubles = TROUBLES
+    calm_moves = CALM_MOVES
+
     def __init__(self, seed):
         rng = self.rng = random.Random(seed)
         self.shape = graphs.shape(seed // SCHEDULES_PER_SHAPE)
         self.world = World(rng)
         self.people = People(rng, self.world, self.shape)
-        self.server = Server(str(seed), 1_800_000_000_000, _superseded)
+        self.server = Server(str(seed), 1_800_000_000_000, superseded)
         self.upgrade_after = random.Random(f"format {seed}").randrange(20)
         """A third of the runs begin in format 1. Workers raise them after this many tasks."""
-        self.server.writes = FORMAT if seed % 3 else 1
+        self.server.writes = FORMAT if seed % 3 or seed >= APPLICATION else 1
         self.tasks = 0
         self.connection = Connection(self.server.client, None, None, lambda: self.server.now_ms)
         self.services = Services(segment_events=rng.choice((500, 500, 8, 20)))
@@ -100,7 +104,7 @@ class Schedule:
         )
         await sending.start(self.server.client, "simulated", self.id, given, opening)
         # Each storm has only some of the troubles, or the common ones would hide the rare.
-        kinds = TROUBLES | (outages.TROUBLES if self.server.writes > 1 else {})
+        kinds = self.troubles | (outages.TROUBLES if self.server.writes > 1 else {})
         troubles = {name: w * rng.choice((1, 3)) for name, w in kinds.items() if rng.random() < 0.6}
         self.world.fault_rate = rng.choice((0.1, 0.3) if aim else (0, 0.1, 0.3))
         for _ in range(rng.choice((25, 50, 100))):
@@ -111,7 +115,7 @@ class Schedule:
                 await aim()
             elif troubles and rng.random() < (0.5 if delicate else 0.25) / (3 if aim else 1):
                 [trouble] = rng.choices(list(troubles), troubles.values())
-                await getattr(self if trouble in TROUBLES else self.outages, trouble)()
+                await getattr(self.outages if trouble in outages.TROUBLES else self, trouble)()
             elif not (await self.progress() or self.execution.open or reopens):
                 break
         await self.calm()
@@ -143,7 +147,7 @@ class Schedule:
         self.serve(self.workers[self.deployed])
         while self.frozen:
             await self.thaw()
-        for _ in range(CALM_MOVES):
+        for _ in range(self.calm_moves):
             if await self.progress():
                 continue
             if self.outages.late and (not self.execution.open or self.rng.random() < 0.5):
@@ -203,12 +207,15 @@ class Schedule:
 
     async def workflow_task(self):
         execution = self.execution
-        self.story.append(f"task at {self.server.now_ms % 10**8}: {_told(execution.arrived)}")
+        self.story.append(f"task at {self.server.now_ms % 10**8}: {told(execution.arrived)}")
         if self.tasks == self.upgrade_after:
             self.server.writes = FORMAT
         self.tasks += 1
-        self.server.work(execution, self.judge.saw)
+        self.server.work(execution, self.saw)
         self.judge.after_task(execution.machine.run)
+
+    def saw(self, event, outputs, run):
+        self.judge.saw(event, outputs, run)
 
     async def work(self):
         activity, worker = self.rng.choice(self.ready()), self.rng.choice(self.fleet)
@@ -410,30 +417,30 @@ class Schedule:
         return None
 
 
-async def _superseded(execution):
+async def superseded(execution):
     """Only a stale attempt waits for history that is not there, until its worker stops it."""
     raise Superseded
 
 
-def _told(events):
-    told = []
+def told(events):
+    parts = []
     for event in events:
         if hasattr(event, "report"):
             result = event.report.result
             shown = {k: v for k, v in result.to_json().items() if k in _SHOWN}
-            told.append(f"job {event.job} {type(result).__name__} {shown}")
+            parts.append(f"job {event.job} {type(result).__name__} {shown}")
         else:
-            told.append(
+            parts.append(
                 f"{event.name} {event.body}" if hasattr(event, "body") else type(event).__name__
             )
-    return "; ".join(told)
+    return "; ".join(parts)
 
 
 _SHOWN = {"next", "fate", "reason", "error", "mark", "retry_seconds"}
 
 
-async def simulate(seed):
-    schedule = Schedule(seed)
+async def simulate(seed, kind=Schedule):
+    schedule = kind(seed)
     try:
         await schedule.run()
     except Exception as error:

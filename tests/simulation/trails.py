@@ -16,6 +16,7 @@ def _part(part):
     least = 0 if part.timed else part.items
     passed = {
         "sleep": "",
+        "child": signed * part.awaited,
         "approval": inside,
         "shared": inside,
         "parallel": inside,

@@ -1,9 +1,12 @@
 """The outside of a simulated run: it counts what is done to it, and sometimes fails."""
 
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from perdure import Fail, NotDone, RetryAfter
 from tests.simulation.workers import Tripwire
+
+WORLD = ContextVar("world")
 
 
 @dataclass
@@ -43,6 +46,12 @@ class World:
         """The acts whose undo raised, and so may or may not have got through."""
         self.heard = []
         """The node, token and class of each call of a receive node's function."""
+        self.asked = set()
+        """Each token that a receive node with a key was given, with the key that it waited for."""
+        self.deeds = {}
+        """By the id of a child, and then by key: whether the effect that it did still stands."""
+        self.shifts = []
+        """The key and the run of each call of a function that must wait for its turn."""
         self.hopeless = set()
         """The keys that a reconcile will never be able to look up."""
         self.missing, self.mislaid = set(), set()

@@ -1,0 +1,38 @@
+"""What is promised of `exclusive=`, judged by the order in which the world saw nodes run."""
+
+from collections import defaultdict
+
+
+class Turns:
+    def __init__(self, server, world):
+        self.server, self.world, self.judged = server, world, 0
+        self.holders = {}
+        """By key: the run that last did any work, until it has ended."""
+        self.lines = defaultdict(list)
+        """By key: the runs that have yet to have a turn, in the order of their starts."""
+        self.passed = 0
+
+    def lined_up(self, key, run_id):
+        self.lines[key].append(run_id)
+
+    def check(self):
+        """Call it after every move, since a run that has ended may be opened again."""
+        self.holders = {key: id for key, id in self.holders.items() if not self._has_ended(id)}
+        for line in self.lines.values():
+            line[:] = [id for id in line if not self._has_ended(id)]
+        for key, id in self.world.shifts[self.judged :]:
+            if not self.server.latest[id].open:
+                continue
+            holder, line = self.holders.get(key), self.lines[key]
+            assert holder in (None, id), f"two runs overlap on the key {key}: {holder} and {id}"
+            self.holders[key] = id
+            self.passed += holder is None
+            if id in line:
+                assert line[0] == id, f"a run goes out of turn: {id}, before {line[0]}"
+                line.remove(id)
+        self.judged = len(self.world.shifts)
+
+    def _has_ended(self, run_id):
+        """A run gives up its turn just before it closes, when it has nothing left to do."""
+        execution = self.server.latest[run_id]
+        return not execution.open or execution.machine.run.took_leave
