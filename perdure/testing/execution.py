@@ -26,6 +26,8 @@ from perdure_workflows.machine.outputs import (
 )
 
 Watcher = Callable[[Event, list[Output], Run], None]
+_FAILURES = DataConverter.default.failure_converter
+_PAYLOADS = DataConverter.default.payload_converter
 
 
 @dataclass(eq=False)
@@ -113,10 +115,10 @@ class Execution(Workflow):
             del self.activities[activity.job.number]
             event = self._write(kind, scheduled_event_id=activity.scheduled)
             failure = getattr(event, f"{kind}_event_attributes").failure
-            converter = DataConverter.default
-            converter.failure_converter.to_failure(error, converter.payload_converter, failure)
+            _FAILURES.to_failure(error, _PAYLOADS, failure)
             failed = calls.failed if isinstance(activity.job.task, Call) else wire.failed
-            self.arrived.append(failed(activity.job.number, error))
+            cause = _FAILURES.from_failure(failure, _PAYLOADS)  # As the fold will read it.
+            self.arrived.append(failed(activity.job.number, cause))
 
     def _recall(self, activity: Activity | None) -> None:
         """A job that a worker has taken meanwhile goes on."""

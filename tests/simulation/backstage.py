@@ -132,7 +132,9 @@ class Backstage:
 
     def command(self, execution, name, **body):
         if execution.open:
-            execution.signal(name, [wire.encode({"id": f"word{next(self.numbers)}", **body}).payload])
+            execution.signal(
+                name, [wire.encode({"id": f"word{next(self.numbers)}", **body}).payload]
+            )
 
     def terminate(self, execution):
         if execution.open:
@@ -145,12 +147,13 @@ class Backstage:
         chores = (each for each in self.runs() if each.strategy == "chore" and each.open)
         blocked = [each for each in chores if status_of(each.machine.run)[0] == "blocked"]
         for execution in blocked:
-            run = execution.machine.run
-            if run.undos and run.undos[0].child and run.undos[0].blocked:
-                self.command(execution, "cancel")
-            else:
-                self.command(execution, "resume")
+            self.unblock(execution)
         return bool(blocked)
+
+    def unblock(self, execution):
+        """No `resume` brings back a child that was stopped, or undoes what it could not."""
+        lost = any(each.child and each.blocked for each in execution.machine.run.all_progress())
+        self.command(execution, "cancel" if lost else "resume")
 
     async def at_end(self, strategy):
         await self.events.at_end(strategy)

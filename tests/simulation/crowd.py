@@ -172,9 +172,7 @@ class Crowd:
         if key is not None:
             await self.events.publish(self.programs[0], "Note", key)
         else:
-            run = (execution := self.server.latest[id]).machine.run
-            lost = any(each.child and each.blocked for each in run.all_progress())
-            self.backstage.command(execution, "cancel" if lost else "resume")
+            self.backstage.unblock(self.server.latest[id])
 
     def serve(self, *fleet):
         self.backstage.fleets["order"] = fleet

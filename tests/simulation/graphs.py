@@ -228,12 +228,10 @@ def _add_peers(rng, root, newcomer, numbers, options):
         added.undo, added.timed, added.handled = (rng.random() < p for p in (0.8, 0.5, 0.4))
         root.inside.insert(rng.choice((0, 1)), added)
     for part in (*root.walk(), newcomer):
-        if part.kind == "idempotent" or (part.kind in EFFECTS and rng.random() < 0.3):
-            if rng.random() < 0.8:
-                part.kind, part.awaited = "child", part is newcomer or rng.random() < 0.7
-                part.name = part.name if part is newcomer else f"child{next(numbers)}"
-                continue
-        if part.kind == "receive":
+        if part.kind in EFFECTS and rng.random() < (0.8 if part.kind == "idempotent" else 0.25):
+            part.kind, part.awaited = "child", part is newcomer or rng.random() < 0.7
+            part.name = part.name if part is newcomer else f"child{next(numbers)}"
+        elif part.kind == "receive":
             part.keyed = rng.random() < 0.8
         elif part.kind in EFFECTS or (part.kind == "node" and not part.local):
             where = rng.choice(("here", "queue", "activity"))

@@ -54,11 +54,11 @@ class People:
     async def resolve(self, view):
         """They ask the world what happened, and sign for an effect whose answer was lost."""
         for undo in view.run.undos[:1]:
-            if undo.blocked and undo.child:
-                if not (birth := self.world.find(undo.effect.key)).execution.open:
-                    birth.undo_by_hand()
             if undo.blocked:
-                return self._resolve(undo, self.world.find(undo.effect.key).undone)
+                act = self.world.find(undo.effect.key)
+                if undo.child and not act.execution.open:
+                    act.undo_by_hand()
+                return self._resolve(undo, act.undone)
         for loc in all_visits(view.run.root):
             if loc.visit.blocked and loc.visit.twin:
                 where = (await view.timeline.value(loc.state))["where"]

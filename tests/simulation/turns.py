@@ -10,7 +10,7 @@ class Turns:
         """By key: the run that last did any work, until it has ended."""
         self.lines = defaultdict(list)
         """By key: the runs that have yet to have a turn, in the order of their starts."""
-        self.passed = 0
+        self.keyed, self.passed = set(), 0
 
     def lined_up(self, key, run_id):
         self.lines[key].append(run_id)
@@ -21,8 +21,12 @@ class Turns:
         for line in self.lines.values():
             line[:] = [id for id in line if not self._has_ended(id)]
         for key, id in self.world.shifts[self.judged :]:
-            if not self.server.latest[id].open:
+            execution = self.server.latest[id]
+            run = execution.machine.run
+            # A run that ends is not migrated, so it gets no key from a deploy that adds one.
+            if not execution.open or (run.ending and id not in self.keyed):
                 continue
+            self.keyed |= {id, f"{id}-copy"}
             holder, line = self.holders.get(key), self.lines[key]
             assert holder in (None, id), f"two runs overlap on the key {key}: {holder} and {id}"
             self.holders[key] = id
