@@ -16,7 +16,7 @@ from perdure_protocol.errors import InvalidValue, PermanentError, RetryAfter
 from perdure_protocol.events import Opening
 from perdure_protocol.position import Child, NodeError
 from perdure_protocol.records import Json, deeper_than
-from perdure_protocol.results import Done, Faulted, NotYet, PartlyUndone, Result, Spawned
+from perdure_protocol.results import Done, Faulted, NotYet, PartlyUndone, Refused, Result, Spawned
 from perdure_protocol.run import Parent
 from perdure_protocol.statuses import OPEN
 from perdure_protocol.usage import Usage
@@ -37,8 +37,10 @@ class _Stopped(Foreign, PermanentError):
     """The child closed with no final state."""
 
 
-def known_start(node: nodes.Child, task: jobs.RunEffect) -> Spawned | None:
+def known_start(node: nodes.Child, task: jobs.RunEffect) -> Spawned | Refused | None:
     """Goes on to wait, if a late result, a person or a rollback says that the child is there."""
+    if node.waits and task.resolved and task.late is None:
+        return Refused(reason="Leave out --set: the run goes on to wait for this child's outcome.")
     if node.waits and (task.late is not None or task.resolved is not None):
         return Spawned(fate="done" if task.late else "resolved")
     if node.waits and task.kept is not None and task.kept.awaiting:

@@ -25,6 +25,8 @@ async def find_key(work: Work[nodes.Receive], task: jobs.FindKey) -> Result:
 
 
 async def find_turn(work: RunWork, task: jobs.FindTurn) -> Result:
+    if task.key is not None:
+        return await _keyed(work.attempt, work.program, task.key, task.known, exclusive=True)
     function, value = work.program.graphs[""]._exclusive, await work.states.load(task.state)
     assert function is not None
     try:

@@ -54,6 +54,7 @@ class WaitlistWorkflow(Workflow):
         if self.open:
             self._write_task()
             rules.advance(self.waitlist, signals, now_ms)
+            self.offered &= {(t, w.offer) for t, w in self.waitlist.waiters.items() if w.holds}
             self.timers = [due] if (due := rules.alarm(self.waitlist, now_ms)) else []
             if rules.is_idle(self.waitlist, now_ms):
                 self.close("workflow_execution_completed")

@@ -213,6 +213,8 @@ class FindTurn(Variant, tag="FindTurn"):
     """Work out the run's `exclusive=` key."""
 
     state: Handle
+    key: str | None = None
+    """The key that the run keeps, if only its waitlist is to be found."""
     known: str | None = None
     """As in `FindKey`."""
 

@@ -9,7 +9,7 @@ from perdure_protocol.jobs import Bind, Probe, RollbackOrder, TakeOver, Validate
 from perdure_protocol.ledger import LedgerEntry, LostAttempt, Undoing
 from perdure_protocol.limits import SEGMENT_EVENTS
 from perdure_protocol.manifest import Manifest
-from perdure_protocol.outbox import Errand
+from perdure_protocol.outbox import Errand, Offer
 from perdure_protocol.position import Frame, Progress, all_visits
 from perdure_protocol.records import Record, Tagged, View, stored_as
 from perdure_protocol.results import LateResult, Link
@@ -152,9 +152,10 @@ class Segment(Record):
 # The fields that each kind of copy keeps. A new execution keeps all but `segment`.
 _FORKED = {"format", "pinned", "subject", "budget", "segment_events"}
 _EXPORTED = {"uid", "origin", "manifest", "past_graphs", "step", "usage", "reroute_warning"}
-_EXPORTED |= {"warnings", "has_children", "children"}
+_EXPORTED |= {"warnings", "has_children", "children", "exclusive"}
 _EXPORTED |= {"ending", "epoch", "intents", "owed", "kept", "undos", "inbox", "unvalidated"}
 _SHELL = {"format", "uid", "subject", "manifest", "searchable", "step", "jobs", "verdicts"}
+_SHELL |= {"unanswered"}
 _COPIED = {"fork": _FORKED, "export": _FORKED | _EXPORTED, "shell": _SHELL}
 
 
@@ -206,6 +207,8 @@ class Run(Record):
     inbox: list[Message] = []
     outbox: Outbox | None = None
     tickets: list[Ticket] = []
+    unanswered: list[Offer] = []
+    """What a shell was offered. It cannot tell yet whether those tickets are its own."""
     exclusive: tuple[str, str] | None = None
     """The run's `exclusive=` key, and its waitlist."""
     rekey: bool = False

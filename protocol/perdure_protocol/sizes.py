@@ -33,7 +33,7 @@ _COUNTED: dict[type, tuple[int, str]] = {
     jobs.RunEffect: (150, "grants resolved kept late call_end"),
     jobs.Call: (300, "arguments"),
     jobs.CallEffect: (300, "arguments"),
-    jobs.FindTurn: (150, "state"),
+    jobs.FindTurn: (150, "state key"),
     jobs.RunErrands: (50, "errands"),
     outbox.TakePlace: (250, "passed"),
     outbox.GiveUpPlace: (250, ""),

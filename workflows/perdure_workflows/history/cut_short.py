@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from perdure_protocol.events import Event, JobEnded, Reset
+from perdure_protocol.events import Event, JobEnded, Reset, Started
 from perdure_protocol.jobs import ACTING
 from perdure_protocol.position import Doubt, all_visits
 from perdure_protocol.run import Entry, Run
@@ -19,7 +19,7 @@ def settled(fold: Fold, unseen: Sequence[Event], unstarted: Collection[int], at_
     `unseen` are the events that no workflow task took. `unstarted` are the jobs that no worker
     took. Any other effect or undo may have begun, so it is in doubt.
     """
-    fold = fold.then(event for event in unseen if isinstance(event, Reset))
+    fold = _opened(fold, unseen).then(event for event in unseen if isinstance(event, Reset))
     run, acting = fold.run, acting_jobs(fold.run)
     blocked, run.run_task.blocked = run.run_task.blocked, True  # So that nothing new is started.
     for event in unseen:
@@ -38,6 +38,19 @@ def settled(fold: Fold, unseen: Sequence[Event], unstarted: Collection[int], at_
             undo.doubt = Doubt(since_ms=at_ms)
         doubts.give_up(turn, undo)
     fold.log += (output for output in turn.outputs if isinstance(output, Entry))
+    return fold
+
+
+def _opened(fold: Fold, unseen: Sequence[Event]) -> Fold:
+    """An execution that no workflow task began still has the run that it was to carry on."""
+    started = next((event for event in unseen if isinstance(event, Started)), None)
+    if started is None or started.opening.run is None:
+        return fold
+    run = started.opening.run.clone()
+    blocked, run.run_task.blocked = run.run_task.blocked, True  # So that nothing new is started.
+    opening = started.opening.model_copy(update={"run": run})
+    fold = fold.then([started.model_copy(update={"opening": opening})])
+    fold.run.run_task.blocked = blocked
     return fold
 
 

@@ -10,6 +10,7 @@ from perdure_protocol.outbox import CancelChild, WakeParent
 from perdure_protocol.position import Child, Location, Visit, all_visits
 from perdure_protocol.results import NotYet
 from perdure_protocol.run import Run
+from perdure_protocol.usage import Usage
 from perdure_protocol.values import Handle
 from perdure_workflows.machine.turn import Turn
 
@@ -41,19 +42,27 @@ def still_open(turn: Turn, visit: Visit, child: Child, result: NotYet) -> None:
 
 def ended(turn: Turn, loc: Location, child: Child, before: Handle, *, failed: bool) -> None:
     """A child that failed may be mended, so a rollback that keeps it waits for it again."""
-    entry = {"before": before, "after": loc.state, "inherited": child.inherited}
-    waits = {"awaiting": True, "counted": child.counted} if failed else {}
     summary = f"its child has {'ended' if failed else 'completed'}"
-    turn.account(loc, "done", summary, step=turn.run.step, **entry, **waits)
+    _account(turn, loc, child, summary, before=before, awaiting=failed)
 
 
-def hand_over(run: Run, kept: list[LedgerEntry]) -> list[LedgerEntry]:
+def count(turn: Turn, loc: Location, child: Child, usage: Usage) -> None:
+    """The ledger has the sum, so that no later wait for this child counts any of it again."""
+    if usage != Usage():
+        child.counted += usage
+        _account(turn, loc, child, "counted its child's usage", before=loc.state, awaiting=True)
+
+
+def _account(turn: Turn, loc: Location, child: Child, summary: str, **more: Handle | bool) -> None:
+    known = {"step": turn.run.step, "after": loc.state, "inherited": child.inherited}
+    turn.account(loc, "done", summary, **known, **more)
+
+
+def hand_over(run: Run) -> None:
     """Ends each wait for a child at a rollback, whose plan says whether it is undone or kept."""
-    counted = {}
-    for visit in (loc.visit for loc in all_visits(run.root)):
-        if visit.child is not None:
-            counted[visit.key], visit.child = {"counted": visit.child.counted}, None
-    return [effect.model_copy(update=counted.get(effect.key)) for effect in kept]
+    for loc in all_visits(run.root):
+        if loc.visit.awaited:
+            loc.visit.child = None
 
 
 def on_ending(turn: Turn, child: str) -> None:
@@ -74,10 +83,18 @@ def look_now(run: Run) -> bool:
 
 
 def take_leave(turn: Turn) -> None:
-    """Any end cancels the children that the run waits for. A cancel reaches the others too."""
+    """Any end cancels the children that the run waits for, and those whose start is in doubt.
+
+    A cancel reaches the others too.
+    """
     run = turn.run
     for loc in all_visits(run.root) if run.has_children else ():
         turn.cancel_child(loc)
+    if run.took_leave:
+        return
+    for visit in (loc.visit for loc in all_visits(run.root) if run.has_children):
+        if visit.child and visit.doubt:
+            turn.send(CancelChild(child=visit.child.id))
     if run.has_children and run.ending and run.ending.status == "canceled":
         turn.send(CancelChild())
     if run.parent is not None:

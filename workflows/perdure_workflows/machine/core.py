@@ -115,8 +115,6 @@ def _note_opening(turn: Turn) -> None:
 
 
 def _take_notice(turn: Turn, news: Offer | ChildEnds) -> None:
-    if turn.run.takeover is not None:
-        return  # Once it has taken over, the run asks again.
     if isinstance(news, Offer):
         tickets.on_offer(turn, news)
     else:

@@ -68,8 +68,7 @@ def _has_taken_leave(turn: Turn) -> bool:
     """Tells the run's waitlists, children and parent that it closes. True once they all know."""
     run = turn.run
     tickets.give_up_all(turn)
-    if not run.took_leave:
-        children.take_leave(turn)
+    children.take_leave(turn)
     run.took_leave = run.outbox is not None
     return run.outbox is None
 

@@ -65,8 +65,11 @@ def clear(turn: Turn, progress: Progress) -> None:
 
 
 def give_up(turn: Turn, undo: Undoing) -> None:
-    """Drops an undo at a cancel. The ledger keeps its doubt, so that no rollback repeats it."""
-    if undo.doubt:
+    """Drops an undo at a cancel. The ledger keeps its doubt, so that no rollback repeats it.
+
+    A child that was told to undo its effects goes on with that, and nobody sees how far it gets.
+    """
+    if undo.doubt or undo.child:
         _undo_unknown(turn, undo)
     else:
         raised = not Rule.DOUBT_IF_UNDO_RAISED.applies(turn.run) and _raised_in_format1(turn, undo)

@@ -50,6 +50,7 @@ def settle(turn: Turn) -> None:
             _wait(turn, progress, loc, late.running_ms)
             continue
         run.lost.remove(lost)
+        run.took_leave = False  # It may have started a child since that was told to cancel.
         fate = _fate(late, lost)
         turn.log("try", f"{_its(lost)}result came late: {_said(fate)}", path=lost.effect.path)
         _warn_of_a_possible_second(turn, progress, lost, late)
@@ -185,6 +186,7 @@ def _correct_effect(turn: Turn, lost: LostAttempt, late: LateResult, fate: Fate)
                     "before": outcome.before,
                     "after": outcome.after,
                     "began_after": lost.step,
+                    "awaiting": isinstance(late.report.result, results.Spawned),
                 }
                 _stands(turn, "effect", "done", effect.model_copy(update=states))
             turn.warn(f"{name} did happen. The run had gone on without it, and has not undone it.")

@@ -67,8 +67,8 @@ def handle(turn: Turn, event: JobEnded) -> bool:
 def apply(turn: Turn, progress: Progress, loc: Location | None, doing: str, report: Report) -> None:
     run = turn.run
     run.usage += report.usage
-    if doing == LookAtChild.tag and progress.child:
-        progress.child.counted += report.usage
+    if doing == LookAtChild.tag and loc and progress.child:
+        children.count(turn, loc, progress.child, report.usage)
     if progress is not run.outbox and not isinstance(report.result, results.HandedBack):
         run.handed_back = 0
     match result := doubts.presumed(turn, doing, report):

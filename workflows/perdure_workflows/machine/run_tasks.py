@@ -151,10 +151,10 @@ def _follow(turn: Turn, plan: Planned) -> None:
     rollback, version = run.rollback, run.graph.version
     before = run.root and run.root.state
     run.withdrawn |= {loc.visit.node: asked.terms.binding for loc, asked in open_requests(run)}
-    kept = children.hand_over(run, plan.keep)
+    children.hand_over(run)
     turn.drop(all_visits(run.root), "the run was rolled back" if rollback else "the run ended")
     run.undos = [Undoing(effect=effect, key=effect.undo_key) for effect in plan.undo]
-    run.kept, run.reroute_warning = kept, None
+    run.kept, run.reroute_warning = list(plan.keep), None
     run.previous = plan.previous or run.previous
     _adopt(turn, plan.moved)
     notes = plan.moved.remarks

@@ -26,14 +26,16 @@ def status_of(run: Run) -> tuple[State, str | None]:
         else [s.visit for s in active_visits(run.root)]
     )
     suspended = [s.visit for s in all_visits(run.root) if s.visit.doubt and visits]
+    errands = [run.outbox] if run.outbox else []
     all_progress = list(
-        {id(e): e for e in [run.run_task, *run.undos[:1], *visits, *suspended]}.values()
+        {id(e): e for e in [run.run_task, *errands, *run.undos[:1], *visits, *suspended]}.values()
     )
     blocked = [
         progress.trouble for progress in all_progress if progress.blocked or progress.stalled
     ]
     trouble = next((e.trouble for e in all_progress if e.trouble and not e.blocked), None)
     busy = any(progress.doing not in (None, Notify.tag) for progress in run.all_progress())
+    busy |= any(outbox.not_before_ms for outbox in errands)
     if run.run_task.job is not None or (busy and run.outdated):
         return "working", trouble
     if blocked:

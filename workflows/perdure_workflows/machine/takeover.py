@@ -60,7 +60,7 @@ def adopt(turn: Turn, found: results.Overtaken) -> None:
         _lose(turn, undo, None)
     if run.outbox is not None:
         run.outbox.job = run.outbox.doing = None
-    tickets.enter_again(turn)
+    tickets.enter_again(turn, shell.unanswered)
     children.look_now(run)
     if old_format == 1:
         doubts.recover(turn)

@@ -23,7 +23,9 @@ def take(turn: Turn, ticket: Ticket) -> None:
 
 def on_offer(turn: Turn, offer: Offer) -> None:
     ticket = next((each for each in turn.run.tickets if each.id == offer.ticket), None)
-    if ticket is None:  # The waitlist has it from a request that was overtaken.
+    if turn.run.takeover is not None:
+        turn.run.unanswered.append(offer.model_copy(update={"event": None}))
+    elif ticket is None:  # The waitlist has it from a request that was overtaken.
         turn.send(GiveUpPlace(waitlist=offer.waitlist, ticket=offer.ticket))
     elif offer.event is None:
         if not ticket.granted and turn.run.manifest:
@@ -41,8 +43,11 @@ def rekey(run: Run) -> None:
         ticket.stale = ticket.visit is not None
 
 
-def enter_again(turn: Turn) -> None:
-    """After a takeover. The turn may have passed on while the run was closed."""
+def enter_again(turn: Turn, unanswered: list[Offer]) -> None:
+    """After a takeover. What the run had been offered may have passed on while it was closed."""
+    own = {ticket.id for ticket in turn.run.tickets}
+    for offer in (each for each in unanswered if each.ticket not in own):
+        on_offer(turn, offer)
     for ticket in turn.run.tickets:
         ticket.granted, ticket.offered, ticket.delivering = False, None, False
         _enter(turn, ticket)
@@ -60,7 +65,8 @@ def give_up_unused(turn: Turn) -> None:
     run = turn.run
     if not run.tickets:
         return
-    visits = [] if run.ending else (loc.visit for loc in all_visits(run.root))
+    # A run that waits for its turn must not sit on an event that the turn's holder needs.
+    visits = [] if run.ending or not _has_turn(run) else (e.visit for e in all_visits(run.root))
     listening = {visit.key for visit in visits if run.graph.nodes[visit.node].keyed}
     for ticket in list(run.tickets):
         if ticket.visit is None:
@@ -107,10 +113,10 @@ def of_turn(run: Run) -> Ticket | None:
 def find_turn(run: Run) -> jobs.FindTurn | None:
     """A run that only undoes its effects keeps its key, since its state is not migrated."""
     due = run.rekey or (run.manifest and run.graph.exclusive and run.exclusive is None)
-    if not due or run.ending or run.root is None or run.root.state is None:
+    if not due or (run.ending and not run.exclusive) or run.root is None or run.root.state is None:
         return None
-    ticket = of_turn(run)
-    return jobs.FindTurn(state=run.root.state, known=ticket.waitlist if ticket else None)
+    ticket, key = of_turn(run), run.exclusive[0] if run.ending and run.exclusive else None
+    return jobs.FindTurn(state=run.root.state, key=key, known=ticket.waitlist if ticket else None)
 
 
 def on_turn_key(turn: Turn, found: results.Keyed) -> None:
@@ -119,12 +125,15 @@ def on_turn_key(turn: Turn, found: results.Keyed) -> None:
 
 def take_turn(turn: Turn) -> bool:
     """Whether the run may work. If it needs a turn and has not asked for one, it asks."""
-    if (exclusive := turn.run.exclusive) is None:
-        return True
-    held_back = (turn.run.paused or turn.run.reroute_warning) and not turn.run.undos
-    if (ticket := of_turn(turn.run)) is None and not held_back:
-        _new(turn, *exclusive)
-    return ticket is not None and ticket.granted
+    run = turn.run
+    held_back = (run.paused or run.reroute_warning) and not run.undos
+    if run.exclusive and of_turn(run) is None and not held_back:
+        _new(turn, *run.exclusive)
+    return _has_turn(run)
+
+
+def _has_turn(run: Run) -> bool:
+    return run.exclusive is None or bool((ticket := of_turn(run)) and ticket.granted)
 
 
 def turn_awaited(run: Run) -> str | None:

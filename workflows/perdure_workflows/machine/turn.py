@@ -67,13 +67,14 @@ class Turn:
 
     def entry(self, loc: Location, status: str, **more: Any) -> LedgerEntry:
         fields = {"step": self.run.step + 1, "status": status, **more}
+        if (child := loc.visit.child) is not None:
+            fields |= {"child": child.id, "counted": child.counted}
         return LedgerEntry(
             key=loc.visit.key or "",
             node=loc.visit.node,
             path=loc.path,
             items=loc.items,
             versions=self.run.graph.versions,
-            child=loc.visit.child.id if loc.visit.child else None,
             **fields,
         )
 

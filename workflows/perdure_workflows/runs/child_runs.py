@@ -18,7 +18,8 @@ async def cancel(connection: Connection, parent: str, child: str) -> None:
         view = await connection.reader(child).view()
     except RunNotFound:
         return
-    if not (view.journal.history.closed or view.run.ending):
+    goes_back = view.run.rollback and not view.run.rollback.canceled  # It has its old ending still.
+    if not view.journal.history.closed and (goes_back or not view.run.ending):
         body = sending.body_of(reason=f"Its parent, run {parent}, has ended or gone another way.")
         await sending.signal(connection.temporal, child, "cancel", addressed(body, view.run.format))
 

@@ -5,9 +5,10 @@ from perdure_protocol.checkpoint_file import SCHEMA_VERSION, Checkpoint, write
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.jobs import ACTING
 from perdure_protocol.ledger import LedgerEntry
+from perdure_protocol.outbox import CancelChild
 from perdure_protocol.position import Doubt, all_visits
 from perdure_protocol.records import Json
-from perdure_protocol.run import Run
+from perdure_protocol.run import Outbox, Run
 from perdure_protocol.values import Handle, StoredValue, refs_in
 from perdure_store.blob_store import BlobStore
 from perdure_store.keys import Keyring
@@ -36,6 +37,10 @@ async def export(view: RunView, blobs: BlobStore | None, keys: Keyring | None) -
         progress.job = progress.doing = None
     run = source.copy_for("export", root=without_decisions(source.root, keep_progress=True))
     hold_raised_undo(run, view.at_ms)
+    run.rekey = run.exclusive is not None  # On another server, its key has another waitlist.
+    errands = source.outbox.errands if source.outbox else []
+    if cancels := [each for each in errands if isinstance(each, CancelChild) and each.child]:
+        run.outbox = Outbox(errands=[*cancels])
     for message in run.inbox:
         message.body = StoredValue(value=await unpack(message.body, journal.run_id, blobs))
     ledger = [

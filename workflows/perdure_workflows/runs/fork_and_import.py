@@ -13,6 +13,7 @@ from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.position import all_visits
 from perdure_protocol.records import Json, digest
 from perdure_protocol.run import Entry, Run
+from perdure_protocol.usage import Usage
 from perdure_protocol.values import Change, Handle, refs_in
 from perdure_store.keys import require_keys
 from perdure_store.states import StateCache, States
@@ -39,10 +40,11 @@ async def fork(connection: Connection, view: RunView, point: Point, run_id: str)
     plan = await plan_rollback(timeline, order, undoing=False)
     plan.require_decided("a fork undoes nothing")
     assert plan.root is not None and plan.root.state is not None
+    then = await timeline.at(order.to)
+    counted = {each.key: each.child.counted for each in then.all_progress() if each.child}
+    inherited = {"status": "kept", "inherited": True, "step": order.to, "began_after": None}
     kept = [
-        effect.model_copy(
-            update={"status": "kept", "inherited": True, "step": order.to, "began_after": None}
-        )
+        effect.model_copy(update=inherited | {"counted": counted.get(effect.key, Usage())})
         for effect in plan.keep
     ]
     # The fork uses the graph that the run had at that step, so reverse later renames of effects.
@@ -53,7 +55,7 @@ async def fork(connection: Connection, view: RunView, point: Point, run_id: str)
     connection.require_format(parent.format, f"A fork of run {view.journal.run_id}")
     run = parent.copy_for("fork", uid=sending.new_id(), origin=digest(parent.uid, order.to_json()))
     run.manifest, run.root, run.kept = plan.manifest, plan.root, kept
-    run.step, run.usage = order.to, (await timeline.at(order.to)).usage
+    run.step, run.usage = order.to, then.usage
     states = States(run_id, timeline.value, StateCache(), None)
     run.unvalidated = plan.unvalidated
     if order.set:

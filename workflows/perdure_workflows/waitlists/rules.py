@@ -18,8 +18,11 @@ from perdure_protocol.waitlists import (
 
 def advance(waitlist: Waitlist, signals: Iterable[Signal], now_ms: int) -> None:
     """Takes the signals of one workflow task, and hands out what is free."""
+    offers: dict[str, int] = {}
     for signal in signals:
-        _take(waitlist, signal, now_ms)
+        if isinstance(signal, Leave) and signal.ticket in waitlist.waiters:
+            offers[signal.ticket] = waitlist.waiters[signal.ticket].offer
+        _take(waitlist, signal, now_ms, offers)
         # An event that was published in time goes to a run that waits, however late this task is.
         _hand_out_events(waitlist, signal.at_ms if isinstance(signal, Add) else now_ms)
     _forget(waitlist, now_ms)
@@ -48,7 +51,7 @@ def next_in_line(waitlist: Waitlist) -> Waiter:
     return min(waitlist.waiters.values(), key=lambda waiter: waiter.started_ns)
 
 
-def _take(waitlist: Waitlist, signal: Signal, now_ms: int) -> None:
+def _take(waitlist: Waitlist, signal: Signal, now_ms: int, offers: dict[str, int]) -> None:
     match signal:
         case Add():
             _forget(waitlist, signal.at_ms)
@@ -57,16 +60,18 @@ def _take(waitlist: Waitlist, signal: Signal, now_ms: int) -> None:
         case Drop():
             _retire(waitlist, signal.event)
         case Enter():
-            _enter(waitlist, signal, now_ms)
+            _enter(waitlist, signal, now_ms, offers.get(signal.ticket, 0))
         case Leave():
             _leave(waitlist, signal, now_ms)
         case Linger():
             waitlist.lingering[signal.job] = now_ms + signal.ms
 
 
-def _enter(waitlist: Waitlist, signal: Enter, now_ms: int) -> None:
+def _enter(waitlist: Waitlist, signal: Enter, now_ms: int, offers: int) -> None:
+    """A ticket that has only just left counts on from its `offers`, or its next would look made."""
     waitlist.exclusive = signal.exclusive
     new = Waiter(run=signal.run, started_ns=signal.started_ns, ready_ms=now_ms + limits.SETTLE_MS)
+    new.offer = offers
     waiter = waitlist.waiters.setdefault(signal.ticket, new)
     waiter.ready_ms = 0 if signal.prompt else waiter.ready_ms
     waiter.passed = list(dict.fromkeys([*waiter.passed, *signal.passed]))
