@@ -121,7 +121,10 @@ class TemporalPeers:
             await stored_records.remove(self._temporal, WorkflowExecution(workflow_id=record))
 
     async def _children(self) -> list[str]:
-        ledger = await (await self._reader(self.run_id).view()).timeline.ledger()
+        view = await self._reader(self.run_id).view()
+        if view.run.rollback or not view.run.ending:  # This job is late, and the run was reopened.
+            return []
+        ledger = await view.timeline.ledger()
         gone = ("not_done", "undone")
         return [e.child for e in ledger if e.child and not (e.inherited or e.status in gone)]
 
