@@ -45,8 +45,9 @@ async def offer(connection: Connection, holding: Holding) -> None:
         except RunNotFound:  # It was erased.
             return await letters.send(temporal, holding.waitlist, Drop(event=held))
     notice = Notice(format=letters.FORMAT, news=news).to_json()
-    if not await sending.signal(temporal, holding.waiter.run, wire.NOTICE, notice):
-        await answer_if_closed(connection, holding, reached=False)
+    while not await sending.signal(temporal, holding.waiter.run, wire.NOTICE, notice):
+        if await answer_if_closed(connection, holding, reached=False):  # Or it has just reopened.
+            break
     return None
 
 
