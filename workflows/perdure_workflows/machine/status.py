@@ -41,7 +41,7 @@ def status_of(run: Run) -> tuple[State, str | None]:
     if blocked:
         more = f" ({len(blocked) - 1} more are blocked too.)" if len(blocked) > 1 else ""
         return "blocked", f"{blocked[0]}{more}"
-    if not (busy or run.paused) and (why := tickets.turn_awaited(run)):
+    if not (busy or (run.paused and not run.undos)) and (why := tickets.turn_awaited(run)):
         return "waiting", why
     if busy or not visits or run.run_task.not_before_ms:
         return "working", trouble
