@@ -152,7 +152,9 @@ class Reader:
         self._temporal, self._blobs, self._run_id, self._clock = temporal, blobs, run_id, clock
         self._journal: Journal | None = None
         self._description = DescribeWorkflowExecutionResponse()
-        self._children: dict[str, Reader] = {}
+        self._others: dict[str, Reader] = {}
+        """The readers of the runs for which this one waits."""
+        self._askers: tuple[str, ...] = ()
 
     async def view(self) -> RunView:
         self._description = await describe(self._temporal, self._run_id)
@@ -216,14 +218,19 @@ class Reader:
     async def _with_elsewhere(self, view: RunView) -> RunView:
         """Also reads the waitlists and the children, if the run waits for any."""
         if elsewhere.is_awaited(view.run) and view.status().status == "waiting":
-            known, self._children = self._children, {}
+            known, self._others = self._others, {}
 
-            def status_of_child(id: str) -> Awaitable[Status]:
-                new = type(self)(self._temporal, self._blobs, id, self._clock)
-                return self._children.setdefault(id, known.get(id, new)).status()
+            async def status_of(id: str) -> Status | None:
+                if id in (askers := (*self._askers, self._run_id)):
+                    return None
+                other = known.pop(id, None) or type(self)(
+                    self._temporal, self._blobs, id, self._clock
+                )
+                other._askers, self._others[id] = askers, other
+                return await other.status()
 
             found = await elsewhere.finding(
-                self._temporal, self._run_id, view.run, view.at_ms, status_of_child
+                self._temporal, self._run_id, view.run, view.at_ms, status_of
             )
             # A waitlist forgets a ticket once the run has moved on, which it may just have done.
             now = (await describe(self._temporal, self._run_id)).workflow_execution_info
@@ -231,6 +238,10 @@ class Reader:
             moved = not same or now.history_length > view.journal.history.length
             view.found_elsewhere = elsewhere.Finding("working", None) if moved else found
         return view
+
+    async def next_whole(self, *, within: float | None) -> RunView:
+        """Like `next`, with what waitlists and children add. It waits at most `within` seconds."""
+        return await self._with_elsewhere(await (self._soon(within) if within else self.next()))
 
     async def _soon(self, seconds: float) -> RunView:
         """Like `next`, but a child or a waitlist may change while this run's history does not."""
@@ -279,7 +290,11 @@ class Reader:
 
     async def status(self) -> Status:
         """The run's status, with the reason if it should be working and no worker advances it."""
-        view = await self._with_elsewhere(await self.view())
+        return await self.status_at(await self.view())
+
+    async def status_at(self, view: RunView) -> Status:
+        """As `status`, for what this reader's `view` has just returned."""
+        view = await self._with_elsewhere(view)
         status, task = view.status(), self._description.pending_workflow_task
         failure = view.journal.history.task_failure
         if status.status != "working":
