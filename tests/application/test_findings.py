@@ -96,6 +96,7 @@ async def test_a_child_that_a_lost_worker_starts_as_its_parent_ends_is_canceled(
     harness._server.work(start.execution)
 
     async def stand_still():
+        start.dormant = True  # Or the harness would serve it a second time.
         await parent.reject()
         start.execution.time_out(start)
         await (parent.wait() if closed else job_of(harness, "p", jobs.RunErrands))

@@ -1,5 +1,6 @@
 """A schedule whose graph also has keys, children, queues and others' activities."""
 
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 from temporalio.exceptions import ApplicationError
@@ -168,7 +169,8 @@ class _Worker(Worker):
         if not activity.wanted:
             backstage.note_late(activity)
         try:
-            return await super().attempt(activity, fenced)
+            with nullcontext() if fenced else backstage.unsteady(activity.job):
+                return await super().attempt(activity, fenced)
         finally:
             self.world.acts += backstage.children.newborn()
 

@@ -1,7 +1,10 @@
 """Moves waitlists and runs in any order, and repeats or delays what passes between them."""
 
+from contextlib import contextmanager
 from functools import partial
 from itertools import count
+
+from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.testing.worker import LocalWorker
 from perdure_protocol import jobs, wire
@@ -30,7 +33,6 @@ class Backstage:
         """Errands and offers that have been done, and that a frozen worker may do again."""
         self.haunted = set()
         """The runs for which a place was taken too late, or which could not give theirs up."""
-        self.after_attempt = lambda activity: self.children.newborn()
 
     def runs(self):
         return [each for each in self.server.latest.values() if each.strategy in self.fleets]
@@ -61,7 +63,7 @@ class Backstage:
         await move()
         id, waiters = waitlist.workflow_id, waitlist.waitlist.waiters
         line = [f"{each.run}{'*' * bool(each.holds)}" for each in waiters.values()]
-        self.story.append(f"a waitlist {getattr(move, 'func', move).__name__[1:]}s: {line}")
+        self.story.append(f"a waitlist does its {getattr(move, 'func', move).__name__[1:]}: {line}")
         for ticket, waiter in waiters.items():
             if waiter.holds and self.rng.random() < self.mishap_rate:
                 waiter = waiter.model_copy(deep=True)
@@ -92,14 +94,31 @@ class Backstage:
         if moment:
             await worker.serve(activity, moment)
             self.haunt(activity, worker)
-        elif (report := await worker.attempt(activity)) is not None:
-            self.reports[activity] = report
-        self.after_attempt(activity)
+        else:
+            with self.unsteady(job):
+                if (report := await worker.attempt(activity)) is not None:
+                    self.reports[activity] = report
+        self.children.newborn()
         if activity in self.reports and self.rng.random() < 0.6:
             await self.report(activity)
 
     async def report(self, activity):
         activity.execution.complete(activity, self.reports.pop(activity))
+
+    @contextmanager
+    def unsteady(self, job):
+        """Temporal fails now and then, in the middle of a job that deals with other workflows."""
+
+        async def fail():
+            if self.rng.random() < self.mishap_rate / 3:
+                raise RPCError("it is down", RPCStatusCode.UNAVAILABLE, b"")
+
+        deals = isinstance(job.task, _UNFENCED) or getattr(job.task, "child", None)
+        self.server.before_describing = fail if deals else None
+        try:
+            yield
+        finally:
+            self.server.before_describing = None
 
     # What comes late
 

@@ -117,7 +117,8 @@ class Crowd:
             name: w for name, w in TROUBLES.items() if name == "start" or rng.random() < 0.7
         }
         self.world.fault_rate = rng.choice((0, 0.1, 0.2))
-        await self.start()
+        for _ in range(rng.randint(1, 3)):
+            await self.start()
         for _ in range(rng.choice((60, 150, 300))):
             if rng.random() < 0.15 or not await self.progress():
                 await getattr(self, rng.choices(list(troubles), troubles.values())[0])()
