@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 
+from perdure_protocol.outbox import GiveUpPlace
+
 
 class Turns:
     def __init__(self, server, world):
@@ -37,6 +39,12 @@ class Turns:
         self.judged = len(self.world.shifts)
 
     def _has_ended(self, run_id):
-        """A run gives up its turn just before it closes, when it has nothing left to do."""
+        """A run gives up its turn just before it closes, when it has nothing left to do.
+
+        A `cancel --undo` may then give it more to do, for which it needs a new turn.
+        """
         execution = self.server.latest[run_id]
-        return not execution.open or execution.machine.run.took_leave
+        run = execution.machine.run
+        errands = run.outbox.errands if run.ending and run.outbox else []
+        leaves = any(isinstance(each, GiveUpPlace) and each.exclusive for each in errands)
+        return leaves or run.took_leave or not execution.open
