@@ -55,7 +55,10 @@ class People:
         """They ask the world what happened, and sign for an effect whose answer was lost."""
         for undo in view.run.undos[:1]:
             if undo.blocked:
-                return self._resolve(undo, self.world.find(undo.effect.key).undone)
+                act = self.world.find(undo.effect.key)
+                if undo.child and not act.execution.open:
+                    act.undo_by_hand()
+                return self._resolve(undo, act.undone)
         for loc in all_visits(view.run.root):
             if loc.visit.blocked and loc.visit.twin:
                 where = (await view.timeline.value(loc.state))["where"]
@@ -63,6 +66,8 @@ class People:
             if loc.visit.blocked and loc.visit.doubt:
                 if (act := self.world.find(loc.visit.key)) is None:
                     return self._resolve(loc.visit, False)
+                if loc.visit.child:
+                    return self._resolve(loc.visit, True)
                 value = await view.timeline.value(loc.state)
                 field = "trail" if "trail" in value else "signed"
                 signed = {field: [*value[field], f"{act.part}={act.key}"]}
