@@ -14,6 +14,7 @@ from perdure_activities.work import Work
 from perdure_protocol import jobs, limits
 from perdure_protocol.errors import InvalidValue, PermanentError, RetryAfter
 from perdure_protocol.events import Opening
+from perdure_protocol.outbox import ChildOutcome
 from perdure_protocol.position import Child, NodeError
 from perdure_protocol.records import Json, deeper_than
 from perdure_protocol.results import Done, Faulted, NotYet, PartlyUndone, Refused, Result, Spawned
@@ -58,7 +59,9 @@ async def start(
     assert task.child is not None
     if task.depth >= limits.CHILD_DEPTH:
         raise InvalidValue(f"children nest at most {limits.CHILD_DEPTH} deep")
-    parent = Parent(id=work.attempt.run_id, key=work.place.key, depth=task.depth + 1)
+    parent = Parent(
+        id=work.attempt.run_id, key=work.place.key, depth=task.depth + 1, waits=node.waits
+    )
     opening = Opening(format=work.job.format, subject=work.job.subject, parent=parent)
     program = _program(node)
     value = _first_state(program, node.input(state))
@@ -97,18 +100,21 @@ def _first_state(program: Program | None, given: object) -> Json:
 
 async def look(work: Work[nodes.Child], task: jobs.LookAtChild) -> Result:
     child, node = task.child, work.node
-    if (found := await work.attempt.peers.child(child.id)) is None:
-        raise _stopped(
-            "ChildNotFound", f"run {child.id} was erased, or is past Temporal's retention"
+    back = f"perdure rollback {work.attempt.run_id} --to {work.ctx.node}"
+    if (found := await work.attempt.peers.child(child.id) or _as_told(task.outcome, node)) is None:
+        message = (
+            f"run {child.id} was erased, or is past Temporal's retention, so its outcome is not "
+            f"known. To start another, run `{back} --repeat {work.place.node}`"
         )
+        return Faulted(error=NodeError(node="", type="ChildNotFound", message=message))
     work.ctx.spend(_beyond(found.usage, child.counted))
     if found.status in OPEN:
         return NotYet(closing=found.closing)
     if found.status != "completed":
-        said = f": {found.reason}" if found.reason else ""
-        raise _stopped(
-            f"Child{found.status.title()}", f"run {child.id} ended as {found.status}{said}"
-        )
+        said = f": {found.reason.rstrip('.')}" if found.reason else ""
+        message = f"run {child.id} ended as {found.status}{said}. `{back}` would start another"
+        kind = f"Child{found.status.title()}"
+        raise _Stopped(NodeError(node="", type=kind, message=printable(message)))
     state = work.state()
     if node.output is not None:
         try:
@@ -119,18 +125,23 @@ async def look(work: Work[nodes.Child], task: jobs.LookAtChild) -> Result:
     return work.finished(state)
 
 
+def _as_told(outcome: ChildOutcome | None, node: nodes.Child) -> ChildView | None:
+    """What a child that is gone had said, if that is all that its parent needs."""
+    if outcome is None or (outcome.status == "completed" and node.output and not outcome.final):
+        return None
+    final = outcome.final and outcome.final.value
+    status, reason = outcome.status, outcome.reason
+    return ChildView(status, reason, outcome.usage, False, outcome.versions, final=final)
+
+
 def _of_another_version(child: Child, found: ChildView, error: Unmovable) -> Faulted:
     """The child did complete, so this takes no error edge. A deploy mends it."""
     message = f"this worker cannot read the final state of run {child.id}: {error}"
     if newer := isinstance(error, Backward):
-        version = found.manifest and found.manifest.version
+        version = found.versions[""]
         message = f"run {child.id} ended on version {version}, which the parent's workers lack"
     fault = NodeError(node="", type="OtherVersion", message=printable(message))
     return Faulted(error=fault, retry_seconds=_DEPLOY_SECONDS if newer else None, counted=False)
-
-
-def _stopped(kind: str, message: str) -> _Stopped:
-    return _Stopped(NodeError(node="", type=kind, message=printable(message)))
 
 
 def _beyond(usage: Usage, counted: Usage) -> Usage:
@@ -140,10 +151,10 @@ def _beyond(usage: Usage, counted: Usage) -> Usage:
 async def _final_state(work: Work[nodes.Child], found: ChildView) -> Any:
     """The child may have ended on an older version than the one that `output` was written for."""
     program, then, value = _program(work.node), found.manifest, found.final
-    if program is None or then is None:
+    if program is None:
         return value
-    if not program.matches(then) or program.retypes(then):
-        chain, schema = Chain(then.versions, program), then.graphs[""].state
+    if then is None or not program.matches(then) or program.retypes(then):
+        chain, schema = Chain(found.versions, program), then and then.graphs[""].state
         convert = lambda: chain.convert("", found.final, {}, schema=schema).new  # noqa: E731
         value = await in_time(convert, work.services.migration_timeout)
     return program.models[""].load(value)

@@ -146,7 +146,7 @@ class Executor:
     async def _report(self, job: Job, program: Program, mine: Manifest, attempt: Attempt) -> Report:
         services = self._services
         states = States(attempt.run_id, attempt.value, services.cache, services.blobs)
-        usage, loading = Usage(), []
+        usage, loading, event = Usage(), [], None
 
         def work_at(place: Place) -> Work[Any]:
             there = job if place is job.place else job.model_copy(update={"place": place})
@@ -169,6 +169,7 @@ class Executor:
                 work = work_at(job.place)
                 result, changes = await _watched(work)
                 usage = work.usage
+                event = work.event if isinstance(result, results.Stepped | results.Ended) else None
         except Exception as error:
             result, changes = _own_fault(error, job, attempt), None
             if isinstance(result, results.Stalled) and Rule.EXACT_PROBES.applies(job):
@@ -180,6 +181,7 @@ class Executor:
         report = Report(
             format=job.format, result=result, changes=changes, usage=usage, options=options
         )
+        report.event = event
         await riders.add_to(report, job, program, states, work_at)
         return report
 

@@ -9,9 +9,10 @@ from perdure_protocol.events import Opening
 from perdure_protocol.manifest import Manifest
 from perdure_protocol.outbox import Errand
 from perdure_protocol.records import Json
-from perdure_protocol.results import NotYet
+from perdure_protocol.results import Done, NotYet, Unstarted
 from perdure_protocol.statuses import State
 from perdure_protocol.usage import Usage
+from perdure_protocol.waitlists import Published
 from perdure_strategies.graph.program import Program
 
 
@@ -26,7 +27,8 @@ class ChildView:
     usage: Usage
     closing: bool
     """It has told its parent that it ends, or is about to."""
-    manifest: Manifest | None
+    versions: dict[str, int]
+    manifest: Manifest | None = None
     final: Json = None
 
 
@@ -40,8 +42,10 @@ class Peers(Protocol):
 
     async def is_offered(self, waitlist: str, ticket: str) -> bool: ...
 
-    async def run_errands(self, errands: Sequence[Errand]) -> list[int]:
-        """Returns the run's jobs that no worker has taken, if an errand asks for those."""
+    async def event(self, waitlist: str, name: str) -> Published | None:
+        """None if it has been erased, or Temporal no longer has it."""
+
+    async def run_errands(self, errands: Sequence[Errand]) -> Done | Unstarted | NotYet: ...
 
     async def start_child(
         self, strategy: Program | str, id: str, input: Json, opening: Opening

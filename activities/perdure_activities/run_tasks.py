@@ -207,5 +207,4 @@ async def upgrade(work: RunWork, task: jobs.Upgrade) -> Result:
 
 
 async def run_errands(work: RunWork, task: jobs.RunErrands) -> Result:
-    unstarted = await work.attempt.peers.run_errands(task.errands)
-    return results.Unstarted(jobs=unstarted) if unstarted else results.Done()
+    return await work.attempt.peers.run_errands(task.errands)

@@ -18,6 +18,7 @@ from perdure_protocol.records import Json
 from perdure_protocol.results import Ended, Fate, Faulted, Report, Stepped
 from perdure_protocol.usage import Usage
 from perdure_protocol.values import Handle
+from perdure_protocol.waitlists import Published
 from perdure_store.states import States
 from perdure_strategies.context import Context
 from perdure_strategies.graph.nodes import Function, Node
@@ -39,6 +40,8 @@ class Work(Generic[N]):
     states: States
     fate: Fate | None = None
     """What this attempt knows so far about whether its effect happened."""
+    event: Published | None = None
+    """The published event that it was given."""
     began: float = field(default_factory=time.monotonic)
     deadline: asyncio.Timeout = field(init=False)
     world: NodeServices = field(init=False)

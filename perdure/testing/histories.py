@@ -17,6 +17,8 @@ class Workflow:
         clock: Callable[[], int],
     ) -> None:
         self.id, self.workflow_id, self.kind, self._clock = id, workflow_id, kind, clock
+        self.first = id
+        """The execution from which this one has continued as new, however many times."""
         self.history: list[HistoryEvent] = []
         self.timers: list[int] = []
         self.memo: dict[str, Payload] = {}

@@ -80,7 +80,7 @@ class Server:
         if (opening := execution.work(self.writes, watch)) is not None:
             arguments = [wire.encode(value).payload for value in (None, opening.to_json())]
             following = self._begin(execution.run_id, execution.strategy, arguments)
-            following.summary = execution.summary
+            following.summary, following.first = execution.summary, execution.first
             execution.close(
                 "workflow_execution_continued_as_new", new_execution_run_id=following.id
             )
@@ -130,6 +130,7 @@ class Server:
         }
         info = WorkflowExecutionInfo(
             task_queue=workflow.kind,
+            first_run_id=workflow.first,
             start_time=workflow.history[0].event_time,
             close_time=None if workflow.open else workflow.history[-1].event_time,
             priority=self._priorities.get(workflow.workflow_id),

@@ -44,7 +44,7 @@ _RELEASED: dict[str, dict[str, Any]] = {
     | {"ran": bool, "result": Any, "error": str | None},
 }
 _NEWER_OPTIONS = {"arguments", "editable", "approvers", "quorum", "escalate_seconds", "escalate_to"}
-_NEWER_OPTIONS |= {"child", "keyed", "queue", "activity", "detached"}
+_NEWER_OPTIONS |= {"child", "keyed", "key_code", "queue", "activity", "detached"}
 _PROSE = {"title", "description", "examples", "default", "deprecated", "$defs", "discriminator"}
 _DECIMAL = "^(?!^[-+.]*$)[+-]?0*"
 _DECIMAL_LENGTH = re.compile(r"\(\?=\[\\d\.\]\{1,(\d{1,9})\}")
@@ -141,7 +141,7 @@ def _unlimited(choice: Json) -> Json:
 
 def written(manifest: Manifest, classes: Classes) -> Manifest:
     """Rewrites a manifest in format 1, so that workers of that release recognise their graph."""
-    old = manifest.model_copy(update={"format": 1, "exclusive": False}, deep=True)
+    old = manifest.model_copy(update={"format": 1, "exclusive": False, "key_code": None}, deep=True)
     for name, spec in old.nodes.items():
         old.nodes[name] = NodeSpec(**{k: v for k, v in spec if k not in _NEWER_OPTIONS})
         for edge in spec.edges:

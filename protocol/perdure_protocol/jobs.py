@@ -5,7 +5,7 @@ from typing import Annotated
 from perdure_protocol.decisions import Decision, Grant
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import ActivitySpec, Manifest
-from perdure_protocol.outbox import Errand
+from perdure_protocol.outbox import ChildOutcome, Errand
 from perdure_protocol.position import CallEnd, Child, ChildResult, Doubt, Frame, NodeError, Outcome
 from perdure_protocol.records import Json, Record, Tagged, Variant, stored_as
 from perdure_protocol.values import Handle, StoredValue
@@ -54,6 +54,7 @@ class LookAtChild(Variant, tag="Look"):
     """Count a child's usage. If it has closed, take its outcome and choose the edge."""
 
     child: Child
+    outcome: ChildOutcome | None = None
 
 
 class Undo(Variant, tag="Undo"):
@@ -89,7 +90,8 @@ class ApplyDecision(Variant, tag="Conclude"):
 
 class Deliver(Variant, tag="Deliver"):
     message: StoredValue | None = None
-    """None if the wait timed out."""
+    event: tuple[str, str] | None = None
+    """A waitlist and one of its events. With neither that nor a message, the wait timed out."""
     type: str | None = None
     """As in `Message`."""
     ticket: tuple[str, str] | None = None

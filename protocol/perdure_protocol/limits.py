@@ -48,6 +48,7 @@ CHILD_DEPTH = 16
 SHORTEST_LOOK_MS = 5_000  # A parent looks at its child after a quarter of the time it has waited.
 LONGEST_LOOK_MS = 3_600_000
 CHILDREN_SHOWN = 100
+CHILD_OUTCOME_BYTES = 8 * KB  # A final state up to this size is sent to a parent that waits.
 
 # Runs
 LOST_WORKERS = 5  # Workers lost in a row during one step.

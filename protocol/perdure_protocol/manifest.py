@@ -72,6 +72,8 @@ class NodeSpec(Record):
     escalate_to: list[str] = []
     # Where its work is done or found. No manifest of format 1 has these, nor `child`.
     keyed: bool = False
+    key_code: str | None = None
+    """A digest of its key function, so that a run notices most changes to that."""
     queue: str | None = None
     activity: ActivitySpec | None = None
     detached: bool = False
@@ -79,7 +81,13 @@ class NodeSpec(Record):
 
     @property
     def routing(self) -> list[Json]:
-        return [self.child, self.keyed, self.queue, self.activity and self.activity.to_json()]
+        return [
+            self.child,
+            self.keyed,
+            self.key_code,
+            self.queue,
+            self.activity and self.activity.to_json(),
+        ]
 
 
 class GraphSpec(Record):
@@ -103,6 +111,8 @@ class Manifest(Record):
     budget: Budget | None = None
     undo_on_failure: bool = False
     exclusive: bool = False
+    key_code: str | None = None
+    """As in `NodeSpec`, for `exclusive=`."""
     format: int = 1
 
     def named(self, fingerprint: str) -> "Manifest":
@@ -140,7 +150,7 @@ class Manifest(Record):
     def routing(self) -> dict[str, Json]:
         """The options that a run must know before its next step. Format 1 has none of them."""
         nodes = {name: spec.routing for name, spec in self.nodes.items() if any(spec.routing)}
-        return nodes | ({"": "exclusive"} if self.exclusive else {})
+        return nodes | ({"": self.key_code} if self.exclusive else {})
 
     @property
     def has_keys(self) -> bool:

@@ -3,16 +3,22 @@
 from typing import Annotated
 
 from perdure_protocol.records import Record, Tagged, Variant
-from perdure_protocol.waitlists import Published
+from perdure_protocol.statuses import Closed
+from perdure_protocol.usage import Usage
+from perdure_protocol.values import StoredValue
 
 
 class TakePlace(Variant, tag="TakePlace"):
+    """Its fields are as in `Enter`."""
+
     waitlist: str
     ticket: str
+    entry: int
     exclusive: bool = False
     prompt: bool = False
-    """As in `Enter`."""
-    passed: list[str] = []
+    taker: str = ""
+    passed: str | None = None
+    retry: bool = False
 
 
 class GiveUpPlace(Variant, tag="GiveUpPlace"):
@@ -20,6 +26,8 @@ class GiveUpPlace(Variant, tag="GiveUpPlace"):
     ticket: str
     exclusive: bool = False
     took: str | None = None
+    after: list[str] = []
+    """Children that were canceled, and must have stopped before the turn passes."""
 
 
 class CancelChild(Variant, tag="CancelChild"):
@@ -29,6 +37,7 @@ class CancelChild(Variant, tag="CancelChild"):
 
 class WakeParent(Variant, tag="WakeParent"):
     parent: str
+    with_outcome: bool = False
 
 
 class FindUnstarted(Variant, tag="FindUnstarted"):
@@ -42,12 +51,25 @@ Errand = TakePlace | GiveUpPlace | CancelChild | WakeParent | FindUnstarted
 class Offer(Variant, tag="Offer"):
     waitlist: str
     ticket: str
-    event: Published | None = None
+    entry: int
+    event: str | None = None
     """None if the run is given its turn."""
+
+
+class ChildOutcome(Record):
+    """How a child ended. Its parent may not look before Temporal's retention has ended."""
+
+    status: Closed
+    reason: str | None = None
+    usage: Usage = Usage()
+    versions: dict[str, int] = {}
+    final: StoredValue | None = None
+    """None if it did not complete, or its state is large."""
 
 
 class ChildEnds(Variant, tag="ChildEnds"):
     child: str
+    outcome: ChildOutcome | None = None
 
 
 class Notice(Record):

@@ -10,6 +10,7 @@ from perdure_protocol.position import CallEnd, Frame, NodeError
 from perdure_protocol.records import Json, Record, Tagged, Variant, digest, stored_as
 from perdure_protocol.usage import Usage
 from perdure_protocol.values import Handle, StoredValue
+from perdure_protocol.waitlists import Published
 
 Fate = Literal["done", "reconciled", "resolved", "reused", "not_done", "unknown"]
 """What one attempt learned about its effect. A result has None if the attempt learned nothing."""
@@ -120,6 +121,8 @@ class NotYet(Variant, tag="NotYet"):
     """The child is still open, or an event is on its way."""
 
     closing: bool = False
+    child: str | None = None
+    """The one for which an errand waits."""
 
 
 class PartlyUndone(Variant, tag="PartlyUndone"):
@@ -290,6 +293,8 @@ class Report(Record):
     final: dict[str, Json] = {}
     """By its name, the state with which the run is about to complete, for the workflow's result.
     That spares whoever waits for it the reading of the whole history. The machine ignores it."""
+    event: Published | None = None
+    """The event that the job took. One that it only passed leaves no trace in the history."""
     untried: bool = False
     """The job was an effect or an undo, and its function was not called. Unless a report says so,
     or its result has a fate, the machine takes the outcome to be unknown."""

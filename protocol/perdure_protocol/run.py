@@ -9,7 +9,7 @@ from perdure_protocol.jobs import Bind, Probe, RollbackOrder, TakeOver, Validate
 from perdure_protocol.ledger import LedgerEntry, LostAttempt, Undoing
 from perdure_protocol.limits import SEGMENT_EVENTS
 from perdure_protocol.manifest import Manifest
-from perdure_protocol.outbox import Errand, Offer
+from perdure_protocol.outbox import ChildOutcome, Errand, Offer
 from perdure_protocol.position import Frame, Progress, all_visits
 from perdure_protocol.records import Record, Tagged, View, stored_as
 from perdure_protocol.results import LateResult, Link
@@ -119,6 +119,7 @@ class Parent(Record):
     key: str
     """The key of the effect that started the child."""
     depth: int = 1
+    waits: bool = True
 
 
 class Outbox(Progress):
@@ -127,6 +128,8 @@ class Outbox(Progress):
     errands: list[Annotated[Errand, Tagged()]] = []
     sending: int = 0
     """How many of them the job in flight has."""
+    put_off: int = 0
+    """How many times in a row they had to wait for a child to stop."""
 
 
 class Segment(Record):
@@ -219,6 +222,9 @@ class Run(Record):
     """The latest that it has started. The ledger has them all."""
     ending_children: list[str] = []
     """The awaited children that have said that they end, since the run last looked at them."""
+    outcomes: dict[str, ChildOutcome] = {}
+    stopping: list[str] = []
+    """The children that an exclusive run has canceled."""
     took_leave: bool = False
     """The run is about to close, and has told its parent and its children."""
     verdicts: dict[str, Verdict] = {}

@@ -54,15 +54,12 @@ class Envelope(Record):
     type: str | None = None
     by: str | None = None
     subject: str | None = None
-    at_ms: int
-    until_ms: int
+    keep_ms: int
 
 
 class Published(Record):
-    """An event as a run is offered it."""
+    """An event as a run takes it."""
 
-    name: str
-    """The digest of its id, by which its waitlist knows it."""
     id: str
     message: Json = None
     type: str | None = None
@@ -74,7 +71,7 @@ class Published(Record):
 
 class Add(Variant, tag="Add"):
     event: str
-    at_ms: int
+    """The digest of its id."""
     until_ms: int
 
 
@@ -88,21 +85,29 @@ class Enter(Variant, tag="Enter"):
     """Takes a place, or keeps it. A ticket that holds something is offered it again."""
 
     ticket: str
+    entry: int = 0
+    """Counts the ticket's entries. An offer names the latest, so a run can tell a stale one."""
     run: str
+    chain: str = ""
+    """Temporal's id of the run's first execution, since another run may come to have its id."""
     started_ns: int
     exclusive: bool = False
     prompt: bool = False
     """It need not wait for earlier runs to show up: it is not new, or its own start sent this."""
-    passed: list[str] = []
-    """The events that its receive node does not take."""
+    taker: str = ""
+    """Stands for a receive node of one deploy. What it passes, it passes in every run."""
+    passed: str | None = None
+    """The event that it was offered, and does not take."""
+    retry: bool = False
+    """It is to be offered again what it has passed, in case a validator was mended."""
 
 
 class Leave(Variant, tag="Leave"):
     ticket: str
     took: str | None = None
     """Any other event that it held is free again."""
-    offer: int | None = None
-    """Set if it is sent for a closed run. It is void if the ticket has been offered again since."""
+    entry: int | None = None
+    """Set if it is sent for a closed run. It is void if the ticket has entered again since."""
     busy: dict[str, int] = {}
     """The run's jobs that may still be at work, and how long each may take to say so."""
 
@@ -126,13 +131,20 @@ class Letter(Record):
 
 class Waiter(Record):
     run: str
+    chain: str = ""
     started_ns: int
+    entry: int = 0
+    taker: str = ""
     ready_ms: int = 0
-    passed: list[str] = []
     holds: str | None = None
     """An event, or TURN."""
     offer: int = 0
-    """Counts the times that it was offered something."""
+    """The number of the latest offer to it."""
+
+
+class Kept(Record):
+    until_ms: int
+    passed_by: list[str] = []
 
 
 class Waitlist(Record):
@@ -140,8 +152,9 @@ class Waitlist(Record):
     exclusive: bool = False
     waiters: dict[str, Waiter] = {}
     """By ticket, in order of arrival."""
-    events: dict[str, int] = {}
-    """Those that no run has taken, oldest first, each with the time until which it is kept."""
+    offers: int = 0
+    events: dict[str, Kept] = {}
+    """Those that no run has taken, oldest first."""
     taken: dict[str, int] = {}
     """Their ids are remembered for as long as they would have been kept."""
     lingering: dict[str, int] = {}
@@ -167,10 +180,12 @@ class Ticket(Record):
     key: str = ""
     visit: str | None = None
     """The key of the visit that waits for an event. None for the ticket of the run's turn."""
+    entry: int = 0
+    taker: str = ""
+    """These two are as in `Enter`."""
     granted: bool = False
-    offered: Published | None = None
+    offered: str | None = None
     delivering: bool = False
-    """The visit's latest job was given `offered`."""
-    passed: list[str] = []
+    """The visit's latest job was given the event `offered`."""
     stale: bool = False
     """The state or the code has changed, so the key is to be worked out again."""

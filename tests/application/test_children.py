@@ -201,7 +201,7 @@ async def test_a_child_that_fails_blocks_its_parent_until_it_is_mended(harness):
     assert (await parent.wait()).at == ["close"] and (await parent.state()).seen == ["L-1"]
 
 
-@pytest.mark.parametrize("end", ["ChildRejected", "ChildCanceled", "ChildNotFound"])
+@pytest.mark.parametrize("end", ["ChildRejected", "ChildCanceled"])
 async def test_a_child_that_does_not_complete_takes_its_parents_error_edge(harness, end):
     strategy = order(shipping([], asks=True))
     sorry = strategy.node(name="sorry")(lambda state, ctx: state.seen.append(ctx.error.type))
@@ -210,11 +210,54 @@ async def test_a_child_that_does_not_complete_takes_its_parents_error_edge(harne
     parent, child = await family(harness, strategy)
     if end == "ChildRejected":
         await child.reject()
-    elif end == "ChildCanceled":
-        harness._server.latest[child.id].close("workflow_execution_terminated")
     else:
-        await harness.erase(child.id, end=True)
+        harness._server.latest[child.id].close("workflow_execution_terminated")
     assert (await parent.result()).seen == [end]
+
+
+@pytest.mark.parametrize("order_id", ["1", "x" * 9_000])
+async def test_a_child_that_completed_and_is_gone_never_counts_as_failed(harness, order_id):
+    strategy = order(shipping([], asks=True))
+    strategy.edge("ship", END, on="error")
+    parent, child = await family(harness, strategy, order_id)
+    await parent.pause()
+    await child.approve()
+    await child.result()
+    await harness.erase(child.id)  # As Temporal does when its retention ends.
+    await parent.resume()
+    status = await parent.wait()
+    if order_id == "1":
+        assert (await parent.state()).seen == ["L-1"] and status.usage.tokens == 100
+    else:
+        assert status.status == "blocked" and "rollback p --to ship --repeat ship" in status.reason
+        assert (await parent.rollback("ship", repeat=["ship"])).accepted
+
+
+async def test_a_parent_is_blocked_while_the_undo_of_its_child_is(harness):
+    child = Strategy("shipping", Parcel)
+    child.chain(START, child.effect(name="book", undo=lambda p: 1 / 0)(lambda p: None), END)
+    parent, booked = await family(harness, order(child))
+    await parent.cancel(undo=True)
+    status = await parent.wait()
+    assert status.status == "blocked" and f"perdure resolve {booked.id} --done" in status.reason
+    await booked.resolve(done=True)
+    assert (await parent.wait()).status == "canceled" and await ledger(parent) == [
+        ("ship", "undone")
+    ]
+
+
+async def test_a_canceled_parent_keeps_its_turn_until_its_child_has_stopped(harness):
+    strategy = order(shipping(done := [], asks=True), exclusive=lambda state: state.customer)
+    first, child = await family(harness, strategy)
+    second = await harness.start(strategy, Order(order_id="2"))
+    served = harness._workers.pop("shipping")
+    await first.cancel()
+    await harness.advance(60)
+    assert (await first.status()).reason.endswith(f"its child, run {child.id}, has stopped.")
+    assert (await second.status()).children == []
+    harness._workers["shipping"] = served
+    await harness.advance()
+    assert (await first.status()).status == "canceled" and done == ["book 1", "book 2"]
 
 
 async def test_a_parent_is_blocked_while_its_child_is(harness):

@@ -287,6 +287,7 @@ async def test_an_event_that_a_validator_refuses_is_warned_of_and_does_not_block
         ("order", {"cents": 1}, {"key": 1.0}, "this one is a float"),
         ("order", {"cents": 1}, {"id": ""}, "An event's id"),
         ("order", {"cents": 1}, {"keep": 0}, "at least a second"),
+        ("order", {"cents": 1}, {"keep": "1d"}, "seconds or a timedelta"),
         ("order", {"cents": "9" * 300_000}, {}, "at most 256 KB"),
     ],
 )
@@ -297,6 +298,63 @@ async def test_a_bad_event_is_refused_as_it_is_given(harness, strategy, event, o
     with pytest.raises(InvalidValue, match=cause):
         await harness.publish(strategy, event, **{"key": "1"} | options)
     assert await listed(harness.events()) == []
+
+
+async def test_an_instance_of_another_class_is_not_taken_for_its_fields(harness):
+    class PaymentFailed(BaseModel):
+        cents: int
+
+    class PaidByCard(Paid):
+        pass
+
+    harness.deploy(order := awaiting_payment())
+    for strategy in (order, "order"):
+        with pytest.raises(InvalidValue, match="is a PaymentFailed, and 'order' takes only Paid"):
+            await harness.publish(strategy, PaymentFailed(cents=5), key="1")
+    await harness.publish("order", PaidByCard(cents=5), key="1", id="evt_1")
+    renamed = Strategy("order", Order)
+    failed = renamed.receive(PaymentFailed, name="paid", key=lambda s: s.order_id)(print)
+    renamed.chain(START, failed, END)
+    assert "No run could take event 'evt_1'" in (await harness.check(renamed)).findings[0].reason
+    harness.deploy(renamed)
+    status = await (await harness.start(renamed, Order(order_id="1"))).wait()
+    assert status.status == "waiting" and "not a valid Paid" in status.warnings[0]
+
+
+@pytest.mark.parametrize("how", ["migrate", "resume"])
+async def test_a_mended_key_function_reaches_a_run_that_waits(harness, how):
+    def keyed_by(key):
+        order = Strategy("order", Order)
+        order.chain(START, order.receive(Paid, name="paid", key=key)(lambda s, e: None), END)
+        return order
+
+    run = await harness.start(keyed_by(lambda state: state.customer), Order(order_id="1"))
+    await run.wait()
+    harness.deploy(mended := keyed_by(lambda state: state.order_id))
+    await harness.publish(mended, Paid(cents=5), key="1")
+    await (harness.migrate(mended) if how == "migrate" else run.resume())
+    assert (await run.wait()).status == "completed"
+
+
+async def test_an_event_is_not_lost_to_a_run_that_is_gone(harness):
+    order = two_events()
+    gone, there = [await harness.start(order, Order(order_id="1")) for _ in range(2)]
+    await harness.publish(order, Shipped(carrier="dhl"), key="1")
+    await harness.advance()
+    await harness.erase(gone.id, end=True)
+    await harness.publish(order, Paid(cents=5), key="1")
+    assert (await there.result()).seen == ["paid 5", "dhl"]
+
+
+async def test_what_a_node_passes_it_passes_once_for_all_the_runs_that_wait_there(harness):
+    order = two_events()
+    runs = [await harness.start(order, Order(order_id="1")) for _ in range(5)]
+    await harness.advance()
+    for _ in range(5):
+        await harness.publish(order, Shipped(carrier="dhl"), key="1")
+    await harness.advance()
+    summaries = [entry.summary for run in runs for entry in await run.log()]
+    assert summaries.count("left an event for another node") == 5
 
 
 async def test_a_key_takes_only_so_many_events(harness, monkeypatch):
@@ -379,6 +437,20 @@ async def test_an_erased_event_is_not_delivered_nor_published_again(harness):
     assert (await (await harness.start(order, Order(order_id="1"))).wait()).status == "waiting"
 
 
+async def test_an_event_that_a_run_has_passed_or_been_offered_is_erased_without_a_trace(harness):
+    run = await harness.start(order := two_events(), Order(order_id="1"))
+    await harness.publish(order, Shipped(carrier="secret van"), key="1", subject="ada")
+    await run.wait()
+    await run.pause()
+    await harness.publish(order, Paid(cents=987654321), key="1", subject="ada")
+    await harness.advance()
+    assert (await harness.erase_subject("ada")).events == 2
+    await run.resume()
+    assert (await run.wait()).at == ["paid"]
+    history = b"".join(each.SerializeToString() for each in harness._server.latest[run.id].history)
+    assert b"secret van" not in history and b"987654321" not in history
+
+
 # start(send=)
 
 
@@ -406,6 +478,12 @@ async def test_start_with_a_message_that_fits_no_node_starts_nothing(harness):
     with pytest.raises(InvalidValue, match="The message is not valid"):
         await harness.start(chat(), Order(order_id="1"), id="c", send=Paid(cents=1))
     assert await listed(harness.runs()) == []
+
+
+async def test_start_by_name_says_that_its_new_run_will_not_take_the_message(harness):
+    harness.deploy(chat())
+    with pytest.raises(InvalidValue, match="Run c has started, but will not take the message"):
+        await harness.start("chat", Order(order_id="1"), id="c", send={"cents": 1})
 
 
 async def test_start_with_a_message_never_sends_it_to_someone_elses_run(harness):

@@ -215,7 +215,7 @@ async def test_a_place_that_is_taken_again_just_as_it_is_given_up_holds_no_event
     await run.pause()
     await harness.publish("order", Paid(cents=1), key="1")
     [waitlist] = harness._server.waitlists()
-    late = Enter(ticket="old", run="a", started_ns=2**62)
+    late = Enter(ticket="old", run="a", chain=harness._server.latest["a"].first, started_ns=2**62)
     await letters.send(harness.temporal, waitlist.workflow_id, late)
     await job_of(harness, "a", jobs.RunErrands)
     await worker_of(harness, errand := await job_of(harness, "a", jobs.RunErrands)).serve(errand)

@@ -5,11 +5,13 @@ import random
 from pathlib import Path
 
 import pytest
+from temporalio.worker import Replayer
 
 import perdure
 from perdure import END, START, InvalidValue, Strategy
 from perdure_protocol import limits
 from perdure_store.keys import Keyring
+from perdure_workflows.waitlists.workflow import WaitlistWorkflow
 from tests.application.orders import Order, Paid, Shipped, awaiting_payment, listed
 from tests.support.waiting import eventually
 
@@ -47,6 +49,10 @@ async def test_each_run_gets_its_own_events_once_however_they_come(orders, proje
     for run in runs:
         assert [entry.summary for entry in await run.log()].count("took an event") == 2
     assert await listed(client.events(strategy=name)) == []
+    replayer = Replayer(workflows=[WaitlistWorkflow])
+    waitlists = client.temporal.list_workflows(f"TaskQueue = 'perdure.waitlists.{name}'")
+    replays = [await replayer.replay_workflow(each) async for each in waitlists.map_histories()]
+    assert len(replays) >= orders
 
 
 async def test_an_event_needs_no_worker_and_beats_a_timeout_that_passed_meanwhile(client, name):

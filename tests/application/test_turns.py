@@ -226,6 +226,33 @@ async def test_a_run_that_waits_for_a_child_of_its_own_key_is_reported_as_blocke
     assert (await harness.run(status.children[0]).wait()).status == "canceled"
 
 
+async def test_two_runs_whose_children_want_each_others_key_are_both_blocked(harness):
+    strategy = Strategy("desk", Order, exclusive=lambda state: state.customer)
+    to_other = lambda state: Order(order_id="", customer=state.order_id)  # noqa: E731
+    strategy.chain(START, END)
+    strategy.edge(START, strategy.approval("ok", question="?"), when=lambda state: state.order_id)
+    strategy.chain("ok", strategy.child("credit", strategy, input=to_other), END)
+    runs = [await harness.start(strategy, Order(order_id=b, customer=a)) for a, b in ("ab", "ba")]
+    await harness.advance()
+    for run in runs:
+        await run.approve()
+    await harness.advance(10)
+    assert ["Cancel one of them" in (await run.status()).reason for run in runs] == [True, True]
+    await runs[0].cancel()
+    await runs[1].result()
+
+
+async def test_a_key_function_that_changes_under_one_version_is_noticed(harness):
+    [a] = await start(harness, desk(done := []), "a", customer="Ada")
+    await a.wait()
+    harness.deploy(new := desk(done, exclusive=lambda state: state.customer.lower()))
+    assert "exclusive= has changed" in (await harness.check(new)).findings[0].reason
+    [b] = await start(harness, new, "b")
+    await b.wait()
+    await a.approve()
+    assert (await a.wait()).reason.endswith("behind run b.") and "finish a" not in done
+
+
 def test_a_nested_strategy_cannot_be_exclusive():
     outer = Strategy("outer", Order)
     outer.chain(START, outer.subgraph("inner", desk([])), END)

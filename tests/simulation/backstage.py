@@ -189,5 +189,7 @@ class Backstage:
             waiters = waitlist.waitlist.waiters.values()
             left = [each for each in waiters if each.holds or each.run not in self.haunted]
             assert not left, f"left behind on a waitlist: {left}"
-            read = await letters.read(self.server.client, waitlist.workflow_id, self.server.now_ms)
+            read, _ = await letters.read(
+                self.server.client, waitlist.workflow_id, self.server.now_ms
+            )
             assert read.waiters == waitlist.waitlist.waiters, "a waitlist's history does not fold"

@@ -55,15 +55,13 @@ class Events:
 
     def saw(self, run_id, event, outputs):
         """An event is taken when the result of a job that was given it is recorded."""
-        if isinstance(event, JobEnded) and (token := self.delivering.pop((run_id, event.job), "")):
+        if isinstance(event, JobEnded) and self.delivering.pop((run_id, event.job), None):
             recorded = any(isinstance(each, Entry) for each in outputs)
             if recorded and isinstance(event.report.result, Stepped | Ended):
-                self.taken[token] += 1
+                self.taken[token := event.report.event.id] += 1
                 assert self.taken[token] == 1, f"an event is taken twice: {self.sent[token]}"
         for job in (each.job for each in outputs if isinstance(each, Schedule)):
-            given = isinstance(job.task, Deliver) and job.task.message and job.task.message.value
-            token = next(iter(given.values())) if isinstance(given, dict) else None
-            self.delivering[run_id, job.number] = token if token in self.sent else None
+            self.delivering[run_id, job.number] = isinstance(job.task, Deliver) and job.task.event
 
     def is_delivering(self, run_id):
         return any(token for (id, _), token in self.delivering.items() if id == run_id)

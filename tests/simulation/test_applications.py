@@ -65,7 +65,7 @@ def with_an_unread_event_given_up_as_taken(monkeypatch):
     give_up = tickets._give_up
 
     def careless(turn, ticket, took=None):
-        give_up(turn, ticket, ticket.offered and ticket.offered.name)
+        give_up(turn, ticket, ticket.offered)
 
     monkeypatch.setattr(tickets, "_give_up", careless)
 

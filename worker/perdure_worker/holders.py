@@ -3,20 +3,18 @@
 from collections.abc import Awaitable, Callable
 
 from temporalio import activity
+from temporalio.client import Client
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from perdure_protocol import formats, wire
 from perdure_protocol.outbox import GiveUpPlace, Notice, Offer
-from perdure_protocol.waitlists import TURN, Drop, Envelope, Holding, Leave, Published
+from perdure_protocol.waitlists import TURN, Holding, Leave
 from perdure_worker import stragglers
-from perdure_workflows.runs import erasing, listing, sending
+from perdure_workflows.runs import erasing, sending
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.temporal import stored_records
-from perdure_workflows.temporal.requests import RunNotFound
 from perdure_workflows.waitlists import letters, names, workflow
-
-_NS_PER_MS = 1_000_000
 
 
 def activities(connection: Callable[[], Connection]) -> list[Callable[..., Awaitable[None]]]:
@@ -36,54 +34,35 @@ def activities(connection: Callable[[], Connection]) -> list[Callable[..., Await
 
 
 async def offer(connection: Connection, holding: Holding) -> None:
-    temporal, held = connection.temporal, holding.waiter.holds
-    news = Offer(waitlist=holding.waitlist, ticket=holding.ticket)
-    if held and held != TURN:
-        try:
-            news.event = await _event(connection, holding.waitlist, held)
-        except RunNotFound:  # It was erased.
-            return await letters.send(temporal, holding.waitlist, Drop(event=held))
+    waiter = holding.waiter
+    news = Offer(waitlist=holding.waitlist, ticket=holding.ticket, entry=waiter.entry)
+    news.event = None if waiter.holds == TURN else waiter.holds
     notice = Notice(format=letters.FORMAT, news=news).to_json()
-    while not await sending.signal(temporal, holding.waiter.run, wire.NOTICE, notice):
-        if await answer_if_closed(connection, holding, reached=False):  # Or it has just reopened.
+    while not await sending.signal(connection.temporal, waiter.run, wire.NOTICE, notice):
+        if await answer_if_closed(connection, holding):  # Or it has just reopened.
             break
-    return None
 
 
-async def _event(connection: Connection, waitlist: str, name: str) -> Published:
-    record = await stored_records.get(connection.temporal, names.record(waitlist, name))
-    if record is None or record.status == "removed":
-        raise RunNotFound
-    envelope = formats.read(Envelope, record.memo, "An event")
-    message = await stored_records.body_of(connection.temporal, record)
-    return Published(name=name, id=envelope.id, message=message, type=envelope.type, by=envelope.by)
-
-
-async def answer_if_closed(
-    connection: Connection, holding: Holding, *, reached: bool = True
-) -> bool:
-    """Gives up the ticket of a run that Temporal has closed. Returns False if the run is open."""
-    temporal, waiter = connection.temporal, holding.waiter
-    leave = Leave(ticket=holding.ticket, offer=waiter.offer)
-    found = await erasing.described(temporal, waiter.run)
-    if found is not None:
-        started_ms = await listing.started_ms(temporal, found.workflow_execution_info)
-        found = (
-            found if (started_ms - 1) * _NS_PER_MS <= waiter.started_ns else None
-        )  # Another run.
-    if found is not None and erasing.is_open(found):
-        return False
-    if waiter.holds == TURN:
-        leave.busy = stragglers.begun(found, connection.clock()) if found else {}
-    elif found is None:  # Nobody can tell if it took the event, and none may be taken twice.
-        leave.took = waiter.holds if reached or waiter.offer > 1 else None
-    else:
-        leave.took = await _taken(connection, holding)
-    await letters.send(temporal, holding.waitlist, leave)
-    if leave.took is not None:
-        record = names.record(holding.waitlist, leave.took)
-        await stored_records.remove(temporal, record)
+async def answer_if_closed(connection: Connection, holding: Holding) -> bool:
+    """Gives up the ticket of a run that has closed or is gone. Returns False if the run is open."""
+    waiter = holding.waiter
+    answer = Leave(ticket=holding.ticket, entry=waiter.entry)
+    found = await erasing.described(connection.temporal, waiter.run)
+    if found is not None and found.workflow_execution_info.first_run_id == waiter.chain:
+        if erasing.is_open(found):
+            return False
+        if waiter.holds == TURN:
+            answer.busy = stragglers.begun(found, connection.clock())
+        else:
+            answer.took = await _taken(connection, holding)
+    await leave(connection.temporal, holding.waitlist, answer)
     return True
+
+
+async def leave(temporal: Client, waitlist: str, signal: Leave) -> None:
+    await letters.send(temporal, waitlist, signal)
+    if signal.took is not None:  # The run's history has the event now.
+        await stored_records.remove(temporal, names.record(waitlist, signal.took))
 
 
 async def _taken(connection: Connection, holding: Holding) -> str | None:

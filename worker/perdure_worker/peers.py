@@ -10,16 +10,17 @@ from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.client import Client
 
 from perdure_activities.peers import ChildView, PeerTrouble
-from perdure_protocol import calls, limits, outbox, wire
+from perdure_protocol import calls, formats, limits, outbox, wire
 from perdure_protocol.errors import PerdureError
 from perdure_protocol.events import Opening
 from perdure_protocol.manifest import Manifest
 from perdure_protocol.outbox import ChildEnds, Errand, Notice
 from perdure_protocol.records import Json, digest
-from perdure_protocol.results import NotYet
-from perdure_protocol.waitlists import Leave
+from perdure_protocol.results import Done, NotYet, Unstarted
+from perdure_protocol.statuses import OPEN
+from perdure_protocol.waitlists import Drop, Envelope, Leave, Published
 from perdure_store.blob_store import BlobStore
-from perdure_worker import stragglers
+from perdure_worker import holders, stragglers
 from perdure_workflows.runs import child_runs, log_and_state, sending, starting
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.inputs import can_recheck
@@ -69,44 +70,52 @@ class TemporalPeers:
 
     @_reaching()
     async def is_full(self, waitlist: str) -> bool:
-        found = await letters.read(self._temporal, waitlist, self.connection.clock())
+        found, _ = await letters.read(self._temporal, waitlist, self.connection.clock())
         return len(found.waiters) >= limits.WAITERS_PER_KEY
 
     @_reaching()
     async def is_offered(self, waitlist: str, ticket: str) -> bool:
-        found, whole = await letters.reading(self._temporal, waitlist, self.connection.clock())
+        found, whole = await letters.read(self._temporal, waitlist, self.connection.clock())
         return not whole or (ticket in found.waiters and found.waiters[ticket].holds is not None)
+
+    @_reaching()
+    async def event(self, waitlist: str, name: str) -> Published | None:
+        record = await stored_records.get(self._temporal, names.record(waitlist, name))
+        with suppress(RunNotFound):
+            if record is not None and record.status != "removed":
+                sent = formats.read(Envelope, record.memo, "An event")
+                message = await stored_records.body_of(self._temporal, record)
+                return Published(id=sent.id, message=message, type=sent.type, by=sent.by)
+        await letters.send(self._temporal, waitlist, Drop(event=name))
+        return None
 
     # Errands
 
     @_reaching()
-    async def run_errands(self, errands: Sequence[Errand]) -> list[int]:
+    async def run_errands(self, errands: Sequence[Errand]) -> Done | Unstarted | NotYet:
         unstarted: list[int] = []
         for errand in errands:
             match errand:
                 case outbox.TakePlace():
-                    await self._take_place(errand)
+                    place = errand.model_dump(exclude={"waitlist"})
+                    enter = await letters.entering(self._temporal, self.run_id, **place)
+                    await letters.send(self._temporal, errand.waitlist, enter)
                 case outbox.GiveUpPlace():
+                    for child in errand.after:
+                        found = await self.child(child)
+                        if found and found.status in OPEN and not found.closing:
+                            return NotYet(child=child)
                     await self._give_up_place(errand)
                 case outbox.CancelChild():
                     for child in [errand.child] if errand.child else await self._children():
                         await child_runs.cancel(self.connection, self.run_id, child)
                 case outbox.WakeParent():
-                    notice = Notice(format=letters.FORMAT, news=ChildEnds(child=self.run_id))
-                    await sending.signal(
-                        self._temporal, errand.parent, wire.NOTICE, notice.to_json()
-                    )
+                    await self._wake_parent(errand)
                 case outbox.FindUnstarted():
                     pending = (await describe(self._temporal, self.run_id)).pending_activities
                     waiting = (each for each in pending if each.state == _SCHEDULED)
                     unstarted = [calls.job_number(each.activity_id) for each in waiting]
-        return unstarted
-
-    async def _take_place(self, errand: outbox.TakePlace) -> None:
-        temporal, ticket = self._temporal, errand.ticket
-        enter = await letters.entering(temporal, self.run_id, ticket, exclusive=errand.exclusive)
-        enter.passed, enter.prompt = errand.passed, errand.prompt
-        await letters.send(temporal, errand.waitlist, enter)
+        return Unstarted(jobs=unstarted) if unstarted else Done()
 
     async def _give_up_place(self, errand: outbox.GiveUpPlace) -> None:
         leave = Leave(ticket=errand.ticket, took=errand.took)
@@ -114,10 +123,14 @@ class TemporalPeers:
             leave.busy = await stragglers.after_a_moment(
                 self._temporal, self.run_id, self.job, waits=self.waits
             )
-        await letters.send(self._temporal, errand.waitlist, leave)
-        if errand.took is not None:  # The run's history has the event now.
-            record = names.record(errand.waitlist, errand.took)
-            await stored_records.remove(self._temporal, record)
+        await holders.leave(self._temporal, errand.waitlist, leave)
+
+    async def _wake_parent(self, errand: outbox.WakeParent) -> None:
+        news = ChildEnds(child=self.run_id)
+        if errand.with_outcome:
+            news.outcome = await child_runs.outcome_of(await self._reader(self.run_id).view())
+        notice = Notice(format=letters.FORMAT, news=news)
+        await sending.signal(self._temporal, errand.parent, wire.NOTICE, notice.to_json())
 
     async def _children(self) -> list[str]:
         view = await self._reader(self.run_id).view()
@@ -157,7 +170,10 @@ class TemporalPeers:
         status, run = view.status(), view.run
         final = await log_and_state.state_at(view, None) if status.status == "completed" else None
         closing = run.took_leave or run.closed
-        return ChildView(status.status, status.reason, run.usage, closing, run.manifest, final)
+        versions = run.manifest.versions if run.manifest else {}
+        return ChildView(
+            status.status, status.reason, run.usage, closing, versions, run.manifest, final
+        )
 
     @_reaching()
     async def undo_child(self, id: str, key: str) -> list[str] | NotYet:

@@ -1,6 +1,7 @@
 """Checks what the builder collected, and turns it into a program."""
 
 from collections.abc import Sequence
+from types import CodeType
 from typing import Any, get_args
 
 from pydantic import TypeAdapter
@@ -20,7 +21,7 @@ from perdure_protocol.manifest import (
     join,
     parent,
 )
-from perdure_protocol.records import Json
+from perdure_protocol.records import Json, digest
 from perdure_protocol.state_schema import NamingSchema
 from perdure_strategies.graph import checks, nodes
 from perdure_strategies.graph.builder import Graph
@@ -226,6 +227,7 @@ def _manifest(program: Program) -> Manifest:
         budget=root._budget,
         undo_on_failure=root._undo_on_failure,
         exclusive=root._exclusive is not None,
+        key_code=_code_digest(root._exclusive),
         format=FORMAT,
     )
     return manifest.named(normal_form.fingerprint(manifest, normal_form.states_of(manifest)))
@@ -261,12 +263,24 @@ def _spec(node: Node, routes: list[Route]) -> NodeSpec:
             spec.accepts = None if node.answer is None else _schema(node.answer)
         case nodes.Receive():
             spec.wait_seconds, spec.accepts = node.wait, _schema(node.message)
-            spec.keyed = node.key is not None
+            spec.keyed, spec.key_code = node.key is not None, _code_digest(node.key)
         case nodes.Map():
             spec.concurrency, spec.tolerant = node.concurrency, node.on_error != "block"
         case nodes.Parallel():
             spec.concurrency = len(node.branches)
     return spec
+
+
+def _code_digest(function: nodes.Function | None) -> str | None:
+    """Goes by the names and constants that it uses, which seldom differ between Pythons."""
+
+    def parts(code: CodeType) -> list[Json]:
+        inner = [parts(each) for each in code.co_consts if isinstance(each, CodeType)]
+        constants = [each for each in code.co_consts if isinstance(each, str | int)]
+        return [code.co_names, constants, inner]
+
+    code = getattr(function, "__code__", None)
+    return None if function is None else digest(code and parts(code))[:8]
 
 
 def _schema(declared: Any) -> Json:

@@ -150,6 +150,11 @@ class Program:
         found = ((name, n) for name, n in self.nodes.items() if isinstance(n, nodes.Receive))
         return {name: MessageType(node.message) for name, node in found}
 
+    @property
+    def keyed(self) -> list[str]:
+        """The receive nodes that take published events."""
+        return [name for name, spec in self.manifest.nodes.items() if spec.keyed]
+
     def take(self, receiver: str, message: Json, sent_as: str | None) -> BaseModel:
         """The message as that node gets it. A class that no node declares does not count."""
         known = {model.cls.__name__ for each in self.receivers.values() for model in each.models}

@@ -6,8 +6,8 @@ more seldom. A look holds nothing open, so the parent can migrate or continue as
 
 from perdure_protocol import jobs, limits
 from perdure_protocol.ledger import LedgerEntry, Undoing
-from perdure_protocol.outbox import CancelChild, WakeParent
-from perdure_protocol.position import Child, Location, Visit, all_visits
+from perdure_protocol.outbox import CancelChild, ChildEnds, WakeParent
+from perdure_protocol.position import Child, Location, Visit, active_visits, all_visits
 from perdure_protocol.results import NotYet
 from perdure_protocol.run import Run
 from perdure_protocol.usage import Usage
@@ -32,16 +32,19 @@ def look(turn: Turn, visit: Visit, child: Child) -> jobs.LookAtChild | None:
         visit.wake_ms = None
     if (visit.wake_ms or 0) > turn.now_ms:
         return None
-    return jobs.LookAtChild(child=child.model_copy())
+    return jobs.LookAtChild(child=child.model_copy(), outcome=run.outcomes.get(child.id))
 
 
 def still_open(turn: Turn, visit: Visit, child: Child, result: NotYet) -> None:
+    if not (result.closing or child.id in turn.run.ending_children):
+        turn.run.outcomes.pop(child.id, None)  # It has been reopened since.
     visit.attempts -= 1
     visit.wake_ms = _next_look_ms(turn, child, result)
 
 
 def ended(turn: Turn, loc: Location, child: Child, before: Handle, *, failed: bool) -> None:
     """A child that failed may be mended, so a rollback that keeps it waits for it again."""
+    turn.run.outcomes.pop(child.id, None)
     summary = f"its child has {'ended' if failed else 'completed'}"
     _account(turn, loc, child, summary, before=before, awaiting=failed)
 
@@ -65,24 +68,37 @@ def hand_over(run: Run) -> None:
             loc.visit.child = None
 
 
-def on_ending(turn: Turn, child: str) -> None:
+def on_ending(turn: Turn, news: ChildEnds) -> None:
     """The note is kept outside the position, which a migration in flight is about to replace."""
-    run = turn.run
-    awaited = {each.child.id for each in run.all_progress() if each.child}
-    run.ending_children = [e for e in dict.fromkeys([*run.ending_children, child]) if e in awaited]
+    run, child = turn.run, news.child
+    known = {each.child.id for each in run.all_progress() if each.child}
+    run.ending_children = [e for e in dict.fromkeys([*run.ending_children, child]) if e in known]
+    outcomes = (run.outcomes | {child: news.outcome}).items()
+    run.outcomes = {id: outcome for id, outcome in outcomes if outcome and id in known}
+    if run.outbox and run.outbox.put_off:
+        run.outbox.not_before_ms = None
     for undo in run.undos[:1]:
         if undo.child and undo.child.id == child:
             undo.not_before_ms = None
 
 
+def awaited(run: Run) -> dict[str, str]:
+    """The children for which the run now waits, to end or to undo, by the paths of their nodes."""
+    for undo in run.undos[:1]:
+        waits = undo.child and undo.not_before_ms and not undo.delays
+        return {undo.effect.path: undo.child.id} if undo.child and waits else {}
+    visits = active_visits(run.root) if run.has_children and not run.ending else ()
+    return {loc.path: loc.visit.awaited.id for loc in visits if loc.visit.awaited}
+
+
 def look_now(run: Run) -> bool:
     """Returns whether the run waits for any child."""
-    awaited = (loc.visit.awaited for loc in all_visits(run.root))
-    run.ending_children = [child.id for child in awaited if child]
+    children = (loc.visit.awaited for loc in all_visits(run.root))
+    run.ending_children = [child.id for child in children if child]
     return bool(run.ending_children)
 
 
-def take_leave(turn: Turn) -> None:
+def let_go(turn: Turn) -> None:
     """Any end cancels the children that the run waits for, and those whose start is in doubt.
 
     A cancel reaches the others too.
@@ -97,8 +113,11 @@ def take_leave(turn: Turn) -> None:
             turn.send(CancelChild(child=visit.child.id))
     if run.has_children and run.ending and run.ending.status == "canceled":
         turn.send(CancelChild())
-    if run.parent is not None:
-        turn.send(WakeParent(parent=run.parent.id))
+
+
+def wake_parent(turn: Turn) -> None:
+    if (parent := turn.run.parent) is not None and not turn.run.took_leave:
+        turn.send(WakeParent(parent=parent.id, with_outcome=parent.waits))
 
 
 # Undoing

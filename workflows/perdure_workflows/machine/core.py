@@ -118,7 +118,7 @@ def _take_notice(turn: Turn, news: Offer | ChildEnds) -> None:
     if isinstance(news, Offer):
         tickets.on_offer(turn, news)
     else:
-        children.on_ending(turn, news.child)
+        children.on_ending(turn, news)
 
 
 def _begin_upgrade(turn: Turn, format: int) -> None:

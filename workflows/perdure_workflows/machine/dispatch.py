@@ -67,8 +67,9 @@ def _advance(turn: Turn) -> None:
 def _has_taken_leave(turn: Turn) -> bool:
     """Tells the run's waitlists, children and parent that it closes. True once they all know."""
     run = turn.run
+    children.let_go(turn)
     tickets.give_up_all(turn)
-    children.take_leave(turn)
+    children.wake_parent(turn)
     run.took_leave = run.outbox is not None
     return run.outbox is None
 

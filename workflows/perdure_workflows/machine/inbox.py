@@ -5,6 +5,7 @@ from perdure_protocol.format1_rules import Rule
 from perdure_protocol.position import Location, active_visits, all_visits
 from perdure_protocol.run import Message, Run, Verdict
 from perdure_protocol.values import StoredValue
+from perdure_protocol.waitlists import Published
 from perdure_workflows.machine import budget, interrupts, tickets
 from perdure_workflows.machine.turn import ACCEPTED, PENDING, Turn, refused
 
@@ -123,11 +124,11 @@ def refuse(turn: Turn, loc: Location, reason: str) -> None:
     visit.message = None
 
 
-def consume(turn: Turn, loc: Location) -> None:
+def consume(turn: Turn, loc: Location, event: Published | None) -> None:
     if loc.visit.message:
         _accept(turn, loc.visit.message)
         turn.run.inbox = [each for each in turn.run.inbox if each.id != loc.visit.message]
-    if loc.visit.message or tickets.consume(turn, loc):
+    if loc.visit.message or tickets.consume(turn, loc, event):
         for each in loc.outwards():
             each.frame.steps = each.frame.short_waits = 0
 

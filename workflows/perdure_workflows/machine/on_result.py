@@ -119,7 +119,7 @@ def _take_result(turn: Turn, loc: Location, doing: str, report: Report) -> None:
             _step(turn, loc, result, report)
         case results.Ended():
             _accept_ballot(turn, loc)
-            inbox.consume(turn, loc)
+            inbox.consume(turn, loc, report.event)
             doubts.note_outcome(turn, visit, loc, result.fate)
             visit.request = None
             turn.log("try", result.status, loc, detail=result.reason, usage=report.usage)
@@ -216,7 +216,7 @@ def _accept_ballot(turn: Turn, loc: Location) -> None:
 def _step(turn: Turn, loc: Location, result: Stepped, report: Report) -> None:
     run, visit, frame, owner = turn.run, loc.visit, loc.frame, loc.owner.frame
     _accept_ballot(turn, loc)
-    inbox.consume(turn, loc)
+    inbox.consume(turn, loc, report.event)
     before = loc.state
     owner.state = result.state or before
     run.step += 1

@@ -7,7 +7,7 @@ from perdure_protocol.jobs import Notify
 from perdure_protocol.position import active_visits, all_visits
 from perdure_protocol.run import Run
 from perdure_protocol.statuses import State
-from perdure_workflows.machine import takeover, tickets
+from perdure_workflows.machine import children, takeover, tickets
 from perdure_workflows.machine.approvals import deadline, open_requests
 
 
@@ -43,6 +43,8 @@ def status_of(run: Run) -> tuple[State, str | None]:
         return "blocked", f"{blocked[0]}{more}"
     if not (busy or (run.paused and not run.undos)) and (why := tickets.turn_awaited(run)):
         return "waiting", why
+    if run.undos and not busy and children.awaited(run):
+        return "waiting", trouble
     if busy or not visits or run.run_task.not_before_ms:
         return "working", trouble
     if run.spent:

@@ -9,29 +9,31 @@ from perdure_protocol.outbox import GiveUpPlace, Offer, TakePlace
 from perdure_protocol.position import Location, Visit, all_visits
 from perdure_protocol.records import digest
 from perdure_protocol.run import Run
-from perdure_protocol.values import StoredValue
-from perdure_protocol.waitlists import Ticket
+from perdure_protocol.waitlists import Published, Ticket
 from perdure_workflows.machine.turn import Turn
 
 _OFFER_MS = 5_000
+_TAKER_DIGITS = 8
 
 
-def take(turn: Turn, ticket: Ticket) -> None:
+def take(turn: Turn, ticket: Ticket, *, retry: bool = False) -> None:
     turn.run.tickets.append(ticket)
-    _enter(turn, ticket)
+    _enter(turn, ticket, retry=retry)
 
 
 def on_offer(turn: Turn, offer: Offer) -> None:
     ticket = next((each for each in turn.run.tickets if each.id == offer.ticket), None)
     if turn.run.takeover is not None:
-        turn.run.unanswered.append(offer.model_copy(update={"event": None}))
+        turn.run.unanswered.append(offer)
     elif ticket is None:  # The waitlist has it from a request that was overtaken.
         turn.send(GiveUpPlace(waitlist=offer.waitlist, ticket=offer.ticket))
+    elif offer.entry != ticket.entry:
+        return  # Its latest entry will get an offer of its own.
     elif offer.event is None:
         if not ticket.granted and turn.run.manifest:
             turn.log("try", "has its turn")
         ticket.granted = True
-    elif offer.event.name not in ticket.passed and not ticket.delivering:
+    elif not ticket.delivering:
         ticket.offered = offer.event
 
 
@@ -54,10 +56,18 @@ def enter_again(turn: Turn, unanswered: list[Offer]) -> None:
 
 
 def ask_again(turn: Turn) -> bool:
-    """Renews the places that wait, in case their waitlist was lost. Returns whether any do."""
-    waiting = [each for each in turn.run.tickets if not (each.granted or each.offered)]
+    """Renews the places that wait, in case their waitlist was lost or their key was wrong.
+
+    Returns whether any do.
+    """
+    run = turn.run
+    waiting = [each for each in run.tickets if not (each.granted or each.offered)]
     for ticket in waiting:
-        _enter(turn, ticket)
+        if ticket.visit is None:
+            run.rekey = run.manifest is not None
+            _enter(turn, ticket)
+        else:
+            ticket.stale = True
     return bool(waiting)
 
 
@@ -82,24 +92,27 @@ def give_up_all(turn: Turn) -> None:
         _give_up(turn, ticket)
 
 
-def _new(turn: Turn, key: str, waitlist: str, visit: str | None = None) -> None:
-    run = turn.run
-    id = digest(turn.id, run.uid, run.jobs, waitlist, visit)
-    take(turn, Ticket(id=id, waitlist=waitlist, key=key, visit=visit))
+def _new(turn: Turn, key: str, waitlist: str, visit: str | None = None) -> Ticket:
+    id = digest(turn.id, turn.run.uid, turn.run.jobs, waitlist, visit)
+    return Ticket(id=id, waitlist=waitlist, key=key, visit=visit)
 
 
-def _enter(turn: Turn, ticket: Ticket) -> None:
-    place = TakePlace(waitlist=ticket.waitlist, ticket=ticket.id, passed=list(ticket.passed))
-    place.exclusive, place.prompt = ticket.visit is None, turn.run.step > 0
+def _enter(turn: Turn, ticket: Ticket, *, passed: str | None = None, retry: bool = False) -> None:
+    ticket.entry += 1
+    place = TakePlace(waitlist=ticket.waitlist, ticket=ticket.id, entry=ticket.entry)
+    if ticket.visit is None:
+        place.exclusive, place.prompt = True, turn.run.step > 0
+    else:
+        place.taker, place.passed, place.retry = ticket.taker, passed, retry
     turn.send(place)
 
 
 def _give_up(turn: Turn, ticket: Ticket, took: str | None = None) -> None:
-    turn.run.tickets.remove(ticket)
-    exclusive = ticket.visit is None
-    turn.send(
-        GiveUpPlace(waitlist=ticket.waitlist, ticket=ticket.id, exclusive=exclusive, took=took)
-    )
+    run, place = turn.run, GiveUpPlace(waitlist=ticket.waitlist, ticket=ticket.id, took=took)
+    run.tickets.remove(ticket)
+    if ticket.visit is None:
+        place.exclusive, place.after, run.stopping = True, run.stopping, []
+    turn.send(place)
 
 
 # The run's turn
@@ -128,7 +141,7 @@ def take_turn(turn: Turn) -> bool:
     run = turn.run
     held_back = (run.paused or run.reroute_warning) and not run.undos
     if run.exclusive and of_turn(run) is None and not held_back:
-        _new(turn, *run.exclusive)
+        take(turn, _new(turn, *run.exclusive))
     return _has_turn(run)
 
 
@@ -155,9 +168,9 @@ def offer(
     """The next task of a visit to a receive node with a key, which has no message to read."""
     if ticket is None or ticket.stale:
         return jobs.FindKey(known=ticket.waitlist if ticket else None)
-    if (event := ticket.offered) is not None:
+    if ticket.offered is not None:
         ticket.delivering = True
-        return jobs.Deliver(message=StoredValue(value=event.message), type=event.type)
+        return jobs.Deliver(event=(ticket.waitlist, ticket.offered))
     # An event that was published in time beats the timer, so the waitlist must know of the ticket.
     errands = turn.run.outbox.errands if turn.run.outbox else []
     if not timed_out or any(isinstance(e, TakePlace) and e.ticket == ticket.id for e in errands):
@@ -166,14 +179,18 @@ def offer(
 
 
 def listen(turn: Turn, loc: Location, found: results.Keyed) -> None:
-    loc.visit.attempts -= 1
-    ticket = of(turn.run, loc.visit)
-    if ticket is not None and ticket.waitlist == found.waitlist and not ticket.passed:
-        ticket.stale = False
+    run, visit = turn.run, loc.visit
+    visit.attempts -= 1
+    ticket, taker = of(run, visit), digest(run.graph.options, visit.node)[:_TAKER_DIGITS]
+    if ticket is not None and ticket.waitlist == found.waitlist:
+        ticket.stale, ticket.taker, ticket.offered = False, taker, None
+        _enter(turn, ticket, retry=True)
         return
-    if ticket is not None:  # Under new code, it may take what it had passed.
+    if ticket is not None:
         _give_up(turn, ticket)
-    _new(turn, found.key, found.waitlist, loc.visit.key)
+    ticket = _new(turn, found.key, found.waitlist, visit.key)
+    ticket.taker = taker
+    take(turn, ticket, retry=visit.node not in loc.frame.passed)
 
 
 def wait_for_offer(turn: Turn, visit: Visit) -> None:
@@ -185,24 +202,23 @@ def is_delivering(run: Run, visit: Visit) -> bool:
     return (ticket := of(run, visit)) is not None and ticket.delivering
 
 
-def consume(turn: Turn, loc: Location) -> bool:
+def consume(turn: Turn, loc: Location, event: Published | None) -> bool:
     ticket = of(turn.run, loc.visit)
-    if not (ticket and ticket.delivering and (event := ticket.offered)):
+    if not (ticket and ticket.delivering and event):
         return False
     turn.log("message", "took an event", loc, by=event.by, detail=event.id)
-    _give_up(turn, ticket, took=event.name)
+    _give_up(turn, ticket, took=ticket.offered)
     return True
 
 
 def pass_on(turn: Turn, loc: Location, result: results.Refused | results.NotTaken) -> None:
     """Leaves the offered event on the waitlist, and asks for the next."""
     ticket = of(turn.run, loc.visit)
-    assert ticket is not None and ticket.offered is not None
+    assert ticket is not None
     event, ticket.offered, ticket.delivering = ticket.offered, None, False
-    ticket.passed.append(event.name)
     loc.visit.attempts -= 1
-    _enter(turn, ticket)
+    _enter(turn, ticket, passed=event)
     if isinstance(result, results.Refused):
-        turn.warn(f"Event {event.id!r} was not taken at '{loc.path}'. {result.reason}")
+        turn.warn(result.reason)
     else:
-        turn.log("message", "left an event for another node", loc, detail=event.id)
+        turn.log("message", "left an event for another node", loc)

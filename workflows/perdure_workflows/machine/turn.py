@@ -141,6 +141,8 @@ class Turn:
             loc.visit.child = None
             if not child.inherited:
                 self.send(CancelChild(child=child.id))
+                if self.run.exclusive:
+                    self.run.stopping = [*self.run.stopping, child.id][-limits.CONCURRENCY :]
                 self.log("try", "its child is told to cancel", loc, detail=child.id)
 
     def go(self, frame: Frame, node: str) -> None:

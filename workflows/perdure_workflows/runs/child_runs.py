@@ -1,15 +1,34 @@
-"""Cancels a child run for its parent, and has it undo its effects even if it has closed."""
+"""Passes a child's outcome to its parent, and the parent's cancel or undo to the child."""
 
+from pydantic_core import to_json
+
+from perdure_protocol import limits
 from perdure_protocol.commands import addressed
 from perdure_protocol.jobs import RollbackOrder
+from perdure_protocol.outbox import ChildOutcome
 from perdure_protocol.records import digest
 from perdure_protocol.results import Link, NotYet
 from perdure_protocol.run import Ending, Rollback
+from perdure_protocol.values import StoredValue
 from perdure_workflows.history.rollback_plan import has_undo, standing
 from perdure_workflows.runs import reopening, sending
 from perdure_workflows.runs.connection import Connection
+from perdure_workflows.runs.log_and_state import state_at
 from perdure_workflows.runs.reading import RunView
 from perdure_workflows.temporal.requests import RunNotFound
+
+
+async def outcome_of(view: RunView) -> ChildOutcome | None:
+    """How a child that is about to close ends."""
+    run = view.run
+    if run.ending is None:
+        return None
+    outcome = ChildOutcome(status=run.ending.status, reason=run.ending.reason, usage=run.usage)
+    if outcome.status == "completed":
+        final, outcome.versions = await state_at(view, None), run.graph.versions
+        if len(to_json(final)) <= limits.CHILD_OUTCOME_BYTES:
+            outcome.final = StoredValue(value=final)
+    return outcome
 
 
 async def cancel(connection: Connection, parent: str, child: str) -> None:

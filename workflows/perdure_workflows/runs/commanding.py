@@ -119,12 +119,8 @@ async def send(
         view = await _once_bound(connection, reader, view)
     if verdict := await first_verdict(connection, reader, view, id):
         return verdict
-    specs = view.run.manifest.nodes.values() if view.run.manifest else ()
-    schemas = [spec.accepts for spec in specs if spec.kind == "receive"]
-    try:
-        early_checks.check_any(value, schemas, "The message")
-    except InvalidValue as error:
-        return refused(f"{error} If another type was just deployed, run `perdure migrate`.")
+    if misfit := _misfit(view, value):
+        return misfit
     check_size(value, "A message")
     if interrupt and view.run.format == 1 and not view.journal.history.closed:
         view = await _once_upgraded(connection, reader, view)
@@ -140,6 +136,25 @@ async def send(
     if isinstance(message, BaseModel):
         body["type"] = type(message).__name__
     return await sending.deliver(connection.temporal, reader, view, "send", body)
+
+
+def _misfit(view: RunView, message: Json) -> Verdict | None:
+    specs = view.run.manifest.nodes.values() if view.run.manifest else ()
+    schemas = [spec.accepts for spec in specs if spec.kind == "receive"]
+    try:
+        early_checks.check_any(message, schemas, "The message")
+    except InvalidValue as error:
+        return refused(f"{error} If another type was just deployed, run `perdure migrate`.")
+    return None
+
+
+async def misfit_once_bound(connection: Connection, run_id: str, message: Json) -> Verdict | None:
+    """The refusal that awaits a message which was sent before the run's graph was known."""
+    reader = connection.reader(run_id)
+    view = await _once_bound(connection, reader, await reader.view())
+    if view.run.manifest and all(spec.kind != "receive" for spec in view.run.graph.nodes.values()):
+        return refused(f"Run {run_id} takes no messages: its graph has no receive node.")
+    return _misfit(view, message)
 
 
 async def _once_bound(connection: Connection, reader: Reader, view: RunView) -> RunView:

@@ -12,10 +12,10 @@ from typing import NamedTuple
 from temporalio.client import Client
 
 from perdure_protocol.errors import Unavailable
-from perdure_protocol.position import active_visits
 from perdure_protocol.run import Run
 from perdure_protocol.statuses import State
 from perdure_protocol.waitlists import Ticket
+from perdure_workflows.machine import children
 from perdure_workflows.runs.views import Status
 from perdure_workflows.temporal.requests import RunNotFound
 from perdure_workflows.waitlists import letters, rules
@@ -35,7 +35,7 @@ _READ_AT_ONCE = 10
 
 
 def is_awaited(run: Run) -> bool:
-    return bool(_tickets(run) or _children(run))
+    return bool(_tickets(run) or children.awaited(run))
 
 
 async def finding(
@@ -45,12 +45,16 @@ async def finding(
     now_ms: int,
     status_of: StatusOf,
 ) -> Finding:
+    undoing = "The undo of " if run.undos else ""
     looks = [
         *(
             partial(_at_waitlist, temporal, run_id, ticket, now_ms, status_of)
             for ticket in _tickets(run)
         ),
-        *(partial(_of_child, path, child, status_of) for path, child in _children(run).items()),
+        *(
+            partial(_of_child, f"{undoing}{path!r}", child, status_of)
+            for path, child in children.awaited(run).items()
+        ),
     ]
     found: list[Finding] = []
     while looks and all(each.status != "working" for each in found):
@@ -70,15 +74,10 @@ def _tickets(run: Run) -> list[Ticket]:
     return [each for each in run.tickets if not (each.granted or each.offered)]
 
 
-def _children(run: Run) -> dict[str, str]:
-    visits = active_visits(run.root) if run.has_children else ()
-    return {loc.path: loc.visit.awaited.id for loc in visits if loc.visit.awaited}
-
-
 async def _at_waitlist(
     temporal: Client, run_id: str, ticket: Ticket, now_ms: int, status_of: StatusOf
 ) -> Finding:
-    waitlist, whole = await letters.reading(temporal, ticket.waitlist, now_ms)
+    waitlist, whole = await letters.read(temporal, ticket.waitlist, now_ms)
     waiter = waitlist.waiters.get(ticket.id)
     if not whole and (waiter is None or not waitlist.exclusive):
         return Finding("working", None)
@@ -100,15 +99,15 @@ async def _at_waitlist(
         ahead = await status_of(first.run)
     except RunNotFound:
         return Finding("working", waits)
-    if ahead is None:
-        return Finding("blocked", f"{waits} {_CIRCLE}")
+    if ahead is None or (ahead.status == "blocked" and _CIRCLE in (ahead.reason or "")):
+        return Finding("blocked", f"{waits} {ahead.reason if ahead else _CIRCLE}")
     if ahead.status in ("blocked", "paused"):
         return Finding("waiting", f"{waits} Run {ahead.id} is {ahead.status}.")
     return Finding("working" if ahead.closed or ahead.status == "working" else "waiting", waits)
 
 
-async def _of_child(path: str, id: str, status_of: StatusOf) -> Finding:
-    waits = f"'{path}' waits for its child, run {id}"
+async def _of_child(what: str, id: str, status_of: StatusOf) -> Finding:
+    waits = f"{what} waits for its child, run {id}"
     try:
         child = await status_of(id)
     except RunNotFound:

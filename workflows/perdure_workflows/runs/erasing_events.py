@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
+from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.client import Client
 
 from perdure_protocol import formats
@@ -15,6 +16,7 @@ from perdure_workflows.runs import erasing, publishing, subjects
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.erasing import Erasure
 from perdure_workflows.runs.list_lag import wait_for_list
+from perdure_workflows.temporal import stored_records
 from perdure_workflows.temporal.requests import RunNotFound, delete_execution
 from perdure_workflows.temporal.visibility import page
 from perdure_workflows.waitlists import letters, names
@@ -32,7 +34,7 @@ async def _waitlists_of(connection: Connection, runs: Collection[str]) -> set[st
                     reports = (e.report.result for e in fold.events if isinstance(e, JobEnded))
                     found |= {each.waitlist for each in reports if isinstance(each, Keyed)}
     for id in list(found):
-        waiters = (await letters.read(connection.temporal, id, connection.clock())).waiters
+        waiters = (await letters.read(connection.temporal, id, connection.clock())).waitlist.waiters
         for other in {waiter.run for waiter in waiters.values()}.difference(runs):
             if (run := await erasing.described(connection.temporal, other)) and erasing.is_open(
                 run
@@ -40,6 +42,10 @@ async def _waitlists_of(connection: Connection, runs: Collection[str]) -> set[st
                 found.remove(id)
                 break
     return found
+
+
+Doomed = Callable[[str, Envelope], bool]
+"""Whether to erase an event, given its waitlist."""
 
 
 async def may_exist(temporal: Client) -> bool:
@@ -76,25 +82,32 @@ async def erase_about(connection: Connection, subject: str, runs: Collection[str
 async def erase_key(connection: Connection, strategy: str, key: object) -> int:
     prefix = await publishing.prefix_for(connection.temporal, strategy, key)
     await wait_for_list(connection.temporal)
-    return await _erase(connection, prefix, lambda *_: True)
+    return await _erase(connection, prefix)
 
 
-async def _erase(
-    connection: Connection, prefix: str, doomed: Callable[[str, Envelope], bool]
-) -> int:
+async def _erase(connection: Connection, prefix: str, doomed: Doomed | None = None) -> int:
+    """With no `doomed` it erases them all, and reads none, so it needs no key of theirs."""
     temporal = connection.temporal
     records = [
-        record
-        async for record in publishing.records(temporal, prefix)
-        if doomed(
-            names.of_record(record.execution.workflow_id)[0],
-            formats.read(Envelope, record.memo, "An event"),
-        )
+        info
+        async for info in publishing.records(temporal, prefix)
+        if doomed is None or await _is_doomed(temporal, info, doomed)
     ]
-    for record in records:
-        waitlist, event = names.of_record(record.execution.workflow_id)
-        if record.status == "open":
-            await letters.send(temporal, waitlist, Drop(event=event))
-        await delete_execution(temporal, record.execution)
-    await erasing.deleted(temporal, [record.execution for record in records])
-    return sum(record.status != "removed" for record in records)
+    for info in records:
+        waitlist, event = names.of_record(info.execution.workflow_id)
+        await letters.send(temporal, waitlist, Drop(event=event))
+        await delete_execution(temporal, info.execution)
+    await erasing.deleted(temporal, [info.execution for info in records])
+    return sum(stored_records.status_of(info) != "removed" for info in records)
+
+
+async def _is_doomed(temporal: Client, info: WorkflowExecutionInfo, doomed: Doomed) -> bool:
+    id = info.execution.workflow_id
+    try:
+        memo = (await stored_records.listed(temporal, info)).memo
+    except Unavailable as error:
+        raise Unavailable(
+            f"Cannot tell whom an event is about. {error} If that key is lost, delete the event "
+            f"with `temporal workflow delete --workflow-id {id}`."
+        ) from error
+    return doomed(names.of_record(id)[0], formats.read(Envelope, memo, "An event"))

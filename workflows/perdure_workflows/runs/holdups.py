@@ -11,6 +11,7 @@ from perdure_protocol.errors import Unavailable
 from perdure_protocol.position import active_visits
 from perdure_protocol.records import Json
 from perdure_workflows.machine import tickets
+from perdure_workflows.machine.children import awaited as awaited_children
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.reading import Reader, RunView
 from perdure_workflows.runs.views import Status
@@ -69,7 +70,7 @@ class Holdups:
         holder, holdup = None, Holdup(status, own, moves=status.status == "working")
         if not status.closed:
             view = await self._reader(status.id).view()
-            children, holder = _awaited(view), await self._holder(view)
+            children, holder = [*awaited_children(view.run).values()], await self._holder(view)
             if status.status == "waiting":
                 _describe(holdup, view)
                 holdup.moves |= holder == status.id  # Its turn has come since `status` was read.
@@ -101,17 +102,12 @@ class Holdups:
         if (ticket := tickets.of_turn(view.run)) is None or ticket.granted:
             return None
         try:
-            waitlist = await letters.read(self._connection.temporal, ticket.waitlist, view.at_ms)
+            waitlist, _ = await letters.read(self._connection.temporal, ticket.waitlist, view.at_ms)
         except Unavailable:
             return None
         if ticket.id not in waitlist.waiters:
             return None
         return (rules.holder(waitlist) or rules.next_in_line(waitlist)).run
-
-
-def _awaited(view: RunView) -> list[str]:
-    visits = active_visits(view.run.root) if view.run.has_children else ()
-    return [loc.visit.awaited.id for loc in visits if loc.visit.awaited]
 
 
 def _describe(holdup: Holdup, view: RunView) -> None:

@@ -104,8 +104,8 @@ async def start(
     if ticket is not None:
         # The run takes this place too, but by then a later run might have had its turn.
         with suppress(PerdureError):
-            enter = await letters.entering(temporal, run_id, ticket.id, exclusive=True)
-            await letters.send(temporal, ticket.waitlist, enter.model_copy(update={"prompt": True}))
+            enter = await letters.entering(temporal, run_id, ticket.id, exclusive=True, prompt=True)
+            await letters.send(temporal, ticket.waitlist, enter)
     return True
 
 
@@ -121,7 +121,7 @@ async def _ticket(connection: Connection, run_id: str, input: Input) -> Ticket |
         raise InvalidValue(f"exclusive= of '{input.strategy}' gives no key. {cause}") from None
     salt = await registration.salt_of(temporal, program.manifest)
     waitlist = names.waitlist(input.strategy, salt, key, exclusive=True)
-    waiters = (await letters.read(temporal, waitlist, connection.clock())).waiters.values()
+    waiters = (await letters.read(temporal, waitlist, connection.clock())).waitlist.waiters.values()
     if len(waiters) >= limits.WAITERS_PER_KEY and all(each.run != run_id for each in waiters):
         raise InvalidValue(
             f"{len(waiters)} runs wait for the key {key!r} already, which is the limit. Start "

@@ -40,6 +40,13 @@ async def start_and_send(
         with suppress(RunExists):  # Its input need not be the same.
             await starting.start(connection, run_id, input, opening, priority, first)
         view = await connection.reader(run_id).view()
+        named = input.program is None
+        if named and (
+            misfit := await commanding.misfit_once_bound(connection, run_id, outgoing(message))
+        ):
+            raise InvalidValue(
+                f"Run {run_id} has started, but will not take the message. {misfit.reason}"
+            )
     _require_ours(view, input.strategy, opening.subject)
     verdict = await commanding.send(connection, run_id, message, interrupt=False, by=by, id=id)
     if verdict.outcome == "refused":

@@ -187,6 +187,8 @@ class UntakenEvent(View):
     strategy: str
     key: str
     message: Json
+    type: str | None
+    """The name of its class, if it was published as an instance."""
     by: str | None
     at: datetime
     expires_at: datetime

@@ -37,10 +37,14 @@ from perdure_workflows.temporal.visibility import memo_value
 _REPLACE = WorkflowIdConflictPolicy.WORKFLOW_ID_CONFLICT_POLICY_TERMINATE_EXISTING
 _TIMED_OUT = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_TIMED_OUT
 
+Status = Literal["open", "expired", "removed"]
 
-class Record(NamedTuple):
+
+class StoredRecord(NamedTuple):
     execution: WorkflowExecution
-    status: Literal["open", "expired", "removed"]
+    status: Status
+    at_ms: int
+    """When it was written, by Temporal's clock."""
     memo: Json
 
 
@@ -79,21 +83,23 @@ async def put(
     return True
 
 
-async def get(temporal: Client, id: str) -> Record | None:
+async def get(temporal: Client, id: str) -> StoredRecord | None:
     try:
         return await listed(temporal, (await describe(temporal, id)).workflow_execution_info)
     except RunNotFound:
         return None
 
 
-async def listed(temporal: Client, info: WorkflowExecutionInfo) -> Record:
+async def listed(temporal: Client, info: WorkflowExecutionInfo) -> StoredRecord:
     memo = await memo_value(temporal, info, RECORD_MEMO)
-    if not is_closed(info):
-        return Record(info.execution, "open", memo)
-    return Record(info.execution, "expired" if info.status == _TIMED_OUT else "removed", memo)
+    return StoredRecord(info.execution, status_of(info), info.start_time.ToMilliseconds(), memo)
 
 
-async def body_of(temporal: Client, record: Record) -> Json:
+def status_of(info: WorkflowExecutionInfo) -> Status:
+    return "open" if not is_closed(info) else "expired" if info.status == _TIMED_OUT else "removed"
+
+
+async def body_of(temporal: Client, record: StoredRecord) -> Json:
     """Raises RunNotFound if it has been deleted meanwhile."""
     id = record.execution.workflow_id
     first, *_ = await history_so_far(temporal, id, record.execution.run_id)

@@ -32,6 +32,12 @@ def turns(old: Manifest, new: Manifest) -> Iterator[Finding]:
             "waits for its turn where it stands. Until then it may overlap with a run of its key."
         )
         yield _finding(old, "position", "note", reason)
+    elif old.exclusive and new.exclusive and old.key_code != new.key_code:
+        reason = (
+            "exclusive= has changed. An open run keeps its old key until a new worker has it, so "
+            "run `perdure migrate` after the deploy."
+        )
+        yield _finding(old, "position", "note", reason)
     elif old.exclusive and not new.exclusive:
         reason = "exclusive= is gone, so the runs that wait for their turn will all go on at once."
         yield _finding(old, "position", "note", reason)
@@ -70,7 +76,9 @@ async def kept_events(
                 found.append(_finding(new, "not_checked", "note", reason))
                 break
             async with asyncio.timeout(timeout):
-                if problem := await in_thread(partial(_problem, program, event.message)):
+                if problem := await in_thread(
+                    partial(_problem, program, event.message, event.type)
+                ):
                     unfit.append((event.id, problem))
     except (PerdureError, TimeoutError) as error:
         cause = str(error) or f"A validator took over {timeout:g} s."
@@ -86,11 +94,11 @@ async def kept_events(
     return found
 
 
-def _problem(program: Program, message: Json) -> str | None:
+def _problem(program: Program, message: Json, sent_as: str | None) -> str | None:
     problems: dict[str, None] = {}
-    for name in (name for name, spec in program.manifest.nodes.items() if spec.keyed):
+    for name in program.keyed:
         try:
-            program.take(name, message, None)
+            program.receivers[name].take(message, sent_as)
         except InvalidValue as error:
             problems[f"it is {error}"] = None
         except (Exception, Fail) as error:

@@ -1,9 +1,9 @@
 """Signals a waitlist, and reads one from its history. Neither needs a worker."""
 
 import uuid
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from temporalio.api.common.v1 import WorkflowType
+from temporalio.api.common.v1 import Payload, WorkflowType
 from temporalio.api.enums.v1 import PendingWorkflowTaskState
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.taskqueue.v1 import TaskQueue
@@ -47,10 +47,11 @@ async def send(temporal: Client, waitlist: str, *signals: Signal) -> None:
         raise translated(error, "") from error
 
 
-async def entering(temporal: Client, run_id: str, ticket: str, *, exclusive: bool) -> Enter:
+async def entering(temporal: Client, run_id: str, ticket: str, **more: Any) -> Enter:
     """A run's place goes by Temporal's time of its start, since callers' clocks differ."""
-    started = (await describe(temporal, run_id)).workflow_execution_info.start_time.ToNanoseconds()
-    return Enter(ticket=ticket, run=run_id, started_ns=started, exclusive=exclusive)
+    info = (await describe(temporal, run_id)).workflow_execution_info
+    started_ns = info.start_time.ToNanoseconds()
+    return Enter(ticket=ticket, run=run_id, chain=info.first_run_id, started_ns=started_ns, **more)
 
 
 class Reading(NamedTuple):
@@ -59,31 +60,28 @@ class Reading(NamedTuple):
     """False if signals may be missing: Temporal hides those that come during a workflow task."""
 
 
-async def read(temporal: Client, id: str, now_ms: int) -> Waitlist:
-    return (await reading(temporal, id, now_ms)).waitlist
-
-
-async def reading(temporal: Client, id: str, now_ms: int) -> Reading:
+async def read(temporal: Client, id: str, now_ms: int) -> Reading:
     """A waitlist as it will be once a worker has taken the signals that it has by now."""
-    waitlist, signals, in_task, task_ms = Waitlist(format=FORMAT), list[Signal](), 0, 0
     history, whole = await _history(temporal, id)
+    payloads, tasks, in_task = list[Payload](), list[tuple[int, int]](), (0, 0)
     for event in history:
         match event.WhichOneof("attributes"):
             case "workflow_execution_started_event_attributes":
-                payloads = event.workflow_execution_started_event_attributes.input.payloads
-                [opening] = await decoded(temporal, id, payloads)
-                waitlist = formats.read(Waitlist, opening, "The waitlist")
+                payloads += event.workflow_execution_started_event_attributes.input.payloads
             case "workflow_execution_signaled_event_attributes":
                 signaled = event.workflow_execution_signaled_event_attributes
                 if signaled.signal_name == stored_names.WAITLIST_SIGNAL:
-                    [letter] = await decoded(temporal, id, signaled.input.payloads)
-                    signals += formats.read(Letter, letter, "A signal to the waitlist").signals
+                    payloads += signaled.input.payloads
             case "workflow_task_started_event_attributes":
-                in_task, task_ms = len(signals), event.event_time.ToMilliseconds()
+                in_task = len(payloads), event.event_time.ToMilliseconds()
             case "workflow_task_completed_event_attributes":
-                rules.advance(waitlist, signals[:in_task], task_ms)
-                del signals[:in_task]
-    rules.advance(waitlist, signals, now_ms)
+                tasks.append(in_task)
+    values = await decoded(temporal, id, payloads) or [{"format": FORMAT}]
+    waitlist, done = formats.read(Waitlist, values[0], "The waitlist"), 1
+    for end, at_ms in [*tasks, (len(values), now_ms)]:
+        letters = (formats.read(Letter, each, "A waitlist's signal") for each in values[done:end])
+        rules.advance(waitlist, (each for letter in letters for each in letter.signals), at_ms)
+        done = end
     return Reading(waitlist, whole)
 
 

@@ -1,6 +1,6 @@
 """A waitlist's rules. They do no I/O, so a client can work out its state with no worker."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from perdure_protocol import limits
 from perdure_protocol.waitlists import (
@@ -8,6 +8,7 @@ from perdure_protocol.waitlists import (
     Add,
     Drop,
     Enter,
+    Kept,
     Leave,
     Linger,
     Signal,
@@ -15,28 +16,37 @@ from perdure_protocol.waitlists import (
     Waitlist,
 )
 
+_TAKERS_KEPT = 4  # Past that, an event forgets the takers for which no run waits now.
+
 
 def advance(waitlist: Waitlist, signals: Iterable[Signal], now_ms: int) -> None:
-    """Takes the signals of one workflow task, and hands out what is free."""
-    offers: dict[str, int] = {}
-    for signal in signals:
-        if isinstance(signal, Leave) and signal.ticket in waitlist.waiters:
-            offers[signal.ticket] = waitlist.waiters[signal.ticket].offer
-        _take(waitlist, signal, now_ms, offers)
-        # An event that was published in time goes to a run that waits, however late this task is.
-        _hand_out_events(waitlist, signal.at_ms if isinstance(signal, Add) else now_ms)
+    """Takes the signals of one workflow task, and hands out what is free.
+
+    An event that was published in time goes to a run that waits, however late this task is.
+    """
     _forget(waitlist, now_ms)
-    _hand_out_turn(waitlist, now_ms)
+    for signal in signals:
+        _take(waitlist, signal, now_ms)
+    if waitlist.exclusive:
+        _hand_out_turn(waitlist, now_ms)
+    else:
+        _hand_out_events(waitlist)
+    _forget(waitlist, now_ms)
 
 
 def alarm(waitlist: Waitlist, now_ms: int) -> int | None:
     """When it must next wake with no signal."""
     if not waitlist.waiters:
-        ends = (waitlist.events, waitlist.taken, waitlist.lingering)
-        return max((time for each in ends for time in each.values()), default=None)
+        kept = (each.until_ms for each in waitlist.events.values())
+        return max([*kept, *waitlist.taken.values(), *waitlist.lingering.values()], default=None)
     if not waitlist.exclusive or holder(waitlist):
         return None
     return max(now_ms, _turn_passes_ms(waitlist))
+
+
+def known_until(waitlist: Waitlist, event: str) -> int | None:
+    """Until when an event of that id would be a duplicate. None if it would be new."""
+    return kept.until_ms if (kept := waitlist.events.get(event)) else waitlist.taken.get(event)
 
 
 def is_idle(waitlist: Waitlist, now_ms: int) -> bool:
@@ -51,38 +61,48 @@ def next_in_line(waitlist: Waitlist) -> Waiter:
     return min(waitlist.waiters.values(), key=lambda waiter: waiter.started_ns)
 
 
-def _take(waitlist: Waitlist, signal: Signal, now_ms: int, offers: dict[str, int]) -> None:
+def _take(waitlist: Waitlist, signal: Signal, now_ms: int) -> None:
     match signal:
-        case Add():
-            _forget(waitlist, signal.at_ms)
-            if signal.event not in waitlist.taken:
-                waitlist.events.setdefault(signal.event, signal.until_ms)
+        case Add() if known_until(waitlist, signal.event) is None:
+            waitlist.events[signal.event] = Kept(until_ms=signal.until_ms)
         case Drop():
             _retire(waitlist, signal.event)
         case Enter():
-            _enter(waitlist, signal, now_ms, offers.get(signal.ticket, 0))
+            _enter(waitlist, signal, now_ms)
         case Leave():
             _leave(waitlist, signal, now_ms)
         case Linger():
             waitlist.lingering[signal.job] = now_ms + signal.ms
 
 
-def _enter(waitlist: Waitlist, signal: Enter, now_ms: int, offers: int) -> None:
-    """A ticket that has only just left counts on from its `offers`, or its next would look made."""
-    waitlist.exclusive = signal.exclusive
-    new = Waiter(run=signal.run, started_ns=signal.started_ns, ready_ms=now_ms + limits.SETTLE_MS)
-    new.offer = offers
+def _enter(waitlist: Waitlist, signal: Enter, now_ms: int) -> None:
+    waitlist.exclusive, ready_ms = signal.exclusive, now_ms + limits.SETTLE_MS
+    new = Waiter(run=signal.run, started_ns=signal.started_ns, entry=-1, ready_ms=ready_ms)
     waiter = waitlist.waiters.setdefault(signal.ticket, new)
     waiter.ready_ms = 0 if signal.prompt else waiter.ready_ms
-    waiter.passed = list(dict.fromkeys([*waiter.passed, *signal.passed]))
-    if waiter.holds in waiter.passed:
-        waiter.holds = None
-    waiter.offer += waiter.holds is not None
+    if signal.entry <= waiter.entry:
+        return
+    waiter.entry, waiter.chain, waiter.taker = signal.entry, signal.chain, signal.taker
+    for kept in waitlist.events.values() if signal.retry else ():
+        if signal.taker in kept.passed_by:
+            kept.passed_by.remove(signal.taker)
+    if signal.passed is not None and signal.passed == waiter.holds:
+        _pass(waitlist, waitlist.events[signal.passed], waiter)
+    if waiter.holds is not None:
+        _offer(waitlist, waiter, waiter.holds)
+
+
+def _pass(waitlist: Waitlist, kept: Kept, waiter: Waiter) -> None:
+    if len(kept.passed_by) >= _TAKERS_KEPT:
+        waiting = {each.taker for each in waitlist.waiters.values()}
+        kept.passed_by = [taker for taker in kept.passed_by if taker in waiting]
+    kept.passed_by.append(waiter.taker)
+    waiter.holds = None
 
 
 def _leave(waitlist: Waitlist, signal: Leave, now_ms: int) -> None:
     waiter = waitlist.waiters.get(signal.ticket)
-    if signal.offer is not None and (waiter is None or waiter.offer != signal.offer):
+    if signal.entry is not None and (waiter is None or waiter.entry != signal.entry):
         return
     waitlist.waiters.pop(signal.ticket, None)
     if signal.took is not None:
@@ -92,35 +112,42 @@ def _leave(waitlist: Waitlist, signal: Leave, now_ms: int) -> None:
 
 
 def _retire(waitlist: Waitlist, event: str) -> None:
-    if (until_ms := waitlist.events.pop(event, None)) is not None:
-        waitlist.taken[event] = until_ms
-    for waiter in waitlist.waiters.values():
-        waiter.holds = None if waiter.holds == event else waiter.holds
+    if (kept := waitlist.events.pop(event, None)) is not None:
+        waitlist.taken[event] = kept.until_ms
+    for waiter in (each for each in waitlist.waiters.values() if each.holds == event):
+        waiter.holds = None
 
 
 def _forget(waitlist: Waitlist, now_ms: int) -> None:
     """An event that a run has been offered is kept until that run answers."""
-    held = {waiter.holds for waiter in waitlist.waiters.values()}
-    waitlist.events = {e: end for e, end in waitlist.events.items() if end > now_ms or e in held}
+    held, events = {waiter.holds for waiter in waitlist.waiters.values()}, waitlist.events.items()
+    waitlist.events = {e: kept for e, kept in events if kept.until_ms > now_ms or e in held}
     waitlist.taken = {e: end for e, end in waitlist.taken.items() if end > now_ms}
 
 
-def _hand_out_events(waitlist: Waitlist, now_ms: int) -> None:
+def _offer(waitlist: Waitlist, waiter: Waiter, what: str) -> None:
+    waitlist.offers += 1
+    waiter.holds, waiter.offer = what, waitlist.offers
+
+
+def _hand_out_events(waitlist: Waitlist) -> None:
     held = {waiter.holds for waiter in waitlist.waiters.values()}
-    free = [e for e, end in waitlist.events.items() if end > now_ms and e not in held]
+
+    def free_for(taker: str) -> Iterator[str]:
+        events = waitlist.events.items()
+        return (e for e, kept in events if e not in held and taker not in kept.passed_by)
+
+    free = {waiter.taker: free_for(waiter.taker) for waiter in waitlist.waiters.values()}
     for waiter in waitlist.waiters.values():
-        if free and waiter.holds is None:
-            passed = set(waiter.passed)
-            if event := next((each for each in free if each not in passed), None):
-                free.remove(event)
-                waiter.holds, waiter.offer = event, waiter.offer + 1
+        if waiter.holds is None and (event := next(free[waiter.taker], None)):
+            held.add(event)
+            _offer(waitlist, waiter, event)
 
 
 def _hand_out_turn(waitlist: Waitlist, now_ms: int) -> None:
-    free = waitlist.exclusive and waitlist.waiters and not holder(waitlist)
-    if free and _turn_passes_ms(waitlist) <= now_ms:
-        waiter = next_in_line(waitlist)
-        waiter.holds, waiter.offer, waitlist.lingering = TURN, waiter.offer + 1, {}
+    if waitlist.waiters and not holder(waitlist) and _turn_passes_ms(waitlist) <= now_ms:
+        _offer(waitlist, next_in_line(waitlist), TURN)
+        waitlist.lingering = {}
 
 
 def _turn_passes_ms(waitlist: Waitlist) -> int:
