@@ -1,10 +1,10 @@
 """An S3 bucket for the store's large values. Credentials and endpoint follow AWS's own settings."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from perdure_protocol.errors import Unavailable
+from perdure_store.threads import Threads
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ class Bucket:
             self._s3 = boto3.Session().client("s3", config=config)
         except (BotoCoreError, ValueError) as error:
             raise self._unavailable(error) from error
-        self._threads = ThreadPoolExecutor(_REQUESTS_AT_ONCE, thread_name_prefix="perdure-s3")
+        self._threads = Threads(_REQUESTS_AT_ONCE, thread_name_prefix="perdure-s3")
 
     def check(self) -> None:
         self._each(lambda bucket: self._s3.head_bucket(Bucket=bucket), [self._bucket])

@@ -4,9 +4,11 @@ import asyncio
 import os
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from typing import TYPE_CHECKING, TypeVar
+
+from perdure_store.forks import PerProcess, gate
+from perdure_store.threads import Threads
 
 if TYPE_CHECKING:
     from perdure_store.sql_queries import Queries
@@ -26,16 +28,23 @@ def replacements(store: object) -> int:
     return store._replacements() if isinstance(store, SqlStore) else 0
 
 
+class _Local:
+    """The parts of a store that a forked child needs anew."""
+
+    def __init__(self) -> None:
+        self.queries: Queries | None = None
+        self.opening = threading.Lock()
+        # Its own threads keep the store independent of any event loop, and nodes cannot starve it.
+        self.threads = Threads(THREADS, thread_name_prefix="perdure-store")
+
+
 class SqlStore:
     """A `Store` at `sqlite:///path` or `postgresql://...`. An empty database gets its schema."""
 
     def __init__(self, url: str, *, s3: str | None = None) -> None:
         self._url = url
         self._s3 = s3
-        self._queries: Queries | None = None
-        self._opening = threading.Lock()
-        # Its own threads keep the store independent of any event loop, and nodes cannot starve it.
-        self._threads = ThreadPoolExecutor(THREADS, thread_name_prefix="perdure-store")
+        self._local = PerProcess(_Local)
 
     async def claim(self, owner: str, addresses: Collection[str]) -> set[str]:
         return await self._run(lambda queries: queries.claim(owner, addresses))
@@ -72,24 +81,29 @@ class SqlStore:
         return await self._run(lambda queries: queries.check())
 
     def _replacements(self) -> int:
-        return self._queries.database.replacements() if self._queries else 0
+        queries = self._local.get().queries
+        return queries.database.replacements() if queries else 0
 
     def close(self) -> None:
         """Closes idle connections. A later call opens new ones."""
-        if self._queries is not None:
-            self._queries.database.close()
+        if (queries := self._local.get().queries) is not None:
+            queries.database.close()
 
     async def _run(self, query: Callable[["Queries"], T]) -> T:
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._threads, lambda: query(self._open()))
+        def run() -> T:
+            with gate.get().query():
+                return query(self._open())
+
+        return await asyncio.get_running_loop().run_in_executor(self._local.get().threads, run)
 
     def _open(self) -> "Queries":
-        with self._opening:
-            if self._queries is None:
+        local = self._local.get()
+        with local.opening:
+            if local.queries is None:
                 from perdure_store.s3 import Bucket
                 from perdure_store.sql_database import Database
                 from perdure_store.sql_queries import Queries
 
                 bucket = Bucket(self._s3) if self._s3 else None
-                self._queries = Queries(Database(self._url, connections=THREADS), bucket)
-            return self._queries
+                local.queries = Queries(Database(self._url, connections=THREADS), bucket)
+            return local.queries

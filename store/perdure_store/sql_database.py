@@ -11,6 +11,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from perdure_protocol.errors import Unavailable
 from perdure_store import sql_tables
+from perdure_store.forks import gate
 from perdure_store.sqlite_file import SqliteFile
 
 LOCK_WAIT_S = 10.0
@@ -48,6 +49,7 @@ class Database:
         self._locked_until = 0.0
         self._pooled_for = 0
         """The count of replacements at which the pool's connections were opened."""
+        gate.get().close_before_fork(self._engine.pool)
 
     def replacements(self) -> int:
         """A count that rises whenever a SQLite store's file is deleted or replaced."""
@@ -80,6 +82,7 @@ class Database:
 
     def close(self) -> None:
         self._engine.dispose()
+        gate.get().close_before_fork(self._engine.pool)  # It is a new one.
 
     @contextmanager
     def _connect(self) -> Iterator[Connection]:

@@ -2,19 +2,20 @@
 
 import asyncio
 import dataclasses
-import re
 from datetime import timedelta
+from functools import partial
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.converter import DataConverter, DefaultFailureConverter
 from temporalio.envconfig import ClientConfigProfile
-from temporalio.service import GrpcCompression, RPCError, RPCStatusCode
+from temporalio.service import GrpcCompression, RPCError, RPCStatusCode, ServiceClient
 
 from perdure_protocol.errors import Unavailable
 from perdure_store.keys import Keyring
 from perdure_workflows.temporal.encryption import data_converter
 from perdure_workflows.temporal.ports import is_loopback
+from perdure_workflows.temporal.reconnecting import Reconnecting, on_own_runtime, root_cause
 
 CONNECT_TIMEOUT_S = 5.0
 
@@ -46,16 +47,18 @@ async def connect_temporal(
         ) from error
     config["target_host"] = address
     config["namespace"] = namespace
+    connect = partial(
+        Client.connect,
+        **config,
+        data_converter=data_converter(keys),
+        grpc_compression=compression_for(address),
+    )
 
     try:
         async with asyncio.timeout(CONNECT_TIMEOUT_S):
-            client = await Client.connect(
-                **config,
-                data_converter=data_converter(keys),
-                grpc_compression=compression_for(address),
-            )
+            client = await on_own_runtime(connect)
     except (RuntimeError, ValueError, TimeoutError) as error:
-        raise _unreachable(address, _root_cause(error)) from error
+        raise _unreachable(address, root_cause(error, CONNECT_TIMEOUT_S)) from error
     await _check_namespace(client, address)
     return client
 
@@ -67,9 +70,9 @@ def compression_for(address: str) -> GrpcCompression:
 
 
 def with_keys(client: Client, keys: Keyring | None) -> Client:
-    """Makes a user's client encrypt with these keys, unless it has a codec of its own."""
+    """A copy of a client that encrypts with these keys, unless it has a codec of its own."""
     if client.data_converter.payload_codec is not None:
-        return client
+        return with_converter(client, client.data_converter)
     encrypting, own = data_converter(keys), client.data_converter
     if own.failure_converter_class is DefaultFailureConverter:
         own = dataclasses.replace(own, failure_converter_class=encrypting.failure_converter_class)
@@ -77,7 +80,10 @@ def with_keys(client: Client, keys: Keyring | None) -> Client:
 
 
 def with_converter(client: Client, converter: DataConverter) -> Client:
+    """A copy of a client with another converter. Unlike the SDK's own, it works after a fork."""
     config = client.config(active_config=True)
+    if type(client.service_client).__module__ == ServiceClient.__module__:  # Not a wrapper.
+        config["service_client"] = Reconnecting(client.service_client)
     config["plugins"] = []  # The active configuration already includes their changes.
     config["data_converter"] = converter
     return Client(**config)
@@ -122,11 +128,3 @@ def _unreachable(address: str, cause: str) -> Unavailable:
         f"Cannot reach Temporal at {address}: {cause}. "
         "Start that server, or check TEMPORAL_ADDRESS and the TLS settings."
     )
-
-
-def _root_cause(error: Exception) -> str:
-    if isinstance(error, TimeoutError):
-        return f"no answer in {CONNECT_TIMEOUT_S:g} s"
-    # The SDK's core prints nested Rust errors, of which the last quoted text is the innermost.
-    quoted: list[str] = re.findall(r'"([^"]+)"', str(error))
-    return quoted[-1] if quoted else str(error)

@@ -138,7 +138,10 @@ class EmbeddedServer:
         with (self.folder / "start.lock").open("a") as file:
             while not _try_lock(file.fileno(), fcntl.LOCK_EX):
                 await asyncio.sleep(_POLL_S)
-            yield
+            try:
+                yield
+            finally:  # Closing is not enough: a child forked meanwhile would keep the lock.
+                fcntl.flock(file, fcntl.LOCK_UN)
 
     async def _start(self) -> ServerInfo:
         from perdure_workflows.temporal.binary import ensure_temporal
@@ -216,7 +219,10 @@ class EmbeddedServer:
     def _living_pid(self) -> int | None:
         try:
             with self._pid_file.open() as file:
-                return None if _try_lock(file.fileno(), fcntl.LOCK_SH) else int(file.read())
+                if not _try_lock(file.fileno(), fcntl.LOCK_SH):
+                    return int(file.read())
+                fcntl.flock(file, fcntl.LOCK_UN)  # As in `_turn_to_start`.
+                return None
         except (OSError, ValueError):
             return None
 
@@ -233,13 +239,14 @@ async def _try_to_configure(address: str) -> bool:
     from temporalio.client import Client
     from temporalio.service import RPCError
 
+    from perdure_workflows.temporal.reconnecting import on_own_runtime
     from perdure_workflows.temporal.search_attributes import ensure_search_attributes
 
     request = UpdateNamespaceRequest(namespace="default")
     request.config.workflow_execution_retention_ttl.FromTimedelta(RETENTION)
     try:
         async with asyncio.timeout(10):
-            client = await Client.connect(address)
+            client = await on_own_runtime(lambda: Client.connect(address))
             await client.workflow_service.update_namespace(request)
             return await ensure_search_attributes(client)
     except (RuntimeError, RPCError, TimeoutError, Unavailable):

@@ -1,0 +1,225 @@
+"""`perdure.client.client`, blocking.
+
+Written by `python -m tests.application.derive_sync`. Do not edit.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast, overload
+
+import temporalio.client
+from pydantic import BaseModel
+
+from perdure.client import MIGRATE_BATCH, MIGRATE_WAIT_SECONDS
+from perdure.client.client import Client as _Client
+from perdure.client.client import S
+from perdure.client.client import connect as _connect
+from perdure.client.client import embedded as _embedded
+from perdure.sync._calls import call, relayed
+from perdure.sync._derived.run import Run
+from perdure.sync._wrapping import Blocking, Items, wrapped
+from perdure_protocol import limits
+from perdure_protocol.decisions import ApprovalRequest
+from perdure_protocol.records import Duration
+from perdure_protocol.statuses import State
+from perdure_protocol.store_records import Fact
+from perdure_protocol.usage import Budget
+from perdure_store.interface import Store
+from perdure_workflows.runs.views import RunSummary
+
+if TYPE_CHECKING:
+    from perdure_strategies.graph.builder import Graph
+    from perdure_workflows.runs.erasing import Erasure
+    from perdure_workflows.runs.garbage import Collected
+    from perdure_workflows.versions.views import CheckReport, MigrateReport, VersionsReport
+
+
+class Client(Blocking, of=_Client):
+    """Get one from `connect` or `embedded`, or wrap a Temporal client of your own.
+
+    The store is `store`, or else PERDURE_STORE. The keys are PERDURE_KEYS.
+    """
+
+    _async: _Client
+
+    def __init__(
+        self, temporal: temporalio.client.Client, *, store: Store | str | None = None
+    ) -> None:
+        self._async = _Client(temporal, store=store)
+
+    @property
+    def temporal(self) -> temporalio.client.Client:
+        """Temporal's own client, with the codecs that read and write Perdure's runs."""
+        return self._async.temporal
+
+    @overload
+    def start(
+        self,
+        strategy: Graph[S, Any],
+        input: S | Mapping[str, Any],
+        *,
+        id: str | None = ...,
+        pinned: bool = ...,
+        budget: Budget | None = ...,
+        subject: str | None = ...,
+    ) -> Run[S]: ...
+    @overload
+    def start(
+        self,
+        strategy: str,
+        input: BaseModel | Mapping[str, Any],
+        *,
+        id: str | None = ...,
+        pinned: bool = ...,
+        budget: Budget | None = ...,
+        subject: str | None = ...,
+    ) -> Run[dict[str, Any]]: ...
+    def start(
+        self,
+        strategy: Graph[Any, Any] | str,
+        input: BaseModel | Mapping[str, Any],
+        *,
+        id: str | None = None,
+        pinned: bool = False,
+        budget: Budget | None = None,
+        subject: str | None = None,
+    ) -> Run[Any]:
+        """Starts a run, with or without a worker. Repeating an id and input gives the same run.
+
+        The same id with another input is refused. A `pinned` run finishes on the version that it
+        starts on. `subject` is the person whom it is about, for memory and for erasure.
+        """
+        result = call(
+            cast("Any", self._async).start(
+                strategy, input, id=id, pinned=pinned, budget=budget, subject=subject
+            )
+        )
+        return cast("Run[Any]", wrapped(result))
+
+    @overload
+    def run(self, id: str) -> Run[dict[str, Any]]: ...
+    @overload
+    def run(self, id: str, *, state: type[S]) -> Run[S]: ...
+    def run(self, id: str, *, state: type[BaseModel] | None = None) -> Run[Any]:
+        """Returns a handle on a run. Whether the run exists is checked when the handle is used."""
+        result = cast("Any", self._async).run(id, state=state)
+        return cast("Run[Any]", wrapped(result))
+
+    def runs(
+        self, *, strategy: str | None = None, status: State | None = None, only_open: bool = False
+    ) -> Generator[RunSummary, None, None]:
+        """Lists runs: open ones first, then newest first. The list may lag by about a second."""
+        return Items(self._async.runs(strategy=strategy, status=status, only_open=only_open))
+
+    def approvals(self, *, strategy: str | None = None) -> Generator[ApprovalRequest, None, None]:
+        """Lists the open approval requests, newest run first.
+
+        A run that cannot be read, as when its key is missing, is left out with a warning.
+        """
+        return Items(self._async.approvals(strategy=strategy))
+
+    def check(
+        self, *strategies: Graph[Any, Any], migration_timeout: Duration = limits.MIGRATION_SECONDS
+    ) -> CheckReport:
+        """Reports what deploying these would do to each open run. Runs no node, writes nothing.
+
+        As with a worker, older versions among them serve pinned runs, and `migration_timeout`
+        limits one run's migration.
+        """
+        return call(self._async.check(*strategies, migration_timeout=migration_timeout))
+
+    def migrate(
+        self,
+        strategy: Graph[Any, Any],
+        *,
+        ids: Sequence[str] = (),
+        from_version: int | None = None,
+        at: str | None = None,
+        unpin: bool = False,
+        batch: int = MIGRATE_BATCH,
+        wait: Duration = MIGRATE_WAIT_SECONDS,
+        by: str | None = None,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> MigrateReport:
+        """Moves open runs to a strategy that is deployed. It is safe to cancel, and to repeat.
+
+        `ids` (patterns, as in a shell), `from_version` and `at` (an old node) narrow down the
+        runs. One that would be blocked is left as it is. Each batch may take `wait` to move.
+        `progress` is told how many of the open runs have been looked at, and how many there are.
+        """
+        return call(
+            self._async.migrate(
+                strategy,
+                ids=ids,
+                from_version=from_version,
+                at=at,
+                unpin=unpin,
+                batch=batch,
+                wait=wait,
+                by=by,
+                progress=relayed(progress),
+            )
+        )
+
+    def versions(self, strategy: Graph[Any, Any]) -> VersionsReport:
+        """Counts open runs by version, and says which of its migrations they still need."""
+        return call(self._async.versions(strategy))
+
+    def import_checkpoint(self, document: Mapping[str, Any], *, id: str) -> Run[dict[str, Any]]:
+        """Starts a paused run from a checkpoint file (`Run.export`), with the same effect keys."""
+        result = call(self._async.import_checkpoint(document, id=id))
+        return cast("Run[dict[str, Any]]", wrapped(result))
+
+    def facts(self, *, subject: str | None = None, concept: str | None = None) -> list[Fact]:
+        """Lists the facts in memory, oldest first."""
+        return call(self._async.facts(subject=subject, concept=concept))
+
+    def forget(
+        self, *, subject: str | None = None, concept: str | None = None, id: str | None = None
+    ) -> int:
+        """Forgets the facts that match every argument given, and returns how many."""
+        return call(self._async.forget(subject=subject, concept=concept, id=id))
+
+    def erase(self, id: str, *, end: bool = False) -> Erasure:
+        """Removes a run from Temporal and the store. An open one is refused, unless `end`."""
+        return call(self._async.erase(id, end=end))
+
+    def erase_subject(self, subject: str, *, end: bool = False) -> Erasure:
+        """Erases each run that was started with this subject, and each fact about them."""
+        return call(self._async.erase_subject(subject, end=end))
+
+    def gc(
+        self, *, older_than: Duration | None = None, dry_run: bool = False, adopt: bool = False
+    ) -> Collected:
+        """Clears the store of runs that Temporal no longer has, and of expired facts.
+
+        `older_than` first erases the runs that closed that long ago. `adopt` vouches that no
+        other Temporal uses this store.
+        """
+        return call(self._async.gc(older_than=older_than, dry_run=dry_run, adopt=adopt))
+
+
+def connect(
+    address: str | None = None,
+    *,
+    namespace: str | None = None,
+    profile: str | None = None,
+    store: Store | str | None = None,
+) -> Client:
+    """Connects to the Temporal that the arguments, the environment or a profile name.
+
+    If none is named, it connects to the embedded server, provided that is running already.
+    """
+    result = call(_connect(address, namespace=namespace, profile=profile, store=store))
+    return cast("Client", wrapped(result))
+
+
+def embedded(folder: str | Path | None = None, *, store: Store | str | None = None) -> Client:
+    """Connects to the embedded server, which it starts in the background if need be.
+
+    The server and its store keep their data in `folder`: by default PERDURE_HOME or `.perdure`.
+    """
+    result = call(_embedded(folder, store=store))
+    return cast("Client", wrapped(result))
