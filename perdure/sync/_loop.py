@@ -8,9 +8,8 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-# The SDK ends its runtime at exit. Its handler is registered first, so that it runs after ours.
-import temporalio.runtime  # noqa: F401
-
+# This registers the exit handlers that end Temporal's runtime, which must run after ours.
+import perdure_workflows.temporal.fresh_runtime  # noqa: F401
 from perdure_protocol.errors import PerdureError, Unavailable
 from perdure_store.forks import PerProcess, never_free, on_fork
 from perdure_store.threads import Threads

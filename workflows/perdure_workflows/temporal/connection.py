@@ -14,8 +14,9 @@ from temporalio.service import GrpcCompression, RPCError, RPCStatusCode, Service
 from perdure_protocol.errors import Unavailable
 from perdure_store.keys import Keyring
 from perdure_workflows.temporal.encryption import data_converter
+from perdure_workflows.temporal.fresh_runtime import on_own_runtime
 from perdure_workflows.temporal.ports import is_loopback
-from perdure_workflows.temporal.reconnecting import Reconnecting, on_own_runtime, root_cause
+from perdure_workflows.temporal.reconnecting import Reconnecting, root_cause
 
 CONNECT_TIMEOUT_S = 5.0
 

@@ -239,7 +239,7 @@ async def _try_to_configure(address: str) -> bool:
     from temporalio.client import Client
     from temporalio.service import RPCError
 
-    from perdure_workflows.temporal.reconnecting import on_own_runtime
+    from perdure_workflows.temporal.fresh_runtime import on_own_runtime
     from perdure_workflows.temporal.search_attributes import ensure_search_attributes
 
     request = UpdateNamespaceRequest(namespace="default")

@@ -1,38 +1,21 @@
-"""Connects to Temporal again in a forked child, where the SDK's runtime has lost its threads.
-
-The SDK notices that before it sends anything, and raises an AssertionError. Going by that error
-also covers a runtime that the user's own code made, or one made before Perdure was imported.
-"""
+"""Connects to Temporal again in a forked child, where a connection has lost its threads."""
 
 import asyncio
 import dataclasses
 import re
 import socket
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 from weakref import WeakSet
 
-from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode, ServiceClient
 
 from perdure_store.forks import never_free, on_fork
-
-T = TypeVar("T")
+from perdure_workflows.temporal.fresh_runtime import is_inherited, renew_runtime
 
 _TIMEOUT_S = 5.0
 
 _services: WeakSet[ServiceClient] = WeakSet()
-
-
-async def on_own_runtime(connect: Callable[[], Awaitable[T]]) -> T:
-    """Calls `connect`. If Temporal's default runtime is a parent's, it first gets a new one."""
-    try:
-        return await connect()
-    except AssertionError as error:
-        if not _is_inherited(error):
-            raise
-    Runtime.set_default(Runtime(telemetry=TelemetryConfig()), error_if_already_set=False)
-    return await connect()
 
 
 class Reconnecting(ServiceClient):
@@ -61,7 +44,7 @@ class Reconnecting(ServiceClient):
         try:
             return await service._rpc_call(*arguments, **options)
         except AssertionError as error:
-            if not _is_inherited(error):
+            if not is_inherited(error):
                 raise
         fresh = await self._connect()
         if self._service is service:  # Or else another call was quicker.
@@ -72,9 +55,10 @@ class Reconnecting(ServiceClient):
         # The default identity holds the pid, and an empty one is given the default anew.
         identity = re.sub(rf"^\d+@{re.escape(socket.gethostname())}$", "", self.config.identity)
         config = dataclasses.replace(self.config, identity=identity, runtime=None, lazy=False)
+        renew_runtime()
         try:
             async with asyncio.timeout(_TIMEOUT_S):
-                return await on_own_runtime(lambda: ServiceClient.connect(config))
+                return await ServiceClient.connect(config)
         except (RuntimeError, TimeoutError) as error:
             message = f"cannot connect to {config.target_host}: {root_cause(error, _TIMEOUT_S)}"
             raise RPCError(message, RPCStatusCode.UNAVAILABLE, b"") from error
@@ -87,10 +71,6 @@ def root_cause(error: Exception, timeout_s: float) -> str:
     # The SDK's core prints nested Rust errors, of which the last quoted text is the innermost.
     quoted: list[str] = re.findall(r'"([^"]+)"', str(error))
     return quoted[-1] if quoted else str(error)
-
-
-def _is_inherited(error: AssertionError) -> bool:
-    return "across forks" in str(error)
 
 
 # Freeing a connection takes locks that the parent's threads may have held at the fork.
