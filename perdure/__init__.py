@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from perdure_strategies.agents.shortening import Summary, Window
     from perdure_strategies.agents.tools import MCPTools, Tool, ToolError, tool
     from perdure_strategies.context import Context
+    from perdure_strategies.graph.queues import Queue
     from perdure_strategies.memory import Concept
     from perdure_strategies.state.merging import Merge
     from perdure_strategies.strategy import Strategy
@@ -50,6 +51,7 @@ if TYPE_CHECKING:
         RunStopped,
     )
     from perdure_workflows.runs.garbage import Collected
+    from perdure_workflows.runs.schedules import Schedule
     from perdure_workflows.runs.streaming import (
         DataEvent,
         LogEvent,
@@ -58,7 +60,15 @@ if TYPE_CHECKING:
         StreamEvent,
         TextEvent,
     )
-    from perdure_workflows.runs.views import Effect, LogEntry, RollbackPlan, RunSummary, Status
+    from perdure_workflows.runs.views import (
+        Effect,
+        LogEntry,
+        Receipt,
+        RollbackPlan,
+        RunSummary,
+        Status,
+        UntakenEvent,
+    )
     from perdure_workflows.temporal.requests import RunNotFound
     from perdure_workflows.versions.views import CheckReport, MigrateReport, VersionsReport
 
@@ -83,6 +93,7 @@ _MODULES = {
     "perdure_strategies.agents.shortening": "Summary Window",
     "perdure_strategies.agents.tools": "MCPTools Tool ToolError tool",
     "perdure_strategies.context": "Context",
+    "perdure_strategies.graph.queues": "Queue",
     "perdure_strategies.memory": "Concept",
     "perdure_strategies.state.merging": "Merge",
     "perdure_strategies.strategy": "Strategy",
@@ -92,9 +103,11 @@ _MODULES = {
     "perdure_workflows.runs.errors": "RunBlocked RunCanceled RunExists RunFailed RunRejected "
     "RunStopped",
     "perdure_workflows.runs.garbage": "Collected",
+    "perdure_workflows.runs.schedules": "Schedule",
     "perdure_workflows.runs.streaming": "DataEvent LogEvent ResetEvent StatusEvent StreamEvent "
     "TextEvent",
-    "perdure_workflows.runs.views": "Effect LogEntry RollbackPlan RunSummary Status",
+    "perdure_workflows.runs.views": "Effect LogEntry Receipt RollbackPlan RunSummary Status "
+    "UntakenEvent",
     "perdure_workflows.temporal.requests": "RunNotFound",
     "perdure_workflows.versions.views": "CheckReport MigrateReport VersionsReport",
 }
@@ -133,6 +146,8 @@ __all__ = [
     "Plan",
     "Plugin",
     "Prices",
+    "Queue",
+    "Receipt",
     "ResetEvent",
     "RetryAfter",
     "RollbackPlan",
@@ -145,6 +160,7 @@ __all__ = [
     "RunRejected",
     "RunStopped",
     "RunSummary",
+    "Schedule",
     "Status",
     "StatusEvent",
     "Store",
@@ -156,6 +172,7 @@ __all__ = [
     "ToolCall",
     "ToolError",
     "Unavailable",
+    "UntakenEvent",
     "Usage",
     "Verdict",
     "VersionsReport",

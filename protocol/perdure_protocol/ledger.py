@@ -4,6 +4,7 @@ from typing import Literal
 
 from perdure_protocol.position import Progress
 from perdure_protocol.records import Record, digest
+from perdure_protocol.usage import Usage
 from perdure_protocol.values import Handle
 
 
@@ -36,6 +37,12 @@ class LedgerEntry(Record):
     """The effect belongs to the run that this one was forked from, so this run never undoes it."""
     repeat: bool = False
     """It is a second call under another entry's key. It has no state, and is never undone."""
+    child: str | None = None
+    """The run that it starts."""
+    awaiting: bool = False
+    """`after` lacks that run's outcome, so whoever reuses the entry must wait for it."""
+    counted: Usage = Usage()
+    """With `awaiting`: as in `Child`."""
 
     @property
     def undo_key(self) -> str:
@@ -57,6 +64,8 @@ class Undoing(Progress):
     """A pending undo, and the attempts at it."""
 
     effect: LedgerEntry
+    canceled: bool = False
+    """A cancel came while its job was in flight, so it is given up unless that job does it."""
 
 
 class LostAttempt(Record):

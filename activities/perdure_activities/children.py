@@ -1,0 +1,159 @@
+"""Starts a child run, takes its outcome, and undoes it."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from functools import lru_cache
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_json, to_jsonable_python
+
+from perdure_activities.error_text import Foreign, printable
+from perdure_activities.migrating import in_time
+from perdure_activities.peers import ChildView, PeerTrouble
+from perdure_activities.work import Work
+from perdure_protocol import jobs, limits
+from perdure_protocol.errors import InvalidValue, PermanentError, RetryAfter
+from perdure_protocol.events import Opening
+from perdure_protocol.position import Child, NodeError
+from perdure_protocol.records import Json, deeper_than
+from perdure_protocol.results import Done, Faulted, NotYet, PartlyUndone, Result, Spawned
+from perdure_protocol.run import Parent
+from perdure_protocol.statuses import OPEN
+from perdure_protocol.usage import Usage
+from perdure_store.stored_values import NeedsStore
+from perdure_strategies.graph import nodes
+from perdure_strategies.graph.builder import Graph
+from perdure_strategies.graph.compiler import compile_strategy
+from perdure_strategies.graph.program import Program
+from perdure_strategies.migration.chain import Backward, Chain, Unmovable
+
+_OUTAGE_SECONDS = 5.0
+_DEPLOY_SECONDS = 30.0
+_NAMED = 10
+_compiled = lru_cache(maxsize=256)(compile_strategy)
+
+
+class _Stopped(Foreign, PermanentError):
+    """The child closed with no final state."""
+
+
+def known_start(node: nodes.Child, task: jobs.RunEffect) -> Spawned | None:
+    """Goes on to wait, if a late result, a person or a rollback says that the child is there."""
+    if node.waits and (task.late is not None or task.resolved is not None):
+        return Spawned(fate="done" if task.late else "resolved")
+    if node.waits and task.kept is not None and task.kept.awaiting:
+        return Spawned(fate="reused")
+    return None
+
+
+async def start(
+    work: Work[Any],
+    node: nodes.Child,
+    task: jobs.RunEffect,
+    state: Any,
+    begin: Callable[[], Awaitable[None]],
+) -> Result:
+    assert task.child is not None
+    if task.depth >= limits.CHILD_DEPTH:
+        raise InvalidValue(f"children nest at most {limits.CHILD_DEPTH} deep")
+    parent = Parent(id=work.attempt.run_id, key=work.place.key, depth=task.depth + 1)
+    opening = Opening(format=work.job.format, subject=work.job.subject, parent=parent)
+    program = _program(node)
+    value = _first_state(program, node.input(state))
+    if deeper_than(value, limits.JSON_DEPTH):
+        raise InvalidValue(f"its input is nested over {limits.JSON_DEPTH} deep")
+    if len(to_json(value)) > limits.PAYLOAD_BYTES - limits.KB and work.services.blobs is None:
+        raise NeedsStore(f"The input of the child of run {parent.id} is large")
+    strategy = program or node.strategy_name
+    await begin()
+    try:
+        await work.attempt.peers.start_child(strategy, task.child, value, opening)
+    except PeerTrouble as error:
+        raise RetryAfter(_OUTAGE_SECONDS, str(error)) from error
+    return Spawned(fate="done") if node.waits else work.finished(work.state(), fate="done")
+
+
+def _program(node: nodes.Child) -> Program | None:
+    return _compiled(node.strategy) if isinstance(node.strategy, Graph) else None
+
+
+def _first_state(program: Program | None, given: object) -> Json:
+    if not isinstance(given, BaseModel | Mapping):
+        raise InvalidValue(
+            f"its input= returned a {type(given).__name__}. Return the child's state"
+        )
+    if program is None:
+        return to_jsonable_python(dict(given) if isinstance(given, Mapping) else given)
+    model = program.models[""]
+    try:
+        if isinstance(given, model.cls):
+            return model.save(given)[0]
+        return model.accept(to_jsonable_python(given))
+    except InvalidValue as error:
+        raise InvalidValue(f"its input is not a valid {model.cls.__name__}: {error}") from None
+
+
+async def look(work: Work[nodes.Child], task: jobs.LookAtChild) -> Result:
+    child, node = task.child, work.node
+    if (found := await work.attempt.peers.child(child.id)) is None:
+        raise _stopped(
+            "ChildNotFound", f"run {child.id} was erased, or is past Temporal's retention"
+        )
+    work.ctx.spend(_beyond(found.usage, child.counted))
+    if found.status in OPEN:
+        return NotYet(closing=found.closing)
+    if found.status != "completed":
+        said = f": {found.reason}" if found.reason else ""
+        raise _stopped(
+            f"Child{found.status.title()}", f"run {child.id} ended as {found.status}{said}"
+        )
+    state = work.state()
+    if node.output is not None:
+        try:
+            final = await _final_state(work, found)
+        except Unmovable as error:
+            return _of_another_version(child, found, error)
+        node.output(state, final)
+    return work.finished(state)
+
+
+def _of_another_version(child: Child, found: ChildView, error: Unmovable) -> Faulted:
+    """The child did complete, so this takes no error edge. A deploy mends it."""
+    message = f"this worker cannot read the final state of run {child.id}: {error}"
+    if newer := isinstance(error, Backward):
+        version = found.manifest and found.manifest.version
+        message = f"run {child.id} ended on version {version}, which the parent's workers lack"
+    fault = NodeError(node="", type="OtherVersion", message=printable(message))
+    return Faulted(error=fault, retry_seconds=_DEPLOY_SECONDS if newer else None, counted=False)
+
+
+def _stopped(kind: str, message: str) -> _Stopped:
+    return _Stopped(NodeError(node="", type=kind, message=printable(message)))
+
+
+def _beyond(usage: Usage, counted: Usage) -> Usage:
+    return Usage(**{name: max(0, used - getattr(counted, name)) for name, used in usage})
+
+
+async def _final_state(work: Work[nodes.Child], found: ChildView) -> Any:
+    """The child may have ended on an older version than the one that `output` was written for."""
+    program, then, value = _program(work.node), found.manifest, found.final
+    if program is None or then is None:
+        return value
+    if not program.matches(then) or program.retypes(then):
+        chain, schema = Chain(then.versions, program), then.graphs[""].state
+        convert = lambda: chain.convert("", found.final, {}, schema=schema).new  # noqa: E731
+        value = await in_time(convert, work.services.migration_timeout)
+    return program.models[""].load(value)
+
+
+async def undo(work: Work[Any], child: Child) -> Result:
+    try:
+        standing = await work.attempt.peers.undo_child(child.id, work.place.key)
+    except PeerTrouble as error:
+        raise RetryAfter(_OUTAGE_SECONDS, str(error)) from error
+    if isinstance(standing, NotYet):
+        return standing
+    if standing:
+        return PartlyUndone(reason=printable(f"In run {child.id}: {'; '.join(standing[:_NAMED])}."))
+    return Done()
