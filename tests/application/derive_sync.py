@@ -176,14 +176,18 @@ class Writer:
         return f"class {cls.name}({', '.join(bases)}, of=_{cls.name}):\n{indented(lines)}"
 
     def _attributes(self, init):
-        """A public attribute that holds an argument becomes a property."""
-        arguments = {each.arg: each for each in [*init.args.args, *init.args.kwonlyargs]}
-        for node in ast.walk(init):
-            if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
-                if (name := node.attr).startswith("_"):
+        """A public attribute becomes a property. Its type is its own, its argument's, or Any."""
+        given = {each.arg: each.annotation for each in [*init.args.args, *init.args.kwonlyargs]}
+        for statement in init.body:
+            match statement:
+                case ast.AnnAssign(target=target, annotation=annotation):
+                    pass
+                case ast.Assign(targets=[target], value=value):
+                    annotation = given.get(ast.unparse(value))
+                case _:
                     continue
-                assert name in arguments, f"Make {name} a property, so that it has a type to copy."
-                kind = unquoted(arguments[name].annotation)
+            if public := re.fullmatch(r"self\.([a-z]\w*)", ast.unparse(target)):
+                name, kind = public[1], unquoted(annotation) if annotation else "Any"
                 yield f"@property\ndef {name}(self) -> {kind}:\n    return self._async.{name}"
                 yield (
                     f"@{name}.setter\ndef {name}(self, value: {kind}) -> None:\n"

@@ -26,10 +26,12 @@ from perdure_protocol.records import Duration
 from perdure_protocol.statuses import State
 from perdure_protocol.store_records import Fact
 from perdure_protocol.usage import Budget
+from perdure_protocol.waitlists import Key
 from perdure_store.interface import Store
-from perdure_workflows.runs.views import RunSummary
+from perdure_workflows.runs.views import Receipt, RunSummary, UntakenEvent
 
 if TYPE_CHECKING:
+    from perdure.sync._derived.schedules import Schedules
     from perdure_strategies.graph.builder import Graph
     from perdure_workflows.runs.erasing import Erasure
     from perdure_workflows.runs.garbage import Collected
@@ -54,6 +56,14 @@ class Client(Blocking, of=_Client):
         """Temporal's own client, with the codecs that read and write Perdure's runs."""
         return self._async.temporal
 
+    @property
+    def schedules(self) -> Schedules:
+        """Adds, lists, pauses, resumes and removes the schedules that start runs."""
+        from perdure.sync._derived.schedules import Schedules  # noqa: F401
+
+        result = self._async.schedules
+        return cast("Schedules", wrapped(result))
+
     @overload
     def start(
         self,
@@ -64,6 +74,11 @@ class Client(Blocking, of=_Client):
         pinned: bool = ...,
         budget: Budget | None = ...,
         subject: str | None = ...,
+        priority: int | None = ...,
+        fairness_key: str | None = ...,
+        send: Any = ...,
+        by: str | None = ...,
+        command_id: str | None = ...,
     ) -> Run[S]: ...
     @overload
     def start(
@@ -75,6 +90,11 @@ class Client(Blocking, of=_Client):
         pinned: bool = ...,
         budget: Budget | None = ...,
         subject: str | None = ...,
+        priority: int | None = ...,
+        fairness_key: str | None = ...,
+        send: Any = ...,
+        by: str | None = ...,
+        command_id: str | None = ...,
     ) -> Run[dict[str, Any]]: ...
     def start(
         self,
@@ -85,18 +105,65 @@ class Client(Blocking, of=_Client):
         pinned: bool = False,
         budget: Budget | None = None,
         subject: str | None = None,
+        priority: int | None = None,
+        fairness_key: str | None = None,
+        send: Any = None,
+        by: str | None = None,
+        command_id: str | None = None,
     ) -> Run[Any]:
         """Starts a run, with or without a worker. Repeating an id and input gives the same run.
 
         The same id with another input is refused. A `pinned` run finishes on the version that it
         starts on. `subject` is the person whom it is about, for memory and for erasure.
+
+        When workers are busy, `priority` 1 goes first and 5 last, and the default is 3. Within
+        one priority, runs with different values of `fairness_key` take turns.
+
+        `send` is a message for the run, new or not, and `input` then counts only for a new one.
+        `by` and `command_id` are as for `Run.send`. A refusal raises InvalidValue.
         """
         result = call(
             cast("Any", self._async).start(
-                strategy, input, id=id, pinned=pinned, budget=budget, subject=subject
+                strategy,
+                input,
+                id=id,
+                pinned=pinned,
+                budget=budget,
+                subject=subject,
+                priority=priority,
+                fairness_key=fairness_key,
+                send=send,
+                by=by,
+                command_id=command_id,
             )
         )
         return cast("Run[Any]", wrapped(result))
+
+    def publish(
+        self,
+        strategy: Graph[Any, Any] | str,
+        event: BaseModel | Mapping[str, Any],
+        *,
+        key: Key,
+        id: str | None = None,
+        keep: Duration = limits.KEEP_SECONDS,
+        by: str | None = None,
+        subject: str | None = None,
+    ) -> Receipt:
+        """Gives an event to the one run that waits for `key`, now or within the time `keep`.
+
+        It needs no worker. Within that time, the same `id` for the same key is the same event.
+        `subject` is the person whom it is about, for erasure.
+        """
+        return call(
+            self._async.publish(strategy, event, key=key, id=id, keep=keep, by=by, subject=subject)
+        )
+
+    def events(
+        self, *, strategy: str | None = None, key: Key | None = None
+    ) -> Generator[UntakenEvent, None, None]:
+        """Lists the published events that no run has taken. The list may lag by about a second."""
+        return Items(self._async.events(strategy=strategy, key=key))
 
     @overload
     def run(self, id: str) -> Run[dict[str, Any]]: ...
@@ -123,10 +190,10 @@ class Client(Blocking, of=_Client):
     def check(
         self, *strategies: Graph[Any, Any], migration_timeout: Duration = limits.MIGRATION_SECONDS
     ) -> CheckReport:
-        """Reports what deploying these would do to each open run. Runs no node, writes nothing.
+        """Reports what deploying these would do to each open run and schedule.
 
-        As with a worker, older versions among them serve pinned runs, and `migration_timeout`
-        limits one run's migration.
+        It runs no node, and writes nothing. As with a worker, older versions among them serve
+        pinned runs, and `migration_timeout` limits one run's migration.
         """
         return call(self._async.check(*strategies, migration_timeout=migration_timeout))
 
@@ -186,8 +253,12 @@ class Client(Blocking, of=_Client):
         """Removes a run from Temporal and the store. An open one is refused, unless `end`."""
         return call(self._async.erase(id, end=end))
 
+    def erase_events(self, strategy: str, *, key: Key) -> int:
+        """Erases the events of one key that no run has taken, and returns how many."""
+        return call(self._async.erase_events(strategy, key=key))
+
     def erase_subject(self, subject: str, *, end: bool = False) -> Erasure:
-        """Erases each run that was started with this subject, and each fact about them."""
+        """Erases each run started with this subject, and each fact and event about them."""
         return call(self._async.erase_subject(subject, end=end))
 
     def gc(

@@ -11,6 +11,7 @@ from typing import Any, Self
 from perdure.sync._calls import call
 from perdure.sync._derived.client import Client
 from perdure.sync._wrapping import Entered
+from perdure.testing.activities import Activities
 from perdure.testing.harness import Harness as _Harness
 from perdure.testing.models import Script
 from perdure.testing.worker import Moment
@@ -29,6 +30,7 @@ class Harness(Client, of=_Harness):
         strategies: Those to serve. `start` adds the one it is given, if none has that name.
         model: Writes the reply to every model request. It must depend on the request alone.
         deps: Given to nodes as `ctx.deps`, in place of what the lifespans would yield.
+        activities: Functions by name, in place of the activities that `activity` nodes call.
         seed: Harnesses with the same seed give their runs the same effect keys.
     """
 
@@ -39,9 +41,12 @@ class Harness(Client, of=_Harness):
         *strategies: Graph[Any, Any],
         model: Script | None = None,
         deps: object = None,
+        activities: Activities | None = None,
         seed: str | None = None,
     ) -> None:
-        self._async = _Harness(*strategies, model=model, deps=deps, seed=seed)
+        self._async = _Harness(
+            *strategies, model=model, deps=deps, activities=activities, seed=seed
+        )
 
     @property
     def deps(self) -> object:
@@ -50,6 +55,14 @@ class Harness(Client, of=_Harness):
     @deps.setter
     def deps(self, value: object) -> None:
         self._async.deps = value
+
+    @property
+    def activities(self) -> Any:
+        return self._async.activities
+
+    @activities.setter
+    def activities(self, value: Any) -> None:
+        self._async.activities = value
 
     def __enter__(self) -> Self:
         self._entered = Entered(self._async)
@@ -72,7 +85,10 @@ class Harness(Client, of=_Harness):
         return self._async.now
 
     def deploy(self, *strategies: Graph[Any, Any]) -> None:
-        """Replaces the workers of these strategies. Older versions among them serve pinned runs."""
+        """Replaces the workers of these strategies. Older versions among them serve pinned runs.
+
+        Their children are served too, unless a strategy of that name is served already.
+        """
         self._async.deploy(*strategies)
 
     def crash(self, at: str, moment: Moment = "after") -> None:
@@ -84,7 +100,7 @@ class Harness(Client, of=_Harness):
         self._async.crash(at, moment)
 
     def advance(self, duration: Duration = 0) -> None:
-        """Lets that much time pass, in which every run does all that it can."""
+        """Lets that much time pass, in which schedules fire and every run does all that it can."""
         call(self._async.advance(duration))
 
     def gc(
