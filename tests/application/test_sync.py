@@ -278,7 +278,7 @@ async def test_a_validator_that_queries_djangos_database_is_told_where_to_do_tha
 
 
 def test_what_a_property_returns_blocks_too(blocking, name):
-    assert blocking.schedules.add(name, {}, id=name, every=3600).id == name
+    assert blocking.schedules.add(build(name), {"cents": 1}, id=name, every=3600).id == name
     blocking.schedules.remove(name)
     with pytest.raises(perdure.PerdureError, match=name):
         blocking.schedules.pause(name)

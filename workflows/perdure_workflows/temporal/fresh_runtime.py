@@ -3,6 +3,8 @@
 A new `Runtime` is not enough. The SDK's native library has one table of its waiting threads (that
 of Rust's `parking_lot`), which in a child points into the memory of threads that are gone. New
 threads then crash the process now and then. A second copy of the library has a table of its own.
+
+Even freeing one of the parent's connections would use the old table, so a child never does.
 """
 
 import atexit
@@ -15,14 +17,16 @@ import threading
 from collections.abc import Awaitable, Callable
 from importlib.machinery import ExtensionFileLoader
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
+from weakref import WeakSet
 
+import temporalio.bridge.client
+from temporalio.client import Client
 from temporalio.runtime import Runtime, TelemetryConfig
+from temporalio.service import ServiceClient
 
 from perdure_protocol.errors import Unavailable
-from perdure_store.forks import PerProcess
-
-T = TypeVar("T")
+from perdure_store.forks import PerProcess, never_free, on_fork
 
 _LIBRARY = "temporalio.bridge.temporal_sdk_bridge"
 _FILE = str(sys.modules[_LIBRARY].__file__)
@@ -30,6 +34,7 @@ _FILE = str(sys.modules[_LIBRARY].__file__)
 _renewing = PerProcess(threading.Lock)
 _renewed = PerProcess(threading.Event)
 _shutdowns: list[Callable[[], object]] = []
+_services: WeakSet[ServiceClient] = WeakSet()
 
 
 def is_inherited(error: AssertionError) -> bool:
@@ -37,15 +42,22 @@ def is_inherited(error: AssertionError) -> bool:
     return "across forks" in str(error)
 
 
-async def on_own_runtime(connect: Callable[[], Awaitable[T]]) -> T:
+async def on_own_runtime(connect: Callable[[], Awaitable[Client]]) -> Client:
     """Calls `connect`. If Temporal's default runtime is a parent's, it first gets a new one."""
     try:
-        return await connect()
+        client = await connect()
     except AssertionError as error:
         if not is_inherited(error):
             raise
-    renew_runtime()
-    return await connect()
+        renew_runtime()
+        client = await connect()
+    keep_in_children(client.service_client)
+    return client
+
+
+def keep_in_children(service: ServiceClient) -> None:
+    """No forked child will free this connection, even one that never uses Perdure."""
+    _services.add(service)
 
 
 def renew_runtime() -> None:
@@ -62,6 +74,7 @@ def renew_runtime() -> None:
                 "room, where programs may run, or connect only after the fork."
             ) from error
         _put_in_place(library)
+        _keep_older_connections(library)
         Runtime.set_default(Runtime(telemetry=TelemetryConfig()), error_if_already_set=False)
         _renewed.get().set()
 
@@ -117,7 +130,24 @@ def _put_in_place(library: ModuleType) -> None:
     sys.modules[_LIBRARY] = library
 
 
+def _keep_older_connections(library: ModuleType) -> None:
+    """Covers the application's own connections, which `keep_in_children` was never told of."""
+    import ctypes
+
+    # These are bound now, since they are needed while Python is taking its modules apart.
+    current, keep, pointer = library.ClientRef, ctypes.pythonapi.Py_IncRef, ctypes.py_object
+
+    def keep_if_older(connection: temporalio.bridge.client.Client) -> None:
+        if not isinstance(connection._ref, current):
+            keep(pointer(connection._ref))
+
+    temporalio.bridge.client.Client.__del__ = keep_if_older  # type: ignore[attr-defined]
+
+
 @atexit.register
 def _shut_down() -> None:
     for shutdown in _shutdowns:
         shutdown()
+
+
+on_fork(after_in_child=lambda: never_free(list(_services)) if _services else None)

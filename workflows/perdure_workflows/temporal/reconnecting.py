@@ -6,16 +6,12 @@ import re
 import socket
 from collections.abc import Mapping
 from typing import Any
-from weakref import WeakSet
 
 from temporalio.service import RPCError, RPCStatusCode, ServiceClient
 
-from perdure_store.forks import never_free, on_fork
-from perdure_workflows.temporal.fresh_runtime import is_inherited, renew_runtime
+from perdure_workflows.temporal.fresh_runtime import is_inherited, keep_in_children, renew_runtime
 
 _TIMEOUT_S = 5.0
-
-_services: WeakSet[ServiceClient] = WeakSet()
 
 
 class Reconnecting(ServiceClient):
@@ -27,7 +23,7 @@ class Reconnecting(ServiceClient):
 
     def _use(self, service: ServiceClient) -> None:
         self._service, self.config = service, service.config
-        _services.add(service)
+        keep_in_children(service)
 
     @property
     def worker_service_client(self) -> Any:
@@ -71,7 +67,3 @@ def root_cause(error: Exception, timeout_s: float) -> str:
     # The SDK's core prints nested Rust errors, of which the last quoted text is the innermost.
     quoted: list[str] = re.findall(r'"([^"]+)"', str(error))
     return quoted[-1] if quoted else str(error)
-
-
-# Freeing a connection takes locks that the parent's threads may have held at the fork.
-on_fork(after_in_child=lambda: never_free(list(_services)) if _services else None)
