@@ -248,9 +248,15 @@ async def test_a_parent_is_blocked_while_the_undo_of_its_child_is(harness):
 
 async def test_a_canceled_parent_keeps_its_turn_until_its_child_has_stopped(harness):
     strategy = order(shipping(done := [], asks=True), exclusive=lambda state: state.customer)
-    first, child = await family(harness, strategy)
-    second = await harness.start(strategy, Order(order_id="2"))
-    served = harness._workers.pop("shipping")
+    first, second = [await harness.start(strategy, Order(order_id=id)) for id in "12"]
+    runs = harness._server.latest.values()
+    while not any(
+        job.acts and job.job.name == "book" for r in runs for job in r.activities.values()
+    ):
+        await harness._move()
+    served = harness._workers.pop("shipping")  # With its effect in flight.
+    await harness.advance()
+    child = harness.run((await first.status()).children[0])
     await first.cancel()
     await harness.advance(60)
     assert (await first.status()).reason.endswith(f"its child, run {child.id}, has stopped.")

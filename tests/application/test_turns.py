@@ -229,8 +229,8 @@ async def test_a_run_that_waits_for_a_child_of_its_own_key_is_reported_as_blocke
 async def test_two_runs_whose_children_want_each_others_key_are_both_blocked(harness):
     strategy = Strategy("desk", Order, exclusive=lambda state: state.customer)
     to_other = lambda state: Order(order_id="", customer=state.order_id)  # noqa: E731
-    strategy.chain(START, END)
-    strategy.edge(START, strategy.approval("ok", question="?"), when=lambda state: state.order_id)
+    strategy.chain(START, strategy.node(name="book")(lambda state: None), END)
+    strategy.edge("book", strategy.approval("ok", question="?"), when=lambda state: state.order_id)
     strategy.chain("ok", strategy.child("credit", strategy, input=to_other), END)
     runs = [await harness.start(strategy, Order(order_id=b, customer=a)) for a, b in ("ab", "ba")]
     await harness.advance()

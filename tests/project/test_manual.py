@@ -188,14 +188,15 @@ def test_the_operations_pages_handler_has_every_field_that_it_formats():
     assert written.getvalue().endswith(" hello\n")
 
 
-def test_the_client_pages_program_gets_a_receipt(tmp_path):
+def test_the_client_pages_programs_get_a_receipt(tmp_path):
     [refund] = python_of("README.md")
-    [(_, program)] = blocks("docs/client.md")
+    program, blocking = python_of("docs/client.md")
     (tmp_path / "refund.py").write_text(refund)
     command = [sys.executable, "-c", f"{program}\nimport asyncio; print(asyncio.run(main()))"]
     try:
         subprocess.run([*PERDURE, "server", "start"], check=True)
         assert b"receipt='paid-" in subprocess.check_output(command)
+        assert b"receipt='paid-" in subprocess.check_output([sys.executable, "-c", blocking])
     finally:
         EmbeddedServer(tmp_path / ".perdure").stop()
 

@@ -73,8 +73,9 @@ def with_an_unread_event_given_up_as_taken(monkeypatch):
 def with_an_unwanted_event_kept_from_others(monkeypatch):
     enter = rules._enter
 
-    def deaf(waitlist, signal, *more):
-        enter(waitlist, signal.model_copy(update={"passed": []}), *more)
+    def deaf(waitlist, signal, now_ms):
+        if signal.passed is None:
+            enter(waitlist, signal, now_ms)
 
     monkeypatch.setattr(rules, "_enter", deaf)
 

@@ -9,6 +9,7 @@ from temporalio.client import Client
 from perdure_protocol.errors import InvalidValue, PerdureError
 from perdure_protocol.formats import FORMAT, SETTING, format_read_by
 from perdure_store.blob_store import BlobStore
+from perdure_store.forks import PerProcess
 from perdure_store.keys import Keyring
 from perdure_workflows.runs.reading import Reader
 from perdure_workflows.temporal.requests import now_ms
@@ -27,7 +28,8 @@ class Connection:
     """The newest format that this connection may give a new run."""
     _worker_formats: dict[str, tuple[int, int]] = field(default_factory=dict)
     """By strategy: the newest format that all its workers read, and when that entry expires."""
-    _asking: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _asking: PerProcess[asyncio.Lock] = field(default_factory=lambda: PerProcess(asyncio.Lock))
+    """A forked child must not wait for a call of its parent's."""
 
     def reader(self, run_id: str) -> Reader:
         return Reader(self.temporal, self.blobs, run_id, self.clock)
@@ -38,7 +40,7 @@ class Connection:
         A stopped worker stays listed for a minute. That is harmless: a newer worker upgrades the
         run.
         """
-        async with self._asking:
+        async with self._asking.get():
             format, until_ms = self._worker_formats.get(strategy, (FORMAT, 0))
             if until_ms <= self.clock():
                 try:
