@@ -49,6 +49,8 @@ class Rule(Enum):
     """Stalls, interruptions and a parked job's reports are not counted."""
     ALL_STALLS_BACK_OFF = auto()
     """Only the visit that parks the run backs off, and a stalled undo does not."""
+    PAUSE_HIDES_STALLS = auto()
+    """A paused run whose last attempt stalled is blocked, and said to go on by itself."""
     EXACT_PROBES = auto()
     """A parked job waits for its visit's state, and not for what the attempt lacked."""
     SHORT_WAIT_LIMIT = auto()
