@@ -1,6 +1,7 @@
 """Pins what the simulation found in events, turns and children. Most need a job held back."""
 
 import pytest
+from temporalio.service import RPCError, RPCStatusCode
 
 from perdure import END, START, Strategy
 from perdure.testing import Harness
@@ -98,8 +99,9 @@ async def test_a_child_that_a_lost_worker_starts_as_its_parent_ends_is_canceled(
     async def stand_still():
         start.dormant = True  # Or the harness would serve it a second time.
         await parent.reject()
+        await until(harness, lambda: start.execution.machine.run.ending)
         start.execution.time_out(start)
-        await (parent.wait() if closed else job_of(harness, "p", jobs.RunErrands))
+        await parent.wait() if closed else harness._server.work(start.execution)
         for errands in list(start.execution.activities.values()):
             await worker_of(harness, errands).serve(errands)
 
@@ -176,6 +178,20 @@ async def test_a_run_whose_errands_fail_says_so(harness, monkeypatch):
     await run.resume()
     await harness.publish("order", Paid(cents=1), key="1")
     assert (await run.result()).seen == ["paid 1"]
+
+
+async def test_a_run_that_is_paused_after_an_outage_does_not_say_that_it_goes_on(harness):
+    async def down():
+        raise RPCError("down", RPCStatusCode.UNAVAILABLE, b"")
+
+    run = await harness.start(awaiting_payment(), Order(order_id="1"), id="a")
+    job, server = await job_of(harness, "a", jobs.FindKey), harness._server
+    hook, server.before_describing = server.before_describing, down
+    await worker_of(harness, job).serve(job)
+    server.before_describing = hook
+    await run.pause()
+    await harness.advance(60)
+    assert (await run.status()).status == "paused"
 
 
 async def test_a_run_that_waits_for_its_turn_leaves_an_event_to_the_holder(harness):

@@ -172,7 +172,7 @@ class _Worker(Worker):
             with nullcontext() if fenced else backstage.unsteady(activity.job):
                 return await super().attempt(activity, fenced)
         finally:
-            self.world.acts += backstage.children.newborn()
+            self.world.acts += backstage.children.newborn(late=not activity.wanted)
 
     def _call(self, call, state, key):
         part, ctx = self.schedule.shape.parts[call.activity.name], SimpleNamespace(key=key)

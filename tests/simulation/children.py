@@ -78,6 +78,8 @@ class Birth:
     id: str
     parent: Parent
     chore: Chore
+    late: bool = False
+    """A worker that was taken for dead started it, so only its late result can tell the run."""
 
     def __post_init__(self):
         self.key, self.part, self.where = self.parent.key, self.chore.part, self.chore.where
@@ -119,14 +121,14 @@ class Children:
         self.seen = 0
         self.undone = self.canceled = 0
 
-    def newborn(self):
+    def newborn(self, *, late=False):
         """The children that were started since the last call."""
         executions, found = list(self.server.executions.values()), []
         for execution in executions[self.seen :]:
             started = execution.arrived[0] if execution.arrived else None
             if isinstance(started, Started) and (parent := started.opening.parent):
                 assert parent.key not in self.born, f"two children have the key {parent.key}"
-                birth = Birth(self, execution.run_id, parent, Chore(**started.input))
+                birth = Birth(self, execution.run_id, parent, Chore(**started.input), late)
                 found.append(self.born.setdefault(parent.key, birth))
         self.seen = len(executions)
         return found
@@ -145,6 +147,8 @@ class Children:
         canceled = view.run.ending.status == "canceled"
         for effect in await view.timeline.ledger(planning=True):
             if (birth := self.born.get(effect.key)) is None or effect.inherited:
+                continue
+            if birth.late and effect.status == "unknown":
                 continue
             awaited = birth.chore.awaited and effect.status in ("done", "unknown")
             goes_on = birth.execution.open and not birth.execution.machine.run.ending

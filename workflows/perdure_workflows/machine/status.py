@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from perdure_protocol.decisions import moment
+from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import Notify
 from perdure_protocol.position import active_visits, all_visits
 from perdure_protocol.run import Run
@@ -30,9 +31,8 @@ def status_of(run: Run) -> tuple[State, str | None]:
     all_progress = list(
         {id(e): e for e in [run.run_task, *errands, *run.undos[:1], *visits, *suspended]}.values()
     )
-    blocked = [
-        progress.trouble for progress in all_progress if progress.blocked or progress.stalled
-    ]
+    resting = {id(e) for e in visits if run.paused and Rule.PAUSE_HIDES_STALLS.applies(run)}
+    blocked = [e.trouble for e in all_progress if e.blocked or (e.stalled and id(e) not in resting)]
     trouble = next((e.trouble for e in all_progress if e.trouble and not e.blocked), None)
     busy = any(progress.doing not in (None, Notify.tag) for progress in run.all_progress())
     busy |= any(outbox.not_before_ms for outbox in errands)
