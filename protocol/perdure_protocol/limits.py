@@ -50,6 +50,14 @@ LONGEST_LOOK_MS = 3_600_000
 CHILDREN_SHOWN = 100
 CHILD_OUTCOME_BYTES = 8 * KB  # A final state up to this size is sent to a parent that waits.
 
+# Schedules and priorities
+SCHEDULE_ID_BYTES = 200  # The id of a run adds a time to it.
+SCHEDULE_INPUT_BYTES = 256 * KB
+CRON_CHARS = 200  # The line is kept as the calendar's comment, and Temporal allows no more.
+LONGEST_INTERVAL_DAYS = 366
+PRIORITIES = 5
+FAIRNESS_KEY_BYTES = 64
+
 # Runs
 LOST_WORKERS = 5  # Workers lost in a row during one step.
 PATIENCE = 8  # A lost step's heartbeat timeout doubles, up to this many times the worker's.

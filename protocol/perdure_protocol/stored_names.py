@@ -25,3 +25,5 @@ WAITLIST_SIGNAL = "letter"
 # Task queues, each before a name
 WAITLISTS_QUEUE = "perdure.waitlists."
 NAMED_QUEUE = "perdure.queue."
+
+SCHEDULE_MEMO = "perdure-schedule"  # Tells Perdure's schedules from others.

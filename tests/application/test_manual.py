@@ -3,12 +3,13 @@
 from unittest.mock import Mock
 
 from perdure.testing import Harness
-from tests.project.test_manual import run_code
+from tests.support.manual import python_of
 
 
 async def test_an_order_is_paid_by_an_early_webhook_that_comes_twice_and_ships_once():
     carrier = Mock(**{"book.return_value": "T-1"})
-    page = run_code("docs/applications.md", carrier=carrier)
+    page = {"__name__": __name__, "carrier": carrier}
+    exec(python_of("docs/applications.md")[0], page)
     payload = {"order_id": "1234", "event_id": "evt_1", "amount": 4250}
     async with Harness() as harness:
         for _ in range(2):

@@ -4,6 +4,7 @@ from temporalio.api.enums.v1 import WorkflowExecutionStatus
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.api.workflowservice import v1 as api
 from temporalio.client import Client, WorkflowHistory
+from temporalio.service import RPCError, RPCStatusCode
 
 
 def parsed(runs):
@@ -24,7 +25,8 @@ class Playback:
         return Client(self)
 
     def _find(self, execution):
-        found = self.histories[execution.workflow_id]
+        if (found := self.histories.get(execution.workflow_id)) is None:
+            raise RPCError("not found", RPCStatusCode.NOT_FOUND, b"")
         id = execution.run_id or next(iter(found))
         return id, found[id].events
 

@@ -15,17 +15,19 @@ from pydantic import BaseModel
 
 import perdure
 import perdure.standin
+import perdure.sync
 import perdure.testing
 from perdure.api.app import create_app
 from perdure.api.settings import Settings
 from perdure.cli.app import build_app
+from perdure.client.schedules import Schedules
 from perdure_strategies.memory import Memory
 
 PINNED = Path(__file__).with_name("surface.txt")
 
 # Only Perdure's own packages call these, so they are no promise: the `of` that makes a model from
 # another form, and the constructors of what users only receive.
-ONLY_RECEIVED = (perdure.Run, perdure.Tool)
+ONLY_RECEIVED = (perdure.Run, perdure.sync.Run, perdure.Tool, Schedules)
 _ATTRIBUTE = re.compile(r"self\.([a-z]\w*)(?::.*)? = ")
 
 
@@ -93,7 +95,8 @@ def surface():
     lines.update(
         line for line in members("perdure.Context.memory", Memory) if "memory(" not in line
     )
-    for module in (perdure, perdure.testing, perdure.standin):
+    lines.update(members("perdure.Client.schedules", Schedules))
+    for module in (perdure, perdure.sync, perdure.testing, perdure.standin):
         for name in module.__all__:
             value, full = getattr(module, name), f"{module.__name__}.{name}"
             if inspect.isclass(value):

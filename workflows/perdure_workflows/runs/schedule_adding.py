@@ -18,7 +18,7 @@ from temporalio.api.workflowservice import v1 as api
 from temporalio.client import Client
 from temporalio.service import RPCStatusCode
 
-from perdure_protocol import limits, wire
+from perdure_protocol import limits, stored_names, wire
 from perdure_protocol.errors import InvalidValue, Unavailable
 from perdure_protocol.events import Opening, Started
 from perdure_protocol.jobs import Bind
@@ -36,7 +36,6 @@ from perdure_workflows.temporal.priority import priority_for
 if TYPE_CHECKING:
     from perdure_strategies.graph.program import Program
 
-INPUT_BYTES = 256 * limits.KB
 
 _TRIES = 5
 
@@ -95,9 +94,9 @@ def _checked(
     if order.overlap not in list(POLICIES):
         raise InvalidValue(f"A schedule's overlap is one of {', '.join(POLICIES)}.")
     input = starting.checked_input(strategy, given)
-    if len(to_json(input.value)) > INPUT_BYTES:
+    if len(to_json(input.value)) > limits.SCHEDULE_INPUT_BYTES:
         raise InvalidValue(
-            f"A schedule's input holds at most {INPUT_BYTES // limits.KB} KB. Have the "
+            f"A schedule's input holds at most {limits.SCHEDULE_INPUT_BYTES // limits.KB} KB. Have the "
             "strategy's first node load the rest."
         )
     return input
@@ -233,7 +232,7 @@ async def _create(temporal: Client, id: str, schedule: Schedule) -> None:
         identity=temporal.identity,
         request_id=str(uuid.uuid4()),
     )
-    request.memo.fields[schedules.MARK].CopyFrom(wire.encode(True).payload)
+    request.memo.fields[stored_names.SCHEDULE_MEMO].CopyFrom(wire.encode(True).payload)
     call = temporal.workflow_service.create_schedule(request, retry=True)
     await schedules.answer(call, RPCStatusCode.ALREADY_EXISTS)
 

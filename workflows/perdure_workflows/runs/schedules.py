@@ -13,7 +13,7 @@ from temporalio.api.workflowservice import v1 as api
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
-from perdure_protocol import wire
+from perdure_protocol import limits, stored_names, wire
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.events import Started
 from perdure_protocol.records import View
@@ -23,8 +23,6 @@ from perdure_workflows.temporal.visibility import PAGE_SIZE
 
 T = TypeVar("T")
 
-ID_CHARS = 200  # The id of a run adds a time to it.
-MARK = "perdure-schedule"
 """The memo key by which Perdure knows its own schedules."""
 
 Overlap = Literal["skip", "wait", "queue", "cancel", "allow"]
@@ -102,8 +100,12 @@ class Found:
 
 
 def checked_id(id: str) -> str:
-    if not (isinstance(id, str) and 0 < len(id.encode(errors="replace")) <= ID_CHARS):
-        raise InvalidValue(f"A schedule's id is text of 1 to {ID_CHARS} bytes in UTF-8.")
+    if not (
+        isinstance(id, str) and 0 < len(id.encode(errors="replace")) <= limits.SCHEDULE_ID_BYTES
+    ):
+        raise InvalidValue(
+            f"A schedule's id is text of 1 to {limits.SCHEDULE_ID_BYTES} bytes in UTF-8."
+        )
     if not id.isprintable() or id != id.strip():
         raise InvalidValue("A schedule's id is printable, and has no space at either end.")
     return id
@@ -124,7 +126,7 @@ async def find(temporal: Client, id: str) -> Found | None:
     call = temporal.workflow_service.describe_schedule(request, retry=True)
     if (described := await answer(call, RPCStatusCode.NOT_FOUND)) is None:
         return None
-    if MARK not in described.memo.fields:
+    if stored_names.SCHEDULE_MEMO not in described.memo.fields:
         raise InvalidValue(
             f"'{id}' is a Temporal schedule, but not one of Perdure's, so it is left as it is. "
             "Use another id, or `temporal schedule` for that one."
@@ -150,7 +152,9 @@ async def _ids(temporal: Client, strategy: str | None) -> AsyncIterator[str]:
     while page := await answer(temporal.workflow_service.list_schedules(request, retry=True)):
         for entry in page.schedules:
             kind = entry.info.workflow_type.name  # Empty for a moment after the schedule is made.
-            if MARK in entry.memo.fields and (not kind or strategy in (None, kind)):
+            if stored_names.SCHEDULE_MEMO in entry.memo.fields and (
+                not kind or strategy in (None, kind)
+            ):
                 yield entry.schedule_id
         if not page.next_page_token:
             return

@@ -42,6 +42,7 @@ _TUNING = {
     "history.transferProcessorUpdateAckInterval": "1s",
     # Otherwise a run that fills a history in under a second waits for that second to end.
     "history.workflowIdReuseMinimalInterval": "0s",
+    "matching.enableFairness": True,
     "matching.numTaskqueueReadPartitions": 1,
     "matching.numTaskqueueWritePartitions": 1,
 }

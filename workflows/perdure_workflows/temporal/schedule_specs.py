@@ -12,11 +12,9 @@ from typing import NamedTuple
 
 from temporalio.api.schedule.v1 import Range, ScheduleSpec, StructuredCalendarSpec
 
+from perdure_protocol import limits
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.records import Duration
-
-CRON_CHARS = 200  # The line is kept as the calendar's comment, and Temporal allows no more.
-LONGEST_INTERVAL_DAYS = 366
 
 
 class _Field(NamedTuple):
@@ -68,10 +66,10 @@ def spec_for(cron: str | None, every: Duration | None, timezone: str | None) -> 
 def _whole_seconds(every: Duration) -> int:
     length = every.total_seconds() if isinstance(every, timedelta) else every
     number = isinstance(length, int | float)
-    if not (number and 1 <= length <= LONGEST_INTERVAL_DAYS * 86_400 and length % 1 == 0):
+    if not (number and 1 <= length <= limits.LONGEST_INTERVAL_DAYS * 86_400 and length % 1 == 0):
         raise InvalidValue(
             "A schedule's interval is a whole number of seconds, from 1 second to "
-            f"{LONGEST_INTERVAL_DAYS} days."
+            f"{limits.LONGEST_INTERVAL_DAYS} days."
         )
     return int(length)
 
@@ -87,8 +85,8 @@ def _checked_zone(name: str) -> str:
 
 
 def _calendar(cron: str) -> StructuredCalendarSpec:
-    if not isinstance(cron, str) or len(line := " ".join(cron.split())) > CRON_CHARS:
-        raise InvalidValue(f"A cron line is text of at most {CRON_CHARS} characters.")
+    if not isinstance(cron, str) or len(line := " ".join(cron.split())) > limits.CRON_CHARS:
+        raise InvalidValue(f"A cron line is text of at most {limits.CRON_CHARS} characters.")
     try:
         minutes, hours, days, months, weekdays = _parsed(line)
     except ValueError as error:
