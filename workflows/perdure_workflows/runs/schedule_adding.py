@@ -96,8 +96,8 @@ def _checked(
     input = starting.checked_input(strategy, given)
     if len(to_json(input.value)) > limits.SCHEDULE_INPUT_BYTES:
         raise InvalidValue(
-            f"A schedule's input holds at most {limits.SCHEDULE_INPUT_BYTES // limits.KB} KB. Have the "
-            "strategy's first node load the rest."
+            f"A schedule's input holds at most {limits.SCHEDULE_INPUT_BYTES // limits.KB} KB. "
+            "Have the strategy's first node load the rest."
         )
     return input
 

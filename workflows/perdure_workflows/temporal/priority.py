@@ -14,15 +14,16 @@ def priority_for(
     """Temporal keeps a fairness key in plain text, so with `keys` it gets only a digest of it."""
     if priority is not None and not (type(priority) is int and 1 <= priority <= limits.PRIORITIES):
         raise InvalidValue(
-            f"A priority is a whole number from 1, which goes first, to {limits.PRIORITIES}. The default is 3."
+            f"A priority is a whole number from 1, which goes first, to {limits.PRIORITIES}. "
+            "The default is 3."
         )
     if fairness_key is None:
         return None if priority is None else Priority(priority_key=priority)
     printable = isinstance(fairness_key, str) and fairness_key.isprintable()
     if not (printable and 0 < len(fairness_key.encode()) <= limits.FAIRNESS_KEY_BYTES):
         raise InvalidValue(
-            f"A fairness key is printable text of 1 to {limits.FAIRNESS_KEY_BYTES} bytes in UTF-8, such "
-            "as a tenant's id."
+            f"A fairness key is printable text of 1 to {limits.FAIRNESS_KEY_BYTES} bytes in "
+            "UTF-8, such as a tenant's id."
         )
     if keys is not None:
         fairness_key = keys.digest(f"fairness {fairness_key}".encode(), key_id).hex()[:32]
