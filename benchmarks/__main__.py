@@ -14,6 +14,7 @@ BENCHMARKS = [
     ["inbox"],
     ["storage"],
     ["queues"],
+    ["keys"],
 ]
 
 missed = []

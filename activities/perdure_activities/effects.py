@@ -49,7 +49,10 @@ async def run_effect(work: Work[nodes.Effect], task: jobs.RunEffect) -> Result:
     if task.kept is not None:
         return await _reuse(work, task.kept, "reused")
     if isinstance(node, nodes.EffectActivity):
-        return await calls.prepared(work, node.input, state)
+        prepared = await calls.prepared(work, node.input, state)
+        approvals = (work.program.nodes.get(grant.node) for grant in task.grants)
+        prepared.rechecked = any(getattr(approval, "recheck", None) for approval in approvals)
+        return prepared
     if isinstance(node, nodes.Child):
         return await children.start(work, node, task, state, lambda: _begin(work))
     await _begin(work)

@@ -65,7 +65,7 @@ async def add(
     json: JsonFlag = False,
 ) -> None:
     """Add a schedule. Adding the same one again is no error."""
-    from perdure_workflows.runs.reading import no_worker
+    from perdure_workflows.runs.unattended import no_worker
     from perdure_workflows.temporal.schedule_specs import spec_for
     from perdure_workflows.temporal.visibility import workers
 

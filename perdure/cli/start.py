@@ -158,7 +158,7 @@ async def start(
 
     With --send, a run of that id that is already open gets the message, and --input is not used.
     """
-    from perdure_workflows.runs.reading import no_worker
+    from perdure_workflows.runs.unattended import no_worker
     from perdure_workflows.temporal.visibility import workers
 
     if names_python_file(name):

@@ -44,6 +44,8 @@ class Call(Variant, tag="Call"):
 
     activity: ActivitySpec
     arguments: list[Json] = []
+    start_within_seconds: float | None = None
+    """If no worker has taken it by then, it is prepared again."""
 
 
 class CallEffect(Call, tag="CallEffect"):

@@ -50,6 +50,8 @@ LONGEST_LOOK_MS = 3_600_000
 CHILDREN_SHOWN = 100
 CHILD_OUTCOME_BYTES = 8 * KB  # A final state up to this size is sent to a parent that waits.
 
+RECHECK_SECONDS = 60  # How long a call may lie in its queue after its approval's `recheck`.
+
 # Schedules and priorities
 SCHEDULE_ID_BYTES = 200  # The id of a run adds a time to it.
 SCHEDULE_INPUT_BYTES = 256 * KB

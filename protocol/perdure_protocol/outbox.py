@@ -15,9 +15,10 @@ class TakePlace(Variant, tag="TakePlace"):
     ticket: str
     entry: int
     exclusive: bool = False
-    prompt: bool = False
+    skip_settling: bool = False
     taker: str = ""
     passed: str | None = None
+    away: bool = False
     retry: bool = False
 
 

@@ -291,6 +291,13 @@ class Location:
         return any(s.block and s.block.count > limits.INLINE_ITEMS for s in self.outwards())
 
     @property
+    def is_failing(self) -> bool:
+        """Whether a block around it has failed, or has failed in this child."""
+        return any(
+            e.block and (e.block.error or e.index in e.block.failing) for e in self.outwards()
+        )
+
+    @property
     def guarded(self) -> bool:
         """Whether a yes that is not used up may guard effects here."""
         return any(grant.shown is not None for grant in self.home.frame.grants)

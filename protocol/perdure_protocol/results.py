@@ -135,6 +135,8 @@ class Prepared(Variant, tag="Prepared"):
     """The arguments for a `Call`, which hold only if that starts at once."""
 
     arguments: list[Json]
+    rechecked: bool = False
+    """A `recheck` has just passed, and that holds only for a moment."""
     fate: Fate | None = None
 
 

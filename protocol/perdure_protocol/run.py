@@ -223,9 +223,10 @@ class Run(Record):
     ending_children: list[str] = []
     """The awaited children that have said that they end, since the run last looked at them."""
     outcomes: dict[str, ChildOutcome] = {}
+    told_outcome: bool = False
     stopping: list[str] = []
     """The children that an exclusive run has canceled."""
-    took_leave: bool = False
+    told_others: bool = False
     """The run is about to close, and has told its parent and its children."""
     verdicts: dict[str, Verdict] = {}
     requests: int = 0

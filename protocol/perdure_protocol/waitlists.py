@@ -92,12 +92,14 @@ class Enter(Variant, tag="Enter"):
     """Temporal's id of the run's first execution, since another run may come to have its id."""
     started_ns: int
     exclusive: bool = False
-    prompt: bool = False
+    skip_settling: bool = False
     """It need not wait for earlier runs to show up: it is not new, or its own start sent this."""
     taker: str = ""
     """Stands for a receive node of one deploy. What it passes, it passes in every run."""
     passed: str | None = None
     """The event that it was offered, and does not take."""
+    away: bool = False
+    """Its run is paused. It is offered nothing, but keeps its place and what it may yet take."""
     retry: bool = False
     """It is to be offered again what it has passed, in case a validator was mended."""
 
@@ -135,6 +137,8 @@ class Waiter(Record):
     started_ns: int
     entry: int = 0
     taker: str = ""
+    away: bool = False
+    entered_ms: int = 0
     ready_ms: int = 0
     holds: str | None = None
     """An event, or TURN."""
@@ -182,7 +186,8 @@ class Ticket(Record):
     """The key of the visit that waits for an event. None for the ticket of the run's turn."""
     entry: int = 0
     taker: str = ""
-    """These two are as in `Enter`."""
+    away: bool = False
+    """These three are as in `Enter`."""
     granted: bool = False
     offered: str | None = None
     delivering: bool = False

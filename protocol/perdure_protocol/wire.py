@@ -12,7 +12,7 @@ from pydantic_core import from_json, to_json
 from temporalio.api.common.v1 import Payload
 from temporalio.api.history.v1 import MarkerRecordedEventAttributes
 from temporalio.common import RawValue, SearchAttributeKey
-from temporalio.exceptions import ApplicationError, CancelledError, TimeoutError
+from temporalio.exceptions import ApplicationError, CancelledError, TimeoutError, TimeoutType
 
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.events import JobEnded, Notified, Opening, ReportedLate, Signaled, Started
@@ -143,7 +143,9 @@ def job_ended(job: int, payload: Payload) -> JobEnded:
 
 
 def was_recalled(cause: BaseException | None) -> bool:
-    """The server says so in these words, when it cancels an activity that no worker has taken."""
+    """Whether the server says that it has dropped an activity which no worker had taken."""
+    if isinstance(cause, TimeoutError):
+        return cause.type == TimeoutType.SCHEDULE_TO_START
     return isinstance(cause, CancelledError) and [*cause.details] == [NOT_STARTED]
 
 

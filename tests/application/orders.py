@@ -24,8 +24,9 @@ class Order(BaseModel):
 def awaiting_payment(name="order", *, timeout=None, version=1, then=END):
     order = Strategy(name, Order, version=version)
 
-    @order.receive(Paid, key=lambda state: state.order_id, timeout=timeout)
+    @order.receive(Paid, key=lambda state: state.order_id, timeout=timeout, retries=0)
     def paid(state, event):
+        assert state.customer != "choking"  # Such a run blocks, and holds on to the event.
         state.seen.append(f"paid {event.cents}")
 
     order.chain(START, paid, then)

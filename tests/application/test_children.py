@@ -233,6 +233,18 @@ async def test_a_child_that_completed_and_is_gone_never_counts_as_failed(harness
         assert (await parent.rollback("ship", repeat=["ship"])).accepted
 
 
+async def test_an_outcome_that_was_rolled_back_is_not_used_once_the_child_is_gone(harness):
+    parent, child = await family(harness, order(shipping([], asks=True)))
+    await parent.pause()
+    await child.approve()
+    await child.result()
+    await child.rollback("book")
+    await child.wait()
+    await harness.erase(child.id, end=True)
+    await parent.resume()
+    assert "ChildNotFound" in (await parent.wait()).reason
+
+
 async def test_a_parent_is_blocked_while_the_undo_of_its_child_is(harness):
     child = Strategy("shipping", Parcel)
     child.chain(START, child.effect(name="book", undo=lambda p: 1 / 0)(lambda p: None), END)

@@ -118,9 +118,8 @@ async def test_an_event_that_comes_after_the_timeout_is_listed(harness):
 @pytest.mark.parametrize("end", ["cancel", "terminate"])
 async def test_an_event_that_a_run_held_but_never_read_goes_to_the_next(harness, end):
     order = awaiting_payment()
-    first = await harness.start(order, Order(order_id="1"))
+    first = await harness.start(order, Order(order_id="1", customer="choking"))
     await first.wait()
-    await first.pause()
     await harness.publish(order, Paid(cents=5), key="1")
     await harness.advance()
     assert [(e.status, e.run) for e in await listed(harness.events())] == [("offered", first.id)]
@@ -145,6 +144,26 @@ async def test_a_run_that_is_terminated_just_after_it_took_an_event_keeps_it(har
     await harness.advance()
     assert (await second.wait()).status == "waiting"
     assert await listed(harness.events()) == []
+
+
+async def test_a_paused_run_keeps_no_event_from_a_run_that_waits(harness):
+    order = awaiting_payment(timeout=DAY)
+    paused, other = [await harness.start(order, Order(order_id="1")) for _ in range(2)]
+    await paused.wait()
+    await paused.pause()
+    await harness.publish(order, Paid(cents=5), key="1")
+    assert (await other.result()).seen == ["paid 5"]
+
+
+async def test_events_that_came_in_time_wait_for_a_paused_run_past_their_own(harness):
+    run = await harness.start(order := two_events(timeout=3_600), Order(order_id="1"))
+    await run.wait()
+    await run.pause()
+    for event in (Shipped(carrier="dhl"), Paid(cents=5)):
+        await harness.publish(order, event, key="1", keep=3_600)
+    await harness.advance(7_200)
+    await run.resume()
+    assert (await run.wait()).at == ["shipped"] and (await run.state()).seen == ["paid 5"]
 
 
 async def test_a_message_by_id_also_satisfies_a_node_with_a_key(harness):
@@ -441,11 +460,10 @@ async def test_an_event_that_a_run_has_passed_or_been_offered_is_erased_without_
     run = await harness.start(order := two_events(), Order(order_id="1"))
     await harness.publish(order, Shipped(carrier="secret van"), key="1", subject="ada")
     await run.wait()
-    await run.pause()
     await harness.publish(order, Paid(cents=987654321), key="1", subject="ada")
-    await harness.advance()
+    while not harness._server.latest[run.id].machine.run.tickets[0].offered:
+        await harness._move()
     assert (await harness.erase_subject("ada")).events == 2
-    await run.resume()
     assert (await run.wait()).at == ["paid"]
     history = b"".join(each.SerializeToString() for each in harness._server.latest[run.id].history)
     assert b"secret van" not in history and b"987654321" not in history

@@ -384,3 +384,18 @@ def test_both_nodes_that_call_an_mcp_server_are_on_its_queue():
     crm = MCPTools("crm", command=["crm"], approval=True, queue=SLOW)
     found = queues_of(lambda strategy: strategy.agent("b", model="m", tools=[crm]))
     assert found == {"b/tools/crm": SLOW, "b/tools/crm.effect": SLOW}
+
+
+async def test_an_effect_that_lies_in_its_queue_does_not_begin_once_its_block_has_failed(
+    harness, done
+):
+    strategy = Strategy("film", Film)
+    pay = strategy.effect(name="pay", queue="slow")(lambda state: done.append("pay"))
+    check = strategy.node(name="check", retries=0)(lambda state: 1 / 0)
+    strategy.chain(START, both := strategy.parallel("both", pay, check), END)
+    strategy.edge(both, END, on="error")
+    run = await harness.start(strategy, Film())
+    await harness.advance()
+    harness.serve("slow", strategy)
+    await run.result()
+    assert done == [] and [effect.status for effect in await run.effects()] == ["not_done"]

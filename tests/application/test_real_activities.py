@@ -9,6 +9,8 @@ from temporalio.worker import Replayer, Worker
 
 import perdure
 from perdure import END, START, Fail, Strategy
+from perdure_protocol import limits
+from perdure_protocol.results import Unstarted
 from perdure_store.keys import Keyring
 from perdure_worker.peers import TemporalPeers
 from perdure_worker.service import Service
@@ -69,7 +71,7 @@ def recall_too_late(monkeypatch):
     """Runs are told that their jobs still lie in their queues, as they did a moment before."""
 
     async def stale(self, errands):
-        return list(range(self.job))
+        return Unstarted(jobs=list(range(self.job)))
 
     monkeypatch.setattr(TemporalPeers, "run_errands", stale)
 
@@ -374,3 +376,25 @@ async def test_a_workflow_calls_a_strategy_as_its_child(client, name, serve, the
         parent, run = await call(end, cents=2)
         await getattr(parent, end)()
         assert (await closed(run)).reason == "Canceled through Temporal."
+
+
+@slow
+async def test_a_recheck_is_made_again_while_its_call_lies_in_the_queue(
+    client, name, bank, serve, theirs, monkeypatch
+):
+    monkeypatch.setattr(limits, "RECHECK_SECONDS", 1)
+    strategy, owed = Strategy(name, Bill), [True]
+    ok = strategy.approval("ok", question="Pay?", recheck=lambda state: owed[0])
+    queue, given = f"billing-{name}", lambda state: state.cents
+    pay = strategy.activity("pay", "Charge", task_queue=queue, input=given, effect=True)
+    strategy.chain(START, ok, pay, END)
+    await serve(strategy)
+    run = await client.start(strategy, Bill(cents=100))
+    await run.wait()
+    await run.approve()
+    await says(run, "No worker serves the queue")
+    owed[0] = False
+    assert (await run.wait(30)).approvals and await ledger(run) == ["not_done"]
+    await theirs()
+    assert not bank.calls()
+    await replays(client, run, strategy)

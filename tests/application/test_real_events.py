@@ -91,10 +91,9 @@ async def test_a_waitlist_remembers_through_its_continue_as_new(client, name, mo
 async def test_an_event_that_a_terminated_run_held_goes_to_the_next(client, name):
     order = awaiting_payment(name)
     async with perdure.Worker(client, [order]):
-        first = await client.start(order, Order(order_id="1"))
-        await first.wait()
-        await first.pause()
+        first = await client.start(order, Order(order_id="1", customer="choking"))
         await client.publish(order, Paid(cents=5), key="1")
+        assert (await first.wait()).status == "blocked"
         await client.temporal.get_workflow_handle(first.id).terminate()
         second = await client.start(order, Order(order_id="1"))
         assert (await second.result(timeout=30)).seen == ["paid 5"]

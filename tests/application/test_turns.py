@@ -96,6 +96,19 @@ async def test_a_run_that_ends_before_its_first_step_gives_its_turn_up(harness):
     assert (await a.status()).step == 0 and (await b.status()).at == ["ok"]
 
 
+async def test_a_run_that_is_paused_in_line_lets_others_by_and_keeps_its_place(harness):
+    a, b, c, _ = await start(harness, desk(done := []), *"abcd")
+    await harness.advance()
+    await b.pause()
+    await a.approve()
+    await harness.advance()
+    await b.resume()
+    await harness.advance(10)
+    await c.approve()
+    await harness.advance()
+    assert [each for each in done if "begin" in each] == ["begin a", "begin c", "begin b"]
+
+
 async def test_a_holder_keeps_its_turn_through_a_migration_and_a_continue_as_new(harness):
     harness._services.segment_events = 5
     a, b = await start(harness, desk(done := []), *"ab")

@@ -57,17 +57,17 @@ def test_a_schedule_in_format_1_draws_nothing_that_it_lacks():
 
 
 def with_a_taken_event_left_on_its_waitlist(monkeypatch):
-    give_up = tickets._give_up
-    monkeypatch.setattr(tickets, "_give_up", lambda turn, ticket, took=None: give_up(turn, ticket))
+    give_up = tickets.give_up
+    monkeypatch.setattr(tickets, "give_up", lambda turn, ticket, took=None: give_up(turn, ticket))
 
 
 def with_an_unread_event_given_up_as_taken(monkeypatch):
-    give_up = tickets._give_up
+    give_up = tickets.give_up
 
     def careless(turn, ticket, took=None):
         give_up(turn, ticket, ticket.offered)
 
-    monkeypatch.setattr(tickets, "_give_up", careless)
+    monkeypatch.setattr(tickets, "give_up", careless)
 
 
 def with_an_unwanted_event_kept_from_others(monkeypatch):
@@ -81,7 +81,7 @@ def with_an_unwanted_event_kept_from_others(monkeypatch):
 
 
 def with_a_turn_for_everyone(monkeypatch):
-    monkeypatch.setattr(tickets, "_has_turn", lambda run: True)
+    monkeypatch.setattr(tickets, "has_turn", lambda run: True)
 
 
 def with_the_last_served_first(monkeypatch):

@@ -47,4 +47,4 @@ class Turns:
         run = execution.machine.run
         errands = run.outbox.errands if run.ending and run.outbox else []
         leaves = any(isinstance(each, GiveUpPlace) and each.exclusive for each in errands)
-        return leaves or run.took_leave or not execution.open
+        return leaves or run.told_others or not execution.open

@@ -17,7 +17,6 @@ from perdure_protocol.manifest import Manifest
 from perdure_protocol.outbox import ChildEnds, Errand, Notice
 from perdure_protocol.records import Json, digest
 from perdure_protocol.results import Done, NotYet, Unstarted
-from perdure_protocol.statuses import OPEN
 from perdure_protocol.waitlists import Drop, Envelope, Leave, Published
 from perdure_store.blob_store import BlobStore
 from perdure_worker import holders, stragglers
@@ -75,8 +74,8 @@ class TemporalPeers:
 
     @_reaching()
     async def is_offered(self, waitlist: str, ticket: str) -> bool:
-        found, whole = await letters.read(self._temporal, waitlist, self.connection.clock())
-        return not whole or (ticket in found.waiters and found.waiters[ticket].holds is not None)
+        found, complete = await letters.read(self._temporal, waitlist, self.connection.clock())
+        return not complete or (ticket in found.waiters and found.waiters[ticket].holds is not None)
 
     @_reaching()
     async def event(self, waitlist: str, name: str) -> Published | None:
@@ -102,8 +101,7 @@ class TemporalPeers:
                     await letters.send(self._temporal, errand.waitlist, enter)
                 case outbox.GiveUpPlace():
                     for child in errand.after:
-                        found = await self.child(child)
-                        if found and found.status in OPEN and not found.closing:
+                        if await self._may_act(child, errand.waitlist):
                             return NotYet(child=child)
                     await self._give_up_place(errand)
                 case outbox.CancelChild():
@@ -116,6 +114,17 @@ class TemporalPeers:
                     waiting = (each for each in pending if each.state == _SCHEDULED)
                     unstarted = [calls.job_number(each.activity_id) for each in waiting]
         return Unstarted(jobs=unstarted) if unstarted else Done()
+
+    async def _may_act(self, child: str, waitlist: str) -> bool:
+        """One that waits for this very turn will not act before it has it."""
+        try:
+            view = await self._reader(child).view()
+        except RunNotFound:
+            return False
+        in_line = any(each.waitlist == waitlist for each in view.run.tickets)
+        return not (
+            view.journal.history.closed or view.run.closed or view.run.told_others or in_line
+        )
 
     async def _give_up_place(self, errand: outbox.GiveUpPlace) -> None:
         leave = Leave(ticket=errand.ticket, took=errand.took)
@@ -161,7 +170,7 @@ class TemporalPeers:
             view = await (reader := self._reader(id)).view()
         except RunNotFound:
             return None
-        if self.waits and view.run.took_leave:  # It has told its parent, and is about to close.
+        if self.waits and view.run.told_others:  # It has told its parent, and is about to close.
             with suppress(TimeoutError):
                 async with asyncio.timeout(_CLOSING_SECONDS):
                     while not (await reader.next()).journal.history.closed:
@@ -169,7 +178,7 @@ class TemporalPeers:
             view = await reader.view()
         status, run = view.status(), view.run
         final = await log_and_state.state_at(view, None) if status.status == "completed" else None
-        closing = run.took_leave or run.closed
+        closing = run.told_others or run.closed
         versions = run.manifest.versions if run.manifest else {}
         return ChildView(
             status.status, status.reason, run.usage, closing, versions, run.manifest, final

@@ -183,7 +183,9 @@ class RunWorkflow(resets.NoticesResets):
         job = output.job
         arguments = [wire.job(output.data, self.machine.id, workflow.info().run_id)]
         deadline, silence = _NO_DEADLINE, cast(timedelta | None, self.heartbeat_timeout)
+        start_within = None
         if isinstance(job.task, Call):
+            start_within = job.task.start_within_seconds
             arguments, seconds = calls.arguments(job.task), job.task.activity.heartbeat_seconds
             deadline = timedelta(seconds=job.task.activity.timeout_seconds)
             silence = timedelta(seconds=seconds) if seconds else None
@@ -193,6 +195,7 @@ class RunWorkflow(resets.NoticesResets):
             result_type=RawValue,
             activity_id=calls.activity_id(job),
             task_queue=job.queue,
+            schedule_to_start_timeout=timedelta(seconds=start_within) if start_within else None,
             start_to_close_timeout=deadline,
             heartbeat_timeout=silence and silence * output.patience,
             retry_policy=_ONCE if job.parked is None else _UNTIL_SERVED,

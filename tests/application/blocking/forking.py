@@ -89,10 +89,12 @@ def async_clients():
             await other.result(60)
 
     async def connect_again():
-        for client in (await perdure.connect(), perdure.Client(own)):
-            assert (await client.run(run.id).status()).id == run.id
-            with pytest.raises(perdure.RunNotFound):
-                await client.run("missing").status()
+        client = await perdure.connect()
+        assert (await client.run(run.id).status()).id == run.id
+        with pytest.raises(perdure.RunNotFound):
+            await client.run("missing").status()
+        with pytest.raises(AssertionError, match="across forks"):
+            await perdure.Client(own).run(run.id).status()
 
     in_child(lambda: asyncio.run(connect_again()))
     in_child(lambda: asyncio.run(serve(inherited, "child")))

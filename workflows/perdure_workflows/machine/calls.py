@@ -4,10 +4,10 @@ The first and the last run the user's code. To the rest of the machine they are 
 An undo that completes has no outcome to work out, and so no third job.
 """
 
-from perdure_protocol import jobs
+from perdure_protocol import jobs, limits
 from perdure_protocol.ledger import Undoing
-from perdure_protocol.manifest import ActivitySpec
-from perdure_protocol.position import CallEnd, Doubt, Location, Progress
+from perdure_protocol.manifest import ActivitySpec, NodeSpec
+from perdure_protocol.position import CallEnd, Doubt, Location, Progress, Visit
 from perdure_protocol.results import Prepared
 from perdure_protocol.run import Run
 from perdure_workflows.machine import doubts, run_tasks
@@ -15,12 +15,21 @@ from perdure_workflows.machine.turn import Turn
 
 
 def prepared(turn: Turn, progress: Progress, loc: Location | None, result: Prepared) -> None:
-    """The call starts in this turn or not at all, so its arguments and its yes cannot go stale."""
+    """The call starts in this turn or not at all, so its arguments are of the present state."""
     if progress.doubt and result.fate == "not_done":
         intend_again(turn, loc)
     doubts.note_outcome(turn, progress, loc, result.fate)
     progress.attempts -= 1
-    turn.prepared[progress.key] = result.arguments
+    turn.prepared[progress.key] = result
+
+
+def of_visit(turn: Turn, visit: Visit, spec: NodeSpec) -> jobs.Call | None:
+    """The visit's call, if its arguments came with this event."""
+    if spec.activity is None or (found := turn.prepared.pop(visit.key, None)) is None:
+        return None
+    kind = jobs.CallEffect if spec.kind == "effect" else jobs.Call
+    within = limits.RECHECK_SECONDS if found.rechecked else None
+    return kind(activity=spec.activity, arguments=found.arguments, start_within_seconds=within)
 
 
 def undoer(run: Run, undo: Undoing) -> ActivitySpec | None:
@@ -33,7 +42,7 @@ def undoer(run: Run, undo: Undoing) -> ActivitySpec | None:
 def of_undo(turn: Turn, undo: Undoing) -> jobs.CallEffect | None:
     """The undo's call, if its arguments came with this event."""
     if undo.key in turn.prepared and (spec := undoer(turn.run, undo)):
-        return jobs.CallEffect(activity=spec, arguments=turn.prepared.pop(undo.key))
+        return jobs.CallEffect(activity=spec, arguments=turn.prepared.pop(undo.key).arguments)
     return None
 
 

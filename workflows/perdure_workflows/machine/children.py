@@ -106,7 +106,7 @@ def let_go(turn: Turn) -> None:
     run = turn.run
     for loc in all_visits(run.root) if run.has_children else ():
         turn.cancel_child(loc)
-    if run.took_leave:
+    if run.told_others:
         return
     for visit in (loc.visit for loc in all_visits(run.root) if run.has_children):
         if visit.child and visit.doubt:
@@ -116,8 +116,16 @@ def let_go(turn: Turn) -> None:
 
 
 def wake_parent(turn: Turn) -> None:
-    if (parent := turn.run.parent) is not None and not turn.run.took_leave:
+    if (parent := turn.run.parent) is not None and not turn.run.told_others:
         turn.send(WakeParent(parent=parent.id, with_outcome=parent.waits))
+        turn.run.told_outcome = parent.waits
+
+
+def retract_outcome(turn: Turn) -> None:
+    """The run goes on after all, so what it told its parent no longer holds."""
+    if turn.run.told_outcome and turn.run.parent is not None:
+        turn.run.told_outcome = False
+        turn.send(WakeParent(parent=turn.run.parent.id))
 
 
 # Undoing

@@ -6,7 +6,16 @@ from perdure_protocol.jobs import ACTING, Place, RunTask
 from perdure_protocol.position import Location, all_visits
 from perdure_protocol.run import Run
 from perdure_protocol.values import refs_in
-from perdure_workflows.machine import calls, children, doubts, interrupts, outbox, tickets
+from perdure_workflows.machine import (
+    calls,
+    children,
+    doubts,
+    exclusive,
+    interrupts,
+    outbox,
+    recalls,
+    tickets,
+)
 from perdure_workflows.machine.outputs import Close
 from perdure_workflows.machine.scheduling import ready, schedule
 from perdure_workflows.machine.turn import Turn, refused
@@ -38,9 +47,10 @@ def _advance(turn: Turn) -> None:
         for loc in all_visits(run.root):
             if loc.visit.has_outcome and not _detour_at_work(run, loc):
                 Walk(turn, 1, interrupted).visit(loc)
-    in_flight = len(flying := {e.job for e in run.all_progress() if e.job is not None})
+    in_flight = len(flying := {e.job: e.queue for e in run.all_progress() if e.job is not None})
     run.segment.heavy = {job: size for job, size in run.segment.heavy.items() if job in flying}
-    outbox.recall_queued(turn)
+    if any(flying.values()):
+        recalls.ask(turn)
 
     if run.run_task.job is not None:
         return
@@ -49,12 +59,13 @@ def _advance(turn: Turn) -> None:
         if not in_flight and _has_taken_leave(turn):
             _close(turn)
         return
-    run.took_leave = False
+    run.told_others = False
+    children.retract_outcome(turn)
     if (run_task := _run_task(run)) is not None:
         if not in_flight and ready(turn, run.run_task):
             run.segment.late = []
             schedule(turn, run.run_task, run_task)
-    elif not tickets.take_turn(turn):
+    elif not exclusive.may_work(turn):
         return
     elif run.undos:
         _undo(turn)
@@ -70,7 +81,7 @@ def _has_taken_leave(turn: Turn) -> bool:
     children.let_go(turn)
     tickets.give_up_all(turn)
     children.wake_parent(turn)
-    run.took_leave = run.outbox is not None
+    run.told_others = run.outbox is not None
     return run.outbox is None
 
 
@@ -105,7 +116,7 @@ def _run_task(run: Run) -> RunTask | None:
         return jobs.Migrate(manifest=run.graph, root=root, owed=list(run.owed), target=run.target)
     if run.unvalidated and not run.ending:
         return run.unvalidated
-    return run.probe or tickets.find_turn(run)
+    return run.probe or exclusive.key_task(run)
 
 
 def _undo(turn: Turn) -> None:

@@ -6,7 +6,7 @@ from perdure_protocol.position import Location, active_visits, all_visits
 from perdure_protocol.run import Message, Run, Verdict
 from perdure_protocol.values import StoredValue
 from perdure_protocol.waitlists import Published
-from perdure_workflows.machine import budget, interrupts, tickets
+from perdure_workflows.machine import budget, interrupts, listening, tickets
 from perdure_workflows.machine.turn import ACCEPTED, PENDING, Turn, refused
 
 
@@ -73,7 +73,7 @@ def offer(turn: Turn, loc: Location) -> jobs.Deliver | jobs.FindKey | None:
         budget.note_wait(turn, loc, visit.wake_ms)
     due = visit.wake_ms is not None and visit.wake_ms <= turn.now_ms
     if run.graph.nodes[visit.node].keyed:
-        return tickets.offer(turn, ticket, timed_out=due)
+        return listening.offer(turn, ticket, timed_out=due)
     return jobs.Deliver() if due else None
 
 
@@ -86,13 +86,9 @@ def _undecided(run: Run, node: str) -> set[str]:
         loc.visit.message
         for loc in active_visits(run.root)
         if loc.visit.message
-        and not (loc.visit.blocked or loc.visit.failures or _is_failing(loc))
+        and not (loc.visit.blocked or loc.visit.failures or loc.is_failing)
         and specs[loc.visit.node].accepts != specs[node].accepts
     }
-
-
-def _is_failing(loc: Location) -> bool:
-    return any(e.block and (e.block.error or e.index in e.block.failing) for e in loc.outwards())
 
 
 def pass_on(turn: Turn, loc: Location, takers: list[str]) -> None:
@@ -128,7 +124,7 @@ def consume(turn: Turn, loc: Location, event: Published | None) -> None:
     if loc.visit.message:
         _accept(turn, loc.visit.message)
         turn.run.inbox = [each for each in turn.run.inbox if each.id != loc.visit.message]
-    if loc.visit.message or tickets.consume(turn, loc, event):
+    if loc.visit.message or listening.consume(turn, loc, event):
         for each in loc.outwards():
             each.frame.steps = each.frame.short_waits = 0
 

@@ -19,13 +19,13 @@ from perdure_workflows.machine import (
     doubts,
     grants,
     inbox,
+    listening,
     losses,
     on_failure,
     outbox,
     redeploys,
     run_tasks,
     stalls,
-    tickets,
 )
 from perdure_workflows.machine.turn import ACCEPTED, Turn, refused
 
@@ -136,16 +136,16 @@ def _take_result(turn: Turn, loc: Location, doing: str, report: Report) -> None:
                 turn.account(loc, "not_done", "held back: its approval no longer holds")
                 visit.intended = False
             grants.ask_again(turn, loc, result.approval, supersedes=True)
-        case results.Refused() | results.NotTaken() if tickets.is_delivering(turn.run, visit):
-            tickets.pass_on(turn, loc, result)
+        case results.Refused() | results.NotTaken() if listening.is_delivering(turn.run, visit):
+            listening.pass_on(turn, loc, result)
         case results.Keyed():
-            tickets.listen(turn, loc, result)
+            listening.listen(turn, loc, result)
         case results.Spawned():
             _spawned(turn, loc, result)
         case results.NotYet() if visit.awaited:
             children.still_open(turn, visit, visit.awaited, result)
         case results.NotYet():
-            tickets.wait_for_offer(turn, visit)
+            listening.wait_for_offer(turn, visit)
         case results.Refused():
             _refused(turn, loc, result.reason)
         case results.NotTaken():

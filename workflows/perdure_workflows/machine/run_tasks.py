@@ -8,7 +8,15 @@ from perdure_protocol.position import Frame, Progress, all_visits
 from perdure_protocol.results import Moved, Planned, Report
 from perdure_protocol.run import Run
 from perdure_protocol.values import Handle
-from perdure_workflows.machine import children, doubts, inbox, redeploys, takeover, tickets
+from perdure_workflows.machine import (
+    children,
+    doubts,
+    exclusive,
+    inbox,
+    redeploys,
+    takeover,
+    tickets,
+)
 from perdure_workflows.machine.approvals import open_requests
 from perdure_workflows.machine.outputs import Continue
 from perdure_workflows.machine.turn import ACCEPTED, Turn, refused
@@ -27,7 +35,7 @@ def handle(turn: Turn, doing: str, report: Report) -> None:
             tickets.rekey(run)
             turn.log("start", f"started on version {run.graph.version}", after=result.state)
         case results.Keyed():
-            tickets.on_turn_key(turn, result)
+            exclusive.on_key(turn, result)
         case results.Ended():
             turn.end(result.status, result.reason)
         case results.Moved():

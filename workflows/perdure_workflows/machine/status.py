@@ -8,7 +8,7 @@ from perdure_protocol.jobs import Notify
 from perdure_protocol.position import active_visits, all_visits
 from perdure_protocol.run import Run
 from perdure_protocol.statuses import State
-from perdure_workflows.machine import children, takeover, tickets
+from perdure_workflows.machine import children, exclusive, takeover, tickets
 from perdure_workflows.machine.approvals import deadline, open_requests
 
 
@@ -41,7 +41,7 @@ def status_of(run: Run) -> tuple[State, str | None]:
     if blocked:
         more = f" ({len(blocked) - 1} more are blocked too.)" if len(blocked) > 1 else ""
         return "blocked", f"{blocked[0]}{more}"
-    if not (busy or (run.paused and not run.undos)) and (why := tickets.turn_awaited(run)):
+    if not (busy or (run.paused and not run.undos)) and (why := exclusive.why_it_waits(run)):
         return "waiting", why
     if run.undos and not busy and children.awaited(run):
         return "waiting", trouble

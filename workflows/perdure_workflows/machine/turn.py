@@ -12,8 +12,7 @@ from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import END
 from perdure_protocol.outbox import CancelChild, Errand
 from perdure_protocol.position import Frame, Location, Progress, Visit
-from perdure_protocol.records import Json
-from perdure_protocol.results import Rider
+from perdure_protocol.results import Prepared, Rider
 from perdure_protocol.run import Ending, Entry, EntryKind, Outbox, Past, Run, Verdict
 from perdure_protocol.statuses import Closed
 from perdure_workflows.machine.outputs import Abandon, Output
@@ -40,7 +39,7 @@ class Turn:
     """Those that came with this event, by their task."""
     due: list[tuple[Location, Rider]] = field(default_factory=list)
     """The riders whose task has come up, and which are yet to be applied."""
-    prepared: dict[str | None, list[Json]] = field(default_factory=dict)
+    prepared: dict[str | None, Prepared] = field(default_factory=dict)
     """By a visit's key: the arguments of its call, if those came with this event."""
 
     def log(self, kind: EntryKind, summary: str, loc: Location | None = None, **more: Any) -> None:
@@ -135,14 +134,18 @@ class Turn:
         self.run.outbox = self.run.outbox or Outbox()
         self.run.outbox.errands.append(errand)
 
+    def outwait(self, child: str) -> None:
+        """Keeps an exclusive run from passing its key on before that child has stopped."""
+        if self.run.exclusive:
+            self.run.stopping = [*self.run.stopping, child][-limits.CONCURRENCY :]
+
     def cancel_child(self, loc: Location) -> None:
         """Nobody is left to take the outcome of a child that this visit waits for."""
         if (child := loc.visit.awaited) is not None:
             loc.visit.child = None
             if not child.inherited:
                 self.send(CancelChild(child=child.id))
-                if self.run.exclusive:
-                    self.run.stopping = [*self.run.stopping, child.id][-limits.CONCURRENCY :]
+                self.outwait(child.id)
                 self.log("try", "its child is told to cancel", loc, detail=child.id)
 
     def go(self, frame: Frame, node: str) -> None:

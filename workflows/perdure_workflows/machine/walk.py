@@ -9,7 +9,7 @@ from perdure_protocol.jobs import ACTING, NodeTask, Place
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.position import Block, ChildResult, Frame, Location, all_visits, item_numbers
 from perdure_protocol.records import digest
-from perdure_workflows.machine import budget, children, grants, inbox, riders, tool_calls
+from perdure_workflows.machine import budget, calls, children, grants, inbox, riders, tool_calls
 from perdure_workflows.machine.scheduling import ready, schedule
 from perdure_workflows.machine.turn import Turn
 
@@ -71,8 +71,8 @@ class Walk:
         """Discards a failed child of a block, once the outcomes of its effects are known."""
         inside = list(all_visits(block.frames[index], loc, index))
         unsettled = [each for each in inside if each.visit.doubt or each.visit.doing in ACTING]
-        if not unsettled and (calls := tool_calls.salvage(self.turn, loc, inside)):
-            unsettled = [calls]
+        if not unsettled and (salvaged := tool_calls.salvage(self.turn, loc, inside)):
+            unsettled = [salvaged]
         for each in unsettled:
             self.visit(each)
         if not unsettled:
@@ -88,9 +88,8 @@ class Walk:
         spec = self.run.graph.nodes[visit.node]
         if id(visit) in self.interrupted:
             return self.interrupted[id(visit)]
-        if spec.activity and visit.key in self.turn.prepared:
-            call = jobs.CallEffect if spec.kind == "effect" else jobs.Call
-            return call(activity=spec.activity, arguments=self.turn.prepared.pop(visit.key))
+        if call := calls.of_visit(self.turn, visit, spec):
+            return call
         match spec.kind:
             case "node" if spec.local and visit.detour is None:
                 room = self.run.graph.graphs[frame.graph].max_steps - frame.steps

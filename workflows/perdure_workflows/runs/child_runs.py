@@ -60,7 +60,7 @@ async def undo(connection: Connection, parent: str, child: str, key: str) -> lis
             body = addressed(sending.body_of(id, undo=True, reason=reason), run.format)
             if not await sending.signal(connection.temporal, child, "cancel", body):
                 return NotYet(closing=True)
-        return NotYet(closing=run.took_leave or run.closed)
+        return NotYet(closing=run.told_others or run.closed)
     effects = await standing(view.timeline)
     if run.closed and not told and any(e.status != "unknown" and has_undo(run, e) for e in effects):
         await _reopen(connection, view, again, reason)

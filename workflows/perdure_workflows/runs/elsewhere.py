@@ -77,9 +77,14 @@ def _tickets(run: Run) -> list[Ticket]:
 async def _at_waitlist(
     temporal: Client, run_id: str, ticket: Ticket, now_ms: int, status_of: StatusOf
 ) -> Finding:
-    waitlist, whole = await letters.read(temporal, ticket.waitlist, now_ms)
+    waitlist, complete = await letters.read(temporal, ticket.waitlist, now_ms)
     waiter = waitlist.waiters.get(ticket.id)
-    if not whole and (waiter is None or not waitlist.exclusive):
+    if (waiter is None or waiter.holds or not complete) and await letters.fails(
+        temporal, ticket.waitlist
+    ):
+        cause = f"Its workers cannot read the waitlist of the key {ticket.key!r}. See their logs."
+        return Finding("blocked", cause)
+    if not complete and (waiter is None or not waitlist.exclusive):
         return Finding("working", None)
     if waiter is None:
         return Finding(

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from perdure_protocol.errors import Unavailable
 from perdure_protocol.position import active_visits
 from perdure_protocol.records import Json
-from perdure_workflows.machine import tickets
+from perdure_workflows.machine import exclusive, tickets
 from perdure_workflows.machine.children import awaited as awaited_children
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.reading import Reader, RunView
@@ -114,7 +114,7 @@ def _describe(holdup: Holdup, view: RunView) -> None:
     """Adds what a run that waits could be given."""
     run = view.run
     holdup.moves = view.status().status != "waiting" or run.step != holdup.status.step
-    if holdup.moves or tickets.turn_awaited(run):
+    if holdup.moves or exclusive.why_it_waits(run):
         return
     specs = run.graph.nodes
     if any(specs[loc.visit.node].kind == "receive" for loc in active_visits(run.root)):

@@ -176,8 +176,8 @@ async def untaken(
             read[id] = await letters.read(temporal, id, connection.clock())
         envelope = formats.read(Envelope, record.memo, "An event")
         expired = _until_ms(record) <= connection.clock()
-        waitlist, whole = read[id]
-        kept = event in waitlist.events or not (whole or event in waitlist.taken)
+        waitlist, complete = read[id]
+        kept = event in waitlist.events or not (complete or event in waitlist.taken)
         holder = next((w.run for w in waitlist.waiters.values() if w.holds == event), None)
         if record.status == "removed" or not (holder or expired or kept):
             continue
@@ -191,7 +191,11 @@ async def untaken(
                 by=envelope.by,
                 at=moment(record.at_ms),
                 expires_at=moment(_until_ms(record)),
-                status="offered" if holder else "expired" if expired else "kept",
+                status="offered"
+                if holder
+                else "expired"
+                if expired and event not in waitlist.events
+                else "kept",
                 run=holder,
             )
 

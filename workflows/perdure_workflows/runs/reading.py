@@ -1,7 +1,6 @@
 """Reads a run's current state and status, including commands that no worker has seen yet."""
 
 import asyncio
-import shlex
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
@@ -9,20 +8,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from temporalio.api.enums.v1 import PendingActivityState, PendingWorkflowTaskState
+from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionResponse
 from temporalio.client import Client
 
-from perdure_protocol import calls, stored_names, wire
+from perdure_protocol import calls, wire
 from perdure_protocol.decisions import ApprovalRequest
 from perdure_protocol.errors import Unavailable
-from perdure_protocol.formats import FORMAT, format_read_by
+from perdure_protocol.formats import FORMAT
 from perdure_protocol.records import Json
 from perdure_protocol.run import Run, Verdict
-from perdure_protocol.statuses import State, as_reported, paused_in_temporal
+from perdure_protocol.statuses import as_reported, paused_in_temporal
 from perdure_store.blob_store import BlobStore
 from perdure_workflows.history import cut_short
-from perdure_workflows.history.execution import TaskFailure
 from perdure_workflows.history.fold import Fold
 from perdure_workflows.history.journal import Journal
 from perdure_workflows.history.timeline import Timeline
@@ -30,7 +28,7 @@ from perdure_workflows.machine import takeover
 from perdure_workflows.machine.approvals import open_requests
 from perdure_workflows.machine.status import positions, status_of
 from perdure_workflows.machine.turn import PENDING
-from perdure_workflows.runs import elsewhere
+from perdure_workflows.runs import elsewhere, unattended
 from perdure_workflows.runs.unresolved import unresolved
 from perdure_workflows.runs.views import QueuedMessage, Status
 from perdure_workflows.temporal.requests import (
@@ -41,14 +39,12 @@ from perdure_workflows.temporal.requests import (
     is_paused,
     now_ms,
 )
-from perdure_workflows.temporal.visibility import memo_value, workers
+from perdure_workflows.temporal.visibility import memo_value
 
 T = TypeVar("T")
 
 _FAR_FUTURE_MS = 2**47
 _FIRST_POLLS_PER_INTERVAL = 4
-_UNATTENDED_MS = 5_000
-_FAILING_TASK_ATTEMPTS = 3
 _FAILING_LOOKS_EVERY = 1.0
 _ELSEWHERE_SECONDS = 30.0  # The longest pause between two looks at a waitlist or a child.
 _SCHEDULED = PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
@@ -297,66 +293,17 @@ class Reader:
     async def status_at(self, view: RunView) -> Status:
         """As `status`, for what this reader's `view` has just returned."""
         view = await self._with_elsewhere(view)
-        status, task = view.status(), self._description.pending_workflow_task
-        failure = view.journal.history.task_failure
-        if status.status != "working":
-            return status
-        if failure and task.attempt >= _FAILING_TASK_ATTEMPTS:
-            status.status, status.reason = await self._unreadable(view, failure)
-        elif paused := [each for each in self._description.pending_activities if each.paused]:
-            status.reason = paused_in_temporal(status.id, activity=paused[0].activity_id)
-        elif view.found_elsewhere and not await workers(self._temporal, status.strategy):
-            status.reason = no_worker(status.strategy)
-        elif (since := self._unattended_since(view)) is not None:
-            overdue = view.at_ms - since > _UNATTENDED_MS
-            if overdue or not await workers(self._temporal, status.strategy):
-                status.reason = no_worker(status.strategy)
-        elif why := await self._wait_in_a_queue(view):
-            status.reason = why
+        if (status := view.status()).status == "working":
+            await unattended.explain(
+                self._temporal,
+                status,
+                view.run,
+                self._description,
+                view.at_ms,
+                failure=view.journal.history.task_failure,
+                waits_elsewhere=view.found_elsewhere is not None,
+            )
         return status
-
-    async def _unreadable(self, view: RunView, failure: TaskFailure) -> tuple[State, str]:
-        """The status of a run whose workflow task keeps failing."""
-        needed, run_id = view.run.newest_format, view.journal.run_id
-        if format_read_by(failure.worker) >= needed:
-            cause = failure.message.rstrip(".")
-            return "blocked", f"Its workers cannot read it: {cause}. See their logs."
-        cause = f"Run {run_id} is in format {needed}, which takes a newer Perdure than"
-        serving = await workers(self._temporal, view.journal.history.strategy)
-        if any(format_read_by(worker) >= needed for worker in serving):
-            return "working", f"{cause} some of its workers have. It waits for one of the others."
-        return "blocked", f"{cause} its workers have. Upgrade Perdure on them."
-
-    async def _wait_in_a_queue(self, view: RunView) -> str | None:
-        """Why a job of the run lies in a queue other than its own, if that is worth saying."""
-        queues = {each.job: each.queue for each in view.run.all_progress()}
-        pending = (e for e in self._description.pending_activities if e.state == _SCHEDULED)
-        times = {e.activity_id: e.scheduled_time.ToMilliseconds() for e in pending}
-        waits = sorted((t, q) for id, t in times.items() if (q := queues.get(calls.job_number(id))))
-        for queue in dict.fromkeys(queue for _, queue in waits):
-            if not await workers(self._temporal, queue):
-                return _no_worker_on(queue, self._run_id)
-        if waits and view.at_ms - waits[0][0] > _UNATTENDED_MS:
-            name = waits[0][1].removeprefix(stored_names.NAMED_QUEUE)
-            return f"It waits in the queue '{name}', whose workers are busy, limited or gone."
-        return None
-
-    def _unattended_since(self, view: RunView) -> int | None:
-        """When the oldest pending task was queued. None if a worker is running an activity."""
-        activities, task = (
-            self._description.pending_activities,
-            self._description.pending_workflow_task,
-        )
-        if any(a.state == PendingActivityState.PENDING_ACTIVITY_STATE_STARTED for a in activities):
-            return None
-        queued = {
-            each.job for each in view.run.all_progress() if each.queue
-        }  # These may wait long.
-        own = (each for each in activities if calls.job_number(each.activity_id) not in queued)
-        times = [activity.scheduled_time.ToMilliseconds() for activity in own]
-        if task.state == PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_SCHEDULED:
-            times.append(task.scheduled_time.ToMilliseconds())
-        return min(times, default=None)
 
 
 async def unstarted_jobs(temporal: Client, journal: Journal) -> frozenset[int]:
@@ -370,20 +317,4 @@ async def unstarted_jobs(temporal: Client, journal: Journal) -> frozenset[int]:
         if each.state == _SCHEDULED
         and each.attempt == 1
         and not (each.HasField("last_started_time") or each.heartbeat_details.payloads)
-    )
-
-
-def no_worker(strategy: str) -> str:
-    return (
-        f"No worker serves '{strategy}', or none is free. Start one with `perdure worker TARGET`."
-    )
-
-
-def _no_worker_on(queue: str, run_id: str) -> str:
-    name = queue.removeprefix(stored_names.NAMED_QUEUE)
-    start = "the worker that has its activity" if name == queue else "one with "
-    start += "" if name == queue else f"`perdure worker TARGET --queue {name}`"
-    return (
-        f"No worker serves the queue '{name}', or none is free. Start {start}. If a deploy has "
-        f"moved that step elsewhere, run `perdure migrate TARGET --id {shlex.quote(run_id)}`."
     )

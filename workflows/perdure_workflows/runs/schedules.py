@@ -23,8 +23,6 @@ from perdure_workflows.temporal.visibility import PAGE_SIZE
 
 T = TypeVar("T")
 
-"""The memo key by which Perdure knows its own schedules."""
-
 Overlap = Literal["skip", "wait", "queue", "cancel", "allow"]
 # Temporal can also terminate the earlier run, but that would leave an effect's outcome unrecorded.
 POLICIES: dict[Overlap, Policy.ValueType] = {

@@ -104,7 +104,9 @@ async def start(
     if ticket is not None:
         # The run takes this place too, but by then a later run might have had its turn.
         with suppress(PerdureError):
-            enter = await letters.entering(temporal, run_id, ticket.id, exclusive=True, prompt=True)
+            enter = await letters.entering(
+                temporal, run_id, ticket.id, exclusive=True, skip_settling=True
+            )
             await letters.send(temporal, ticket.waitlist, enter)
     return True
 

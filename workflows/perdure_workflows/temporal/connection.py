@@ -9,7 +9,7 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.converter import DataConverter, DefaultFailureConverter
 from temporalio.envconfig import ClientConfigProfile
-from temporalio.service import GrpcCompression, RPCError, RPCStatusCode, ServiceClient
+from temporalio.service import GrpcCompression, RPCError, RPCStatusCode
 
 from perdure_protocol.errors import Unavailable
 from perdure_store.keys import Keyring
@@ -61,7 +61,9 @@ async def connect_temporal(
     except (RuntimeError, ValueError, TimeoutError) as error:
         raise _unreachable(address, root_cause(error, CONNECT_TIMEOUT_S)) from error
     await _check_namespace(client, address)
-    return client
+    copy = client.config(active_config=True)
+    copy["service_client"] = Reconnecting(client.service_client)  # So that it works after a fork.
+    return Client(**copy)
 
 
 def compression_for(address: str) -> GrpcCompression:
@@ -71,9 +73,9 @@ def compression_for(address: str) -> GrpcCompression:
 
 
 def with_keys(client: Client, keys: Keyring | None) -> Client:
-    """A copy of a client that encrypts with these keys, unless it has a codec of its own."""
+    """Makes a user's client encrypt with these keys, unless it has a codec of its own."""
     if client.data_converter.payload_codec is not None:
-        return with_converter(client, client.data_converter)
+        return client
     encrypting, own = data_converter(keys), client.data_converter
     if own.failure_converter_class is DefaultFailureConverter:
         own = dataclasses.replace(own, failure_converter_class=encrypting.failure_converter_class)
@@ -81,10 +83,7 @@ def with_keys(client: Client, keys: Keyring | None) -> Client:
 
 
 def with_converter(client: Client, converter: DataConverter) -> Client:
-    """A copy of a client with another converter. Unlike the SDK's own, it works after a fork."""
     config = client.config(active_config=True)
-    if type(client.service_client).__module__ == ServiceClient.__module__:  # Not a wrapper.
-        config["service_client"] = Reconnecting(client.service_client)
     config["plugins"] = []  # The active configuration already includes their changes.
     config["data_converter"] = converter
     return Client(**config)

@@ -21,6 +21,7 @@ from perdure_protocol.errors import PerdureError, Unavailable
 from perdure_protocol.records import Json
 from perdure_workflows.temporal.payloads import decoded
 
+_FAILING_TASK_ATTEMPTS = 3
 _ARCHIVE_LACKS = re.compile("history does not exist|archiv", re.IGNORECASE)
 
 
@@ -40,6 +41,11 @@ def is_closed(info: WorkflowExecutionInfo) -> bool:
     """Goes by the status, since Temporal's list gives a paused workflow a close time."""
     running = info.status == WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
     return not (running or is_paused(info))
+
+
+def keeps_failing(found: DescribeWorkflowExecutionResponse) -> bool:
+    """Whether workers fail its workflow task again and again."""
+    return found.pending_workflow_task.attempt >= _FAILING_TASK_ATTEMPTS
 
 
 def strategy_of(info: WorkflowExecutionInfo) -> str:

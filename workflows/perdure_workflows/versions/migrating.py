@@ -17,7 +17,8 @@ from perdure_protocol.run import Run
 from perdure_strategies.graph.program import Program
 from perdure_workflows.runs import sending
 from perdure_workflows.runs.connection import Connection
-from perdure_workflows.runs.reading import RunView, no_worker
+from perdure_workflows.runs.reading import RunView
+from perdure_workflows.runs.unattended import no_worker
 from perdure_workflows.temporal.visibility import workers
 from perdure_workflows.versions.dry_run import DryRun, outdated_requests
 from perdure_workflows.versions.scanning import for_each, open_ids, view_if_open

@@ -19,6 +19,7 @@ from perdure_workflows.temporal.requests import (
     describe,
     history_so_far,
     is_closed,
+    keeps_failing,
     translated,
 )
 from perdure_workflows.waitlists import names, rules
@@ -56,13 +57,13 @@ async def entering(temporal: Client, run_id: str, ticket: str, **more: Any) -> E
 
 class Reading(NamedTuple):
     waitlist: Waitlist
-    whole: bool
+    complete: bool
     """False if signals may be missing: Temporal hides those that come during a workflow task."""
 
 
 async def read(temporal: Client, id: str, now_ms: int) -> Reading:
     """A waitlist as it will be once a worker has taken the signals that it has by now."""
-    history, whole = await _history(temporal, id)
+    history, complete = await _history(temporal, id)
     payloads, tasks, in_task = list[Payload](), list[tuple[int, int]](), (0, 0)
     for event in history:
         match event.WhichOneof("attributes"):
@@ -82,7 +83,14 @@ async def read(temporal: Client, id: str, now_ms: int) -> Reading:
         letters = (formats.read(Letter, each, "A waitlist's signal") for each in values[done:end])
         rules.advance(waitlist, (each for letter in letters for each in letter.signals), at_ms)
         done = end
-    return Reading(waitlist, whole)
+    return Reading(waitlist, complete)
+
+
+async def fails(temporal: Client, id: str) -> bool:
+    try:
+        return keeps_failing(await describe(temporal, id))
+    except RunNotFound:
+        return False
 
 
 async def _history(temporal: Client, id: str) -> tuple[list[HistoryEvent], bool]:
@@ -90,7 +98,7 @@ async def _history(temporal: Client, id: str) -> tuple[list[HistoryEvent], bool]
         found = await describe(temporal, id)
         if is_closed(info := found.workflow_execution_info):
             return [], True
-        whole = found.pending_workflow_task.state != _STARTED
-        return await history_so_far(temporal, id, info.execution.run_id), whole
+        complete = found.pending_workflow_task.state != _STARTED
+        return await history_so_far(temporal, id, info.execution.run_id), complete
     except RunNotFound:
         return [], True

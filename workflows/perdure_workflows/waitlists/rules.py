@@ -79,7 +79,8 @@ def _enter(waitlist: Waitlist, signal: Enter, now_ms: int) -> None:
     waitlist.exclusive, ready_ms = signal.exclusive, now_ms + limits.SETTLE_MS
     new = Waiter(run=signal.run, started_ns=signal.started_ns, entry=-1, ready_ms=ready_ms)
     waiter = waitlist.waiters.setdefault(signal.ticket, new)
-    waiter.ready_ms = 0 if signal.prompt else waiter.ready_ms
+    waiter.entered_ms = waiter.entered_ms or now_ms
+    waiter.ready_ms = 0 if signal.skip_settling else waiter.ready_ms
     if signal.entry <= waiter.entry:
         return
     waiter.entry, waiter.chain, waiter.taker = signal.entry, signal.chain, signal.taker
@@ -88,7 +89,10 @@ def _enter(waitlist: Waitlist, signal: Enter, now_ms: int) -> None:
             kept.passed_by.remove(signal.taker)
     if signal.passed is not None and signal.passed == waiter.holds:
         _pass(waitlist, waitlist.events[signal.passed], waiter)
-    if waiter.holds is not None:
+    waiter.away = signal.away
+    if waiter.away:
+        waiter.holds = None
+    elif waiter.holds is not None:
         _offer(waitlist, waiter, waiter.holds)
 
 
@@ -119,9 +123,21 @@ def _retire(waitlist: Waitlist, event: str) -> None:
 
 
 def _forget(waitlist: Waitlist, now_ms: int) -> None:
-    """An event that a run has been offered is kept until that run answers."""
-    held, events = {waiter.holds for waiter in waitlist.waiters.values()}, waitlist.events.items()
-    waitlist.events = {e: kept for e, kept in events if kept.until_ms > now_ms or e in held}
+    """An event outlasts its time while a run that waited in that time may still take it."""
+    held, since = {waiter.holds for waiter in waitlist.waiters.values()}, dict[str, int]()
+    for waiter in waitlist.waiters.values():
+        since.setdefault(waiter.taker, waiter.entered_ms)
+
+    def is_awaited(kept: Kept) -> bool:
+        return any(
+            ms < kept.until_ms and taker not in kept.passed_by for taker, ms in since.items()
+        )
+
+    waitlist.events = {
+        event: kept
+        for event, kept in waitlist.events.items()
+        if kept.until_ms > now_ms or event in held or is_awaited(kept)
+    }
     waitlist.taken = {e: end for e, end in waitlist.taken.items() if end > now_ms}
 
 
@@ -139,7 +155,7 @@ def _hand_out_events(waitlist: Waitlist) -> None:
 
     free = {waiter.taker: free_for(waiter.taker) for waiter in waitlist.waiters.values()}
     for waiter in waitlist.waiters.values():
-        if waiter.holds is None and (event := next(free[waiter.taker], None)):
+        if not (waiter.holds or waiter.away) and (event := next(free[waiter.taker], None)):
             held.add(event)
             _offer(waitlist, waiter, event)
 
