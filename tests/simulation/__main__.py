@@ -1,4 +1,7 @@
-"""Tells the story of one schedule, or sweeps a range of them on every core."""
+"""Tells the story of one schedule, or sweeps a range of them on every core.
+
+Seeds from 1,000,000 also draw events, children and queues. Those from 2,000,000 draw several runs.
+"""
 
 import argparse
 import asyncio

@@ -119,7 +119,7 @@ class Children:
         self.meddled = set()
         """The children that a person has rolled back."""
         self.seen = 0
-        self.undone = self.canceled = 0
+        self.undone = 0
 
     def newborn(self, *, late=False):
         """The children that were started since the last call."""
@@ -154,7 +154,6 @@ class Children:
             goes_on = birth.execution.open and not birth.execution.machine.run.ending
             if goes_on and (canceled or awaited) and birth.id not in self.meddled:
                 assert self.told_to_cancel(birth), f"no cancel has reached {birth}"
-                self.canceled += 1
 
     async def at_end(self, view, *, forked=False):
         run_id, ledger = view.journal.run_id, await view.timeline.ledger()

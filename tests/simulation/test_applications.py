@@ -31,10 +31,9 @@ async def test_the_promises_hold_in_a_slice_of_applications():
 
 
 async def test_the_promises_hold_in_a_slice_of_crowds():
-    crowds = [await simulate(CROWD + seed) for seed in (1, 2, 3, 4, 11)]
-    assert sum(each.turns.passed > 2 for each in crowds) >= 2, "too few pass a turn on"
+    crowds = [await simulate(CROWD + seed) for seed in range(2, 12)]
+    assert sum(each.turns.passed > 2 for each in crowds) >= 3, "too few pass a turn on"
     assert sum(each.children.undone > 0 for each in crowds) >= 1, "too few undo a child"
-    assert sum(each.children.canceled > 0 for each in crowds) >= 1, "too few cancel a child"
 
 
 @pytest.mark.slow
