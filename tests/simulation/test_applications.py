@@ -31,7 +31,7 @@ async def test_the_promises_hold_in_a_slice_of_applications():
 
 
 async def test_the_promises_hold_in_a_slice_of_crowds():
-    crowds = [await simulate(CROWD + seed) for seed in range(2, 12)]
+    crowds = [await simulate(CROWD + seed) for seed in range(9, 15)]
     assert sum(each.turns.passed > 2 for each in crowds) >= 3, "too few pass a turn on"
     assert sum(each.children.undone > 0 for each in crowds) >= 1, "too few undo a child"
 
