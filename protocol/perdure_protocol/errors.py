@@ -6,6 +6,10 @@ from collections.abc import Sequence
 class PerdureError(Exception):
     """The base of all that Perdure raises. Its text is fit to show a user, with no traceback."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Lets it pass between a user's processes, whatever its subclass takes as arguments."""
+        return type(self).__new__, (type(self), *self.args), vars(self)
+
 
 class DefinitionError(PerdureError):
     """A strategy cannot run as it is written. `problems` lists every fault that was found."""
@@ -51,3 +55,6 @@ class RetryAfter(Exception):
     def __init__(self, seconds: float, reason: str = "asked to wait") -> None:
         super().__init__(reason)
         self.seconds = seconds
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.seconds, *self.args)

@@ -28,6 +28,8 @@ class Opening(Record):
     address: str | None = None
     """The store address of an input that was too large to pass directly."""
     origin: str | None = None
+    written: str | None = None
+    """A digest of the input before its defaults were added, which may differ each time."""
     subject: Annotated[str, Field(min_length=1, max_length=ID_CHARS)] | None = None
 
     parent: Parent | None = None

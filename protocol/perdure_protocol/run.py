@@ -155,7 +155,7 @@ class Segment(Record):
 # The fields that each kind of copy keeps. A new execution keeps all but `segment`.
 _FORKED = {"format", "pinned", "subject", "budget", "segment_events"}
 _EXPORTED = {"uid", "origin", "manifest", "past_graphs", "step", "usage", "reroute_warning"}
-_EXPORTED |= {"warnings", "has_children", "children", "exclusive"}
+_EXPORTED |= {"written", "warnings", "has_children", "children", "exclusive"}
 _EXPORTED |= {"ending", "epoch", "intents", "owed", "kept", "undos", "inbox", "unvalidated"}
 _SHELL = {"format", "uid", "subject", "manifest", "searchable", "step", "jobs", "verdicts"}
 _SHELL |= {"unanswered"}
@@ -169,6 +169,8 @@ class Run(Record):
     """Tells this run from any other that ever had its id. An import keeps its source's uid."""
     origin: str = ""
     """A digest of what the run was started with."""
+    written: str | None = None
+    """As in `Opening`."""
     opened_ms: int = 0
     """When the run began, or was last reopened."""
     reopened: bool = False
@@ -226,8 +228,10 @@ class Run(Record):
     told_outcome: bool = False
     stopping: list[str] = []
     """The children that an exclusive run has canceled."""
+    told_children: bool = False
+    """The run is ending, and no child has started since it told them."""
     told_others: bool = False
-    """The run is about to close, and has told its parent and its children."""
+    """The run is about to close, and has told its parent and its waitlists."""
     verdicts: dict[str, Verdict] = {}
     requests: int = 0
     past: dict[str, Past] = {}

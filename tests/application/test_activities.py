@@ -1,7 +1,10 @@
 """Calls of existing activities, in the Harness. `test_real_activities.py` has a real worker."""
 
+from dataclasses import dataclass
+
 import pytest
 from pydantic import BaseModel
+from temporalio.activity import defn, heartbeat, info
 from temporalio.api.workflowservice.v1 import SignalWorkflowExecutionRequest
 from temporalio.exceptions import ApplicationError
 
@@ -400,3 +403,23 @@ async def test_a_deploy_between_any_two_of_its_jobs_calls_it_once():
 def test_a_bad_definition_is_refused(options, said):
     with pytest.raises(DefinitionError, match=said):
         compile_strategy(billing(**options))
+
+
+@dataclass
+class Cents:
+    cents: int
+
+
+@pytest.mark.parametrize("as_json", [True, False])
+async def test_the_harness_calls_an_activity_as_its_worker_would(harness, as_json):
+    @defn
+    def charge(amount: Cents):
+        heartbeat()
+        return {"receipt": f"{info().task_queue} {amount.cents}"} if as_json else object()
+
+    strategy, harness.activities = Strategy("bill", Bill), {"Charge": charge}
+    call = {"input": lambda bill: {"cents": 7}, "output": keep, "effect": True}
+    strategy.chain(START, strategy.activity("charge", "Charge", task_queue="q", **call), END)
+    run, _ = await resting(harness, strategy, "completed" if as_json else "blocked")
+    assert await ledger(run) == ["done" if as_json else "unknown"]
+    assert (await run.state()).receipt == ("q 7" if as_json else Bill().receipt)

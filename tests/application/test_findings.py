@@ -10,7 +10,7 @@ from perdure_protocol.outbox import CancelChild, TakePlace
 from perdure_protocol.results import LateResult
 from perdure_protocol.waitlists import Enter, Leave
 from perdure_worker.peers import TemporalPeers
-from perdure_workflows.runs import late_results, reopening
+from perdure_workflows.runs import late_results, reopening, sending
 from perdure_workflows.waitlists import letters
 from tests.application.orders import Order, Paid, awaiting_payment, listed
 from tests.application.test_children import Parcel, family, ledger, order, shipping
@@ -255,3 +255,39 @@ async def test_a_place_that_is_taken_late_is_given_up_after_a_takeover(harness):
     await harness.publish("order", Paid(cents=1), key="1")
     await harness.advance()
     assert [event.status for event in await listed(harness.events())] == ["kept"]
+
+
+@pytest.mark.parametrize("how", ["cancel", "undo", "rollback"])
+async def test_a_child_stops_while_its_parent_is_still_busy(harness, how):
+    done, strategy = [], Strategy("order", Order)
+    child = shipping(done, asks=True)
+    ship = strategy.child("ship", child, input=lambda s: Parcel(order_id="1"), wait=False)
+    charge = strategy.activity(
+        "charge", "Charge", task_queue="billing", effect=True, undo="NobodyServesThis"
+    )
+    strategy.chain(START, ship, charge, strategy.approval("ok", question="?"), END)
+    harness.activities = {"Charge": lambda *_: None}
+    parent = await harness.start(strategy, Order(order_id="1"), id="p")
+    if how == "cancel":
+        taken = await job_of(harness, "p", jobs.Call)
+        taken.tries += 1  # Its worker has taken it, and never answers.
+        harness.activities = {}
+        await parent.cancel()
+    else:
+        await parent.wait()
+        await (parent.cancel(undo=True) if how == "undo" else parent.rollback(0))
+    await harness.advance(1)
+    status = await parent.status()
+    assert status.status == "working"
+    assert (await harness.run(status.children[0]).status()).status == "canceled"
+
+
+async def test_a_parents_late_cancel_does_not_stop_the_undos_of_its_child(harness):
+    done = []
+    parent, child = await family(harness, order(shipping(done, asks=True)))
+    await parent.cancel(undo=True)
+    await job_of(harness, child.id, jobs.Undo)
+    body = sending.body_of(unless_ending=True)
+    await sending.signal(harness.temporal, child.id, "cancel", body)
+    await harness.advance(60)
+    assert done == ["book 1", "unbook 1"] and await ledger(parent) == [("ship", "undone")]

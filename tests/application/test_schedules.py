@@ -111,6 +111,14 @@ async def test_another_definition_replaces_it_only_when_asked(harness, change, w
     assert await harness.schedules.add(**given | change) == replaced
 
 
+async def test_a_budget_may_be_a_dict_each_time(harness):
+    given = {"strategy": report(), "input": {}, "id": "s", "every": HOUR, "budget": {"tokens": 1}}
+    assert await harness.schedules.add(**given) == await harness.schedules.add(**given)
+    for wrong, cause in ({"budget": "x"}, "budget= takes"), ({"every": True}, "whole number"):
+        with pytest.raises(InvalidValue, match=cause):
+            await harness.schedules.add(**given | wrong)
+
+
 async def test_a_random_default_does_not_make_it_another_definition(harness):
     class Batch(BaseModel):
         id: str = Field(default_factory=lambda: uuid.uuid4().hex)

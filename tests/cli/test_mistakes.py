@@ -1,12 +1,15 @@
 """Each mistake gets a short message with its cause. A traceback would fail these tests."""
 
 import socket
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from temporalio.service import RPCError
 
 from tests.agents.providers import OpenAIChat
 from tests.cli.conftest import SHOP
+from tests.support.waiting import eventually
 
 
 @pytest.mark.parametrize(
@@ -87,6 +90,21 @@ async def test_wrong_usage_exits_with_2(perdure, arguments):
     assert "Usage:" in (await perdure(*arguments, code=2)).err
 
 
+@pytest.fixture
+async def no_open_runs(client):
+    """The doctor looks at every open run of the server, and other tests have left some."""
+
+    async def ended():
+        found = [w async for w in client.temporal.list_workflows("ExecutionStatus = 'Running'")]
+        for workflow in found:
+            with suppress(RPCError):
+                await client.temporal.get_workflow_handle(workflow.id).terminate()
+        return not found
+
+    await eventually(ended)
+
+
+@pytest.mark.usefixtures("no_open_runs")
 async def test_the_doctor_names_each_fault_and_no_secret(cli, project, monkeypatch):
     await cli("start", project.name)
     healthy = await cli.json("doctor")
@@ -114,6 +132,7 @@ desk.chain(START, desk.subgraph("inner", inner), ask, END)
 """
 
 
+@pytest.mark.usefixtures("no_open_runs")
 async def test_the_doctor_looks_up_the_models_of_a_target(cli, project, monkeypatch):
     with OpenAIChat(str, models=["nested", "chosen", "given"]) as standin:
         for name, value in standin.env.items():

@@ -132,7 +132,7 @@ def with_no_doubt_for_an_undo_that_raised_in_format_1(monkeypatch):
 
 
 def with_messages_refused_by_the_first_node(monkeypatch):
-    monkeypatch.setattr(waits, "_other_takers", lambda *_: ([], []))
+    monkeypatch.setattr(waits, "_takers", lambda *_: ([], []))
 
 
 def with_branches_that_overtake_each_other(monkeypatch):

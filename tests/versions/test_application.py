@@ -66,4 +66,5 @@ async def test_a_live_check_tries_the_events_that_wait_and_counts_the_runs(harne
     report = await harness.check(listening(Shipped, exclusive=lambda state: state.customer))
     turns, events = report.findings
     assert report.ok and (turns.level, turns.runs) == ("note", 1)
-    assert events.level == "warning" and "event 'e1': it is not a valid Shipped" in events.reason
+    assert events.level == "warning"
+    assert "event 'e1': it is of the class Paid, not Shipped" in events.reason

@@ -41,7 +41,8 @@ class MessageType:
                 problems.append(f"not a valid {model.cls.__name__}: {error}")
             else:
                 return taken
-        raise InvalidValue("; and ".join(problems) or f"not a valid {sent_as}")
+        names = " or ".join(model.cls.__name__ for model in self.models)
+        raise InvalidValue("; and ".join(problems) or f"of the class {sent_as}, not {names}")
 
     def has_fields_for(self, message: Json) -> bool:
         """Whether one of the classes would take a message, but for its validators."""

@@ -101,18 +101,37 @@ def look_now(run: Run) -> bool:
 def let_go(turn: Turn) -> None:
     """Any end cancels the children that the run waits for, and those whose start is in doubt.
 
-    A cancel reaches the others too.
+    A cancel or an undo reaches the others too. None waits for the run's own effects or undos.
     """
     run = turn.run
-    for loc in all_visits(run.root) if run.has_children else ():
-        turn.cancel_child(loc)
-    if run.told_others:
+    if run.ending is None or run.rollback or not run.has_children:
+        run.told_children = False
         return
-    for visit in (loc.visit for loc in all_visits(run.root) if run.has_children):
-        if visit.child and visit.doubt:
-            turn.send(CancelChild(child=visit.child.id))
-    if run.has_children and run.ending and run.ending.status == "canceled":
-        turn.send(CancelChild())
+    for loc in all_visits(run.root):
+        turn.cancel_child(loc)
+    if run.told_children:
+        return
+    run.told_children = True
+    doubted = (loc.visit.child for loc in all_visits(run.root) if loc.visit.doubt)
+    errands = [CancelChild(child=child.id) for child in doubted if child]
+    if run.ending.status == "canceled" or run.ending.undo:
+        errands.append(CancelChild())
+    unsent = run.outbox.errands[run.outbox.sending :] if run.outbox else []
+    for errand in errands:
+        if errand not in unsent:
+            turn.send(errand)
+
+
+def stop_before_undoing(turn: Turn) -> None:
+    """Undos go one at a time, and a child must not go on while it waits for its own."""
+    for effect in (undo.effect for undo in turn.run.undos[1:]):
+        if effect.child and not effect.inherited:
+            turn.send(CancelChild(child=effect.child))
+
+
+def is_ending(run: Run) -> bool:
+    """One that is being rolled back has its old ending still, but will go on."""
+    return run.ending is not None and not (run.rollback and not run.rollback.canceled)
 
 
 def wake_parent(turn: Turn) -> None:

@@ -39,6 +39,7 @@ def _advance(turn: Turn) -> None:
         for loc in all_visits(run.root):
             if loc.visit.doing not in ACTING:
                 turn.abandon(loc.visit)
+    children.let_go(turn)
     if run.undos and run.undos[0].canceled and run.undos[0].job is None:
         doubts.give_up(turn, run.undos.pop(0))
     interrupted = interrupts.halt(turn)
@@ -76,9 +77,8 @@ def _advance(turn: Turn) -> None:
 
 
 def _has_taken_leave(turn: Turn) -> bool:
-    """Tells the run's waitlists, children and parent that it closes. True once they all know."""
+    """Tells the run's waitlists and parent that it closes. True once they all know."""
     run = turn.run
-    children.let_go(turn)
     tickets.give_up_all(turn)
     children.wake_parent(turn)
     run.told_others = run.outbox is not None

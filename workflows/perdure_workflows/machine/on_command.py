@@ -63,7 +63,7 @@ def _apply(turn: Turn, command: Command, size: int) -> Verdict:
             run.paused = True
         case commands.Resume():
             return _resume(turn)
-        case commands.Cancel():
+        case commands.Cancel() if not (command.unless_ending and children.is_ending(run)):
             _cancel(turn, command)
         case commands.Resolve():
             return _resolve(turn, command)
@@ -119,6 +119,7 @@ def _cancel(turn: Turn, command: commands.Cancel) -> None:
     turn.end("canceled", command.reason or f"Canceled{who}.", undo=command.undo)
     assert run.ending is not None
     run.ending.undo = command.undo and run.manifest is not None
+    run.told_children = False
     if run.rollback:
         turn.settle(run.rollback.command, refused(f"Run {turn.id} was canceled first."))
         # Keep a rollback that reopens the run: it must still verify the history that it reopened.

@@ -11,6 +11,7 @@ from perdure_protocol.results import Link, NotYet
 from perdure_protocol.run import Ending, Rollback
 from perdure_protocol.values import StoredValue
 from perdure_workflows.history.rollback_plan import has_undo, standing
+from perdure_workflows.machine.children import is_ending
 from perdure_workflows.runs import reopening, sending
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.log_and_state import state_at
@@ -32,15 +33,14 @@ async def outcome_of(view: RunView) -> ChildOutcome | None:
 
 
 async def cancel(connection: Connection, parent: str, child: str) -> None:
-    """Leaves alone a child that is ending already, since a cancel would stop its undos."""
     try:
         view = await connection.reader(child).view()
     except RunNotFound:
         return
-    goes_back = view.run.rollback and not view.run.rollback.canceled  # It has its old ending still.
-    if not view.journal.history.closed and (goes_back or not view.run.ending):
-        body = sending.body_of(reason=f"Its parent, run {parent}, has ended or gone another way.")
-        await sending.signal(connection.temporal, child, "cancel", addressed(body, view.run.format))
+    if not (view.journal.history.closed or is_ending(view.run)):
+        reason = f"Its parent, run {parent}, has ended or gone another way."
+        body = addressed(sending.body_of(reason=reason, unless_ending=True), view.run.format)
+        await sending.signal(connection.temporal, child, "cancel", body)
 
 
 async def undo(connection: Connection, parent: str, child: str, key: str) -> list[str] | NotYet:

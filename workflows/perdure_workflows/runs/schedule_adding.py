@@ -27,7 +27,6 @@ from perdure_protocol.usage import Budget
 from perdure_protocol.values import StoredValue
 from perdure_workflows.runs import schedules, sending, starting
 from perdure_workflows.runs.connection import Connection
-from perdure_workflows.runs.inputs import as_json
 from perdure_workflows.runs.known import is_known
 from perdure_workflows.runs.schedules import POLICIES, Found, Overlap
 from perdure_workflows.temporal.payloads import decoded
@@ -66,7 +65,7 @@ async def add(
         await _require_known(temporal, input.strategy)
     opening = await starting.opening_for(connection, input, budget=order.budget)
     # Of the input as it was written, since a default that validation adds may differ each time.
-    opening.origin = digest(as_json(given) if isinstance(given, Mapping) else input.value)
+    opening.origin, opening.written = input.written or opening.origin, None
     wanted = await _schedule(temporal, order, input.strategy, input.value, opening, priority)
     await _require_readable(temporal, order.id, wanted)
     # Temporal drops an update without a word if another change came first. So look, until it holds.
@@ -173,7 +172,7 @@ async def _require_same(
         "strategy": found.strategy == input.strategy,
         "times": _times(held.spec) == _times(order.spec),
         "overlap": held.policies.overlap_policy == POLICIES[order.overlap],
-        "budget": was.opening.budget == order.budget,
+        "budget": was.opening.budget == opening.budget,
         "priority or fairness key": found.action.priority in (p or Priority() for p in priorities),
         "input": kept is not None or found.strategy != input.strategy,
     }

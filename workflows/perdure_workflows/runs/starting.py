@@ -5,13 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 from temporalio.api.common.v1 import Priority
 
 from perdure_protocol import limits
 from perdure_protocol.errors import InvalidValue, PerdureError
 from perdure_protocol.events import Opening
-from perdure_protocol.records import Json, deeper_than, digest
+from perdure_protocol.records import Json, deeper_than, digest, explain
 from perdure_protocol.unicode_text import check_text
 from perdure_protocol.usage import Budget
 from perdure_protocol.waitlists import Ticket, key_text
@@ -35,6 +35,8 @@ class Input:
     value: Json
     program: "Program | None" = None
     """What validated it. None if the caller has only the strategy's name."""
+    written: str | None = None
+    """A digest of the dict that the caller gave."""
 
 
 def checked_input(strategy: "Program | str", input: BaseModel | Mapping[str, Any]) -> Input:
@@ -43,7 +45,8 @@ def checked_input(strategy: "Program | str", input: BaseModel | Mapping[str, Any
         checked = Input(strategy, as_json(input))
     else:
         try:
-            checked = Input(strategy.manifest.name, validated(strategy, input), strategy)
+            written = digest(as_json(input)) if isinstance(input, Mapping) else None
+            checked = Input(strategy.manifest.name, validated(strategy, input), strategy, written)
         except ValueError:  # Pydantic cannot write the instance, and `as_json` says why.
             as_json(input)
             raise
@@ -65,14 +68,23 @@ async def opening_for(
     opening = Opening(
         format=await connection.format_for(input.strategy),
         pinned=pinned,
-        budget=budget,
+        budget=_checked_budget(budget),
         subject=checked_subject(subject),
         origin=digest(input.value),
     )
     if input.program is not None:
         opening.versions = input.program.manifest.versions
         opening.final = opening.format > 1 and not can_recheck(input.program, input.value)
+    if opening.format > 1 and input.written != opening.origin:
+        opening.written = input.written
     return opening
+
+
+def _checked_budget(budget: object) -> Budget | None:
+    try:
+        return None if budget is None else Budget.model_validate(budget)
+    except ValidationError as error:
+        raise InvalidValue(f"budget= takes a Budget: {explain(error)}.") from None
 
 
 def id_for(strategy: str, id: str | None) -> str:
@@ -136,9 +148,15 @@ async def _require_same(
     connection: Connection, run_id: str, strategy: str, opening: Opening
 ) -> None:
     view = await connection.reader(run_id).view()
-    found = view.journal.history.strategy, view.run.origin, view.run.subject
-    if found != (strategy, opening.origin, opening.subject):
+    run, ours = view.run, {opening.origin, opening.written} - {None}
+    if (view.journal.history.strategy, run.subject) != (strategy, opening.subject):
         raise RunExists(
-            f"There already is a run {run_id}, with another input or strategy, or "
-            "about someone else. Choose another id."
+            f"There already is a run {run_id}, of another strategy or about someone else. Choose "
+            "another id."
+        )
+    if ours.isdisjoint({run.origin, run.written}):
+        raise RunExists(
+            f"There already is a run {run_id}, with another input. If you meant that run, leave "
+            "out what differs each time, such as a new UUID, and give the rest as a dict. For a "
+            "second run, choose another id."
         )

@@ -36,10 +36,10 @@ async def explain(
     elif paused := [each for each in pending.pending_activities if each.paused]:
         status.reason = paused_in_temporal(status.id, activity=paused[0].activity_id)
     elif waits_elsewhere and not await workers(temporal, status.strategy):
-        status.reason = no_worker(status.strategy)
+        status.reason = _unserved(status, run)
     elif (since := _unattended_since(run, pending)) is not None:
         if now_ms - since > _UNATTENDED_MS or not await workers(temporal, status.strategy):
-            status.reason = no_worker(status.strategy)
+            status.reason = _unserved(status, run)
     elif why := await _wait_in_a_queue(temporal, status.id, run, pending, now_ms):
         status.reason = why
 
@@ -48,6 +48,11 @@ def no_worker(strategy: str) -> str:
     return (
         f"No worker serves '{strategy}', or none is free. Start one with `perdure worker TARGET`."
     )
+
+
+def _unserved(status: Status, run: Run) -> str:
+    canceled = run.ending is not None and run.ending.status == "canceled"
+    return no_worker(status.strategy) + (" Its cancel then takes effect." if canceled else "")
 
 
 async def _unreadable(

@@ -65,7 +65,7 @@ def spec_for(cron: str | None, every: Duration | None, timezone: str | None) -> 
 
 def _whole_seconds(every: Duration) -> int:
     length = every.total_seconds() if isinstance(every, timedelta) else every
-    number = isinstance(length, int | float)
+    number = isinstance(length, int | float) and not isinstance(length, bool)
     if not (number and 1 <= length <= limits.LONGEST_INTERVAL_DAYS * 86_400 and length % 1 == 0):
         raise InvalidValue(
             "A schedule's interval is a whole number of seconds, from 1 second to "
