@@ -224,7 +224,8 @@ class Crowd:
         self.backstage.terminate(self.rng.choice(self.backstage.runs()))
 
     async def pause(self):
-        self.backstage.command(self.anyone(), "pause")
+        self.backstage.command(execution := self.anyone(), "pause")
+        self.turns.lets_others_pass(execution.run_id)
 
     async def resume(self):
         self.backstage.command(self.anyone(), "resume")

@@ -141,8 +141,8 @@ SABOTAGES = [
     (with_tickets_kept_at_the_close, CROWD + 2, "left behind"),
     (with_a_new_child_for_each_try, APPLICATION + 12, "two children have the key"),
     (with_a_child_undone_on_paper, APPLICATION + 47, "the ledger says undone"),
-    (with_a_childs_unfinished_undo_forgotten, CROWD + 24, "the ledger says done"),
-    (with_a_cancel_only_for_awaited_children, CROWD + 11, "no cancel has reached"),
+    (with_a_childs_unfinished_undo_forgotten, CROWD + 113, "the ledger says done"),
+    (with_a_cancel_only_for_awaited_children, CROWD + 16, "no cancel has reached"),
     (with_a_childs_usage_counted_at_each_look, APPLICATION + 10, "a parent counts"),
 ]
 

@@ -17,6 +17,10 @@ class Turns:
     def lined_up(self, key, run_id):
         self.lines[key].append(run_id)
 
+    def lets_others_pass(self, run_id):
+        for line in self.lines.values():
+            line[:] = [id for id in line if id != run_id]
+
     def check(self):
         """Call it after every move, since a run that has ended may be opened again."""
         self.holders = {key: id for key, id in self.holders.items() if not self._has_ended(id)}
