@@ -166,6 +166,18 @@ async def test_events_that_came_in_time_wait_for_a_paused_run_past_their_own(har
     assert (await run.wait()).at == ["shipped"] and (await run.state()).seen == ["paid 5"]
 
 
+async def test_an_event_that_is_kept_for_a_paused_run_goes_to_no_run_that_came_too_late(harness):
+    paused = await harness.start(order := awaiting_payment(), Order(order_id="1"))
+    await paused.wait()
+    await paused.pause()
+    await harness.publish(order, Paid(cents=5), key="1", keep=60)
+    await harness.advance(120)
+    late = await harness.start(order, Order(order_id="1"))
+    assert (await late.wait()).status == "waiting"
+    await paused.resume()
+    assert (await paused.result()).seen == ["paid 5"]
+
+
 async def test_a_message_by_id_also_satisfies_a_node_with_a_key(harness):
     order = awaiting_payment()
     run = await harness.start(order, Order(order_id="1"))

@@ -286,7 +286,7 @@ async def test_a_parents_late_cancel_does_not_stop_the_undos_of_its_child(harnes
     done = []
     parent, child = await family(harness, order(shipping(done, asks=True)))
     await parent.cancel(undo=True)
-    await job_of(harness, child.id, jobs.Undo)
+    await job_of(harness, child.id, jobs.Plan)
     body = sending.body_of(unless_ending=True)
     await sending.signal(harness.temporal, child.id, "cancel", body)
     await harness.advance(60)

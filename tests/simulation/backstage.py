@@ -175,7 +175,8 @@ class Backstage:
         self.command(execution, "cancel" if lost else "resume")
 
     async def at_end(self, strategy):
-        await self.events.at_end(strategy)
+        ghosts = (w for each in self.server.waitlists() for w in each.waitlist.waiters.values())
+        await self.events.at_end(strategy, outlasting=any(each.away for each in ghosts))
         for execution in self.server.latest.values():
             assert not execution.open, f"promise 6: {execution.run_id} never ends"
         for execution in self.runs():

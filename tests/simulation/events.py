@@ -75,11 +75,13 @@ class Events:
                 holder = sent.token in listed and listed[sent.token].run
                 assert holder in excused, f"an event is withheld from a run that waits: {sent}"
 
-    async def at_end(self, strategy):
+    async def at_end(self, strategy, *, outlasting):
+        """`outlasting`: a run that was terminated while paused still keeps events from expiring."""
         listed = await self._listed(strategy) if self.sent else {}
         for token, sent in self.sent.items():
             status = listed[token].status if token in listed else None
             due = None if self.taken[token] else "kept" if self._is_kept(sent) else "expired"
+            status = due if outlasting and (status, due) == ("kept", "expired") else status
             assert status == due, f"an event is {status or 'gone'}, not {due or 'gone'}: {sent}"
         for token, key in self.world.asked:
             assert token not in self.sent or self.sent[token].key == key, f"{token} went to {key}"

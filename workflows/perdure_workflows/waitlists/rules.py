@@ -25,12 +25,13 @@ def advance(waitlist: Waitlist, signals: Iterable[Signal], now_ms: int) -> None:
     An event that was published in time goes to a run that waits, however late this task is.
     """
     _forget(waitlist, now_ms)
+    old = set(waitlist.events)
     for signal in signals:
         _take(waitlist, signal, now_ms)
     if waitlist.exclusive:
         _hand_out_turn(waitlist, now_ms)
     else:
-        _hand_out_events(waitlist)
+        _hand_out_events(waitlist, old)
     _forget(waitlist, now_ms)
 
 
@@ -146,16 +147,18 @@ def _offer(waitlist: Waitlist, waiter: Waiter, what: str) -> None:
     waiter.holds, waiter.offer = what, waitlist.offers
 
 
-def _hand_out_events(waitlist: Waitlist) -> None:
+def _hand_out_events(waitlist: Waitlist, old: set[str]) -> None:
+    """An `old` event may have outlasted its time. It is then not for those who came after that."""
     held = {waiter.holds for waiter in waitlist.waiters.values()}
 
-    def free_for(taker: str) -> Iterator[str]:
+    def free_for(taker: str) -> Iterator[tuple[str, int]]:
         events = waitlist.events.items()
-        return (e for e, kept in events if e not in held and taker not in kept.passed_by)
+        return ((e, k.until_ms) for e, k in events if e not in held and taker not in k.passed_by)
 
     free = {waiter.taker: free_for(waiter.taker) for waiter in waitlist.waiters.values()}
     for waiter in waitlist.waiters.values():
-        if not (waiter.holds or waiter.away) and (event := next(free[waiter.taker], None)):
+        in_time = (e for e, ms in free[waiter.taker] if waiter.entered_ms < ms or e not in old)
+        if not (waiter.holds or waiter.away) and (event := next(in_time, None)):
             held.add(event)
             _offer(waitlist, waiter, event)
 
