@@ -349,7 +349,7 @@ async def test_an_instance_of_another_class_is_not_taken_for_its_fields(harness)
     assert "No run could take event 'evt_1'" in (await harness.check(renamed)).findings[0].reason
     harness.deploy(renamed)
     status = await (await harness.start(renamed, Order(order_id="1"))).wait()
-    assert status.status == "waiting" and "not a valid Paid" in status.warnings[0]
+    assert status.status == "waiting" and "class Paid, not PaymentFailed" in status.warnings[0]
 
 
 @pytest.mark.parametrize("how", ["migrate", "resume"])

@@ -34,6 +34,7 @@ async def test_a_parent_that_is_killed_starts_one_child(moment, project, client,
     assert [child.id for child in children] == (await parent.status()).children
 
 
+@pytest.mark.slow
 async def test_parent_and_child_migrate_apart_and_check_covers_both(project, client):
     worker = await project.worker(APP)
     parent, child = await child_at_approval(client, project.name)

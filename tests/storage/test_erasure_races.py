@@ -19,7 +19,7 @@ class Case(BaseModel):
     text: str = ""
 
 
-@pytest.fixture(params=["store", "no store"])
+@pytest.fixture(params=["store", pytest.param("no store", marks=pytest.mark.slow)])
 def client(request, own, bare):
     return own if request.param == "store" else bare
 
@@ -134,6 +134,7 @@ async def test_a_run_that_starts_just_before_its_index_line_goes_is_erased(
     assert await is_gone(client, late) and not any(traces(store))
 
 
+@pytest.mark.parametrize("client", ["store", "no store"], indirect=True)
 async def test_a_fork_that_the_list_does_not_show_yet_is_erased(
     client, make, before, name, monkeypatch
 ):

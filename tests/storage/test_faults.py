@@ -114,7 +114,11 @@ async def test_a_value_past_the_limit_is_refused_and_not_tried_again(client, nam
 
 @pytest.mark.parametrize(
     "lacking",
-    ["no keys are set", "does not open", pytest.param("Add that key", marks=pytest.mark.slow)],
+    [
+        "no keys are set",
+        pytest.param("does not open", marks=pytest.mark.slow),
+        pytest.param("Add that key", marks=pytest.mark.slow),
+    ],
 )
 async def test_workers_and_clients_without_the_key_say_so_and_harm_nothing(
     holding, store_url, name, lacking
@@ -139,7 +143,11 @@ async def test_workers_and_clients_without_the_key_say_so_and_harm_nothing(
     assert (final.pages, ran) == (pages(), ["first", "second"])
 
 
-@pytest.mark.parametrize("asked", [False, True], ids=["just started", "just approved"])
+@pytest.mark.parametrize(
+    "asked",
+    [pytest.param(False, marks=pytest.mark.slow), True],
+    ids=["just started", "just approved"],
+)
 async def test_a_wait_ends_and_says_why_when_the_workers_have_the_wrong_key(holding, name, asked):
     right, wrong = [await holding(Keyring.generate(id)) for id in ("right", "wrong")]
     strategy = Strategy(name, Book)

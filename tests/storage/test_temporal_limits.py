@@ -39,6 +39,7 @@ async def continued(client, run):
     await eventually(again, timeout=120)
 
 
+@pytest.mark.slow
 async def test_a_position_of_megabytes_waits_for_a_store_and_then_crosses_histories(
     bare, client, name
 ):

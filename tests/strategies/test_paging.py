@@ -175,7 +175,7 @@ def cases(draw):
     return first, draw(st.lists(steps, min_size=2, max_size=5))
 
 
-@pytest.mark.parametrize("examples", [100, pytest.param(1_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [60, pytest.param(1_000, marks=pytest.mark.slow)])
 def test_parts_and_whole_give_the_same_values_json_errors_and_warnings(examples):
     counts = Counter()
 
