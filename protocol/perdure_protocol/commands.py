@@ -63,8 +63,8 @@ class Resume(Command):
 class Cancel(Command):
     undo: bool = False
     reason: Text | None = None
-    unless_ending: bool = False
-    """Set by a parent, whose cancel must not stop the undos of its child."""
+    from_parent: Literal["hold", "cancel"] | None = None
+    """See `CancelChild`. Neither changes a run that is ending already."""
 
 
 class Resolve(Command):

@@ -13,7 +13,7 @@ from perdure_protocol.position import NodeError
 from perdure_protocol.records import Json
 from perdure_protocol.usage import Usage
 
-NEWER_KEYS = ("type", "validated", "built", "interrupt", "unless_ending")
+NEWER_KEYS = ("type", "validated", "built", "interrupt", "from_parent")
 _BEFORE_AN_UNDO = ("it has no undo= now", "the state that it left cannot be converted")
 
 

@@ -46,6 +46,8 @@ WAITLIST_SIGNALS = 200  # Before a waitlist continues as new.
 # Child runs
 CHILD_DEPTH = 16
 SHORTEST_LOOK_MS = 5_000  # A parent looks at its child after a quarter of the time it has waited.
+HOLD_MS = 3_600_000
+"""How long a child that was stopped stays open for its undo. After that it must be reopened."""
 LONGEST_LOOK_MS = 3_600_000
 CHILDREN_SHOWN = 100
 CHILD_OUTCOME_BYTES = 8 * KB  # A final state up to this size is sent to a parent that waits.

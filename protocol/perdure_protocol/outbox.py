@@ -34,6 +34,8 @@ class GiveUpPlace(Variant, tag="GiveUpPlace"):
 class CancelChild(Variant, tag="CancelChild"):
     child: str | None = None
     """None for every child in the ledger."""
+    hold: bool = False
+    """It is to stop, but stay open for its undo. So it keeps its turn, and its own undos go on."""
 
 
 class WakeParent(Variant, tag="WakeParent"):

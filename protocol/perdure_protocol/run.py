@@ -81,6 +81,8 @@ class Ending(Record):
     undo: bool = False
     """The run must undo its effects, and those undos are not planned yet."""
     logged: bool = False
+    held_until_ms: int | None = None
+    """Until then it stays open for its parent to undo it."""
 
 
 class Rollback(Record):
@@ -128,8 +130,10 @@ class Outbox(Progress):
     errands: list[Annotated[Errand, Tagged()]] = []
     sending: int = 0
     """How many of them the job in flight has."""
+    after_child: str | None = None
+    """The child that must stop before they are done."""
     put_off: int = 0
-    """How many times in a row they had to wait for a child to stop."""
+    """How many times in a row they had to wait for that."""
 
 
 class Segment(Record):
@@ -212,6 +216,7 @@ class Run(Record):
     inbox: list[Message] = []
     outbox: Outbox | None = None
     tickets: list[Ticket] = []
+    tickets_made: int = 0
     unanswered: list[Offer] = []
     """What a shell was offered. It cannot tell yet whether those tickets are its own."""
     exclusive: tuple[str, str] | None = None
@@ -228,8 +233,8 @@ class Run(Record):
     told_outcome: bool = False
     stopping: list[str] = []
     """The children that an exclusive run has canceled."""
-    told_children: bool = False
-    """The run is ending, and no child has started since it told them."""
+    told_children: Literal["hold", "cancel"] | None = None
+    """What a run that ends has told its children, unless another has started since."""
     told_others: bool = False
     """The run is about to close, and has told its parent and its waitlists."""
     verdicts: dict[str, Verdict] = {}

@@ -271,7 +271,7 @@ async def test_a_canceled_parent_keeps_its_turn_until_its_child_has_stopped(harn
     child = harness.run((await first.status()).children[0])
     await first.cancel()
     await harness.advance(60)
-    assert (await first.status()).reason.endswith(f"its child, run {child.id}, has stopped.")
+    assert (await first.status()).reason.endswith(f"its child, run {child.id}, which is working.")
     assert (await second.status()).children == []
     harness._workers["shipping"] = served
     await harness.advance()

@@ -10,10 +10,11 @@ from perdure_protocol.outbox import CancelChild, TakePlace
 from perdure_protocol.results import LateResult
 from perdure_protocol.waitlists import Enter, Leave
 from perdure_worker.peers import TemporalPeers
-from perdure_workflows.runs import late_results, reopening, sending
+from perdure_workflows.runs import late_results, reopening
 from perdure_workflows.waitlists import letters
 from tests.application.orders import Order, Paid, awaiting_payment, listed
 from tests.application.test_children import Parcel, family, ledger, order, shipping
+from tests.application.test_turns import desk, start
 
 
 @pytest.fixture
@@ -257,37 +258,48 @@ async def test_a_place_that_is_taken_late_is_given_up_after_a_takeover(harness):
     assert [event.status for event in await listed(harness.events())] == ["kept"]
 
 
-@pytest.mark.parametrize("how", ["cancel", "undo", "rollback"])
-async def test_a_child_stops_while_its_parent_is_still_busy(harness, how):
-    done, strategy = [], Strategy("order", Order)
-    child = shipping(done, asks=True)
-    ship = strategy.child("ship", child, input=lambda s: Parcel(order_id="1"), wait=False)
-    charge = strategy.activity(
-        "charge", "Charge", task_queue="billing", effect=True, undo="NobodyServesThis"
-    )
-    strategy.chain(START, ship, charge, strategy.approval("ok", question="?"), END)
-    harness.activities = {"Charge": lambda *_: None}
-    parent = await harness.start(strategy, Order(order_id="1"), id="p")
-    if how == "cancel":
-        taken = await job_of(harness, "p", jobs.Call)
-        taken.tries += 1  # Its worker has taken it, and never answers.
-        harness.activities = {}
-        await parent.cancel()
-    else:
-        await parent.wait()
-        await (parent.cancel(undo=True) if how == "undo" else parent.rollback(0))
-    await harness.advance(1)
-    status = await parent.status()
-    assert status.status == "working"
-    assert (await harness.run(status.children[0]).status()).status == "canceled"
+async def test_errands_that_are_done_twice_do_not_give_up_a_later_place(harness, monkeypatch):
+    async def taken_at_once(*arguments):
+        await send(*arguments)
+        for waitlist in harness._server.waitlists():
+            if move := next(waitlist.moves(harness._connection, harness._server.latest), None):
+                await move()
 
-
-async def test_a_parents_late_cancel_does_not_stop_the_undos_of_its_child(harness):
-    done = []
-    parent, child = await family(harness, order(shipping(done, asks=True)))
-    await parent.cancel(undo=True)
-    await job_of(harness, child.id, jobs.Plan)
-    body = sending.body_of(unless_ending=True)
-    await sending.signal(harness.temporal, child.id, "cancel", body)
+    a, b, _ = await start(harness, desk(done := []), *"abc")
+    await harness.advance(5)
+    send = letters.send
+    monkeypatch.setattr(letters, "send", taken_at_once)
+    for command in (b.pause, b.resume, b.pause, b.resume):
+        await command()
+    errands = await job_of(harness, "b", TakePlace)
+    await worker_of(harness, errands).attempt(errands)  # Its worker dies before it reports.
+    errands.dormant = True
+    await a.approve()
+    end_ms = harness._server.now_ms + 2_000
+    while await harness._move() or harness._skip(end_ms):
+        pass
+    errands.execution.time_out(errands)
     await harness.advance(60)
-    assert done == ["book 1", "unbook 1"] and await ledger(parent) == [("ship", "undone")]
+    assert done == ["begin a", "finish a", "begin b"]
+
+
+async def test_an_id_is_new_again_although_its_event_was_kept_for_a_terminated_run(harness):
+    paused = await harness.start(strategy := awaiting_payment(), Order(order_id="1"))
+    await paused.wait()
+    await paused.pause()
+    await harness.advance()
+    terminate(harness, paused.id)
+    await harness.publish(strategy, Paid(cents=5), key="1", id="e", keep=60)
+    await harness.advance(120)
+    await (later := await harness.start(strategy, Order(order_id="1"))).wait()
+    assert not (await harness.publish(strategy, Paid(cents=6), key="1", id="e")).duplicate
+    assert (await later.result()).seen == ["paid 6"]
+
+
+async def test_a_pause_frees_the_event_on_which_a_run_is_blocked(harness):
+    strategy = awaiting_payment()
+    choking = await harness.start(strategy, Order(order_id="1", customer="choking"))
+    await harness.publish(strategy, Paid(cents=5), key="1")
+    assert (await choking.wait()).status == "blocked"
+    await choking.pause()
+    assert (await (await harness.start(strategy, Order(order_id="1"))).result()).seen == ["paid 5"]

@@ -2,9 +2,10 @@
 
 import copy
 import uuid
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from perdure import END, START, DefinitionError, Fail, RetryAfter, RunExists, RunFailed, Strategy
 
@@ -34,6 +35,20 @@ async def test_a_start_may_be_repeated_although_a_default_differs_each_time(harn
     for other in {}, {"items": [2]}, Refund(items=[1]):
         with pytest.raises(RunExists, match="another input"):
             await harness.start(strategy, other, id="r")
+
+
+async def test_an_input_is_not_taken_for_what_a_validator_made_of_another(harness):
+    class Fee(BaseModel):
+        cents: Annotated[int, AfterValidator(lambda cents: cents + 100)]
+
+    strategy = Strategy("fee", Fee)
+    strategy.chain(START, strategy.approval("ok", question="?"), END)
+    await harness.start(strategy, {"cents": 500}, id="r")
+    for cents in 400, 600:
+        with pytest.raises(RunExists):
+            await harness.start(strategy, {"cents": cents}, id="r")
+    await harness.start("fee", {"cents": 500}, id="by name")
+    assert (await harness.start(strategy, {"cents": 500}, id="by name")).id == "by name"
 
 
 async def test_errors_can_be_rebuilt_as_in_another_process(harness):

@@ -123,8 +123,8 @@ def with_a_childs_unfinished_undo_forgotten(monkeypatch):
 
 
 def with_a_cancel_only_for_awaited_children(monkeypatch):
-    send = Turn.send
-    monkeypatch.setattr(Turn, "send", lambda turn, it: it == CancelChild() or send(turn, it))
+    send, to_all = Turn.send, (CancelChild(), CancelChild(hold=True))
+    monkeypatch.setattr(Turn, "send", lambda turn, it: it in to_all or send(turn, it))
 
 
 def with_a_childs_usage_counted_at_each_look(monkeypatch):

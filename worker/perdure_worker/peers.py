@@ -105,8 +105,8 @@ class TemporalPeers:
                             return NotYet(child=child)
                     await self._give_up_place(errand)
                 case outbox.CancelChild():
-                    for child in [errand.child] if errand.child else await self._children():
-                        await child_runs.cancel(self.connection, self.run_id, child)
+                    for id in [errand.child] if errand.child else await self._children():
+                        await child_runs.cancel(self.connection, self.run_id, id, hold=errand.hold)
                 case outbox.WakeParent():
                     await self._wake_parent(errand)
                 case outbox.FindUnstarted():

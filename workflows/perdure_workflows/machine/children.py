@@ -4,6 +4,8 @@ A child says when it ends. One that was terminated cannot, so its parent also lo
 more seldom. A look holds nothing open, so the parent can migrate or continue as new meanwhile.
 """
 
+from typing import Literal
+
 from perdure_protocol import jobs, limits
 from perdure_protocol.ledger import LedgerEntry, Undoing
 from perdure_protocol.outbox import CancelChild, ChildEnds, WakeParent
@@ -103,35 +105,50 @@ def let_go(turn: Turn) -> None:
 
     A cancel or an undo reaches the others too. None waits for the run's own effects or undos.
     """
-    run = turn.run
-    if run.ending is None or run.rollback or not run.has_children:
-        run.told_children = False
+    run, ending = turn.run, turn.run.ending
+    if ending is None or run.rollback or not run.has_children:
+        run.told_children = None
         return
-    for loc in all_visits(run.root):
+    hold = bool(ending.undo or ending.held_until_ms or run.undos)
+    for loc in () if hold else all_visits(run.root):
         turn.cancel_child(loc)
-    if run.told_children:
+    if run.told_children == (word := _word(hold)):
         return
-    run.told_children = True
+    run.told_children = word
     doubted = (loc.visit.child for loc in all_visits(run.root) if loc.visit.doubt)
-    errands = [CancelChild(child=child.id) for child in doubted if child]
-    if run.ending.status == "canceled" or run.ending.undo:
-        errands.append(CancelChild())
+    errands = [CancelChild(child=child.id, hold=hold) for child in doubted if child]
+    if ending.status == "canceled" or ending.undo:
+        errands.append(CancelChild(hold=hold))
     unsent = run.outbox.errands[run.outbox.sending :] if run.outbox else []
     for errand in errands:
         if errand not in unsent:
             turn.send(errand)
 
 
-def stop_before_undoing(turn: Turn) -> None:
+def _word(hold: bool) -> Literal["hold", "cancel"]:
+    return "hold" if hold else "cancel"
+
+
+def hold_for_undos(turn: Turn) -> None:
     """Undos go one at a time, and a child must not go on while it waits for its own."""
-    for effect in (undo.effect for undo in turn.run.undos[1:]):
+    for effect in (undo.effect for undo in turn.run.undos):
         if effect.child and not effect.inherited:
-            turn.send(CancelChild(child=effect.child))
+            turn.send(CancelChild(child=effect.child, hold=True))
 
 
-def is_ending(run: Run) -> bool:
-    """One that is being rolled back has its old ending still, but will go on."""
-    return run.ending is not None and not (run.rollback and not run.rollback.canceled)
+def heeds(run: Run, word: str) -> bool:
+    """Whether its parent's word changes this run. One that is rolled back has its old ending."""
+    if run.ending is None or (run.rollback and not run.rollback.canceled):
+        return True
+    return word == "cancel" and run.ending.held_until_ms is not None
+
+
+def is_held(turn: Turn) -> bool:
+    """Whether the run is ending, and stays open for its parent to undo it."""
+    ending = turn.run.ending
+    if ending and ending.held_until_ms and ending.held_until_ms <= turn.now_ms:
+        ending.held_until_ms = None
+    return bool(ending and ending.held_until_ms)
 
 
 def wake_parent(turn: Turn) -> None:

@@ -102,7 +102,9 @@ def _start(turn: Turn, event: Started) -> None:
         limit = f"{limits.PAYLOAD_BYTES // limits.MB} MB, nested at most {limits.JSON_DEPTH} deep"
         turn.end("failed", f"An input that does not go through the store holds at most {limit}.")
     else:
-        run.origin, run.written = opening.origin or digest(event.input), opening.written
+        run.origin = opening.origin or digest(event.input)
+        by_name = opening.format > 1 and opening.versions is None
+        run.written = run.origin if by_name else opening.written
         given = StoredValue(value=event.input, address=opening.address)
         run.bind = Bind(input=given, versions=opening.versions, final=opening.final)
 

@@ -39,6 +39,7 @@ def _advance(turn: Turn) -> None:
         for loc in all_visits(run.root):
             if loc.visit.doing not in ACTING:
                 turn.abandon(loc.visit)
+    held = children.is_held(turn)
     children.let_go(turn)
     if run.undos and run.undos[0].canceled and run.undos[0].job is None:
         doubts.give_up(turn, run.undos.pop(0))
@@ -56,7 +57,8 @@ def _advance(turn: Turn) -> None:
     if run.run_task.job is not None:
         return
     # Upgrade before closing, or an older client would never learn that it had misread the run.
-    if run.ending and not (run.rollback or run.undos or run.ending.undo or run.upgrade_due):
+    goes_on = run.rollback or run.undos or run.upgrade_due or held
+    if run.ending and not (goes_on or run.ending.undo):
         if not in_flight and _has_taken_leave(turn):
             _close(turn)
         return
@@ -70,7 +72,7 @@ def _advance(turn: Turn) -> None:
         return
     elif run.undos:
         _undo(turn)
-    elif run.root is not None and not (run.paused or run.reroute_warning):
+    elif run.root is not None and not (run.paused or run.reroute_warning or held):
         laden = sum(run.segment.heavy.values()) >= limits.HEAVY_JOBS_BYTES
         room = 0 if laden else limits.CONCURRENCY - in_flight
         Walk(turn, room, interrupted).frame(run.root, None, 0)

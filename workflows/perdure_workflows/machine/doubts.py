@@ -69,8 +69,8 @@ def give_up(turn: Turn, undo: Undoing) -> None:
 
     A child that was told to undo its effects goes on with that, and nobody sees how far it gets.
     """
-    if undo.child is not None:
-        turn.outwait(undo.child.id)
+    if undo.effect.child is not None:
+        turn.outwait(undo.effect.child)
     if undo.doubt or undo.child:
         _undo_unknown(turn, undo)
     else:

@@ -50,7 +50,7 @@ def settle(turn: Turn) -> None:
             _wait(turn, progress, loc, late.running_ms)
             continue
         run.lost.remove(lost)
-        run.told_children = False  # It may have started a child since that was told to cancel.
+        run.told_children = None  # It may have started a child since that was told to cancel.
         fate = _fate(late, lost)
         turn.log("try", f"{_its(lost)}result came late: {_said(fate)}", path=lost.effect.path)
         _warn_of_a_possible_second(turn, progress, lost, late)

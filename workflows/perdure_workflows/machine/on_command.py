@@ -63,7 +63,9 @@ def _apply(turn: Turn, command: Command, size: int) -> Verdict:
             run.paused = True
         case commands.Resume():
             return _resume(turn)
-        case commands.Cancel() if not (command.unless_ending and children.is_ending(run)):
+        case commands.Cancel() if not command.from_parent or children.heeds(
+            run, command.from_parent
+        ):
             _cancel(turn, command)
         case commands.Resolve():
             return _resolve(turn, command)
@@ -119,7 +121,9 @@ def _cancel(turn: Turn, command: commands.Cancel) -> None:
     turn.end("canceled", command.reason or f"Canceled{who}.", undo=command.undo)
     assert run.ending is not None
     run.ending.undo = command.undo and run.manifest is not None
-    run.told_children = False
+    held = command.from_parent == "hold"
+    run.ending.held_until_ms = turn.now_ms + limits.HOLD_MS if held and run.intents else None
+    run.told_children = None
     if run.rollback:
         turn.settle(run.rollback.command, refused(f"Run {turn.id} was canceled first."))
         # Keep a rollback that reopens the run: it must still verify the history that it reopened.
@@ -127,7 +131,7 @@ def _cancel(turn: Turn, command: commands.Cancel) -> None:
         run.rollback = run.rollback if run.rollback.reopens else None
     turn.abandon(run.run_task)
     _unpark(turn)
-    if not command.undo:
+    if not (command.undo or held):
         for undo in run.undos:
             if undo.job is None:
                 doubts.give_up(turn, undo)

@@ -67,7 +67,8 @@ def handle(turn: Turn, event: JobEnded) -> bool:
 def apply(turn: Turn, progress: Progress, loc: Location | None, doing: str, report: Report) -> None:
     run = turn.run
     run.usage += report.usage
-    run.told_children &= not (loc and loc.visit.child)
+    if loc and loc.visit.child:
+        run.told_children = None
     if doing == LookAtChild.tag and loc and progress.child:
         children.count(turn, loc, progress.child, report.usage)
     if progress is not run.outbox and not isinstance(report.result, results.HandedBack):

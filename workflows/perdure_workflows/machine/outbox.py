@@ -20,13 +20,13 @@ def sent(turn: Turn, result: results.Result) -> None:
     assert outbox is not None
     outbox.start_afresh()
     if isinstance(result, results.NotYet):
-        outbox.put_off += 1
+        outbox.put_off, outbox.after_child = outbox.put_off + 1, result.child
         outbox.not_before_ms = turn.now_ms + min(
             500 * 2 ** min(outbox.put_off, 20), limits.LONGEST_LOOK_MS
         )
         outbox.trouble = f"It keeps its turn until its child, run {result.child}, has stopped."
         return
-    outbox.put_off = 0
+    outbox.put_off, outbox.after_child = 0, None
     del outbox.errands[: outbox.sending]
     run.outbox = outbox if outbox.errands else None
     if isinstance(result, results.Unstarted):

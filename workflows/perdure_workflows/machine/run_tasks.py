@@ -170,7 +170,7 @@ def _follow(turn: Turn, plan: Planned) -> None:
         notes = [f"on version {run.graph.version}", *notes]
     if rollback is not None:
         run.rollback = run.ending = None
-        children.stop_before_undoing(turn)
+        children.hold_for_undos(turn)
         run.epoch, run.intents = run.epoch + 1, run.intents + 1
         turn.settle(rollback.command, ACCEPTED)
         turn.log(

@@ -35,12 +35,16 @@ def status_of(run: Run) -> tuple[State, str | None]:
     blocked = [e.trouble for e in all_progress if e.blocked or (e.stalled and id(e) not in resting)]
     trouble = next((e.trouble for e in all_progress if e.trouble and not e.blocked), None)
     busy = any(progress.doing not in (None, Notify.tag) for progress in run.all_progress())
-    busy |= any(outbox.not_before_ms for outbox in errands)
+    busy |= any(outbox.not_before_ms and not outbox.after_child for outbox in errands)
     if run.run_task.job is not None or (busy and run.outdated):
         return "working", trouble
     if blocked:
         more = f" ({len(blocked) - 1} more are blocked too.)" if len(blocked) > 1 else ""
         return "blocked", f"{blocked[0]}{more}"
+    if not (busy or run.undos) and run.ending and run.ending.held_until_ms:
+        return "waiting", "Its parent has stopped it, and is yet to undo its effects."
+    if not busy and any(outbox.after_child for outbox in errands):
+        return "waiting", trouble
     if not (busy or (run.paused and not run.undos)) and (why := exclusive.why_it_waits(run)):
         return "waiting", why
     if run.undos and not busy and children.awaited(run):
@@ -84,5 +88,7 @@ def alarms(run: Run, now_ms: int) -> Iterator[int]:
         for time in (progress.not_before_ms, progress.lease_ms, getattr(progress, "wake_ms", None)):
             if time is not None and time > now_ms:
                 yield time
+    if run.ending and run.ending.held_until_ms:
+        yield run.ending.held_until_ms
     if not run.ending:
         yield from (due for _, r in open_requests(run) if (due := deadline(r)) is not None)

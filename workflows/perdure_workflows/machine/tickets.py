@@ -73,7 +73,7 @@ def give_up_unused(turn: Turn) -> None:
         return
     # A run that waits for its turn must not sit on an event that the turn's holder needs.
     visits = [] if run.ending or not has_turn(run) else (e.visit for e in all_visits(run.root))
-    listening = {visit.key for visit in visits if run.graph.nodes[visit.node].keyed}
+    listening = {visit.key: visit for visit in visits if run.graph.nodes[visit.node].keyed}
     for ticket in list(run.tickets):
         if ticket.visit is None:
             needed = run.exclusive is not None and run.exclusive[1] == ticket.waitlist
@@ -82,9 +82,14 @@ def give_up_unused(turn: Turn) -> None:
             needed = ticket.visit in listening
         if not needed:
             give_up(turn, ticket)
-        elif ticket.visit is not None and ticket.away != held_back(run) and not ticket.delivering:
-            ticket.away, ticket.offered = held_back(run), None
-            enter(turn, ticket)
+        elif ticket.visit is not None and ticket.away != held_back(run):
+            _go_away_or_return(turn, ticket, listening[ticket.visit])
+
+
+def _go_away_or_return(turn: Turn, ticket: Ticket, visit: Visit) -> None:
+    if not (ticket.delivering and visit.job):
+        ticket.away, ticket.offered, ticket.delivering = held_back(turn.run), None, False
+        enter(turn, ticket)
 
 
 def held_back(run: Run) -> bool:
@@ -99,7 +104,9 @@ def give_up_all(turn: Turn) -> None:
 
 
 def new(turn: Turn, key: str, waitlist: str, visit: str | None = None) -> Ticket:
-    id = digest(turn.id, turn.run.uid, turn.run.jobs, waitlist, visit)
+    """No id comes twice, or an errand that is done again could give up the later ticket."""
+    turn.run.tickets_made += 1
+    id = digest(turn.id, turn.run.uid, turn.run.jobs, turn.run.tickets_made)
     return Ticket(id=id, waitlist=waitlist, key=key, visit=visit)
 
 

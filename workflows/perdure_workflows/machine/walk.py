@@ -70,6 +70,8 @@ class Walk:
     def wind_down(self, loc: Location, block: Block, index: int) -> None:
         """Discards a failed child of a block, once the outcomes of its effects are known."""
         inside = list(all_visits(block.frames[index], loc, index))
+        for each in inside:
+            self.turn.cancel_child(each)
         unsettled = [each for each in inside if each.visit.doubt or each.visit.doing in ACTING]
         if not unsettled and (salvaged := tool_calls.salvage(self.turn, loc, inside)):
             unsettled = [salvaged]

@@ -11,7 +11,7 @@ from perdure_protocol.results import Link, NotYet
 from perdure_protocol.run import Ending, Rollback
 from perdure_protocol.values import StoredValue
 from perdure_workflows.history.rollback_plan import has_undo, standing
-from perdure_workflows.machine.children import is_ending
+from perdure_workflows.machine.children import heeds
 from perdure_workflows.runs import reopening, sending
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.log_and_state import state_at
@@ -32,15 +32,15 @@ async def outcome_of(view: RunView) -> ChildOutcome | None:
     return outcome
 
 
-async def cancel(connection: Connection, parent: str, child: str) -> None:
+async def cancel(connection: Connection, parent: str, child: str, *, hold: bool) -> None:
     try:
         view = await connection.reader(child).view()
     except RunNotFound:
         return
-    if not (view.journal.history.closed or is_ending(view.run)):
-        reason = f"Its parent, run {parent}, has ended or gone another way."
-        body = addressed(sending.body_of(reason=reason, unless_ending=True), view.run.format)
-        await sending.signal(connection.temporal, child, "cancel", body)
+    word, did = ("hold", "took it back") if hold else ("cancel", "has ended or gone another way")
+    if not view.journal.history.closed and heeds(view.run, word):
+        body = sending.body_of(reason=f"Its parent, run {parent}, {did}.", from_parent=word)
+        await sending.signal(connection.temporal, child, "cancel", addressed(body, view.run.format))
 
 
 async def undo(connection: Connection, parent: str, child: str, key: str) -> list[str] | NotYet:

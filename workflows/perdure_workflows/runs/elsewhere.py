@@ -35,7 +35,7 @@ _READ_AT_ONCE = 10
 
 
 def is_awaited(run: Run) -> bool:
-    return bool(_tickets(run) or children.awaited(run))
+    return bool(_tickets(run) or _children(run))
 
 
 async def finding(
@@ -45,16 +45,12 @@ async def finding(
     now_ms: int,
     status_of: StatusOf,
 ) -> Finding:
-    undoing = "The undo of " if run.undos else ""
     looks = [
         *(
             partial(_at_waitlist, temporal, run_id, ticket, now_ms, status_of)
             for ticket in _tickets(run)
         ),
-        *(
-            partial(_of_child, f"{undoing}{path!r}", child, status_of)
-            for path, child in children.awaited(run).items()
-        ),
+        *(partial(_of_child, what, child, status_of) for what, child in _children(run).items()),
     ]
     found: list[Finding] = []
     while looks and all(each.status != "working" for each in found):
@@ -68,6 +64,14 @@ async def _if_readable(look: Callable[[], Awaitable[Finding]]) -> Finding:
         return await look()
     except Unavailable as error:
         return Finding("waiting", f"What it waits for cannot be read. {error}")
+
+
+def _children(run: Run) -> dict[str, str]:
+    """The children for which the run waits, by the words for what waits."""
+    if run.outbox and run.outbox.after_child:
+        return {"To pass its turn on, it": run.outbox.after_child}
+    undoing = "The undo of " if run.undos else ""
+    return {f"{undoing}{path!r}": child for path, child in children.awaited(run).items()}
 
 
 def _tickets(run: Run) -> list[Ticket]:

@@ -65,7 +65,7 @@ async def publish(
     waitlist = names.waitlist(envelope.strategy, salt, envelope.key)
     event = names.event(salt, envelope.id)
     before, _ = await letters.read(temporal, waitlist, connection.clock())
-    if until_ms := rules.known_until(before, event):
+    if (until_ms := rules.known_until(before, event) or 0) > connection.clock():
         return Receipt(id=envelope.id, duplicate=True, expires_at=moment(until_ms))
     if len(before.events) + len(before.taken) >= limits.EVENTS_PER_KEY:
         raise InvalidValue(

@@ -148,13 +148,13 @@ async def _require_same(
     connection: Connection, run_id: str, strategy: str, opening: Opening
 ) -> None:
     view = await connection.reader(run_id).view()
-    run, ours = view.run, {opening.origin, opening.written} - {None}
+    run, written = view.run, opening.origin if opening.versions is None else opening.written
     if (view.journal.history.strategy, run.subject) != (strategy, opening.subject):
         raise RunExists(
             f"There already is a run {run_id}, of another strategy or about someone else. Choose "
             "another id."
         )
-    if ours.isdisjoint({run.origin, run.written}):
+    if run.origin != opening.origin and (written is None or run.written != written):
         raise RunExists(
             f"There already is a run {run_id}, with another input. If you meant that run, leave "
             "out what differs each time, such as a new UUID, and give the rest as a dict. For a "

@@ -66,6 +66,8 @@ def _take(waitlist: Waitlist, signal: Signal, now_ms: int) -> None:
     match signal:
         case Add() if known_until(waitlist, signal.event) is None:
             waitlist.events[signal.event] = Kept(until_ms=signal.until_ms)
+        case Add() if kept := waitlist.events.get(signal.event):  # It may have outlasted its time.
+            kept.until_ms = max(kept.until_ms, signal.until_ms)
         case Drop():
             _retire(waitlist, signal.event)
         case Enter():
