@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 import perdure
+from perdure_protocol.waitlists import Linger
+from perdure_workflows.waitlists import letters
 from tests.application.orders import strategies_in
 from tests.runs.test_resets import reset, tasks_of
 from tests.support.waiting import eventually
@@ -98,6 +100,33 @@ async def test_a_step_that_outlives_its_run_holds_the_turn_up(end, step, project
         await second.result(timeout=7)
     bank.release(f"slow {first.id}")
     await second.result(timeout=20)
+    assert turns(bank, "ada") == [first.id, second.id]
+
+
+async def test_a_job_that_leaves_a_thread_does_not_end_before_the_waitlist_knows(
+    project, client, bank, monkeypatch
+):
+    send, lingers = letters.send, []
+
+    async def send_slowly(temporal, waitlist, signal):
+        if isinstance(signal, Linger):
+            await asyncio.sleep(0.5)
+            lingers.append(signal)
+        await send(temporal, waitlist, signal)
+
+    monkeypatch.setattr(letters, "send", send_slowly)
+    [account] = strategies_in(APP)
+    bank.hold(f"slow {project.name}")
+    async with perdure.Worker(client, [account], heartbeat_timeout=2):
+        first = await client.start(account, {"customer": "ada", "slow": "read"}, id=project.name)
+        second = await client.start(account, {"customer": "ada"})
+        await eventually(lambda: bank.calls(f"slow {first.id}"))
+        await first.cancel()
+        await eventually(lambda: lingers)
+        with pytest.raises(TimeoutError):
+            await second.result(timeout=1)
+        bank.release(f"slow {first.id}")
+        await second.result(timeout=20)
     assert turns(bank, "ada") == [first.id, second.id]
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import threading
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,13 +23,14 @@ from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import Job
 from perdure_protocol.results import Report
 from perdure_store.blob_store import BlobStore
-from perdure_worker import delivery, stragglers
+from perdure_worker import delivery
 from perdure_worker.acting import Acting, run_was_reset
 from perdure_worker.attempts import Journals, TemporalAttempt
 from perdure_worker.delivery import Latecomer
 from perdure_worker.heartbeats import Heartbeat, Heartbeater
 from perdure_worker.peers import TemporalPeers
 from perdure_worker.recalls import is_recalled
+from perdure_worker.stragglers import Straggler
 from perdure_workflows.runs.connection import Connection
 
 _QUIET_TRIES = 8  # A parked job is tried this many times before it reports a new reason.
@@ -47,7 +47,6 @@ class Runtime:
     graceful_seconds: float
     blobs: BlobStore | None
     acting: Acting = field(default_factory=Acting)
-    holding_up: set[asyncio.Task[None]] = field(default_factory=set)
 
     @cached_property
     def connection(self) -> Connection:
@@ -154,15 +153,15 @@ class _Serving:
         """None once the attempt has ended."""
         self.telling: asyncio.Task[None] | None = None
         self.holds_key: str | None = None
-        self.ended, self.threads = asyncio.Event(), list[threading.Thread]()
-        self.holds_turn_up = False
+        self.straggler = Straggler(runtime.temporal, job.waitlist, info.workflow_id, job.number)
 
     async def serve(self) -> RawValue | None:
         job, late = self.job, False
-        left_running.set(self.threads)
+        left_running.set(self.straggler.threads)
         self.runtime.heartbeater.heartbeats.add(self.heartbeat)
         try:
             report = await self._attempt()
+            await self.straggler.until_heard()
             _keep_waiting(job.parked, report, muted=job.muted)
             payload = wire.encode(report.to_json(), owner=self.attempt.run_id)
             fenced = self.acts and bool(self.heartbeat.mark)
@@ -172,7 +171,7 @@ class _Serving:
                 # A worker that is stopping has been canceled already, and will not be again.
                 async with asyncio.timeout(_LAST_WORDS_SECONDS if _was_canceled() else None):
                     if not await delivery.complete(self._handle(), payload):
-                        self._hold_turn_up()
+                        self.straggler.hold_up()
                         late = fenced and await self.latecomer.report(report)
             late &= isinstance(report.result, results.Stepped | results.Done)
             return None
@@ -189,20 +188,11 @@ class _Serving:
         """Stops the attempt, unless it is an effect or an undo that has begun."""
         if self.working is None or self.telling:
             return
-        self._hold_turn_up()
+        self.straggler.hold_up()
         if self.acts and isinstance(mark := self.attempt.mark, str):
             self.telling = asyncio.create_task(self.latecomer.say_it_still_runs(mark))
         else:
             self.working.cancel()
-
-    def _hold_turn_up(self) -> None:
-        """The run may have closed, and the next one of its key must not overlap with this job."""
-        if self.job.waitlist and not self.holds_turn_up:
-            self.holds_turn_up, tasks = True, self.runtime.holding_up
-            job = self.job.waitlist, self.attempt.run_id, self.job.number
-            holding = stragglers.hold_up(self.runtime.temporal, *job, self.ended, self.threads)
-            tasks.add(task := asyncio.create_task(holding))
-            task.add_done_callback(tasks.discard)
 
     async def _attempt(self) -> Report:
         attempt = self.attempt
@@ -225,9 +215,7 @@ class _Serving:
             return self._interrupted(reason, attempt.mark, crashed=not stopping)
         finally:
             self.working = None
-            self.ended.set()
-            if self.threads:
-                self._hold_turn_up()
+            self.straggler.end()
             if self.telling:
                 self.telling.cancel()
 

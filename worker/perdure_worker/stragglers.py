@@ -6,10 +6,11 @@ and says when it has ended.
 """
 
 import asyncio
+import contextlib
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionResponse
@@ -25,7 +26,10 @@ logger = logging.getLogger("perdure.worker")
 
 _LEASE_SECONDS = 30
 _LONGEST_THREAD_SECONDS = 600
+_HEARD_SECONDS = 5
 _MOMENT_SECONDS, _LOOKS_EVERY_SECONDS = 1.5, 0.1
+
+_holding: set[asyncio.Task[None]] = set()  # An event loop does not keep its tasks alive.
 
 
 def begun(found: DescribeWorkflowExecutionResponse, now_ms: int) -> dict[str, int]:
@@ -54,36 +58,58 @@ async def after_a_moment(temporal: Client, run_id: str, own: int, *, waits: bool
         await asyncio.sleep(_LOOKS_EVERY_SECONDS)
 
 
-async def hold_up(
-    temporal: Client,
-    waitlist: str,
-    run_id: str,
-    job: int,
-    ended: asyncio.Event,
-    threads: Sequence[threading.Thread],
-) -> None:
-    """Holds up the turn until the job has ended, and any thread that it left running."""
+@dataclass
+class Straggler:
+    """One job, which holds up the turn until it has ended, and any thread that it left running."""
 
-    async def say(seconds: int) -> None:
-        try:
-            await letters.send(
-                temporal, waitlist, Linger(job=_name(run_id, job), ms=seconds * 1000)
-            )
-        except PerdureError as error:
-            logger.warning("Run %s: its key's turn may pass too soon: %s", run_id, error)
+    temporal: Client
+    waitlist: str | None
+    run_id: str
+    job: int
+    threads: list[threading.Thread] = field(default_factory=list)
+    _ended: asyncio.Event = field(default_factory=asyncio.Event)
+    _heard: asyncio.Event = field(default_factory=asyncio.Event)
+    _holding: bool = False
 
-    async def finish() -> None:
-        await ended.wait()
+    def hold_up(self) -> None:
+        """The run may have closed, and the next one of its key must not overlap with this job."""
+        if self.waitlist and not self._holding:
+            self._holding = True
+            _holding.add(task := asyncio.create_task(self._hold(self.waitlist)))
+            task.add_done_callback(_holding.discard)
+
+    def end(self) -> None:
+        self._ended.set()
+        if self.threads:
+            self.hold_up()
+
+    async def until_heard(self) -> None:
+        """Await this before reporting. A job that has reported no longer counts as begun."""
+        if self.threads and self._holding:
+            with contextlib.suppress(asyncio.CancelledError, TimeoutError):
+                await asyncio.wait_for(self._heard.wait(), _HEARD_SECONDS)
+
+    async def _hold(self, waitlist: str) -> None:
+        finishing = asyncio.create_task(self._finish())
+        await asyncio.wait([finishing], timeout=_LOOKS_EVERY_SECONDS)
+        while not finishing.done():
+            await self._say(waitlist, _LEASE_SECONDS)
+            await asyncio.wait([finishing], timeout=_LEASE_SECONDS / 3)
+        await self._say(waitlist, 0)
+
+    async def _finish(self) -> None:
+        await self._ended.wait()
         deadline = time.monotonic() + _LONGEST_THREAD_SECONDS
-        while any(each.is_alive() for each in threads) and time.monotonic() < deadline:
+        while any(each.is_alive() for each in self.threads) and time.monotonic() < deadline:
             await asyncio.sleep(_LOOKS_EVERY_SECONDS)
 
-    finishing = asyncio.create_task(finish())
-    await asyncio.wait([finishing], timeout=_LOOKS_EVERY_SECONDS)
-    while not finishing.done():
-        await say(_LEASE_SECONDS)
-        await asyncio.wait([finishing], timeout=_LEASE_SECONDS / 3)
-    await say(0)
+    async def _say(self, waitlist: str, seconds: int) -> None:
+        linger = Linger(job=_name(self.run_id, self.job), ms=seconds * 1000)
+        try:
+            await letters.send(self.temporal, waitlist, linger)
+        except PerdureError as error:
+            logger.warning("Run %s: its key's turn may pass too soon: %s", self.run_id, error)
+        self._heard.set()
 
 
 def _name(run_id: str, job: int) -> str:
