@@ -168,5 +168,7 @@ async def undo(work: Work[Any], child: Child) -> Result:
     if isinstance(standing, NotYet):
         return standing
     if standing:
-        return PartlyUndone(reason=printable(f"In run {child.id}: {'; '.join(standing[:_NAMED])}."))
+        more = [f"and {len(standing) - _NAMED} more"] if len(standing) > _NAMED else []
+        named = "; ".join([*standing[:_NAMED], *more])
+        return PartlyUndone(reason=printable(f"In run {child.id}: {named}."))
     return Done()

@@ -165,3 +165,81 @@ async def test_a_parent_that_keeps_its_turn_for_a_blocked_child_says_so(harness)
     await child.cancel()
     await harness.advance(5)
     assert (await parent.status()).status == "canceled"
+
+
+def above(child, name="middle"):
+    """A strategy that starts `child` and completes."""
+    strategy = Strategy(name, Parcel)
+    strategy.chain(START, strategy.child("on", child, input=lambda s: s, wait=False), END)
+    return strategy
+
+
+def slow_to_undo(child):
+    strategy = Strategy("order", Order)
+    ship = strategy.child("ship", child, input=parcel)
+    pay = strategy.effect(name="pay", undo=lambda state: fails())(lambda state: None)
+    strategy.chain(START, ship, pay, strategy.approval("ok", question="?"), END)
+    return strategy
+
+
+@pytest.mark.parametrize("how", ["undo", "rollback"])
+async def test_what_a_completed_child_left_going_stops_too(harness, how):
+    done = []
+    strategy = slow_to_undo(above(above(sends_later(done)), "upper"))
+    parent, _ = await family(harness, strategy)
+    await harness.advance(5)
+    await (parent.cancel(undo=True) if how == "undo" else parent.rollback(0))
+    await harness.advance(700)
+    assert done == [] and (await parent.status()).status == "blocked"
+    await parent.pause()
+    await parent.resolve(done=True)
+    await harness.advance(60)
+    assert done == [] and await ledger(parent) == [("ship", "undone"), ("pay", "undone")]
+
+
+async def test_what_stands_further_down_is_named_with_its_run(harness):
+    parent, child = await family(harness, slow_to_undo(above(sends_later([]))))
+    await harness.advance(700)
+    [sender] = (await child.status()).children
+    assert f"perdure log {child.id}" in (await parent.rollback(0)).reason
+    await parent.cancel(undo=True)
+    await harness.advance(5)
+    await parent.resolve(done=True)
+    await harness.advance(60)
+    assert f"'send' of run {sender} stands" in (await parent.status()).reason
+
+
+async def test_an_undo_that_waits_for_a_stopped_childs_turn_says_how_to_go_on(harness):
+    done, strategy = [], Strategy("order", Order)
+    child, later = desk(done), Strategy("later", Order)
+    late = later.child("late", child, input=lambda state: Order(order_id="late"))
+    later.chain(START, later.sleep("nap", 600), late, END)
+    first = strategy.child("first", later, input=lambda state: state, wait=False)
+    second = strategy.child("second", child, input=lambda state: Order(order_id="early"))
+    strategy.chain(START, first, second, strategy.approval("ok", question="?"), END)
+    parent, _ = await family(harness, strategy)
+    await harness.advance(5)
+    napper, early = map(harness.run, (await parent.status()).children)
+    await early.approve()
+    await harness.advance(700)
+    [holder] = (await napper.status()).children
+    await parent.cancel(undo=True)
+    await harness.advance(60)
+    assert f"perdure cancel {holder} --undo" in (await parent.status()).reason
+    await harness.run(holder).cancel(undo=True)
+    await harness.advance(60)
+    assert done[-2:] == ["undo late", "undo early"]
+    assert await ledger(parent) == [("first", "undone"), ("second", "undone")]
+
+
+async def test_an_effect_that_was_resolved_as_not_done_is_not_said_to_stand(harness):
+    strategy = Strategy("order", Order)
+    strategy.chain(START, strategy.effect(name="pay")(lambda state: fails()), END)
+    run = await harness.start(strategy, Order(order_id="1"))
+    await run.wait()
+    await run.pause()
+    await run.resolve(done=False)
+    await run.cancel(undo=True)
+    await harness.advance(5)
+    assert (await run.status()).reason == "Canceled."
+    assert await ledger(run) == [("pay", "not_done")]

@@ -105,8 +105,7 @@ class TemporalPeers:
                             return NotYet(child=child)
                     await self._give_up_place(errand)
                 case outbox.CancelChild():
-                    for id in [errand.child] if errand.child else await self._children():
-                        await child_runs.cancel(self.connection, self.run_id, id, hold=errand.hold)
+                    await self._cancel(errand.child, hold=errand.hold)
                 case outbox.WakeParent():
                     await self._wake_parent(errand)
                 case outbox.FindUnstarted():
@@ -141,13 +140,14 @@ class TemporalPeers:
         notice = Notice(format=letters.FORMAT, news=news)
         await sending.signal(self._temporal, errand.parent, wire.NOTICE, notice.to_json())
 
-    async def _children(self) -> list[str]:
+    async def _cancel(self, child: str | None, *, hold: bool) -> None:
+        """With no `child`, cancels them all."""
+        if child is not None:
+            await child_runs.cancel(self.connection, self.run_id, child, hold=hold)
+            return
         view = await self._reader(self.run_id).view()
-        if view.run.rollback or not view.run.ending:  # This job is late, and the run was reopened.
-            return []
-        ledger = await view.timeline.ledger()
-        gone = ("not_done", "undone")
-        return [e.child for e in ledger if e.child and not (e.inherited or e.status in gone)]
+        if view.run.ending and not view.run.rollback:  # Or this job is late, and the run reopened.
+            await child_runs.cancel_all(self.connection, self.run_id, view.timeline, hold=hold)
 
     # Children
 

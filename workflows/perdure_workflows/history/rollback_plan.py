@@ -50,6 +50,7 @@ class RollbackSteps:
             raise InvalidValue(
                 f"That is back past {', '.join(names)}, and {why}. Say --keep {names[0]} to reuse "
                 f"the recorded outcome, or --repeat {names[0]} to do it again."
+                f"{_see_child(self.undecided[0])}"
             )
 
     def _unknown(self, effect: LedgerEntry) -> str:
@@ -58,12 +59,18 @@ class RollbackSteps:
         if undo_in_doubt(effect):
             return (
                 f"The outcome of the undo of '{effect.path}' is not known (key "
-                f"{effect.undo_key}), so it is not run again. {by_hand} {allow}"
+                f"{effect.undo_key}), so it is not run again. {by_hand} {allow}{_see_child(effect)}"
             )
         unknown = f"The outcome of effect '{effect.path}' is not known"
         if self.ended:
             return f"{unknown} (key {effect.key}), and the run has ended. {by_hand} {allow}"
         return f"{unknown}. Let it finish or `perdure resolve` it first, or {allow}"
+
+
+def _see_child(effect: LedgerEntry) -> str:
+    if effect.child is None:
+        return ""
+    return f" `perdure log {effect.child}` shows what its child has done, undone or has in doubt."
 
 
 def undo_in_doubt(effect: LedgerEntry) -> bool:
@@ -198,7 +205,12 @@ async def _unwind(timeline: Timeline) -> RollbackSteps:
     """Plans to undo every effect that can be undone, for a run that is ending."""
     run = timeline.latest.run
     plan = RollbackSteps(run.graph)
+    # The ledger keeps a doubt that `resolve --retry` has cleared, until the visit ends.
+    visits = (loc.visit for loc in all_visits(run.root))
+    cleared = {visit.key for visit in visits if visit.intended and visit.doubt is None}
     for effect in reversed(await timeline.ledger(planning=True)):
+        if effect.status == "unknown" and effect.key in cleared:
+            continue
         if effect.status in ("done", "kept") and has_undo(run, effect):
             plan.undo.append(effect)
         elif effect.status in ("done", "kept", "unknown", "left") and not effect.inherited:

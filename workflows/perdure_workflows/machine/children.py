@@ -16,6 +16,7 @@ from perdure_protocol.usage import Usage
 from perdure_protocol.values import Handle
 from perdure_workflows.machine.turn import Turn
 
+HELD = "Its parent has stopped it, and is yet to undo its effects."
 _ID_DIGITS = 16
 _CLOSING_LOOK_MS = 1_000
 

@@ -185,7 +185,8 @@ def _follow(turn: Turn, plan: Planned) -> None:
     elif run.ending is not None:
         run.ending.undo = False
         turn.log("rollback", "; ".join(["undoing its effects", *notes]), renames=plan.moved.renames)
-        if remaining := ", ".join(dict.fromkeys(effect.node for effect in plan.leave)):
+        names = (f"{e.node} (run {e.child})" if e.child else e.node for e in plan.leave)
+        if remaining := ", ".join(dict.fromkeys(names)):
             turn.add_to_reason(f"Not undone: {remaining}.")
     for effect in run.kept:
         turn.log("effect", "not undone: kept", path=effect.path, effect=effect.with_status("kept"))

@@ -42,7 +42,7 @@ def status_of(run: Run) -> tuple[State, str | None]:
         more = f" ({len(blocked) - 1} more are blocked too.)" if len(blocked) > 1 else ""
         return "blocked", f"{blocked[0]}{more}"
     if not (busy or run.undos) and run.ending and run.ending.held_until_ms:
-        return "waiting", "Its parent has stopped it, and is yet to undo its effects."
+        return "waiting", children.HELD
     if not busy and any(outbox.after_child for outbox in errands):
         return "waiting", trouble
     if not (busy or (run.paused and not run.undos)) and (why := exclusive.why_it_waits(run)):

@@ -112,6 +112,12 @@ async def _at_waitlist(
         return Finding("blocked", f"{waits} {ahead.reason if ahead else _CIRCLE}")
     if ahead.status in ("blocked", "paused"):
         return Finding("waiting", f"{waits} Run {ahead.id} is {ahead.status}.")
+    if ahead.reason == children.HELD:  # This run's undo may be the one that comes before its own.
+        return Finding(
+            "waiting",
+            f"{waits} That run keeps the turn until its parent undoes it, for at most an hour. "
+            f"To undo it now, run `perdure cancel {ahead.id} --undo`.",
+        )
     return Finding("working" if ahead.closed or ahead.status == "working" else "waiting", waits)
 
 
