@@ -64,7 +64,7 @@ class Attendant:
                 if question:
                     continue
                 if status.status == "working":
-                    if status.children:
+                    if status.children or self._reader.waits_elsewhere:
                         self._tell(status.reason)
                     continue
                 self.last, holdups = status, await self._holdups.of(status)

@@ -23,3 +23,7 @@ async def eventually(check, timeout=30, progress=lambda: None):
 async def _call(function):
     value = function()
     return await value if inspect.isawaitable(value) else value
+
+
+async def is_in_line(run):
+    return "behind run" in ((await run.status()).reason or "")

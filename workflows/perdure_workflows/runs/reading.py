@@ -213,6 +213,11 @@ class Reader:
             if not await self._summary_says_working():  # Or the next `lull` would end at once.
                 await self.next()
 
+    @property
+    def waits_elsewhere(self) -> bool:
+        """Whether the run, as last read, waits for a waitlist or a child."""
+        return bool(self._journal and elsewhere.is_awaited(self._journal.history.fold.run))
+
     async def _with_elsewhere(self, view: RunView) -> RunView:
         """Also reads the waitlists and the children, if the run waits for any."""
         if elsewhere.is_awaited(view.run) and view.status().status == "waiting":
