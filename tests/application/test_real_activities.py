@@ -273,6 +273,7 @@ async def test_a_reset_in_flight_leaves_a_doubt_and_tells_of_a_repeat(
 
 
 @slow
+@pytest.mark.own_server
 async def test_with_keys_their_worker_needs_plain_arguments(
     temporal, store_url, name, bank, theirs, monkeypatch
 ):

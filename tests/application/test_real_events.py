@@ -110,6 +110,7 @@ async def all_that_temporal_has(client, name):
     return found
 
 
+@pytest.mark.own_server
 async def test_keys_are_never_in_plain_text_and_outlive_a_rotation(temporal, name, monkeypatch):
     order = Strategy(name, Order, exclusive=lambda state: state.customer)
     paid = order.receive(Paid, name="paid", key=lambda s: s.customer)(lambda state, event: None)
@@ -139,6 +140,7 @@ async def test_keys_are_never_in_plain_text_and_outlive_a_rotation(temporal, nam
 
 
 @pytest.mark.slow
+@pytest.mark.own_server
 async def test_erasure_leaves_nothing_of_an_event_in_temporal(client, name):
     order = awaiting_payment(name)
     async with perdure.Worker(client, [order]):

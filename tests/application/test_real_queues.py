@@ -234,6 +234,7 @@ async def test_a_rolling_deploy_may_reach_either_worker_first(client, name, gpu,
 
 
 @slow
+@pytest.mark.own_server
 async def test_priority_keys_and_continue_as_new_hold_on_a_queue(
     temporal, store_url, name, gpu, monkeypatch
 ):

@@ -21,7 +21,6 @@ from perdure_workflows.temporal.schedule_times import next_ms
 from tests.application.reports import Report, counter, in_cents, priority_of, report, statuses
 from tests.cli.conftest import perdure as cli
 from tests.support.bank import call
-from tests.support.server import serving
 from tests.support.waiting import eventually
 from tests.temporal.test_own_setup import BoundCodec
 
@@ -281,17 +280,12 @@ async def test_a_run_takes_nothing_from_the_result_or_failure_before_it(
     assert (await client._connection.reader(run.id).view()).run.format == format
 
 
-@pytest.fixture
-def sealed(tmp_path):
-    """A server for runs under keys, which the other tests' clients could not read."""
-    yield from serving(tmp_path / "sealed")
-
-
 @pytest.mark.slow
-async def test_nothing_is_in_plain_text_and_a_key_can_be_dropped(sealed, name, monkeypatch):
+@pytest.mark.own_server
+async def test_nothing_is_in_plain_text_and_a_key_can_be_dropped(temporal, name, monkeypatch):
     async def add(keys):
         monkeypatch.setenv("PERDURE_KEYS", keys)
-        client = await perdure.connect(sealed.address)
+        client = await perdure.connect(temporal.address)
         given = {"id": name, "every": 1, "fairness_key": "tenant-ann"}
         added = await client.schedules.add(strategy, {"pad": "ann's secret"}, **given)
         await client.schedules.resume(name)
@@ -309,7 +303,7 @@ async def test_nothing_is_in_plain_text_and_a_key_can_be_dropped(sealed, name, m
     for keys in (old, f"{new},{old}", new):
         await add(keys)
     monkeypatch.delenv("PERDURE_KEYS")
-    keyless = await perdure.connect(sealed.address)
+    keyless = await perdure.connect(temporal.address)
     assert [each.id for each in await keyless.schedules.list()] == [name]
     [finding] = (await keyless.check(strategy)).findings
     assert "cannot be read" in finding.reason and "PERDURE_KEYS" in finding.reason
