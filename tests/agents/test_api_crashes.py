@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from tests.agents.providers import Call, Reply
 from tests.agents.scripts import HELP, approvals
 from tests.agents.serving import APIS, KEY
@@ -33,6 +35,7 @@ APP = '''
 '''
 
 
+@pytest.mark.slow
 async def test_reasoning_survives_a_kill_and_a_migration_before_its_call(
     client, project, bank, serve
 ):

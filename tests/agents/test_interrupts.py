@@ -278,6 +278,7 @@ async def test_a_rollback_past_an_interrupt_asks_again(harness):
     assert (said(await run.state()), done) == (["Refund A1.", "Done.", "Done."], ["refund"])
 
 
+@pytest.mark.slow
 async def test_an_agent_that_writes_hands_off_asks_and_is_interrupted_survives_every_crash():
     @tool(writes=["notes"])
     def note(state: Desk) -> None:

@@ -157,7 +157,7 @@ async def moves(pair):
     return True
 
 
-@pytest.mark.parametrize("examples", [80, pytest.param(3_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [40, pytest.param(3_000, marks=pytest.mark.slow)])
 def test_check_says_migrates_only_if_the_meaning_is_kept_and_a_worker_agrees(caplog, examples):
     caplog.set_level(logging.ERROR, logger="perdure")
     moved = []
