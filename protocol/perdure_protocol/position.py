@@ -172,6 +172,11 @@ class Visit(Progress):
         return bool(self.resolution or (self.call_end and self.doubt))
 
     @property
+    def yet_to_happen(self) -> bool:
+        """Its effect is in the ledger, and no attempt at it is in doubt."""
+        return self.intended and self.doubt is None
+
+    @property
     def unsettled(self) -> bool:
         """Whether the visit may need `perdure resolve`."""
         return self.doubt is not None or self.twin is not None

@@ -29,7 +29,7 @@ _LONGEST_THREAD_SECONDS = 600
 _HEARD_SECONDS = 5
 _MOMENT_SECONDS, _LOOKS_EVERY_SECONDS = 1.5, 0.1
 
-_holding: set[asyncio.Task[None]] = set()  # An event loop does not keep its tasks alive.
+_tasks: set[asyncio.Task[None]] = set()  # An event loop does not keep its tasks alive.
 
 
 def begun(found: DescribeWorkflowExecutionResponse, now_ms: int) -> dict[str, int]:
@@ -75,8 +75,8 @@ class Straggler:
         """The run may have closed, and the next one of its key must not overlap with this job."""
         if self.waitlist and not self._holding:
             self._holding = True
-            _holding.add(task := asyncio.create_task(self._hold(self.waitlist)))
-            task.add_done_callback(_holding.discard)
+            _tasks.add(task := asyncio.create_task(self._hold(self.waitlist)))
+            task.add_done_callback(_tasks.discard)
 
     def end(self) -> None:
         self._ended.set()

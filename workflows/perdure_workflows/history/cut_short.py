@@ -31,7 +31,7 @@ def settled(fold: Fold, unseen: Sequence[Event], unstarted: Collection[int], at_
     for loc in all_visits(run.root):
         if loc.visit.job in begun:
             doubts.note_outcome(turn, loc.visit, loc, "unknown")
-        elif loc.visit.intended and not loc.visit.doubt:
+        elif loc.visit.yet_to_happen:
             turn.account(loc, "not_done", "not done")
     for undo in run.undos:
         if undo.job in begun:

@@ -206,8 +206,7 @@ async def _unwind(timeline: Timeline) -> RollbackSteps:
     run = timeline.latest.run
     plan = RollbackSteps(run.graph)
     # The ledger keeps a doubt that `resolve --retry` has cleared, until the visit ends.
-    visits = (loc.visit for loc in all_visits(run.root))
-    cleared = {visit.key for visit in visits if visit.intended and visit.doubt is None}
+    cleared = {loc.visit.key for loc in all_visits(run.root) if loc.visit.yet_to_happen}
     for effect in reversed(await timeline.ledger(planning=True)):
         if effect.status == "unknown" and effect.key in cleared:
             continue

@@ -156,7 +156,7 @@ class Turn:
         for loc in list(dropped):
             visit = loc.visit
             self.abandon(visit)
-            if visit.intended and visit.doubt is None:
+            if visit.yet_to_happen:
                 self.account(loc, "not_done", "not done")
             visit.intended = False
             if visit.resolution and not visit.resolution.late:
