@@ -11,7 +11,7 @@ from tests.api.callers import bearer
 from tests.application.orders import Order, awaiting_payment
 from tests.application.reports import priority_of
 from tests.support import bank as teller
-from tests.support.waiting import eventually, is_in_line
+from tests.support.waiting import eventually, is_behind_a_working_run
 
 
 class Parcel(BaseModel):
@@ -123,7 +123,7 @@ async def test_a_task_that_waits_its_turn_needs_no_input(serve, client, project,
         message = {"messageId": "m", "role": "ROLE_USER", "parts": [{"data": {"order_id": "2"}}]}
         at_once = {"returnImmediately": True}
         sent = await a2a(api, desk.name, "SendMessage", message=message, configuration=at_once)
-        await eventually(lambda: is_in_line(client.run(sent["task"]["id"])))
+        await eventually(lambda: is_behind_a_working_run(client.run(sent["task"]["id"])))
         task = await a2a(api, desk.name, "GetTask", id=sent["task"]["id"])
         assert task["status"]["state"] == "TASK_STATE_WORKING"
         blocking = asyncio.create_task(a2a(api, desk.name, "SendMessage", message=message))

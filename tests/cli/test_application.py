@@ -10,7 +10,7 @@ from perdure import Worker
 from perdure.cli.targets import load_family, load_targets
 from tests.cli.conftest import ORDER
 from tests.cli.test_run import at_terminal  # noqa: F401
-from tests.support.waiting import eventually, is_in_line
+from tests.support.waiting import eventually, is_behind_a_working_run
 
 ORDERS = str(Path(__file__).with_name("orders.py"))
 PAID = '{"cents": 4200}'
@@ -154,7 +154,7 @@ async def test_wait_goes_on_while_the_run_ahead_is_working(cli, client, project,
     async with Worker(client, [desk]):
         first, second = [await client.start(desk, {}) for _ in range(2)]
         await eventually(bank.names, timeout=60)
-        await eventually(lambda: is_in_line(second))
+        await eventually(lambda: is_behind_a_working_run(second))
         assert f"behind run {first.id}" in await cli.refusal("wait", second.id, "--timeout", 0.1)
         waiting = asyncio.create_task(cli.json("wait", second.id))
         bank.release("work")

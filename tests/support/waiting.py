@@ -25,5 +25,6 @@ async def _call(function):
     return await value if inspect.isawaitable(value) else value
 
 
-async def is_in_line(run):
-    return "behind run" in ((await run.status()).reason or "")
+async def is_behind_a_working_run(run):
+    status = await run.status()
+    return status.status == "working" and "behind run" in (status.reason or "")
