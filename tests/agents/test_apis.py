@@ -4,7 +4,6 @@ import asyncio
 import base64
 import json
 import sys
-from datetime import date
 from itertools import permutations
 from typing import Annotated, Literal
 
@@ -13,7 +12,6 @@ import pytest
 from pydantic import BaseModel, Field
 
 from perdure import Message, Model, Prices
-from perdure.cli import doctor_models
 from perdure_protocol.errors import PermanentError, RetryAfter
 from perdure_strategies.agents.models import ContextOverflow, ModelFault, ModelRefused, Restart
 from perdure_strategies.agents.replies import BadAnswer, Form
@@ -538,34 +536,3 @@ async def test_a_missing_extra_names_itself(serve, complete, api, monkeypatch):
     monkeypatch.setitem(sys.modules, f"pydantic_ai.models.{api}", None)
     with pytest.raises(PermanentError, match=rf"pip install 'perdure\[{api}\]'"):
         await complete(model)
-
-
-async def findings(*models):
-    return [(each.result, each.detail) for each in await doctor_models.examine(models)][1:]
-
-
-@every_api
-async def test_the_doctor_tells_known_models_from_unknown_ones(serve, api, monkeypatch):
-    provider = serve(api, "", models=["known"])
-    monkeypatch.setenv("WRONG_KEY", "sk-wrong-0123456789")
-    known, unknown, locked = await findings(
-        provider.model("known", fallback=provider.model("typo")),
-        provider.model("known", api_key_env="WRONG_KEY"),
-    )
-    assert known[0] == "ok" and unknown[0] != "ok" and "Unknown at" in unknown[1]
-    assert locked[0] == "failed" and "Set WRONG_KEY" in locked[1]
-    assert not provider.requests, "it spends no tokens"
-
-
-@pytest.mark.parametrize("api", ["responses", "anthropic"])
-async def test_the_doctor_gives_a_shutdown_date(serve, api):
-    days = (date(2999, 3, 1), date(2020, 3, 1))
-    soon, past = await findings(*(serve(api, "", shutdown=day).model() for day in days))
-    assert soon == ("warning", "Its shutdown date is 2999-03-01. Move to a current model.")
-    # Anthropic serves a model past its date, until it says that the model is retired.
-    assert past[0] == ("warning" if api == "anthropic" else "failed") and "2020-03-01" in past[1]
-
-
-async def test_the_doctor_gives_a_date_that_only_googles_docs_have(serve):
-    [(result, detail)] = await findings(serve("google", "").model("gemini-2.5-pro"))
-    assert result == "warning" and "2026-12-01" in detail

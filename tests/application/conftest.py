@@ -1,6 +1,13 @@
 import pytest
 
+from perdure.testing import Harness
 from tests.support.server import serving
+
+
+@pytest.fixture
+async def harness():
+    async with Harness() as harness:
+        yield harness
 
 
 @pytest.fixture

@@ -40,3 +40,18 @@ async def listed(events):
 def strategies_in(app):
     """Runs the file anew, since it takes its strategies' names from the test's environment."""
     return [each for each in runpy.run_path(app).values() if isinstance(each, Strategy)]
+
+
+def two_events(**options):
+    order = Strategy("order", Order)
+
+    @order.receive(Paid, key=lambda state: state.order_id, **options)
+    def paid(state, event):
+        state.seen.append(f"paid {event.cents}")
+
+    @order.receive(Shipped, key=lambda state: state.order_id)
+    def shipped(state, event):
+        state.seen.append(event.carrier)
+
+    order.chain(START, paid, shipped, END)
+    return order

@@ -9,7 +9,7 @@ from temporalio.api.workflowservice.v1 import SignalWorkflowExecutionRequest
 from temporalio.exceptions import ApplicationError
 
 from perdure import END, START, DefinitionError, Fail, Strategy
-from perdure.testing import Harness, crash_everywhere, migrate_everywhere
+from perdure.testing import crash_everywhere, migrate_everywhere
 from perdure_protocol import limits, wire
 from perdure_strategies.graph.compiler import compile_strategy
 from tests.application.apps.billing import REFUNDED, Bill, billing, keep
@@ -37,12 +37,6 @@ class Gateway:
         self.calls.append(call)
         if self.errors:
             raise self.errors.pop(0)
-
-
-@pytest.fixture
-async def harness():
-    async with Harness() as harness:
-        yield harness
 
 
 @pytest.fixture

@@ -16,12 +16,6 @@ class Parcel(BaseModel):
     label: str = ""
 
 
-@pytest.fixture
-async def harness():
-    async with Harness() as harness:
-        yield harness
-
-
 def shipping(done, *, asks=False, undo=True, version=1, state=Parcel, field="label"):
     strategy = Strategy("shipping", state, version=version)
     unbook = (lambda parcel: done.append(f"unbook {parcel.order_id}")) if undo else None

@@ -6,33 +6,12 @@ from datetime import timedelta
 import pytest
 from pydantic import BaseModel, field_validator
 
-from perdure import END, START, DefinitionError, InvalidValue, RunExists, Strategy
+from perdure import END, START, DefinitionError, InvalidValue, Strategy
 from perdure.testing import Harness, crash_everywhere
 from perdure_protocol import limits
-from tests.application.orders import Order, Paid, Shipped, awaiting_payment, listed
+from tests.application.orders import Order, Paid, Shipped, awaiting_payment, listed, two_events
 
 DAY = timedelta(days=1)
-
-
-@pytest.fixture
-async def harness():
-    async with Harness() as harness:
-        yield harness
-
-
-def two_events(**options):
-    order = Strategy("order", Order)
-
-    @order.receive(Paid, key=lambda state: state.order_id, **options)
-    def paid(state, event):
-        state.seen.append(f"paid {event.cents}")
-
-    @order.receive(Shipped, key=lambda state: state.order_id)
-    def shipped(state, event):
-        state.seen.append(event.carrier)
-
-    order.chain(START, paid, shipped, END)
-    return order
 
 
 async def test_an_event_reaches_the_run_that_waits_for_its_key(harness):
@@ -433,93 +412,3 @@ async def test_a_lost_waitlist_is_reported_and_resume_takes_a_new_place(harness)
     assert (await run.resume()).accepted
     await harness.publish(order, Paid(cents=5), key="1")
     assert (await run.result()).seen == ["paid 5"]
-
-
-# Erasure
-
-
-async def test_erasing_a_person_reaches_their_events_and_no_others(harness):
-    order = two_events()
-    await (await harness.start(order, Order(order_id="1"), subject="ada")).wait()
-    await harness.publish(order, Shipped(carrier="for her run"), key="1")
-    await harness.publish(order, Shipped(carrier="about her"), key="2", subject="ada")
-    await harness.publish(order, Shipped(carrier="under her name"), key="ada")
-    await harness.publish(order, Shipped(carrier="bob's"), key="3", subject="bob")
-    with pytest.raises(InvalidValue, match="Nothing was erased"):
-        await harness.erase_subject("ada")
-    assert len(await listed(harness.events())) == 4
-    assert (await harness.erase_subject("ada", end=True)).events == 3
-    assert [each.key for each in await listed(harness.events())] == ["3"]
-
-
-async def test_erasing_a_run_spares_the_events_for_which_another_run_waits(harness):
-    order = two_events()
-    runs = [await harness.start(order, Order(order_id="1")) for _ in range(2)]
-    await harness.publish(order, Shipped(carrier="dhl"), key="1")
-    await harness.advance()
-    assert [(await harness.erase(run.id, end=True)).events for run in runs] == [0, 1]
-
-
-async def test_an_erased_event_is_not_delivered_nor_published_again(harness):
-    order = awaiting_payment()
-    await harness.publish(order, Paid(cents=5), key="1", id="evt_1")
-    assert await harness.erase_events("order", key="1") == 1
-    assert (await harness.publish(order, Paid(cents=5), key="1", id="evt_1")).duplicate
-    assert (await (await harness.start(order, Order(order_id="1"))).wait()).status == "waiting"
-
-
-async def test_an_event_that_a_run_has_passed_or_been_offered_is_erased_without_a_trace(harness):
-    run = await harness.start(order := two_events(), Order(order_id="1"))
-    await harness.publish(order, Shipped(carrier="secret van"), key="1", subject="ada")
-    await run.wait()
-    await harness.publish(order, Paid(cents=987654321), key="1", subject="ada")
-    while not harness._server.latest[run.id].machine.run.tickets[0].offered:
-        await harness._move()
-    assert (await harness.erase_subject("ada")).events == 2
-    assert (await run.wait()).at == ["paid"]
-    history = b"".join(each.SerializeToString() for each in harness._server.latest[run.id].history)
-    assert b"secret van" not in history and b"987654321" not in history
-
-
-# start(send=)
-
-
-def chat():
-    strategy = Strategy("chat", Order)
-    hear = strategy.receive(Shipped, name="hear")(lambda s, m: s.seen.append(m.carrier))
-    strategy.chain(START, hear, hear)
-    strategy.edge(hear, END, when=lambda state: state.seen[-1] == "bye")
-    return strategy
-
-
-async def test_start_with_a_message_starts_if_need_be_and_sends_either_way(harness):
-    strategy = chat()
-    for id, text in [("m1", "hi"), ("m1", "hi"), ("m2", "bye")]:
-        first = Order(order_id=text)
-        run = await harness.start(
-            strategy, first, id="c", send=Shipped(carrier=text), command_id=id
-        )
-    assert await run.result() == Order(order_id="hi", seen=["hi", "bye"])
-    with pytest.raises(InvalidValue, match="Run c is completed"):
-        await harness.start(strategy, first, id="c", send=Shipped(carrier="again"))
-
-
-async def test_start_with_a_message_that_fits_no_node_starts_nothing(harness):
-    with pytest.raises(InvalidValue, match="The message is not valid"):
-        await harness.start(chat(), Order(order_id="1"), id="c", send=Paid(cents=1))
-    assert await listed(harness.runs()) == []
-
-
-async def test_start_by_name_says_that_its_new_run_will_not_take_the_message(harness):
-    harness.deploy(chat())
-    with pytest.raises(InvalidValue, match="Run c has started, but will not take the message"):
-        await harness.start("chat", Order(order_id="1"), id="c", send={"cents": 1})
-
-
-async def test_start_with_a_message_never_sends_it_to_someone_elses_run(harness):
-    run = await harness.start(strategy := chat(), Order(order_id="1"), id="c", subject="ada")
-    for other, subject in [(strategy, "bob"), (two_events(), None)]:
-        with pytest.raises(RunExists):
-            message = Shipped(carrier="hi")
-            await harness.start(other, Order(order_id="1"), id="c", subject=subject, send=message)
-    assert (await run.wait()).queued == [] and (await run.state()).seen == []

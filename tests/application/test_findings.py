@@ -4,7 +4,6 @@ import pytest
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure import END, START, Strategy
-from perdure.testing import Harness
 from perdure_protocol import jobs, limits
 from perdure_protocol.outbox import CancelChild, TakePlace
 from perdure_protocol.results import LateResult
@@ -15,12 +14,6 @@ from perdure_workflows.waitlists import letters
 from tests.application.orders import Order, Paid, awaiting_payment, listed
 from tests.application.test_children import Parcel, family, ledger, order, shipping
 from tests.application.test_turns import desk, start
-
-
-@pytest.fixture
-async def harness():
-    async with Harness() as harness:
-        yield harness
 
 
 async def until(harness, condition):

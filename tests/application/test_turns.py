@@ -8,12 +8,6 @@ from perdure_protocol import limits
 from tests.application.orders import Order
 
 
-@pytest.fixture
-async def harness():
-    async with Harness() as harness:
-        yield harness
-
-
 def desk(done, *, version=1, exclusive=lambda state: state.customer, asks=True):
     strategy = Strategy("desk", Order, version=version, exclusive=exclusive)
 
