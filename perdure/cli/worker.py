@@ -1,7 +1,9 @@
 """The `worker` command, which serves strategies."""
 
 import logging
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 import typer
@@ -13,6 +15,7 @@ from perdure.cli.ctrl_c import stop_signal
 from perdure.cli.targets import load_targets
 
 if TYPE_CHECKING:
+    from perdure.worker import Worker
     from perdure_worker.service import WorkerOptions
 
 commands = typer.Typer()
@@ -66,17 +69,16 @@ async def worker(
     log_format: Annotated[
         Literal["text", "json"], _setting("log-format", "text|json", "Of standard error.")
     ] = "text",
+    reload: Annotated[
+        bool,
+        typer.Option("--reload", help="For development: serve the new code after each save."),
+    ] = False,
     json: JsonFlag = False,
 ) -> None:
     """Serve strategies. Their nodes run in this process.
 
     SIGTERM or Ctrl-C lets running steps finish, and a second one stops at once.
     """
-    from perdure.worker import Worker
-    from perdure_strategies.graph.compiler import programs_by_name
-    from perdure_worker.health import Probes
-    from perdure_worker.queues import served
-    from perdure_worker.telemetry.environment import telemetry_from_environment
     from perdure_worker.telemetry.logs import tag_log
 
     given = {
@@ -92,28 +94,63 @@ async def worker(
     options = cast("WorkerOptions", {k: v for k, v in given.items() if v is not None})
     output.start_logging(logging.INFO, stamped=True)
     tag_log(as_json=log_format == "json")
-    strategies = load_targets(targets)
-    own, named = served(programs_by_name(strategies), queue or None)  # Before any server starts.
-    queues = [*own, *(each.name for each in named)]
+    if not reload:
+        from perdure.worker import Worker
+
+        until_stopped = partial(_until_signal, json=json)
+        return await _serve(targets, options, Worker, until_stopped, health_host, health_port)
+
+    from perdure.cli import reloading
+
+    if (channel := reloading.channel_to_supervisor()) is None:
+        return await reloading.supervise(health_host, health_port, json=json)
+
+    from perdure.cli.reloading_worker import Supervised
+
+    return await Supervised(channel, options).run(targets, partial(_serve, targets, options))
+
+
+async def _serve(
+    targets: list[str],
+    options: "WorkerOptions",
+    make_worker: "Callable[..., Worker]",
+    until_stopped: Callable[[str, dict[str, Any]], Awaitable[None]],
+    health_host: str = "",
+    health_port: int | None = None,
+) -> None:
+    """Once it serves, `until_stopped` gets the announcement of that, as a line and as JSON."""
+    from perdure_strategies.graph.compiler import programs_by_name
+    from perdure_worker.health import Probes
+    from perdure_worker.queues import served
+    from perdure_worker.telemetry.environment import telemetry_from_environment
+
+    strategies, only = load_targets(targets), options.get("queues")
+    own, named = served(programs_by_name(strategies), only)  # Before any server starts.
     async with AsyncExitStack() as stack:
         probes = await stack.enter_async_context(Probes(health_host, health_port))
         stack.enter_context(telemetry_from_environment("perdure-worker"))
         client = await open_client()
         address = client.temporal.service_client.config.target_host
-        await stack.enter_async_context(Worker(client, strategies, **options))
-        stopping = stop_signal()
+        await stack.enter_async_context(make_worker(client, strategies, **options))
         probes.serving(client.temporal)
-        if json:
-            listed = [{"strategy": each.name, "version": each.version} for each in strategies]
-            fields = {"message": "Serving", "strategies": listed, "address": address}
-            output.print_json(fields | {"queues": queues}, compact=True)
-        else:
-            names = ", ".join(f"{each.name} (version {each.version})" for each in strategies)
-            rated = (
-                f"{e.name} ({e.per_second:g} a second)" if e.per_second else e.name for e in named
-            )
-            which = f" Its queues: {', '.join([*own, *rated])}." if queue or named else ""
-            output.say(f"Serving {names} from Temporal at {address}.{which}")
-        await stopping.wait()
+        names = ", ".join(f"{each.name} (version {each.version})" for each in strategies)
+        rated = (f"{e.name} ({e.per_second:g} a second)" if e.per_second else e.name for e in named)
+        which = f" Its queues: {', '.join([*own, *rated])}." if only or named else ""
+        fields = {
+            "message": "Serving",
+            "strategies": [{"strategy": each.name, "version": each.version} for each in strategies],
+            "address": address,
+            "queues": [*own, *(each.name for each in named)],
+        }
+        await until_stopped(f"Serving {names} from Temporal at {address}.{which}", fields)
         probes.stopping()
-        output.note("Stopping once the running steps have finished.")
+
+
+async def _until_signal(line: str, fields: dict[str, Any], *, json: bool) -> None:
+    stopping = stop_signal()
+    if json:
+        output.print_json(fields, compact=True)
+    else:
+        output.say(line)
+    await stopping.wait()
+    output.note("Stopping once the running steps have finished.")
