@@ -246,7 +246,8 @@ def _what_open_runs_do(name: str, graph: tuple[int, str], earlier: list[tuple[in
             f"'{name}' is back at version {version}. An open run that started on version {highest} "
             f"or moved to it cannot move back, and is blocked at its next step. {mend}"
         )
-    if version > highest:
+    same_number = [each for each in earlier if each[0] == version]
+    if same_number[-1:] in ([], [graph]):
         return ""
     if graph in earlier:
         return (

@@ -50,6 +50,7 @@ class Supervised:
         self._jobs: dict[asyncio.Task[Any], Callable[[], bool]] = {}
         """Each job in hand, with a test of whether it is an effect or an undo that has begun."""
         self._serves = False
+        self._loaded = threading.Event()
         self._orders: set[str] = set()
         self._unwanted, self._leaving = threading.Event(), asyncio.Event()
 
@@ -62,6 +63,7 @@ class Supervised:
         sources = (Path(_parted(target)[0]).expanduser().absolute() for target in targets)
         self._send("loading", reloading_files.stamps([*map(str, sources), *imported_by_steps]))
         reloading_files.follow_imports(self._reads, self._misses)
+        self._loop.call_soon(self._loaded.set)  # Loading never yields to the loop.
         try:
             for path in filter(os.path.isfile, imported_by_steps):
                 _check_syntax(path)
@@ -125,7 +127,7 @@ class Supervised:
         with suppress(OSError):
             for line in self._lines:
                 self._obey(order := json.loads(line))
-                if order == "retire":
+                if order == "retire" or not self._serves:
                     self._unwanted.set()
         if order == "stop":  # The supervisor has had a second signal.
             os._exit(1)
@@ -133,7 +135,7 @@ class Supervised:
         self._unwanted.set()
 
     def _obey(self, order: str) -> None:
-        if not self._graphs and self._loop.is_running():  # Nothing is open, and an import may hang.
+        if not self._loaded.is_set():  # Nothing is open yet, and an import may hang.
             os._exit(0)
         if order not in self._orders:
             self._orders.add(order)
@@ -163,7 +165,7 @@ class Supervised:
         self._send("retired")
 
     def _end_if_stuck(self) -> None:
-        """Nobody will press Ctrl-C again for a worker that was retired or has no supervisor."""
+        """For a worker that was retired, has no supervisor, or was stopped as it started."""
         self._unwanted.wait()
         cut_off = time.monotonic() + self._grace_seconds
         while (jobs := [*self._jobs.values()]) and (

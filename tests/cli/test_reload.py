@@ -289,17 +289,21 @@ async def test_reloaded_waits_for_a_plain_step_which_is_cut_off_in_the_end(desk,
 
 
 @slow
-async def test_a_long_effect_outlasts_many_reloads_and_every_time_limit_of_a_stop(desk, bank):
-    waits = "call('pay'); __import__('time').sleep(25)"
-    desk.write("app.py", APP.replace('call("pay", word=words.WORD)', waits))
+async def test_an_old_worker_that_is_stuck_is_ended_but_not_while_it_is_in_an_effect(desk, bank):
+    desk.write("app.py", APP + "import threading as t; t.Thread(target=t.Event().wait).start()")
     await desk.serve("--graceful-timeout", 0)
+    bank.hold("pay")
     run = await desk.start()
     await eventually(lambda: bank.calls("pay"))
     for word in ("two", "three"):
         await desk.save("words.py", f"WORD = {word!r}")
+    paying, idle, newest = desk.pids
+    await eventually(lambda: not is_running(idle))  # So the first is past every time limit too.
+    assert desk.living() == [paying, newest]
+    bank.release("pay")
     assert await said_by(run) == "three" and len(bank.calls("pay")) == 1
     assert [effect.status for effect in await run.effects()] == ["done"]
-    await eventually(lambda: desk.living() == desk.pids[-1:])
+    await eventually(lambda: desk.living() == [newest])
 
 
 @slow
@@ -351,6 +355,7 @@ async def test_a_graph_that_changes_under_one_version_and_back(desk):
     await eventually(goes_on, timeout=90)
     assert "raise version= to 3" in await desk.save("app.py", graph())
     assert (await approved()).status == "blocked"
+    assert "WARNING" not in await desk.save("app.py", graph(version=2))
 
 
 @slow
@@ -365,8 +370,9 @@ async def test_a_signal_lets_a_step_finish(desk, bank, from_terminal):
     await eventually(lambda: "Stopping once" in command.output)
     bank.release("pay")
     assert await command.exited() == 0 and not desk.living()
-    assert [effect.status for effect in await run.effects()] == ["done"]
     assert bank.calls("close") and command.output.count("Stopping once") == 1
+    await desk.serve()
+    assert await said_by(run) == "one" and len(bank.calls("pay")) == 1
 
 
 @slow
@@ -386,14 +392,6 @@ async def test_no_worker_is_left_behind_though_an_old_one_is_in_an_effect(desk, 
         await desk.after(lambda: command.signal(signal.SIGTERM), "Stopping once")
         assert await command.stop() == 128 + signal.SIGTERM
     await eventually(lambda: not desk.living(), timeout=8)
-
-
-@slow
-async def test_an_old_worker_that_a_users_thread_keeps_alive_is_ended(desk):
-    desk.write("app.py", APP + "import threading as t; t.Thread(target=t.Event().wait).start()")
-    await desk.serve()
-    await desk.save("app.py", APP)
-    await eventually(lambda: desk.living() == desk.pids[-1:])
 
 
 @slow
