@@ -41,6 +41,10 @@ if TYPE_CHECKING:
     from perdure_strategies.strategy import Strategy
     from perdure_worker.plugin import Plugin
     from perdure_worker.telemetry.logs import LogFilter
+    from perdure_workflows.replay.prompts import Prompt
+    from perdure_workflows.replay.views import ReplayedRun, ReplayReport
+    from perdure_workflows.runs.bulk import BulkReport
+    from perdure_workflows.runs.causes import Cause
     from perdure_workflows.runs.erasing import Erasure
     from perdure_workflows.runs.errors import (
         RunBlocked,
@@ -52,6 +56,7 @@ if TYPE_CHECKING:
     )
     from perdure_workflows.runs.garbage import Collected
     from perdure_workflows.runs.schedules import Schedule
+    from perdure_workflows.runs.spending import UsageReport
     from perdure_workflows.runs.streaming import (
         DataEvent,
         LogEvent,
@@ -99,11 +104,16 @@ _MODULES = {
     "perdure_strategies.strategy": "Strategy",
     "perdure_worker.plugin": "Plugin",
     "perdure_worker.telemetry.logs": "LogFilter",
+    "perdure_workflows.replay.prompts": "Prompt",
+    "perdure_workflows.replay.views": "ReplayedRun ReplayReport",
+    "perdure_workflows.runs.bulk": "BulkReport",
+    "perdure_workflows.runs.causes": "Cause",
     "perdure_workflows.runs.erasing": "Erasure",
     "perdure_workflows.runs.errors": "RunBlocked RunCanceled RunExists RunFailed RunRejected "
     "RunStopped",
     "perdure_workflows.runs.garbage": "Collected",
     "perdure_workflows.runs.schedules": "Schedule",
+    "perdure_workflows.runs.spending": "UsageReport",
     "perdure_workflows.runs.streaming": "DataEvent LogEvent ResetEvent StatusEvent StreamEvent "
     "TextEvent",
     "perdure_workflows.runs.views": "Effect LogEntry Receipt RollbackPlan RunSummary Status "
@@ -117,6 +127,8 @@ __all__ = [
     "START",
     "ApprovalRequest",
     "Budget",
+    "BulkReport",
+    "Cause",
     "CheckReport",
     "Client",
     "Collected",
@@ -146,8 +158,11 @@ __all__ = [
     "Plan",
     "Plugin",
     "Prices",
+    "Prompt",
     "Queue",
     "Receipt",
+    "ReplayReport",
+    "ReplayedRun",
     "ResetEvent",
     "RetryAfter",
     "RollbackPlan",
@@ -174,6 +189,7 @@ __all__ = [
     "Unavailable",
     "UntakenEvent",
     "Usage",
+    "UsageReport",
     "Verdict",
     "VersionsReport",
     "Window",

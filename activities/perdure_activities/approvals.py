@@ -40,7 +40,7 @@ async def apply_decision(work: Work[nodes.Approval], task: jobs.ApplyDecision) -
     terms = work.program.terms(name, work.before)
     if terms.binding != task.binding:
         return Asked(terms=terms)
-    if objection := _objection(terms, task):
+    if objection := objection_to(terms, task):
         if not Rule.DEPLOYED_APPROVAL_RULES.applies(work.job):  # The run cannot ask again.
             raise PermanentError(
                 f"its rule has changed, so that {objection}. Asking again needs format 2: unset "
@@ -48,8 +48,7 @@ async def apply_decision(work: Work[nodes.Approval], task: jobs.ApplyDecision) -
             )
         return Asked(terms=terms, objection=objection)
     try:
-        answer = _answer(work, decision)
-        value = _edited(work, task, answer)
+        answer, value = edited(work, task)
     except InvalidValue as error:
         return Refused(reason=f"The decision is not valid: {error}. The request is still open.")
     terms = work.program.terms(name, value)
@@ -66,7 +65,7 @@ async def apply_decision(work: Work[nodes.Approval], task: jobs.ApplyDecision) -
     return result
 
 
-def _objection(terms: Terms, task: jobs.ApplyDecision) -> str | None:
+def objection_to(terms: Terms, task: jobs.ApplyDecision) -> str | None:
     """Checks a yes by today's rule, which a deploy may have changed since its request opened."""
     if task.final and max(1, len(task.decision.approvers)) < terms.quorum:
         return f"it takes {terms.quorum} people"
@@ -100,10 +99,12 @@ def _settled(work: Work[nodes.Approval], answer: RootModel[Any]) -> Json:
     return model.exactly(answer)
 
 
-def _edited(
-    work: Work[nodes.Approval], task: jobs.ApplyDecision, answer: RootModel[Any] | None
-) -> Json:
+def edited(
+    work: Work[nodes.Approval], task: jobs.ApplyDecision
+) -> tuple[RootModel[Any] | None, Json]:
+    """The decision's answer, and the state with that and its edit. Raises InvalidValue."""
     node, model, value, decision = work.node, work.model, work.before, task.decision
+    answer = _answer(work, decision)
     if node.into and answer is not None:
         given = work.program.answers[work.place.node].store(answer)
         # A model has been through its own validators. A plain value has yet to meet its field's.
@@ -114,9 +115,9 @@ def _edited(
         changes = {prefix + name: new for name, new in decision.edit.items()}
         value = model.amend(value, overlay(value, changes), task.built)
         if node.on_edit is not None:
-            node.on_edit(model.load(work.before), edited := model.load(value))
-            value = model.store(edited)
-    return value
+            node.on_edit(model.load(work.before), changed := model.load(value))
+            value = model.store(changed)
+    return answer, value
 
 
 async def stale_approval(work: Work[Node], grants: list[Grant], state: Any) -> ApprovalStale | None:

@@ -95,6 +95,8 @@ class Services:
     cache: StateCache = field(default_factory=StateCache)
     feeds: Feeds = field(default_factory=Feeds)
     observer: Observer = field(default_factory=Observer)
+    offline: bool = False
+    """No MCP server may be asked for its tools, as in a replay."""
     searchable: bool = False
     segment_events: int = limits.SEGMENT_EVENTS
     local_batch_seconds: float = math.inf

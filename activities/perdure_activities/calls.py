@@ -31,7 +31,7 @@ async def run(work: Work[Any], node: nodes.Activity, end: CallEnd | None) -> Res
         return await prepared(work, node.input, work.state())
     if end.error is not None:
         raise _failure(work, end, end.error)
-    return work.finished(_with_output(work, node, end))
+    return work.finished(with_output(work, node, end))
 
 
 async def prepared(work: Work[Any], input: nodes.Function | None, state: Any) -> Prepared:
@@ -56,7 +56,7 @@ def effect_ended(work: Work[Any], end: CallEnd) -> Result:
     if not isinstance(node, nodes.Activity) or node.activity != end.activity:
         raise InvalidValue(f"the result is of '{end.activity}', which the node no longer calls")
     try:
-        return work.finished(_with_output(work, node, end), fate="done")
+        return work.finished(with_output(work, node, end), fate="done")
     except Fail as fail:  # From an effect, that would say that it did not happen.
         raise InvalidValue(f"it raised Fail({fail.reason!r}). Use an edge with when=") from None
 
@@ -100,7 +100,7 @@ def _failure(work: Work[Any], end: CallEnd, error: NodeError) -> Foreign:
     return (_FailedForGood if end.final else _Failed)(error)
 
 
-def _with_output(work: Work[Any], node: nodes.Activity, end: CallEnd) -> Any:
+def with_output(work: Work[Any], node: nodes.Activity, end: CallEnd) -> Any:
     state, result = work.state(), end.value
     if node.output is None:
         return state

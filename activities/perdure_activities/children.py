@@ -20,7 +20,6 @@ from perdure_protocol.records import Json, deeper_than
 from perdure_protocol.results import Done, Faulted, NotYet, PartlyUndone, Refused, Result, Spawned
 from perdure_protocol.run import Parent
 from perdure_protocol.statuses import OPEN
-from perdure_protocol.usage import Usage
 from perdure_store.stored_values import NeedsStore
 from perdure_strategies.graph import nodes
 from perdure_strategies.graph.builder import Graph
@@ -63,8 +62,8 @@ async def start(
         id=work.attempt.run_id, key=work.place.key, depth=task.depth + 1, waits=node.waits
     )
     opening = Opening(format=work.job.format, subject=work.job.subject, parent=parent)
-    program = _program(node)
-    value = _first_state(program, node.input(state))
+    opening.labels = task.labels
+    program, value = program_of(node), first_state(node, state)
     if deeper_than(value, limits.JSON_DEPTH):
         raise InvalidValue(f"its input is nested over {limits.JSON_DEPTH} deep")
     if len(to_json(value)) > limits.PAYLOAD_BYTES - limits.KB and work.services.blobs is None:
@@ -78,11 +77,12 @@ async def start(
     return Spawned(fate="done") if node.waits else work.finished(work.state(), fate="done")
 
 
-def _program(node: nodes.Child) -> Program | None:
+def program_of(node: nodes.Child) -> Program | None:
     return _compiled(node.strategy) if isinstance(node.strategy, Graph) else None
 
 
-def _first_state(program: Program | None, given: object) -> Json:
+def first_state(node: nodes.Child, state: Any) -> Json:
+    program, given = program_of(node), node.input(state)
     if not isinstance(given, BaseModel | Mapping):
         raise InvalidValue(
             f"its input= returned a {type(given).__name__}. Return the child's state"
@@ -107,7 +107,7 @@ async def look(work: Work[nodes.Child], task: jobs.LookAtChild) -> Result:
             f"known. To start another, run `{back} --repeat {work.place.node}`"
         )
         return Faulted(error=NodeError(node="", type="ChildNotFound", message=message))
-    work.ctx.spend(_beyond(found.usage, child.counted))
+    work.ctx.spend(found.usage._beyond(child.counted))
     if found.status in OPEN:
         return NotYet(closing=found.closing)
     if found.status != "completed":
@@ -118,7 +118,7 @@ async def look(work: Work[nodes.Child], task: jobs.LookAtChild) -> Result:
     state = work.state()
     if node.output is not None:
         try:
-            final = await _final_state(work, found)
+            final = await final_state(work, found)
         except Unmovable as error:
             return _of_another_version(child, found, error)
         node.output(state, final)
@@ -144,13 +144,9 @@ def _of_another_version(child: Child, found: ChildView, error: Unmovable) -> Fau
     return Faulted(error=fault, retry_seconds=_DEPLOY_SECONDS if newer else None, counted=False)
 
 
-def _beyond(usage: Usage, counted: Usage) -> Usage:
-    return Usage(**{name: max(0, used - getattr(counted, name)) for name, used in usage})
-
-
-async def _final_state(work: Work[nodes.Child], found: ChildView) -> Any:
+async def final_state(work: Work[nodes.Child], found: ChildView) -> Any:
     """The child may have ended on an older version than the one that `output` was written for."""
-    program, then, value = _program(work.node), found.manifest, found.final
+    program, then, value = program_of(work.node), found.manifest, found.final
     if program is None:
         return value
     if then is None or not program.matches(then) or program.retypes(then):

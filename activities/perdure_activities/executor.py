@@ -21,6 +21,7 @@ from perdure_activities import (
 )
 from perdure_activities.attempt import Attempt, Services, Superseded
 from perdure_activities.error_text import Foreign, described, printable
+from perdure_activities.labels import Labeler
 from perdure_activities.observer import Try
 from perdure_activities.peers import PeerTrouble
 from perdure_activities.work import Work
@@ -146,7 +147,7 @@ class Executor:
     async def _report(self, job: Job, program: Program, mine: Manifest, attempt: Attempt) -> Report:
         services = self._services
         states = States(attempt.run_id, attempt.value, services.cache, services.blobs)
-        usage, loading, event = Usage(), [], None
+        usage, loading, event, prompt = Usage(), [], None, None
 
         def work_at(place: Place) -> Work[Any]:
             there = job if place is job.place else job.model_copy(update={"place": place})
@@ -168,7 +169,7 @@ class Executor:
                     loading.pop()
                 work = work_at(job.place)
                 result, changes = await _watched(work)
-                usage = work.usage
+                usage, prompt = work.usage, work.world.prompt
                 event = work.event if isinstance(result, results.Stepped | results.Ended) else None
         except Exception as error:
             result, changes = _own_fault(error, job, attempt), None
@@ -181,8 +182,10 @@ class Executor:
         report = Report(
             format=job.format, result=result, changes=changes, usage=usage, options=options
         )
-        report.event = event
-        await riders.add_to(report, job, program, states, work_at)
+        labeler = Labeler(job, program, states)
+        report.event, report.prompt = event, prompt
+        report.labels = await labeler.after(result, job.place)
+        await riders.add_to(report, job, program, states, work_at, labeler)
         return report
 
     def _program(self, job: Job) -> Program:
@@ -314,4 +317,6 @@ def _failed(work: Work[Any], error: BaseException) -> Result:
         return fault
     if following is None:
         return fault
-    return results.Stepped(next=following, error=fault.error, fate=work.fate)
+    return results.Stepped(
+        next=following, error=fault.error, traceback=fault.traceback, fate=work.fate
+    )

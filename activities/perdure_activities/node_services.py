@@ -4,29 +4,37 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from perdure_activities import shown_text
+from perdure_activities import prompts, shown_text
 from perdure_activities.attempt import Services
 from perdure_activities.live_output import FeedWriter
 from perdure_activities.observer import RemoteCall
-from perdure_protocol.errors import Unavailable
+from perdure_protocol.errors import RetryAfter, Unavailable
+from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import Job
-from perdure_protocol.records import Json
+from perdure_protocol.prompts import RecordedPrompt
+from perdure_protocol.records import Json, seconds
 from perdure_protocol.store_records import Topic
 from perdure_protocol.usage import Usage
 from perdure_store.facts import Facts
 from perdure_store.stored_values import NeedsStore, StoreTrouble
-from perdure_strategies.agents.models import ModelReply, ModelRequest
+from perdure_strategies.agents.models import ModelFault, ModelReply, ModelRequest
 from perdure_strategies.agents.tools import MCPTools, RemoteTool
+from perdure_strategies.graph.program import Program
 from perdure_strategies.memory import Memory
 
 
 class NodeServices:
     def __init__(
-        self, services: Services, strategy: str, run_id: str, job: Job, node: Callable[[], str]
+        self, services: Services, program: Program, run_id: str, job: Job, node: Callable[[], str]
     ) -> None:
         """`node` gives the path of the node that is running, since local nodes share a job."""
         self._services, self._node = services, node
-        self._strategy, self._run_id, self._job = strategy, run_id, job
+        self._strategy, self._run_id, self._job = program.manifest.name, run_id, job
+        self._stores_prompts = program.graphs[""]._record_prompts
+        self.offline = services.offline
+        self.prompt: RecordedPrompt | None = None
+        self.outage_seconds: float | None = None
+        """Set while a model has yet to answer, and after it was found to be down."""
         self.memory = Memory(job.subject, self._recall)
         self.deadline: float | None = None
         """When the attempt times out, by the event loop's clock."""
@@ -93,7 +101,22 @@ class NodeServices:
         on_text: Callable[[str], None] | None,
         on_usage: Callable[[Usage], None],
     ) -> ModelReply:
-        return await self._services.models.complete(request, on_text, on_usage, self.deadline)
+        if Rule.PROMPTS.applies(self._job):
+            blobs, last = self._services.blobs if self._stores_prompts else None, self.prompt
+            self.prompt = await prompts.record(request, self._run_id, blobs)
+            self.prompt.overflows = last.overflows + 1 if last else 0
+        if Rule.OUTAGES.applies(self._job):
+            self.outage_seconds = seconds(request.model.wait_out) or None
+        try:
+            reply = await self._services.models.complete(request, on_text, on_usage, self.deadline)
+        except Exception as error:
+            if not (
+                isinstance(error, RetryAfter) or (isinstance(error, ModelFault) and error.down)
+            ):
+                self.outage_seconds = None
+            raise
+        self.outage_seconds = None
+        return reply
 
     async def list_tools(self, server: MCPTools) -> list[RemoteTool]:
         return await self._services.mcp.list_tools(server)

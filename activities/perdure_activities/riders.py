@@ -12,6 +12,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from perdure_activities import blocks
+from perdure_activities.labels import Labeler
 from perdure_activities.work import Work
 from perdure_protocol import jobs, limits
 from perdure_protocol.errors import Fail
@@ -32,6 +33,7 @@ async def add_to(
     program: Program,
     states: States,
     work_at: Callable[[Place], Work[Any]],
+    labeler: Labeler,
 ) -> None:
     if job.exits is None:
         return
@@ -48,6 +50,7 @@ async def add_to(
             report.usage += work.usage
             if rider is None or (room := room - len(to_json(rider.to_json()))) < 0:
                 return
+            rider.labels = await labeler.after(rider.result, place)
             report.riders.append(rider)
             result = rider.result
         if isinstance(result, Stepped) and result.next == END and not parent(place.node):

@@ -26,7 +26,7 @@ class Stopped(BaseException):
 
 
 async def call(function: Function, *arguments: Any, ctx: Context[Any]) -> Any:
-    if _takes_ctx(function, len(arguments)):
+    if takes_ctx(function, len(arguments)):
         arguments = (*arguments, ctx)
     try:
         if inspect.iscoroutinefunction(function):
@@ -42,7 +42,7 @@ async def call(function: Function, *arguments: Any, ctx: Context[Any]) -> Any:
         ) from error
 
 
-def _takes_ctx(function: Function, count: int) -> bool:
+def takes_ctx(function: Function, count: int) -> bool:
     try:
         return _inspect(function, count)
     except TypeError:  # A callable object that cannot be hashed.

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+from perdure_activities import tracebacks
 from perdure_activities.attempt import Attempt, Services
 from perdure_activities.error_text import described
 from perdure_activities.node_services import NodeServices
@@ -12,6 +13,7 @@ from perdure_activities.user_code import call
 from perdure_protocol import backoff, limits
 from perdure_protocol.decisions import Decision
 from perdure_protocol.errors import InvalidValue, PermanentError, RetryAfter
+from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import Job, Place
 from perdure_protocol.manifest import On, parent
 from perdure_protocol.records import Json
@@ -55,7 +57,7 @@ class Work(Generic[N]):
         provider = self.program.provider(parent(place.node))
         self.world = NodeServices(
             self.services,
-            self.program.manifest.name,
+            self.program,
             self.attempt.run_id,
             self.job,
             lambda: self.ctx.node,
@@ -177,4 +179,9 @@ class Work(Generic[N]):
                 wait = min(max(0.0, error.seconds), limits.WAIT_SECONDS)
         elif place.failures < node.retries and not isinstance(error, PermanentError | InvalidValue):
             wait = backoff.after_failure_seconds(node.backoff, place.failures)
-        return Faulted(error=described(error, self.ctx.node), retry_seconds=wait, counted=counted)
+        fault = Faulted(error=described(error, self.ctx.node), retry_seconds=wait, counted=counted)
+        if not self.ctx._usage.tokens:  # Each try of a model that does write would be paid for.
+            fault.outage_seconds = self.world.outage_seconds
+        if Rule.TRACEBACKS.applies(self.job) and counted:
+            fault.traceback = tracebacks.of(error)
+        return fault

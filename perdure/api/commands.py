@@ -34,6 +34,7 @@ RunId = Annotated[str, Field(min_length=1, max_length=limits.ID_CHARS)]
 StrategyName = Annotated[str, Field(max_length=limits.NAME_CHARS, pattern=r"^\w[\w.-]*$")]
 Subject = Annotated[str, Field(min_length=1, max_length=limits.ID_CHARS)]
 Fields = dict[str, Any]
+Labels = dict[str, str | Annotated[int, Field(strict=True)]]
 
 
 class Body(BaseModel):
@@ -49,6 +50,7 @@ class Start(Body):
     budget: Budget | None = None
     subject: Subject | None = None
     """The person whom the run is about, for memory and for erasure."""
+    labels: Labels | None = None
     priority: Annotated[int, Field(ge=1, le=5, strict=True)] | None = None
     """When workers are busy, 1 goes first and 5 last. By default 3."""
     fairness_key: str | None = None
@@ -144,6 +146,7 @@ async def start(
         pinned=body.pinned,
         budget=body.budget,
         subject=body.subject,
+        labels=body.labels,
         priority=body.priority,
         fairness_key=body.fairness_key,
         send=body.send,

@@ -14,7 +14,6 @@ from perdure_workflows.runs import listing
 from perdure_workflows.runs.listing import Filter
 from perdure_workflows.runs.views import RunSummary
 from perdure_workflows.temporal import visibility
-from perdure_workflows.temporal.search_attributes import has_search_attributes
 
 T = TypeVar("T")
 
@@ -34,7 +33,7 @@ async def runs(
     temporal: Client, wanted: Filter, limit: int, cursor: str | None
 ) -> Page[RunSummary]:
     """Open runs first, and the newest first among them. It reads no history."""
-    query = wanted.query(indexed=await has_search_attributes(temporal))
+    query = await wanted.query_for(temporal)
     token, found = _token(cursor), list[RunSummary]()
     total = await visibility.count(temporal, query)
     for _ in range(_FETCHES):

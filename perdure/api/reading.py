@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Header, Query, Response
@@ -14,10 +15,10 @@ from perdure.api.access import OPERATE, VIEW, Viewer
 from perdure.api.backend import Behind, TheRun, within
 from perdure.api.errors import Answer
 from perdure.client.run import Run
+from perdure.client.selection import selection
 from perdure_protocol import limits
 from perdure_protocol.errors import InvalidValue, PerdureError
 from perdure_protocol.statuses import State
-from perdure_workflows.runs.listing import Filter
 from perdure_workflows.runs.streaming import LogEvent
 from perdure_workflows.runs.views import Effect, LogEntry, RollbackPlan, RunSummary, Status
 
@@ -32,18 +33,35 @@ _FIELDS = TypeAdapter(dict[str, Any])
 _PLACE = "A step's number, a checkpoint's name, or a node, for just before its last visit."
 
 
+async def _labels(
+    label: Annotated[
+        list[str], Query(default_factory=list, max_length=limits.LABELS, description="NAME=VALUE")
+    ],
+) -> dict[str, str]:
+    labels = dict(each.partition("=")[::2] for each in label)
+    if len(labels) < len({*label}):
+        raise InvalidValue("A run has one value for each label, so give each name once.")
+    return labels
+
+
+WithLabels = Annotated[dict[str, str], Depends(_labels)]
+
+
 @router.get("/runs")
 async def list_runs(
     backend: Behind,
+    labels: WithLabels,
     strategy: Word = None,
     status: State | None = None,
     version: Annotated[int | None, Query(ge=1, lt=2**31)] = None,
     prefix: Word = None,
+    cause: Word = None,
     limit: Limit = 50,
     cursor: Cursor = None,
 ) -> pages.Page[RunSummary]:
     """Open runs first, and the newest first among them. `prefix` is what the id begins with."""
-    wanted = Filter(strategy, status, version, prefix)
+    wanted = selection(backend.client._connection, strategy or None, labels, cause or None)
+    wanted = replace(wanted, status=status, version=version, prefix=prefix)
     return await pages.runs(backend.client.temporal, wanted, limit, cursor)
 
 

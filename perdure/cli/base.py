@@ -18,12 +18,14 @@ F = TypeVar("F", bound=Callable[..., Any])
 _TARGET = "file.py, file.py:name, module or module:name."
 # These may name a file, and a file's name need not be UTF-8. JSON is checked as it is read.
 _PATHS = {"target", "targets", "file", "against", "input", "edit", "answer", "message", "changes"}
-_PATHS |= {"send"}
+_PATHS |= {"send", "files"}
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]
 Target = Annotated[str, typer.Argument(metavar="TARGET", help=_TARGET)]
 Targets = Annotated[list[str], typer.Argument(metavar="TARGET...", help=_TARGET)]
+OfStrategy = Annotated[str | None, typer.Option(metavar="NAME", help="Only of this strategy.")]
+OfCause = Annotated[str | None, typer.Option(metavar="ID", help="Only of this one of `causes`.")]
 By = Annotated[
     str | None, typer.Option("--by", metavar="WHO", help="For the log. By default your login name.")
 ]

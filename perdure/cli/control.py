@@ -5,11 +5,12 @@ from typing import Annotated
 
 import typer
 
-from perdure.cli import budgets, output
-from perdure.cli.base import By, JsonFlag, RunId, command, who
+from perdure.cli import budgets, bulk, output
+from perdure.cli.base import By, JsonFlag, OfCause, OfStrategy, RunId, command, who
 from perdure.cli.command_ids import CommandId, sent_before, taken_before
 from perdure.cli.connect import open_client
 from perdure.cli.inputs import JSON_METAVAR, read_json, read_object
+from perdure.cli.labels import WithLabels
 from perdure.cli.status_output import report
 
 commands = typer.Typer()
@@ -88,9 +89,24 @@ async def send(
 
 @command(commands)
 async def pause(
-    id: RunId, by: By = None, command_id: CommandId = None, json: JsonFlag = False
+    id: bulk.OneId = None,
+    by: By = None,
+    command_id: CommandId = None,
+    all: bulk.All = False,
+    cause: OfCause = None,
+    strategy: OfStrategy = None,
+    labels: WithLabels = None,
+    dry_run: bulk.DryRun = False,
+    yes: bulk.Yes = False,
+    per_second: bulk.PerSecond = None,
+    limit: bulk.Limit = None,
+    json: JsonFlag = False,
 ) -> None:
     """Let a run's steps in flight finish, and start no new one."""
+    many = bulk.Many(all, cause, strategy, labels, dry_run, yes, per_second, limit)
+    if (id := many.one(id, command_id)) is None:
+        await many.send("pause", by=who(by), json=json)
+        return
     run = (await open_client()).run(id)
     verdict = await run.pause(by=who(by), command_id=command_id)
     report(id, verdict, f"Paused run {id}.", json=json)
@@ -98,9 +114,24 @@ async def pause(
 
 @command(commands)
 async def resume(
-    id: RunId, by: By = None, command_id: CommandId = None, json: JsonFlag = False
+    id: bulk.OneId = None,
+    by: By = None,
+    command_id: CommandId = None,
+    all: bulk.All = False,
+    cause: OfCause = None,
+    strategy: OfStrategy = None,
+    labels: WithLabels = None,
+    dry_run: bulk.DryRun = False,
+    yes: bulk.Yes = False,
+    per_second: bulk.PerSecond = None,
+    limit: bulk.Limit = None,
+    json: JsonFlag = False,
 ) -> None:
     """Go on from a pause, or give a blocked run fresh tries."""
+    many = bulk.Many(all, cause, strategy, labels, dry_run, yes, per_second, limit)
+    if (id := many.one(id, command_id)) is None:
+        await many.send("resume", by=who(by), json=json)
+        return
     run = (await open_client()).run(id)
     verdict = await run.resume(by=who(by), command_id=command_id)
     report(id, verdict, f"Resumed run {id}.", json=json)
@@ -108,18 +139,30 @@ async def resume(
 
 @command(commands)
 async def cancel(
-    id: RunId,
+    id: bulk.OneId = None,
     undo: Annotated[
         bool, typer.Option("--undo", help="First take back each effect that has an undo.")
     ] = False,
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="For the log.")] = None,
     by: By = None,
     command_id: CommandId = None,
+    all: bulk.All = False,
+    cause: OfCause = None,
+    strategy: OfStrategy = None,
+    labels: WithLabels = None,
+    dry_run: bulk.DryRun = False,
+    yes: bulk.Yes = False,
+    per_second: bulk.PerSecond = None,
+    limit: bulk.Limit = None,
     json: JsonFlag = False,
 ) -> None:
     """Close a run as canceled."""
     from perdure_workflows.temporal.visibility import workers
 
+    many = bulk.Many(all, cause, strategy, labels, dry_run, yes, per_second, limit)
+    if (id := many.one(id, command_id)) is None:
+        await many.send("cancel", by=who(by), json=json, undo=undo, reason=reason)
+        return
     run = (client := await open_client()).run(id)
     verdict = await run.cancel(undo=undo, reason=reason, by=who(by), command_id=command_id)
     closes = "once its effects are undone" if undo else "once no step is in flight"

@@ -93,11 +93,13 @@ async def _search_attributes(temporal: Client | None) -> Finding:
     if temporal is None:
         return Finding(check, "skipped", "There is no server to ask.")
     try:
-        if await search_attributes.has_search_attributes(temporal):
+        groups = search_attributes.OF_STATUS, search_attributes.OF_LABELS
+        has = search_attributes.has_search_attributes
+        if not (missing := [each for each in groups if not await has(temporal, each)]):
             return Finding(check, "ok", "Registered.")
     except PerdureError as error:
         return Finding(check, "failed", str(error))
-    mend = search_attributes.search_attributes_mend(temporal.namespace)
+    mend = search_attributes.search_attributes_mend(temporal.namespace, *missing)
     return Finding(check, "warning", f"Missing. A worker registers them where it may. {mend}")
 
 

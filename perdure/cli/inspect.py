@@ -1,13 +1,15 @@
 """The commands `status`, `wait`, `list`, `approvals`, `log` and `state`. None needs a worker."""
 
 from collections.abc import AsyncIterator
+from itertools import compress
 from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
 
 import typer
 
 from perdure.cli import log_output, output, status_output
-from perdure.cli.base import JsonFlag, RunId, command, fail
+from perdure.cli.base import JsonFlag, OfCause, OfStrategy, RunId, command, fail
 from perdure.cli.connect import open_client
+from perdure.cli.labels import WithLabels, in_words, labels_in
 from perdure_protocol.statuses import State
 
 if TYPE_CHECKING:
@@ -17,7 +19,6 @@ T = TypeVar("T")
 
 commands = typer.Typer()
 
-OfStrategy = Annotated[str | None, typer.Option(metavar="NAME", help="Only of this strategy.")]
 Limit = Annotated[int, typer.Option(min=0, metavar="N", help="At most so many. 0 is all.")]
 
 
@@ -66,20 +67,33 @@ async def list_runs(
     strategy: OfStrategy = None,
     status: Annotated[State | None, typer.Option(help="Only with this status.")] = None,
     only_open: Annotated[bool, typer.Option("--open", help="Only runs that are open.")] = False,
+    labels: WithLabels = None,
+    cause: OfCause = None,
     limit: Limit = 100,
     json: JsonFlag = False,
 ) -> None:
     """List runs, the open and the newest first."""
-    client = await open_client()
-    found = client.runs(strategy=strategy, status=status, only_open=only_open)
+    wanted = labels_in(labels)
+    found = (await open_client()).runs(
+        strategy=strategy, status=status, only_open=only_open, labels=wanted, cause=cause
+    )
     runs = await first(limit, found, "runs")
     if json:
         output.print_json(runs)
     elif not runs:
         output.say("No runs.")
     else:
+        shown = {"cause": any(run.cause for run in runs), "labels": any(run.labels for run in runs)}
         output.table(
-            ["id", "strategy", "version", "status", "at", "started"],
+            [
+                "id",
+                "strategy",
+                "version",
+                "status",
+                "at",
+                "started",
+                *compress(shown, shown.values()),
+            ],
             (
                 [
                     run.id,
@@ -88,6 +102,7 @@ async def list_runs(
                     status_output.colored(run.status),
                     status_output.some(run.at),
                     status_output.relative(run.started_at),
+                    *compress([run.cause, in_words(run.labels)], shown.values()),
                 ]
                 for run in runs
             ),

@@ -32,9 +32,11 @@ _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&#$@!]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.
 
 
 def show_table(entries: Sequence["LogEntry"]) -> None:
+    shown: set[str] = set()
+
     def row(entry: "LogEntry") -> list[Cell]:
         event = _event(entry)
-        for line in _notes(entry):
+        for line in _notes(entry, shown):
             event.append(f"\n{line}", "dim")
         return [
             entry.step,
@@ -81,8 +83,9 @@ def markdown(status: "Status", entries: Sequence["LogEntry"], *, redacted: bool)
     yield ""
     yield "| Step | Time (UTC) | Kind | Node | What |"
     yield "|---:|---|---|---|---|"
+    shown: set[str] = set()
     for entry in entries:
-        what = "<br>".join(map(_escaped, [_event(entry).plain, *_notes(entry)]))
+        what = "<br>".join(map(_escaped, [_event(entry).plain, *_notes(entry, shown)]))
         cells = [entry.step, f"{entry.at:%Y-%m-%d %H:%M:%S}", entry.kind]
         yield f"| {' | '.join(map(str, cells))} | {_escaped(entry.node or '')} | {what} |"
 
@@ -115,9 +118,13 @@ def _event(entry: "LogEntry") -> "Text":
     return event
 
 
-def _notes(entry: "LogEntry") -> Iterator[str]:
+def _notes(entry: "LogEntry", shown: set[str]) -> Iterator[str]:
+    """Retries repeat a traceback, so `shown` collects them, and each is given once."""
     if entry.detail:
         yield one_line(entry.detail)
+    if entry.traceback and entry.traceback not in shown:
+        shown.add(entry.traceback)
+        yield from map(one_line, entry.traceback.split("\n"))
     if entry.checkpoint:
         yield f"checkpoint {one_line(entry.checkpoint)}"
     patch = entry.changes or []

@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 from perdure.cli import durations, output
-from perdure.cli.base import By, JsonFlag, command, who
+from perdure.cli.base import By, JsonFlag, OfStrategy, command, who
 from perdure.cli.connect import open_client
 from perdure.cli.inputs import JSON_METAVAR, read_json
-from perdure.cli.inspect import Limit, OfStrategy, first
+from perdure.cli.inspect import Limit, first
 from perdure.cli.status_output import relative
 from perdure.cli.targets import is_target, load_listener
 from perdure_protocol import limits

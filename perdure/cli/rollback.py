@@ -147,9 +147,16 @@ async def fork(
 
 
 @command(commands)
-async def export(id: RunId, json: JsonFlag = False) -> None:
+async def export(
+    id: RunId,
+    recording: Annotated[
+        bool, typer.Option("--recording", help="Print all its steps instead, for `replay --file`.")
+    ] = False,
+    json: JsonFlag = False,
+) -> None:
     """Print a run's checkpoint, which `import` can go on from."""
-    output.print_json(await (await open_client()).run(id).export(), ascii_only=True)
+    run = (await open_client()).run(id)
+    output.print_json(await (run.recording() if recording else run.export()), ascii_only=True)
 
 
 @command(commands, "import")

@@ -13,6 +13,7 @@ from perdure.cli.command_ids import CommandId
 from perdure.cli.connect import open_client
 from perdure.cli.ctrl_c import stop_signal
 from perdure.cli.inputs import JSON_METAVAR, read_json, read_object
+from perdure.cli.labels import NewLabels, labels_in
 from perdure.cli.targets import compiled, load_family, names_python_file
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ async def run(
     id: NewId = None,
     pinned: Pinned = False,
     subject: Subject = None,
+    labels: NewLabels = None,
     tokens: budgets.Tokens = None,
     cost: budgets.Cost = None,
     requests: budgets.Requests = None,
@@ -70,7 +72,7 @@ async def run(
     from perdure_workflows.runs.inputs import validated
 
     value = {} if input is None else read_object(input, "--input")
-    budget = budgets.budget_of(tokens, cost, requests, seconds)
+    budget, given = budgets.budget_of(tokens, cost, requests, seconds), labels_in(labels)
     # Keep what the user's code prints out of standard output.
     with redirect_stdout(sys.stderr), ExitStack() as stack:
         strategy, *children = load_family(target)
@@ -82,7 +84,7 @@ async def run(
         handle = await _existing(client, id, strategy.name) if id and input is None else None
         if handle is None:
             started = await client.start(
-                strategy, value, id=id, pinned=pinned, budget=budget, subject=subject
+                strategy, value, id=id, pinned=pinned, budget=budget, subject=subject, labels=given
             )
             handle = client.run(started.id)
         output.note(f"Run {handle.id}")
@@ -140,6 +142,7 @@ async def start(
     id: NewId = None,
     pinned: Pinned = False,
     subject: Subject = None,
+    labels: NewLabels = None,
     tokens: budgets.Tokens = None,
     cost: budgets.Cost = None,
     requests: budgets.Requests = None,
@@ -171,7 +174,7 @@ async def start(
     message = None if send is None else read_json(send, "--send")
     if send is not None and message is None:
         fail("--send is null, which is no message. Leave it out, or give a JSON object.")
-    budget = budgets.budget_of(tokens, cost, requests, seconds)
+    budget, given = budgets.budget_of(tokens, cost, requests, seconds), labels_in(labels)
     client = await open_client()
     handle = await client.start(
         name,
@@ -180,6 +183,7 @@ async def start(
         pinned=pinned,
         budget=budget,
         subject=subject,
+        labels=given,
         priority=priority,
         fairness_key=fairness_key,
         send=message,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from perdure.cli import output
 from perdure.cli.base import fail
+from perdure.cli.labels import in_words
 from perdure.cli.output import Cell, one_line, text
 
 if TYPE_CHECKING:
@@ -77,10 +78,12 @@ def show_status(status: "Status", holdups: Sequence["Holdup"] = ()) -> None:
         ("Run", text(one_line(status.id), "bold")),
         ("Strategy", status.strategy + version + (", pinned" if status.pinned else "")),
         *family_rows(status),
+        ("Labels", in_words(status.labels)),
         ("Status", colored(status.status)),
         ("At", some(status.at)),
         ("Step", str(status.step)),
         ("Reason", status.reason and text(status.reason)),
+        ("Raised", status.traceback and text(status.traceback, "dim")),
         *(("Warning", text(warning, "bold red")) for warning in status.warnings),
         ("Usage", spending(status.usage)),
     ]

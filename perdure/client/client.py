@@ -5,6 +5,8 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 from weakref import WeakKeyDictionary
@@ -12,13 +14,15 @@ from weakref import WeakKeyDictionary
 import temporalio.client
 from pydantic import BaseModel
 
-from perdure.client import MIGRATE_BATCH, MIGRATE_WAIT_SECONDS
+from perdure.client import MIGRATE_BATCH, MIGRATE_WAIT_SECONDS, REPLAY_RUNS
 from perdure.client.many import approvals_of, read_each
 from perdure.client.run import Run
+from perdure.client.selection import checked_ids, selection, since_ms
 from perdure_protocol import limits
 from perdure_protocol.decisions import ApprovalRequest
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.formats import configured_format
+from perdure_protocol.labels import LabelValues
 from perdure_protocol.records import Duration, seconds
 from perdure_protocol.statuses import State
 from perdure_protocol.store_records import Fact
@@ -42,8 +46,12 @@ if TYPE_CHECKING:
     from perdure.client.schedules import Schedules
     from perdure_strategies.graph.builder import Graph
     from perdure_strategies.graph.program import Program
+    from perdure_workflows.replay.views import ReplayReport
+    from perdure_workflows.runs.bulk import BulkReport
+    from perdure_workflows.runs.causes import Cause
     from perdure_workflows.runs.erasing import Erasure
     from perdure_workflows.runs.garbage import Collected
+    from perdure_workflows.runs.spending import UsageReport
     from perdure_workflows.versions.views import CheckReport, MigrateReport, VersionsReport
 
 S = TypeVar("S", bound=BaseModel)
@@ -94,6 +102,7 @@ class Client:
         pinned: bool = ...,
         budget: Budget | None = ...,
         subject: str | None = ...,
+        labels: LabelValues | None = ...,
         priority: int | None = ...,
         fairness_key: str | None = ...,
         send: Any = ...,
@@ -110,6 +119,7 @@ class Client:
         pinned: bool = ...,
         budget: Budget | None = ...,
         subject: str | None = ...,
+        labels: LabelValues | None = ...,
         priority: int | None = ...,
         fairness_key: str | None = ...,
         send: Any = ...,
@@ -125,6 +135,7 @@ class Client:
         pinned: bool = False,
         budget: Budget | None = None,
         subject: str | None = None,
+        labels: LabelValues | None = None,
         priority: int | None = None,
         fairness_key: str | None = None,
         send: Any = None,
@@ -134,7 +145,8 @@ class Client:
         """Starts a run, with or without a worker. Repeating an id and input gives the same run.
 
         The same id with another input is refused. A `pinned` run finishes on the version that it
-        starts on. `subject` is the person whom it is about, for memory and for erasure.
+        starts on. `subject` is the person whom it is about, for memory and for erasure. `labels`
+        are names and values by which it is found.
 
         When workers are busy, `priority` 1 goes first and 5 last, and the default is 3. Within
         one priority, runs with different values of `fairness_key` take turns.
@@ -148,7 +160,7 @@ class Client:
         run_id = starting.id_for(given.strategy, id)
         ranking = priority_for(priority, fairness_key, connection.keys)
         opening = await starting.opening_for(
-            connection, given, pinned=pinned, budget=budget, subject=subject
+            connection, given, pinned=pinned, budget=budget, subject=subject, labels=labels
         )
         if send is not None:
             await starting_with.start_and_send(
@@ -205,12 +217,127 @@ class Client:
         return Run(self._connection, id, state)
 
     def runs(
-        self, *, strategy: str | None = None, status: State | None = None, only_open: bool = False
+        self,
+        *,
+        strategy: str | None = None,
+        status: State | None = None,
+        only_open: bool = False,
+        labels: LabelValues | None = None,
+        cause: str | None = None,
     ) -> AsyncIterator[RunSummary]:
         """Lists runs: open ones first, then newest first. The list may lag by about a second."""
         check_text([strategy, status], "The strategy's name or the status")
-        wanted = listing.Filter(strategy=strategy, status=status, only_open=only_open)
+        wanted = selection(self._connection, strategy or None, labels, cause)
+        wanted = replace(wanted, status=status, only_open=only_open)
         return (run.public() async for run in listing.summaries(self.temporal, wanted))
+
+    async def causes(
+        self, *, strategy: str | None = None, labels: LabelValues | None = None
+    ) -> list[Cause]:
+        """Groups the blocked runs by strategy, node and kind of error. It reads no history."""
+        from perdure_workflows.runs import causes
+
+        wanted = replace(selection(self._connection, strategy, labels), status="blocked")
+        return await causes.causes(self.temporal, wanted)
+
+    async def usage(
+        self,
+        *,
+        by: str = "strategy",
+        since: datetime | Duration | None = None,
+        strategy: str | None = None,
+        labels: LabelValues | None = None,
+    ) -> UsageReport:
+        """Adds up what runs have spent, by `strategy`, `version`, `day` or `label:NAME`.
+
+        It counts the runs that started `since` a time, or so long ago. It reads no history.
+        """
+        from perdure_workflows.runs import spending
+
+        wanted = selection(self._connection, strategy, labels)
+        wanted = replace(wanted, since_ms=since_ms(self._connection, since))
+        return await spending.usage(self.temporal, wanted, by)
+
+    async def resume_all(
+        self,
+        *,
+        cause: str | None = None,
+        strategy: str | None = None,
+        labels: LabelValues | None = None,
+        ids: Sequence[str] | None = None,
+        dry_run: bool = False,
+        per_second: float | None = None,
+        limit: int | None = None,
+        by: str | None = None,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> BulkReport:
+        """Resumes the blocked and paused runs that fit, by default ten a second.
+
+        It is safe to cancel, and to repeat. A run with an effect in doubt is left as it is. `ids`,
+        such as a dry run's, take the place of Temporal's list. At most `limit` runs get the
+        command. `progress` is told how many runs have their verdict, and how many there are.
+        """
+        from perdure_workflows.runs import bulk
+
+        wanted = selection(self._connection, strategy, labels, cause)
+        chosen = None if ids is None else checked_ids(ids)
+        order = bulk.Order("resume", wanted, chosen, dry_run, per_second, limit, {"by": by})
+        return await bulk.command(self._connection, order, progress)
+
+    async def pause_all(
+        self,
+        *,
+        cause: str | None = None,
+        strategy: str | None = None,
+        labels: LabelValues | None = None,
+        ids: Sequence[str] | None = None,
+        dry_run: bool = False,
+        per_second: float | None = None,
+        limit: int | None = None,
+        by: str | None = None,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> BulkReport:
+        """Pauses the open runs that fit. The rest is as for `resume_all`."""
+        from perdure_workflows.runs import bulk
+
+        wanted = selection(self._connection, strategy, labels, cause)
+        chosen = None if ids is None else checked_ids(ids)
+        order = bulk.Order("pause", wanted, chosen, dry_run, per_second, limit, {"by": by})
+        return await bulk.command(self._connection, order, progress)
+
+    async def cancel_all(
+        self,
+        *,
+        cause: str | None = None,
+        strategy: str | None = None,
+        labels: LabelValues | None = None,
+        ids: Sequence[str] | None = None,
+        undo: bool = False,
+        reason: str | None = None,
+        dry_run: bool = False,
+        per_second: float | None = None,
+        limit: int | None = None,
+        by: str | None = None,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> BulkReport:
+        """Cancels the open runs that fit. Only with `undo` is it paced by default.
+
+        The rest is as for `resume_all` and `Run.cancel`.
+        """
+        from perdure_workflows.runs import bulk
+
+        wanted = selection(self._connection, strategy, labels, cause)
+        chosen = None if ids is None else checked_ids(ids)
+        order = bulk.Order(
+            "cancel",
+            wanted,
+            chosen,
+            dry_run,
+            per_second,
+            limit,
+            {"by": by, "undo": undo, "reason": reason},
+        )
+        return await bulk.command(self._connection, order, progress)
 
     async def approvals(self, *, strategy: str | None = None) -> AsyncIterator[ApprovalRequest]:
         """Lists the open approval requests, newest run first.
@@ -243,6 +370,40 @@ class Client:
         report = await checking.check(self._connection, programs, timeout)
         report.findings += await scheduled_inputs.findings(self._connection, programs, timeout)
         return report
+
+    async def replay(
+        self,
+        *strategies: Graph[Any, Any],
+        ids: Sequence[str] = (),
+        last: int = REPLAY_RUNS,
+        node: str | None = None,
+        at: int | None = None,
+        recorded_nodes: Sequence[str] = (),
+        recorded_fields: Sequence[str] = (),
+        added_nodes: Sequence[str] = (),
+        deps: object = None,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> ReplayReport:
+        """Runs this code over recorded runs, and names the first step at which each would differ.
+
+        It takes the runs of `ids`, or else the `last` that started. It calls no model, and runs no
+        effect, tool, undo or hook. Plain nodes do run here, and may read the world.
+
+        Args:
+            node: Rerun only this node, or only its visit `at` one step.
+            recorded_nodes: These do not run. What they did is taken from history.
+            recorded_fields: These are not compared, and are taken from history.
+            added_nodes: New nodes through which the route may lead.
+            deps: Given to nodes as `ctx.deps`, in place of what the lifespans would yield.
+        """
+        from perdure_strategies.graph.compiler import newest_programs
+        from perdure_workflows.replay import options, replaying
+
+        asked = options.Options(node, at, recorded_nodes, recorded_fields, added_nodes, deps)
+        programs, chosen = newest_programs(strategies), checked_ids(ids)
+        return await replaying.replay_runs(
+            self._connection, programs, chosen, last, asked, progress
+        )
 
     async def migrate(
         self,

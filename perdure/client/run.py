@@ -1,5 +1,7 @@
 """Defines `Run`, a handle on one run. Rarely used imports are lazy, for a quick start."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -22,6 +24,8 @@ from perdure_workflows.runs.reading import Reader
 from perdure_workflows.runs.views import Effect, LogEntry, RollbackPlan, Status
 
 if TYPE_CHECKING:
+    from perdure_strategies.graph.builder import Graph
+    from perdure_workflows.replay.prompts import Prompt
     from perdure_workflows.runs.streaming import StreamEvent
 
 S = TypeVar("S", default=dict[str, Any])
@@ -107,7 +111,7 @@ class Run(Generic[S]):
         timeline = (await self._reader().view()).timeline
         return await log_and_state.entries(timeline, await timeline.log(), changes=changes)
 
-    def stream(self, *, after: int | None = None) -> AsyncGenerator["StreamEvent"]:
+    def stream(self, *, after: int | None = None) -> AsyncGenerator[StreamEvent]:
         """Yields live output, log entries and statuses until the run closes.
 
         It begins at the start, or `after` a step. With no store, only live output is missing.
@@ -127,6 +131,29 @@ class Run(Generic[S]):
 
         view = await self._reader().view()
         return await export.export(view, self._connection.blobs, self._connection.keys)
+
+    async def recording(self) -> dict[str, Any]:
+        """Returns a file's content for `testing.replay`, encrypted if the client has keys."""
+        from perdure_protocol.recording import FILE
+        from perdure_workflows.replay.recordings import recording_of
+
+        keys = self._connection.keys
+        return FILE.write(
+            await recording_of(await self._reader().view()), keys.encrypt if keys else None
+        )
+
+    async def prompt(
+        self, at: int | str | None = None, *, strategy: Graph[Any, Any] | None = None
+    ) -> Prompt:
+        """The request that a model got at a step, or last at a node. By default, the latest.
+
+        Unless the run has `record_prompts`, it is rebuilt from `strategy` and the state.
+        """
+        from perdure_strategies.graph.compiler import newest_programs
+        from perdure_workflows.replay import prompts
+
+        programs = newest_programs([strategy] if strategy else [])
+        return await prompts.prompt(await self._reader().view(), at, programs)
 
     # Deciding
 
@@ -311,7 +338,7 @@ class Run(Generic[S]):
         set: Changes | None = None,
         keep: Sequence[str] = (),
         repeat: Sequence[str] = (),
-    ) -> "Run[S]":
+    ) -> Run[S]:
         """Starts a new, paused run from a point in this run's past. This run is unchanged."""
         from perdure_workflows.runs import fork_and_import, rollback
 

@@ -68,7 +68,8 @@ class Execution(Workflow):
         self.format = started.opening.format
         """The newest format that the execution began in, or was asked to upgrade to."""
         self.activities: dict[int, Activity] = {}
-        self.summary = Summary(status="working", format=self.format)
+        labels = (started.opening.run or started.opening).labels
+        self.summary = Summary(status="working", format=self.format, labels=labels)
         self.on_interrupt: Callable[[], None] | None = None
 
     def signal(self, name: str, arguments: Sequence[Payload]) -> None:

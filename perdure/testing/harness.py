@@ -18,6 +18,7 @@ from perdure.testing.server import Server
 from perdure.testing.waitlists import WaitlistWorkflow
 from perdure.testing.worker import LocalWorker, Moment
 from perdure_activities.attempt import Services
+from perdure_activities.lifespans import open_lifespans
 from perdure_protocol import limits
 from perdure_protocol.decisions import moment as moment_of
 from perdure_protocol.errors import InvalidValue
@@ -30,7 +31,6 @@ from perdure_strategies.graph import nodes
 from perdure_strategies.graph.builder import Graph
 from perdure_strategies.graph.compiler import programs_by_name
 from perdure_strategies.graph.program import Program
-from perdure_worker.service import open_lifespans
 from perdure_workflows.machine.status import alarms, positions, status_of
 from perdure_workflows.runs import sending
 from perdure_workflows.runs.connection import Connection

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from perdure_protocol.causes import Cause
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.limits import ID_CHARS
 from perdure_protocol.outbox import Notice
@@ -11,7 +12,7 @@ from perdure_protocol.records import Json, Record, Tagged, Variant
 from perdure_protocol.results import LateResult, Report
 from perdure_protocol.run import Entry, Parent, Run
 from perdure_protocol.statuses import State
-from perdure_protocol.usage import Budget
+from perdure_protocol.usage import Budget, Usage
 from perdure_protocol.values import StoredValue
 from perdure_protocol.waitlists import Ticket
 
@@ -31,6 +32,7 @@ class Opening(Record):
     written: str | None = None
     """A digest of the input before its defaults were added, which may differ each time."""
     subject: Annotated[str, Field(min_length=1, max_length=ID_CHARS)] | None = None
+    labels: dict[str, str] = {}
 
     parent: Parent | None = None
     ticket: Ticket | None = None
@@ -128,6 +130,10 @@ class Summary(Record):
     asking: bool = False
     subject: str | None = None
     format: int = 1
+    labels: dict[str, str] = {}
+    cause: Cause | None = None
+    usage: Usage = Usage()
+    """What the run itself had spent by then. Format 1 has neither this nor `cause`."""
 
 
 def in_task_order(events: list[Event], *, at_ms: int, upgrade: int = 0) -> list[Event]:

@@ -95,6 +95,18 @@ class Rule(Enum):
     """An agent that takes an error edge loses the results of the reply's other tool calls."""
     PASSED_IN_ORDER = auto()
     """A frame lists the nodes that it has passed by their first visit, and not their latest."""
+    CAUSES = auto()
+    """Only its reason says why a run is blocked. See `format1_causes`."""
+    USAGE_IN_SUMMARY = auto()
+    """A summary has no usage."""
+    DERIVED_LABELS = auto()
+    """No labels are made of the state."""
+    TRACEBACKS = auto()
+    """A failure is recorded without its traceback."""
+    OUTAGES = auto()
+    """A run that a model's outage has blocked waits for `resume`."""
+    PROMPTS = auto()
+    """Nothing is recorded of a request to a model."""
     FIXED_SIZES = auto()
     """Sizes are encoded lengths. See `job_size` and `ballots_size`."""
 

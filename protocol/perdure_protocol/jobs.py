@@ -36,6 +36,8 @@ class RunEffect(Variant, tag="Perform"):
     """The id of the run to start."""
     depth: int = 0
     """How many parents the run itself has above it."""
+    labels: dict[str, str] = {}
+    """The run's, which its child is to have too."""
     call_end: CallEnd | None = None
 
 
@@ -323,6 +325,8 @@ class Job(Record):
     """Set with `queue`, which other strategies may share."""
     waitlist: str | None = None
     """The waitlist whose turn the run has. If the job outlives its activity, it holds that up."""
+    labels: str = ""
+    """The mark of the run's `DerivedLabels`."""
     format: int
 
     @property

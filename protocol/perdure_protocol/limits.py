@@ -15,6 +15,7 @@ RESULT_STATE_BYTES = 32 * KB  # A final state up to this size is in the workflow
 RIDER_BYTES = 256 * KB  # In one report. The nth job in flight may have 1/n of this.
 SHOWN_BYTES = 64 * KB
 ERROR_CHARS = 2_000
+TRACEBACK_CHARS = 3_000
 ERROR_CHARS_PER_BLOCK = 400_000  # Split among the children, so that the join fits one payload.
 COMMAND_BYTES = 256 * KB
 LIVE_BYTES = 4 * MB  # The most that one attempt of one node may emit.
@@ -42,6 +43,17 @@ KEEP_SECONDS = 7 * 86_400  # By default.
 LONGEST_KEEP_SECONDS = 366 * 86_400
 SETTLE_MS = 1_000  # A run that was started by name waits this long for earlier ones to show up.
 WAITLIST_SIGNALS = 200  # Before a waitlist continues as new.
+
+# Labels
+LABELS = 16  # Given at the start, and as many again from `labels=`.
+LABEL_NAME_CHARS = 64
+LABEL_CHARS = 255
+
+# A model's outage. The wait before a try is a quarter of the time that the outage has lasted.
+OUTAGE_SECONDS = 6 * 3_600  # By default.
+LONGEST_OUTAGE_SECONDS = 7 * 86_400
+SHORTEST_OUTAGE_WAIT_MS = 15_000
+LONGEST_OUTAGE_WAIT_MS = 300_000
 
 # Child runs
 CHILD_DEPTH = 16
@@ -87,6 +99,8 @@ SHORT_WAITS = 1_000  # In a row, in one frame. A higher `max_steps` takes its pl
 OPTION_CHANGES = 8  # Between two steps or commands. More mean that the workers disagree.
 SUMMARY_PATHS = 5
 SUMMARY_REASON_CHARS = 300
+SUMMARY_MESSAGE_CHARS = 200
+SUMMARY_REQUESTS = 10  # A working run writes its usage again after so many model requests.
 
 # Histories. One machine event is about six Temporal events, and Temporal allows 51,200 of those.
 SEGMENT_EVENTS = 500

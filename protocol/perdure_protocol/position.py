@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from perdure_protocol import limits
+from perdure_protocol.causes import Cause
 from perdure_protocol.decisions import Decision, Grant, Request
 from perdure_protocol.manifest import leaf, parent
 from perdure_protocol.records import Json, Record, View, stored_as
@@ -91,6 +92,13 @@ class CallEnd(Record):
     """An earlier call was in doubt already."""
 
 
+class Outage(Record):
+    """A model's outage, through which a blocked visit is tried again at a slow pace."""
+
+    since_ms: int
+    until_ms: int
+
+
 class Progress(Record):
     """Tracks the attempts at one piece of work: a visit, an undo or a run task."""
 
@@ -114,7 +122,12 @@ class Progress(Record):
     trouble: str | None = None
     """Why the last attempt failed, or why the work is blocked."""
     last_error: NodeError | None = None
+    traceback: str | None = None
+    """Of the exception that `trouble` tells of."""
     blocked: bool = False
+    cause: Cause | None = None
+    """Why it was last blocked."""
+    outage: Outage | None = None
     stalled: bool = False
     """The last attempt lacked the store or a key. It is retried automatically, with backoff."""
     key: str | None = None
@@ -138,6 +151,7 @@ class Progress(Record):
     def start_afresh(self) -> None:
         self.failures = self.crashes = self.losses = self.delays = self.stalls = 0
         self.not_before_ms = self.trouble = self.last_error = None
+        self.traceback = self.cause = self.outage = None
         self.blocked = self.stalled = False
 
 
@@ -323,6 +337,10 @@ class Location:
 def item_numbers(path: str) -> list[str]:
     """Which item a path is at in each map on it, outermost first."""
     return re.findall(r"\[(\d+)\]", path)
+
+
+def node_at(path: str) -> str:
+    return re.sub(r"\[\d+\]", "", path)
 
 
 def active_visits(frame: Frame | None) -> Iterator[Location]:

@@ -4,9 +4,11 @@ from typing import Annotated, Literal
 
 from perdure_protocol.decisions import Grant, Terms
 from perdure_protocol.jobs import Join, Open, Validate
+from perdure_protocol.labels import DerivedLabels
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import Manifest
 from perdure_protocol.position import CallEnd, Frame, NodeError
+from perdure_protocol.prompts import RecordedPrompt
 from perdure_protocol.records import Json, Record, Tagged, Variant, digest, stored_as
 from perdure_protocol.usage import Usage
 from perdure_protocol.values import Handle, StoredValue
@@ -56,6 +58,8 @@ class Stepped(Variant, tag="Stepped"):
     answer: Json = None
     """An approver's answer, as its validators left it."""
     interrupted: bool = False
+    traceback: str | None = None
+    """Of `error`."""
 
 
 class Faulted(Variant, tag="Faulted"):
@@ -67,6 +71,9 @@ class Faulted(Variant, tag="Faulted"):
     idempotent: bool = False
     raised: bool = False
     """The error came out of an undo's own function. See `Doubt.raised`."""
+    traceback: str | None = None
+    outage_seconds: float | None = None
+    """Set if a model was down: for how long that is to be waited out, once no retry is left."""
 
 
 class Ended(Variant, tag="Ended"):
@@ -274,6 +281,7 @@ class Rider(Record):
     """See `Rider.name`."""
     result: Annotated[Opened | Stepped, Tagged()]
     changes: StoredValue | None = None
+    labels: DerivedLabels | None = None
 
     @staticmethod
     def name(node: str, state: Handle, task: Open | Join) -> str:
@@ -297,6 +305,9 @@ class Report(Record):
     That spares whoever waits for it the reading of the whole history. The machine ignores it."""
     event: Published | None = None
     """The event that the job took. One that it only passed leaves no trace in the history."""
+    labels: DerivedLabels | None = None
+    """None if they have not changed."""
+    prompt: RecordedPrompt | None = None
     untried: bool = False
     """The job was an effect or an undo, and its function was not called. Unless a report says so,
     or its result has a fate, the machine takes the outcome to be unknown."""

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from perdure_protocol.decisions import Decision
 from perdure_protocol.jobs import Bind, Probe, RollbackOrder, TakeOver, Validate
+from perdure_protocol.labels import DerivedLabels
 from perdure_protocol.ledger import LedgerEntry, LostAttempt, Undoing
 from perdure_protocol.limits import SEGMENT_EVENTS
 from perdure_protocol.manifest import Manifest
@@ -46,6 +47,7 @@ class Entry(Record):
     """Holds only Perdure's own words and node names, so it is safe to share."""
     detail: str | None = None
     """May hold the words and values of users and models."""
+    traceback: str | None = None
     node: str | None = None
     path: str | None = None
     by: str | None = None
@@ -157,12 +159,12 @@ class Segment(Record):
 
 
 # The fields that each kind of copy keeps. A new execution keeps all but `segment`.
-_FORKED = {"format", "pinned", "subject", "budget", "segment_events"}
+_FORKED = {"format", "pinned", "subject", "budget", "segment_events", "given_labels", "derived"}
 _EXPORTED = {"uid", "origin", "manifest", "past_graphs", "step", "usage", "reroute_warning"}
 _EXPORTED |= {"written", "warnings", "has_children", "children", "exclusive"}
 _EXPORTED |= {"ending", "epoch", "intents", "owed", "kept", "undos", "inbox", "unvalidated"}
 _SHELL = {"format", "uid", "subject", "manifest", "searchable", "step", "jobs", "verdicts"}
-_SHELL |= {"unanswered"}
+_SHELL |= {"unanswered", "given_labels", "derived"}
 _COPIED = {"fork": _FORKED, "export": _FORKED | _EXPORTED, "shell": _SHELL}
 
 
@@ -181,6 +183,8 @@ class Run(Record):
     """The run had closed, and a rollback opened it again."""
     subject: str | None = None
     """The person whom the run is about."""
+    given_labels: dict[str, str] = {}
+    derived: DerivedLabels = DerivedLabels()
     bind: Bind | None = None
     manifest: Manifest | None = None
     past_graphs: Annotated[list[str], stored_as("left")] = []
@@ -189,6 +193,8 @@ class Run(Record):
     root: Frame | None = None
     step: int = 0
     usage: Usage = Usage()
+    others_usage: Usage = Usage()
+    """The part of `usage` that other runs spent: its children, or the run that it is a copy of."""
     budget: Budget | None = None
     spent: str | None = None
     paused: bool = False
@@ -266,6 +272,10 @@ class Run(Record):
     def graph(self) -> Manifest:
         assert self.manifest is not None
         return self.manifest
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.given_labels | self.derived.values
 
     @property
     def newest_format(self) -> int:

@@ -8,6 +8,7 @@ encoded. An estimate is close to the bytes sent to Temporal, and seldom lower.
 import json
 
 from perdure_protocol import jobs, outbox
+from perdure_protocol.causes import Cause
 from perdure_protocol.decisions import Ballot, Decision, Grant, Request, Terms
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import EdgeSpec, GraphSpec, Manifest, NodeSpec
@@ -30,7 +31,7 @@ _COUNTED: dict[type, tuple[int, str]] = {
     jobs.Place: (300, "node path state outer decision error last_error"),
     jobs.Exit: (50, "place source others"),
     jobs.RunNode: (50, "passed call_end"),
-    jobs.RunEffect: (150, "grants resolved kept late call_end"),
+    jobs.RunEffect: (150, "grants resolved kept late call_end labels"),
     jobs.Call: (300, "arguments"),
     jobs.CallEffect: (300, "arguments"),
     jobs.FindTurn: (150, "state key"),
@@ -66,7 +67,12 @@ _COUNTED: dict[type, tuple[int, str]] = {
     Request: (300, "id terms votes ballots decision"),
     Resolution: (30, "command set late"),
     Outcome: (50, "before after versions"),
-    Visit: (500, "node trouble last_error resolution abandons request message block call_end"),
+    Visit: (
+        500,
+        "node trouble last_error traceback cause resolution abandons request message block "
+        "call_end",
+    ),
+    Cause: (100, "node message"),
     Block: (150, "source firsts marks frames results failing error"),
     Frame: (150, "graph state stack keyed passed acted grants decision error"),
     Manifest: (250, "graphs nodes"),

@@ -40,6 +40,9 @@ class Usage(View):
             reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
         )
 
+    def _beyond(self, counted: "Usage") -> "Usage":
+        return Usage(**{name: round(max(0, n - getattr(counted, name)), 9) for name, n in self})
+
 
 class Budget(View):
     """Limits on a run's usage, nested work included. A spent one blocks the run until raised."""

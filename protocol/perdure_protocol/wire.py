@@ -28,6 +28,7 @@ STARTED = "perdure-started"
 STATUS = SearchAttributeKey.for_keyword("PerdureStatus")
 VERSION = SearchAttributeKey.for_int("PerdureVersion")
 ASKING = SearchAttributeKey.for_bool("PerdureAsking")
+LABELS = SearchAttributeKey.for_keyword_list("PerdureLabels")
 LARGE = "perdure-large"
 """Metadata key of a payload that the codec must put in the store. Its value is the owning run."""
 EXECUTION = "perdure-execution"

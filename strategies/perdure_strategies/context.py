@@ -25,6 +25,9 @@ D_co = TypeVar("D_co", covariant=True, default=object)
 class World(Protocol):
     """The services that a worker gives to one attempt of one node."""
 
+    offline: bool
+    """No MCP server may be asked for its tools."""
+
     def emit(self, data: Json) -> None: ...
 
     async def complete(

@@ -17,7 +17,7 @@ from perdure_strategies.agents.toolbox import Handoffs, Offer, Toolbox, Tools
 from perdure_strategies.agents.tools import EffectOptions, Tool
 from perdure_strategies.context import Context
 from perdure_strategies.graph.builder import D, Graph, S
-from perdure_strategies.graph.nodes import Edge, Node
+from perdure_strategies.graph.nodes import Edge, Node, Plain
 from perdure_strategies.graph.signatures import TryOptions, WorkOptions
 
 P = ParamSpec("P")
@@ -46,7 +46,7 @@ class Strategy(Graph[S, D]):
         """Asks the model and runs the tools that it calls, until it answers without a call.
 
         Args:
-            instructions: Sent with each request, and never stored.
+            instructions: Sent with each request, and stored only with `record_prompts`.
             offer: Names the tools for each request. A call of any other does not run.
             handoffs: Nodes that the model may go to, each with what it is for. Each is an edge,
                 which it takes by calling `to_NAME`.
@@ -106,7 +106,7 @@ class Strategy(Graph[S, D]):
             field.set(state, await ask_once(ctx, asked, form, stream))
 
         self.node(name=name, metered=True, **chosen.options)(request)
-        return self._nodes[-1]
+        return self._built_in()
 
     def planner(
         self,
@@ -168,7 +168,7 @@ class Strategy(Graph[S, D]):
         except InvalidValue as problem:
             return self._faulty(name, problem)
         self.node(name=name, metered=True, **chosen.options)(body)
-        return self._nodes[-1]
+        return self._built_in()
 
     def recall(
         self, name: str, *, concepts: Concepts, into: str, **options: Unpack[TryOptions]
@@ -179,7 +179,7 @@ class Strategy(Graph[S, D]):
         except InvalidValue as problem:
             return self._faulty(name, problem)
         self.node(name=name, **options)(body)
-        return self._nodes[-1]
+        return self._built_in()
 
     def as_tool(
         self, *, output: Callable[[S], object], name: str | None = None, ends: bool = False
@@ -191,6 +191,13 @@ class Strategy(Graph[S, D]):
         """
         options = EffectOptions(name=name or "", ends=ends)
         return lambda function: StrategyTool(function, options, self, output)
+
+    def _built_in(self) -> Node:
+        """Marks the node that was added last as one of Perdure's own."""
+        node = self._nodes[-1]
+        assert isinstance(node, Plain)
+        node.built_in = True
+        return node
 
     def _chooser(
         self, model: ModelChoice[S], options: WorkOptions, history: object = None

@@ -10,9 +10,10 @@ import pytest
 from google.protobuf.json_format import MessageToDict
 
 import perdure
-from perdure.api import backend, pages
+from perdure.api import backend
 from perdure_store import Keyring
 from perdure_workflows.history.journal import Journal
+from perdure_workflows.runs import listing
 from perdure_workflows.temporal.binary import find_temporal
 from tests.api import shop
 from tests.api.callers import bearer
@@ -173,7 +174,7 @@ async def test_filters_list_a_reopened_run_once(api, world, monkeypatch, indexed
     async def has_search_attributes(temporal):
         return indexed
 
-    monkeypatch.setattr(pages, "has_search_attributes", has_search_attributes)
+    monkeypatch.setattr(listing, "has_search_attributes", has_search_attributes)
     name = world.refund.name
     runs = [(await world.park(f"{name}'s {n}"))[0] for n in range(2)]
     for run in runs:

@@ -250,7 +250,7 @@ class _Builder:
         if self.version == 2 and shape.ruling:
             parts.insert(shape.place, shape.newcomer)
         ruling = {shape.ruling: [NEWCOMER]} if shape.ruling else {}
-        graph = self.graph(shape.root, parts, ruling, **shape.options)
+        graph = self.graph(shape.root, parts, ruling, labels=_labels, **shape.options)
         if shape.newcomer in parts and shape.diverts:
             graph.edge(NEWCOMER, END, when=lambda state: True)
         return graph
@@ -369,6 +369,10 @@ def _renames(parts, old="", new=""):
         elif part.kind in ("loop", "approval"):
             found |= _renames(part.inside)
     return found
+
+
+def _labels(state):
+    return {"signed": len(state.trail), "amount": state.amount}
 
 
 def _convert(old):

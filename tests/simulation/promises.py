@@ -9,6 +9,7 @@ from perdure_protocol.results import GOES_ON, NotYet, Opened, Overtaken, Report
 from perdure_protocol.run import Entry, Run
 from perdure_workflows.history.rollback_plan import abandoned_steps
 from perdure_workflows.machine.outputs import Restart, Schedule
+from tests.simulation import replays
 from tests.simulation.graphs import EFFECTS, NEWCOMER, STRICT
 from tests.simulation.messages import Messages
 from tests.simulation.rows import Rows
@@ -225,6 +226,14 @@ class Judge:
         if run.ending.status == "completed":
             state = await timeline.value(run.root.state)
             self._whole(run, state["trail" if run.graph.version == 1 else "signed"], log)
+            self._labeled(run, state)
+        await replays.check(view, self.shape)
+
+    def _labeled(self, run, state):
+        """A run has none if it rose from format 1 after its last step."""
+        trail = state["trail" if run.graph.version == 1 else "signed"]
+        due = {"signed": str(len(trail)), "amount": str(state["amount"])}
+        assert run.labels in ({}, due), f"its labels are {run.labels}, and not {due}"
 
     def _decided_once(self):
         final = Counter()

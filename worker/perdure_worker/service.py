@@ -4,7 +4,7 @@ import asyncio
 import logging
 import sys
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
 from typing import Any, TypedDict
 
@@ -13,8 +13,9 @@ from temporalio.worker import PollerBehaviorSimpleMaximum, Worker, WorkerConfig
 
 from perdure_activities.attempt import Services
 from perdure_activities.executor import NEEDS_FORMAT_2, Executor
+from perdure_activities.lifespans import open_lifespans
 from perdure_protocol import limits, stored_names
-from perdure_protocol.errors import InvalidValue, PerdureError, Unavailable
+from perdure_protocol.errors import InvalidValue
 from perdure_protocol.formats import configured_format, worker_identity
 from perdure_protocol.records import Duration, seconds
 from perdure_store.blob_store import BlobStore
@@ -22,15 +23,14 @@ from perdure_store.sql import replacements
 from perdure_store.states import StateCache
 from perdure_strategies.graph.builder import Graph
 from perdure_strategies.graph.compiler import programs_by_name
-from perdure_strategies.graph.program import Program
 from perdure_worker import holders, queues, telemetry
 from perdure_worker.activity import Runtime, job_activity
 from perdure_worker.attempts import Journals
 from perdure_worker.fleet import Fleet
 from perdure_worker.heartbeats import Heartbeater
+from perdure_worker.indexing import Index
 from perdure_worker.registering import registered
 from perdure_workflows.resets import ResetRunner
-from perdure_workflows.temporal.search_attributes import ensure_search_attributes, until_searchable
 from perdure_workflows.temporal.store_binding import bind_store
 from perdure_workflows.waitlists import names as waitlist_names
 from perdure_workflows.waitlists.workflow import WaitlistWorkflow
@@ -94,6 +94,12 @@ class Service:
         if configured_format() == 1:
             for name in (n for n, all in self.programs.items() if all[-1].manifest.routing):
                 raise InvalidValue(NEEDS_FORMAT_2.format(name=name))
+        for name, versions in self.programs.items():
+            if blobs is None and any(each.graphs[""]._record_prompts for each in versions):
+                raise InvalidValue(
+                    f"'{name}' has record_prompts=True, which needs a store. Set PERDURE_STORE "
+                    "for every worker and client."
+                )
         self.own_queues, named = queues.served(self.programs, self.options.get("queues"))
         self.named_queues = {stored_names.NAMED_QUEUE + queue.name: queue for queue in named}
         """By their task queues."""
@@ -106,6 +112,7 @@ class Service:
             migration_timeout=seconds(self.options["migration_timeout"]),
         )
         self._executors = {n: Executor(all, self._services) for n, all in self.programs.items()}
+        self._index = Index(self._become_searchable)
         self._runtime: Runtime | None = None
         self._store_replacements = 0
         self._run_observer: Callable[[], WorkflowObserver | None] = lambda: None
@@ -124,6 +131,7 @@ class Service:
                     lambda: fleet.writes,
                     lambda: self._run_observer(),
                     searchable=lambda: self._services.searchable,
+                    label_terms=self._index.label_terms,
                     versioned=versioned,
                 )
             ],
@@ -162,10 +170,7 @@ class Service:
         """Opens what the strategies need, and runs a Temporal worker for each of `names`."""
         services = self._services
         async with AsyncExitStack() as stack:
-            with suppress(Unavailable):
-                services.searchable = await ensure_search_attributes(temporal)
-            if not services.searchable:
-                stack.callback(asyncio.create_task(self._become_searchable(temporal)).cancel)
+            await stack.enter_async_context(self._index.watched(temporal))
             stack.push_async_callback(services.models.aclose)
             stack.push_async_callback(services.mcp.aclose)
             if services.blobs is not None:
@@ -195,8 +200,7 @@ class Service:
             finally:  # All at once, so that they share one grace period.
                 await asyncio.gather(*(worker.shutdown() for worker in workers))
 
-    async def _become_searchable(self, temporal: Client) -> None:
-        await until_searchable(temporal)
+    def _become_searchable(self) -> None:
         self._services.searchable = True
 
     async def _open_telemetry(self, stack: AsyncExitStack, temporal: Client) -> None:
@@ -236,22 +240,6 @@ def _worker(temporal: Client, config: WorkerConfig) -> Worker:
         ) from None
     finally:
         sys.breakpointhook = hook
-
-
-async def open_lifespans(
-    programs: Sequence[Program], deps: dict[Graph[Any, Any], object], stack: AsyncExitStack
-) -> None:
-    """Adds to `deps` what each lifespan yields, unless it is there already."""
-    for graph in (graph for program in programs for graph in program.graphs.values()):
-        if graph._lifespan is not None and graph not in deps:
-            try:
-                deps[graph] = await stack.enter_async_context(
-                    asynccontextmanager(graph._lifespan)()
-                )
-            except Exception as error:
-                raise PerdureError(
-                    f"The lifespan of '{graph.name}' raised {type(error).__name__}: {error}"
-                ) from error
 
 
 def _checked(options: WorkerOptions) -> WorkerOptions:

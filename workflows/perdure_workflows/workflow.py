@@ -4,7 +4,7 @@ No user code runs here, so one class serves every strategy and no deploy can bre
 """
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 from typing import Any, NoReturn, Protocol, cast
@@ -69,6 +69,7 @@ class RunWorkflow(resets.NoticesResets):
     heartbeat_timeout: timedelta
     writes: "staticmethod[[], int]"
     searchable: "staticmethod[[], bool]"
+    label_terms: "staticmethod[[Mapping[str, str]], list[str] | None]"
     new_observer: "staticmethod[[], WorkflowObserver | None]"
 
     def __init__(self) -> None:
@@ -154,7 +155,7 @@ class RunWorkflow(resets.NoticesResets):
         if possible and workflow.patched(f"perdure-index-{self.task}"):
             self.indexed = True
             if summary := self.summary or workflow.memo_value(wire.MEMO, None):
-                _index(Summary.model_validate(summary))
+                self.index(Summary.model_validate(summary))
 
     def next_memo(self) -> dict[str, Any]:
         """The next execution's whole memo, since a memo that is passed replaces the old one."""
@@ -222,7 +223,27 @@ class RunWorkflow(resets.NoticesResets):
         self.summary = summary
         workflow.upsert_memo({wire.MEMO: summary.to_json()})
         if searchable or self.indexed:
-            _index(summary)
+            self.index(summary)
+
+    def index(self, summary: Summary) -> None:
+        """A replay does not compare the attributes, so they may depend on the worker.
+
+        A run whose labels cannot be indexed is left out of the index whole, since every query
+        allows for such runs. Otherwise a search for its label would miss it.
+        """
+        terms = self.label_terms(summary.labels)
+        updates: list[SearchAttributeUpdate[Any]] = [
+            wire.STATUS.value_set(summary.status),
+            wire.VERSION.value_set(summary.version or 0),
+            wire.ASKING.value_set(summary.asking),
+        ]
+        if summary.labels and terms is None:
+            updates = [update.key.value_unset() for update in updates]
+        elif terms:
+            updates.append(wire.LABELS.value_set(terms))
+        elif workflow.info().typed_search_attributes.get(wire.LABELS):
+            updates.append(wire.LABELS.value_unset())
+        workflow.upsert_search_attributes(updates)
 
     def result(self, close: Close) -> RawValue:
         if close.ending.status == "canceled" and Rule.CLOSES_AS_CANCELED.applies(self.machine.run):
@@ -242,15 +263,6 @@ class RunWorkflow(resets.NoticesResets):
         return result
 
 
-def _index(summary: Summary) -> None:
-    updates: list[SearchAttributeUpdate[Any]] = [
-        wire.STATUS.value_set(summary.status),
-        wire.VERSION.value_set(summary.version or 0),
-        wire.ASKING.value_set(summary.asking),
-    ]
-    workflow.upsert_search_attributes(updates)
-
-
 def _close_as_canceled() -> NoReturn:
     """The server lets any workflow close as Canceled, but the SDK only one that was asked to.
 
@@ -267,13 +279,15 @@ def workflow_class(
     observer: Callable[[], WorkflowObserver | None] = lambda: None,
     *,
     searchable: Callable[[], bool] = lambda: False,
+    label_terms: Callable[[Mapping[str, str]], list[str] | None] = lambda labels: None,
     versioned: bool = False,
 ) -> type:
     """Builds the workflow class for a worker. It is dynamic: its type is the strategy's name.
 
     `writes` returns the format to which the worker upgrades the runs that it works on.
-    `searchable` returns whether the search attributes are registered. `versioned` says that the
-    worker uses Worker Versioning. Any build can replay a run, so none is pinned to its build.
+    `searchable` returns whether the search attributes are registered. `label_terms` returns what
+    is indexed of some labels, or None if their attribute is not registered. `versioned` says that
+    the worker uses Worker Versioning. Any build can replay a run, so none is pinned to its build.
     """
 
     class PerdureRun(RunWorkflow):
@@ -283,6 +297,7 @@ def workflow_class(
     PerdureRun.heartbeat_timeout, PerdureRun.writes = heartbeat_timeout, staticmethod(writes)
     PerdureRun.new_observer = staticmethod(observer)
     PerdureRun.searchable = staticmethod(searchable)
+    PerdureRun.label_terms = staticmethod(label_terms)
     PerdureRun.run.__qualname__ = "PerdureRun.run"  # The SDK refuses a name with "<locals>".
     workflow.run(PerdureRun.run)
     behavior = VersioningBehavior.AUTO_UPGRADE if versioned else VersioningBehavior.UNSPECIFIED

@@ -124,7 +124,7 @@ def _from_server(name: str, endpoint: Endpoint, error: ServerError, mend: str) -
     cause = f"HTTP {status}: {' '.join(endpoint.redact(said).split())[:400]}"
 
     if _is_a_bad_draw(codes):
-        return ModelFault(f"{name} failed ({cause}).")
+        return ModelFault(f"{name} failed ({cause}).", down=False)
     if is_bad_key(error):
         # Leave out the server's message, which often quotes part of the key.
         key_env = endpoint.key_env

@@ -6,13 +6,14 @@ Written by `python -m tests.application.derive_sync`. Do not edit.
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast, overload
 
 import temporalio.client
 from pydantic import BaseModel
 
-from perdure.client import MIGRATE_BATCH, MIGRATE_WAIT_SECONDS
+from perdure.client import MIGRATE_BATCH, MIGRATE_WAIT_SECONDS, REPLAY_RUNS
 from perdure.client.client import Client as _Client
 from perdure.client.client import S
 from perdure.client.client import connect as _connect
@@ -22,6 +23,7 @@ from perdure.sync._derived.run import Run
 from perdure.sync._wrapping import Blocking, Items, wrapped
 from perdure_protocol import limits
 from perdure_protocol.decisions import ApprovalRequest
+from perdure_protocol.labels import LabelValues
 from perdure_protocol.records import Duration
 from perdure_protocol.statuses import State
 from perdure_protocol.store_records import Fact
@@ -33,8 +35,12 @@ from perdure_workflows.runs.views import Receipt, RunSummary, UntakenEvent
 if TYPE_CHECKING:
     from perdure.sync._derived.schedules import Schedules
     from perdure_strategies.graph.builder import Graph
+    from perdure_workflows.replay.views import ReplayReport
+    from perdure_workflows.runs.bulk import BulkReport
+    from perdure_workflows.runs.causes import Cause
     from perdure_workflows.runs.erasing import Erasure
     from perdure_workflows.runs.garbage import Collected
+    from perdure_workflows.runs.spending import UsageReport
     from perdure_workflows.versions.views import CheckReport, MigrateReport, VersionsReport
 
 
@@ -74,6 +80,7 @@ class Client(Blocking, of=_Client):
         pinned: bool = ...,
         budget: Budget | None = ...,
         subject: str | None = ...,
+        labels: LabelValues | None = ...,
         priority: int | None = ...,
         fairness_key: str | None = ...,
         send: Any = ...,
@@ -90,6 +97,7 @@ class Client(Blocking, of=_Client):
         pinned: bool = ...,
         budget: Budget | None = ...,
         subject: str | None = ...,
+        labels: LabelValues | None = ...,
         priority: int | None = ...,
         fairness_key: str | None = ...,
         send: Any = ...,
@@ -105,6 +113,7 @@ class Client(Blocking, of=_Client):
         pinned: bool = False,
         budget: Budget | None = None,
         subject: str | None = None,
+        labels: LabelValues | None = None,
         priority: int | None = None,
         fairness_key: str | None = None,
         send: Any = None,
@@ -114,7 +123,8 @@ class Client(Blocking, of=_Client):
         """Starts a run, with or without a worker. Repeating an id and input gives the same run.
 
         The same id with another input is refused. A `pinned` run finishes on the version that it
-        starts on. `subject` is the person whom it is about, for memory and for erasure.
+        starts on. `subject` is the person whom it is about, for memory and for erasure. `labels`
+        are names and values by which it is found.
 
         When workers are busy, `priority` 1 goes first and 5 last, and the default is 3. Within
         one priority, runs with different values of `fairness_key` take turns.
@@ -130,6 +140,7 @@ class Client(Blocking, of=_Client):
                 pinned=pinned,
                 budget=budget,
                 subject=subject,
+                labels=labels,
                 priority=priority,
                 fairness_key=fairness_key,
                 send=send,
@@ -175,10 +186,136 @@ class Client(Blocking, of=_Client):
         return cast("Run[Any]", wrapped(result))
 
     def runs(
-        self, *, strategy: str | None = None, status: State | None = None, only_open: bool = False
+        self,
+        *,
+        strategy: str | None = None,
+        status: State | None = None,
+        only_open: bool = False,
+        labels: LabelValues | None = None,
+        cause: str | None = None,
     ) -> Generator[RunSummary, None, None]:
         """Lists runs: open ones first, then newest first. The list may lag by about a second."""
-        return Items(self._async.runs(strategy=strategy, status=status, only_open=only_open))
+        return Items(
+            self._async.runs(
+                strategy=strategy, status=status, only_open=only_open, labels=labels, cause=cause
+            )
+        )
+
+    def causes(
+        self, *, strategy: str | None = None, labels: LabelValues | None = None
+    ) -> list[Cause]:
+        """Groups the blocked runs by strategy, node and kind of error. It reads no history."""
+        return call(self._async.causes(strategy=strategy, labels=labels))
+
+    def usage(
+        self,
+        *,
+        by: str = "strategy",
+        since: datetime | Duration | None = None,
+        strategy: str | None = None,
+        labels: LabelValues | None = None,
+    ) -> UsageReport:
+        """Adds up what runs have spent, by `strategy`, `version`, `day` or `label:NAME`.
+
+        It counts the runs that started `since` a time, or so long ago. It reads no history.
+        """
+        return call(self._async.usage(by=by, since=since, strategy=strategy, labels=labels))
+
+    def resume_all(
+        self,
+        *,
+        cause: str | None = None,
+        strategy: str | None = None,
+        labels: LabelValues | None = None,
+        ids: Sequence[str] | None = None,
+        dry_run: bool = False,
+        per_second: float | None = None,
+        limit: int | None = None,
+        by: str | None = None,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> BulkReport:
+        """Resumes the blocked and paused runs that fit, by default ten a second.
+
+        It is safe to cancel, and to repeat. A run with an effect in doubt is left as it is. `ids`,
+        such as a dry run's, take the place of Temporal's list. At most `limit` runs get the
+        command. `progress` is told how many runs have their verdict, and how many there are.
+        """
+        return call(
+            self._async.resume_all(
+                cause=cause,
+                strategy=strategy,
+                labels=labels,
+                ids=ids,
+                dry_run=dry_run,
+                per_second=per_second,
+                limit=limit,
+                by=by,
+                progress=relayed(progress),
+            )
+        )
+
+    def pause_all(
+        self,
+        *,
+        cause: str | None = None,
+        strategy: str | None = None,
+        labels: LabelValues | None = None,
+        ids: Sequence[str] | None = None,
+        dry_run: bool = False,
+        per_second: float | None = None,
+        limit: int | None = None,
+        by: str | None = None,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> BulkReport:
+        """Pauses the open runs that fit. The rest is as for `resume_all`."""
+        return call(
+            self._async.pause_all(
+                cause=cause,
+                strategy=strategy,
+                labels=labels,
+                ids=ids,
+                dry_run=dry_run,
+                per_second=per_second,
+                limit=limit,
+                by=by,
+                progress=relayed(progress),
+            )
+        )
+
+    def cancel_all(
+        self,
+        *,
+        cause: str | None = None,
+        strategy: str | None = None,
+        labels: LabelValues | None = None,
+        ids: Sequence[str] | None = None,
+        undo: bool = False,
+        reason: str | None = None,
+        dry_run: bool = False,
+        per_second: float | None = None,
+        limit: int | None = None,
+        by: str | None = None,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> BulkReport:
+        """Cancels the open runs that fit. Only with `undo` is it paced by default.
+
+        The rest is as for `resume_all` and `Run.cancel`.
+        """
+        return call(
+            self._async.cancel_all(
+                cause=cause,
+                strategy=strategy,
+                labels=labels,
+                ids=ids,
+                undo=undo,
+                reason=reason,
+                dry_run=dry_run,
+                per_second=per_second,
+                limit=limit,
+                by=by,
+                progress=relayed(progress),
+            )
+        )
 
     def approvals(self, *, strategy: str | None = None) -> Generator[ApprovalRequest, None, None]:
         """Lists the open approval requests, newest run first.
@@ -196,6 +333,46 @@ class Client(Blocking, of=_Client):
         pinned runs, and `migration_timeout` limits one run's migration.
         """
         return call(self._async.check(*strategies, migration_timeout=migration_timeout))
+
+    def replay(
+        self,
+        *strategies: Graph[Any, Any],
+        ids: Sequence[str] = (),
+        last: int = REPLAY_RUNS,
+        node: str | None = None,
+        at: int | None = None,
+        recorded_nodes: Sequence[str] = (),
+        recorded_fields: Sequence[str] = (),
+        added_nodes: Sequence[str] = (),
+        deps: object = None,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> ReplayReport:
+        """Runs this code over recorded runs, and names the first step at which each would differ.
+
+        It takes the runs of `ids`, or else the `last` that started. It calls no model, and runs no
+        effect, tool, undo or hook. Plain nodes do run here, and may read the world.
+
+        Args:
+            node: Rerun only this node, or only its visit `at` one step.
+            recorded_nodes: These do not run. What they did is taken from history.
+            recorded_fields: These are not compared, and are taken from history.
+            added_nodes: New nodes through which the route may lead.
+            deps: Given to nodes as `ctx.deps`, in place of what the lifespans would yield.
+        """
+        return call(
+            self._async.replay(
+                *strategies,
+                ids=ids,
+                last=last,
+                node=node,
+                at=at,
+                recorded_nodes=recorded_nodes,
+                recorded_fields=recorded_fields,
+                added_nodes=added_nodes,
+                deps=deps,
+                progress=relayed(progress),
+            )
+        )
 
     def migrate(
         self,

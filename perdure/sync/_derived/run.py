@@ -19,6 +19,8 @@ from perdure_workflows.runs.inputs import Changes
 from perdure_workflows.runs.views import Effect, LogEntry, RollbackPlan, Status
 
 if TYPE_CHECKING:
+    from perdure_strategies.graph.builder import Graph
+    from perdure_workflows.replay.prompts import Prompt
     from perdure_workflows.runs.streaming import StreamEvent
 
 
@@ -68,6 +70,19 @@ class Run(Blocking, Generic[S], of=_Run):
     def export(self) -> dict[str, Any]:
         """Returns a checkpoint file's content as JSON, encrypted if the client has keys."""
         return call(self._async.export())
+
+    def recording(self) -> dict[str, Any]:
+        """Returns a file's content for `testing.replay`, encrypted if the client has keys."""
+        return call(self._async.recording())
+
+    def prompt(
+        self, at: int | str | None = None, *, strategy: Graph[Any, Any] | None = None
+    ) -> Prompt:
+        """The request that a model got at a step, or last at a node. By default, the latest.
+
+        Unless the run has `record_prompts`, it is rebuilt from `strategy` and the state.
+        """
+        return call(self._async.prompt(at, strategy=strategy))
 
     def approve(
         self,

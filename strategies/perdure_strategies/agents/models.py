@@ -3,9 +3,12 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
+from datetime import timedelta
 from typing import Any, Literal, TypeAlias, get_args
 
+from perdure_protocol import limits
 from perdure_protocol.errors import InvalidValue, PermanentError
+from perdure_protocol.records import Duration, seconds
 from perdure_strategies.agents.messages import Message
 from perdure_strategies.graph.queues import Queue
 
@@ -52,6 +55,7 @@ class Model:
         prices: Needed for a run's cost, and so for a budget of cost.
         fallback: The model to ask when this one fails.
         queue: Where its requests are made, as for a rate limit that all workers share.
+        wait_out: How long a run that its outage has blocked goes on trying. 0 leaves it blocked.
     """
 
     name: str
@@ -65,6 +69,7 @@ class Model:
     prices: Prices | None = None
     fallback: "Model | str | None" = None
     queue: Queue | str | None = None
+    wait_out: Duration = limits.OUTAGE_SECONDS
 
     def __post_init__(self) -> None:
         if problem := next(self._problems(), None):
@@ -87,6 +92,11 @@ class Model:
         if reserved := (_SET_BY_PERDURE | ALSO_SET.get(self.api, set())) & self.settings.keys():
             names = ", ".join(sorted(reserved))
             yield f"Perdure sets {names} in each request. Remove it from `settings`."
+        length = (
+            seconds(self.wait_out) if isinstance(self.wait_out, float | int | timedelta) else -1
+        )
+        if not 0 <= length <= limits.LONGEST_OUTAGE_SECONDS:
+            yield "wait_out takes seconds or a timedelta, from 0 to a week."
         if not isinstance(self.headers, Mapping):
             yield "headers must be a dict of names and values."
         for name, value in self.headers.items():
@@ -114,6 +124,8 @@ class Schema:
     name: str
     json: dict[str, Any]
     description: str = ""
+    remote: bool = False
+    """It is the tool of an MCP server."""
 
 
 @dataclass(frozen=True)
@@ -140,6 +152,11 @@ class Restart(str):
 
 class ModelFault(Exception):
     """A request failed, and another attempt may succeed."""
+
+    def __init__(self, message: str, *, down: bool = True) -> None:
+        super().__init__(message)
+        self.down = down
+        """The fault is the server's, and not that of one reply which its model wrote."""
 
 
 class ContextOverflow(PermanentError):

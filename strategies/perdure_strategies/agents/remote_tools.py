@@ -38,7 +38,9 @@ class RemoteTools:
 
     async def schemas(self, ctx: Context[Any]) -> list[Schema]:
         return [
-            Schema(f"{self.name}__{alias}", for_models(tool.parameters), tool.description)
+            Schema(
+                f"{self.name}__{alias}", for_models(tool.parameters), tool.description, remote=True
+            )
             for alias, tool in (await self._offered(ctx)).items()
         ]
 

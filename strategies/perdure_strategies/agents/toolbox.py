@@ -18,7 +18,7 @@ from perdure_strategies.agents.models import Schema
 from perdure_strategies.agents.questions import Question, ask_user
 from perdure_strategies.agents.remote_tools import RemoteTools
 from perdure_strategies.agents.tools import MCPTools, Tool, ToolError
-from perdure_strategies.context import Context
+from perdure_strategies.context import Context, world_of
 from perdure_strategies.graph.builder import Graph, S
 
 Tools: TypeAlias = Sequence[Tool[..., Any] | MCPTools]
@@ -83,6 +83,8 @@ class Toolbox:
 
     async def schemas(self, ctx: Context[Any], offered: Collection[str]) -> list[Schema]:
         schemas = [tool.schema for tool in self.local.values()]
+        if self._remote and world_of(ctx).offline:
+            offered = {name for name in offered if name in self.local or name in self.handoffs}
         for name, server in self._remote.items():
             if name in offered or name in map(self._server_of, offered):
                 schemas += await server.schemas(ctx)

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from typing_extensions import TypeForm, TypeVar
 
 from perdure_protocol.decisions import ApprovalRequest
+from perdure_protocol.labels import LabelValues
 from perdure_protocol.manifest import On
 from perdure_protocol.position import NodeError
 from perdure_protocol.records import Duration, seconds
@@ -45,6 +46,9 @@ class Graph(Generic[S, D]):
     partial result after every `checkpoint_every` nodes. `exclusive` gives a run's key: runs of one
     key take turns, in order of arrival. Only the outermost graph may set that, `budget` and
     `undo_on_failure`.
+
+    `labels` gives the names and values by which a run is found. `record_prompts` keeps each request
+    to a model in the store. Both count only on the outermost graph.
     """
 
     def __init__(
@@ -59,6 +63,8 @@ class Graph(Generic[S, D]):
         budget: Budget | None = None,
         undo_on_failure: bool = False,
         exclusive: Callable[[S], Key] | None = None,
+        labels: Callable[[S], LabelValues] | None = None,
+        record_prompts: bool = False,
     ) -> None:
         self.name = name
         self.state = state
@@ -69,6 +75,8 @@ class Graph(Generic[S, D]):
         self._budget = budget
         self._undo_on_failure = undo_on_failure
         self._exclusive = exclusive
+        self._labels = labels
+        self._record_prompts = record_prompts
         self._nodes: list[Node] = []
         self._edges: list[Edge] = []
         self._migrations: list[Migration] = []

@@ -62,6 +62,8 @@ def graph_problems(graph: Graph[Any, Any], *, nested: bool) -> Iterator[str]:
         yield f"exclusive= of '{graph.name}' must be a plain function of the state alone"
     elif graph._exclusive is not None and nested:
         yield f"'{graph.name}' is nested, so it cannot take turns. Run it with child()"
+    if graph._labels is not None and not _is_plain(graph._labels, 1):
+        yield f"labels= of '{graph.name}' must be a plain function of the state that gives a dict"
     if graph._lifespan and not inspect.isasyncgenfunction(graph._lifespan):
         yield f"the lifespan of '{graph.name}' must be an `async def` that yields once"
     for edge in graph._edges:

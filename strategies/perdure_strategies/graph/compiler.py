@@ -69,6 +69,10 @@ def programs_by_name(strategies: Sequence[Graph[Any, Any]]) -> dict[str, list[Pr
     return programs
 
 
+def newest_programs(strategies: Sequence[Graph[Any, Any]]) -> dict[str, Program]:
+    return {name: versions[-1] for name, versions in programs_by_name(strategies).items()}
+
+
 class _Compiler:
     def __init__(self) -> None:
         self.program = Program()

@@ -46,6 +46,8 @@ class Plain(Node):
     metered: bool = False
     """The node makes a model request, so it starts only while some budget is left."""
     queue: Queue | str | None = None
+    built_in: bool = field(default=False, init=False)
+    """Perdure wrote its function, which reaches models and memory only through its context."""
 
 
 @dataclass(kw_only=True, eq=False)

@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 
-from perdure_protocol import patches
 from perdure_protocol.errors import InvalidValue, Unavailable
 from perdure_protocol.events import Started
 from perdure_protocol.ledger import LedgerEntry
@@ -11,10 +10,10 @@ from perdure_protocol.manifest import Manifest
 from perdure_protocol.records import Json
 from perdure_protocol.results import Link
 from perdure_protocol.run import Entry, Run
-from perdure_protocol.values import Change, Handle, StoredValue, split_ref
+from perdure_protocol.values import Change, Handle, StoredValue
 from perdure_workflows.history.fold import Fold
+from perdure_workflows.history.values import Values
 
-_REMEMBERED_VALUES = 4
 _REMEMBERED_BYTES = 16 * 2**20
 
 
@@ -41,7 +40,7 @@ class Timeline:
         self._changes: dict[int, tuple[StoredValue, dict[str, Change]]] = {}
         self._stored_sizes: dict[int, int] = {}
         """Sizes of the `_changes` entries that came from the store, least recently used first."""
-        self._values: dict[str, Json] = {}
+        self._values = Values()
 
     async def segments(self) -> AsyncIterator[Fold]:
         """Newest first."""
@@ -120,31 +119,9 @@ class Timeline:
 
     async def value(self, handle: Handle) -> Json:
         """Do not change what this returns: values share their parts."""
-        if handle.ref is None:
-            return handle.value
-        ref: str | None = handle.ref
-        way: list[Change] = []
-        while ref is not None and split_ref(ref)[0] not in self._values and "#" not in ref:
-            way.append(await self._change(ref))
-            ref = way[-1].base
-        value = None
-        if ref is not None:
-            whole, index = split_ref(ref)
-            value = (
-                self._values[whole]
-                if index is None
-                else (await self.value(Handle(ref=whole)))[index]
-            )
-        for change in reversed(way):
-            value = patches.apply(value, change.patch)
-        if "#" not in handle.ref:
-            self._values.pop(handle.ref, None)
-            self._values[handle.ref] = value
-            if len(self._values) > _REMEMBERED_VALUES:
-                del self._values[next(iter(self._values))]
-        return value
+        return await self._values.of(handle, self.change)
 
-    async def _change(self, ref: str) -> Change:
+    async def change(self, ref: str) -> Change:
         async for fold in self.segments():
             for stored in fold.changes_by_ref.get(ref, ()):
                 if found := (await self._changes_in(stored)).get(ref):

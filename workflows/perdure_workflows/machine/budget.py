@@ -19,7 +19,7 @@ def allows(turn: Turn, loc: Location, task: jobs.NodeTask) -> bool:
             f"time, so it may be in an endless loop at '{loc.path}'. Make them longer, or run "
             f"`perdure resume {turn.id}` to allow as many again."
         )
-        turn.block(visit, reason, loc)
+        turn.block(visit, "loop", reason, loc)
         return False
     counts = isinstance(task, jobs.RunNode | jobs.RunEffect | jobs.Open | jobs.Interrupt)
     if not counts or visit.doubt or visit.call_end:
@@ -30,7 +30,7 @@ def allows(turn: Turn, loc: Location, task: jobs.NodeTask) -> bool:
             f"in an endless loop at '{loc.path}'. Run `perdure resume {turn.id}` to "
             "allow as many again, or raise max_steps."
         )
-        turn.block(visit, reason, loc)
+        turn.block(visit, "loop", reason, loc)
         return False
     return _affordable(turn, metered=run.graph.nodes[visit.node].metered)
 

@@ -56,6 +56,7 @@ def count(turn: Turn, loc: Location, child: Child, usage: Usage) -> None:
     """The ledger has the sum, so that no later wait for this child counts any of it again."""
     if usage != Usage():
         child.counted += usage
+        turn.run.others_usage += usage
         _account(turn, loc, child, "counted its child's usage", before=loc.state, awaiting=True)
 
 
@@ -191,7 +192,7 @@ def partly_undone(turn: Turn, reason: str) -> None:
     undo.doubt = None
     if run.ending is None:
         mend = f"Take that back by hand, and run `perdure resolve {turn.id} --done`."
-        turn.block(undo, f"{turn.name(undo, None)} is not complete. {reason} {mend}")
+        turn.block(undo, "undo_failed", f"{turn.name(undo, None)} is not complete. {reason} {mend}")
         return
     effect = run.undos.pop(0).effect.with_status("left")
     turn.log("undo", "not wholly undone", path=effect.path, detail=reason, effect=effect)

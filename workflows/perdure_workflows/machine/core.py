@@ -9,7 +9,6 @@ from perdure_protocol.events import (
     Reset,
     Signaled,
     Started,
-    Summary,
     TimerFired,
 )
 from perdure_protocol.jobs import Bind, Migrate
@@ -24,11 +23,12 @@ from perdure_workflows.machine import (
     late_results,
     on_command,
     on_result,
+    summary,
     takeover,
     tickets,
 )
-from perdure_workflows.machine.outputs import Continue, Output, Publish, SetTimer
-from perdure_workflows.machine.status import alarms, positions, status_of
+from perdure_workflows.machine.outputs import Continue, Output, SetTimer
+from perdure_workflows.machine.status import alarms
 from perdure_workflows.machine.turn import Turn
 
 
@@ -80,7 +80,7 @@ class Machine:
                     on_result.take_rider(turn, *turn.due.pop(0))
                 dispatch.advance(turn)
             _set_timer(turn)
-            _publish(turn)
+            summary.publish(turn)
         return turn.outputs
 
 
@@ -92,7 +92,7 @@ def _start(turn: Turn, event: Started) -> None:
         turn.outputs += opening.log
         return
     run.pinned, run.budget, run.subject = opening.pinned, opening.budget, opening.subject
-    run.parent = opening.parent
+    run.parent, run.given_labels = opening.parent, opening.labels
     if opening.ticket is not None:
         tickets.take(turn, opening.ticket.model_copy(deep=True))
         run.exclusive = opening.ticket.key, opening.ticket.waitlist
@@ -144,22 +144,3 @@ def _set_timer(turn: Turn) -> None:
     if due is not None and (not timers or due < min(timers)):
         timers.append(due)
         turn.outputs.append(SetTimer(max(1, due - turn.now_ms)))
-
-
-def _publish(turn: Turn) -> None:
-    run = turn.run
-    status, reason = status_of(run)
-    summary = Summary(
-        status=status,
-        version=run.manifest.version if run.manifest else None,
-        asking=bool(approvals.open_requests(run)),
-        subject=run.subject,
-        format=run.newest_format,
-    )
-    if status != "working":  # Otherwise every step would write a summary.
-        summary.at = positions(run)[: limits.SUMMARY_PATHS]
-        summary.reason = reason and reason[: limits.SUMMARY_REASON_CHARS]
-    text = summary.model_dump_json()
-    if text != run.segment.published and (run.manifest or status != "working"):
-        run.segment.published = text
-        turn.outputs.append(Publish(summary, run.searchable))

@@ -1,11 +1,12 @@
 """Handles a failed attempt: wait, retry, take an error edge, or block the run."""
 
 from perdure_protocol import limits, results
+from perdure_protocol.causes import CauseKind
 from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import ACTING, Notify, Undo
 from perdure_protocol.position import Location, NodeError, Progress
 from perdure_protocol.results import Faulted, Interrupted, Report
-from perdure_workflows.machine import calls, stalls, tool_calls
+from perdure_workflows.machine import calls, outages, stalls, tool_calls
 from perdure_workflows.machine.doubts import note_outcome
 from perdure_workflows.machine.turn import Turn
 
@@ -20,6 +21,7 @@ def interrupted(
         )
     progress.crashes += bool(result.mark and result.crashed)
     progress.delays += 1
+    progress.traceback = None
     progress.trouble = f"Its last try came to nothing: {result.reason}."
     if progress.crashes >= limits.LOST_WORKERS:
         reason = (
@@ -27,7 +29,7 @@ def interrupted(
             "it may be what kills them. Look at the workers' logs and memory, then run "
             f"`perdure resume {turn.id}`."
         )
-        turn.block(progress, reason, loc)
+        turn.block(progress, "lost_workers", reason, loc)
     elif stalls.count(turn, progress, loc, progress.trouble):
         if progress.delays > 2:
             stalls.back_off(turn, progress)
@@ -44,16 +46,18 @@ def faulted(
     report: Report,
 ) -> None:
     error = result.error
+    if error.type == "OutcomeUnknown":  # It only found the doubt again, which the last one left.
+        result = result.model_copy(update={"traceback": progress.traceback})
     progress.failures += result.counted
     progress.delays += not result.counted
-    progress.stalls = 0
+    progress.stalls, progress.traceback, progress.outage = 0, result.traceback, None
     if result.counted:
         progress.last_error = error
     what = {Notify.tag: "notice", Undo.tag: "undo"}.get(doing, "try")
     waits = not result.counted and result.retry_seconds is not None
     summary = "waits before the next try" if waits else f"{what} failed ({error.type})"
-    path = {} if loc else {"path": error.node or None}
-    turn.log("try", summary, loc, detail=error.message, usage=report.usage, **path)
+    more = {"traceback": result.traceback} | ({} if loc else {"path": error.node or None})
+    turn.log("try", summary, loc, detail=error.message, usage=report.usage, **more)
     if progress.did_happen:
         _block_with_result(turn, progress, loc, error)
         return
@@ -80,18 +84,13 @@ def faulted(
     elif progress.doubt and not (
         result.raised or (result.idempotent and progress.doubt.idempotent)
     ):
-        _block_in_doubt(turn, progress, loc, error)
+        looked = result.fate is None and error.type != "OutcomeUnknown" and doing != Undo.tag
+        _block_in_doubt(turn, progress, loc, error, "lookup_failed" if looked else "in_doubt")
     elif progress.doubt or not (loc and escalate(turn, loc, error)):
-        tries = "" if progress.failures < 2 else f" {progress.failures} times"
-        mend = f"Mend the cause, then run `perdure resume {turn.id}`."
-        if progress.doubt or (doing == Undo.tag and not Rule.PLAIN_UNDO_FAILURES.applies(turn.run)):
-            mend = (
-                f"It may have happened all the same (key {progress.key}). If so, run `perdure "
-                f"resolve {turn.id} --done`. To try it again, run `perdure resume {turn.id}`."
-            )
-        elif doing == Undo.tag:
-            mend += f" Or undo it by hand, and run `perdure resolve {turn.id} --done`."
-        turn.block(progress, f"{name} failed{tries}: {str(error).rstrip('.')}. {mend}", loc)
+        if loc and result.outage_seconds:
+            outages.begin(turn, loc, result)
+        else:
+            _block_as_failed(turn, progress, doing, loc, error)
 
 
 def failed(turn: Turn, loc: Location, reason: str) -> None:
@@ -103,9 +102,26 @@ def failed(turn: Turn, loc: Location, reason: str) -> None:
         and Rule.DOUBT_BLOCKS_FAIL.applies(turn.run)
         and any(turn.run.graph.nodes[b].tolerant for b in blocks)
     ):
-        _block_in_doubt(turn, visit, loc, error)  # The map would wait for it, and try it for ever.
+        # The map would wait for it, and try it for ever.
+        _block_in_doubt(turn, visit, loc, error, "in_doubt")
     elif not escalate(turn, loc, error, edges=False):
         turn.end("failed", reason)
+
+
+def _block_as_failed(
+    turn: Turn, progress: Progress, doing: str, loc: Location | None, error: NodeError
+) -> None:
+    tries = "" if progress.failures < 2 else f" {progress.failures} times"
+    mend = f"Mend the cause, then run `perdure resume {turn.id}`."
+    if progress.doubt or (doing == Undo.tag and not Rule.PLAIN_UNDO_FAILURES.applies(turn.run)):
+        mend = (
+            f"It may have happened all the same (key {progress.key}). If so, run `perdure "
+            f"resolve {turn.id} --done`. To try it again, run `perdure resume {turn.id}`."
+        )
+    elif doing == Undo.tag:
+        mend += f" Or undo it by hand, and run `perdure resolve {turn.id} --done`."
+    reason = f"{turn.name(progress, loc)} failed{tries}: {str(error).rstrip('.')}. {mend}"
+    turn.block(progress, "undo_failed" if doing == Undo.tag else "failed", reason, loc, error)
 
 
 def _block_with_result(
@@ -117,10 +133,12 @@ def _block_with_result(
         f"taken: {str(error).rstrip('.')}. Mend that and run `perdure resume {turn.id}`, which "
         f"does not call it again. Or go on with `perdure resolve {turn.id} --done --set JSON`."
     )
-    turn.block(progress, reason, loc)
+    turn.block(progress, "failed", reason, loc, error)
 
 
-def _block_in_doubt(turn: Turn, progress: Progress, loc: Location | None, error: NodeError) -> None:
+def _block_in_doubt(
+    turn: Turn, progress: Progress, loc: Location | None, error: NodeError, kind: CauseKind
+) -> None:
     if error.type == "OutcomeUnknown" and progress.doubt and progress.doubt.cause:
         error = progress.doubt.cause  # This attempt only found the doubt again.
     reason = (
@@ -128,7 +146,7 @@ def _block_in_doubt(turn: Turn, progress: Progress, loc: Location | None, error:
         f"Look it up, then run `perdure resolve {turn.id} --done` or "
         f"`perdure resolve {turn.id} --retry`."
     )
-    turn.block(progress, reason, loc)
+    turn.block(progress, kind, reason, loc, error)
 
 
 def escalate(turn: Turn, loc: Location, error: NodeError, *, edges: bool = True) -> bool:

@@ -6,6 +6,7 @@ from perdure_protocol import limits, results
 from perdure_protocol.events import JobEnded
 from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import ACTING, LookAtChild, Notify
+from perdure_protocol.labels import DerivedLabels
 from perdure_protocol.manifest import parent
 from perdure_protocol.position import Block, Location, Progress, Visit, all_visits
 from perdure_protocol.results import Asked, Report, Rider, Stepped
@@ -22,6 +23,7 @@ from perdure_workflows.machine import (
     listening,
     losses,
     on_failure,
+    outages,
     outbox,
     redeploys,
     run_tasks,
@@ -66,7 +68,14 @@ def handle(turn: Turn, event: JobEnded) -> bool:
 
 def apply(turn: Turn, progress: Progress, loc: Location | None, doing: str, report: Report) -> None:
     run = turn.run
+    if progress.outage is not None:
+        progress.blocked = False
+        if loc and isinstance(fault := report.result, results.Faulted) and fault.outage_seconds:
+            outages.go_on(turn, loc, progress.outage, fault)  # It uses up no budget.
+            return
     run.usage += report.usage
+    if report.labels is not None:
+        _label(turn, report.labels)
     if loc and loc.visit.child:
         run.told_children = None
     if doing == LookAtChild.tag and loc and progress.child:
@@ -108,7 +117,14 @@ def apply(turn: Turn, progress: Progress, loc: Location | None, doing: str, repo
             _take_result(turn, loc, doing, report)
 
 
+def _label(turn: Turn, labels: DerivedLabels) -> None:
+    kept = {"values": turn.run.derived.values} if labels.problem else {}
+    turn.run.derived = labels.model_copy(update=kept)
+
+
 def take_rider(turn: Turn, loc: Location, rider: Rider) -> None:
+    if rider.labels is not None:
+        _label(turn, rider.labels)
     _take_result(turn, loc, "", Report(format=turn.run.format, result=rider.result))
 
 
@@ -228,6 +244,7 @@ def _step(turn: Turn, loc: Location, result: Stepped, report: Report) -> None:
         f"took its error edge ({result.error.type})" if result.error else ended,
         loc,
         detail=result.error and result.error.message,
+        traceback=result.traceback,
         usage=report.usage,
         since=visit.since,
         also=result.also,

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from perdure_protocol.events import Opening, Summary
-from perdure_protocol.jobs import Job
+from perdure_protocol.jobs import Job, Join, Open, Place
+from perdure_protocol.results import Rider
 from perdure_protocol.run import Ending, Entry
 
 
@@ -43,8 +44,18 @@ class Restart(NamedTuple):
     """The run has taken over another execution's past, in place of this segment's."""
 
 
+class Rode(NamedTuple):
+    """A rider has taken the place of a job. That needs no action: it is for readers of history."""
+
+    place: Place
+    task: Open | Join
+    rider: Rider
+
+
 class Close(NamedTuple):
     ending: Ending
 
 
-Output = Schedule | Abandon | Recall | SetTimer | Publish | Continue | Restart | Close | Entry
+Output = (
+    Schedule | Abandon | Recall | SetTimer | Publish | Continue | Restart | Rode | Close | Entry
+)

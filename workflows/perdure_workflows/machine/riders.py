@@ -12,6 +12,7 @@ from perdure_protocol.manifest import END
 from perdure_protocol.position import Location
 from perdure_protocol.results import Rider
 from perdure_protocol.values import Handle
+from perdure_workflows.machine.outputs import Rode
 from perdure_workflows.machine.turn import Turn
 
 
@@ -21,6 +22,8 @@ def has_done(turn: Turn, loc: Location, task: NodeTask) -> bool:
         return False
     if rider := turn.riders.pop(Rider.name(loc.visit.node, loc.state, task), None):
         turn.due.append((loc, rider))
+        place = Place(node=loc.visit.node, path=loc.path, key="", state=loc.state)
+        turn.outputs.append(Rode(place, task, rider))
     return rider is not None
 
 

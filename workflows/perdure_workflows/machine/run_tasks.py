@@ -206,4 +206,4 @@ def _refuse(turn: Turn, reason: str) -> None:
         run.rollback = None
     else:
         mend = f"To close it without undoing, run `perdure cancel {turn.id}`."
-        turn.block(run.run_task, f"{reason} {mend}")
+        turn.block(run.run_task, "failed", f"{reason} {mend}")

@@ -16,7 +16,7 @@ from perdure_workflows.machine.turn import Turn
 def ready(turn: Turn, progress: Progress) -> bool:
     return (
         progress.job is None
-        and not progress.blocked
+        and (not progress.blocked or progress.outage is not None)
         and max(progress.not_before_ms or 0, progress.lease_ms or 0) <= turn.now_ms
         and not (progress.call_end and _is_laden(turn.run))
     )
@@ -51,6 +51,7 @@ def schedule(
         now_ms=turn.now_ms,
         past_graphs=list(run.past_graphs),
         pinned=run.pinned,
+        labels=run.derived.mark,
         fenced=progress.delays > 0,
         parked=(run.stall or "") if run.probe and progress is run.run_task else None,
     )

@@ -80,7 +80,7 @@ def count(turn: Turn, progress: Progress, loc: Location | None, cause: str) -> b
         f"{cause.removesuffix(results.GOES_ON)} Mend the cause, then run "
         f"`perdure resume {turn.id}`."
     )
-    turn.block(progress, reason, loc)
+    turn.block(progress, "stalled", reason, loc)
     return False
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from perdure_protocol.decisions import moment
 from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import Notify
-from perdure_protocol.position import active_visits, all_visits
+from perdure_protocol.position import Progress, Visit, active_visits, all_visits
 from perdure_protocol.run import Run
 from perdure_protocol.statuses import State
 from perdure_workflows.machine import children, exclusive, takeover, tickets
@@ -21,18 +21,9 @@ def status_of(run: Run) -> tuple[State, str | None]:
         return "blocked", run.stall or run.reroute_warning
     if run.takeover and not run.run_task.blocked:
         return "working", takeover.pending(run)
-    visits = (
-        []
-        if run.ending or run.rollback or run.undos
-        else [s.visit for s in active_visits(run.root)]
-    )
-    suspended = [s.visit for s in all_visits(run.root) if s.visit.doubt and visits]
-    errands = [run.outbox] if run.outbox else []
-    all_progress = list(
-        {id(e): e for e in [run.run_task, *errands, *run.undos[:1], *visits, *suspended]}.values()
-    )
-    resting = {id(e) for e in visits if run.paused and Rule.PAUSE_HIDES_STALLS.applies(run)}
-    blocked = [e.trouble for e in all_progress if e.blocked or (e.stalled and id(e) not in resting)]
+    visits, errands = _visits_at_work(run), [run.outbox] if run.outbox else []
+    all_progress = _work_in_hand(run, visits)
+    blocked = [each.trouble for each in all_progress if _blocks(run, each)]
     trouble = next((e.trouble for e in all_progress if e.trouble and not e.blocked), None)
     busy = any(progress.doing not in (None, Notify.tag) for progress in run.all_progress())
     busy |= any(outbox.not_before_ms and not outbox.after_child for outbox in errands)
@@ -63,6 +54,36 @@ def status_of(run: Run) -> tuple[State, str | None]:
             until = f"{moment(visit.wake_ms):%Y-%m-%d %H:%M:%S} UTC"
             return "working", f"'{visit.node}' sleeps until {until}."
     return "waiting", _awaited(run)
+
+
+def _visits_at_work(run: Run) -> list[Visit]:
+    if run.ending or run.rollback or run.undos:
+        return []
+    return [loc.visit for loc in active_visits(run.root)]
+
+
+def _work_in_hand(run: Run, visits: list[Visit]) -> list[Progress]:
+    suspended = [s.visit for s in all_visits(run.root) if s.visit.doubt and visits]
+    found = filter(None, [run.run_task, run.outbox, *run.undos[:1], *visits, *suspended])
+    return list({id(each): each for each in found}.values())
+
+
+def _blocks(run: Run, progress: Progress) -> bool:
+    """Work that would be tried again by itself is not, while the run is paused."""
+    if progress.outage is not None:
+        return progress.blocked and not (run.paused or run.spent)
+    if progress.stalled and run.paused and Rule.PAUSE_HIDES_STALLS.applies(run):
+        return progress.blocked or all(progress is not visit for visit in _visits_at_work(run))
+    return progress.blocked or progress.stalled
+
+
+def troubled(run: Run) -> Progress | None:
+    """The work that a blocked or working run's reason tells of, if that is one piece of work."""
+    if run.stall or (run.reroute_warning and not (run.ending or run.rollback)):
+        return None
+    in_hand = _work_in_hand(run, _visits_at_work(run))
+    blocked = (each for each in in_hand if _blocks(run, each) and run.run_task.job is None)
+    return next(blocked, None) or next((e for e in in_hand if e.trouble and not e.blocked), None)
 
 
 def _awaited(run: Run) -> str | None:

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from perdure_protocol import limits
+from perdure_protocol.causes import Cause, CauseKind
 from perdure_protocol.decisions import Ballot, Decision
 from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import ContinueAsNew
-from perdure_protocol.ledger import LedgerEntry
+from perdure_protocol.ledger import LedgerEntry, Undoing
 from perdure_protocol.manifest import END
 from perdure_protocol.outbox import CancelChild, Errand
-from perdure_protocol.position import Frame, Location, Progress, Visit
+from perdure_protocol.position import Frame, Location, NodeError, Progress, Visit
 from perdure_protocol.results import Prepared, Rider
 from perdure_protocol.run import Ending, Entry, EntryKind, Outbox, Past, Run, Verdict
 from perdure_protocol.statuses import Closed
@@ -105,8 +106,24 @@ class Turn:
             self.outputs.append(Abandon(progress.job))
             progress.job = progress.doing = None
 
-    def block(self, progress: Progress, reason: str, loc: Location | None = None) -> None:
-        progress.blocked, progress.trouble, progress.not_before_ms = True, reason, None
+    def block(
+        self,
+        progress: Progress,
+        kind: CauseKind,
+        reason: str,
+        loc: Location | None = None,
+        error: NodeError | None = None,
+    ) -> None:
+        progress.blocked, progress.trouble = True, reason
+        progress.not_before_ms = progress.outage = None
+        if Rule.CAUSES.applies(self.run):
+            undone = progress.effect.node if isinstance(progress, Undoing) else None
+            progress.cause = Cause(kind=kind, node=loc.visit.node if loc else undone)
+            if error is not None:
+                progress.cause.error = error.type
+                progress.cause.message = error.message[: limits.SUMMARY_MESSAGE_CHARS] or None
+        if error is None:
+            progress.traceback = None
         self.log("blocked", "blocked", loc, detail=reason)
 
     def end(self, status: Closed, reason: str | None = None, *, undo: bool = False) -> None:

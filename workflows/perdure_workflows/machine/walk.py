@@ -116,6 +116,7 @@ class Walk:
                     late=visit.resolution.late if visit.resolution else None,
                     child=visit.child.id if visit.child else None,
                     depth=self.run.parent.depth if self.run.parent and spec.child else 0,
+                    labels=self.run.labels if spec.child else {},
                     call_end=visit.call_end,
                 )
             case "approval":
@@ -156,7 +157,7 @@ class Walk:
                 f"is the same effect, run `perdure resolve {self.turn.id} --done` to reuse that "
                 f"outcome. If not, run `perdure resolve {self.turn.id} --retry` to do it."
             )
-            self.turn.block(visit, reason, loc)
+            self.turn.block(visit, "kept", reason, loc)
         return next((effect for effect in kept if effect.key == visit.key), None)
 
     def name(self, loc: Location) -> str:

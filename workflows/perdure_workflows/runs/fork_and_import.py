@@ -127,6 +127,7 @@ async def _start_paused(
     temporal, blobs = connection.temporal, connection.blobs
     note = await subjects.note(blobs, run.subject, run_id)
     run.paused, run.searchable = True, await has_search_attributes(temporal)
+    run.others_usage = run.usage
     for loc in all_visits(run.root):
         loc.visit.since = run.step
     changes = [dict(Change(ref=ref, patch=[["set", [], value]])) for ref, value in values.items()]

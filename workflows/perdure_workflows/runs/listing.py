@@ -1,26 +1,34 @@
 """Lists runs from the summaries that Temporal indexes, without reading their histories."""
 
-from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo as Info
 from temporalio.client import Client
 from temporalio.converter import decode_search_attributes
 
-from perdure_protocol import wire
+from perdure_protocol import format1_causes, stored_names, wire
+from perdure_protocol.causes import Cause
 from perdure_protocol.decisions import moment
 from perdure_protocol.errors import Unavailable
 from perdure_protocol.events import Summary
 from perdure_protocol.statuses import OPEN, as_reported, paused_in_temporal
+from perdure_store.keys import Keyring
 from perdure_workflows.runs.views import RunSummary
 from perdure_workflows.temporal import visibility
 from perdure_workflows.temporal.requests import is_closed, is_paused, strategy_of
-from perdure_workflows.temporal.search_attributes import has_search_attributes
+from perdure_workflows.temporal.search_attributes import (
+    OF_LABELS,
+    has_search_attributes,
+    label_term,
+)
 from perdure_workflows.temporal.visibility import memo_value, quoted, search
 
 LATEST = "ExecutionStatus != 'ContinuedAsNew'"
 # No worker has taken the run, or none has since the search attributes were registered.
 _UNINDEXED = "PerdureStatus IS NULL"
+_NOT_RUNS = (stored_names.WAITLIST_TYPE, stored_names.EVENT_TYPE, stored_names.CLAIM_TYPE)
 _WORKING = f"PerdureStatus = 'working' OR {_UNINDEXED}"
 _BY_STATUS = {
     "working": f"({_WORKING})",
@@ -37,7 +45,18 @@ class Listed(Summary):
     started_ms: int
 
     def public(self) -> RunSummary:
-        return RunSummary(**dict(self), started_at=moment(self.started_ms))
+        fields: dict[str, Any] = dict(self) | {"cause": self.cause_id}
+        return RunSummary(**fields, started_at=moment(self.started_ms))
+
+    @property
+    def blocked_by(self) -> Cause | None:
+        if self.status != "blocked":
+            return None
+        return self.cause or format1_causes.cause_in(self, self.id)
+
+    @property
+    def cause_id(self) -> str | None:
+        return cause.id(self.strategy) if (cause := self.blocked_by) else None
 
 
 @dataclass(frozen=True)
@@ -50,14 +69,32 @@ class Filter:
     or_working: bool = False
     """With `asking`: also the runs that may have begun to ask since the index was written."""
     only_open: bool = False
+    only_closed: bool = False
+    labels: Mapping[str, str] = field(default_factory=dict)
+    keys: Keyring | None = None
+    """Those with which the labels may have been indexed."""
+    cause: str | None = None
+    since_ms: int | None = None
 
     @property
     def _open(self) -> bool:
-        return self.only_open or self.asking or self.status in OPEN
+        return self.only_open or self.asking or self._status in OPEN
 
-    def query(self, *, indexed: bool) -> str:
+    @property
+    def _status(self) -> str | None:
+        return self.status or (self.cause and "blocked")
+
+    async def query_for(self, temporal: Client) -> str:
+        """The narrowest query that the server's attributes allow."""
+        narrows = self._index_terms() or self.labels
+        indexed = bool(narrows) and await has_search_attributes(temporal)
+        labeled = indexed and bool(self.labels) and await has_search_attributes(temporal, OF_LABELS)
+        return self.query(indexed=indexed, labeled=labeled)
+
+    def query(self, *, indexed: bool, labeled: bool = False) -> str:
         """Finds every run that `admits` takes. That includes any that is not indexed yet."""
         terms, narrower = self._terms(), self._index_terms() if indexed else []
+        narrower += self._label_terms() if labeled else []
         if narrower:
             terms.append(f"(({' AND '.join(narrower)}) OR {_UNINDEXED})")
         return " AND ".join(terms)
@@ -69,23 +106,40 @@ class Filter:
     def _terms(self) -> list[str]:
         terms = [visibility.OPEN if self._open else LATEST]
         terms += [visibility.of_strategy(self.strategy)] if self.strategy else []
+        terms += ["ExecutionStatus != 'Running'"] if self.only_closed else []
+        if self.labels or self.since_ms is not None:
+            terms.append(f"WorkflowType NOT IN ({', '.join(map(quoted, _NOT_RUNS))})")
+        if self.since_ms is not None:  # A run's latest execution began no earlier than the run.
+            terms.append(f"StartTime >= '{moment(self.since_ms).isoformat()}'")
         return terms + ([f"WorkflowId STARTS_WITH {quoted(self.prefix)}"] if self.prefix else [])
 
     def _index_terms(self) -> list[str]:
         terms = [f"PerdureVersion = {self.version}"] if self.version else []
         if self.asking:
             terms.append(f"(PerdureAsking = true{f' OR {_WORKING}' if self.or_working else ''})")
-        if self.status:
-            terms.append(_BY_STATUS.get(self.status) or f"PerdureStatus = {quoted(self.status)}")
-        if self.status in OPEN and self.status != "paused":
+        if status := self._status:
+            terms.append(_BY_STATUS.get(status) or f"PerdureStatus = {quoted(status)}")
+        if status in OPEN and status != "paused":
             terms.append(visibility.RUNNING)
         return terms
+
+    def _label_terms(self) -> list[str]:
+        """A run may have been indexed under an earlier key, or before there was any."""
+        keyrings = [(None, None), *((self.keys, id) for id in (self.keys.ids if self.keys else ()))]
+        spellings = (
+            [label_term(*label, *each) for each in keyrings] for label in self.labels.items()
+        )
+        return [f"PerdureLabels IN ({', '.join(map(quoted, terms))})" for terms in spellings]
 
     def admits(self, run: Listed) -> bool:
         return (
             self.status in (None, run.status)
             and self.version in (None, run.version)
             and (run.asking or not self.asking or (self.or_working and run.status == "working"))
+            and self.labels.items() <= run.labels.items()
+            and (self.cause is None or self.cause == run.cause_id)
+            and run.started_ms >= (self.since_ms or 0)
+            and not (self.only_closed and run.status in OPEN)
         )
 
 
@@ -100,8 +154,7 @@ async def page(
 
 
 async def summaries(temporal: Client, wanted: Filter) -> AsyncIterator[Listed]:
-    indexed = (wanted.asking or wanted.status in OPEN) and await has_search_attributes(temporal)
-    query, token, seen = wanted.query(indexed=indexed), None, set()
+    query, token, seen = await wanted.query_for(temporal), None, set()
     while token != b"":
         runs, token = await page(temporal, wanted, query, visibility.PAGE_SIZE, token or b"")
         for run in runs:

@@ -26,7 +26,7 @@ from perdure_workflows.history.journal import Journal
 from perdure_workflows.history.timeline import Timeline
 from perdure_workflows.machine import takeover
 from perdure_workflows.machine.approvals import open_requests
-from perdure_workflows.machine.status import positions, status_of
+from perdure_workflows.machine.status import positions, status_of, troubled
 from perdure_workflows.machine.turn import PENDING
 from perdure_workflows.runs import elsewhere, unattended
 from perdure_workflows.runs.unresolved import unresolved
@@ -116,6 +116,8 @@ class RunView:
             state, reason = "working", reason if state == "working" else None
         elif state == "waiting" and (found := self.found_elsewhere):
             state, reason = found.status, found.reason or reason
+        work, problem = troubled(run), run.derived.problem
+        told = work and work.trouble and reason and reason.startswith(work.trouble)
         return Status(
             id=run_id,
             strategy=history.strategy,
@@ -131,7 +133,9 @@ class RunView:
             if over
             else [e.shown for e in unresolved(run) if not e.progress.did_happen],
             queued=[] if over else [QueuedMessage.of(each) for each in run.inbox],
-            warnings=run.warnings,
+            warnings=[*run.warnings, *([f"Its labels= failed: {problem}"] if problem else [])],
+            labels=run.labels,
+            traceback=work.traceback if work and told else None,
             parent=run.parent.id if run.parent else None,
             children=run.children,
         )

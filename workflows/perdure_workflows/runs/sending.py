@@ -174,8 +174,10 @@ async def start_request(
 ) -> StartWorkflowExecutionRequest:
     """Its memo has a first summary, so that the run is listed before a worker takes it."""
     subject = (opening.run or opening).subject
-    summary = Summary(status="working", subject=subject, format=opening.format).to_json()
-    request = _start_request(temporal, strategy, run_id, await encoded(temporal, run_id, summary))
+    labels = (opening.run or opening).labels
+    summary = Summary(status="working", subject=subject, format=opening.format, labels=labels)
+    memo = await encoded(temporal, run_id, summary.to_json())
+    request = _start_request(temporal, strategy, run_id, memo)
     request.input.CopyFrom(await encoded(temporal, run_id, input, opening.to_json(), large=True))
     if priority is not None:
         request.priority.CopyFrom(priority)

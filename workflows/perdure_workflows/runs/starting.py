@@ -1,5 +1,6 @@
 """Starts a run from its input. It needs no `Client`, so a worker can start runs too."""
 
+import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from temporalio.api.common.v1 import Priority
 from perdure_protocol import limits
 from perdure_protocol.errors import InvalidValue, PerdureError
 from perdure_protocol.events import Opening
+from perdure_protocol.labels import LabelValues, checked_labels
 from perdure_protocol.records import Json, deeper_than, digest, explain
 from perdure_protocol.unicode_text import check_text
 from perdure_protocol.usage import Budget
@@ -25,6 +27,9 @@ from perdure_workflows.waitlists import letters, names, registration
 
 if TYPE_CHECKING:
     from perdure_strategies.graph.program import Program
+
+
+logger = logging.getLogger("perdure.client")
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,7 @@ async def opening_for(
     pinned: bool = False,
     budget: Budget | None = None,
     subject: str | None = None,
+    labels: LabelValues | None = None,
 ) -> Opening:
     """The opening of a new run, in a format that the strategy's workers read."""
     opening = Opening(
@@ -71,7 +77,14 @@ async def opening_for(
         budget=_checked_budget(budget),
         subject=checked_subject(subject),
         origin=digest(input.value),
+        labels=checked_labels({} if labels is None else labels),
     )
+    if opening.labels:
+        connection.require_format(2, "A label")
+    if opening.labels and opening.format == 1:
+        logger.warning(
+            "An older Perdure's worker serves '%s', and may drop labels.", input.strategy
+        )
     if input.program is not None:
         opening.versions = input.program.manifest.versions
         opening.final = opening.format > 1 and not can_recheck(input.program, input.value)

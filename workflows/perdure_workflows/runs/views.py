@@ -75,6 +75,9 @@ class Status(View):
     parent: str | None = None
     children: list[str] = []
     """The latest hundred. The ledger has them all."""
+    labels: dict[str, str] = {}
+    traceback: str | None = None
+    """The user's frames of the exception that `reason` tells of."""
 
     @property
     def closed(self) -> bool:
@@ -91,6 +94,9 @@ class RunSummary(View):
     at: list[str]
     reason: str | None
     started_at: datetime
+    labels: dict[str, str] = {}
+    cause: str | None = None
+    """If it is blocked: the id under which `causes` lists it."""
 
 
 class Effect(View):
@@ -149,6 +155,7 @@ class LogEntry(View):
     abandoned: bool
     """A rollback went back past this entry."""
     changes: Patch | None = None
+    traceback: str | None = None
 
     @classmethod
     def of(cls, entry: Entry, *, abandoned: bool) -> "LogEntry":
@@ -162,6 +169,7 @@ class LogEntry(View):
             node=entry.path,
             summary=entry.summary + also,
             detail=entry.detail,
+            traceback=entry.traceback,
             by=entry.by,
             usage=entry.usage,
             checkpoint=entry.checkpoint,
@@ -170,7 +178,9 @@ class LogEntry(View):
 
     def redacted(self) -> "LogEntry":
         """A copy without anything that came from the state, a prompt, a comment or an error."""
-        return self.model_copy(update={"detail": None, "checkpoint": None, "changes": None})
+        return self.model_copy(
+            update=dict.fromkeys(["detail", "checkpoint", "changes", "traceback"])
+        )
 
 
 class Receipt(View):

@@ -241,7 +241,7 @@ async def _try_to_configure(address: str) -> bool:
     from temporalio.service import RPCError
 
     from perdure_workflows.temporal.fresh_runtime import on_own_runtime
-    from perdure_workflows.temporal.search_attributes import ensure_search_attributes
+    from perdure_workflows.temporal.search_attributes import OF_LABELS, ensure_search_attributes
 
     request = UpdateNamespaceRequest(namespace="default")
     request.config.workflow_execution_retention_ttl.FromTimedelta(RETENTION)
@@ -249,6 +249,7 @@ async def _try_to_configure(address: str) -> bool:
         async with asyncio.timeout(10):
             client = await on_own_runtime(lambda: Client.connect(address))
             await client.workflow_service.update_namespace(request)
+            await ensure_search_attributes(client, OF_LABELS)
             return await ensure_search_attributes(client)
     except (RuntimeError, RPCError, TimeoutError, Unavailable):
         return False

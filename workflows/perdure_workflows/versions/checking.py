@@ -12,10 +12,11 @@ from perdure_strategies.graph.program import Program
 from perdure_strategies.migration.chain import Backward
 from perdure_strategies.migration.forecast import still_to_come
 from perdure_workflows.machine.status import positions
+from perdure_workflows.runs.concurrently import for_each
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.versions import keys, offline_check
 from perdure_workflows.versions.dry_run import DryRun, UndoProblem, unreadable
-from perdure_workflows.versions.scanning import for_each, open_on_queue, view_if_open
+from perdure_workflows.versions.scanning import open_on_queue, view_if_open
 from perdure_workflows.versions.views import CheckedRun, CheckReport, CheckVerdict, Finding, Group
 
 _INDEX = re.compile(r"\.\d+(?=[.'])")

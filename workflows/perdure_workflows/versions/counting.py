@@ -10,8 +10,9 @@ from perdure_strategies.graph.program import Program
 from perdure_strategies.migration.chain import Backward, Chain
 from perdure_workflows.machine.status import status_of
 from perdure_workflows.runs import schedules
+from perdure_workflows.runs.concurrently import for_each
 from perdure_workflows.runs.connection import Connection
-from perdure_workflows.versions.scanning import for_each, open_ids, undoable_effects, view_if_open
+from perdure_workflows.versions.scanning import open_ids, undoable_effects, view_if_open
 from perdure_workflows.versions.views import MigrationUse, VersionCount, VersionsReport
 
 logger = logging.getLogger("perdure.client")

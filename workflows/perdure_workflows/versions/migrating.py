@@ -16,12 +16,13 @@ from perdure_protocol.position import all_visits
 from perdure_protocol.run import Run
 from perdure_strategies.graph.program import Program
 from perdure_workflows.runs import sending
+from perdure_workflows.runs.concurrently import for_each
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.reading import RunView
 from perdure_workflows.runs.unattended import no_worker
 from perdure_workflows.temporal.visibility import workers
 from perdure_workflows.versions.dry_run import DryRun, outdated_requests
-from perdure_workflows.versions.scanning import for_each, open_ids, view_if_open
+from perdure_workflows.versions.scanning import open_ids, view_if_open
 from perdure_workflows.versions.views import MigratedRun, MigrateReport, Outcome
 
 MOST_IN_A_BATCH = 500

@@ -1,10 +1,8 @@
 """Reads the open runs of a strategy. Only a few histories are in memory at any time."""
 
-import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from perdure_protocol.ledger import LedgerEntry
 from perdure_workflows.runs.connection import Connection
@@ -13,9 +11,6 @@ from perdure_workflows.runs.reading import RunView
 from perdure_workflows.temporal.requests import RunNotFound, is_closed
 from perdure_workflows.temporal.visibility import OPEN, of_strategy, search
 
-T = TypeVar("T")
-
-_AT_ONCE = 16
 _LIST_LAG = timedelta(minutes=1)
 
 
@@ -72,24 +67,3 @@ async def undoable_effects(view: RunView) -> list[LedgerEntry]:
         or effect.key in due
         or (effect.status == "done" and effect.node in run.owed and not effect.inherited)
     ]
-
-
-async def for_each(
-    ids: Iterable[str], work: Callable[[str], Awaitable[T | None]], *, at_once: int = _AT_ONCE
-) -> list[T]:
-    """Runs `work` on each id. Returns non-None results in id order; the first error stops all."""
-    results: dict[int, T] = {}
-    pending = enumerate(ids)
-
-    async def drain() -> None:
-        for index, run_id in pending:
-            if (result := await work(run_id)) is not None:
-                results[index] = result
-
-    try:
-        async with asyncio.TaskGroup() as group:
-            for _ in range(at_once):
-                group.create_task(drain())
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
-    return [results[index] for index in sorted(results)]
