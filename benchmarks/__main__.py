@@ -15,6 +15,7 @@ BENCHMARKS = [
     ["storage"],
     ["queues"],
     ["keys"],
+    ["on_call"],
 ]
 
 missed = []

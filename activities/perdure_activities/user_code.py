@@ -7,6 +7,7 @@ import ctypes
 import inspect
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -82,7 +83,9 @@ async def in_thread(function: Callable[[], T]) -> T:
     thread = threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True)
     thread.start()
     try:
-        return await asyncio.wrap_future(future)
+        with suppress(TimeoutError):  # asyncio makes a copy of that, which has no traceback.
+            await asyncio.wrap_future(future)
+        return future.result()
     except asyncio.CancelledError:
         if not future.done():
             left_running.get([]).append(thread)

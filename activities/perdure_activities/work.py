@@ -182,6 +182,8 @@ class Work(Generic[N]):
         fault = Faulted(error=described(error, self.ctx.node), retry_seconds=wait, counted=counted)
         if not self.ctx._usage.tokens:  # Each try of a model that does write would be paid for.
             fault.outage_seconds = self.world.outage_seconds
+        if fault.outage_seconds and isinstance(error, RetryAfter):
+            fault.asked_seconds = error.seconds
         if Rule.TRACEBACKS.applies(self.job) and counted:
             fault.traceback = tracebacks.of(error)
         return fault

@@ -123,7 +123,7 @@ class Progress(Record):
     """Why the last attempt failed, or why the work is blocked."""
     last_error: NodeError | None = None
     traceback: str | None = None
-    """Of the exception that `trouble` tells of."""
+    """Of the exception that `trouble` tells of, or that left the doubt."""
     blocked: bool = False
     cause: Cause | None = None
     """Why it was last blocked."""
@@ -151,7 +151,8 @@ class Progress(Record):
     def start_afresh(self) -> None:
         self.failures = self.crashes = self.losses = self.delays = self.stalls = 0
         self.not_before_ms = self.trouble = self.last_error = None
-        self.traceback = self.cause = self.outage = None
+        self.cause = self.outage = None
+        self.traceback = self.traceback if self.doubt else None
         self.blocked = self.stalled = False
 
 

@@ -74,6 +74,8 @@ class Faulted(Variant, tag="Faulted"):
     traceback: str | None = None
     outage_seconds: float | None = None
     """Set if a model was down: for how long that is to be waited out, once no retry is left."""
+    asked_seconds: float = 0.0
+    """With `outage_seconds`: the wait that the model's server asked for."""
 
 
 class Ended(Variant, tag="Ended"):

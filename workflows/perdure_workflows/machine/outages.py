@@ -40,7 +40,7 @@ def _wait(turn: Turn, loc: Location, outage: Outage, fault: Faulted) -> None:
     wait_ms = max(limits.SHORTEST_OUTAGE_WAIT_MS, (turn.now_ms - outage.since_ms) // 4)
     percent = 50 + int(loc.visit.key or "0", 16) % 51
     wait_ms = min(wait_ms, limits.LONGEST_OUTAGE_WAIT_MS) * percent // 100
-    asked_ms = 0 if fault.counted else round((fault.retry_seconds or 0) * 1000)
+    asked_ms = round(fault.asked_seconds * 1000)
     loc.visit.not_before_ms = min(turn.now_ms + max(wait_ms, asked_ms), outage.until_ms)
 
 

@@ -55,13 +55,14 @@ def _left(work: Work[Any], result: results.Result) -> Json:
 async def _bind(step: Step, task: jobs.Bind) -> None:
     bound = step.job.result
     assert isinstance(bound, results.Bound)
+    first = await step.after()
 
     async def validate() -> Json:
         return await first_state(step.program, task, task.input.value, limits.MIGRATION_SECONDS)
 
     # A default that is another each time was part of the input.
     await step.judge.compare("state", validate, step.after, doubts_chance=False)
-    await step.routes.compare(START, await step.after(), bound.next)
+    await step.routes.compare(START, first, bound.next)
 
 
 async def _node(step: Step, task: jobs.RunNode) -> None:

@@ -10,6 +10,7 @@ from perdure_activities.error_text import described
 from perdure_protocol.errors import Fail
 from perdure_protocol.position import NodeError
 from perdure_protocol.records import Json, dotted
+from perdure_strategies.migration.chain import Unmovable
 from perdure_workflows.replay.differences import Mismatch, mismatches
 from perdure_workflows.replay.rerun import ReadsMemory
 from perdure_workflows.replay.views import Difference, What
@@ -50,6 +51,8 @@ class Judge:
             value = await produce()
         except ReadsMemory:
             self.unknown.append("It reads memory, and what that held then is not recorded.")
+        except Unmovable:
+            raise
         except (Exception, Fail, SystemExit) as error:
             if (now := described(error)).type != (was and was.type):
                 where = f", where it raised {was.type}" if was else ""

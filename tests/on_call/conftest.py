@@ -1,0 +1,9 @@
+import pytest
+
+from perdure.testing import Harness
+
+
+@pytest.fixture
+async def harness():
+    async with Harness() as made:
+        yield made
