@@ -27,7 +27,9 @@ def role_of(route):
         return "approve"
     if route == "POST /api/events":
         return "publish"
-    reads = route.endswith("/search") or (route.startswith("GET") and not route.endswith("/export"))
+    if route.endswith(("/export", "/recording", "/prompt")):
+        return "operate"
+    reads = route.endswith("/search") or route.startswith("GET")
     return "view" if reads or "/a2a/" in route else "operate"
 
 

@@ -10,7 +10,7 @@ from temporalio.api.common.v1 import Payload
 
 from perdure import PerdureError, Unavailable
 from perdure.testing import Harness
-from perdure_protocol import checkpoint_file, wire
+from perdure_protocol import checkpoint_file, file_envelope, wire
 from perdure_protocol.commands import SIGNALS
 from perdure_protocol.jobs import Job
 from perdure_protocol.run import Run
@@ -147,7 +147,7 @@ async def test_a_checkpoint_edited_and_summed_again_is_refused_or_makes_a_readab
             edited = document | {"run": document["run"] | {"uid": str(number)}}
             part = rng.choice(("run", "run", "run", "ledger", "values", "state", "step"))
             edited[part] = mangled(rng, edited[part])
-            edited["checksum"] = checkpoint_file._checksum(edited)
+            edited["checksum"] = file_envelope._checksum(edited)
             try:
                 run = await harness.import_checkpoint(edited, id=f"copy{number}")
             except PerdureError:

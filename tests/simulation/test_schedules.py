@@ -161,7 +161,7 @@ def with_a_stalled_undo_tried_again_at_once(monkeypatch):
 
 
 def with_a_yes_checked_only_by_its_own_request(monkeypatch):
-    monkeypatch.setattr(approvals, "_objection", lambda terms, task: None)
+    monkeypatch.setattr(approvals, "objection_to", lambda terms, task: None)
 
 
 def with_queued_decisions_refused_in_silence(monkeypatch):

@@ -15,6 +15,8 @@ from temporalio.worker import Worker
 from perdure_protocol.errors import Unavailable
 from perdure_workflows.temporal.connection import connect_temporal
 from perdure_workflows.temporal.search_attributes import (
+    OF_LABELS,
+    OF_STATUS,
     ensure_search_attributes,
     has_search_attributes,
     search_attributes_mend,
@@ -93,6 +95,6 @@ async def test_without_an_operators_rights_the_answer_is_no(client, monkeypatch)
 
 
 def test_the_mend_is_a_command_for_the_namespace():
-    assert "--namespace billing --name PerdureStatus --type Keyword" in search_attributes_mend(
-        "billing"
-    )
+    mend = search_attributes_mend("billing", OF_STATUS, OF_LABELS)
+    assert "--namespace billing --name PerdureStatus --type Keyword " in mend
+    assert "--name PerdureLabels --type KeywordList`" in mend

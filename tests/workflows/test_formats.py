@@ -8,7 +8,7 @@ from perdure.testing import Harness
 from perdure_protocol import format1_manifests, jobs, limits, sizes, wire
 from perdure_protocol.events import Archive
 from perdure_protocol.formats import FORMAT
-from perdure_workflows.machine import core, walk
+from perdure_workflows.machine import summary, walk
 from perdure_workflows.machine.core import Machine
 from perdure_workflows.machine.outputs import Schedule
 from tests.compatibility import tapes
@@ -243,12 +243,12 @@ def a_job_more(monkeypatch):
 
 
 def another_status(monkeypatch):
-    sound = core.status_of
+    sound = summary.status_of
 
     def renamed(run):
         return ("paused", None) if sound(run)[0] == "waiting" else sound(run)
 
-    monkeypatch.setattr(core, "status_of", renamed)
+    monkeypatch.setattr(summary, "status_of", renamed)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from perdure_protocol.values import Handle, StoredValue
-from perdure_workflows.history import timeline
+from perdure_workflows.history import timeline, values
 from perdure_workflows.history.fold import Fold
 
 ROOM = 10_000
@@ -14,14 +14,14 @@ ROOM = 10_000
 @pytest.fixture(autouse=True)
 def little_room(monkeypatch):
     monkeypatch.setattr(timeline, "_REMEMBERED_BYTES", ROOM)
-    monkeypatch.setattr(timeline, "_REMEMBERED_VALUES", 0)
+    monkeypatch.setattr(values, "_REMEMBERED_VALUES", 0)
 
 
 def stored(changes_by_ref):
     """Reads values from a run whose store has these, by address and name, and counts fetches."""
     fold, fetches = Fold("run"), Counter()
-    for address, values in changes_by_ref.items():
-        fold.changes_by_ref |= dict.fromkeys(values, (StoredValue(address=address),))
+    for address, changes in changes_by_ref.items():
+        fold.changes_by_ref |= dict.fromkeys(changes, (StoredValue(address=address),))
 
     async def unpack(address):
         fetches[address] += 1
