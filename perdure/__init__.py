@@ -7,7 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from perdure.client.client import Client, connect, embedded
+    from perdure.client.client import Client
+    from perdure.client.connecting import connect, embedded
     from perdure.client.run import Run
     from perdure.worker import Worker
     from perdure_protocol.decisions import ApprovalRequest, Decision
@@ -41,10 +42,10 @@ if TYPE_CHECKING:
     from perdure_strategies.strategy import Strategy
     from perdure_worker.plugin import Plugin
     from perdure_worker.telemetry.logs import LogFilter
-    from perdure_workflows.replay.prompts import Prompt
+    from perdure_workflows.replay.prompts import SentRequest
     from perdure_workflows.replay.views import ReplayedRun, ReplayReport
     from perdure_workflows.runs.bulk import BulkReport
-    from perdure_workflows.runs.causes import Cause
+    from perdure_workflows.runs.causes import CauseGroup
     from perdure_workflows.runs.erasing import Erasure
     from perdure_workflows.runs.errors import (
         RunBlocked,
@@ -78,7 +79,8 @@ if TYPE_CHECKING:
     from perdure_workflows.versions.views import CheckReport, MigrateReport, VersionsReport
 
 _MODULES = {
-    "perdure.client.client": "Client connect embedded",
+    "perdure.client.client": "Client",
+    "perdure.client.connecting": "connect embedded",
     "perdure.client.run": "Run",
     "perdure.worker": "Worker",
     "perdure_protocol.decisions": "ApprovalRequest Decision",
@@ -104,10 +106,10 @@ _MODULES = {
     "perdure_strategies.strategy": "Strategy",
     "perdure_worker.plugin": "Plugin",
     "perdure_worker.telemetry.logs": "LogFilter",
-    "perdure_workflows.replay.prompts": "Prompt",
+    "perdure_workflows.replay.prompts": "SentRequest",
     "perdure_workflows.replay.views": "ReplayedRun ReplayReport",
     "perdure_workflows.runs.bulk": "BulkReport",
-    "perdure_workflows.runs.causes": "Cause",
+    "perdure_workflows.runs.causes": "CauseGroup",
     "perdure_workflows.runs.erasing": "Erasure",
     "perdure_workflows.runs.errors": "RunBlocked RunCanceled RunExists RunFailed RunRejected "
     "RunStopped",
@@ -128,7 +130,7 @@ __all__ = [
     "ApprovalRequest",
     "Budget",
     "BulkReport",
-    "Cause",
+    "CauseGroup",
     "CheckReport",
     "Client",
     "Collected",
@@ -158,7 +160,6 @@ __all__ = [
     "Plan",
     "Plugin",
     "Prices",
-    "Prompt",
     "Queue",
     "Receipt",
     "ReplayReport",
@@ -176,6 +177,7 @@ __all__ = [
     "RunStopped",
     "RunSummary",
     "Schedule",
+    "SentRequest",
     "Status",
     "StatusEvent",
     "Store",

@@ -20,6 +20,7 @@ from perdure_protocol.records import Json, deeper_than
 from perdure_protocol.results import Done, Faulted, NotYet, PartlyUndone, Refused, Result, Spawned
 from perdure_protocol.run import Parent
 from perdure_protocol.statuses import OPEN
+from perdure_protocol.usage import beyond
 from perdure_store.stored_values import NeedsStore
 from perdure_strategies.graph import nodes
 from perdure_strategies.graph.builder import Graph
@@ -107,7 +108,7 @@ async def look(work: Work[nodes.Child], task: jobs.LookAtChild) -> Result:
             f"known. To start another, run `{back} --repeat {work.place.node}`"
         )
         return Faulted(error=NodeError(node="", type="ChildNotFound", message=message))
-    work.ctx.spend(found.usage._beyond(child.counted))
+    work.ctx.spend(beyond(found.usage, child.counted))
     if found.status in OPEN:
         return NotYet(closing=found.closing)
     if found.status != "completed":

@@ -34,7 +34,7 @@ class NodeServices:
         self.offline = services.offline
         self.prompt: RecordedPrompt | None = None
         self.outage_seconds: float | None = None
-        """Set while a model has yet to answer, and after it was found to be down."""
+        """Set once a model is found to be down. A timeout does not show that: it may be slow."""
         self.memory = Memory(job.subject, self._recall)
         self.deadline: float | None = None
         """When the attempt times out, by the event loop's clock."""
@@ -105,18 +105,12 @@ class NodeServices:
             blobs, last = self._services.blobs if self._stores_prompts else None, self.prompt
             self.prompt = await prompts.record(request, self._run_id, blobs)
             self.prompt.overflows = last.overflows + 1 if last else 0
-        if Rule.OUTAGES.applies(self._job):
-            self.outage_seconds = seconds(request.model.wait_out) or None
         try:
-            reply = await self._services.models.complete(request, on_text, on_usage, self.deadline)
-        except Exception as error:
-            if not (
-                isinstance(error, RetryAfter) or (isinstance(error, ModelFault) and error.down)
-            ):
-                self.outage_seconds = None
+            return await self._services.models.complete(request, on_text, on_usage, self.deadline)
+        except (RetryAfter, ModelFault) as error:
+            if Rule.OUTAGES.applies(self._job) and (isinstance(error, RetryAfter) or error.down):
+                self.outage_seconds = seconds(request.model.wait_out) or None
             raise
-        self.outage_seconds = None
-        return reply
 
     async def list_tools(self, server: MCPTools) -> list[RemoteTool]:
         return await self._services.mcp.list_tools(server)

@@ -76,9 +76,13 @@ def _told(error: BaseException, frames: Frames) -> str:
         )
         if source := linecache.getline(code.co_filename, number or 0).strip():
             lines.append(f"    {source[:_LINE_CHARS]}")
+    inner = error.exceptions[:_EXCEPTIONS] if isinstance(error, BaseExceptionGroup) else ()
+    return "\n".join([*lines, _named(error), *(f"  + {_named(each)}" for each in inner)])
+
+
+def _named(error: BaseException) -> str:
     message = printable(error)[:_MESSAGE_CHARS]
-    lines.append(f"{type(error).__name__}: {message}" if message else type(error).__name__)
-    return "\n".join(lines)
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
 def _kept(frames: Frames) -> list[int]:

@@ -49,7 +49,7 @@ class Work(Generic[N]):
     world: NodeServices = field(init=False)
     ctx: Context[Any] = field(init=False)
     _lent: Lent | None = None
-    _spare: Spare | None = None
+    spare: Spare | None = None
     """The rows of the state that was last loaded or saved."""
 
     def __post_init__(self) -> None:
@@ -116,18 +116,18 @@ class Work(Generic[N]):
         With `value`, the state is that instead, which has been validated.
         """
         value = self.before if value is None else value
-        spare, self._lent = self._spare or self.states.spare(self.place.state), None
+        spare, self._lent = self.spare or self.states.spare(self.place.state), None
         try:
             state, self._lent = self.model.lend(value, spare)
         except InvalidValue as error:
             raise InvalidValue(f"its saved state no longer validates: {error}") from None
-        self._spare = self._lent.spare
+        self.spare = self._lent.spare
         self._leave_spare(self.place.state)
         return state
 
     def _leave_spare(self, handle: Handle) -> None:
-        if self._spare is not None and self._spare.rows:
-            self.states.leave_spare(handle, self._spare, replaces=self.place.state)
+        if self.spare is not None and self.spare.rows:
+            self.states.leave_spare(handle, self.spare, replaces=self.place.state)
 
     def saved(self, state: Any, *, thrifty: bool = False) -> tuple[Json, Any]:
         """Validates what was changed in the state. Returns its JSON, and what that loads as.
@@ -135,7 +135,7 @@ class Work(Generic[N]):
         If `thrifty`, the second may be None, for the caller to load once it has let `state` go.
         """
         assert self._lent is not None
-        value, state, self._spare = self.model.take_back(state, self._lent, thrifty=thrifty)
+        value, state, self.spare = self.model.take_back(state, self._lent, thrifty=thrifty)
         return value, state
 
     async def change(self, function: Function, state: Any, *arguments: Any) -> None:
@@ -182,6 +182,8 @@ class Work(Generic[N]):
         fault = Faulted(error=described(error, self.ctx.node), retry_seconds=wait, counted=counted)
         if not self.ctx._usage.tokens:  # Each try of a model that does write would be paid for.
             fault.outage_seconds = self.world.outage_seconds
+        if fault.outage_seconds and place.in_outage:
+            fault.retry_seconds = None
         if fault.outage_seconds and isinstance(error, RetryAfter):
             fault.asked_seconds = error.seconds
         if Rule.TRACEBACKS.applies(self.job) and counted:

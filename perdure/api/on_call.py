@@ -18,19 +18,19 @@ from perdure_protocol.errors import InvalidValue
 from perdure_workflows.replay import prompts
 from perdure_workflows.replay.views import ReplayReport
 from perdure_workflows.runs.bulk import BulkReport
-from perdure_workflows.runs.causes import Cause
+from perdure_workflows.runs.causes import CauseGroup
 from perdure_workflows.runs.spending import UsageReport
 
 router = APIRouter(prefix="/api", tags=["On call"])
 
 RUNS_PER_REQUEST = 1_000
 Count = Annotated[int, Field(ge=1, le=RUNS_PER_REQUEST, strict=True)]
-Ids = Annotated[list[RunId], Field(max_length=RUNS_PER_REQUEST)]
+Ids = Annotated[list[RunId], Field(min_length=1, max_length=RUNS_PER_REQUEST)]
 Names = Annotated[list[Name], Field(max_length=limits.NODES)]
 
 
 class Causes(BaseModel):
-    causes: list[Cause]
+    causes: list[CauseGroup]
 
 
 class Many(Body):
@@ -39,12 +39,12 @@ class Many(Body):
     cause: Name | None = None
     strategy: StrategyName | None = None
     labels: Labels | None = None
-    ids: Ids | None = None
+    ids: list[RunId] | None = None
     """Only these, such as the runs of a dry run that someone has looked at."""
     dry_run: bool = False
     per_second: Annotated[float, Field(ge=0.1, le=1_000)] | None = None
     limit: Count = 100
-    """So that a request ends in good time. Send it again while `remaining` is above zero."""
+    """So that a request ends in good time. To go on, send the answer's `remaining` as `ids`."""
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -58,7 +58,7 @@ class CancelMany(Many, Cancel):
 class Replay(Body):
     strategy: StrategyName
     """One that the API was started with."""
-    ids: Ids = []
+    ids: Ids | None = None
     last: Count = REPLAY_RUNS
     node: Name | None = None
     at: Annotated[int, Field(ge=0, strict=True)] | None = None
@@ -103,7 +103,7 @@ async def cancel_many(caller: Operator, backend: Behind, body: CancelMany) -> Bu
     return await backend.client.cancel_all(**body.arguments, by=caller.name)
 
 
-@router.get("/runs/{id}/prompt", dependencies=[OPERATE], response_model=prompts.Prompt)
+@router.get("/runs/{id}/prompt", dependencies=[OPERATE], response_model=prompts.SentRequest)
 async def get_prompt(
     backend: Behind,
     run: TheRun,
@@ -124,5 +124,5 @@ async def replay(backend: Behind, body: Replay) -> Answer:
     """Runs the API's own copy of a strategy over recorded runs. Its plain nodes run in the API."""
     if isinstance(strategy := backend.strategy(body.strategy), str):
         raise InvalidValue(f"The API has no code of '{strategy}'. Start it with that TARGET.")
-    arguments = {name: value for name, value in body if name != "strategy"}
+    arguments = {name: value for name, value in body if name != "strategy" and value is not None}
     return Answer(await backend.client.replay(strategy, **arguments))

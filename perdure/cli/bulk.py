@@ -31,7 +31,7 @@ PerSecond = Annotated[
 Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Only so many, the oldest.")]
 
 _DONE = {"resume": "resumed", "pause": "paused", "cancel": "canceled"}
-_STYLES = {"accepted": "green", "refused": "red", "left": "yellow"}
+_STYLES = {"accepted": "green", "refused": "red", "needs_person": "yellow"}
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ async def _followed(call: Callable[..., Awaitable["BulkReport"]], *, dry_run: bo
 
 def _show(report: "BulkReport") -> None:
     done = f"{'would be ' * report.dry_run}{_DONE[report.command]}"
-    words = {"accepted": done, "left": "left for a person"}
+    words = {"accepted": done, "needs_person": "left for a person"}
     if report.runs:
         output.table(
             ["run", "verdict", "reason"],
@@ -129,7 +129,7 @@ def _show(report: "BulkReport") -> None:
             ),
         )
     counts = Counter(words.get(run.outcome, run.outcome) for run in report.runs)
-    counts += Counter({"not looked at": report.remaining})
+    counts += Counter({"not looked at": len(report.remaining)})
     output.say(f"{', '.join(f'{n:,} {word}' for word, n in counts.items()) or 'No run fits'}.")
 
 

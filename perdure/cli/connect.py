@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 async def open_client() -> "Client":
     """A client of the configured Temporal, or else of the embedded one, started if need be."""
-    from perdure.client.client import connect, embedded
+    from perdure.client.connecting import connect, embedded
     from perdure_workflows.temporal.connection import configured_address
     from perdure_workflows.temporal.embedded import EmbeddedServer
 

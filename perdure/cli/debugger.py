@@ -14,6 +14,10 @@ from perdure_protocol.manifest import leaf
 from perdure_protocol.position import node_at
 
 
+class Quit(BaseException):
+    """Pdb's own exception would count as the node's, and pdb itself catches KeyboardInterrupt."""
+
+
 class Debugger(Observer):
     """A node may be async or have a thread of its own, so `pdb.runcall` would not reach it."""
 
@@ -58,7 +62,6 @@ class _UsersPdb(pdb.Pdb):
         return not is_plumbing(frame) and super().stop_here(frame)
 
     def do_quit(self, arg: str) -> NoReturn:
-        """Its usual exception would count as the node's."""
-        raise KeyboardInterrupt
+        raise Quit
 
     do_q = do_exit = do_EOF = do_quit

@@ -22,7 +22,7 @@ from typing import Any, Unpack
 from temporalio import activity
 
 from perdure.cli import reloading_files
-from perdure.cli.targets import AnyGraph, _parted, _place
+from perdure.cli.targets import AnyGraph, parted, place_of
 from perdure.client.client import Client
 from perdure.worker import Worker
 from perdure_activities import effects
@@ -32,7 +32,7 @@ from perdure_protocol.errors import InvalidValue, PerdureError
 from perdure_protocol.jobs import Job
 from perdure_protocol.records import seconds
 from perdure_protocol.results import Report
-from perdure_worker.service import WorkerOptions, _checked
+from perdure_worker.service import WorkerOptions, checked_options
 
 logger = logging.getLogger("perdure.worker")
 
@@ -44,7 +44,7 @@ class Supervised:
     def __init__(self, channel: socket.socket, options: WorkerOptions) -> None:
         self._channel, self._sending = channel, threading.RLock()
         self._lines = channel.makefile()
-        self._grace_seconds = seconds(_checked(options)["graceful_timeout"])
+        self._grace_seconds = seconds(checked_options(options)["graceful_timeout"])
         self._loop, self._main = asyncio.get_running_loop(), asyncio.current_task()
         self._graphs: dict[str, tuple[int, str]] = {}
         self._jobs: dict[asyncio.Task[Any], Callable[[], bool]] = {}
@@ -60,7 +60,7 @@ class Supervised:
         for watcher in (self._listen, self._end_if_stuck):
             # Threads, because an import or a node may block the event loop.
             threading.Thread(target=watcher, daemon=True).start()
-        sources = (Path(_parted(target)[0]).expanduser().absolute() for target in targets)
+        sources = (Path(parted(target)[0]).expanduser().absolute() for target in targets)
         self._send("loading", reloading_files.stamps([*map(str, sources), *imported_by_steps]))
         reloading_files.follow_imports(self._reads, self._misses)
         self._loop.call_soon(self._loaded.set)  # Loading never yields to the loop.
@@ -187,5 +187,5 @@ def _check_syntax(path: str) -> None:
 
 def _described(error: BaseException) -> str:
     text = str(error) if isinstance(error, PerdureError) else f"{type(error).__name__}: {error}"
-    place = _place(error.__cause__ or error)
+    place = place_of(error.__cause__ or error)
     return text if text.endswith(place) else text + place

@@ -5,7 +5,8 @@ What that code prints goes to standard error.
 
 import sys
 from collections import Counter
-from contextlib import nullcontext, redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from textwrap import indent
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -22,7 +23,7 @@ from perdure.client import REPLAY_RUNS
 from perdure_protocol import limits
 
 if TYPE_CHECKING:
-    from perdure import Prompt, ReplayedRun, ReplayReport
+    from perdure import ReplayedRun, ReplayReport, SentRequest
     from perdure_activities.observer import Observer
     from perdure_protocol.recording import Recording
     from perdure_strategies.graph.program import Program
@@ -77,10 +78,10 @@ async def replay(
 
     if sum(map(bool, (ids, last, files))) > 1:
         raise typer.BadParameter("give only one of --id, --last and --file.")
-    with redirect_stdout(sys.stderr):
+    with redirect_stdout(sys.stderr), _debugger(node) if pdb else nullcontext() as debugger:
         programs = newest_programs(load_targets(targets, quiet=True))
         listed = recorded_nodes or (), recorded_fields or (), added_nodes or ()
-        options = Options(node, at, *listed, debugger=_debugger(node) if pdb else None)
+        options = Options(node, at, *listed, debugger=debugger)
         _announce(programs, options.checked([*programs.values()]))
         if files:
             report = await replaying.replay_recordings([*map(_read, files)], programs, options)
@@ -101,10 +102,14 @@ async def replay(
         raise typer.Exit(1)
 
 
-def _debugger(node: str | None) -> "Observer":
-    from perdure.cli.debugger import Debugger
+@contextmanager
+def _debugger(node: str | None) -> Iterator["Observer"]:
+    from perdure.cli.debugger import Debugger, Quit
 
-    return Debugger(node or "")
+    try:
+        yield Debugger(node or "")
+    except Quit:
+        raise typer.Abort from None
 
 
 def _announce(programs: "dict[str, Program]", options: "Options") -> None:
@@ -196,7 +201,7 @@ async def prompt(
         fail(f"This is not what the model got: TARGET differs in its {', '.join(found.differs)}.")
 
 
-def _show_prompt(found: "Prompt") -> None:
+def _show_prompt(found: "SentRequest") -> None:
     origins = {
         True: "Rebuilt from TARGET, and it matches what the model got.",
         False: f"Rebuilt from TARGET, and it differs in its {', '.join(found.differs)}.",

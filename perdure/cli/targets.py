@@ -38,7 +38,7 @@ def load_targets(targets: Iterable[str], *, quiet: bool = False) -> list[AnyGrap
     named = {target: list(_named(target).values()) for target in targets}
     found = list(dict.fromkeys(graph for graphs in named.values() for graph in graphs))
     for target, graphs in named.items():
-        if not _parted(target)[1]:
+        if not parted(target)[1]:
             _add_children(found, graphs, _top_level(target).values())
     names = {graph.name for graph in found}
     left = {(g.name, _name_of(c)): None for g in found for c in _children(g) if not quiet}
@@ -86,7 +86,7 @@ def load_models(targets: Iterable[str]) -> "list[Model]":
 
     models: list[Model] = []
     for target in targets:
-        module = _load(_parted(target)[0])
+        module = _load(parted(target)[0])
         for graph in _named(target).values():
             models += [m for each in (graph, *_bodies(graph, {graph})) for m in each._models]
         for value in vars(module).values():
@@ -112,7 +112,7 @@ def is_target(name: str) -> bool:
     return names_python_file(name) or ":" in name
 
 
-def _parted(target: str) -> tuple[str, str]:
+def parted(target: str) -> tuple[str, str]:
     """A target's file or module, and the name after its colon."""
     source, colon, name = target.rpartition(":")
     if not colon or os.path.isfile(target) or "/" in name or "\\" in name:
@@ -123,11 +123,11 @@ def _parted(target: str) -> tuple[str, str]:
 def _top_level(target: str) -> dict[str, AnyGraph]:
     from perdure_strategies.graph.builder import Graph
 
-    return {k: v for k, v in vars(_load(_parted(target)[0])).items() if isinstance(v, Graph)}
+    return {k: v for k, v in vars(_load(parted(target)[0])).items() if isinstance(v, Graph)}
 
 
 def _named(target: str) -> dict[str, AnyGraph]:
-    (source, name), found = _parted(target), _top_level(target)
+    (source, name), found = parted(target), _top_level(target)
     if not found:
         raise InvalidValue(f"{source} has no Strategy at its top level.")
     if name:
@@ -197,11 +197,11 @@ def _load(source: str) -> ModuleType:
             raise InvalidValue(
                 f"There is no module '{source}'. TARGET is file.py, module or module:name."
             ) from None
-        cause = f"{type(error).__name__}: {error}{_place(error)}"
+        cause = f"{type(error).__name__}: {error}{place_of(error)}"
         raise InvalidValue(f"Cannot load {source}: {cause}") from error
 
 
-def _place(error: BaseException) -> str:
+def place_of(error: BaseException) -> str:
     """The last line of the user's own code that the error went through."""
     packages = (m for name, m in list(sys.modules.items()) if name.startswith("perdure"))
     folders = (folder for package in packages for folder in getattr(package, "__path__", ()))

@@ -29,7 +29,7 @@ async def causes(
         output.print_json({"causes": found})
         return
     if not found:
-        output.say("No run is blocked.")
+        output.say("No blocked run fits." if strategy or wanted else "No run is blocked.")
         return
     output.table(
         ["cause", "runs", "strategy", "node", "what", "oldest"],

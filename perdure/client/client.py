@@ -1,13 +1,11 @@
-"""Defines `Client`, `connect` and `embedded`. Rarely used imports are lazy, for a quick start."""
+"""Defines `Client`. Rarely used imports are lazy, for a quick start."""
 
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 from weakref import WeakKeyDictionary
 
@@ -37,8 +35,7 @@ from perdure_workflows.runs import listing, starting, starting_with, subjects
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.inputs import checked_id
 from perdure_workflows.runs.views import Receipt, RunSummary, UntakenEvent
-from perdure_workflows.temporal.connection import configured_address, connect_temporal, with_keys
-from perdure_workflows.temporal.embedded import EmbeddedServer
+from perdure_workflows.temporal.connection import with_keys
 from perdure_workflows.temporal.large_payloads import with_overflow
 from perdure_workflows.temporal.priority import priority_for
 
@@ -48,7 +45,7 @@ if TYPE_CHECKING:
     from perdure_strategies.graph.program import Program
     from perdure_workflows.replay.views import ReplayReport
     from perdure_workflows.runs.bulk import BulkReport
-    from perdure_workflows.runs.causes import Cause
+    from perdure_workflows.runs.causes import CauseGroup
     from perdure_workflows.runs.erasing import Erasure
     from perdure_workflows.runs.garbage import Collected
     from perdure_workflows.runs.spending import UsageReport
@@ -233,7 +230,7 @@ class Client:
 
     async def causes(
         self, *, strategy: str | None = None, labels: LabelValues | None = None
-    ) -> list[Cause]:
+    ) -> list[CauseGroup]:
         """Groups the blocked runs by strategy, node and kind of error. It reads no history."""
         from perdure_workflows.runs import causes
 
@@ -495,44 +492,3 @@ def _compiled(strategy: Graph[Any, Any]) -> Program:
     from perdure_strategies.graph.compiler import compile_strategy
 
     return compile_strategy(strategy)
-
-
-async def connect(
-    address: str | None = None,
-    *,
-    namespace: str | None = None,
-    profile: str | None = None,
-    store: Store | str | None = None,
-) -> Client:
-    """Connects to the Temporal that the arguments, the environment or a profile name.
-
-    If none is named, it connects to the embedded server, provided that is running already.
-    """
-    server = EmbeddedServer()
-    address = address or configured_address(profile)
-    running = server.info()
-    if running is not None and address in (None, running.address):
-        address, store = running.address, store or _default_store(server)
-    keys = Keyring.from_env()
-    temporal = await connect_temporal(
-        address=address, namespace=namespace, profile=profile, keys=keys
-    )
-    client = Client(temporal, store=store)
-    client._embedded = running is not None and address == running.address
-    return client
-
-
-async def embedded(folder: str | Path | None = None, *, store: Store | str | None = None) -> Client:
-    """Connects to the embedded server, which it starts in the background if need be.
-
-    The server and its store keep their data in `folder`: by default PERDURE_HOME or `.perdure`.
-    """
-    server = EmbeddedServer(None if folder is None else Path(folder))
-    address = (await server.ensure()).address
-    client = await connect(address, namespace="default", store=store or _default_store(server))
-    client._embedded = True
-    return client
-
-
-def _default_store(server: EmbeddedServer) -> str:
-    return os.environ.get("PERDURE_STORE") or server.store_url

@@ -25,7 +25,7 @@ from perdure_workflows.runs.views import Effect, LogEntry, RollbackPlan, Status
 
 if TYPE_CHECKING:
     from perdure_strategies.graph.builder import Graph
-    from perdure_workflows.replay.prompts import Prompt
+    from perdure_workflows.replay.prompts import SentRequest
     from perdure_workflows.runs.streaming import StreamEvent
 
 S = TypeVar("S", default=dict[str, Any])
@@ -144,7 +144,7 @@ class Run(Generic[S]):
 
     async def prompt(
         self, at: int | str | None = None, *, strategy: Graph[Any, Any] | None = None
-    ) -> Prompt:
+    ) -> SentRequest:
         """The request that a model got at a step, or last at a node. By default, the latest.
 
         Unless the run has `record_prompts`, it is rebuilt from `strategy` and the state.

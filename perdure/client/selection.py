@@ -22,8 +22,8 @@ def selection(
     """An empty value is refused, since to leave it out would select more runs than were meant."""
     check_text([strategy, cause], "The strategy's name or the cause")
     wanted = checked_labels({} if labels is None else labels)
-    for name in (name for name in labels or () if name not in wanted):
-        raise InvalidValue(f"Label '{name}' needs a value to look for.")
+    if empty := [name for name in labels or () if name not in wanted]:
+        raise InvalidValue(f"Label '{empty[0]}' needs a value to look for.")
     if "" in (strategy, cause):
         raise InvalidValue("The strategy's name or the cause is empty. Give one, or leave it out.")
     return Filter(strategy=strategy, labels=wanted, keys=connection.keys, cause=cause)

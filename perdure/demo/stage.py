@@ -10,7 +10,8 @@ from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from perdure.client.client import Client, embedded
+from perdure.client.client import Client
+from perdure.client.connecting import embedded
 from perdure.demo import agent, shop
 from perdure.standin import StandIn
 from perdure_protocol.errors import PerdureError

@@ -6,7 +6,8 @@ Each name is what `perdure` or `perdure.testing` has under that name, with no `a
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from perdure.sync._derived.client import Client, connect, embedded
+from perdure.sync._derived.client import Client
+from perdure.sync._derived.connecting import connect, embedded
 from perdure.sync._derived.run import Run
 
 if TYPE_CHECKING:

@@ -38,6 +38,7 @@ _FILE = Envelope(
     Checkpoint,
     SCHEMA_VERSION,
     made_by="perdure export",
+    telltale="run",
     advice=" To change its state, import it as it is and use `perdure rollback --set`.",
 )
 write = _FILE.write

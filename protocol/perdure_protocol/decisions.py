@@ -219,3 +219,7 @@ def shown_values(state: Json, show: list[str] | None, subject: str | None) -> di
 
 def moment(at_ms: int) -> datetime:
     return datetime.fromtimestamp(at_ms / 1000, UTC)
+
+
+def time_text(at_ms: int) -> str:
+    return f"{moment(at_ms):%Y-%m-%d %H:%M:%S} UTC"

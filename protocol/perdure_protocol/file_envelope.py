@@ -24,6 +24,8 @@ class Envelope(Generic[R]):
     """Messages call the file by this class's name."""
     schema_version: int
     made_by: str
+    telltale: str
+    """A key that the other kinds of file lack."""
     advice: str = ""
     """For whoever has edited the file."""
 
@@ -61,6 +63,10 @@ class Envelope(Generic[R]):
             return self.read(from_json(decrypt(encrypted)), decrypt)
         if (document := _as_written(document)) is None:
             raise altered
+        if self.telltale not in document:
+            raise InvalidValue(
+                f"That is another kind of file, and not a {noun}. Make one with `{self.made_by}`."
+            )
         formats.check_format(document.get("format"), f"The {noun}")
         try:
             return self.record.model_validate(from_json(to_json(document)))

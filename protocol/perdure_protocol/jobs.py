@@ -277,6 +277,8 @@ class Place(Record):
     """How many other jobs were in flight. Their results must all fit in one history."""
     lean: bool = False
     """The node runs for one of many items, so even a small state must travel by reference."""
+    in_outage: bool = False
+    """It has used up its retries on a model that is down. They count again once that is back."""
     guarded: bool = False
     """A yes guards effects here, so a block that has any is entered only by a job that checks."""
 
@@ -325,8 +327,8 @@ class Job(Record):
     """Set with `queue`, which other strategies may share."""
     waitlist: str | None = None
     """The waitlist whose turn the run has. If the job outlives its activity, it holds that up."""
-    labels: str = ""
-    """The mark of the run's `DerivedLabels`."""
+    labels_mark: str = ""
+    """That of the run's `DerivedLabels`."""
     format: int
 
     @property

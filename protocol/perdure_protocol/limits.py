@@ -48,6 +48,7 @@ WAITLIST_SIGNALS = 200  # Before a waitlist continues as new.
 LABELS = 16  # Given at the start, and as many again from `labels=`.
 LABEL_NAME_CHARS = 64
 LABEL_CHARS = 255
+LABELS_SECONDS = 5.0  # For one call of `labels=`.
 
 # A model's outage. The wait before a try is a quarter of the time that the outage has lasted.
 OUTAGE_SECONDS = 6 * 3_600  # By default.

@@ -41,7 +41,8 @@ class RecordedJob(Record):
 class RecordedChild(Record):
     input: Json
     input_versions: dict[str, int]
-    manifest: Manifest
+    manifest: Manifest | None = None
+    """None if no worker has taken it yet."""
     final: Json = None
 
 
@@ -61,4 +62,4 @@ class Recording(Record):
     children: dict[str, RecordedChild] = {}
 
 
-FILE = Envelope(Recording, SCHEMA_VERSION, made_by="perdure export ID --recording")
+FILE = Envelope(Recording, SCHEMA_VERSION, made_by="perdure export ID --recording", telltale="jobs")

@@ -40,8 +40,9 @@ class Usage(View):
             reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
         )
 
-    def _beyond(self, counted: "Usage") -> "Usage":
-        return Usage(**{name: round(max(0, n - getattr(counted, name)), 9) for name, n in self})
+
+def beyond(usage: Usage, counted: Usage) -> Usage:
+    return Usage(**{name: round(max(0, n - getattr(counted, name)), 9) for name, n in usage})
 
 
 class Budget(View):

@@ -17,7 +17,7 @@ from perdure_strategies.agents.toolbox import Handoffs, Offer, Toolbox, Tools
 from perdure_strategies.agents.tools import EffectOptions, Tool
 from perdure_strategies.context import Context
 from perdure_strategies.graph.builder import D, Graph, S
-from perdure_strategies.graph.nodes import Edge, Node, Plain
+from perdure_strategies.graph.nodes import Edge, Node
 from perdure_strategies.graph.signatures import TryOptions, WorkOptions
 
 P = ParamSpec("P")
@@ -106,7 +106,7 @@ class Strategy(Graph[S, D]):
             field.set(state, await ask_once(ctx, asked, form, stream))
 
         self.node(name=name, metered=True, **chosen.options)(request)
-        return self._built_in()
+        return self._built_in(field.path)
 
     def planner(
         self,
@@ -191,13 +191,6 @@ class Strategy(Graph[S, D]):
         """
         options = EffectOptions(name=name or "", ends=ends)
         return lambda function: StrategyTool(function, options, self, output)
-
-    def _built_in(self) -> Node:
-        """Marks the node that was added last as one of Perdure's own."""
-        node = self._nodes[-1]
-        assert isinstance(node, Plain)
-        node.built_in = True
-        return node
 
     def _chooser(
         self, model: ModelChoice[S], options: WorkOptions, history: object = None

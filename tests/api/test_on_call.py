@@ -36,7 +36,7 @@ async def test_an_incident_is_handled_through_the_routes(serve, client, name, mo
             assert (await api.post("/api/resume", json={})).status_code == 422
             first = (await api.post("/api/resume", json=group | {"limit": 2})).json()
             second = (await api.post("/api/resume", json=group)).json()
-            assert first["remaining"] == 1
+            assert first["remaining"] == ids[2:]
             taken = [r["id"] for r in first["runs"] + second["runs"] if r["outcome"] == "accepted"]
             assert taken == ids
             assert [(await client.run(id).wait()).status for id in ids] == ["waiting"] * 3

@@ -19,7 +19,8 @@ FOLDER = ROOT / PACKAGE.replace(".", "/")
 COMMAND = "python -m tests.application.derive_sync"
 
 STARTING_POINTS = {
-    "perdure.client.client": ["Client", "connect", "embedded"],
+    "perdure.client.client": ["Client"],
+    "perdure.client.connecting": ["connect", "embedded"],
     "perdure.testing.harness": ["Harness"],
     "perdure.worker": ["Worker"],
 }

@@ -14,12 +14,14 @@ from perdure_protocol import limits, stored_names
 from perdure_protocol.checkpoint_file import Checkpoint
 from perdure_protocol.events import Archive, Summary
 from perdure_protocol.jobs import Job
+from perdure_protocol.recording import Recording
 from perdure_protocol.store_records import OutputBatch, StoredFact
 from perdure_protocol.values import Change
 
 PINNED = Path(__file__).with_name("layout.txt")
 ROOTS = {"job": Job, "archive": Archive, "summary": Summary, "change": Change}
 ROOTS |= {"checkpoint": Checkpoint, "fact": StoredFact, "output": OutputBatch}
+ROOTS |= {"recording": Recording}
 # The numbers that shape what is stored, where no recorded run comes near them.
 LIMITS = ["ERROR_CHARS_PER_BLOCK", "ITEM_MARK_CHARS", "REMEMBERED_GRAPHS", "SUMMARY_REASON_CHARS"]
 

@@ -164,7 +164,17 @@ async def test_a_traceback_is_kept_of_a_doubt_a_timeout_and_an_error_edge(harnes
     assert [e.kind for e in await run.log() if "in total_of" in (e.traceback or "")] == ["step"]
 
 
-async def test_a_traceback_is_bounded(harness):
+async def test_a_traceback_names_the_errors_of_a_group(harness):
+    def gather(job):
+        raise ExceptionGroup("many", [KeyError("total"), ValueError("no")])
+
+    [run] = await started(harness, line(gather), [1])
+    assert (await run.status()).traceback.endswith("  + KeyError: 'total'\n  + ValueError: no")
+
+
+async def test_a_traceback_is_bounded(harness, caplog):
+    caplog.set_level("ERROR", "perdure")  # xdist cannot pass on a log with a lone surrogate.
+
     def descend(job):
         descend(job)
 

@@ -96,6 +96,8 @@ async def test_the_page_leads_from_the_alert_to_the_last_run(cli, project, bank,
     )
     assert "price()" in debugged.stderr and "{'sum': 4200}" in debugged.stderr
     assert '"cents": 4200' in debugged.stdout
+    left = subprocess.run(command, input="q\n", env=project.env, capture_output=True, text=True)
+    assert (left.returncode, left.stdout) == (1, "") and "Traceback" not in left.stderr
 
 
 async def test_wrong_usage_is_refused_before_any_server_is_asked(perdure):

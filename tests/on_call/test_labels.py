@@ -1,11 +1,13 @@
 """Labels, given at the start or derived from the state."""
 
+import time
 from enum import Enum
 from uuid import UUID
 
 import pytest
 
 from perdure import END, START, DefinitionError, InvalidValue, Strategy
+from perdure_protocol import limits
 from tests.on_call.support import Job, ids, line, started
 
 
@@ -127,3 +129,22 @@ async def test_an_empty_value_never_selects_every_run(harness):
 async def test_labels_must_be_a_function(harness):
     with pytest.raises(DefinitionError, match="labels= of 'job' must be a plain function"):
         harness.deploy(waiting({"tenant": "acme"}))
+
+
+async def test_labels_that_hang_hold_up_no_effects_outcome(harness, monkeypatch):
+    monkeypatch.setattr(limits, "LABELS_SECONDS", 0.05)
+
+    def pay(job):
+        job.text = "paid"
+
+    def labels(job):
+        while job.text:
+            time.sleep(0.01)
+        return {}
+
+    [run] = await started(harness, line(pay, effects=["pay"], labels=labels), [1])
+    status = await run.status()
+    assert (status.status, status.warnings) == (
+        "completed",
+        ["Its labels= failed: It took over 0.05 s."],
+    )

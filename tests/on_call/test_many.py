@@ -6,8 +6,9 @@ from collections import Counter
 
 import pytest
 
-from perdure import END, START, InvalidValue, NotDone, Strategy
+from perdure import END, START, InvalidValue, NotDone, Strategy, Unavailable
 from perdure_workflows.runs import sending
+from perdure_workflows.runs.reading import Reader
 from tests.on_call.support import Job, line, outcomes, started
 
 QUICKLY = {"per_second": 10_000}
@@ -74,8 +75,38 @@ async def test_a_limit_counts_only_the_runs_that_get_the_command(harness):
     bank.error = NotDone
     await started(harness, strategy, range(1, 5))
     report = await harness.resume_all(limit=2, **QUICKLY)
-    assert outcomes(report) == {"job-0": "left", "job-1": "accepted", "job-2": "accepted"}
-    assert (report.remaining, report.ok) == (2, False)
+    assert outcomes(report) == {"job-0": "needs_person", "job-1": "accepted", "job-2": "accepted"}
+    assert (report.remaining, report.ok) == (["job-3", "job-4"], False)
+    await harness.advance()  # The first two are blocked again, and would take the room again.
+    report = await harness.resume_all(limit=2, ids=report.remaining, **QUICKLY)
+    assert (outcomes(report), report.remaining) == ({"job-3": "accepted", "job-4": "accepted"}, [])
+
+
+async def test_a_limit_takes_the_oldest_even_if_that_is_the_last_to_be_read(harness, monkeypatch):
+    await started(harness, Provider().strategy(), range(4))
+    view = Reader.view
+
+    async def slowly(reader):
+        found = await view(reader)
+        for _ in range(50 * (found.journal.run_id == "job-0")):
+            await asyncio.sleep(0)
+        return found
+
+    monkeypatch.setattr(Reader, "view", slowly)
+    assert outcomes(await harness.cancel_all(limit=1, dry_run=True)) == {"job-0": "accepted"}
+
+
+async def test_a_run_that_cannot_be_read_holds_up_no_other(harness, monkeypatch):
+    await started(harness, Provider().strategy(), range(2))
+    view = Reader.view
+
+    async def locked(reader):
+        if (found := await view(reader)).journal.run_id == "job-0":
+            raise Unavailable("Its key is missing.")
+        return found
+
+    monkeypatch.setattr(Reader, "view", locked)
+    assert outcomes(await harness.pause_all()) == {"job-0": "needs_person", "job-1": "accepted"}
 
 
 @pytest.mark.parametrize("command", ["resume_all", "cancel_all"])
@@ -84,7 +115,7 @@ async def test_an_effect_in_doubt_is_left_for_a_person(harness, command):
     bank.down = False
     [verdict] = (await getattr(harness, command)()).runs
     await harness.advance()
-    assert verdict.outcome == "left" and "perdure status job-1" in verdict.reason
+    assert verdict.outcome == "needs_person" and "perdure status job-1" in verdict.reason
     assert len((await run.status()).unresolved) == 1 and bank.calls["pay", 1] == 1
 
 
@@ -96,8 +127,8 @@ async def test_an_undo_that_raised_is_not_tried_again_or_given_up(harness, optio
     [run] = await started(harness, strategy, [1])
     await harness.cancel_all(undo=True)
     assert (await run.wait()).status == "blocked"
-    assert outcomes(await harness.resume_all()) == {run.id: "left"}
-    assert outcomes(await harness.cancel_all(**options)) == {run.id: "left"}
+    assert outcomes(await harness.resume_all()) == {run.id: "needs_person"}
+    assert outcomes(await harness.cancel_all(**options)) == {run.id: "needs_person"}
     await harness.advance()
     assert ((await run.status()).status, bank.calls["undo", 1]) == ("blocked", 1)
 
@@ -137,9 +168,9 @@ async def test_what_a_person_has_held_is_not_set_going(harness):
     await held.pause()
     await (await other.fork(0, id="fork")).wait()
     report = await harness.resume_all(cause=cause.id, dry_run=True)
-    assert outcomes(report) == {"job-1": "left", "job-2": "accepted"}
+    assert outcomes(report) == {"job-1": "needs_person", "job-2": "accepted"}
     report = await harness.resume_all(dry_run=True)
-    assert outcomes(report) == {"job-1": "accepted", "job-2": "accepted", "fork": "left"}
+    assert outcomes(report) == {"job-1": "accepted", "job-2": "accepted", "fork": "needs_person"}
 
 
 async def test_runs_are_paused_by_label_and_a_child_is_canceled_by_its_parent(harness):
@@ -158,6 +189,64 @@ async def test_runs_are_paused_by_label_and_a_child_is_canceled_by_its_parent(ha
     await harness.advance()
     statuses = [(await each.status()).status for each in (run, harness.run(id), other)]
     assert (statuses, handled) == (["canceled", "canceled", "waiting"], [])
+
+
+@pytest.mark.parametrize("waits", [True, False])
+async def test_a_cancel_does_not_reach_a_grandchild_that_is_in_doubt(harness, waits):
+    below = Provider().strategy(error=TimeoutError)
+    for name in ("middle", "top"):
+        above = Strategy(name, Job)
+        go = above.child("go", below, input=lambda job: job, wait=waits)
+        above.chain(START, go, above.approval("review", question="?"), END)
+        below = above
+    await started(harness, below, [1])
+    [verdict] = (await harness.cancel_all(strategy="top")).runs
+    await harness.advance(60)
+    assert verdict.outcome == "needs_person" and "in doubt" in verdict.reason
+    assert [each.kind for each in await harness.causes()] == ["in_doubt"]
+
+
+async def test_a_child_is_not_said_to_go_with_a_parent_that_stays(harness):
+    def pay(job):
+        raise TimeoutError
+
+    child, parent = Strategy("child", Job), Strategy("parent", Job)
+    child.chain(START, child.approval("review", question="?"), END)
+    go = parent.child("go", child, input=lambda job: job)
+    parent.chain(START, parent.parallel("both", go, parent.effect(pay)), END)
+    await started(harness, parent, [1])
+    assert [*outcomes(await harness.cancel_all()).values()] == ["needs_person"] * 2
+
+
+async def test_a_group_does_not_lift_a_hold_that_has_another_cause(harness):
+    def refunds(version):
+        strategy = Strategy("job", Job, version=version)
+        strategy.effect(name="pay")(lambda job: None)
+        strategy.effect(name="refund")(refunded.append)
+        steps = "pay", strategy.approval("review", question="?"), "refund", END
+        if version == 1:
+            strategy.chain(START, *steps)
+            return strategy
+        strategy.node(name="check")(lambda job: None)
+        strategy.chain(START, "check", *steps)
+        strategy.edge("check", "refund", when=lambda job: True)
+        strategy.migration(from_version=1, catch_up=["check"])
+        return strategy
+
+    refunded = []
+    await started(harness, refunds(1), [1])
+    harness.deploy(second := refunds(2))
+    await harness.migrate(second)
+    await harness.advance(1)
+    [held] = await harness.causes()
+    assert (await harness.resume_all(cause=held.id, dry_run=True)).ok
+    await harness.migrate(refunds(3), wait=1)  # No worker has that version.
+    await harness.advance(600)
+    [stalled] = await harness.causes()
+    assert (held.kind, stalled.kind) == ("held", "migration")
+    assert outcomes(await harness.resume_all(cause=stalled.id)) == {"job-1": "needs_person"}
+    await harness.advance(5)
+    assert refunded == []
 
 
 async def test_named_runs_must_still_fit(harness):

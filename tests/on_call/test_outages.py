@@ -1,5 +1,6 @@
 """A run that a model's outage has blocked goes on by itself. The model is a stand-in."""
 
+import threading
 from datetime import timedelta
 from itertools import pairwise
 
@@ -110,6 +111,7 @@ async def test_a_server_that_keeps_asking_for_a_wait_is_waited_for_as_long(harne
     [
         (Raw('{"error": {"message": "bad key"}}', status=401), {}),
         (Raw('{"error": {"code": "tool_use_failed"}}', status=400), {}),
+        (Raw("<html>Sign in</html>", status=200), {}),
         ("no number", {"output": "number"}),
         (Stream([{"content": "half a"}], finish_reason=None), {"stream": True}),
         (DOWN, {"model": Model("m", wait_out=0)}),
@@ -123,10 +125,37 @@ async def test_what_no_wait_would_mend_stays_blocked(harness, reply, options):
     assert len(server.times) == asked and "Mend the cause" in (await run.status()).reason
 
 
+async def test_a_model_that_is_only_slow_is_not_asked_again_and_again(harness):
+    done, strategy = threading.Event(), Strategy("job", Job)
+    harness.model = lambda request: done.wait() and "late"
+    ask = strategy.llm("ask", model="m", prompt="?", output="text", retries=0, timeout=0.05)
+    strategy.chain(START, ask, END)
+    [run] = await started(harness, strategy, [1])
+    done.set()
+    await harness.advance(timedelta(hours=1))
+    assert "TimeoutError" in (await run.status()).reason
+
+
 async def test_an_error_edge_comes_first(harness):
     Server(harness)
     (strategy := asking()).edge("ask", END, on="error")
     [run] = await started(harness, strategy, [1])
+    assert (await run.status()).status == "completed"
+
+
+@pytest.mark.parametrize("source", ["inner", "ask"])
+async def test_an_error_edge_that_is_deployed_in_an_outage_is_taken(harness, source):
+    def nested(version):
+        outer, inner = Strategy("outer", Job, version=version), asking(version=version)
+        outer.chain(START, outer.subgraph("inner", inner), END)
+        if version == 2:
+            {"inner": outer, "ask": inner}[source].edge(source, END, on="error")
+        return outer
+
+    Server(harness)
+    [run] = await started(harness, nested(1), [1])
+    harness.deploy(nested(2))
+    await harness.advance(60)
     assert (await run.status()).status == "completed"
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from pathlib import Path
 
 import pytest
 import pytest_asyncio
@@ -35,7 +36,7 @@ def step_of(log, node):
         ("guard removed", 0, "classify", "it went to 'review', and now goes to 'charge'"),
         ("check removed", 1, "screen", "It now succeeds, where it raised Fail: Too large."),
         ("prompt", 0, "classify", "The prompt differs in its instructions."),
-        ("settings", 0, "classify", "The prompt differs in its model."),
+        ("settings", 0, "classify", "The prompt differs in its model or settings."),
         ("approvers", 0, "review", "would not count, since only bo may decide"),
         ("tool's approval", 0, "helper/tools", "1.needs_approval was true, and is now false"),
         ("message", 0, "address", 'address was "1 Elm St", and is now "1 ELM ST"'),
@@ -58,6 +59,13 @@ async def test_a_harmless_change_is_not_reported(recorded, change):
         found = await replay(desk(change, called=called), recording)
         assert (found.verdict, found.reason) == ("same", None)
     assert not called
+
+
+async def test_a_recording_that_was_saved_in_schema_version_1_still_replays():
+    """Users commit such files, so this one is never made again."""
+    saved = Path(__file__).parents[1] / "compatibility" / "recording-1.json"
+    assert (await replay(desk(), saved)).verdict == "same"
+    assert (await replay(desk("message"), saved)).node == "address"
 
 
 async def test_a_difference_has_both_values(recorded):

@@ -31,7 +31,7 @@ def test_the_commands_entry_point_loads_nothing_heavy():
 
 
 def test_the_command_and_the_client_load_without_the_heavy_parts():
-    loaded = loaded_by("perdure.cli, perdure.client.client")
+    loaded = loaded_by("perdure.cli, perdure.client.connecting")
     assert "perdure.client.run" in loaded
     assert [module for module in loaded if module.startswith(UNNEEDED)] == []
 

@@ -4,6 +4,7 @@ from temporalio.service import RPCStatusCode
 
 import perdure
 from perdure_store.keys import Keyring
+from perdure_workflows.runs.listing import Filter
 from perdure_workflows.temporal import search_attributes, visibility
 from perdure_workflows.temporal.search_attributes import OF_LABELS, ensure_search_attributes
 from tests.runs.helpers import Order
@@ -35,7 +36,22 @@ async def test_with_keys_no_value_is_in_plain_text_and_a_rotation_loses_no_run(
         history = await unindexed.temporal.get_workflow_handle(id).fetch_history()
         raw += (event.SerializeToString() for event in history.events)
     guess = search_attributes.label_term("given", EMAIL, None)
+    wanted = Filter(labels={"given": EMAIL}, keys=Keyring.from_env())
+    raw.append((await wanted.query_for(client.temporal)).encode())
     assert not [each for each in raw if EMAIL.encode() in each or guess.encode() in each]
+
+
+async def test_a_run_from_before_there_were_keys_is_found_with_them(
+    unindexed, temporal, name, monkeypatch
+):
+    async with perdure.Worker(unindexed, [strategy := reviewed(name)], graceful_timeout=0):
+        run = await unindexed.start(strategy, Order(), labels={"given": EMAIL})
+        await run.wait()
+    await eventually(lambda: _indexed(unindexed, 1))
+    monkeypatch.setenv("PERDURE_KEYS", Keyring.generate("new"))
+    client = await perdure.connect(temporal.address, namespace=unindexed.temporal.namespace)
+    await lists(client, {run.id: "waiting"}, labels={"given": EMAIL})
+    await lists(client, {}, labels={"given": "bo@example.com"})
 
 
 async def _indexed(client, runs):

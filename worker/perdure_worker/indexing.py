@@ -11,6 +11,7 @@ from perdure_store.keys import Keyring
 from perdure_workflows.temporal.search_attributes import (
     OF_LABELS,
     OF_STATUS,
+    UNKEYED,
     Attributes,
     ensure_search_attributes,
     label_term,
@@ -26,7 +27,8 @@ class Index:
     def label_terms(self, labels: Mapping[str, str]) -> list[str] | None:
         if not self._has_labels:
             return None
-        return [label_term(name, value, self._keys) for name, value in labels.items()]
+        terms = [label_term(name, value, self._keys) for name, value in labels.items()]
+        return [*terms, UNKEYED] if terms and self._keys is None else terms
 
     @asynccontextmanager
     async def watched(self, temporal: Client) -> AsyncIterator[None]:

@@ -87,7 +87,7 @@ class Service:
     def __init__(
         self, strategies: Sequence[Graph[Any, Any]], blobs: BlobStore | None, options: WorkerOptions
     ) -> None:
-        self.options = _checked(options)
+        self.options = checked_options(options)
         self.programs = programs_by_name(strategies)
         if not self.programs:
             raise InvalidValue("A worker needs at least one strategy.")
@@ -242,7 +242,7 @@ def _worker(temporal: Client, config: WorkerConfig) -> Worker:
         sys.breakpointhook = hook
 
 
-def _checked(options: WorkerOptions) -> WorkerOptions:
+def checked_options(options: WorkerOptions) -> WorkerOptions:
     given: dict[str, Any] = dict(options)
     given.pop("queues", None)
     for name, value in given.items():

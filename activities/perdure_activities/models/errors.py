@@ -60,7 +60,8 @@ def diagnose(model: Model, endpoint: Endpoint, failure: Exception, mend: str = "
             )
         case NoAnswer():
             return ModelFault(
-                f"{name} did not answer ({failure}). Check that the server is up and in reach."
+                f"{name} did not answer ({failure}). Check that the server is up and in reach.",
+                down=True,
             )
         case Unfinished():
             return ModelFault(f"{name} ended its stream before the answer was finished.")
@@ -124,7 +125,7 @@ def _from_server(name: str, endpoint: Endpoint, error: ServerError, mend: str) -
     cause = f"HTTP {status}: {' '.join(endpoint.redact(said).split())[:400]}"
 
     if _is_a_bad_draw(codes):
-        return ModelFault(f"{name} failed ({cause}).", down=False)
+        return ModelFault(f"{name} failed ({cause}).")
     if is_bad_key(error):
         # Leave out the server's message, which often quotes part of the key.
         key_env = endpoint.key_env
@@ -154,7 +155,7 @@ def _from_server(name: str, endpoint: Endpoint, error: ServerError, mend: str) -
     wait = _seconds_to_wait(error.headers, whole)
     if wait is not None or status == 429:
         return retry_after.wait_for(wait, f"{name} asked for a wait ({cause}).")
-    return ModelFault(f"{name} failed ({cause}).")
+    return ModelFault(f"{name} failed ({cause}).", down=True)
 
 
 def _is_a_bad_draw(codes: str) -> bool:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Mapping, Sequence
 from datetime import datetime
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast, overload
 
 import temporalio.client
@@ -16,8 +15,6 @@ from pydantic import BaseModel
 from perdure.client import MIGRATE_BATCH, MIGRATE_WAIT_SECONDS, REPLAY_RUNS
 from perdure.client.client import Client as _Client
 from perdure.client.client import S
-from perdure.client.client import connect as _connect
-from perdure.client.client import embedded as _embedded
 from perdure.sync._calls import call, relayed
 from perdure.sync._derived.run import Run
 from perdure.sync._wrapping import Blocking, Items, wrapped
@@ -37,7 +34,7 @@ if TYPE_CHECKING:
     from perdure_strategies.graph.builder import Graph
     from perdure_workflows.replay.views import ReplayReport
     from perdure_workflows.runs.bulk import BulkReport
-    from perdure_workflows.runs.causes import Cause
+    from perdure_workflows.runs.causes import CauseGroup
     from perdure_workflows.runs.erasing import Erasure
     from perdure_workflows.runs.garbage import Collected
     from perdure_workflows.runs.spending import UsageReport
@@ -203,7 +200,7 @@ class Client(Blocking, of=_Client):
 
     def causes(
         self, *, strategy: str | None = None, labels: LabelValues | None = None
-    ) -> list[Cause]:
+    ) -> list[CauseGroup]:
         """Groups the blocked runs by strategy, node and kind of error. It reads no history."""
         return call(self._async.causes(strategy=strategy, labels=labels))
 
@@ -447,27 +444,3 @@ class Client(Blocking, of=_Client):
         other Temporal uses this store.
         """
         return call(self._async.gc(older_than=older_than, dry_run=dry_run, adopt=adopt))
-
-
-def connect(
-    address: str | None = None,
-    *,
-    namespace: str | None = None,
-    profile: str | None = None,
-    store: Store | str | None = None,
-) -> Client:
-    """Connects to the Temporal that the arguments, the environment or a profile name.
-
-    If none is named, it connects to the embedded server, provided that is running already.
-    """
-    result = call(_connect(address, namespace=namespace, profile=profile, store=store))
-    return cast("Client", wrapped(result))
-
-
-def embedded(folder: str | Path | None = None, *, store: Store | str | None = None) -> Client:
-    """Connects to the embedded server, which it starts in the background if need be.
-
-    The server and its store keep their data in `folder`: by default PERDURE_HOME or `.perdure`.
-    """
-    result = call(_embedded(folder, store=store))
-    return cast("Client", wrapped(result))

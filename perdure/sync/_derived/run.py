@@ -20,7 +20,7 @@ from perdure_workflows.runs.views import Effect, LogEntry, RollbackPlan, Status
 
 if TYPE_CHECKING:
     from perdure_strategies.graph.builder import Graph
-    from perdure_workflows.replay.prompts import Prompt
+    from perdure_workflows.replay.prompts import SentRequest
     from perdure_workflows.runs.streaming import StreamEvent
 
 
@@ -77,7 +77,7 @@ class Run(Blocking, Generic[S], of=_Run):
 
     def prompt(
         self, at: int | str | None = None, *, strategy: Graph[Any, Any] | None = None
-    ) -> Prompt:
+    ) -> SentRequest:
         """The request that a model got at a step, or last at a node. By default, the latest.
 
         Unless the run has `record_prompts`, it is rebuilt from `strategy` and the state.

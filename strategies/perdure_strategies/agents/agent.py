@@ -81,6 +81,7 @@ class Agent:
         graph = generated_graph("agent", state)
         graph._conversation = self
         graph.node(name="model", metered=True, **self.model.options)(self._take_turn)
+        graph._built_in(*(field.path for field in (self.messages, self.output) if field))
 
         def lead_to_model(source: str) -> None:
             if isinstance(history := self.history, shortening.Summary):

@@ -153,10 +153,10 @@ class Restart(str):
 class ModelFault(Exception):
     """A request failed, and another attempt may succeed."""
 
-    def __init__(self, message: str, *, down: bool = True) -> None:
+    def __init__(self, message: str, *, down: bool = False) -> None:
         super().__init__(message)
         self.down = down
-        """The fault is the server's, and not that of one reply which its model wrote."""
+        """The server gave an error of its own, or no answer. A wait may mend that."""
 
 
 class ContextOverflow(PermanentError):

@@ -85,6 +85,7 @@ class Planner:
         graph = generated_graph("planner", state)
         graph._conversation = self
         graph.node(name="plan", metered=True, **self.worker.model.options)(self._make_plan)
+        graph._built_in(self.plan.path)
         graph.subgraph("work", self.worker.graph(state))
         graph.node(name="assess", metered=True, **self.worker.model.options)(self._assess)
         graph.chain(START, "plan", "work", "assess", END)

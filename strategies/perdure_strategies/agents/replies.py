@@ -46,6 +46,7 @@ class StateField:
 
     def __init__(self, state: type[BaseModel], name: str) -> None:
         *self._holders, self.name = name.split(".")
+        self.path = name
         self.type: Any = state
         for part in name.split("."):
             field = getattr(self.type, "model_fields", {}).get(part)

@@ -348,6 +348,13 @@ class Graph(Generic[S, D]):
         self._migrations.append(migration)
         return migration
 
+    def _built_in(self, *writes: str) -> nodes.Node:
+        """Marks the node that was added last as one of Perdure's own."""
+        node = self._nodes[-1]
+        assert isinstance(node, nodes.Plain)
+        node.built_in, node.writes = True, writes
+        return node
+
     def _decorate(self, kind: type[Node], function: Function | None, options: Any) -> Any:
         def add(function: Function) -> Function:
             name = options.get("name") or getattr(function, "__name__", repr(function))

@@ -48,6 +48,8 @@ class Plain(Node):
     queue: Queue | str | None = None
     built_in: bool = field(default=False, init=False)
     """Perdure wrote its function, which reaches models and memory only through its context."""
+    writes: tuple[str, ...] = field(default=(), init=False)
+    """Of a built-in node: the fields that a model's reply goes into, if the user chose them."""
 
 
 @dataclass(kw_only=True, eq=False)

@@ -4,7 +4,7 @@ from pydantic_core import to_json
 
 from perdure_protocol import format1_rules, limits, sizes
 from perdure_protocol.commands import Approve, Reject
-from perdure_protocol.decisions import Ballot, Decision, Request, Terms, moment, person
+from perdure_protocol.decisions import Ballot, Decision, Request, Terms, person, time_text
 from perdure_protocol.format1_rules import Rule
 from perdure_protocol.manifest import leaf
 from perdure_protocol.position import Location, all_visits
@@ -93,7 +93,7 @@ def too_late(request: str, past: Past) -> Verdict:
     decision = past.decision
     if decision is None:
         return refused(f"Request {request} was superseded or withdrawn, so it takes no decision.")
-    when = f"{decision.at:%Y-%m-%d %H:%M:%S} UTC"
+    when = time_text(decision.at_ms)
     if decision.outcome == "expired":
         return refused(f"Request {request} expired at {when}.")
     who = " and ".join(decision.approvers) or decision.by or "someone who gave no name"
@@ -125,9 +125,7 @@ def _count(turn: Turn, loc: Location, request: Request, ballot: Ballot) -> Verdi
 def _objection(request: Request, decision: Decision) -> str | None:
     terms, allowed = request.terms, request.allowed(decision.at_ms)
     if request.expires_ms is not None and decision.at_ms >= request.expires_ms:
-        return (
-            f"Request {request.id} expired at {moment(request.expires_ms):%Y-%m-%d %H:%M:%S} UTC."
-        )
+        return f"Request {request.id} expired at {time_text(request.expires_ms)}."
     if allowed is not None and decision.by not in allowed:
         return (
             f"Only {', '.join(allowed)} may decide request {request.id}. Say who you are with --by."

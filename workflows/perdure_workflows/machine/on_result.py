@@ -71,7 +71,10 @@ def apply(turn: Turn, progress: Progress, loc: Location | None, doing: str, repo
     if progress.outage is not None:
         progress.blocked = False
         if loc and isinstance(fault := report.result, results.Faulted) and fault.outage_seconds:
-            outages.go_on(turn, loc, progress.outage, fault)  # It uses up no budget.
+            if on_failure.escalate(turn, loc, fault.error):  # A deploy has added a way to do so.
+                progress.outage = None
+            else:
+                outages.go_on(turn, loc, progress.outage, fault)  # It uses up no budget.
             return
     run.usage += report.usage
     if report.labels is not None:

@@ -4,7 +4,7 @@ It stays blocked during each try, so that an alert does not flap and a list does
 """
 
 from perdure_protocol import limits
-from perdure_protocol.decisions import moment
+from perdure_protocol.decisions import time_text
 from perdure_protocol.position import Location, NodeError, Outage
 from perdure_protocol.results import Faulted
 from perdure_workflows.machine.turn import Turn
@@ -29,8 +29,8 @@ def go_on(turn: Turn, loc: Location, outage: Outage, fault: Faulted) -> None:
         return
     reason = (
         f"{turn.name(loc.visit, loc)} failed: {str(error).rstrip('.')}. Its model has been down "
-        f"since {_time(outage.since_ms)}, and the run has stopped trying. Once the model is back, "
-        f"run `perdure resume {turn.id}`."
+        f"since {time_text(outage.since_ms)}, and the run has stopped trying. Once the model is "
+        f"back, run `perdure resume {turn.id}`."
     )
     turn.block(loc.visit, "failed", reason, loc, error)
 
@@ -48,9 +48,5 @@ def _reason(turn: Turn, loc: Location, error: NodeError, until_ms: int) -> str:
     return (
         f"{turn.name(loc.visit, loc)} failed: {str(error).rstrip('.')}. The run tries again by "
         f"itself, with up to {limits.LONGEST_OUTAGE_WAIT_MS // 60_000} minutes between tries, "
-        f"until {_time(until_ms)}. To try now, run `perdure resume {turn.id}`."
+        f"until {time_text(until_ms)}. To try now, run `perdure resume {turn.id}`."
     )
-
-
-def _time(at_ms: int) -> str:
-    return f"{moment(at_ms):%Y-%m-%d %H:%M:%S} UTC"

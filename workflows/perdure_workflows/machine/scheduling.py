@@ -51,7 +51,7 @@ def schedule(
         now_ms=turn.now_ms,
         past_graphs=list(run.past_graphs),
         pinned=run.pinned,
-        labels=run.derived.mark,
+        labels_mark=run.derived.mark,
         fenced=progress.delays > 0,
         parked=(run.stall or "") if run.probe and progress is run.run_task else None,
     )

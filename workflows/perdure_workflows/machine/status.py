@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from perdure_protocol.decisions import moment
+from perdure_protocol.decisions import time_text
 from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import Notify
 from perdure_protocol.position import Progress, Visit, active_visits, all_visits
@@ -51,7 +51,7 @@ def status_of(run: Run) -> tuple[State, str | None]:
         if (visit.not_before_ms or visit.lease_ms) and not asking:
             return "working", trouble
         if visit.wake_ms and run.graph.nodes[visit.node].kind == "sleep":
-            until = f"{moment(visit.wake_ms):%Y-%m-%d %H:%M:%S} UTC"
+            until = time_text(visit.wake_ms)
             return "working", f"'{visit.node}' sleeps until {until}."
     return "waiting", _awaited(run)
 

@@ -6,6 +6,7 @@ from perdure_protocol.events import Summary
 from perdure_protocol.format1_rules import Rule
 from perdure_protocol.position import node_at
 from perdure_protocol.run import Run
+from perdure_protocol.usage import beyond
 from perdure_workflows.machine.approvals import open_requests
 from perdure_workflows.machine.outputs import Publish
 from perdure_workflows.machine.status import positions, status_of, troubled
@@ -23,7 +24,7 @@ def publish(turn: Turn) -> None:
     if text != run.segment.published and (run.manifest or summary.status != "working"):
         run.segment.published = text
         if Rule.USAGE_IN_SUMMARY.applies(run):
-            summary.usage = run.usage._beyond(run.others_usage)
+            summary.usage = beyond(run.usage, run.others_usage)
         turn.outputs.append(Publish(summary, run.searchable))
 
 

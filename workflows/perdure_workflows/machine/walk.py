@@ -222,6 +222,7 @@ class Walk:
             last_error=visit.last_error,
             crowd=limits.CONCURRENCY - self.room,
             lean=loc.lean,
+            in_outage=visit.outage is not None,
             guarded=rides and loc.guarded,
         )
         self.room -= 1

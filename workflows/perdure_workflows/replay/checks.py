@@ -4,30 +4,35 @@ Each step starts from its recorded state. Until the first difference, that is th
 which the new code would have come from the run's input.
 """
 
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from perdure_activities import approvals, blocks, calls, children, waits
+from perdure_activities import blocks, calls, children, waits
 from perdure_activities.migrating import first_state
 from perdure_activities.peers import ChildView
 from perdure_activities.work import Work
 from perdure_protocol import jobs, limits, results
-from perdure_protocol.decisions import moment
+from perdure_protocol.decisions import time_text
 from perdure_protocol.manifest import START, join, parent
 from perdure_protocol.position import CallEnd, ChildResult
 from perdure_protocol.records import Json
 from perdure_protocol.usage import Usage
 from perdure_protocol.values import Handle
 from perdure_protocol.waitlists import key_text
+from perdure_strategies.agents.agent import Agent
+from perdure_strategies.agents.calls import Call
 from perdure_strategies.graph import nodes
 from perdure_strategies.migration.chain import Chain
-from perdure_workflows.replay import plain_nodes
+from perdure_workflows.replay import decisions, plain_nodes
 from perdure_workflows.replay.findings import Differs
-from perdure_workflows.replay.step import Action, Step
+from perdure_workflows.replay.step import Step
 
 _CALL_FIELDS = ("tool", "arguments", "needs_approval", "error")
+# The failures of a child's node that are not those of its `output=`.
+_OF_THE_CHILD = re.compile(r"Child(Failed|Canceled|Rejected|NotFound)|OtherVersion")
 
 
 async def check(step: Step) -> None:
@@ -36,15 +41,6 @@ async def check(step: Step) -> None:
     if not isinstance(task, jobs.Bind):
         await step.arrive()
     await _CHECKS[type(task)](step, task)
-
-
-def _reruns(step: Step) -> bool:
-    return not step.options.is_recorded(step.place.node)
-
-
-async def _state(step: Step, action: Action) -> None:
-    if _reruns(step):
-        await step.compare_state(lambda: step.run(action))
 
 
 def _left(work: Work[Any], result: results.Result) -> Json:
@@ -73,13 +69,18 @@ async def _node(step: Step, task: jobs.RunNode) -> None:
 
 
 async def _effect(step: Step, task: jobs.RunEffect) -> None:
+    if not (task.doubt or task.call_end or task.kept):
+        await decisions.check_grants(step, task.grants)
     if step.job.result is None:
         step.judge.unknown.append("Its result came late, and where that led is not recorded.")
     elif isinstance(step.node, nodes.Activity):
         await _activity(step, step.node, None if task.resolved is not None else task.call_end)
     else:
-        if task.child and getattr(step.job.result, "fate", None) == "done" and _reruns(step):
+        started = getattr(step.job.result, "fate", None) == "done"
+        if task.child and step.reruns and (started or step.judge.failure):
             await _child_input(step, task.child)
+        elif step.reruns:
+            await step.compare_outcome()
         await step.compare_route()
 
 
@@ -91,22 +92,26 @@ async def _activity(step: Step, node: nodes.Activity, end: CallEnd | None) -> No
         assert end is not None
         return work.saved(calls.with_output(work, node, end))[0]
 
-    if isinstance(result := step.job.result, results.Prepared) and _reruns(step):
+    if isinstance(result := step.job.result, results.Prepared) and step.reruns:
         await step.compare("input", arguments, result.arguments)
     elif end is not None and end.error is None:
-        await _state(step, output)
+        await step.compare_action(output)
     await step.compare_route()
 
 
 async def _child_input(step: Step, run_id: str) -> None:
     node, child = step.node, step.replay.recording.children.get(run_id)
     assert isinstance(node, nodes.Child)
-    if child is None:
-        step.judge.unknown.append(f"Its child, run {run_id}, can no longer be read.")
-        return
 
     async def given(work: Work[Any]) -> Json:
         return children.first_state(node, work.state())
+
+    if step.judge.failure:
+        await step.judge.outcome(lambda: step.run(given))
+        return
+    if child is None:
+        step.judge.unknown.append(f"Its child, run {run_id}, can no longer be read.")
+        return
 
     async def expect(afresh: bool) -> Json:
         if (program := children.program_of(node)) is None:
@@ -129,62 +134,35 @@ async def _look(step: Step, task: jobs.LookAtChild) -> None:
     found = None
     if told and told.final:
         found = ChildView("completed", None, Usage(), False, told.versions, final=told.final.value)
-    elif child and child.final is not None:
+    elif child and child.manifest and child.final is not None:
         manifest = child.manifest
         found = ChildView(
             "completed", None, Usage(), False, manifest.versions, manifest, child.final
         )
-    if isinstance(result, results.Stepped) and result.error is None and node.output:
+    failure = step.judge.failure
+    completed = (
+        not _OF_THE_CHILD.fullmatch(failure.type)
+        if failure
+        else isinstance(result, results.Stepped)
+    )
+    if completed and node.output:
         if found is not None:
-            await _state(step, output)
-        elif _reruns(step):
+            await step.compare_action(output)
+        elif step.reruns:
             step.judge.unknown.append(f"Its child, run {task.child.id}, can no longer be read.")
     await step.compare_route()
-
-
-async def _ask(step: Step, task: jobs.Ask) -> None:
-    """The wording of a question changes nothing that the run does, so it is not compared."""
-
-    async def ask(work: Work[Any]) -> Json:
-        return await approvals.ask(work, task)
-
-    await step.judge.outcome(lambda: step.run(ask))
-
-
-async def _decision(step: Step, task: jobs.ApplyDecision) -> None:
-    decision, result, waited_ms = task.decision, step.job.result, step.job.waited_ms
-    if not isinstance(result, results.Stepped | results.Ended):
-        return
-    rule = step.program.rule(step.place.node)
-    if waited_ms is not None:
-        _in_time(rule.expires_seconds, waited_ms, came=decision.outcome != "expired")
-    if decision.approved and (objection := approvals.objection_to(rule, task)):
-        raise Differs(f"The recorded approval would not count, since {objection}.")
-
-    async def edit(work: Work[Any]) -> Json:
-        return approvals.edited(work, task)[1]
-
-    # An edit names the fields of its own version.
-    if decision.approved and not step.translation.chain.converters(parent(step.place.node)):
-        await _state(step, edit)
-    await step.compare_route(None if decision.outcome == "approved" else decision.outcome)
-
-
-def _in_time(limit_seconds: float | None, waited_ms: int, *, came: bool) -> None:
-    limit_ms = None if limit_seconds is None else round(limit_seconds * 1000)
-    if came and limit_ms is not None and limit_ms < waited_ms:
-        raise Differs(f"It waited {waited_ms / 1000:g} s, and now expires after {limit_seconds:g}.")
-    if not came and (limit_ms is None or limit_ms > waited_ms):
-        raise Differs(f"It expired after {waited_ms / 1000:g} s, and would now go on waiting.")
 
 
 async def _deliver(step: Step, task: jobs.Deliver) -> None:
     node, waited_ms = step.node, step.job.waited_ms
     assert isinstance(node, nodes.Receive)
     wait_was = step.translation.old.nodes[step.job.place.node].wait_seconds
+    if task.message is None and task.event is not None:
+        step.judge.unknown.append("It did not take an event, and history has only those it took.")
+        return
     if task.message is None:
-        if task.event is None and wait_was is not None:
-            _in_time(node.wait, round(wait_was * 1000), came=False)
+        if wait_was is not None and not isinstance(step.job.result, results.NotYet):
+            decisions.in_time(node.wait, round(wait_was * 1000), came=False)
         await step.compare_route("expired")
         return
     take = partial(step.program.take, step.place.node, task.message.value, task.type)
@@ -199,8 +177,11 @@ async def _deliver(step: Step, task: jobs.Deliver) -> None:
             raise Differs("It now takes a message that it did not take.")
         return
     if waited_ms is not None and node.wait != wait_was:
-        _in_time(node.wait, waited_ms, came=True)
-    await _state(step, deliver)
+        decisions.in_time(node.wait, waited_ms, came=True)
+    if step.reruns and step.job.place.node in step.replay.spenders:
+        step.judge.unknown.append(plain_nodes.MAY_ASK_A_MODEL)
+    else:
+        await step.compare_action(deliver)
     await step.compare_route()
 
 
@@ -208,7 +189,7 @@ async def _key(step: Step, task: jobs.FindKey) -> None:
     async def key(work: Work[Any]) -> Json:
         return work.node.key and key_text(work.node.key(work.state()))
 
-    if _reruns(step):
+    if step.reruns:
         await step.compare("key", key, getattr(step.job.result, "key", None))
 
 
@@ -216,14 +197,10 @@ async def _sleep(step: Step, task: jobs.StartSleep) -> None:
     async def end(work: Work[Any]) -> Json:
         sleeping = await waits.start_sleep(work, task)
         assert isinstance(sleeping, results.Sleeping)
-        return _time(sleeping.until_ms)
+        return time_text(sleeping.until_ms)
 
-    if _reruns(step):
-        await step.compare("time", end, _time(getattr(step.job.result, "until_ms", 0)))
-
-
-def _time(at_ms: int) -> str:
-    return f"{moment(at_ms):%Y-%m-%d %H:%M:%S} UTC"
+    if step.reruns:
+        await step.compare("time", end, time_text(getattr(step.job.result, "until_ms", 0)))
 
 
 async def _wake(step: Step, task: jobs.EndSleep) -> None:
@@ -238,6 +215,7 @@ async def _open(step: Step, task: jobs.Open) -> None:
     node, result, block = step.node, step.job.result, step.job.place.node
     translation, entry = step.translation, join(step.place.node, START)
     opened = result if isinstance(result, results.Opened) else None
+    await decisions.check_grants(step, task.grants)
     if isinstance(result, results.ApprovalStale):
         return
     if isinstance(node, nodes.Parallel):
@@ -269,9 +247,10 @@ async def _open(step: Step, task: jobs.Open) -> None:
 
     if opened and opened.state:  # A recheck had refreshed it.
         step.place.state = Handle(value=await step.after())
-    # Format 1 recorded a tool's arguments from before their validators.
-    if _reruns(step) and not (of_calls and step.job.format == 1):
-        await step.judge.compare("input", lambda: step.run(items), expect)
+    is_raw = of_calls and step.job.format == 1
+    with step.judge.at_most_unknown("format 1 ran no validator on them" if is_raw else None):
+        if step.reruns:
+            await step.judge.compare("input", lambda: step.run(items), expect)
     if opened is not None:
         states = await recorded(False) if opened.source else [await step.after()]
         for index, state in enumerate(states):
@@ -284,7 +263,7 @@ async def _join(step: Step, task: jobs.Join) -> None:
     async def converted(handle: Handle | None) -> Handle | None:
         return handle and Handle(value=await translation.state(block, handle))
 
-    if task.error is None and task.source is not None and not _has_old_writes(step):
+    if task.error is None and task.source is not None:
         ends = [ChildResult(state=await converted(e.state), error=e.error) for e in task.results]
         if isinstance(step.node, nodes.Parallel):
             source = await converted(task.source)
@@ -300,14 +279,24 @@ async def _join(step: Step, task: jobs.Join) -> None:
                 work, await blocks.join_block(work, jobs.Join(source=source, results=ends))
             )
 
-        await _state(step, merge)
+        is_old = getattr(step.node, "of_calls", False) and step.is_converted
+        with step.judge.at_most_unknown(
+            "tools wrote to an old version's state" if is_old else None
+        ):
+            _check_writes(step, ends)
+            await step.compare_action(merge)
     await step.compare_route()
 
 
-def _has_old_writes(step: Step) -> bool:
-    """What a tool wrote is a patch to the state of its own version."""
-    converts = step.translation.chain.converters(parent(step.place.node))
-    return bool(converts and getattr(step.node, "of_calls", False))
+def _check_writes(step: Step, ends: list[ChildResult]) -> None:
+    agent = step.program.graphs[parent(step.place.node)]._conversation
+    if not (isinstance(agent, Agent) and step.reruns):
+        return
+    for call in (Call.model_validate(end.state.value) for end in ends if end.state):
+        tool = agent.toolbox.local.get(call.tool)
+        for _, [field, *_], *_ in call.writes.patch:
+            if tool and field not in tool.writes:
+                raise Differs(f"Tool '{call.tool}' wrote '{field}', which its writes= now lacks.")
 
 
 _CHECKS: dict[type, Callable[[Step, Any], Awaitable[None]]] = {
@@ -315,8 +304,8 @@ _CHECKS: dict[type, Callable[[Step, Any], Awaitable[None]]] = {
     jobs.RunNode: _node,
     jobs.RunEffect: _effect,
     jobs.LookAtChild: _look,
-    jobs.Ask: _ask,
-    jobs.ApplyDecision: _decision,
+    jobs.Ask: decisions.ask,
+    jobs.ApplyDecision: decisions.decide,
     jobs.Deliver: _deliver,
     jobs.FindKey: _key,
     jobs.StartSleep: _sleep,

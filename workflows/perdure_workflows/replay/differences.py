@@ -41,7 +41,10 @@ class Mismatch(NamedTuple):
         start = next((index for index, (a, b) in pairs if a != b), 0) - _CONTEXT_CHARS
         if max(len(recorded), len(replayed)) > _VALUE_CHARS and start > 0:
             recorded, replayed = f"...{recorded[start:]}", f"...{replayed[start:]}"
-        return f"{dotted(self.path) or whole} was {_cut(recorded)}, and is now {_cut(replayed)}"
+        item = "item " if self.path and isinstance(self.path[0], int) else ""
+        return (
+            f"{item}{dotted(self.path) or whole} was {_cut(recorded)}, and is now {_cut(replayed)}"
+        )
 
 
 def _cut(text: str) -> str:

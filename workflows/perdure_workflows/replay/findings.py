@@ -1,8 +1,10 @@
 """Judges what the new code gives against what was recorded: the same, different, or not known."""
 
 import re
-from collections.abc import Awaitable, Callable, Collection
-from dataclasses import dataclass, field
+import sys
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from perdure_activities import tracebacks
@@ -12,7 +14,7 @@ from perdure_protocol.position import NodeError
 from perdure_protocol.records import Json, dotted
 from perdure_strategies.migration.chain import Unmovable
 from perdure_workflows.replay.differences import Mismatch, mismatches
-from perdure_workflows.replay.rerun import ReadsMemory
+from perdure_workflows.replay.rerun import NoDependencies, ReadsMemory
 from perdure_workflows.replay.views import Difference, What
 
 Produce = Callable[[], Awaitable[Json]]
@@ -20,7 +22,10 @@ Produce = Callable[[], Awaitable[Json]]
 _DIFFERENCES = 20
 _WHOLE: dict[What, str] = {"input": "its input", "time": "its end", "key": "its key"}
 # An error of the world may come and go with no change to the code. History has only its name.
-_OF_THE_WORLD = re.compile(r"Time[dD]?[oO]ut|Connect|Network|Unavailable|RetryAfter|HTTP|^OSError$")
+_OF_THE_WORLD = re.compile(
+    r"Time[dD]?[oO]ut|Connect|Network|HTTP|^(Service)?Unavailable|^RetryAfter$|^OSError$"
+)
+_A_TIME = re.compile(r"\d{4}-\d\d-\d\d|^[12]\d{9}(\d{3})?(\.\d+)?$")
 
 
 class Differs(BaseException):
@@ -39,7 +44,9 @@ class Judge:
     failure: NodeError | None
     """How the job had failed, if it had."""
     excused: Collection[str]
-    """The fields that are not compared."""
+    """The fields that are not compared, at any depth."""
+    unrecorded: Collection[str]
+    """The new fields at the top of the state, of which history has no value."""
     repeats: bool
     """Whether code may be run a second time, to see if it gives the same."""
     unknown: list[str] = field(default_factory=list)
@@ -51,20 +58,29 @@ class Judge:
             value = await produce()
         except ReadsMemory:
             self.unknown.append("It reads memory, and what that held then is not recorded.")
-        except Unmovable:
+        except (Unmovable, NoDependencies):
             raise
         except (Exception, Fail, SystemExit) as error:
-            if (now := described(error)).type != (was and was.type):
+            now = described(error)
+            raises = f"It now raises {str(now).rstrip('.')}"
+            if was is None or now.type != was.type:
                 where = f", where it raised {was.type}" if was else ""
-                self._changed(f"It now raises {str(now).rstrip('.')}{where}.", now, error)
+                self._changed(f"{raises}{where}.", _library_classes(error), error)
+            elif now.message != was.message:
+                said = f"{raises}, where it said: {was.message.rstrip('.')}."
+                self.unknown.append(f"{said} That may be another fault.")
         else:
             if was is None:
                 return value
-            self._changed(f"It now succeeds, where it raised {str(was).rstrip('.')}.", was)
+            self._changed(f"It now succeeds, where it raised {str(was).rstrip('.')}.", [was.type])
         return ...
 
-    def _changed(self, reason: str, cause: NodeError, error: BaseException | None = None) -> None:
-        if not _OF_THE_WORLD.search(cause.type):
+    def without_failure(self) -> "Judge":
+        """For code other than the node's, whose failure no failure of the node excuses."""
+        return replace(self, failure=None)
+
+    def _changed(self, reason: str, types: list[str], error: BaseException | None = None) -> None:
+        if not any(map(_OF_THE_WORLD.search, types)):
             raise Differs(reason, traceback=tracebacks.of(error) if error else None)
         self.unknown.append(f"{reason} That may be the world's doing, and not the code's.")
 
@@ -83,7 +99,7 @@ class Judge:
         if (mine := await self.outcome(produce)) is ...:
             return
         recorded = await expect(False)
-        found = [each for each in mismatches(recorded, mine) if not each.is_in(self.excused)]
+        found = [each for each in mismatches(recorded, mine) if self._counts(what, each)]
         if found:  # A migration may fill in a new field by chance.
             found = _apart_from(found, [*mismatches(recorded, await expect(True))])
         if found and self.repeats and (again := await self.outcome(produce)) is not ...:
@@ -94,7 +110,23 @@ class Judge:
         if found:
             more = f", and {len(found) - 1} more" if len(found) > 1 else ""
             reason = f"{_OPENING[what]}{found[0].in_words(_WHOLE.get(what, 'it'))}{more}."
+            if all(_A_TIME.search(str(value)) for value in (found[0].recorded, found[0].replayed)):
+                reason += " If it reads the clock, give --recorded-field."
             raise Differs(reason, [each.public(what) for each in islice(found, _DIFFERENCES)])
+
+    def _counts(self, what: What, mismatch: Mismatch) -> bool:
+        top = mismatch.path[0] if mismatch.path and what == "state" else None
+        return top not in self.unrecorded and not mismatch.is_in(self.excused)
+
+    @contextmanager
+    def at_most_unknown(self, why: str | None) -> Iterator[None]:
+        """With a `why`, a difference may be due to that, and not to the code."""
+        try:
+            yield
+        except Differs as found:
+            if why is None:
+                raise
+            self.unknown.append(f"{found.reason} But {why}.")
 
 
 _OPENING: dict[What, str] = {
@@ -103,6 +135,17 @@ _OPENING: dict[What, str] = {
     "time": "The sleep differs: ",
     "key": "It waits for another event: ",
 }
+
+
+def _library_classes(error: BaseException) -> list[str]:
+    """The user's own `PaymentTimeout` is a rule of their business, whatever its name."""
+
+    def is_library(module: str) -> bool:
+        file = getattr(sys.modules.get(module), "__file__", None) or ""
+        top = module.partition(".")[0]
+        return top in sys.stdlib_module_names or top == "perdure_protocol" or "-packages" in file
+
+    return [each.__name__ for each in type(error).__mro__ if is_library(each.__module__)]
 
 
 def _apart_from(found: list[Mismatch], unsteady: list[Mismatch]) -> list[Mismatch]:

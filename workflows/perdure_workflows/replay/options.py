@@ -37,10 +37,9 @@ class Options:
             raise InvalidValue(f"'{node}' is an effect, and a replay never runs one.")
         schemas = (graph.state for each in programs for graph in each.manifest.graphs.values())
         fields = {name for schema in schemas for name in _fields_in(schema)}
-        for name in (
-            name for name in _listed(self.recorded_fields) if fields.isdisjoint(name.split("."))
-        ):
-            raise InvalidValue(f"No state has a field '{name}'. {_choices(fields)}")
+        for name in _listed(self.recorded_fields):
+            if fields.isdisjoint(name.split(".")):
+                raise InvalidValue(f"No state has a field '{name}'. {_choices(fields)}")
         return replace(
             self,
             node=node,

@@ -16,7 +16,9 @@ from perdure_workflows.replay.rerun import AsksModel, is_built_in, is_tool, run_
 from perdure_workflows.replay.step import Step
 from perdure_workflows.replay.views import Difference
 
-_UNSEEN = "It may call a model by itself, so it was not run. To accept that, give --recorded-node."
+MAY_ASK_A_MODEL = (
+    "It may call a model by itself, so it was not run. To accept that, give --recorded-node."
+)
 _RECORD_PROMPTS = "With record_prompts=True, a replay shows how."
 
 
@@ -25,15 +27,18 @@ async def check(step: Step) -> None:
     assert isinstance(node, nodes.Plain)
     also = job.result.also if isinstance(job.result, results.Stepped) else []
     names = [step.place.node, *map(step.counterpart, also)]
-    if any(map(options.is_recorded, names)):
+    recorded = [*filter(options.is_recorded, names)]
+    if is_built_in(program, names[0]) and not recorded:
+        await _built_in(step, node)
+    elif recorded == names or (is_tool(program, names[0]) and not options.runs(program, names[0])):
         pass
-    elif is_built_in(program, names[0]):
-        if node.metered or not node.built_in:  # The other reads memory, and has no code of theirs.
-            await _built_in(step)
-    elif is_tool(program, names[0]) and not options.runs(program, names[0]):
-        pass
-    elif job.asked_a_model or not all(options.runs(program, name) for name in names):
-        step.judge.unknown.append(_UNSEEN)
+    elif recorded:
+        step.judge.unknown.append(
+            f"The local nodes {', '.join(names)} share a step, so history has only their joint "
+            "result. Take them all from it, or use --recorded-field."
+        )
+    elif job.place.node in step.replay.spenders or not all(options.runs(program, n) for n in names):
+        step.judge.unknown.append(MAY_ASK_A_MODEL)
     else:
         await _row(step, names, also)
     if also:
@@ -67,7 +72,11 @@ async def _row(step: Step, names: list[str], also: list[str]) -> None:
             field = found.differences[0].field.partition(".")[0]
             steps = zip(names, states, states[1:], strict=False)
             writers = [name for name, old, new in steps if old.get(field) != new.get(field)]
-            step.blamed = _path_of(step, (writers or names[:1])[-1])
+            step.blamed = _path_of(step, (writers or names)[0])
+            if also and len(writers) != 1:
+                found.reason += (
+                    f" That may be any of the local nodes {', '.join(writers or names)}."
+                )
         raise
 
 
@@ -83,7 +92,7 @@ def _path_of(step: Step, name: str) -> str:
     return (step.place.path or step.place.node).removesuffix(leaf(step.place.node)) + leaf(name)
 
 
-async def _built_in(step: Step) -> None:
+async def _built_in(step: Step, node: nodes.Plain) -> None:
     """The node runs as far as its request. What the reply made of the state is from history."""
     recorded = step.job.prompt
     try:
@@ -95,6 +104,7 @@ async def _built_in(step: Step) -> None:
             raise Differs("It now asks a model, where it did not.") from None
         elif recorded.differences(asked.parts):
             await _prompt_differs(step, recorded, asked.parts)
+        await step.compare_outcome(node.writes or None)
 
 
 async def _prompt_differs(step: Step, recorded: RecordedPrompt, parts: Parts) -> None:
@@ -127,4 +137,5 @@ async def _prompt_differs(step: Step, recorded: RecordedPrompt, parts: Parts) ->
         if found
         else f". {_RECORD_PROMPTS * (not recorded.addresses)}"
     )
-    raise Differs(f"The prompt differs in its {' and '.join(names)}{how}".rstrip(), shown)
+    parts_said = " and ".join("model or settings" if name == "model" else name for name in names)
+    raise Differs(f"The prompt differs in its {parts_said}{how}".rstrip(), shown)

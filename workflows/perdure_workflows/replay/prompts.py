@@ -30,7 +30,7 @@ from perdure_workflows.runs.reading import RunView
 _STEPS_SHOWN = 20
 
 
-class Prompt(View):
+class SentRequest(View):
     """A request to a model, before it is put in the form of that model's API."""
 
     id: str
@@ -52,7 +52,9 @@ class Prompt(View):
     """The model was also offered the tools of an MCP server, which are not rebuilt."""
 
 
-async def prompt(view: RunView, at: int | str | None, programs: Mapping[str, Program]) -> Prompt:
+async def prompt(
+    view: RunView, at: int | str | None, programs: Mapping[str, Program]
+) -> SentRequest:
     recording = await recording_of(view)
     job, program = _find(recording, at), programs.get(recording.strategy)
     if job.prompt and job.prompt.addresses:
@@ -119,9 +121,9 @@ async def _rebuilt(recording: Recording, job: RecordedJob, program: Program) -> 
 
 def _shown(
     recording: Recording, job: RecordedJob, parts: Parts, source: Literal["recorded", "rebuilt"]
-) -> Prompt:
+) -> SentRequest:
     differs = job.prompt.differences(parts) if job.prompt else []
-    return Prompt(
+    return SentRequest(
         id=recording.id,
         step=job.step,
         node=job.path,

@@ -77,7 +77,7 @@ class _Collector:
         number, report = _report_in(event)
         job = self._open.get(number)
         if job and report and (isinstance(event, JobEnded) or (own and own[0].path == job.path)):
-            own = own[1:]
+            own = [entry for entry in own[1:] if entry.path != job.path]  # A `recheck` adds one.
             if not isinstance(report.result, results.Interrupted):  # Or it may yet report late.
                 del self._open[number]
             if not isinstance(report.result, _UNRECORDED_RESULTS):
@@ -139,6 +139,8 @@ class _Collector:
         if visit and visit.request and isinstance(job.task, jobs.ApplyDecision):
             return job.task.decision.at_ms - visit.request.opened_ms
         came_ms = next((e.at_ms for e in run.inbox if visit and e.id == visit.message), None)
+        if isinstance(job.task, jobs.Deliver) and job.task.event:
+            came_ms = job.now_ms
         since_ms = self._step_ms.get(visit.since) if visit else None
         return None if came_ms is None or since_ms is None else came_ms - since_ms
 
@@ -183,11 +185,12 @@ async def _child(parent: Timeline, run_id: str) -> RecordedChild | None:
     if (timeline := await parent.of_run(run_id)) is None:
         return None
     run, began = timeline.latest.run, [fold async for fold in timeline.segments()][-1].events[0]
-    if run.root is None or run.root.state is None or not isinstance(began, Started):
+    if not isinstance(began, Started):
         return None
+    final = run.root.state if run.root and run.closed else None
     return RecordedChild(
         input=await timeline.open(StoredValue(value=began.input, address=began.opening.address)),
         input_versions=began.opening.versions or {},
-        manifest=run.graph,
-        final=await timeline.value(run.root.state) if run.closed else None,
+        manifest=run.manifest,
+        final=final and await timeline.value(final),
     )

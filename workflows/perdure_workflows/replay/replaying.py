@@ -42,6 +42,7 @@ async def replay_runs(
     options, named = options.checked([*programs.values()]), bool(ids)
     ids = [*dict.fromkeys(ids)] or await _latest(connection, programs, last)
     runs: list[ReplayedRun] = []
+    unreadable: list[Unavailable | RunNotFound] = []
     async with AsyncExitStack() as stack, aclosing(_read(connection, ids)) as recordings:
         dependencies = Dependencies(stack, options.deps)
         async for run_id, recording in recordings:
@@ -50,9 +51,12 @@ async def replay_runs(
             elif named and isinstance(recording, RunNotFound):
                 raise recording
             else:
+                unreadable.append(recording)
                 runs.append(ReplayedRun(id=run_id, verdict="unknown", reason=str(recording)))
             if progress is not None:
                 progress(len(runs), len(ids))
+    if unreadable and len(unreadable) == len(runs):  # A gate that lacks its keys must not pass.
+        raise unreadable[0]
     return ReplayReport(runs=runs)
 
 
@@ -120,7 +124,9 @@ async def _replay(
         return found.model_copy(update={"verdict": "unknown", "reason": _unconverted(error)})
     if not chosen:
         what = f"No step of '{options.node}'" if options.node else "No step"
-        return found.model_copy(update={"verdict": "unknown", "reason": f"{what} is recorded."})
+        at = "" if options.at is None else f" at {options.at}"
+        reason = f"{what} is recorded{at}."
+        return found.model_copy(update={"verdict": "unknown", "reason": reason})
     for job in chosen:
         step = Step(replay, job, translations.of(job))
         try:

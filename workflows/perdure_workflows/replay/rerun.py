@@ -13,6 +13,7 @@ from perdure_activities.models.gateway import ModelGateway
 from perdure_activities.observer import Observer
 from perdure_activities.user_code import takes_ctx
 from perdure_activities.work import Work
+from perdure_protocol.errors import PerdureError
 from perdure_protocol.formats import FORMAT
 from perdure_protocol.jobs import Job, Place
 from perdure_protocol.manifest import parent
@@ -27,6 +28,7 @@ from perdure_strategies.graph import nodes
 from perdure_strategies.graph.builder import Graph
 from perdure_strategies.graph.program import Program
 from perdure_strategies.memory import Memory
+from perdure_strategies.state.paging import Spare
 from perdure_workflows.replay.translation import Translation
 
 T = TypeVar("T")
@@ -41,6 +43,10 @@ class AsksModel(BaseException):
 
 class ReadsMemory(BaseException):
     """Stops a node that recalls facts. What memory held at the time is not recorded."""
+
+
+class NoDependencies(PerdureError):
+    """Ends the command, since that says nothing about any run."""
 
 
 def is_tool(program: Program, node: str) -> bool:
@@ -66,7 +72,11 @@ class Dependencies:
         arguments = 2 if isinstance(node, nodes.Receive) else 1
         needed = runs and not is_built_in(program, name) and takes_ctx(runs, arguments)
         if needed and self._given is None:
-            await open_lifespans([program], self._opened, self._stack)
+            try:
+                await open_lifespans([program], self._opened, self._stack)
+            except PerdureError as error:
+                mend = f"Mend that, or give --recorded-node {name}."
+                raise NoDependencies(f"{str(error).rstrip('.')}. {mend}") from error
         return defaultdict(lambda: self._given, self._opened)
 
 
@@ -80,6 +90,15 @@ class Rerun:
     ) -> None:
         self._recording, self._program, self._dependencies = recording, program, dependencies
         self._debugger = debugger
+        self._spares: dict[type, Spare | None] = {}
+        """By its class, the rows of the last state, which the next need not build again."""
+
+    def load(self, graph: str, value: Json) -> Any:
+        """A state for a condition to read."""
+        model = self._program.models[graph]
+        state, lent = model.lend(value, self._spares.get(model.cls))
+        self._spares[model.cls] = lent.spare
+        return state
 
     async def place(self, job: RecordedJob, translation: Translation, node: str) -> Place:
         """The job's place in the new graph, with its states converted. Raises Unmovable."""
@@ -113,6 +132,7 @@ class Rerun:
         attempt = cast(Attempt, _NoAttempt(recording.id))
         states = States(recording.id, attempt.value, StateCache(), None)
         work = Work(again, place, program.nodes[place.node], program, attempt, services, states)
+        work.spare = self._spares.get(work.model.cls)
         work.ctx._memory = Memory(recording.subject, _no_memory)
         try:
             async with asyncio.timeout(None if self._debugger else work.node.timeout):
@@ -120,6 +140,7 @@ class Rerun:
                 return await action(work)
         finally:
             work.world.close(failed=False)
+            self._spares[work.model.cls] = work.spare
 
 
 async def run_function(work: Work[nodes.Plain]) -> Json:

@@ -2,12 +2,15 @@
 
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from perdure_activities.work import Work
 from perdure_protocol import results
-from perdure_protocol.jobs import Place
+from perdure_protocol.decisions import Terms
+from perdure_protocol.jobs import Deliver, Place, RunNode
 from perdure_protocol.manifest import NodeSpec, On, parent
+from perdure_protocol.patches import overlay, pick
 from perdure_protocol.position import NodeError
 from perdure_protocol.recording import RecordedJob, Recording
 from perdure_protocol.records import Json
@@ -37,6 +40,14 @@ class Replay:
     """The new code's values of fields that are not compared, and that history does not have."""
     left: Json = None
     """The state that the new code last left."""
+    approved: dict[str, Terms] = field(default_factory=dict)
+    """By each recorded yes, what the new code would have shown the person."""
+
+    @cached_property
+    def spenders(self) -> set[str]:
+        """The nodes that asked a model in some visit. In another, one may have failed to say so."""
+        asked = (job for job in self.recording.jobs if job.asked_a_model)
+        return {job.place.node for job in asked if isinstance(job.task, RunNode | Deliver)}
 
 
 class Step:
@@ -47,14 +58,29 @@ class Step:
         """It is the place in the new graph, once `arrive` has been called."""
         self.blamed = job.path
         """The path of the node that a finding is about. A step may have several."""
-        excused = [*self.options.recorded_fields, *replay.carried]
-        self.judge = Judge(_failure(job), excused, repeats=self.options.debugger is None)
-        self.routes = Routes(self.program, translation, self.options, self.judge, self._through)
         self._is_outermost = not translation.old.home(parent(job.place.node))
+        self.judge = Judge(
+            _failure(job),
+            self.options.recorded_fields,
+            unrecorded=[*replay.carried] if self._is_outermost else (),
+            repeats=self.options.debugger is None,
+        )
+        self.routes = Routes(
+            self.program, replay.rerun, translation, self.options, self.judge, self._through
+        )
 
     @property
     def node(self) -> nodes.Node:
         return self.program.nodes[self.place.node]
+
+    @property
+    def reruns(self) -> bool:
+        return not self.options.is_recorded(self.place.node)
+
+    @property
+    def is_converted(self) -> bool:
+        """Whether a migration's function stands between the recorded state and the new one."""
+        return bool(self.translation.chain.converters(parent(self.place.node)))
 
     async def arrive(self) -> None:
         name = self.counterpart(self.job.place.node)
@@ -91,10 +117,15 @@ class Step:
 
         await self.judge.compare(what, lambda: self.run(action), expect)
 
+    async def compare_action(self, action: Action) -> None:
+        """Compares the state that it leaves, unless the node is taken from history."""
+        if self.reruns:
+            await self.compare_state(lambda: self.run(action))
+
     async def compare_state(self, produce: Callable[[], Awaitable[Json]]) -> None:
         async def noted() -> Json:
             self.replay.left = value = await produce()
-            self._carry(value, self.judge.excused)
+            self._carry(value, [*self.judge.excused, *self.judge.unrecorded])
             return value
 
         await self.judge.compare("state", noted, self.after)
@@ -109,10 +140,28 @@ class Step:
             await self.routes.compare(source, await self.after(), result.next, on, otherwise)
         elif isinstance(result, results.Ended) and result.status == "rejected":
             await self.routes.compare(source, await self.after(), None, on)
-        elif isinstance(self.node, nodes.Effect):  # It may be in doubt, and then takes no edge.
-            return
+        elif isinstance(result, results.Ended):
+            self.routes.compare_handler(self.job.place.node, source, edges=False)
         elif isinstance(result, results.Faulted) and result.retry_seconds is None:
+            if isinstance(self.node, nodes.Effect) and result.fate != "not_done":
+                return  # It may be in doubt, and then takes no edge.
             await self.routes.compare(source, await self.after(), None, "error")
+            self.routes.compare_handler(self.job.place.node, source, edges=True)
+
+    async def compare_outcome(self, fields: Collection[str] | None = None) -> None:
+        """Puts what came from history before the new validators. It goes into `fields` alone."""
+        if not isinstance(self.job.result, results.Stepped) or self.judge.failure:
+            return
+        before, after = self.place.state.value, await self.after()
+        kept = after if fields is None else overlay(before, {n: pick(after, n) for n in fields})
+
+        async def validated(work: Work[Any]) -> Json:
+            return work.model.store(work.model.recheck(kept, before))
+
+        if before is not after:
+            await self.judge.compare(
+                "state", lambda: self.run(validated), self.after, doubts_chance=False
+            )
 
     async def _through(self, added: str, value: Json) -> Json:
         """An added node that a replay does not run is taken to change nothing."""
@@ -128,11 +177,9 @@ class Step:
         async def unchanged(afresh: bool) -> Json:
             return value
 
-        excused = [*self._new_fields(), *self.judge.excused]
+        new = self._new_fields() if self._is_outermost else ()
         blamed, self.blamed = self.blamed, added
-        await replace(self.judge, failure=None, excused=excused).compare(
-            "state", produce, unchanged
-        )
+        await replace(self.judge, failure=None, unrecorded=new).compare("state", produce, unchanged)
         self.blamed = blamed
         self._carry(left, [name for name in left if left[name] != value.get(name)])
         return left
@@ -165,7 +212,8 @@ def _failure(job: RecordedJob) -> NodeError | None:
 
 def _kind(spec: NodeSpec) -> str:
     if spec.child:
-        return f"the start of a run of '{spec.child}'"
+        waits = "does not wait" if spec.detached else "waits"
+        return f"a node that starts a run of '{spec.child}' and {waits} for it"
     kind = {"node": "a plain node", "effect": "an effect", "approval": "an approval"}
     called = f" that calls '{spec.activity.name}'" if spec.activity else ""
     return kind.get(spec.kind, f"a {spec.kind}") + called

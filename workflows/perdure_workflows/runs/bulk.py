@@ -6,18 +6,15 @@ safe to stop, and to repeat. What takes a look at one particular run is left for
 
 import asyncio
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from perdure_protocol.errors import InvalidValue, PerdureError
-from perdure_protocol.ledger import Undoing
-from perdure_protocol.position import Progress, Visit
 from perdure_protocol.records import Json, View
-from perdure_protocol.run import Run
-from perdure_workflows.machine.status import status_of
 from perdure_workflows.machine.summary import summary_of
-from perdure_workflows.runs import listing, sending
+from perdure_workflows.runs import bulk_rules, listing, sending
+from perdure_workflows.runs.bulk_rules import Hindrance
 from perdure_workflows.runs.concurrently import for_each
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.listing import Filter, Listed
@@ -25,13 +22,13 @@ from perdure_workflows.runs.reading import Reader, RunView
 from perdure_workflows.temporal.requests import RunNotFound
 
 Command = Literal["resume", "pause", "cancel"]
-Outcome = Literal["accepted", "pending", "refused", "left", "skipped"]
-Hindrance = tuple[Literal["left", "skipped"], str]
+Outcome = Literal["accepted", "pending", "refused", "needs_person", "skipped"]
 OnProgress = Callable[[int, int], object]
 """Called with the number of runs that have their verdict, and how many there are."""
 
 PER_SECOND = 10.0
 """The default pace of a command that makes runs call their providers."""
+_NOT_OK = ("refused", "needs_person")
 
 
 class BulkVerdict(View):
@@ -39,7 +36,7 @@ class BulkVerdict(View):
     strategy: str | None
     """None if the run cannot be read."""
     outcome: Outcome
-    """`left`: the run needs a person. `skipped`: it has no need of the command, or no longer."""
+    """`skipped`: the run has no need of the command, or no longer."""
     reason: str | None = None
 
 
@@ -48,12 +45,12 @@ class BulkReport(View):
     dry_run: bool
     """Nothing was sent, and each verdict is the one that the run would have given."""
     runs: list[BulkVerdict]
-    remaining: int = 0
-    """The runs that were not looked at, since `limit` was reached."""
+    remaining: list[str] = []
+    """The ids of the runs that were not looked at, since `limit` was reached."""
 
     @property
     def ok(self) -> bool:
-        return all(run.outcome not in ("refused", "left") for run in self.runs)
+        return all(run.outcome not in _NOT_OK for run in self.runs)
 
 
 @dataclass(frozen=True)
@@ -79,17 +76,18 @@ async def command(connection: Connection, order: Order, progress: OnProgress | N
         raise InvalidValue("The limit is a number of runs, from 1.")
     sending.check_command(order.command, sending.body_of(**order.fields))
     ids = await _selected(connection, order)
-    sender, done = _Sender(connection, order, frozenset(ids)), 0
+    sender, verdicts = _Sender(connection, order, frozenset(ids)), dict[str, BulkVerdict]()
 
-    async def one(run_id: str) -> BulkVerdict | None:
-        nonlocal done
-        verdict = await sender.verdict(run_id)
-        if verdict is not None and progress is not None:
-            progress(done := done + 1, len(ids))
-        return verdict
+    async def one(run_id: str) -> None:
+        verdicts[run_id] = await sender.verdict(run_id)
+        if progress is not None:
+            progress(len(verdicts), len(ids))
 
-    runs = await for_each(ids, one)
-    remaining = len(ids) - len(runs)
+    # No batch is larger than what the limit has room for, so the oldest runs get that room.
+    while batch := ids[len(verdicts) :][: order.limit and order.limit - sender.sent]:
+        await for_each(batch, one)
+    runs = [sender.with_parent(id, verdicts) for id in ids[: len(verdicts)]]
+    remaining = ids[len(verdicts) :]
     return BulkReport(command=order.command, dry_run=order.dry_run, runs=runs, remaining=remaining)
 
 
@@ -107,40 +105,46 @@ async def _selected(connection: Connection, order: Order) -> list[str]:
 class _Sender:
     def __init__(self, connection: Connection, order: Order, ids: frozenset[str]) -> None:
         self._connection, self._order, self._ids = connection, order, ids
-        self._room = order.limit or math.inf
+        self.sent = 0
+        """How many runs got the command, or would have."""
+        self._parents: dict[str, str] = {}
+        """Of each child that is left to its parent's cancel."""
         self._turn, self._next_at = asyncio.Lock(), 0.0
 
-    async def verdict(self, run_id: str) -> BulkVerdict | None:
-        """None if the limit has been reached."""
-        if self._room <= 0:
-            return None
+    async def verdict(self, run_id: str) -> BulkVerdict:
         reader, strategy = self._connection.reader(run_id), None
         try:
             strategy = (view := await reader.view()).journal.history.strategy
-            found = await self._send(reader, view)
+            outcome, reason = await self._send(reader, view)
         except RunNotFound:
-            found = "skipped", "There is no such run."
+            outcome, reason = "skipped", "There is no such run."
         except PerdureError as error:
-            found = "left", str(error)
-        return found and BulkVerdict(
-            id=run_id, strategy=strategy, outcome=found[0], reason=found[1]
-        )
+            outcome, reason = "needs_person", str(error)
+        return BulkVerdict(id=run_id, strategy=strategy, outcome=outcome, reason=reason)
 
-    async def _send(self, reader: Reader, view: RunView) -> tuple[Outcome, str | None] | None:
+    def with_parent(self, run_id: str, verdicts: Mapping[str, BulkVerdict]) -> BulkVerdict:
+        """A child that was left to its parent shares the trouble of that one."""
+        own, parent = verdicts[run_id], self._parents.get(run_id)
+        if parent not in verdicts or parent is None:
+            return own
+        if self.with_parent(parent, verdicts).outcome not in _NOT_OK:
+            return own
+        reason = f"Its parent, run {parent}, waits for it, and is not canceled."
+        return own.model_copy(update={"outcome": "needs_person", "reason": reason})
+
+    async def _send(self, reader: Reader, view: RunView) -> tuple[Outcome, str | None]:
         order, body = self._order, sending.body_of(**self._order.fields)
-        if hindrance := self._hindrance(view):
+        if hindrance := await self._hindrance(view):
             return hindrance
         if (verdict := sending.foresee(view, order.command, body)).outcome == "refused":
             return verdict.outcome, verdict.reason
-        if self._room <= 0:
-            return None
-        self._room -= 1
         if not order.dry_run:
             await self._keep_pace()
-            if hindrance := self._hindrance(view := await reader.view()):
+            if hindrance := await self._hindrance(view := await reader.view()):
                 return hindrance
             temporal = self._connection.temporal
             verdict = await sending.deliver(temporal, reader, view, order.command, body)
+        self.sent += 1
         return verdict.outcome, verdict.reason
 
     async def _keep_pace(self) -> None:
@@ -150,67 +154,22 @@ class _Sender:
             await asyncio.sleep(self._next_at - clock())
             self._next_at = clock() + 1 / self._order.pace
 
-    def _hindrance(self, view: RunView) -> Hindrance | None:
+    async def _hindrance(self, view: RunView) -> Hindrance | None:
         run, run_id, order = view.run, view.journal.run_id, self._order
         if view.journal.history.closed or run.closed:
-            return "skipped", "It has closed."
+            return Hindrance("skipped", "It has closed.")
         strategy = view.journal.history.strategy
         now = Listed(**dict(summary_of(run)), id=run_id, strategy=strategy, started_ms=0)
         if order.wanted.strategy not in (None, strategy) or not order.wanted.admits(now):
-            return "skipped", f"It is {now.status} now, and is not one of those asked for."
+            unfit = f"It is {now.status} now, and is not one of those asked for."
+            return Hindrance("skipped", unfit)
         if order.command == "pause":
-            return ("skipped", "It is paused already.") if run.paused else None
-        if order.command == "cancel":
-            return _against_cancel(run, run_id, self._ids, undo=bool(order.fields.get("undo")))
-        return _against_resume(view, by_cause=order.wanted.cause is not None)
-
-
-def _against_resume(view: RunView, *, by_cause: bool) -> Hindrance | None:
-    run, run_id = view.run, view.journal.run_id
-    if (status := status_of(run)[0]) not in ("blocked", "paused") and not run.paused:
-        return "skipped", f"It is {status} now."
-    if any(each.blocked and _needs_a_word(each) for each in run.all_progress()):
-        return _in_doubt(run_id)
-    alone = f"To go on, run `perdure resume {run_id}`."
-    if run.paused and by_cause:
-        return "left", f"Someone has paused it as well. {alone}"
-    if run.reroute_warning and not by_cause:
-        return "left", run.reroute_warning
-    if run.paused and _is_untouched_copy(view):
-        return "left", f"It is a fork or an import, whose source may still be running. {alone}"
-    return None
-
-
-def _needs_a_word(work: Progress) -> bool:
-    """An effect in doubt needs none if it is idempotent, or only its `reconcile` has failed."""
-    if work.cause is not None:
-        return work.cause.kind in ("in_doubt", "kept") or bool(work.doubt and work.doubt.raised)
-    if not isinstance(work, Visit):  # Format 1 has no cause, and no doubt of an undo that raised.
-        return isinstance(work, Undoing)
-    return work.unsettled and not (work.doubt and work.doubt.idempotent)
-
-
-def _is_untouched_copy(view: RunView) -> bool:
-    log = view.fold.log
-    is_copy = bool(log) and log[0].kind == "start" and log[0].detail is not None
-    return is_copy and all((entry.kind, entry.summary) != ("command", "resume") for entry in log)
-
-
-def _against_cancel(run: Run, run_id: str, ids: frozenset[str], *, undo: bool) -> Hindrance | None:
-    """A second cancel would drop the undos of the first, and any cancel would bury a doubt."""
-    undoing = run.rollback or run.undos or (run.ending and run.ending.undo)
-    if any(each.doubt and each.job is None for each in run.all_progress()):
-        return _in_doubt(run_id)
-    if undoing and any(each.blocked for each in run.undos):
-        return "left", f"One of its undos has failed. See `perdure status {run_id}`."
-    if run.ending and (undoing or not undo):
-        return "skipped", f"It is ending as {run.ending.status} already."
-    if undoing:
-        return "left", "It is being rolled back, and a cancel would cut that short."
-    if run.parent and run.parent.waits and run.parent.id in ids:
-        return "skipped", f"It goes with its parent, run {run.parent.id}."
-    return None
-
-
-def _in_doubt(run_id: str) -> Hindrance:
-    return "left", f"An outcome is in doubt. `perdure status {run_id}` says how to resolve it."
+            return bulk_rules.against_pause(run)
+        if order.command == "resume":
+            return bulk_rules.against_resume(view, by_cause=order.wanted.cause is not None)
+        undo, parent = bool(order.fields.get("undo")), run.parent
+        own = await bulk_rules.against_cancel(self._connection, view, undo=undo)
+        if own or not (parent and parent.waits and parent.id in self._ids):
+            return own
+        self._parents[run_id] = parent.id  # If it ended first, the parent would act on that.
+        return Hindrance("skipped", f"It goes with its parent, run {parent.id}.")

@@ -25,7 +25,7 @@ _SAID: dict[CauseKind, str] = {
 }
 
 
-class Cause(View):
+class CauseGroup(View):
     """The blocked runs of one strategy that have the same kind of error at the same node."""
 
     id: str
@@ -45,7 +45,7 @@ class Cause(View):
     """When that one started."""
 
 
-async def causes(temporal: Client, wanted: Filter) -> list[Cause]:
+async def causes(temporal: Client, wanted: Filter) -> list[CauseGroup]:
     """The cause with the most runs comes first."""
     groups: defaultdict[str, list[Listed]] = defaultdict(list)
     async for run in listing.summaries(temporal, wanted):
@@ -54,7 +54,7 @@ async def causes(temporal: Client, wanted: Filter) -> list[Cause]:
     return sorted(map(_cause, groups.values()), key=lambda cause: (-cause.runs, cause.id))
 
 
-def _cause(runs: list[Listed]) -> Cause:
+def _cause(runs: list[Listed]) -> CauseGroup:
     oldest = min(runs, key=lambda run: run.started_ms)
     each = [cause for run in runs if (cause := run.blocked_by)]
     kind, error = each[0].kind, each[0].error
@@ -66,7 +66,7 @@ def _cause(runs: list[Listed]) -> Cause:
         summary = _SAID[kind]
     else:
         summary = _in_common([run.reason or "" for run in runs])
-    return Cause(
+    return CauseGroup(
         id=each[0].id(oldest.strategy),
         strategy=oldest.strategy,
         node=each[0].node,

@@ -20,6 +20,7 @@ from perdure_workflows.temporal import visibility
 from perdure_workflows.temporal.requests import is_closed, is_paused, strategy_of
 from perdure_workflows.temporal.search_attributes import (
     OF_LABELS,
+    UNKEYED,
     has_search_attributes,
     label_term,
 )
@@ -125,9 +126,12 @@ class Filter:
 
     def _label_terms(self) -> list[str]:
         """A run may have been indexed under an earlier key, or before there was any."""
-        keyrings = [(None, None), *((self.keys, id) for id in (self.keys.ids if self.keys else ()))]
+        keys = self.keys
         spellings = (
-            [label_term(*label, *each) for each in keyrings] for label in self.labels.items()
+            [UNKEYED, *(label_term(*label, keys, id) for id in keys.ids)]
+            if keys
+            else [label_term(*label, None)]
+            for label in self.labels.items()
         )
         return [f"PerdureLabels IN ({', '.join(map(quoted, terms))})" for terms in spellings]
 

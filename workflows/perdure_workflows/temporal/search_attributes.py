@@ -54,6 +54,10 @@ _REFUSALS = (
 )
 
 
+UNKEYED = "unkeyed"
+"""Marks the labels of a worker that has no keys, since a search with keys must not guess those."""
+
+
 def label_term(name: str, value: str, keys: Keyring | None, key_id: str | None = None) -> str:
     """What the index has of a label. With `keys`, nobody who lacks them can test a guess."""
     text = f"label {name}={value}".encode()
