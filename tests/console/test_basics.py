@@ -1,89 +1,20 @@
-"""The console in headless Chromium, which is found on PATH or in PERDURE_TEST_CHROMIUM."""
+"""Signing in, the plain paths through the console, and text that stays text."""
 
-import os
-import shutil
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote
 
 import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 import perdure
 from tests.api import shop
 from tests.api.callers import secret
 from tests.api.test_application import family
-from tests.support.waiting import eventually
+from tests.console.pages import MARKUP, button, status_of, until_in_inbox
 
 pytestmark = pytest.mark.browser
-
-FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-MARKUP = "<img src=x onerror=document.title=1><b id=marked>\"'</b>"
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture
-async def tab():
-    """Opens an address in a browser profile of its own. No page may throw or break its policy."""
-    names = (
-        os.environ.get("PERDURE_TEST_CHROMIUM"),
-        "chromium",
-        "chromium-browser",
-        "google-chrome",
-    )
-    path = next(filter(None, map(shutil.which, filter(None, names))), None)
-    assert path, "Install Chromium (`apt-get install chromium`), or set PERDURE_TEST_CHROMIUM."
-    faults = []
-
-    async def tab(url, width=1200):
-        page = await browser.new_page(viewport={"width": width, "height": 800})
-        page.set_default_timeout(60_000)
-        page.on("pageerror", faults.append)
-        page.on("console", lambda said: "Policy" in said.text and faults.append(said.text))
-        await page.goto(url)
-        return page
-
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=path, args=FLAGS)
-        yield tab
-        await browser.close()
-    assert faults == []
-
-
-@pytest.fixture
-def visit(tab):
-    async def visit(url, name, place, **options):
-        page = await tab(f"{url}/#token={secret(name)}", **options)
-        await expect(page.get_by_role("heading", name="Inbox")).to_be_visible()
-        await page.goto(f"{url}/#/{place}")
-        return page
-
-    return visit
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def status_of(page):
-    return page.locator(".title .badge")
-
-
-async def until_in_inbox(client, run):
-    async def listed():
-        strategy = (await run.status()).strategy
-        runs = client.runs(strategy=strategy, only_open=True)
-        return any([each.id == run.id and each.status != "working" async for each in runs])
-
-    await eventually(listed)
 
 
 async def test_a_person_edits_and_approves_and_other_tabs_are_told_who(
