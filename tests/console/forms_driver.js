@@ -2,6 +2,7 @@
 
 import { parse } from "./api.js";
 import { form, Invalid, showChanges } from "./form.js";
+import { fromJson } from "./schema-json.js";
 
 const stage = document.getElementById("stage");
 let drawn;
@@ -32,7 +33,7 @@ function rows(group, length) {
   while (now().length > length) {
     const [row] = now();
     const field = row.matches(".form-entry") ? row.lastChild : row;
-    one(field, ".form-tools > button").click();
+    named(field, "Remove").click();
   }
   for (let n = now().length; n < length; n++) one(group, "button").click();
   return now();
@@ -77,8 +78,8 @@ function nameOf(control) {
 }
 
 const driver = {
-  draw(schema, text) {
-    drawn = form(parse(schema), text === null ? undefined : parse(text));
+  draw(schema, text, read = parse) {
+    drawn = form(read(schema), text === null ? undefined : read(text));
     stage.replaceChildren(drawn.element);
   },
   ask(method, ...given) {
@@ -120,8 +121,9 @@ const driver = {
     return { edits, errors, reads: driver.ask("read") === null ? [null] : driver.readings() };
   },
 
+  /** Unlike `parse`, `fromJson` keeps 1.0 apart from 1. */
   untouched(schema, text) {
-    driver.draw(schema, text);
+    driver.draw(schema, text, fromJson);
     const folded = driver.ask("read");
     unfold(stage);
     const [edits, changes] = [driver.ask("edits"), driver.ask("changes")];

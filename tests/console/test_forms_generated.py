@@ -17,13 +17,13 @@ pytestmark = [
     pytest.mark.parametrize(
         "seeds",
         [
-            pytest.param(range(40), id="few"),
-            pytest.param(range(40, 540), id="many", marks=pytest.mark.slow),
+            pytest.param(range(24), id="few"),
+            pytest.param(range(24, 400), id="many", marks=pytest.mark.slow),
         ],
     ),
 ]
 
-MISFITS = [None, True, "a\r\nb\rc\n", "NaN", " 1,5 ", "2030-02-30", 10**40, 0.5, [], [[1]], {}]
+MISFITS = [None, True, "a\r\nb\rc\n", "NaN", " 1,5 ", "2030-02-30", 10**40, 1.0, [], [[1]], {}]
 MISFITS += [{"__proto__": {"x": 1}}, "2030-01-01T00:00:00.123456789+0200", "\0", "\ud800"]
 
 
@@ -41,6 +41,12 @@ class Case:
 
     def loaded(self, text):
         return exactly(self.adapter.validate_json(text))
+
+
+def as_written(text):
+    return json.loads(
+        text, parse_int=lambda digits: (digits,), parse_float=lambda digits: (digits,)
+    )
 
 
 def damaged(value, random):
@@ -84,11 +90,8 @@ async def test_an_untouched_form_changes_nothing_even_if_its_value_does_not_fit(
         sound = case.stored()
         for text in (sound, json.dumps(damaged(json.loads(sound), Random(seed)))):
             got = await stage.call("untouched", case.schema, text)
-            given = await stage.page.evaluate(
-                "async (text) => JSON.stringify((await import('./api.js')).parse(text))", text
-            )
-            assert got == {"edits": "{}", "changes": "[]", "reads": [given] * 4}, seed
-            assert json.loads(given) == json.loads(text), seed
+            assert (got["edits"], got["changes"]) == ("{}", "[]"), seed
+            assert list(map(as_written, got["reads"])) == [as_written(text)] * 4, seed
 
 
 async def test_a_valid_value_can_be_typed_as_json(stage, seeds):

@@ -71,7 +71,7 @@ export class Field extends Frame {
       (members.length > 1 || (isUnset && !isTyped(members[0]) && !members[0].values));
     const isBare = isRoot && !needsChooser && shape.kind === "object";
     super(name, { help, isSet: needsChooser || isGroup(members[0]), isBare });
-    Object.assign(this, { name, room, level, mayStayOut, isOptional });
+    Object.assign(this, { name, given, room, level, isRoot, mayStayOut, isOptional });
     this.#members = members;
     room.left--;
     if (needsChooser) this.#choose(shape, given);
@@ -87,6 +87,8 @@ export class Field extends Frame {
   }
 
   placeholder(example = "") {
+    const hasDefault = this.isOptional && (typeof this.given === "string" || isNumber(this.given));
+    if (hasDefault) return `Default: ${textOf(this.given)}`;
     return this.isOptional ? `Not set${example && ` (${example})`}` : example;
   }
 
@@ -146,7 +148,6 @@ export class Field extends Frame {
     });
     this.tools.append(this.name.label(chooser, (name) => `Kind of ${name}`));
     this.#show(first, editors.get(first), chooser);
-    this.given = given;
   }
 
   read(reader) {

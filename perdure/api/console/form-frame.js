@@ -65,10 +65,10 @@ export class Frame {
       `${isSet && !isBare ? "fieldset" : ""}.form-field${isBare ? ".form-bare" : ""}`,
       { oninput: () => this.unmark() },
       !isBare && [this.title, this.tools],
-      this.help,
       this.body,
-      this.note,
       this.#error,
+      this.note,
+      this.help,
     );
     this.point(this.element);
   }

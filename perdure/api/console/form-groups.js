@@ -6,6 +6,7 @@ import { rowsOf } from "./form-rows.js";
 import { BLANK, UNREAD } from "./schema-check.js";
 import { own, same, textOf } from "./schema-json.js";
 
+const NO_KEY_YET = "(new)";
 const NOT_IN_SCHEMA = "The schema has no such field.";
 
 function present(value, field, reader) {
@@ -78,7 +79,10 @@ function entriesEditor(owner, shape, given) {
   }
 
   function draw(row) {
-    const name = new Name(row.key ?? "…", shape.kind === "dict" ? owner.name : undefined);
+    const name = new Name(
+      row.key ?? NO_KEY_YET,
+      shape.kind === "dict" && !owner.isRoot ? owner.name : null,
+    );
     row.field = owner.child(shape.part(row.key), row.value, name, {
       help: !shape.isOpen && NOT_IN_SCHEMA,
     });
@@ -88,7 +92,7 @@ function entriesEditor(owner, shape, given) {
     row.keyField.element.addEventListener("input", () => {
       const key = keyOf(row, SILENT);
       row.key = key === UNREAD ? undefined : key;
-      name.rename(row.key ?? "…");
+      name.rename(row.key ?? NO_KEY_YET);
     });
     row.element = h(".form-entry", row.keyField.element, row.field.element);
   }

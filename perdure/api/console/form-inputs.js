@@ -4,6 +4,7 @@ import { h } from "./dom.js";
 import { changed, link } from "./form-frame.js";
 import { UNREAD } from "./schema-check.js";
 import { invisibleIn, same, spelt, textOf, toJson } from "./schema-json.js";
+import { problemWith } from "./schema-limits.js";
 import { attempt, TYPED } from "./schema-text.js";
 
 const LINE_END = /\r\n|\r|\n/g;
@@ -25,7 +26,8 @@ function withLineEnds(text, given) {
 }
 
 /** Blank text is no value yet, unless it was given or asked for as empty text. */
-export function textEditor(field, { schema }, given, { isChosen }) {
+export function textEditor(field, shape, given, { isChosen }) {
+  const { schema } = shape;
   const lines = given?.split(LINE_END).length ?? 1;
   const isShort = schema.format && schema.format !== "binary" && lines === 1;
   const control = isShort
@@ -46,8 +48,10 @@ export function textEditor(field, { schema }, given, { isChosen }) {
   control.addEventListener("input", update);
   update();
   offer.hidden = true;
+  if (!mayBeEmpty && !problemWith(shape, ""))
+    field.tools.append(field.name.label(offer, (name) => `Use empty text for ${name}`));
   return {
-    element: [control, offer],
+    element: control,
     control,
     onMark: update,
     note() {

@@ -11,10 +11,8 @@ const PAGE_ROWS = 20;
  */
 export function rowsOf(owner, rows, { draw, noun, isFixed, renumber }) {
   const list = h(".form-rows");
-  const add = owner.name.label(
-    link(`Add ${noun === "item" ? "an" : "a"} ${noun}`, append),
-    (name) => `Add ${noun === "item" ? "an" : "a"} ${noun} to ${name}`,
-  );
+  const adding = noun === "item" ? "Add an item" : "Add a key";
+  const add = owner.name.label(link(adding, append), (name) => `${adding} to ${name}`);
 
   function drawn(row) {
     if (row.element) return row;

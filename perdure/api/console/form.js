@@ -136,7 +136,7 @@ export function form(schema, given, { label = "Value" } = {}) {
   function switchView() {
     const strays = (now) => [...problems(shape, now, given)].filter((problem) => problem.isStray);
     const [value, bad] = inspect(view.isJson ? strays : () => [], true);
-    if (bad) return fill(whyNot, "Correct what is marked first, or switching would lose it.");
+    if (bad) return fill(whyNot, "Correct what is marked, then switch.");
     view = (view.isJson ? formView : jsonView)(shape, value, label);
     fill(holder, view.element);
     fill(toggle, view.isJson ? "Edit as a form" : "Edit as JSON");

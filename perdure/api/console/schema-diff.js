@@ -18,6 +18,13 @@ function nextMatch(before, after, i, j) {
   return null;
 }
 
+/** How far to skip in each list to come to the items that both end with. */
+function untilSameEnd(before, after, i, j) {
+  let [a, b] = [before.length, after.length];
+  while (a > i && b > j && before[a - 1] === after[b - 1]) [a, b] = [a - 1, b - 1];
+  return [a - i, b - j];
+}
+
 /** Pairs each of the `few` with the most alike of the `many`, in order. Both hold indexes. */
 function pairUp(few, many, alike) {
   let from = 0;
@@ -43,14 +50,13 @@ export function origins(old, now) {
   const found = now.map(() => undefined);
   let [i, j] = [0, 0];
   while (i < old.length && j < now.length) {
-    const [restOld, restNow] = [old.length - i, now.length - j];
     // Among repeated items, one that changed must not pass for one removed and one added.
-    const inPlace = restOld === restNow && before[i + 1] === after[j + 1];
+    const inPlace = old.length - i === now.length - j && before[i + 1] === after[j + 1];
     if (before[i] === after[j] || inPlace) {
       found[j++] = i++;
       continue;
     }
-    const [gone, come] = nextMatch(before, after, i, j) ?? [restOld, restNow];
+    const [gone, come] = nextMatch(before, after, i, j) ?? untilSameEnd(before, after, i, j);
     const [olds, news] = [range(i, gone), range(j, come)];
     if (come <= gone)
       for (const [to, from] of pairUp(news, olds, (n, o) => likeness(old[o], now[n])))

@@ -44,6 +44,7 @@ function float(text) {
   const digits = decimal(text);
   if (!Number.isFinite(Number(digits))) refuse("This is too large for a float.");
   const [typed, held] = inOneUnit(digits, Number(digits));
+  if (typed && !Number(digits)) refuse("This is too small for a float.");
   return exact(typed === held ? String(Number(digits)) : digits);
 }
 
@@ -97,7 +98,7 @@ export function micros(text) {
   const iso = ISO_DURATION.exec(text);
   if (iso) return sign * sum(by("YNWDHMS", iso));
   const words = [...text.matchAll(SPOKEN_PART)];
-  if (!words.length || !/^-?$/.test(text.replace(SPOKEN_PART, "")))
+  if (!words.length || text.replace(/^-/, "").replace(SPOKEN_PART, ""))
     refuse("Enter a duration, such as 90s, 1d 2h 30m or PT45M.");
   return sign * sum(words.map(([, amount, unit]) => [amount, unit[0].toUpperCase()]));
 }
