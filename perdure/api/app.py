@@ -11,7 +11,7 @@ from fastapi.responses import FileResponse
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.service import RPCError
 
-from perdure.api import codec, commands, on_call, publishing, reading, session
+from perdure.api import codec, commands, deciding, on_call, publishing, reading, session
 from perdure.api.a2a import routes as a2a
 from perdure.api.access import Credentials
 from perdure.api.backend import Backend, Behind
@@ -89,7 +89,7 @@ def create_app(
     programs = {strategy.name: compile_strategy(strategy) for strategy in by_age}
     credentials = Credentials(settings)
     app.state.backend = Backend(client, settings, credentials, programs)
-    for module in (reading, commands, on_call, publishing, session, codec, a2a):
+    for module in (reading, deciding, commands, on_call, publishing, session, codec, a2a):
         app.include_router(module.router)
     app.include_router(_site)
     explain_errors(app)

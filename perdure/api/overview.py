@@ -1,18 +1,17 @@
-"""Builds a run's overview, its log pages and the approvals inbox, with few reads of history."""
+"""Builds a run's overview and its log pages, with few reads of history."""
 
 from datetime import datetime
 from typing import Any
 
 from perdure.api import pages
 from perdure.api.path_taken import Drawing, draw
-from perdure.client.client import Client
-from perdure.client.many import approvals_of, read_each
 from perdure.client.run import Run
-from perdure_protocol.decisions import ApprovalRequest, moment
+from perdure_protocol.decisions import moment
+from perdure_protocol.position import active_visits
 from perdure_protocol.records import Json, Record
 from perdure_protocol.usage import Budget
 from perdure_workflows.runs import log_and_state
-from perdure_workflows.runs.listing import Filter
+from perdure_workflows.runs.unresolved import doubts_token
 from perdure_workflows.runs.views import Effect, LogEntry, Status
 
 
@@ -20,6 +19,8 @@ class Overview(Record):
     status: Status
     graph: Drawing
     effects: list[Effect]
+    effects_left_out: int
+    """The oldest, if only so many were asked for."""
     unresolved: list[str]
     """The paths in `status.unresolved`, which also tells an undo from its effect."""
     budget: Budget | None
@@ -27,22 +28,34 @@ class Overview(Record):
     updated_at: datetime | None
     state: Json
     """None if the run never had one, or no worker has taken it yet."""
+    seen: str
+    """An opaque token of the doubts and the hold that the run has, for `resume` and `cancel`."""
+    live_after: int
+    """The events after this step have all the live output of the steps that are at work."""
+    has_agent: bool
+    """Only an agent can be interrupted."""
 
 
-async def overview(handle: Run[Any]) -> Overview:
+async def overview(handle: Run[Any], most_effects: int | None = None) -> Overview:
     reader = handle._reader()
     status = await reader.status_at(view := await reader.view())
     run, timeline = view.run, view.timeline
-    log = await timeline.log()
+    log, ledger = await timeline.log(), await timeline.ledger()
+    left_out = 0 if most_effects is None else max(0, len(ledger) - most_effects)
+    at_work = (loc.visit.since for loc in active_visits(run.root) if loc.visit.block is None)
     return Overview(
         status=status,
         graph=draw(run, log),
-        effects=[Effect.of(each) for each in await timeline.ledger()],
+        effects=[Effect.of(each) for each in ledger[left_out:]],
+        effects_left_out=left_out,
         unresolved=[each.node for each in status.unresolved],
         budget=run.budget or (run.manifest.budget if run.manifest else None),
         started_at=moment(log[0].at_ms) if log else None,
         updated_at=moment(log[-1].at_ms) if log else None,
         state=await timeline.value(run.root.state) if run.root and run.root.state else None,
+        seen=doubts_token(run),
+        live_after=min(at_work, default=run.step),
+        has_agent=bool(run.manifest and any(map(run.graph.is_agent, run.graph.graphs))),
     )
 
 
@@ -65,17 +78,3 @@ async def log_page(
         next=None if following is None else str(following),
         total=len(log),
     )
-
-
-class Inbox(pages.Page[ApprovalRequest]):
-    unreadable: dict[str, str]
-    """The runs of this page whose requests could not be read, each with the reason."""
-
-
-async def inbox(client: Client, strategy: str | None, limit: int, cursor: str | None) -> Inbox:
-    """The open requests of `limit` runs, newest first. Only those runs' histories are read."""
-    wanted = Filter(strategy=strategy, asking=True)
-    page = await pages.runs(client.temporal, wanted, limit, cursor)
-    found, unreadable = await read_each((client.run(run.id) for run in page.items), approvals_of)
-    items = [request for each in found for request in each]
-    return Inbox(items=items, next=page.next, total=page.total, unreadable=unreadable)

@@ -65,14 +65,6 @@ async def list_runs(
     return await pages.runs(backend.client.temporal, wanted, limit, cursor)
 
 
-@router.get("/approvals", response_model=overview.Inbox)
-async def list_approvals(
-    backend: Behind, strategy: Word = None, limit: Limit = 20, cursor: Cursor = None
-) -> Answer:
-    """The open requests of the newest runs. `limit` and `total` count runs, not requests."""
-    return Answer(await overview.inbox(backend.client, strategy, limit, cursor))
-
-
 @router.get("/versions")
 async def count_by_version(backend: Behind) -> pages.Tally:
     """The open runs, counted by strategy, version and status."""
@@ -85,9 +77,12 @@ async def get_status(run: TheRun) -> Answer:
 
 
 @router.get("/runs/{id}/overview", response_model=overview.Overview)
-async def get_overview(run: TheRun) -> Answer:
+async def get_overview(
+    run: TheRun,
+    effects: Annotated[int | None, Query(ge=0, description="Only so many, the newest.")] = None,
+) -> Answer:
     """The status, the state, the ledger, and the graph with the path taken, all of one moment."""
-    return Answer(await overview.overview(run))
+    return Answer(await overview.overview(run, effects))
 
 
 @router.get("/runs/{id}/state")
