@@ -16,6 +16,7 @@ from perdure.api.a2a import routes as a2a
 from perdure.api.access import Credentials
 from perdure.api.backend import Backend, Behind
 from perdure.api.errors import Answer, Problem, explain_errors
+from perdure.api.inbox import Requests
 from perdure.api.middleware import Gate
 from perdure.api.settings import Settings
 from perdure.client.client import Client
@@ -89,6 +90,7 @@ def create_app(
     programs = {strategy.name: compile_strategy(strategy) for strategy in by_age}
     credentials = Credentials(settings)
     app.state.backend = Backend(client, settings, credentials, programs)
+    app.state.requests = Requests(client)
     for module in (reading, deciding, commands, on_call, publishing, session, codec, a2a):
         app.include_router(module.router)
     app.include_router(_site)

@@ -3,6 +3,7 @@
 No body has a `by`: who acted is always the name in the credential.
 """
 
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 from urllib.parse import quote
 
@@ -18,6 +19,10 @@ from perdure_protocol.commands import Name, Text
 from perdure_protocol.records import digest
 from perdure_protocol.run import Verdict
 from perdure_protocol.usage import Budget
+from perdure_workflows.machine.turn import refused
+from perdure_workflows.runs.resolving import retry_ids
+from perdure_workflows.runs.sending import new_id
+from perdure_workflows.runs.unresolved import doubts_token
 from perdure_workflows.runs.views import Status
 
 router = APIRouter(prefix="/api/runs", tags=["Commands"])
@@ -79,6 +84,15 @@ class Cancel(Body):
     reason: Text | None = None
 
 
+class Bound(Body):
+    seen: Name | None = None
+    """From the overview. It is refused if the run has other doubts by now, or another hold."""
+
+
+class BoundCancel(Cancel, Bound):
+    pass
+
+
 class Resolve(Body):
     done: bool
     effect: Text | None = None
@@ -116,10 +130,37 @@ def command_id(caller: Caller, key: str | None, *scope: str) -> str | None:
     return digest(caller.name, key, *scope) if key else None
 
 
-def _told(verdict: Verdict) -> Answer:
-    if verdict.outcome == "refused":
-        return Answer({**verdict.model_dump(), "detail": verdict.reason}, 409)
-    return Answer(verdict.model_dump(), 200 if verdict.accepted else 202)
+class _Sending:
+    """One command on its way to a run."""
+
+    def __init__(self, run: Run[Any], caller: Caller, key: str | None, *scope: str) -> None:
+        self._run, self._caller = run, caller
+        self._id = command_id(caller, key, *scope) or new_id()
+
+    async def by(
+        self, method: Callable[..., Awaitable[Verdict]], seen: str | None = None, **fields: Any
+    ) -> Answer:
+        verdict = await self._unseen(seen) or await method(
+            **fields, by=self._caller.name, command_id=self._id
+        )
+        if verdict.outcome == "refused":
+            return Answer({**verdict.model_dump(), "detail": verdict.reason}, 409)
+        if verdict.accepted:
+            return Answer(verdict.model_dump())
+        place = f"/api/runs/{quote(self._run.id, safe='')}/verdicts/{self._id}"
+        return Answer(verdict.model_dump(), 202, {"Location": place})
+
+    async def _unseen(self, seen: str | None) -> Verdict | None:
+        """A command that has arrived before gets its first verdict, whatever has changed."""
+        if seen is None:
+            return None
+        run = (await self._run._reader().view()).run
+        if seen == doubts_token(run) or {self._id, *retry_ids(self._id)} & run.verdicts.keys():
+            return None
+        return refused(
+            f"What is in doubt or held in run {self._run.id} has changed since you looked. "
+            "Nothing was done. Look at it again."
+        )
 
 
 _VERDICT: dict[str, Any] = {
@@ -160,64 +201,58 @@ async def start(
 @router.post("/{id}/approve", **_VERDICT)
 async def approve(caller: Approver, run: TheRun, body: Approve, key: Key = None) -> Answer:
     """The first valid decision wins, and a later one is told who decided."""
-    id = command_id(caller, key, "approve", body.request)
-    return _told(await run.approve(**dict(body), by=caller.name, command_id=id))
+    sending = _Sending(run, caller, key, "approve", body.request)
+    return await sending.by(run.approve, **dict(body))
 
 
 @router.post("/{id}/reject", **_VERDICT)
 async def reject(caller: Approver, run: TheRun, body: Reject, key: Key = None) -> Answer:
-    id = command_id(caller, key, "reject", body.request)
-    return _told(await run.reject(**dict(body), by=caller.name, command_id=id))
+    return await _Sending(run, caller, key, "reject", body.request).by(run.reject, **dict(body))
 
 
 @router.post("/{id}/send", **_VERDICT)
 async def send(caller: Operator, run: TheRun, body: Send, key: Key = None) -> Answer:
     """Queues a message until a receive node takes it. One that fits none is refused."""
-    id = command_id(caller, key, "send")
-    return _told(
-        await run.send(body.message, interrupt=body.interrupt, by=caller.name, command_id=id)
-    )
+    return await _Sending(run, caller, key, "send").by(run.send, **dict(body))
 
 
 @router.post("/{id}/pause", **_VERDICT)
 async def pause(caller: Operator, run: TheRun, key: Key = None) -> Answer:
-    return _told(await run.pause(by=caller.name, command_id=command_id(caller, key, "pause")))
+    return await _Sending(run, caller, key, "pause").by(run.pause)
 
 
 @router.post("/{id}/resume", **_VERDICT)
-async def resume(caller: Operator, run: TheRun, key: Key = None) -> Answer:
+async def resume(
+    caller: Operator, run: TheRun, body: Bound | None = None, key: Key = None
+) -> Answer:
     """Goes on from a pause, and gives whatever is blocked a fresh set of tries."""
-    return _told(await run.resume(by=caller.name, command_id=command_id(caller, key, "resume")))
+    return await _Sending(run, caller, key, "resume").by(run.resume, **dict(body or Bound()))
 
 
 @router.post("/{id}/cancel", **_VERDICT)
 async def cancel(
-    caller: Operator, run: TheRun, body: Cancel | None = None, key: Key = None
+    caller: Operator, run: TheRun, body: BoundCancel | None = None, key: Key = None
 ) -> Answer:
     """With `undo`, first takes back each effect that has an undo."""
-    id = command_id(caller, key, "cancel")
-    return _told(await run.cancel(**dict(body or Cancel()), by=caller.name, command_id=id))
+    return await _Sending(run, caller, key, "cancel").by(run.cancel, **dict(body or BoundCancel()))
 
 
 @router.post("/{id}/budget", **_VERDICT)
 async def set_budget(caller: Operator, run: TheRun, body: Limits, key: Key = None) -> Answer:
     """Replaces the limits that the body sets, and leaves the others."""
-    id = command_id(caller, key, "budget")
-    return _told(await run.set_budget(body, by=caller.name, command_id=id))
+    return await _Sending(run, caller, key, "budget").by(run.set_budget, budget=body)
 
 
 @router.post("/{id}/resolve", **_VERDICT)
 async def resolve(caller: Operator, run: TheRun, body: Resolve, key: Key = None) -> Answer:
     """Says whether an effect or undo in doubt happened. If it did not, it is tried once more."""
-    id = command_id(caller, key, "resolve")
-    return _told(await run.resolve(**dict(body), by=caller.name, command_id=id))
+    return await _Sending(run, caller, key, "resolve").by(run.resolve, **dict(body))
 
 
 @router.post("/{id}/rollback", **_VERDICT)
 async def rollback(caller: Operator, run: TheRun, body: RollBack, key: Key = None) -> Answer:
     """Undoes the effects on the way back, newest first, and goes on from there."""
-    id = command_id(caller, key, "rollback")
-    return _told(await run.rollback(**dict(body), by=caller.name, command_id=id))
+    return await _Sending(run, caller, key, "rollback").by(run.rollback, **dict(body))
 
 
 @router.post("/{id}/fork", status_code=201)

@@ -34,29 +34,28 @@ async def runs(
 ) -> Page[RunSummary]:
     """Open runs first, and the newest first among them. It reads no history."""
     query = await wanted.query_for(temporal)
-    token, found = _token(cursor), list[RunSummary]()
+    token, found = token_in(cursor), list[RunSummary]()
     total = await visibility.count(temporal, query)
     for _ in range(_FETCHES):
         listed, token = await listing.page(temporal, wanted, query, limit - len(found), token)
         found += (run.public() for run in listed)
         if len(found) >= limit or not token:
             break
-    return Page(items=found, next=_cursor(token), total=total)
+    return Page(items=found, next=cursor_of(token), total=total)
 
 
-def _cursor(token: bytes) -> str | None:
-    checked = (
-        zlib.crc32(token).to_bytes(4) + token
-    )  # Temporal reports a bad token as its own fault.
+def cursor_of(token: bytes) -> str | None:
+    """It has a checksum, since Temporal reports a bad token as its own fault."""
+    checked = zlib.crc32(token).to_bytes(4) + token
     return base64.urlsafe_b64encode(checked).decode().rstrip("=") if token else None
 
 
-def _token(cursor: str | None) -> bytes:
+def token_in(cursor: str | None) -> bytes:
     try:
         token = base64.urlsafe_b64decode(f"{cursor or ''}==")[4:]
     except ValueError:
         token = b""
-    if _cursor(token) != (cursor or None):
+    if cursor_of(token) != (cursor or None):
         raise InvalidValue("That is not a cursor. Pass on `next` as it came, or leave it out.")
     return token
 

@@ -1,11 +1,13 @@
 """Records for approvals: the request, the decision, and the grant that a yes gives."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Literal
 
 from pydantic import Field
 
-from perdure_protocol import format1_manifests, normal_form
+from perdure_protocol import format1_manifests, limits, normal_form
 from perdure_protocol.patches import pick
 from perdure_protocol.records import Json, Record, View, digest
 
@@ -142,6 +144,50 @@ class Request(Record):
             return None
         late = self.escalates_ms is not None and at_ms >= self.escalates_ms
         return self.terms.approvers + (self.terms.escalate_to if late else [])
+
+
+class Brief(Record):
+    """What a run's summary has of an open request: enough to find it, and to put it in order."""
+
+    id: str
+    text: str
+    """The start of its question and its shown values."""
+    opened_ms: int
+    expires_ms: int | None = None
+    approvers: list[str] | None = None
+    escalates_ms: int | None = None
+    escalate_to: list[str] = []
+    votes: list[str] = []
+
+    @classmethod
+    def of(cls, request: Request) -> "Brief":
+        terms, most = request.terms, limits.SEARCHED_CHARS
+        question = terms.question[: most // 2 if terms.shown else most]
+        return cls(
+            id=request.id,
+            text=" ".join([question, *islice(_texts(terms.shown), most // 2)])[:most],
+            opened_ms=request.opened_ms,
+            expires_ms=request.expires_ms,
+            approvers=terms.approvers,
+            escalates_ms=request.escalates_ms,
+            escalate_to=terms.escalate_to,
+            votes=[*request.votes],
+        )
+
+    def waits_for(self, name: str, at_ms: int) -> bool:
+        late = self.escalates_ms is not None and at_ms >= self.escalates_ms
+        may = (
+            self.approvers is None or name in self.approvers or (late and name in self.escalate_to)
+        )
+        return may and person(name) not in map(person, self.votes)
+
+
+def _texts(value: Json) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _texts(each)
+    elif value is not None:
+        yield str(value)[: limits.SEARCHED_CHARS]
 
 
 class Grant(Record):

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from perdure_protocol.causes import Cause
+from perdure_protocol.decisions import Brief
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.limits import ID_CHARS
 from perdure_protocol.outbox import Notice
@@ -134,6 +135,8 @@ class Summary(Record):
     cause: Cause | None = None
     usage: Usage = Usage()
     """What the run itself had spent by then. Format 1 has neither this nor `cause`."""
+    approvals: list[Brief] = []
+    """Its open requests. It is empty in format 1, and if there are too many."""
 
 
 def in_task_order(events: list[Event], *, at_ms: int, upgrade: int = 0) -> list[Event]:

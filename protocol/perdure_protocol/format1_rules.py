@@ -99,6 +99,8 @@ class Rule(Enum):
     """Only its reason says why a run is blocked. See `format1_causes`."""
     USAGE_IN_SUMMARY = auto()
     """A summary has no usage."""
+    APPROVALS_IN_SUMMARY = auto()
+    """A summary does not say what its run asks."""
     DERIVED_LABELS = auto()
     """No labels are made of the state."""
     TRACEBACKS = auto()
@@ -107,6 +109,8 @@ class Rule(Enum):
     """A run that a model's outage has blocked waits for `resume`."""
     PROMPTS = auto()
     """Nothing is recorded of a request to a model."""
+    LOG_LENGTHS = auto()
+    """A link to a segment does not say how long the log was by then."""
     FIXED_SIZES = auto()
     """Sizes are encoded lengths. See `job_size` and `ballots_size`."""
 

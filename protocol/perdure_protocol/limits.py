@@ -101,6 +101,8 @@ OPTION_CHANGES = 8  # Between two steps or commands. More mean that the workers 
 SUMMARY_PATHS = 5
 SUMMARY_REASON_CHARS = 300
 SUMMARY_MESSAGE_CHARS = 200
+SUMMARY_APPROVALS = 10  # A search reads the history of a run that has more open.
+SEARCHED_CHARS = 500  # Of a request's question and values.
 SUMMARY_REQUESTS = 10  # A working run writes its usage again after so many model requests.
 
 # Histories. One machine event is about six Temporal events, and Temporal allows 51,200 of those.

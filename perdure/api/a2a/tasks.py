@@ -109,10 +109,16 @@ def _conversation(state: Json) -> list[tuple[int, Role, str]]:
     """What the user and the agent said, from the first field that holds a conversation."""
     for value in state.values() if isinstance(state, dict) else ():
         listed = value if isinstance(value, list) else []
-        if listed and all(isinstance(m, dict) and isinstance(m.get("role"), str) for m in listed):
+        if listed and all(map(_is_message, listed)):
             return [
                 (index, _ROLES[m["role"]], m["content"])
                 for index, m in enumerate(listed)
                 if m["role"] in _ROLES and m.get("content") and isinstance(m["content"], str)
             ]
     return []
+
+
+def _is_message(value: Json) -> bool:
+    """A person in a list of staff has a role too."""
+    has_role = isinstance(value, dict) and isinstance(value.get("role"), str)
+    return has_role and ("content" in value or "tool_calls" in value)

@@ -2,6 +2,7 @@
 
 from perdure_protocol import limits
 from perdure_protocol.causes import Cause, CauseKind
+from perdure_protocol.decisions import Brief
 from perdure_protocol.events import Summary
 from perdure_protocol.format1_rules import Rule
 from perdure_protocol.position import node_at
@@ -30,11 +31,11 @@ def publish(turn: Turn) -> None:
 
 def summary_of(run: Run) -> Summary:
     """All of the summary but its usage."""
-    status, reason = status_of(run)
+    (status, reason), asked = status_of(run), open_requests(run)
     summary = Summary(
         status=status,
         version=run.manifest.version if run.manifest else None,
-        asking=bool(open_requests(run)),
+        asking=bool(asked),
         subject=run.subject,
         format=run.newest_format,
         labels=run.labels,
@@ -42,6 +43,8 @@ def summary_of(run: Run) -> Summary:
     if status != "working":
         summary.at = positions(run)[: limits.SUMMARY_PATHS]
         summary.reason = reason and reason[: limits.SUMMARY_REASON_CHARS]
+    if len(asked) <= limits.SUMMARY_APPROVALS and Rule.APPROVALS_IN_SUMMARY.applies(run):
+        summary.approvals = [Brief.of(request) for _, request in asked]
     if status == "blocked" and Rule.CAUSES.applies(run):
         summary.cause = _cause(run, summary.at)
     return summary

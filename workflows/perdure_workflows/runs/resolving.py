@@ -92,13 +92,19 @@ async def _what_changed(view: RunView, attempt: str) -> str:
     return unknown
 
 
+def retry_ids(resume: str) -> tuple[str, str]:
+    """The id of the `resolve` that a resume sends for an undo: alone, and if a `resume` follows.
+
+    So a caller who repeats the command finishes what was cut short, and never lifts a later pause.
+    """
+    return digest(resume, "resolve", False), digest(resume, "resolve", True)
+
+
 async def resume(connection: Connection, run_id: str, *, by: str | None, id: str | None) -> Verdict:
     """Resumes a run. An undo that raised is in doubt, so trying it again takes a `resolve`."""
     temporal, view = connection.temporal, await (reader := connection.reader(run_id)).view()
     run, body = view.run, sending.body_of(id, by=by)
-    # The id of that `resolve` records whether a `resume` has to follow it. So a caller who repeats
-    # the command finishes what was cut short, and never lifts a pause that came later.
-    alone, followed = (digest(body["id"], "resolve", follows) for follows in (False, True))
+    alone, followed = retry_ids(body["id"])
     retry = next((each for each in (alone, followed) if each in run.verdicts), None)
     undo = run.undos[0] if run.undos else None
     if retry is not None:

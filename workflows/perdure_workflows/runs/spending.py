@@ -16,6 +16,7 @@ _GROUPS: dict[str, Callable[[Listed], str | None]] = {
     "strategy": lambda run: run.strategy,
     "version": lambda run: f"{run.strategy} {run.version}" if run.version else run.strategy,
     "day": lambda run: moment(run.started_ms).date().isoformat(),
+    "day,strategy": lambda run: f"{_GROUPS['day'](run)} {run.strategy}",
 }
 
 
@@ -45,7 +46,7 @@ async def usage(temporal: Client, wanted: Filter, by: str) -> UsageReport:
         group = groups.setdefault(name := name_of(run), UsageGroup(name=name))
         group.runs, group.usage = group.runs + 1, group.usage + run.usage
     ordered = sorted(groups.values(), key=lambda group: group.name or "")
-    if by != "day":
+    if not by.startswith("day"):
         ordered.sort(key=lambda group: (-group.usage.cost, -group.usage.tokens))
     total = sum((group.usage for group in ordered), Usage())
     return UsageReport(by=by, groups=ordered, total=total, uncounted=uncounted)
@@ -57,6 +58,7 @@ def _grouping(by: str) -> Callable[[Listed], str | None]:
         return lambda run: run.labels.get(name)
     if by not in _GROUPS:
         raise InvalidValue(
-            f"Usage is grouped by strategy, version, day or label:NAME, and not by {by[:40]!r}."
+            f"Usage is grouped by strategy, version, day, 'day,strategy' or label:NAME, and not by "
+            f"{by[:40]!r}."
         )
     return _GROUPS[by]
