@@ -47,7 +47,7 @@ async def causes(
 @command(commands)
 async def usage(
     by: Annotated[
-        str, typer.Option(metavar="strategy|version|day|label:NAME", help="How to group the runs.")
+        str, typer.Option(metavar="GROUPS", help="strategy, version, day, day,strategy or label:NAME.")
     ] = "strategy",
     since: Annotated[
         str | None,

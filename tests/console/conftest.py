@@ -2,10 +2,13 @@
 
 import os
 import shutil
+from contextlib import AsyncExitStack
 
 import pytest
 from playwright.async_api import async_playwright, expect
 
+import perdure
+from perdure.standin import StandIn
 from tests.api.callers import secret
 from tests.api.conftest import api, issuer, serve, spawn_api, world  # noqa: F401
 
@@ -17,7 +20,7 @@ FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture
@@ -57,3 +60,21 @@ def visit(tab):
         return page
 
     return visit
+
+
+@pytest.fixture
+async def working(client, bank):
+    """Serves these strategies in this process, until the test ends."""
+    async with AsyncExitStack() as stack:
+        yield lambda *strategies: stack.enter_async_context(
+            perdure.Worker(client, strategies, graceful_timeout=0)
+        )
+
+
+@pytest.fixture
+def model(monkeypatch):
+    """A stand-in, whose `script` a test sets."""
+    with StandIn(lambda request: "Hello.") as standin:
+        for variable, value in standin.env.items():
+            monkeypatch.setenv(variable, value)
+        yield standin

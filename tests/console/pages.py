@@ -20,3 +20,22 @@ async def until_in_inbox(client, run):
         return any([each.id == run.id and each.status != "working" async for each in runs])
 
     await eventually(listed)
+
+
+def dialog(page):
+    return page.get_by_role("dialog")
+
+
+async def lose_answer(page, pattern):
+    """The next such request reaches the API, and then its connection drops."""
+
+    async def drop(route):
+        await route.fetch()
+        await route.abort()
+
+    await page.route(pattern, drop, times=1)
+
+
+async def freeze(page, pattern="**/api/runs/*/overview*"):
+    """The page learns nothing more of that."""
+    await page.route(pattern, lambda route: route.abort())

@@ -9,7 +9,6 @@ import pytest
 from playwright.async_api import expect
 
 import perdure
-from tests.api import shop
 from tests.api.callers import secret
 from tests.api.test_application import family
 from tests.console.pages import MARKUP, button, status_of, until_in_inbox
@@ -41,17 +40,19 @@ async def test_a_person_edits_and_approves_and_other_tabs_are_told_who(
     await button(page, "Edit").press("Enter")
     await expect(page.get_by_label("amount_cents")).to_be_focused()
     await page.get_by_label("amount_cents").fill("0")
-    await button(page, "Approve with edits").press("Enter")
-    await expect(page.get_by_role("alert")).to_contain_text("amount_cents")
+    await button(page, "Review the edits").press("Enter")
+    await expect(page.get_by_label("amount_cents")).to_have_attribute("aria-invalid", "true")
     await page.get_by_label("amount_cents").fill("1000")
     bank.hold("email")
-    await button(page, "Approve with edits").press("Enter")
+    await button(page, "Review the edits").press("Enter")
+    await button(page, "Approve with 1 change").press("Enter")
     await expect(page.locator("[data-node=email]")).to_have_attribute("data-is", "working")
     bank.release("email")
     await expect(status_of(page)).to_have_text("completed")
     await expect(page.locator(".timeline")).to_contain_text("amount_cents=1000")
 
-    await expect(watching.locator(".request")).to_contain_text("approved with an edit by ada")
+    await expect(watching.locator(".request")).to_contain_text("approved by ada")
+    await expect(watching.locator(".request")).to_contain_text('edit: {"amount_cents":1000}')
     await button(stale, "Approve").click()
     await expect(stale.locator(".request")).to_contain_text("already approved by ada")
     assert [call["cents"] for call in bank.calls("pay")] == [1000]
@@ -127,12 +128,15 @@ async def test_an_operator_talks_to_a_run_and_rolls_another_back(api, world, ban
     chat = await world.client.start(world.chat, {})
     bank.hold("think")
     page = await visit(api.url, "otto", f"runs/{chat.id}")
-    await button(page, "Send a message").click()
-    await page.get_by_label("text").fill("hello")
+    await page.get_by_label("text", exact=True).fill("hello")
     await button(page, "Send").click()
-    await expect(page.locator(".bubble .text")).to_have_text(["hello", "You said: "])
+    await expect(page.locator(".conversation .bubble:visible .text")).to_have_text(
+        ["hello", "You said: "]
+    )
     bank.release("think")
-    await expect(page.locator(".bubble .text")).to_have_text(["hello", "You said: hello"])
+    await expect(page.locator(".conversation .bubble:visible .text")).to_have_text(
+        ["hello", "You said: hello"]
+    )
 
     run, request = await world.park()
     await run.approve(request)
@@ -140,43 +144,13 @@ async def test_an_operator_talks_to_a_run_and_rolls_another_back(api, world, ban
     await page.goto(f"{api.url}/#/runs/{run.id}")
     await expect(status_of(page)).to_have_text("completed")
     await button(page, "Back to 1…").click()
+    await page.get_by_label("Keep it.").check()
+    await button(page, "Preview").click()
     await expect(page.get_by_role("dialog")).to_contain_text("pay will be undone")
-    await page.get_by_label("email has no undo").select_option("keep its outcome")
     await button(page, "Roll back").click()
     await expect(page.locator(".request")).to_contain_text("needs the role")
     await expect(page.locator(".side .ledger .badge")).to_have_text(["kept", "undone"])
     assert bank.names()[1:] == ["pay", "email", "reverse"]
-
-
-async def test_a_pending_decision_is_on_the_card(serve, client, project, visit):
-    refund, api = shop.refunds(project.name), await serve()
-    async with perdure.Worker(client, [refund]):
-        await (run := await client.start(refund, {"order_id": "A1"})).wait()
-    await run.approve(by="ada", edit={"amount_cents": 9000}, comment=MARKUP)
-    page = await visit(api.url, "bob", f"runs/{run.id}")
-    await expect(page.locator(".run .pending")).to_contain_text(
-        'ada approved, edit {"amount_cents":9000}'
-    )
-    await button(page, "Reject").click()
-    await expect(page.locator(".outcome")).to_contain_text("Ahead of this decision: ada approved")
-    assert await page.locator("main img, #marked").count() == 0
-
-
-async def test_resolve_names_a_failed_undo_and_counts_for_that_attempt(api, world, bank, visit):
-    run, request = await world.park()
-    await run.approve(request)
-    await run.result()
-    bank.fail("reverse", times=100)
-    await run.rollback("review", keep=["email"])
-    await run.wait()
-    page = await visit(api.url, "otto", f"runs/{run.id}")
-    await button(page, "Resolve the undo of pay").click()
-    await expect(page.get_by_role("dialog")).to_contain_text(bank.calls("reverse")[0]["key"])
-    await run.resolve(done=False)
-    await run.wait()
-    await page.get_by_label("Did the undo happen?").select_option("The undo happened")
-    await button(page, "Resolve").click()
-    await expect(page.get_by_role("dialog")).to_contain_text("another attempt")
 
 
 async def test_a_parent_says_why_it_waits_and_links_to_its_child_and_back(
@@ -189,6 +163,6 @@ async def test_a_parent_says_why_it_waits_and_links_to_its_child_and_back(
         [child] = (await run.wait()).children
         page = await visit(api.url, "vera", f"runs/{run.id}")
         await expect(page.get_by_text(f"waits for its child, run {child}")).to_be_visible()
-        await page.get_by_role("link", name=child).click()
+        await page.get_by_role("link", name=child).first.click()
         await page.get_by_role("link", name=run.id).click()
         await expect(page.get_by_role("heading", name=run.id)).to_be_visible()

@@ -1,6 +1,7 @@
 // Talks to the API. The token goes in a header and never in a cookie, so no other site can use it.
 
 const TOKEN = "perdure.token";
+const [PATIENCE_MS, SKEW_MS, PAGES] = [120_000, 30_000, 20];
 
 /** The statuses of a run that has not closed. */
 export const OPEN = ["working", "waiting", "paused", "blocked"];
@@ -24,21 +25,36 @@ export const parse = (text) =>
       : value,
   );
 
+/** The server's time, since a deadline must not depend on how this machine's clock is set. */
+export const now = () => Date.now() + skewMs;
+let skewMs = 0;
+
+/** An error has no `status` if no answer came, and then the request may or may not have arrived. */
 async function request(path, { headers, ...options }) {
   const credential = session.token ? { Authorization: `Bearer ${session.token}` } : {};
-  let response;
-  try {
-    response = await fetch(`api/${path}`, { ...options, headers: { ...credential, ...headers } });
-  } catch (error) {
-    throw error.name === "AbortError" ? error : new Error("Perdure's API cannot be reached.");
-  }
+  const response = await reached(
+    fetch(`api/${path}`, { ...options, headers: { ...credential, ...headers } }),
+  );
+  const ahead = Date.parse(response.headers.get("Date")) - Date.now();
+  if (ahead) skewMs = Math.abs(ahead) > SKEW_MS ? ahead : 0;
   if (response.ok) return response;
   const body = await response.json().catch(() => ({}));
   const error = new Error(body.detail ?? `The API answered with ${response.status}.`);
   if (response.status === 401 && session.me)
     dispatchEvent(new CustomEvent("expired", { detail: error }));
-  throw Object.assign(error, { status: response.status, decidedBy: body.decided_by });
+  throw Object.assign(error, { status: response.status });
 }
+
+const reached = (promise) =>
+  promise.catch((error) => {
+    throw error.name === "AbortError" ? error : new Error("Perdure's API cannot be reached.");
+  });
+
+const bodyOf = async (response) => parse(await reached(response.text()));
+
+/** A connection may hang with no error, and a page must not wait on it for ever. */
+const inTime = (signal) =>
+  AbortSignal.any([AbortSignal.timeout(PATIENCE_MS), ...(signal ? [signal] : [])]);
 
 export function query(parameters) {
   const pairs = Object.entries(parameters).flatMap(([name, value]) =>
@@ -51,14 +67,29 @@ export function query(parameters) {
 }
 
 export async function get(path, parameters = {}, signal = undefined) {
-  return parse(await (await request(path + query(parameters), { signal })).text());
+  return bodyOf(await request(path + query(parameters), { signal: inTime(signal) }));
 }
 
+/** Gives the answer, and the path at which a command that waits for a worker can be followed. */
 export async function post(path, body = {}, key = undefined) {
   const headers = { "Content-Type": "application/json", ...(key && { "Idempotency-Key": key }) };
-  return parse(
-    await (await request(path, { method: "POST", headers, body: JSON.stringify(body) })).text(),
-  );
+  const options = { method: "POST", headers, body: JSON.stringify(body), signal: inTime() };
+  const response = await request(path, options);
+  const place = response.headers.get("Location")?.replace("/api/", "");
+  return { answer: await bodyOf(response), place };
+}
+
+/** The first `most` items of a list, with the rest of its last page. `next` says if there are more. */
+export async function firstOf(most, path, parameters, signal) {
+  const [items, unreadable] = [[], {}];
+  let page = { next: undefined };
+  for (let pages = 0; page.next !== null && items.length < most && pages < PAGES; pages++) {
+    const limit = Math.min(100, most - items.length);
+    page = await get(path, { ...parameters, limit, cursor: page.next }, signal);
+    items.push(...page.items);
+    Object.assign(unreadable, page.unreadable);
+  }
+  return { ...page, items, unreadable };
 }
 
 export const runPath = (id, rest = "") => `runs/${encodeURIComponent(id)}${rest && `/${rest}`}`;
@@ -81,10 +112,3 @@ export async function* events(path, parameters, signal) {
 }
 
 export const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms));
-
-/** Calls `task` again and again while the tab is in view. A round that fails is passed over. */
-export async function poll(ms, signal, task) {
-  while ((await sleep(ms), !signal.aborted)) {
-    if (!document.hidden) await task().catch(() => {});
-  }
-}

@@ -1,20 +1,22 @@
 // The messages in a run's state, and the words that its nodes are writing now.
 
-import { fill, h } from "./dom.js";
+import { h, region } from "./dom.js";
 import { isRecord, show } from "./values.js";
 
 const SHOWN = 200;
+const ROLES = ["system", "developer", "user", "assistant", "tool"];
+
+const isMessage = (value) =>
+  isRecord(value) && ROLES.includes(value.role) && ("content" in value || "tool_calls" in value);
 
 const isConversation = (value) =>
-  Array.isArray(value) &&
-  value.length > 0 &&
-  value.every((each) => isRecord(each) && typeof each.role === "string");
+  Array.isArray(value) && value.length > 0 && value.every(isMessage);
 
 /** The first field of the state that holds messages. */
 export const conversationField = (state) =>
   Object.keys(state ?? {}).find((name) => isConversation(state[name]));
 
-function bubble({ role, content, tool_calls: calls }) {
+export function bubble({ role, content, tool_calls: calls }) {
   const parts = Array.isArray(content)
     ? content.map((part) => part?.text ?? `[${part?.type}]`).join("")
     : content;
@@ -30,57 +32,84 @@ function bubble({ role, content, tool_calls: calls }) {
   );
 }
 
+/**
+ * Live words belong to one visit of one node, and are shown only while the state that is shown
+ * lacks that visit's step. So no word is shown twice, whether the stream or the state is ahead.
+ */
 export function conversation() {
-  const [said, live] = [h("ol"), h("ol")];
+  const said = region("ol", (messages) => messages.map(bubble));
+  const live = h("ol");
   const scroller = h(
     ".conversation",
     { tabindex: 0, role: "log", "aria-label": "Conversation" },
-    said,
+    said.element,
     live,
   );
   const writing = new Map();
-  let [drawn, following] = ["", true];
+  /** The step of the state that is shown, the nodes at work in it, and the stream's step. */
+  let [shown, streamed, following] = [{ step: 0, at: [] }, 0, true];
   scroller.addEventListener("scroll", () => {
     following = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
   });
-  const settle = () => {
-    scroller.hidden = !scroller.querySelector("li");
+
+  function isLive({ node, endedAt }) {
+    if (endedAt !== undefined) return endedAt > shown.step;
+    // Until the stream has caught up with the state, this may be a visit that has ended.
+    return streamed > shown.step || (streamed === shown.step && shown.at.includes(node));
+  }
+
+  function drop(id) {
+    writing.get(id)?.element.remove();
+    writing.delete(id);
+  }
+
+  function settle() {
+    for (const [id, each] of writing) {
+      each.element.hidden = !isLive(each);
+      if (each.endedAt <= shown.step) drop(id);
+    }
+    scroller.hidden = !scroller.querySelector("li:not([hidden])");
     if (following) requestAnimationFrame(() => (scroller.scrollTop = scroller.scrollHeight));
-  };
-  const drop = (wanted) => {
-    for (const [id, each] of writing)
-      if (wanted(each, id)) (each.element.remove(), writing.delete(id));
-  };
+  }
+
+  function takeEntry({ kind, step, node }) {
+    streamed = Math.max(streamed, step);
+    for (const [id, each] of writing) {
+      if (kind === "rollback") drop(id);
+      const ends = kind === "step" && (each.node === node || each.node.startsWith(`${node}/`));
+      if (ends) each.endedAt ??= step;
+    }
+  }
+
+  function takeOutput({ id, node, type, text, data }) {
+    if (!writing.has(id)) {
+      const words = h("span.text");
+      const element = live.appendChild(h("li.bubble.live", h("span.role", node), words));
+      writing.set(id, { element, node });
+    }
+    const { element } = writing.get(id);
+    if (type === "data") element.append(h("p", show(data)), h("span.text"));
+    else element.lastChild.append(...h("span", text).childNodes);
+  }
+
   return {
     element: scroller,
-    /** Live words go once their step has ended and the state holds them. */
-    update(state) {
-      const messages = state?.[conversationField(state)]?.slice(-SHOWN) ?? [];
-      const text = JSON.stringify(messages);
-      if (text !== drawn) fill(said, messages.map(bubble));
-      drop((each) => each.ended && messages.some(({ content }) => content === each.text));
-      drawn = text;
+    update(state, status) {
+      said.update(state?.[conversationField(state)]?.slice(-SHOWN) ?? []);
+      shown = status;
+      settle();
+    },
+    /** A stream begins again, after that step, and repeats all that is live. */
+    restart(step) {
+      for (const id of writing.keys()) drop(id);
+      streamed = step;
       settle();
     },
     take(event) {
-      if (event.type === "reset") drop((_, id) => id === event.id);
-      if (event.type === "log" && event.entry.kind === "rollback") drop(() => true);
-      if (event.type === "log" && event.entry.kind === "step") {
-        for (const each of writing.values()) if (each.node === event.entry.node) each.ended = true;
-      }
-      if (event.type === "text" || event.type === "data") {
-        if (!writing.has(event.id)) {
-          const element = live.appendChild(h("li.bubble.live", h("span.role", event.node)));
-          writing.set(event.id, { element, node: event.node, text: "" });
-        }
-        const each = writing.get(event.id);
-        each.text += event.text ?? "";
-        each.element.append(
-          event.type === "text" ? h("span.text", event.text) : h("p", show(event.data)),
-        );
-      }
+      if (event.type === "reset") drop(event.id);
+      if (event.type === "log") takeEntry(event.entry);
+      if (event.type === "text" || event.type === "data") takeOutput(event);
       settle();
     },
-    forgetLive: () => drop(() => true),
   };
 }

@@ -41,7 +41,10 @@ export function fill(element, ...children) {
 export const badge = (status) => h("span.badge", { "data-is": status }, status.replace("_", " "));
 
 export const notice = (tone, ...children) =>
-  h("p.notice", { "data-is": tone, role: tone === "failed" ? "alert" : "status" }, children);
+  h(".notice", { "data-is": tone, role: tone === "failed" ? "alert" : "status" }, children);
+
+export const heading = (title, below, beside) =>
+  h(".heading", h("", h("h1", title), below), beside);
 
 export const empty = (title, text) => h(".empty", h("strong", title), h("p", text));
 
@@ -50,6 +53,10 @@ export const panel = (title, ...children) => h("section.panel", h("h2", title), 
 export const runLink = (id) => h("a.id", { href: `#/runs/${encodeURIComponent(id)}` }, id);
 
 export const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
+
+/** Such as "ada, bo and cy". */
+export const listed = (names, type = "conjunction") =>
+  new Intl.ListFormat("en-GB", { type }).format(names);
 
 export const table = (headers, body) =>
   h(
@@ -73,7 +80,7 @@ export function button(selector, label, action) {
     try {
       await action();
     } catch (error) {
-      if (error.name !== "AbortError") toast(error.message, "failed");
+      if (!["AbortError", "Invalid"].includes(error.name)) toast(error.message, "failed");
     } finally {
       made.ariaDisabled = null;
     }
@@ -82,29 +89,34 @@ export function button(selector, label, action) {
 }
 
 export function toast(text, tone = "completed") {
-  const made = h("p.notice", { "data-is": tone }, text);
+  const made = h(".notice", { "data-is": tone }, text);
   document.getElementById("toasts").replaceChildren(made);
   setTimeout(() => made.remove(), tone === "failed" ? 12_000 : 4_000);
 }
 
-const RELATIVE = new Intl.RelativeTimeFormat("en");
-const UNITS = [
-  ["day", 86_400],
-  ["hour", 3_600],
-  ["minute", 60],
-];
+/** Perdure's reasons name commands between backticks. */
+export const withCode = (text) =>
+  text.split("`").map((part, index) => (index % 2 ? h("code", part) : part));
 
-function relative(moment) {
-  const seconds = (new Date(moment) - Date.now()) / 1000;
-  const [unit, size] = UNITS.find(([, each]) => Math.abs(seconds) >= each) ?? [];
-  if (unit) return RELATIVE.format(Math.round(seconds / size), unit);
-  return seconds > 2 ? "in under a minute" : "just now";
+export const labelled = (label, control) => h("label.field", h("span", label), control);
+
+export const select = (name, options, chosen) =>
+  h(
+    "select",
+    { name },
+    Object.entries(options).map(([value, text]) =>
+      h("option", { value, selected: value === chosen }, text),
+    ),
+  );
+
+/** An element that is drawn again only if its data change, so that a selection or a focus stays. */
+export function region(selector, draw, attributes = {}) {
+  const element = h(selector, attributes);
+  let drawn;
+  const update = (...data) => {
+    const text = JSON.stringify(data);
+    if (text !== drawn) fill(element, draw(...data));
+    drawn = text;
+  };
+  return { element, update };
 }
-
-export const when = (moment) =>
-  h("time.ago", { datetime: moment, title: new Date(moment).toLocaleString() }, relative(moment));
-
-setInterval(() => {
-  for (const time of document.querySelectorAll("time.ago"))
-    time.textContent = relative(time.dateTime);
-}, 15_000);

@@ -1,84 +1,123 @@
 // The requests that wait for a decision.
 
-import { get, poll, runPath } from "./api.js";
-import { button, count, empty, fill, h, notice, runLink } from "./dom.js";
+import { firstOf } from "./api.js";
+import {
+  button,
+  count,
+  empty,
+  fill,
+  h,
+  heading,
+  labelled,
+  notice,
+  region,
+  runLink,
+  select,
+} from "./dom.js";
+import { filters, textFilter } from "./filters.js";
+import { keepFresh } from "./fresh.js";
 import { RequestCard } from "./request.js";
 
-const POLL_MS = 4_000;
-const nameOf = (request) => `${request.run} ${request.id}`;
+const [EVERY_MS, PAGE] = [4_000, 20];
+const ORDERS = { newest: "Newest first", deadline: "Soonest deadline first" };
+const nameOf = (request) => JSON.stringify([request.run, request.id]);
+
+const troubles = (unreadable, complete) => [
+  !complete && notice("waiting", "More runs wait than a search covers, so some are missing here."),
+  Object.entries(unreadable).map(([id, reason]) =>
+    notice("failed", runLink(id), ` cannot be read. ${reason}`),
+  ),
+];
+
+const nothing = (filtered) =>
+  filtered
+    ? empty("No request matches", "Others may wait. Clear the filters to see them.")
+    : empty("Nothing waits for a decision", "New requests appear here by themselves.");
 
 export async function inboxPage(parameters, signal) {
-  const strategy = parameters.get("strategy");
-  const load = (cursor) => get("approvals", { strategy, cursor }, signal);
-  const cards = new Map();
-  const [list, summary, news, more] = [
-    h(".stack"),
-    h("p.muted"),
-    h(".news", { role: "status" }),
-    h(".more"),
-  ];
-  const nothing = empty("Nothing waits for a decision", "New requests appear here by themselves.");
-  const troubles = h("");
-  let watched = [];
+  const chosen = parameters.get("strategy") ?? "";
+  const strategy = select("strategy", { "": "Any", [chosen]: chosen || "Any" }, chosen);
+  const mine = { type: "checkbox", name: "mine", value: "true", checked: parameters.has("mine") };
+  const search = filters(
+    "inbox",
+    [
+      labelled("Search", textFilter(parameters, "q", { type: "search", maxlength: 200 })),
+      labelled("Strategy", strategy),
+      labelled("Order", select("order", ORDERS, parameters.get("order"))),
+      h("label.check", h("input", mine), "For me"),
+    ],
+    () => ((wanted = PAGE), fresh.again()),
+  );
+  const [list, cards] = [h(".stack.inbox"), new Map()];
+  const summary = region("p.muted", (text) => text, { role: "status" });
+  const news = region(
+    ".news",
+    (n) => n > 0 && button(".primary", `Show ${count(n, "new request")}`, showNew),
+    { role: "status" },
+  );
+  const more = region(".more", (has) => has && button("", "Show more requests", showMore));
+  const none = region("", (isEmpty, filtered) => isEmpty && nothing(filtered));
+  const trouble = region("", troubles);
+  let [wanted, shownFor, latest] = [PAGE, null, []];
 
-  function add(requests) {
-    const added = requests
-      .filter((request) => !cards.has(nameOf(request)))
-      .map((request) => new RequestCard(request));
-    for (const card of added) cards.set(nameOf(card.request), card);
-    nothing.hidden = cards.size > 0 || Object.keys(first.unreadable).length > 0;
-    return added.map((card) => card.element);
-  }
+  const showMore = () => ((wanted += PAGE), fresh.again());
+  const cardOf = (request) => cards.get(nameOf(request));
+  const made = (request) => cards.set(nameOf(request), new RequestCard(request)) && cardOf(request);
 
-  function append(page) {
-    list.append(...add(page.items));
-    for (const [id, reason] of Object.entries(page.unreadable)) {
-      troubles.append(notice("failed", runLink(id), ` cannot be read. ${reason}`));
-    }
+  /** Puts the cards in order, without those that the latest read did not find. */
+  function showNew() {
+    const shown = latest.map((request) => cardOf(request) ?? made(request));
+    cards.clear();
+    for (const card of shown) cards.set(nameOf(card.request), card);
     fill(
-      more,
-      page.next && button("", "Show older requests", async () => append(await load(page.next))),
+      list,
+      shown.map(({ element }) => element),
     );
+    news.update(0);
   }
 
-  // A new card never slides in above the others, or a click could land on another request's button.
-  async function refresh(page) {
-    const unseen = page.items.filter((request) => !cards.has(nameOf(request)));
-    const showNew = () => (list.prepend(...add(unseen)), fill(news));
-    fill(
-      summary,
-      page.total > 0 &&
-        `${count(page.total, "run")} ${page.total === 1 ? "waits" : "wait"} for a decision.`,
-    );
-    if (cards.size === 0) showNew();
-    else
-      fill(
-        news,
-        unseen.length > 0 &&
-          button(".primary", `Show ${count(unseen.length, "new request")}`, showNew),
-      );
-    for (const request of page.items) cards.get(nameOf(request))?.update(request);
-    const listed = page.items.map(nameOf);
-    for (const card of watched
-      .filter((name) => !listed.includes(name))
-      .map((name) => cards.get(name))) {
-      if (!card?.open) continue;
-      const { approvals } = await get(runPath(card.request.run), {}, signal);
-      if (!approvals.some(({ id }) => id === card.request.id)) await card.explain();
-    }
-    watched = listed;
+  // A card never slides in above another, or a click could land on another request's button.
+  function addBelow() {
+    const lastShown = latest.findLastIndex(cardOf);
+    list.append(...latest.slice(lastShown + 1).map((request) => made(request).element));
+    news.update(latest.filter((request) => !cardOf(request)).length);
   }
 
-  const first = await load();
-  append(first);
-  await refresh(first);
-  poll(POLL_MS, signal, async () => refresh(await load()));
+  async function read() {
+    const [asked, readAt] = [search.values(), performance.now()];
+    const page = await firstOf(wanted, "approvals", asked, signal);
+    const [name, filtered] = [
+      JSON.stringify(asked),
+      Boolean(asked.q || asked.strategy || asked.mine),
+    ];
+    if (name !== JSON.stringify(search.values())) return;
+    latest = page.items;
+    name === shownFor ? addBelow() : showNew();
+    shownFor = name;
+    for (const each of page.strategies)
+      if (![...strategy.options].some(({ value }) => value === each))
+        strategy.append(h("option", { value: each }, each));
+    const whole = page.complete && !page.next && Object.keys(page.unreadable).length === 0;
+    const verb = filtered ? ["matches", "match"] : ["waits", "wait"];
+    summary.update(`${count(page.total, "request")} ${verb[Number(page.total !== 1)]}.`);
+    none.update(whole && cards.size === 0, filtered);
+    trouble.update(page.unreadable, page.complete);
+    more.update(Boolean(page.next));
+    const found = new Map(latest.map((request) => [nameOf(request), request]));
+    for (const [key, card] of cards) await card.update(found.get(key) ?? null, readAt);
+  }
+
+  const onStale = (stale) => (none.element.hidden = summary.element.hidden = stale);
+  const fresh = keepFresh(read, { everyMs: EVERY_MS, signal, onStale });
+  await fresh.first;
   return h(
     ".narrow",
-    h(".heading", h("", h("h1", "Inbox"), summary), news),
-    troubles,
-    nothing,
+    heading("Inbox", summary.element, news.element),
+    search.element,
+    fresh.element,
+    trouble.element,
+    none.element,
     list,
-    more,
+    more.element,
   );
 }

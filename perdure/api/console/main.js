@@ -1,17 +1,24 @@
 // Signs in, draws the bar, and shows the page that the address names.
 
 import { get, session } from "./api.js";
-import { button, empty, fill, h } from "./dom.js";
+import { causesPage } from "./causes.js";
+import { button, empty, fill, h, heading } from "./dom.js";
 import { inboxPage } from "./inbox.js";
-import { runsPage, versionsPage } from "./lists.js";
 import { runPage } from "./run.js";
+import { runsPage } from "./runs.js";
 import { signInPage, takeCredential } from "./signin.js";
+import { startPage } from "./start.js";
+import { usagePage } from "./usage.js";
+import { versionsPage } from "./versions.js";
 
 const SECTIONS = {
   inbox: ["Inbox", inboxPage],
   runs: ["Runs", runsPage],
+  blocked: ["Blocked", causesPage],
+  usage: ["Usage", usagePage],
   versions: ["Versions", versionsPage],
 };
+const PAGES = { ...SECTIONS, start: ["Start a run", startPage] };
 const bar = document.getElementById("bar");
 const main = document.getElementById("page");
 let leaving = new AbortController();
@@ -19,7 +26,7 @@ let leaving = new AbortController();
 function leave() {
   leaving.abort();
   leaving = new AbortController();
-  document.querySelector("dialog")?.remove();
+  document.querySelector("dialog")?.close();
   return leaving.signal;
 }
 
@@ -74,8 +81,8 @@ async function route() {
   }
   const [path, search] = location.hash.slice(2).split("?");
   const [first, id] = path.split("/");
-  const section = Object.hasOwn(SECTIONS, first) ? first : "inbox";
-  const [title, page] = SECTIONS[section];
+  const section = Object.hasOwn(PAGES, first) ? first : "inbox";
+  const [title, page] = PAGES[section];
   drawBar(section);
   main.ariaBusy = "true";
   let content;
@@ -85,7 +92,8 @@ async function route() {
     content = await (run ? runPage(run, signal) : page(new URLSearchParams(search), signal));
   } catch (error) {
     content = [
-      empty("This page cannot be shown", error.message),
+      heading("This page cannot be shown"),
+      empty(error.status === 404 ? "It is not there" : "Something went wrong", error.message),
       h(".more", button("", "Try again", route)),
     ];
   }

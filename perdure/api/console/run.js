@@ -1,223 +1,131 @@
 // One run's page. It listens to the run's events, and reads the run again when they tell of a change.
 
-import { events, get, OPEN, runPath, session, sleep } from "./api.js";
+import { events, get, OPEN, runPath, sleep } from "./api.js";
+import { composer } from "./composer.js";
 import { conversation, conversationField } from "./conversation.js";
-import { badge, count, fill, h, notice, panel, runLink, when } from "./dom.js";
+import { h, panel, region } from "./dom.js";
+import { keepFresh } from "./fresh.js";
 import { drawGraph } from "./graph.js";
-import { RequestCard } from "./request.js";
+import { isQuestion, RequestCard } from "./request.js";
 import { steering } from "./steering.js";
+import * as summary from "./summary.js";
 import { timeline } from "./timeline.js";
-import { fields } from "./values.js";
 
-const [REREAD_MS, RECONNECT_MS, UNATTENDED_MS] = [400, 2_000, 10_000];
+// That no worker comes is no event, and nor is a rollback of a run that has closed.
+const [EVERY_MS, RECONNECT_MS, FIRST_MS, EFFECTS] = [5_000, 2_000, 700, 100];
 
-/** Perdure's reasons name commands between backticks. */
-const withCode = (text) =>
-  text.split("`").map((part, index) => (index % 2 ? h("code", part) : part));
-
-function usage({ status: { usage: used }, budget }) {
-  const figures = [
-    ["Tokens", used.input_tokens + used.output_tokens, budget?.tokens],
-    ...[
-      ["Cached tokens", used.cached_tokens],
-      ["Reasoning tokens", used.reasoning_tokens],
-    ].filter(([, n]) => n),
-    ["Requests", used.requests, budget?.requests],
-    ["Cost", used.cost, budget?.cost],
-    ["Seconds", Math.round(used.seconds * 10) / 10, budget?.seconds],
-  ];
-  const written = (n) => n.toLocaleString("en", { maximumFractionDigits: 4 });
-  return figures.map(([name, n, limit]) =>
-    h("", h("dt", name), h("dd", written(n), limit != null && h("small", ` of ${written(limit)}`))),
-  );
-}
-
-const ledger = (effects) =>
-  effects.length
-    ? h(
-        "ul.ledger",
-        effects
-          .toReversed()
-          .map((e) =>
-            h(
-              "li",
-              h(
-                "span",
-                h("strong", e.node),
-                h("span.muted", ` step ${e.step}`),
-                e.child && h("span.muted", " run ", runLink(e.child)),
-                h("code.key", e.key),
-              ),
-              badge(e.status),
-            ),
-          ),
-      )
-    : h("p.muted", "It has done nothing to the world.");
-
-function heading(id, { status, started_at: started }, buttons) {
-  const ui = session.me.temporal_ui;
-  return [
-    h(
-      "",
-      h(".title", h("h1", id), badge(status.status)),
-      h(
-        "p.meta",
-        h(
-          "a",
-          {
-            href: `#/runs?strategy=${encodeURIComponent(status.strategy)}`,
-            "data-key": "strategy",
-          },
-          status.strategy,
-        ),
-        status.version && h("span", `version ${status.version}`, status.pinned && ", pinned"),
-        h("span", count(status.step, "step")),
-        started && h("span", "started ", when(started)),
-        status.parent && h("span", "child of ", runLink(status.parent)),
-        ui &&
-          h(
-            "a",
-            {
-              href: `${ui}/${encodeURIComponent(id)}`,
-              target: "_blank",
-              rel: "noreferrer",
-              "data-key": "ui",
-            },
-            "Open in Temporal ↗",
-          ),
-      ),
-    ),
-    h(".actions", buttons),
-  ];
-}
+const drawing = (graph, status) =>
+  graph.nodes.length
+    ? drawGraph(graph, status)
+    : h("p.muted", "It is drawn once a worker has taken the run.");
 
 export async function runPage(id, signal) {
+  const reread = async () => ((await fresh.again()) ? seen : null);
+  const [steer, talk, compose] = [steering(id, reread), conversation(), composer(id, reread)];
+  const log = timeline(id, steer.rollBack, signal);
   const parts = {
-    head: h(".heading"),
-    reason: h(""),
-    graph: h(".drawing"),
-    usage: h("dl.usage"),
-    ledger: h(""),
-    state: h(""),
+    title: region("", summary.title),
+    buttons: region(".actions", steer.buttons),
+    reasons: region(".reasons", summary.reasons),
+    graph: region(".drawing", drawing),
+    children: region("", summary.children),
+    ledger: region("", summary.ledger),
+    state: region("", summary.state),
+    usage: region("dl.usage", summary.usage),
   };
-  const [requests, trouble, cards, drawn] = [h(".stack"), h(""), new Map(), {}];
-  const steer = steering(id, () => reread());
-  const [log, talk] = [timeline(id, steer.rollBack, signal), conversation()];
-  let [seen, stale, reading, listening] = [null, false, false, false];
+  const [requests, questions, cards] = [h(".stack"), h(".stack.questions"), new Map()];
+  const waiting = h("p.muted", { role: "status" }, "Reading its history…");
+  const side = h(
+    ".stack.side",
+    { hidden: true },
+    Object.entries({
+      Graph: "graph",
+      Children: "children",
+      Ledger: "ledger",
+      State: "state",
+      Usage: "usage",
+    }).map(([name, part]) => panel(name, parts[part].element)),
+  );
+  const chat = panel("Conversation", talk.element, questions, compose.element);
+  let [seen, stream] = [null, null];
 
-  // Only what has changed is drawn again, so that a selection or an unfolded value stays.
-  function draw(name, data, content) {
-    const text = JSON.stringify(data);
-    if (drawn[name] !== text) fill(parts[name], content());
-    drawn[name] = text;
+  function showStatus(status, started = null) {
+    parts.title.update(status, started);
+    parts.reasons.update(status.status, status.reason, status.traceback, status.warnings);
+  }
+
+  async function showRequests(approvals, readAt) {
+    for (const request of approvals.filter((each) => !cards.has(each.id))) {
+      cards.set(request.id, new RequestCard(request, { linked: false }));
+      (isQuestion(request) ? questions : requests).append(cards.get(request.id).element);
+    }
+    for (const [name, card] of cards) {
+      await card.update(approvals.find((each) => each.id === name) ?? null, readAt);
+      // An answer is in the conversation from then on.
+      if (card.answered && isQuestion(card.request)) card.element.remove();
+    }
   }
 
   async function read() {
-    seen = await get(runPath(id, "overview"), {}, signal);
-    await log.refresh(); // Second, so that the log of a run seen to be closed is whole.
-    const { status, graph, state } = seen;
+    const readAt = performance.now();
+    seen = await get(runPath(id, "overview"), { effects: EFFECTS }, signal);
+    const { status, graph, state, budget } = seen;
     const { [conversationField(state)]: _, ...rest } = state ?? {};
-    draw("head", [status, seen.budget], () => heading(id, seen, steer.buttons(seen)));
-    draw(
-      "reason",
-      [status.status, status.reason],
-      () => status.reason && notice(status.status, withCode(status.reason)),
-    );
-    draw("graph", [graph, status.status], () =>
-      graph.nodes.length
-        ? drawGraph(graph, status)
-        : h("p.muted", "It is drawn once a worker has taken the run."),
-    );
-    draw("usage", [status.usage, seen.budget], () => usage(seen));
-    draw("ledger", seen.effects, () => ledger(seen.effects));
-    draw("state", rest, () =>
-      Object.keys(rest).length
-        ? fields(rest)
-        : h("p.muted", state ? "It holds only the conversation." : "It has none yet."),
-    );
-    talk.update(state);
-    for (const request of status.approvals) {
-      if (!cards.has(request.id))
-        cards.set(request.id, new RequestCard(request, { linked: false }));
-      const card = cards.get(request.id);
-      card.update(request);
-      if (!card.element.parentNode) requests.append(card.element);
-    }
-    for (const [name, card] of cards)
-      if (!status.approvals.some((request) => request.id === name)) await card.explain();
+    showStatus(status, seen.started_at);
+    parts.buttons.update({
+      status: { status: status.status, unresolved: status.unresolved },
+      budget,
+      seen: seen.seen,
+    });
+    parts.graph.update(graph, status);
+    parts.children.update(status.children);
+    parts.ledger.update(seen.effects, seen.effects_left_out);
+    parts.state.update(rest, Boolean(state));
+    parts.usage.update(status.usage, budget);
+    talk.update(state, status);
+    compose.update(seen);
+    [side.hidden, waiting.hidden] = [false, true];
+    await showRequests(status.approvals, readAt);
+    await log.refresh(); // After the overview, so that the log of a run seen to be closed is whole.
     listen();
-  }
-
-  async function reread() {
-    stale = true;
-    if (reading) return;
-    for (reading = true; stale && !signal.aborted; await sleep(REREAD_MS)) {
-      stale = false;
-      try {
-        await read();
-        fill(trouble);
-      } catch (error) {
-        fill(trouble, notice("failed", `${error.message} Trying again…`));
-        stale = await sleep(RECONNECT_MS).then(() => true);
-      }
-    }
-    reading = false;
   }
 
   // A tab out of view lets go of its stream, as a browser allows a host only six connections.
   async function listen() {
-    if (listening || document.hidden || signal.aborted || !OPEN.includes(seen.status.status))
-      return;
-    listening = new AbortController();
-    talk.forgetLive();
+    if (stream || document.hidden || signal.aborted || !OPEN.includes(seen.status.status)) return;
+    stream = new AbortController();
+    const after = seen.live_after;
+    talk.restart(after);
     try {
-      for await (const event of events(
-        runPath(id, "events"),
-        { after: seen.status.step },
-        AbortSignal.any([signal, listening.signal]),
-      )) {
+      const stop = AbortSignal.any([signal, stream.signal]);
+      for await (const event of events(runPath(id, "events"), { after }, stop)) {
         talk.take(event);
-        if (event.type === "log" || event.type === "status") reread();
+        const isNews =
+          event.type === "log" ? event.entry.step >= seen.status.step : event.type === "status";
+        if (isNews) fresh.again();
       }
     } catch {
       // Reading again, below, says what is wrong.
     }
     await sleep(RECONNECT_MS);
-    listening = false;
-    reread();
+    stream = null;
+    fresh.again();
   }
 
-  document.addEventListener(
-    "visibilitychange",
-    () => (document.hidden ? listening && listening.abort() : reread()),
-    { signal },
-  );
-  // That no worker comes is no event, and nor is a command's line between two steps.
-  const timer = setInterval(
-    () => !document.hidden && OPEN.includes(seen?.status.status) && reread(),
-    UNATTENDED_MS,
-  );
-  signal.addEventListener("abort", () => clearInterval(timer));
-  await read();
+  // The status and the latest lines need little of a long history, so they come first.
+  showStatus(await get(runPath(id), {}, signal));
+  await log.refresh();
+  talk.element.hidden = compose.element.hidden = true;
+  document.addEventListener("visibilitychange", () => document.hidden && stream?.abort(), {
+    signal,
+  });
+  const fresh = keepFresh(read, { everyMs: EVERY_MS, signal });
+  await Promise.race([fresh.first, sleep(FIRST_MS)]);
   return [
-    parts.head,
-    trouble,
-    parts.reason,
-    h(
-      ".run",
-      h(
-        ".stack.story",
-        requests,
-        panel("Conversation", talk.element),
-        panel("Timeline", log.element),
-      ),
-      h(
-        ".stack.side",
-        panel("Graph", parts.graph),
-        panel("Ledger", parts.ledger),
-        panel("State", parts.state),
-        panel("Usage", parts.usage),
-      ),
-    ),
+    h(".heading", parts.title.element, parts.buttons.element),
+    fresh.element,
+    parts.reasons.element,
+    steer.element,
+    h(".run", h(".stack.story", requests, chat, panel("Timeline", log.element)), waiting, side),
   ];
 }

@@ -28,7 +28,7 @@ export async function takeCredential() {
     if (!answer.has("code"))
       throw new Error(`The issuer refused the sign-in: ${answer.get("error")}.`);
     const code = { code: answer.get("code"), verifier: pending.verifier, redirect_uri: here() };
-    adopt((await post("sign-in", code)).token);
+    adopt((await post("sign-in", code)).answer.token);
   }
 }
 

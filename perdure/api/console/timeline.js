@@ -1,7 +1,9 @@
 // The log, newest first, with what each step changed.
 
-import { get, runPath } from "./api.js";
+import { get, runPath, session } from "./api.js";
 import { button, count, fill, h } from "./dom.js";
+import { showPrompt } from "./prompt.js";
+import { traceback } from "./summary.js";
 import { show } from "./values.js";
 
 const PAGE = 50;
@@ -32,7 +34,7 @@ function changes(patch) {
     : h("details", h("summary", `Changed ${names}`), list);
 }
 
-function line(entry, goBack) {
+function line(entry, id, goBack) {
   const tokens = entry.usage ? entry.usage.input_tokens + entry.usage.output_tokens : 0;
   const at = new Date(entry.at);
   const today = at.toDateString() === new Date().toDateString();
@@ -56,6 +58,7 @@ function line(entry, goBack) {
         tokens > 0 && h("span.muted", ` · ${count(tokens, "token")}`),
       ),
       entry.detail && h("p.muted", show(entry.detail)),
+      entry.traceback && traceback(entry.traceback),
       entry.changes?.length > 0 && changes(entry.changes),
     ),
     h(
@@ -68,6 +71,9 @@ function line(entry, goBack) {
       isStep &&
         !entry.abandoned &&
         button(".link", `Back to ${entry.step}…`, () => goBack(entry.step)),
+      entry.usage?.requests > 0 &&
+        session.may("operate") &&
+        button(".link", "Prompt", () => showPrompt(id, isStep ? entry.step : entry.node)),
     ),
   );
 }
@@ -79,7 +85,7 @@ export function timeline(id, goBack, signal) {
     get(runPath(id, "log"), { order: "newest", changes: true, limit, cursor }, signal);
   let known = 0;
   const append = (page) => {
-    list.append(...page.items.map((entry) => line(entry, goBack)));
+    list.append(...page.items.map((entry) => line(entry, id, goBack)));
     fill(more, page.next && button("", "Show earlier", async () => append(await load(page.next))));
   };
   return {
@@ -95,7 +101,7 @@ export function timeline(id, goBack, signal) {
       ) {
         fill(list);
         append(page);
-      } else list.prepend(...added.map((entry) => line(entry, goBack)));
+      } else list.prepend(...added.map((entry) => line(entry, id, goBack)));
       known = page.total;
     },
   };

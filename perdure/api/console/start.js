@@ -1,0 +1,74 @@
+// The page that starts a run.
+
+import { get } from "./api.js";
+import { Command, controlsOf } from "./command.js";
+import { button, fill, h, heading, labelled, notice } from "./dom.js";
+import { form } from "./form.js";
+
+const LABELS = { type: "object", additionalProperties: { type: "string" } };
+const OPTIONS = {
+  type: "object",
+  properties: {
+    id: { type: "string", description: "The same id and input give the same run." },
+    labels: LABELS,
+  },
+};
+
+/** The API's own strategies, and those of recent runs. */
+async function knownStrategies(signal) {
+  const [own, recent] = await Promise.all([
+    get("strategies", {}, signal),
+    get("runs", { limit: 100 }, signal),
+  ]);
+  return [...new Set([...own.items, ...recent.items.map((run) => run.strategy)])].sort();
+}
+
+export async function startPage(parameters, signal) {
+  const names = await knownStrategies(signal);
+  const name = h("input", {
+    list: "strategies",
+    autocomplete: "off",
+    value: parameters.get("strategy") ?? (names.length === 1 && names[0]),
+    onchange: () => choose(),
+    oninput: () => names.includes(name.value) && choose(),
+  });
+  const [fields, options] = [h(".stack"), form(OPTIONS, undefined, { label: "Options" })];
+  const command = new Command().watch(({ state, answer }) => {
+    if (state === "accepted" && !signal.aborted)
+      location.hash = `#/runs/${encodeURIComponent(answer.id)}`;
+  });
+  let [chosen, input] = [null, null];
+
+  async function choose() {
+    const strategy = name.value.trim();
+    if (strategy === chosen) return;
+    [chosen, input] = [strategy, null];
+    fill(fields);
+    if (!strategy) return;
+    const path = `strategies/${encodeURIComponent(strategy)}/form`;
+    const given = await get(path, {}, signal).catch((error) => error);
+    if (strategy !== chosen) return;
+    if (given instanceof Error) {
+      chosen = null;
+      return fill(fields, notice("failed", given.message));
+    }
+    input = form(given.fields, undefined, { label: "Input" });
+    const start = () =>
+      command.send("The start", "runs", { strategy, input: input.read(), ...options.read() });
+    fill(
+      fields,
+      input.element,
+      h("details", h("summary", "Id and labels"), options.element),
+      h(".actions", button(".primary", `Start ${strategy}`, start)),
+    );
+  }
+
+  await choose();
+  const known = h(
+    "datalist",
+    { id: "strategies" },
+    names.map((value) => h("option", { value })),
+  );
+  const controls = controlsOf(command, [labelled("Strategy", name), known, fields], () => [input]);
+  return h(".narrow", heading("Start a run"), h(".panel", controls, command.element));
+}
