@@ -1,14 +1,29 @@
 """Describes a run's graph, marked with the path that the run has taken through it."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from heapq import nsmallest
 
-from perdure_protocol.manifest import BLOCKS, END, START, Kind, Manifest, On, join, parent
-from perdure_protocol.position import active_visits
+from perdure.api.conditions import RANK, Condition
+from perdure.api.trail import Items, Move, Trail
+from perdure_protocol.manifest import END, START, Kind, Manifest, On, join, parent
+from perdure_protocol.position import active_visits, all_visits
 from perdure_protocol.records import Json, Record
 from perdure_protocol.run import Entry, Run
 from perdure_protocol.state_schema import without_names
-from perdure_workflows.history.rollback_plan import abandoned_entries
+
+PATHS_NAMED = 5
+
+
+class Tally(Record):
+    """How many of a node's items are in one condition. Outside a map, that is one."""
+
+    condition: Condition
+    count: int
+    paths: list[str]
+    """The first few, such as `lines[17]/price`."""
+    inside: bool = False
+    """The node is a block, and the condition is that of a node inside it."""
 
 
 class GraphNode(Record):
@@ -20,6 +35,10 @@ class GraphNode(Record):
     active: bool
     accepts: Json = None
     """The JSON schema of a message or a typed answer."""
+    condition: Condition = "not_reached"
+    """The most pressing of its tallies. If Temporal closed the run, this is how it stood then."""
+    tallies: list[Tally] = []
+    """What became of each item's latest visit, the most pressing first."""
 
 
 class GraphEdge(Record):
@@ -29,6 +48,8 @@ class GraphEdge(Record):
     on: On | None
     conditional: bool
     taken: bool
+    maybe_taken: bool = False
+    """The run went from `source` to `target`, but the log does not tell by which of the edges."""
 
 
 class Drawing(Record):
@@ -40,85 +61,82 @@ def draw(run: Run, log: Sequence[Entry]) -> Drawing:
     """The graph that the run is on now. It is empty until a worker has taken the run."""
     if (manifest := run.manifest) is None:
         return Drawing()
-    edges = {join(name, START): graph.entry for name, graph in manifest.graphs.items()}
-    edges |= {name: node.edges for name, node in manifest.nodes.items()}
-    walk = _Walk(manifest)
-    for node, frame, entry in _steps(log):
-        # The start of an awaited child is a step that changes no state, within the same visit.
-        if node in manifest.nodes and not (manifest.nodes[node].child and entry.after is None):
-            walk.step(node, frame, entering=entry.enters)
-    current = [] if run.closed else list(active_visits(run.root))
-    for loc in current:
-        if loc.visit.block is None:
-            walk.arrive(loc.visit.node, parent(loc.path))
-    if run.closed and run.ending and run.ending.status == "completed":
-        walk.leave("")
-    active = {loc.visit.node for loc in current}
+    trail = Trail(run, log)
+    tallies, copied = _tallies(manifest, trail), _before_copy(run, log)
+    active = set() if run.closed else {loc.visit.node for loc in active_visits(run.root)}
     return Drawing(
         nodes=[
             GraphNode(
                 name=name,
                 kind=node.kind,
-                visits=walk.visits[name],
+                visits=trail.visits[name],
                 active=name in active,
                 accepts=without_names(node.accepts),
+                condition=own[0].condition if own else copied.get(name, "not_reached"),
+                tallies=own,
             )
             for name, node in manifest.nodes.items()
+            for own in [tallies.get(name, [])]
         ],
-        edges=[
-            GraphEdge(
+        edges=list(_edges(manifest, trail.moves)),
+    )
+
+
+def _tallies(manifest: Manifest, trail: Trail) -> dict[str, list[Tally]]:
+    groups: defaultdict[tuple[str, Condition, bool], list[Items]] = defaultdict(list)
+    for place, condition in trail.outcomes.items():
+        groups[place[1], condition, place in trail.from_inside].append(place[2])
+    tallies: defaultdict[str, list[Tally]] = defaultdict(list)
+    for (node, condition, inside), found in sorted(groups.items(), key=lambda g: RANK[g[0][1]]):
+        first = nsmallest(PATHS_NAMED, set(found), key=lambda items: [*map(int, items)])
+        paths = [_path(manifest, node, items) for items in first]
+        tallies[node].append(
+            Tally(condition=condition, count=len(found), paths=paths, inside=inside)
+        )
+    return tallies
+
+
+def _path(manifest: Manifest, node: str, items: Items) -> str:
+    """Made anew, because the log has the names from before any migration."""
+    block, _, name = node.rpartition("/")
+    if not block:
+        return node
+    if items and block in manifest.nodes and manifest.nodes[block].kind == "map":
+        return f"{_path(manifest, block, items[:-1])}[{items[-1]}]/{name}"
+    return f"{_path(manifest, block, items)}/{name}"
+
+
+def _before_copy(run: Run, log: Sequence[Entry]) -> dict[str, Condition]:
+    """The log of a fork or an import begins midway. Its position tells what may lie before."""
+    if run.root is None or not log or log[0].step == 0:
+        return {}
+    manifest, logged = run.graph, {entry.node for entry in log if entry.enters}
+    visits = list(all_visits(run.root))
+    passed = {node for frame in (run.root, *(loc.frame for loc in visits)) for node in frame.passed}
+    blocks = passed | {loc.visit.node for loc in visits if loc.visit.block}
+    found: dict[str, Condition] = {
+        node: "unrecorded" for block in blocks - logged for node in manifest.within(block)
+    }
+    return found | {effect.node: "kept" for effect in run.kept}
+
+
+def _edges(manifest: Manifest, moves: set[Move]) -> Iterator[GraphEdge]:
+    outgoing = {join(name, START): graph.entry for name, graph in manifest.graphs.items()}
+    outgoing |= {name: node.edges for name, node in manifest.nodes.items()}
+    taken: set[tuple[str, int]] = set()
+    maybe: set[tuple[str, int]] = set()
+    for source, ways, target in moves:
+        edges = enumerate(outgoing.get(source, []))
+        fits = [(source, index) for index, edge in edges if edge.to == target and edge.on in ways]
+        (taken if len(fits) == 1 else maybe).update(fits)
+    maybe -= taken
+    for source, specs in outgoing.items():
+        for index, edge in enumerate(specs):
+            yield GraphEdge(
                 source=source,
                 target=f"{parent(source)}/{END}".lstrip("/") if edge.to == END else edge.to,
                 on=edge.on,
                 conditional=edge.conditional,
-                taken=(source, edge.to) in walk.taken,
+                taken=(source, index) in taken,
+                maybe_taken=(source, index) in maybe,
             )
-            for source, outgoing in edges.items()
-            for edge in outgoing
-        ],
-    )
-
-
-def _steps(log: Sequence[Entry]) -> list[tuple[str, str, Entry]]:
-    """Each step not rolled back: its node, by the newest name, and the frame that it ran in."""
-    abandoned = abandoned_entries(log)
-    steps: list[tuple[str, str, Entry]] = []
-    for index, entry in enumerate(log):
-        if renames := entry.renames:
-            steps = [(renames.get(node, node) or "", frame, e) for node, frame, e in steps]
-        if entry.kind == "step" and entry.node and index not in abandoned:
-            steps += [(node, parent(entry.path or ""), entry) for node in (entry.node, *entry.also)]
-    return steps
-
-
-class _Walk:
-    """Infers the edges taken from consecutive steps of a frame, since the log names only nodes."""
-
-    def __init__(self, manifest: Manifest) -> None:
-        self.visits: Counter[str] = Counter()
-        self.taken: set[tuple[str, str]] = set()
-        self._manifest = manifest
-        self._last: dict[str, str] = {}
-
-    def step(self, node: str, frame: str, *, entering: bool) -> None:
-        if self._manifest.nodes[node].kind in BLOCKS and not entering:
-            if self._last.get(frame) != node:
-                self.arrive(node, frame)
-            for inner in [f for f, last in self._last.items() if parent(last) == node]:
-                if parent(inner) == frame:
-                    self.leave(inner)
-        else:
-            self.arrive(node, frame)
-        self.visits[node] += not entering
-
-    def arrive(self, node: str, frame: str) -> None:
-        block = parent(node)
-        if block and self._manifest.nodes[block].kind == "parallel":
-            self.taken |= {(join(block, START), node), (node, END)}
-        else:
-            self.taken.add((self._last.get(frame, join(block, START)), node))
-            self._last[frame] = node
-
-    def leave(self, frame: str) -> None:
-        if frame in self._last:
-            self.taken.add((self._last.pop(frame), END))
