@@ -56,6 +56,10 @@ class Types:
     def some(self, draw):
         return [draw() for _ in range(self.random.randrange(4))]
 
+    def distinct(self, of):
+        """Plans by value. Of two equal values, such as 0 and 0.000, one stays with its own plan."""
+        return dict({value: (value, plan) for value, plan in self.some(of.draw)}.values())
+
     def typed(self, annotation, kind, make, write=str):
         def draw():
             value = make()
@@ -180,7 +184,7 @@ class Types:
 
     def set_of(self, item):
         def draw():
-            drawn = dict(self.some(item.draw))
+            drawn = self.distinct(item)
             return set(drawn), {"kind": "list", "items": list(drawn.values())}
 
         return Type(set[item.annotation], draw)
@@ -194,7 +198,7 @@ class Types:
 
     def dict_of(self, keys, values):
         def draw():
-            drawn = [(*key, *values.draw()) for key in dict(self.some(keys.draw)).items()]
+            drawn = [(*key, *values.draw()) for key in self.distinct(keys).items()]
             entries = [(key_plan, plan) for _, key_plan, _, plan in drawn]
             return {k: v for k, _, v, _ in drawn}, {"kind": "object", "entries": entries}
 

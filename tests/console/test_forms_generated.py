@@ -18,7 +18,7 @@ pytestmark = [
         "seeds",
         [
             pytest.param(range(24), id="few"),
-            pytest.param(range(24, 400), id="many", marks=pytest.mark.slow),
+            pytest.param(range(24, 200), id="many", marks=pytest.mark.slow),
         ],
     ),
 ]

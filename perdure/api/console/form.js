@@ -22,7 +22,7 @@ export class Invalid extends Error {
   name = "Invalid";
 }
 
-// A view shows the value. `read(reader)` is an editor's, and `place(problem)` gives the frame and
+// A view is the form or the JSON. It reads as an editor does, and `place(problem)` gives the frame and
 // the message for a problem at a path.
 
 function formView(shape, value, label) {
@@ -108,8 +108,8 @@ export function form(schema, given, { label = "Value" } = {}) {
     return [value, new Set(marked).size];
   }
 
-  /** With `asEdits`, only the top-level properties that changed are going to be sent. */
-  function checked(asEdits) {
+  /** `sent(value)` is the part of the value that goes to the server. */
+  function checked(sent, { asEdits = false } = {}) {
     const [value, bad] = inspect(function* (now) {
       const removed = isRecord(given) && isRecord(now) && (asEdits || shape.kind === "object");
       const gone = removed ? Object.keys(given).filter((key) => !Object.hasOwn(now, key)) : [];
@@ -118,8 +118,7 @@ export function form(schema, given, { label = "Value" } = {}) {
         yield { path: [], message: "Must be an object." };
       for (const problem of problems(shape, now, given))
         if (!gone.includes(problem.path[0])) yield problem;
-      for (const path of roundedIn(asEdits === false ? now : edited(now)))
-        yield { path, message: NO_RAW_JSON };
+      for (const path of roundedIn(sent(now))) yield { path, message: NO_RAW_JSON };
     });
     if (bad)
       throw new Invalid(`Correct the ${bad > 1 ? count(bad, "marked field") : "marked field"}.`);
@@ -145,10 +144,10 @@ export function form(schema, given, { label = "Value" } = {}) {
 
   return {
     element,
-    read: () => checked(false),
-    edits: () => edited(checked(true)),
+    read: () => checked((whole) => whole),
+    edits: () => edited(checked(edited, { asEdits: true })),
     changes() {
-      const now = checked();
+      const now = checked(edited);
       return differences(given === undefined && isRecord(now) ? {} : given, now).map((change) => ({
         ...change,
         path: change.path.length ? change.path.join(".") : label,
@@ -161,8 +160,9 @@ export function form(schema, given, { label = "Value" } = {}) {
     },
     freeze(frozen) {
       element.disabled = frozen;
-      if (!frozen) focusOnThaw?.focus();
-      if (!frozen) focusOnThaw = undefined;
+      if (frozen) return;
+      focusOnThaw?.focus();
+      focusOnThaw = undefined;
     },
     focus: () => view.focus(),
   };
