@@ -77,4 +77,4 @@ def of_undo(undo: Undoing) -> Condition:
         return "undo_in_doubt"
     if undo.blocked or undo.stalled:
         return "undo_failed"
-    return "undoing" if undo.job is not None or undo.attempts else "undo_due"
+    return "undoing" if undo.job is not None or undo.attempts or undo.child else "undo_due"

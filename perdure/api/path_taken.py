@@ -84,11 +84,13 @@ def draw(run: Run, log: Sequence[Entry]) -> Drawing:
 
 def _tallies(manifest: Manifest, trail: Trail) -> dict[str, list[Tally]]:
     groups: defaultdict[tuple[str, Condition, bool], list[Items]] = defaultdict(list)
+    blocks = {node for _, node, _ in trail.from_inside}
     for place, condition in trail.outcomes.items():
-        groups[place[1], condition, place in trail.from_inside].append(place[2])
+        _, node, items = place
+        groups[node, condition, node in blocks and place in trail.from_inside].append(items)
     tallies: defaultdict[str, list[Tally]] = defaultdict(list)
     for (node, condition, inside), found in sorted(groups.items(), key=lambda g: RANK[g[0][1]]):
-        first = nsmallest(PATHS_NAMED, set(found), key=lambda items: [*map(int, items)])
+        first = nsmallest(PATHS_NAMED, set(found))
         paths = [_path(manifest, node, items) for items in first]
         tallies[node].append(
             Tally(condition=condition, count=len(found), paths=paths, inside=inside)

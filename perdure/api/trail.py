@@ -6,10 +6,10 @@ attempts that it logged, and in how the block around it was left.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from math import inf
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from perdure.api import conditions
 from perdure.api.conditions import Condition, most_pressing
@@ -17,26 +17,20 @@ from perdure_protocol.manifest import END, START, Manifest, On, join, parent
 from perdure_protocol.position import Location, all_visits, item_numbers, node_at
 from perdure_protocol.run import Entry, Run
 
-Items = tuple[str, ...]
+Items = tuple[int, ...]
 """The item's number in each map around a node, outermost first."""
 Ways = tuple[On | None, ...]
 """The values of `on` that the edge out of a step may have had."""
+Move = tuple[str, Ways, str]
+"""From a source to a target."""
+Place = tuple[int, str, Items]
+"""A node for one item. The number tells apart the items of a map that was entered twice."""
 _Went = Literal["", "raised", "failed", "rejected", "expired"]
 
 _PLAIN: Ways = (None,)
 _FIRST = -1
 """Stands for the step before a block's child began, which is any step of another frame."""
 _ROLLED_BACK = -1
-
-
-class Move(NamedTuple):
-    source: str
-    ways: Ways
-    target: str
-
-
-Place = tuple[int, str, Items]
-"""A node for one item. The number tells apart the items of a map that was entered twice."""
 
 
 @dataclass(slots=True)
@@ -52,6 +46,8 @@ class _Frame:
     blocks: dict[str, "_Block"] = field(default_factory=dict)
     now: dict[str, Condition | None] = field(default_factory=dict)
     """The visits that are in the run's position."""
+    suspended: str | None = None
+    """The node that waited while the last step, a detour, was taken."""
 
 
 @dataclass(slots=True)
@@ -86,7 +82,10 @@ class Trail:
         """The blocks whose outcome is that of a node inside them."""
         self._run, self._nodes = run, run.graph.nodes
         self._parents = {name: parent(name) for name in self._nodes}
+        self._kinds = {name: spec.kind for name, spec in self._nodes.items()}
+        self._items: dict[str, Items] = {}
         self._root = _Frame((), 0, {0: (START, _PLAIN)})
+        self._has_timeouts = "receive" in self._kinds.values()
         self._times: dict[int, int] = {}
         self._removed: set[int] = set()
         """The steps of nodes that a migration removed."""
@@ -98,8 +97,9 @@ class Trail:
         self._places: dict[str, Place] = {}
         self._keys: dict[str, str] = {}
 
-        for entry, names, abandoned in _with_hindsight(log):
-            self._read(entry, names, abandoned)
+        for entries, names, back_to in _stretches(log):
+            for entry in entries:
+                self._read(entry, names, back_to)
         for loc in all_visits(run.root):
             self._stand(loc)
         status = run.ending.status if run.ending else "completed"
@@ -107,23 +107,26 @@ class Trail:
         self._settle(self._root, _Fate(rest, rest, reached_end=status == "completed"))
         self._add_effects()
 
-    def _read(self, entry: Entry, names: dict[str, str], abandoned: bool) -> None:
+    def _read(self, entry: Entry, names: dict[str, str], back_to: float) -> None:
         effect, kind = entry.effect, entry.kind
         old = entry.node or (effect.node if effect else node_at(entry.path or ""))
         node = names.get(old, old)
-        if kind in ("start", "step"):
+        if self._has_timeouts and kind in ("start", "step"):
             self._times[entry.step] = entry.at_ms
         if node not in self._nodes:
             if kind == "step" and old:
                 self._removed.add(entry.step)
             return
-        items = _items(entry.path or "")
+        inside = (entry.path or "").rpartition("/")[0]
+        if (items := self._items.get(inside)) is None:
+            items = self._items[inside] = _items(inside)
         if effect or kind == "undo":
             self._note_effect(entry, node, items)
-        if abandoned or entry.node is None:
-            return
         if kind == "step":
-            self._step(entry, node, self._frame(node, items), names)
+            if entry.step <= back_to:
+                self._step(entry, node, self._frame(node, items), names)
+        elif entry.node is None or entry.step >= back_to:  # It has the number of the step before.
+            return
         elif effect and effect.status in ("intended", "done"):
             frame = self._frame(node, items)
             if effect.status == "intended":
@@ -135,8 +138,10 @@ class Trail:
     def _frame(self, node: str, items: Items) -> _Frame:
         if not (name := self._parents[node]):
             return self._root
-        kind = self._nodes[name].kind
-        around = self._frame(name, items[:-1] if kind == "map" else items)
+        kind = self._kinds[name]
+        around = self._root
+        if self._parents[name]:
+            around = self._frame(name, items[:-1] if kind == "map" else items)
         if (block := around.blocks.get(name)) is None:
             block = around.blocks[name] = _Block(around.entered, logged=False)
         key = node if kind == "parallel" else items
@@ -161,7 +166,7 @@ class Trail:
         elif summary == "failed":
             begun[node] = "failed"
         elif summary == "rejected":
-            timed_out = self._nodes[node].kind == "receive" or begun.get(node) == "expired"
+            timed_out = self._kinds[node] == "receive" or begun.get(node) == "expired"
             begun[node] = "expired" if timed_out else "rejected"
         elif "calls dropped" in summary and node in frame.blocks:
             frame.blocks[node].dropped_some = True
@@ -183,9 +188,8 @@ class Trail:
             ways, outcome = ("error",), "handled"
         else:  # An edit, a recheck and the start of a child all leave the run at its node.
             return
-        for other in frame.begun:  # A migration or a detour took the run away from these.
-            self._set((frame.entered, other, frame.items), "stopped")
-        frame.begun.clear()
+        frame.begun.pop(node, None)
+        frame.suspended = self._turn_away(frame) if frame.begun else None
         if (block := frame.blocks.pop(node, None)) is not None:
             rest: Condition = "interrupted" if outcome == "interrupted" else "stopped"
             raised = "handled" if outcome == "handled" else rest
@@ -193,21 +197,31 @@ class Trail:
         self._count(frame, node, outcome)
         for old in entry.also:
             following = names.get(old, old)
-            self.moves.add(Move(node, _PLAIN, following))
+            self.moves.add((node, _PLAIN, following))
             if (node := following) in self._nodes:
                 self._count(frame, node, "done")
         frame.steps[entry.step] = node, ways
 
+    def _turn_away(self, frame: _Frame) -> str:
+        """A detour or a migration has gone before the visit that had begun. Returns its node."""
+        first = next(iter(frame.begun))
+        if frame.steps and first != frame.suspended:
+            frame.led_to[next(reversed(frame.steps))] = first
+        for node in frame.begun:
+            self._set((frame.entered, node, frame.items), "stopped")
+        frame.begun.clear()
+        return first
+
     def _finished(self, entry: Entry, node: str, frame: _Frame) -> tuple[Ways, Condition]:
-        spec = self._nodes[node]
-        if spec.kind == "approval" and frame.begun.get(node) == "rejected":
+        kind = self._kinds[node]
+        if kind == "approval" and frame.begun.get(node) == "rejected":
             return ("rejected",), "rejected"
-        if spec.kind == "approval" and frame.begun.get(node) == "expired":
+        if kind == "approval" and frame.begun.get(node) == "expired":
             return ("expired",), "expired"
-        if spec.kind == "receive" and spec.wait_seconds is not None:
+        if kind == "receive" and (seconds := self._nodes[node].wait_seconds) is not None:
             # A timeout is logged as a message is. It is ruled out only if the wait was too short.
             began_ms = self._times.get(entry.since or 0, -inf)
-            if entry.at_ms - began_ms >= spec.wait_seconds * 1000 - 1:
+            if entry.at_ms - began_ms >= seconds * 1000 - 1:
                 self._overdue[frame.entered, node, frame.items] = entry.step
                 return (None, "expired"), "done"
             self._overdue.pop((frame.entered, node, frame.items), None)
@@ -221,7 +235,8 @@ class Trail:
 
     def _set(self, place: Place, outcome: Condition) -> None:
         self.outcomes[place] = outcome
-        self.from_inside.discard(place)
+        if self.from_inside:
+            self.from_inside.discard(place)
 
     def _arrive(self, frame: _Frame, node: str, since: int | None) -> None:
         if since in frame.steps:
@@ -236,7 +251,7 @@ class Trail:
         if (earlier := frame.blocks.get(node)) is not None:
             self._settle_block(node, earlier, _Fate("stopped", "stopped", reached_end=False))
         frame.begun.pop(node, None)
-        kind = self._nodes[node].kind
+        kind = self._kinds[node]
         block = _Block(entry.step if kind == "map" else frame.entered, logged=True)
         frame.blocks[node] = block
         start = {_FIRST: (join(node, START), _PLAIN)}
@@ -269,11 +284,11 @@ class Trail:
             self._add_last_move(frame, fate)
         for step, target in frame.led_to.items():
             source, ways = frame.steps[step]
-            self.moves.add(Move(source, ways, target))
-            place = frame.entered, source, frame.items
-            overdue = len(ways) > 1 and self._overdue.get(place) == step
-            if overdue and target not in _targets(self._run.graph, source, _PLAIN):
-                self._set(place, "expired")
+            self.moves.add((source, ways, target))
+            if len(ways) > 1 and target not in _targets(self._run.graph, source, _PLAIN):
+                place = frame.entered, source, frame.items
+                if self._overdue.get(place) == step:
+                    self._set(place, "expired")
         found: list[Condition] = []
         for node, block in frame.blocks.items():
             inner = replace(fate, reached_end=block.open and not block.failing)
@@ -303,7 +318,10 @@ class Trail:
         if fate.reached_end and not frame.begun:
             frame.led_to[last] = END
         elif frame.begun:
-            frame.led_to[last] = next(reversed(frame.begun))
+            if (first := next(iter(frame.begun))) != frame.suspended:
+                frame.led_to[last] = first
+        elif frame.suspended:
+            frame.begun[frame.suspended] = ""
         elif len(targets := _targets(self._run.graph, *frame.steps[last])) == 1:
             frame.led_to[last] = target = targets.pop()
             if target != END:
@@ -321,7 +339,7 @@ class Trail:
         if effect is not None:
             self._keys[path] = effect.key
         key, status = self._keys.get(path, path), effect.status if effect else None
-        known = self._effects.get((node, items), {}).get(key)
+        known = self._effects.get((node, items), {}).get(key) if self._effects else None
         news: Condition
         if entry.kind == "undo":
             undone = status == "undone" and entry.summary != "not wholly undone"
@@ -371,7 +389,7 @@ def _given_up(went: _Went, fate: _Fate) -> Condition:
 
 
 def _items(path: str) -> Items:
-    return tuple(item_numbers(path)) if "[" in path else ()
+    return tuple(map(int, item_numbers(path)))
 
 
 def _targets(manifest: Manifest, source: str, ways: Ways) -> set[str]:
@@ -381,23 +399,21 @@ def _targets(manifest: Manifest, source: str, ways: Ways) -> set[str]:
     return {edge.to for edge in edges if edge.on in ways}
 
 
-def _with_hindsight(log: Sequence[Entry]) -> Iterator[tuple[Entry, dict[str, str], bool]]:
-    """Each entry, with what its nodes are called now, and whether a rollback went back past it.
+def _stretches(log: Sequence[Entry]) -> list[tuple[Sequence[Entry], dict[str, str], float]]:
+    """Cuts the log at each migration and rollback.
 
-    A node that a migration removed is called "".
+    Each part comes with what its nodes are called now, which is "" for one that was removed, and
+    with the earliest step that a later rollback went to.
     """
-    newest: list[dict[str, str]] = []
-    abandoned: list[bool] = []
+    found = []
     names: dict[str, str] = {}
-    back_to = inf
-    for entry in reversed(log):
-        newest.append(names)
-        # What is not a step has the number of the step before it.
-        abandoned.append(entry.step > back_to if entry.kind == "step" else entry.step >= back_to)
-        if entry.renames:
-            names = names | {
-                old: names.get(new, new) if new else "" for old, new in entry.renames.items()
-            }
-        if entry.kind == "rollback" and entry.since is not None:
-            back_to = min(back_to, entry.since)
-    return zip(log, reversed(newest), reversed(abandoned), strict=True)
+    end, back_to = len(log), inf
+    cuts = [index for index, entry in enumerate(log) if entry.kind in ("migration", "rollback")]
+    for index in reversed(cuts):
+        found.append((log[index:end], names, back_to))
+        end, cut = index, log[index]
+        renamed = {old: names.get(new, new) if new else "" for old, new in cut.renames.items()}
+        names = names | renamed
+        if cut.kind == "rollback" and cut.since is not None:
+            back_to = min(back_to, cut.since)
+    return [(log[:end], names, back_to), *reversed(found)]

@@ -388,6 +388,31 @@ async def test_a_rollback_leaves_only_what_became_of_the_effects(harness):
     assert await tallies(run, "mail") == {"done": (1, ["mail"])}
 
 
+async def test_an_approval_that_is_asked_again_takes_no_edge(harness):
+    strategy = Strategy("again", Numbers)
+
+    @strategy.node
+    async def bump(state: Numbers) -> None:
+        state.rounds += 1
+
+    strategy.effect(name="pay")(breaks)
+    strategy.chain(START, strategy.approval("ask", question="Pay?", show=["rounds"]), bump, "pay")
+    strategy.edge("pay", END)
+    strategy.edge("bump", "ask", when=lambda state: False)
+    strategy.edge("ask", "pay", when=lambda state: False)
+    run = await at_rest(harness, strategy)
+    await run.approve()
+    await run.wait()
+    path = {"START>ask", "ask>bump", "bump>pay"}
+    assert await conditions(run) == {"ask": "waiting", "bump": "done", "pay": "held"}
+    assert await edges(run) == path
+    await run.approve()
+    await run.wait()
+    await run.cancel(undo=True)
+    await run.wait()
+    assert await edges(run) == path
+
+
 async def test_a_fork_does_not_call_what_came_before_it_not_reached(harness):
     fork = await (await at_rest(harness, invoice(), [1])).fork("total", id="copy")
     before = dict.fromkeys(["lines", "lines/price", "lines/tax"], "unrecorded")
