@@ -15,7 +15,7 @@ import httpx
 
 from benchmarks.parking import parked
 
-TARGET_SECONDS, TARGET_MB, FLAT_RATIO = 1, 300, 1.1
+TARGET_SECONDS, SEARCH_SECONDS, TARGET_MB, FLAT_RATIO = 1, 2, 300, 1.1
 SECRET = "only-for-this-benchmark"
 
 
@@ -40,7 +40,19 @@ async def measure(http, runs, repeats):
     print(f"Slowest of all {len(times)} pages: {max(times):.3f} s, for {len(set(found))} requests")
     print(f"First page of runs: {(await timed(http, '/api/runs'))[0]:.3f} s")
     print(f"Runs by version: {(await timed(http, '/api/versions'))[0]:.3f} s")
-    return max(firsts) < TARGET_SECONDS and len(found) == len(set(found)) == runs
+    is_quick = max(firsts) < TARGET_SECONDS and len(found) == len(set(found)) == runs
+    return await search(http, runs) and is_quick
+
+
+async def search(http, runs):
+    """The first search has to list every run. The second, as when a person types on, need not."""
+    met = True
+    for which, number in (("first", runs // 2 + 7), ("second", runs - 3)):
+        seconds, page = await timed(http, "/api/approvals", q=f"A{number}", order="deadline")
+        print(f"The {which} search for one request: {seconds:.3f} s")
+        found = [request["run"] for request in page["items"]]
+        met &= found == [f"refund-{number}"] and seconds < SEARCH_SECONDS
+    return met
 
 
 async def main():

@@ -76,7 +76,7 @@ class Turn(BaseModel):
     text: str
 
 
-@tool(effect=True, approval=True)
+@tool.effect(approval=True)
 def refund(order: str, amount: Decimal) -> str:
     """Refunds an order."""
     return bank.call("refund", amount=str(amount))

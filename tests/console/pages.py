@@ -13,11 +13,13 @@ def status_of(page):
     return page.locator(".title .badge")
 
 
-async def until_in_inbox(client, run):
+async def until_in_inbox(client, *runs):
+    """They are all of one strategy."""
+    strategy = (await runs[0].status()).strategy
+
     async def listed():
-        strategy = (await run.status()).strategy
-        runs = client.runs(strategy=strategy, only_open=True)
-        return any([each.id == run.id and each.status != "working" async for each in runs])
+        found = client.runs(strategy=strategy, only_open=True)
+        return {run.id for run in runs} <= {e.id async for e in found if e.status != "working"}
 
     await eventually(listed)
 

@@ -43,7 +43,8 @@ async def test_each_page(serve, client, name, bank, model, working, visit, tab, 
         await expect(page.locator("main[aria-busy]")).to_have_count(0)
         await page.emulate_media(color_scheme=scheme)
         if FOLDER:
-            await page.screenshot(path=f"{FOLDER}/{title}-{width}.png", full_page=True)
+            whole = not ready.startswith("dialog")
+            await page.screenshot(path=f"{FOLDER}/{title}-{width}.png", full_page=whole)
         for each in (await Axe().run(page)).response["violations"]:
             if each["impact"] in ("serious", "critical"):
                 faults.append((title, each["id"], [node["html"][:200] for node in each["nodes"]]))

@@ -22,7 +22,7 @@ def asking(client, name, working):
         for number in numbers:
             runs.append(await client.start(strategy, {"number": number, **dict(given)}))
             await runs[-1].wait()
-        await until_in_inbox(client, runs[-1])
+        await until_in_inbox(client, *runs)
         return runs
 
     return asking
@@ -82,6 +82,7 @@ async def test_an_older_request_shows_though_the_newer_were_decided_with_no_work
         for number in range(22):
             runs.append(await client.start(strategy, {"number": number}))
             await runs[-1].wait()
+    await until_in_inbox(client, *runs)
     for run in runs[1:]:
         await run.reject()
     page = await visit((await serve()).url, "ada", f"inbox?strategy={name}")
@@ -129,6 +130,7 @@ async def test_an_edit_shows_old_and_new_and_keeps_every_digit(serve, asking, na
     await page.get_by_label("address.city").fill("York")
     await page.get_by_label("cents", exact=True).fill("9000")
     await button(page, "Review the edits").click()
+    await button(page, "Approve with 3 changes").dispatch_event("click", {"detail": 2})
     for text in ("1.10", price, "Leeds", "York"):
         await expect(page.locator(".form-changes")).to_contain_text(text)
     await button(page, "Approve with 3 changes").click()

@@ -87,7 +87,7 @@ async def test_a_person_answers_an_agent_edits_its_call_and_interrupts_it(
     run = await client.start(strategy, {}, send={"text": "Refund me."})
     page = await visit((await serve(strategy)).url, "root", f"runs/{run.id}")
     await expect(page.locator(".questions h2")).to_have_text("Which order?")
-    await page.get_by_label("Your answer").fill("A1")
+    await page.get_by_label("Your answer", exact=True).fill("A1")
     await button(page, "Answer").click()
     await button(page, "Edit").click()
     await page.get_by_label("amount", exact=True).fill("19.90")

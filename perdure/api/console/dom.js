@@ -74,8 +74,9 @@ export const table = (headers, body) =>
 /** A button that cannot be pressed again while its action runs, and keeps its focus meanwhile. */
 export function button(selector, label, action) {
   const made = h(`button${selector}`, { type: "button", "data-key": label }, label);
-  made.addEventListener("click", async () => {
-    if (made.ariaDisabled === "true") return;
+  made.addEventListener("click", async ({ detail: clicks }) => {
+    // The second half of a double click may land on a button that has just taken another's place.
+    if (made.ariaDisabled === "true" || clicks > 1) return;
     made.ariaDisabled = "true";
     try {
       await action();

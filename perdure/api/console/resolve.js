@@ -11,8 +11,8 @@ const RULINGS = {
   effect: (node) => [
     `Nobody saw how ${node} ended. Look it up on the other side, by its key:`,
     `Did ${node} happen?`,
-    ["It happened.", "It is not done again, and the run goes on."],
-    ["It did not.", `${node} is done now. If it had happened, it will have happened twice.`],
+    ["It happened.", "The run goes on, and does not try it again."],
+    ["It did not.", `The run tries ${node} again now. If it did happen, that makes it twice.`],
   ],
   undo: (node) => [
     `The undo of ${node} failed, but may have got through. Look for the undo, and not for ${node} itself, by the undo's own key:`,
@@ -27,7 +27,7 @@ const RULINGS = {
     `A rollback kept ${node}, but for another item or with other arguments. If it is done now, its key is:`,
     "Is it the same effect?",
     ["It is the same.", "The kept outcome is reused, and nothing is done."],
-    ["It is another.", `${node} is done now.`],
+    ["It is another.", `The run does ${node} now.`],
   ],
 };
 

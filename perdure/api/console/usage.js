@@ -32,7 +32,6 @@ function chart(days, byDay, measure, colorOf) {
     made.style.height = `${(100 * row[measure]) / most}%`;
     return made;
   };
-  const spent = (day) => (byDay.get(day) ?? []).filter((row) => row[measure] > 0);
   const label = `${MEASURES[measure]} by day and strategy. The table below has the figures.`;
   return h(
     ".chart",
@@ -40,16 +39,17 @@ function chart(days, byDay, measure, colorOf) {
     h("span.muted", figure(most)),
     h(
       ".columns",
-      days.map((day) => h("", spent(day).map(part))),
+      days.map((day) => h("", byDay.get(day)?.map(part))),
     ),
     h(".axis.muted", h("span", days[0]), h("span", days.at(-1))),
   );
 }
 
 function report({ groups, uncounted }, days, measure) {
-  const rows = groups.map(rowOf);
+  const rows = groups.map(rowOf).filter((row) => row[measure] > 0);
   const left = `Left out: ${count(uncounted, "run")} in format 1, or under a key that the API lacks.`;
-  if (!rows.length && !uncounted) return empty("No runs", "None started in this time.");
+  if (!rows.length && !uncounted)
+    return empty("Nothing to show", "No run that started in this time has any.");
   const totals = [...Map.groupBy(rows, (row) => row.strategy)]
     .map(([name, own]) => [name, sum(own, measure)])
     .sort((a, b) => b[1] - a[1]);
