@@ -128,6 +128,11 @@ async def test_a_new_value_needs_its_required_fields_and_leaves_defaults_out(sta
     await stage.press("Use empty text for reason")
     assert await got(stage, "read") == {"amount_cents": 7, "reason": ""}
 
+    await stage.control("note").fill("x")
+    await stage.control("note").fill("")
+    assert (await got(stage, "read"))["note"] == ""
+    await stage.control("note is none").check()
+    assert "note" not in await got(stage, "read")
     await stage.control("note is none").uncheck()
     await stage.control("Kind of pay").select_option(label="Bank")
     await stage.control("Kind of either").select_option(label="Card")
