@@ -16,6 +16,7 @@ BENCHMARKS = [
     ["queues"],
     ["keys"],
     ["on_call"],
+    ["large_runs"],
 ]
 
 missed = []

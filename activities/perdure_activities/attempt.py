@@ -80,6 +80,9 @@ class Attempt(Protocol):
     async def predecessor(self) -> Overtaken:
         """The run as the execution before this one left it."""
 
+    async def log_length(self, events: int) -> int | None:
+        """After so many events of this segment. None if that is not cheap to find out."""
+
     async def archive(self, link: Link) -> Json:
         """One segment of the run, as an archive."""
 

@@ -9,6 +9,7 @@ from perdure_activities.error_text import printable
 from perdure_activities.migrating import cannot_move, first_state, move
 from perdure_protocol import jobs, patches, results
 from perdure_protocol.errors import InvalidValue
+from perdure_protocol.format1_rules import Rule
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import END, START, Manifest
 from perdure_protocol.position import Frame
@@ -178,6 +179,8 @@ async def continue_as_new(work: RunWork, task: jobs.ContinueAsNew) -> Result:
     for ref in task.refs:
         await work.states.restate(ref)
     link = Link(execution=work.attempt.execution, events=task.events)
+    if Rule.LOG_LENGTHS.applies(work.manifest):
+        link.entries = await work.attempt.log_length(task.events)
     return results.ReadyToContinue(previous=await _archived(work, link))
 
 

@@ -1,6 +1,7 @@
-"""Holds what the routes share. It keeps no run state, so many processes can serve at once."""
+"""Holds what the routes share. Its cache is checked at each read, so many can serve at once."""
 
 import asyncio
+import copy
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -17,6 +18,7 @@ from perdure.client.client import Client
 from perdure.client.run import Run
 from perdure_strategies.graph.builder import Graph
 from perdure_strategies.graph.program import Program
+from perdure_workflows.runs.cached_reading import RunCache
 
 T = TypeVar("T")
 
@@ -26,11 +28,18 @@ STREAM_SECONDS = 3_600
 @dataclass(frozen=True)
 class Backend:
     client: Client
+    """A copy of the one given, whose runs are all read through one `RunCache`."""
     settings: Settings
     credentials: Credentials
     programs: Mapping[str, Program]
     """The strategies that the API was started with, by name."""
     _streams: Counter[str] = field(default_factory=Counter)
+
+    def __post_init__(self) -> None:
+        client = copy.copy(self.client)
+        client._connection = copy.copy(client._connection)
+        client._connection.cache = RunCache()
+        object.__setattr__(self, "client", client)
 
     def strategy(self, name: str) -> Graph[Any, Any] | str:
         """The strategy itself if the API has it, so that its own validators check a request."""
@@ -63,6 +72,7 @@ async def within(events: AsyncIterator[T], seconds: float) -> AsyncIterator[T]:
             async with asyncio.timeout_at(deadline):
                 event = await anext(events)
             yield event
+            await asyncio.sleep(0)  # A long run's past comes with no wait between its events.
 
 
 async def _backend(request: Request) -> Backend:

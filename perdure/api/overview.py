@@ -45,8 +45,8 @@ async def overview(handle: Run[Any], most_effects: int | None = None) -> Overvie
     at_work = (loc.visit.since for loc in active_visits(run.root) if loc.visit.block is None)
     return Overview(
         status=status,
-        graph=draw(run, log),
-        effects=[Effect.of(each) for each in ledger[left_out:]],
+        graph=await timeline.compute(lambda: draw(run, log)),
+        effects=await timeline.compute(lambda: [Effect.of(each) for each in ledger[left_out:]]),
         effects_left_out=left_out,
         unresolved=[each.node for each in status.unresolved],
         budget=run.budget or (run.manifest.budget if run.manifest else None),
@@ -62,19 +62,20 @@ async def overview(handle: Run[Any], most_effects: int | None = None) -> Overvie
 async def log_page(
     handle: Run[Any], limit: int, cursor: int | None, *, newest_first: bool, changes: bool
 ) -> pages.Page[LogEntry]:
-    """One page of the log. The cursor is an index, and only this page's changes are computed."""
+    """One page of the log. The cursor is an index, and nothing before this page is read."""
     timeline = (await handle._reader().view()).timeline
-    log = await timeline.log()
+    total = await timeline.log_length()
     if newest_first:
-        end = len(log) if cursor is None else min(cursor, len(log))
+        end = total if cursor is None else min(cursor, total)
         start = max(0, end - limit)
         following = start or None
     else:
         start, end = cursor or 0, (cursor or 0) + limit
-        following = end if end < len(log) else None
-    items = await log_and_state.entries(timeline, log, changes=changes, start=start, end=end)
+        following = end if end < total else None
+    log = await timeline.last(max(0, total - start))
+    items = await log_and_state.entries(timeline, log, changes=changes, most=end - start)
     return pages.Page(
         items=items[::-1] if newest_first else items,
         next=None if following is None else str(following),
-        total=len(log),
+        total=total,
     )

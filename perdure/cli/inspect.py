@@ -1,6 +1,8 @@
 """The commands `status`, `wait`, `list`, `approvals`, `log` and `state`. None needs a worker."""
 
-from collections.abc import AsyncIterator
+import gc
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 from itertools import compress
 from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
 
@@ -146,21 +148,40 @@ async def log(
     redact: Annotated[
         bool, typer.Option("--redact", help="Leave out values, comments and the text of errors.")
     ] = False,
+    last: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Show only the newest N entries.")
+    ] = None,
     format: Annotated[Literal["table", "markdown", "json"], typer.Option()] = "table",
     json: JsonFlag = False,
 ) -> None:
     """Show each step, try, decision and effect of a run."""
-    run = (await open_client()).run(id)
-    entries = await run.log(changes=changes and not redact)
-    if redact:
-        entries = [entry.redacted() for entry in entries]
-    if json or format == "json":
-        output.print_json(entries)
-    elif format == "markdown":
-        output.say("\n".join(log_output.markdown(await run.status(), entries, redacted=redact)))
-    else:
+    from perdure_workflows.runs.log_and_state import log_of
+
+    reader = (await open_client()).run(id)._reader()
+    with _without_collector():
+        view = await reader.view()
+        entries = await log_of(view.timeline, changes=changes and not redact, last=last)
+        if redact:
+            entries = [entry.redacted() for entry in entries]
+        if json or format == "json":
+            return output.print_json(entries)
+        status = await reader.status_at(view)
+        if format == "markdown":
+            return output.say("\n".join(log_output.markdown(status, entries, redacted=redact)))
         log_output.show_table(entries)
-        log_output.show_links(await run.status(), redacted=redact)
+        return log_output.show_links(status, redacted=redact)
+
+
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """A long log is millions of objects and no garbage, which it would visit again and again."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 @command(commands)

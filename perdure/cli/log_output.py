@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from perdure.cli import output, status_output
-from perdure.cli.output import Cell, one_line, text
+from perdure.cli.output import one_line, text
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -32,21 +32,23 @@ _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&#$@!]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.
 
 
 def show_table(entries: Sequence["LogEntry"]) -> None:
+    from perdure.cli import long_table
+
     shown: set[str] = set()
 
-    def row(entry: "LogEntry") -> list[Cell]:
+    def row(entry: "LogEntry") -> list["Text"]:
         event = _event(entry)
         for line in _notes(entry, shown):
             event.append(f"\n{line}", "dim")
         return [
-            entry.step,
+            text(entry.step),
             text(f"{entry.at.astimezone():%Y-%m-%d %H:%M:%S}", "dim"),
             text(entry.kind, "dim" if entry.abandoned else _STYLES.get(entry.kind, "")),
-            entry.node,
+            text(one_line(entry.node or "")),
             event,
         ]
 
-    output.table(["step", "time", "kind", "node", "what"], map(row, entries))
+    long_table.show(["step", "time", "kind", "node", "what"], map(row, entries))
 
 
 def show_links(status: "Status", *, redacted: bool) -> None:

@@ -106,10 +106,13 @@ class Run(Generic[S]):
                 "of another version, leave out state= to get it as JSON."
             ) from None
 
-    async def log(self, *, changes: bool = False) -> list[LogEntry]:
-        """The run's log, in order. With `changes`, each step also says what it changed."""
+    async def log(self, *, changes: bool = False, last: int | None = None) -> list[LogEntry]:
+        """The run's log, in order. With `changes`, each step also says what it changed.
+
+        With `last`, only so many entries, the newest. That reads only the end of a long run.
+        """
         timeline = (await self._reader().view()).timeline
-        return await log_and_state.entries(timeline, await timeline.log(), changes=changes)
+        return await log_and_state.log_of(timeline, changes=changes, last=last)
 
     def stream(self, *, after: int | None = None) -> AsyncGenerator[StreamEvent]:
         """Yields live output, log entries and statuses until the run closes.
@@ -123,7 +126,8 @@ class Run(Generic[S]):
     async def effects(self) -> list[Effect]:
         """The ledger: each effect that the run intended, and what became of it."""
         (view := await self._reader().view()).require_whole()
-        return [Effect.of(each) for each in await view.timeline.ledger()]
+        ledger = await view.timeline.ledger()
+        return await view.timeline.compute(lambda: [Effect.of(each) for each in ledger])
 
     async def export(self) -> dict[str, Any]:
         """Returns a checkpoint file's content as JSON, encrypted if the client has keys."""

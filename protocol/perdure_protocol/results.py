@@ -34,6 +34,8 @@ class Link(Record):
     archive: str | None = None
     unseen_ms: int | None = None
     """If set, the events that no worker saw before it ended belong to it too, as of this time."""
+    entries: int | None = None
+    """The length of the run's log at the end of that segment. Without it, a reader must count."""
 
 
 class Bound(Variant, tag="Bound"):

@@ -287,8 +287,13 @@ class Run(Record):
         return self.newest_format > self.format
 
     def clone(self) -> "Run":
-        """A deep copy, except that it shares the manifest, which is never changed in place."""
-        return copy.deepcopy(self, {id(self.manifest): self.manifest})
+        """A deep copy, except that it shares what may be large and is never changed in place."""
+        copies: dict[int, object] = {id(self.manifest): self.manifest}
+        copies[id(self.verdicts)] = dict(self.verdicts)
+        for block in filter(None, (loc.visit.block for loc in all_visits(self.root))):
+            for part in (block.results, block.marks, block.firsts):
+                copies[id(part)] = part.copy()
+        return copy.deepcopy(self, copies)
 
     def copy_for(
         self, purpose: Literal["fork", "export", "shell", "execution"], **changes: Any

@@ -41,13 +41,13 @@ def split_ref(ref: str) -> tuple[str, int | None]:
 
 def refs_in(part: object) -> Iterator[str]:
     """The names of the whole values that some records refer to."""
-    if isinstance(part, Handle):
-        if part.ref is not None:
-            yield split_ref(part.ref)[0]
-    elif isinstance(part, Record):
-        for value in vars(part).values():
-            yield from refs_in(value)
-    elif isinstance(part, list | dict):
-        for value in part.values() if isinstance(part, dict) else part:
-            if isinstance(value, Record):
-                yield from refs_in(value)
+    unseen = [part]
+    while unseen:
+        if isinstance(part := unseen.pop(), Handle):
+            if part.ref is not None:
+                yield split_ref(part.ref)[0] if "#" in part.ref else part.ref
+        elif isinstance(part, Record):
+            unseen += filter(None, reversed(vars(part).values()))
+        elif isinstance(part, list | dict):
+            values = reversed(part.values() if isinstance(part, dict) else part)
+            unseen += [value for value in values if isinstance(value, Record)]

@@ -12,8 +12,8 @@ from google.protobuf.json_format import MessageToDict
 import perdure
 from perdure.api import backend
 from perdure_store import Keyring
-from perdure_workflows.history.journal import Journal
 from perdure_workflows.runs import listing
+from perdure_workflows.runs.reading import Reader
 from perdure_workflows.temporal.binary import find_temporal
 from tests.api import shop
 from tests.api.callers import bearer
@@ -160,8 +160,8 @@ async def test_pages_are_whole_on_any_server_and_read_only_their_own_runs(
     inbox = await walk(servers, "/api/approvals", strategy=name, limit=2)
     assert [request["run"] for page in inbox for request in page] == ids
 
-    read, original = set(), Journal.read
-    monkeypatch.setattr(Journal, "read", lambda j, **k: read.add(j.run_id) or original(j, **k))
+    read, original = set(), Reader.view
+    monkeypatch.setattr(Reader, "view", lambda r: read.add(r._run_id) or original(r))
     first = (await api.get("/api/approvals", params={"strategy": name, "limit": 2})).json()
     assert (read, first["total"]) == (set(ids[:2]), 5)
     assert (await api.get("/api/runs", params={"cursor": first["next"][:-4]})).status_code == 422

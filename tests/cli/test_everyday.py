@@ -43,6 +43,7 @@ async def test_a_run_is_started_read_approved_with_no_worker_and_finished(cli, p
     assert (await cli.json("state", run))["receipt"] == bank.done("pay")[0]["receipt"]
     assert (await cli.json("state", run, "--at", 0))["amount"] == 0
     assert "amount = 4200" in (await cli("log", run, "--changes")).out
+    assert [each["kind"] for each in await cli.json("log", run, "--last", 1)] == ["end"]
 
 
 async def test_a_pending_decision_is_shown_and_nobody_is_told_that_it_is_recorded(

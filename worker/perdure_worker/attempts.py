@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from temporalio.client import Client
@@ -34,6 +34,7 @@ from perdure_workflows.temporal.requests import RunNotFound
 from perdure_workflows.temporal.visibility import executions
 
 _OPEN_JOURNALS = 16
+_COUNTED_SEGMENTS = 3  # The most that continue-as-new reads, where their links have no count.
 _GRACE_SECONDS = 5.0  # Time for the event loop to report a timeout itself, with its cause.
 
 
@@ -148,6 +149,14 @@ class HistoryAttempt:
             if progress.job in unstarted or (progress.job or 0) > journal.history.fold.run.jobs:
                 progress.job = progress.doing = None
         return Overtaken(run=run.to_json(), previous=link)
+
+    async def log_length(self, events: int) -> int | None:
+        async with self.journals.up_to(self.run_id, self.execution, self.job) as journal:
+            with suppress(Unavailable):
+                before = await journal.timeline.entries_before(most_segments=_COUNTED_SEGMENTS)
+                if before is not None:
+                    return before + journal.history.fold.log_lengths[events - 1]
+        return None
 
     async def archive(self, link: Link) -> Json:
         if link.execution == self.execution:

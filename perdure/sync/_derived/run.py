@@ -52,9 +52,12 @@ class Run(Blocking, Generic[S], of=_Run):
         """The state now; or after a step, at a named checkpoint, or before a node's last visit."""
         return call(self._async.state(at))
 
-    def log(self, *, changes: bool = False) -> list[LogEntry]:
-        """The run's log, in order. With `changes`, each step also says what it changed."""
-        return call(self._async.log(changes=changes))
+    def log(self, *, changes: bool = False, last: int | None = None) -> list[LogEntry]:
+        """The run's log, in order. With `changes`, each step also says what it changed.
+
+        With `last`, only so many entries, the newest. That reads only the end of a long run.
+        """
+        return call(self._async.log(changes=changes, last=last))
 
     def stream(self, *, after: int | None = None) -> Generator[StreamEvent, None, None]:
         """Yields live output, log entries and statuses until the run closes.

@@ -3,6 +3,7 @@
 Without this, a reader whose rules differ from the worker's would silently misreport the run.
 """
 
+import copy
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -40,6 +41,11 @@ class Audit:
         self._abandoned: set[int] = set()
         self._status: str | None = None
         self._recorded_status: str | None = None
+
+    def copy(self) -> "Audit":
+        other = copy.copy(self)
+        other._jobs = dict(self._jobs)
+        return other
 
     def expect(self, task: int, outputs: Iterable[Output]) -> None:
         """Notes the machine's outputs for the workflow task that completed at event `task`."""

@@ -1,5 +1,6 @@
 """Decodes the payloads of one execution's history, each in the context in which it was written."""
 
+import copy
 from collections.abc import Sequence
 
 from temporalio.api.common.v1 import Payload
@@ -24,6 +25,11 @@ class Decoder:
         self._contexts: dict[int, SerializationContext] = {
             0: WorkflowSerializationContext(namespace=namespace, workflow_id=run_id)
         }
+
+    def copy(self) -> "Decoder":
+        other = copy.copy(self)
+        other._contexts = dict(self._contexts)
+        return other
 
     def note(self, event: HistoryEvent) -> None:
         """Learns the contexts from the events. Call it for each, before decoding that one."""

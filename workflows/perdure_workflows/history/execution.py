@@ -1,5 +1,7 @@
 """Turns Temporal's history of one execution into the events that its workflow saw."""
 
+import copy
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from temporalio.api.common.v1 import Payload
@@ -69,6 +71,9 @@ class History:
         self.closing: str | None = None
         """The reason to report if Temporal closed the execution before the machine did."""
         self.task_failure: TaskFailure | None = None
+        self.retrying = False
+        """A workflow task is being retried. Its events only borrow their ids, so later events may
+        come with no change in `length`."""
         self._decoder = Decoder(converter, namespace, run_id)
         self._waiting: list[Event] = []
         self._in_task = 0
@@ -79,6 +84,14 @@ class History:
         self._audit = Audit(run_id)
         self._last_task: tuple[int, int, list[Event]] = 0, 0, []
         """The last task's completion event id, the fold's event count before it, and its events."""
+
+    def copy(self) -> "History":
+        """A history that can take more events, and leave this one as it is."""
+        other = copy.copy(self)
+        other.fold, other._waiting = self.fold.then(()), list(self._waiting)
+        other._decoder, other._audit = self._decoder.copy(), self._audit.copy()
+        other._jobs, other._calls = dict(self._jobs), set(self._calls)
+        return other
 
     def waiting(self, at_ms: int, *, results: bool = False, upgrade: int = 0) -> list[Event]:
         """The events that no worker has seen yet, in the order in which a worker will see them.
@@ -100,49 +113,51 @@ class History:
 
     async def decode(self, event: HistoryEvent) -> Content:
         """Decodes one event. A JobEnded has job number 0 until `take` fills it in."""
+        return (await self.parser(event))()
+
+    async def parser(self, event: HistoryEvent) -> Callable[[], Content]:
+        """Runs the codec over one event, and returns the rest of `decode`, which does no I/O."""
         kind, attributes = _parts(event)
         self._decoder.note(event)
         decode = self._decoder.payloads
         match kind:
             case "workflow_execution_started":
-                return wire.started(await decode(attributes.input.payloads))
+                arguments = await decode(attributes.input.payloads)
+                return lambda: wire.started(arguments)
             case "workflow_execution_signaled":
-                return wire.signaled(
-                    attributes.signal_name, await decode(attributes.input.payloads)
-                )
+                arguments = await decode(attributes.input.payloads)
+                return lambda: wire.signaled(attributes.signal_name, arguments)
             case "workflow_execution_cancel_requested":
-                return wire.CANCEL_REQUEST
+                return lambda: wire.CANCEL_REQUEST
             case "activity_task_completed":
                 result = await decode(attributes.result.payloads, attributes.scheduled_event_id)
                 foreign = attributes.scheduled_event_id in self._calls
                 ended = calls.completed if foreign else wire.job_ended
-                return ended(0, next(iter(result), Payload()))
-            case "activity_task_failed" | "activity_task_timed_out":
+                return lambda: ended(0, next(iter(result), Payload()))
+            case "activity_task_failed" | "activity_task_timed_out" | "activity_task_canceled":
                 activity = attributes.scheduled_event_id
+                failed = calls.failed if activity in self._calls else wire.failed
+                if kind == "activity_task_canceled":
+                    details = [] if attributes.started_event_id else [wire.NOT_STARTED]
+                    return lambda: failed(0, CancelledError("Cancelled", *details))
                 cause = await self._decoder.failure(attributes.failure, activity)
-                return (calls.failed if activity in self._calls else wire.failed)(0, cause)
-            case "activity_task_canceled":
-                details = [] if attributes.started_event_id else [wire.NOT_STARTED]
-                failed = (
-                    calls.failed if attributes.scheduled_event_id in self._calls else wire.failed
-                )
-                return failed(0, CancelledError("Cancelled", *details))
+                return lambda: failed(0, cause)
             case "workflow_task_failed" if attributes.cause == _RESET:
-                return Reset()
+                return Reset
             case "timer_fired":
-                return TimerFired()
+                return TimerFired
             case "activity_task_scheduled" if attributes.activity_id.isdecimal():
                 [job] = await decode(attributes.input.payloads, event.event_id)
-                return Activity.of(attributes.activity_type.name, wire.decode(job))
+                return lambda: Activity.of(attributes.activity_type.name, wire.decode(job))
             case "activity_task_scheduled" if attributes.activity_id.startswith(calls.PREFIX):
                 self._calls.add(event.event_id)
-                return Activity.call(attributes.activity_type.name)
+                return lambda: Activity.call(attributes.activity_type.name)
             case "workflow_properties_modified" if wire.MEMO in attributes.upserted_memo.fields:
                 [summary] = await decode([attributes.upserted_memo.fields[wire.MEMO]])
-                return formats.read(Summary, wire.decode(summary), "The run")
+                return lambda: formats.read(Summary, wire.decode(summary), "The run")
             case "marker_recorded" if format := wire.upgrade_in(attributes):
-                return _Upgrade(format)
-        return None
+                return lambda: _Upgrade(format)
+        return lambda: None
 
     def take(self, event: HistoryEvent, content: Content) -> None:
         """Applies one event. Raises Unavailable if the machine disagrees with the history."""
@@ -169,8 +184,10 @@ class History:
             case "workflow_execution_paused":
                 self.paused = True
             # A pause that races a workflow task can be lost, and then the next task tells.
-            case "workflow_execution_unpaused" | "workflow_task_scheduled":
+            case "workflow_execution_unpaused":
                 self.paused = False
+            case "workflow_task_scheduled":
+                self.paused, self.retrying = False, self.retrying or attributes.attempt > 1
             case "workflow_task_started":
                 self.verify()
                 self._in_task = len(self._waiting)
@@ -182,7 +199,7 @@ class History:
                 self.task_failure = TaskFailure(message, attributes.identity) if message else None
             case "workflow_task_completed":
                 seen, self._waiting = self._waiting[: self._in_task], self._waiting[self._in_task :]
-                self.task_failure = None
+                self.task_failure, self.retrying = None, False
                 self._last_task = event.event_id, len(self.fold.events), seen
                 self._do_task()
             case "workflow_execution_continued_as_new":

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterable, Iterator
 
-from perdure_protocol.events import Event, JobEnded, ReportedLate, Started
+from perdure_protocol.events import Event, JobEnded, Opening, ReportedLate, Started
 from perdure_protocol.manifest import Manifest
 from perdure_protocol.results import Rider
 from perdure_protocol.run import Entry, Run
@@ -12,14 +12,33 @@ from perdure_workflows.machine.core import Machine
 from perdure_workflows.machine.outputs import Output, Restart
 
 
+class _Restated:
+    """The values that an opening wrote out. A map has one for each finished item, so they are
+    listed only for a reader that looks for a value."""
+
+    def __init__(self, opening: Opening | None = None) -> None:
+        self._opening = opening
+        self._refs: set[str] | None = None
+
+    def changes_of(self, ref: str) -> tuple[StoredValue, ...]:
+        if self._opening is None or self._opening.changes is None:
+            return ()
+        if self._refs is None:
+            self._refs = set(refs_in(self._opening))
+        return (self._opening.changes,) if ref in self._refs else ()
+
+
 class Fold:
     def __init__(self, run_id: str, events: Iterable[Event] = ()) -> None:
         self.machine = Machine(run_id)
         self.events: list[Event] = []
         """The events fed so far, except those that the machine ignored."""
         self.log: list[Entry] = []
-        self.changes_by_ref: dict[str, list[StoredValue]] = {}
-        """For each value reference in an event, the lists of changes that may define it."""
+        self.log_lengths: list[int] = []
+        """For each of `events`, the length of the log after it."""
+        self.changes_by_ref: dict[str, tuple[StoredValue, ...]] = {}
+        """For each value reference in a report, the lists of changes that may define it."""
+        self._restated = _Restated()
         self.steps: dict[int, int] = {}
         """For each step, how many events lead to it."""
         self.manifests: dict[str, Manifest] = {}
@@ -41,6 +60,7 @@ class Fold:
         if any(isinstance(output, Restart) for output in outputs):
             self.log, self.steps, self.manifests_by_step = [], {}, {}
         self.log += (output for output in outputs if isinstance(output, Entry))
+        self.log_lengths.append(len(self.log))
         if self.run.manifest is not None:
             self.manifests[self.run.graph.options] = self.run.graph
         if self.run.root is not None:
@@ -48,7 +68,7 @@ class Fold:
                 self.steps.setdefault(step, len(self.events))
                 self.manifests_by_step.setdefault(step, self.run.graph)
         if isinstance(event, Started):
-            self._index(event.opening.changes, event.opening)
+            self._restated = _Restated(event.opening)
             for late in event.opening.run.late if event.opening.run else ():
                 self._index(late.report.changes, late.report.result)
         elif isinstance(event, ReportedLate):
@@ -62,7 +82,11 @@ class Fold:
     def _index(self, changes: StoredValue | None, source: object) -> None:
         if changes is not None:
             for ref in set(refs_in(source)):
-                self.changes_by_ref.setdefault(ref, []).append(changes)
+                self.changes_by_ref[ref] = (*self.changes_by_ref.get(ref, ()), changes)
+
+    def changes_of(self, ref: str) -> tuple[StoredValue, ...]:
+        """The lists of changes in this segment that may define a value."""
+        return *self._restated.changes_of(ref), *self.changes_by_ref.get(ref, ())
 
     def at(self, step: int) -> Run:
         """The run just after a step of this segment."""
@@ -77,13 +101,12 @@ class Fold:
         other.machine = copy.copy(self.machine)
         other.machine.run = self.run.clone()
         other.events, other.log, other.steps = list(self.events), list(self.log), dict(self.steps)
+        other.log_lengths = list(self.log_lengths)
         other.manifests, other.manifests_by_step = (
             dict(self.manifests),
             dict(self.manifests_by_step),
         )
-        other.changes_by_ref = {
-            ref: list(changes_by_ref) for ref, changes_by_ref in self.changes_by_ref.items()
-        }
+        other.changes_by_ref = dict(self.changes_by_ref)
         for event in events:
             other.feed(event)
         return other

@@ -4,6 +4,7 @@ The client plans in order to preview and refuse early. A worker plans again once
 flight, and only that plan is applied.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -18,6 +19,7 @@ from perdure_protocol.run import Entry, Run
 from perdure_workflows.history.timeline import Timeline
 from perdure_workflows.machine import takeover
 
+_EFFECTS_PER_TURN = 500
 _LASTING = ("command", "undo", "rollback", "migration", "upgrade")
 
 
@@ -87,15 +89,17 @@ def abandoned_steps(log: Sequence[Entry]) -> set[int]:
 
 
 def abandoned_entries(log: Sequence[Entry]) -> set[int]:
-    """The log indexes of the entries on branches that rollbacks abandoned."""
+    """The log indexes of the entries on branches that rollbacks abandoned.
+
+    Only later entries decide that, so `log` may lack its beginning.
+    """
     found: set[int] = set()
-    for end, rollback in enumerate(log):
-        if rollback.kind == "rollback" and rollback.since is not None:
-            found |= {
-                i
-                for i in range(end)
-                if log[i].step > rollback.since and log[i].kind not in _LASTING
-            }
+    earliest = math.inf  # The earliest step to which a later rollback went.
+    for index in reversed(range(len(log))):
+        if (entry := log[index]).kind == "rollback" and entry.since is not None:
+            earliest = min(earliest, entry.since)
+        elif entry.step > earliest and entry.kind not in _LASTING:
+            found.add(index)
     return found
 
 
@@ -163,7 +167,9 @@ async def plan_rollback(
     unused = {*order.keep, *order.repeat}
     if both := {*order.keep} & {*order.repeat}:
         raise InvalidValue(f"'{min(both)}' is under both --keep and --repeat. Choose one.")
-    for effect in reversed(await timeline.ledger(planning=True)):
+    for number, effect in enumerate(reversed(await timeline.ledger(planning=True)), 1):
+        if number % _EFFECTS_PER_TURN == 0:
+            await timeline.let_others_run()
         past = effect.step > order.to or effect.step in abandoned or effect.key in begun
         undone = effect.status == "undone" or undo_in_doubt(effect)
         if undone and not past:

@@ -2,6 +2,11 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from functools import partial
+from itertools import chain
+from typing import Protocol, TypeVar
+
+from pydantic_core import to_json
 
 from perdure_protocol.errors import InvalidValue, Unavailable
 from perdure_protocol.events import Started
@@ -14,7 +19,17 @@ from perdure_protocol.values import Change, Handle, StoredValue
 from perdure_workflows.history.fold import Fold
 from perdure_workflows.history.values import Values
 
+T = TypeVar("T")
+
 _REMEMBERED_BYTES = 16 * 2**20
+
+
+class Compute(Protocol):
+    async def __call__(self, work: Callable[[], T]) -> T: ...
+
+
+async def _at_once(work: Callable[[], T]) -> T:
+    return work()
 
 
 async def _no_run(run_id: str) -> None:
@@ -31,16 +46,23 @@ class Timeline:
         fetch: Callable[[Link], Awaitable[Fold]],
         unpack: Callable[[str], Awaitable[Json]],
         of_run: Callable[[str], Awaitable["Timeline | None"]] = _no_run,
+        compute: Compute = _at_once,
     ) -> None:
         self.latest = latest
         self.of_run = of_run
         """The timeline of another run, such as a child. None if it is gone or was terminated."""
+        self.compute = compute
+        """Does work that grows with the run, and has no I/O. In the API it uses a thread."""
         self._fetch, self._unpack = fetch, unpack
         self._earlier: dict[str, Fold] = {}
-        self._changes: dict[int, tuple[StoredValue, dict[str, Change]]] = {}
+        self._changes: dict[int, tuple[StoredValue, dict[str, Json]]] = {}
         self._stored_sizes: dict[int, int] = {}
         """Sizes of the `_changes` entries that came from the store, least recently used first."""
         self._values = Values()
+
+    async def let_others_run(self) -> None:
+        """For a long loop that cannot go to `compute`, since it may have to read something."""
+        await self.compute(lambda: None)
 
     async def segments(self) -> AsyncIterator[Fold]:
         """Newest first."""
@@ -54,7 +76,31 @@ class Timeline:
 
     async def log(self) -> list[Entry]:
         folds = [fold async for fold in self.segments()]
-        return [entry for fold in reversed(folds) for entry in fold.log]
+        return _log_of(folds)
+
+    async def last(self, count: int) -> list[Entry]:
+        """The end of the log. It reads only the segments that hold it."""
+        folds, found = [], 0
+        async for fold in self.segments():
+            folds.append(fold)
+            if (found := found + len(fold.log)) >= count:
+                break
+        return _log_of(folds)[max(0, found - count) :]
+
+    async def log_length(self) -> int:
+        return len(self.latest.log) + (await self.entries_before() or 0)
+
+    async def entries_before(self, *, most_segments: int | None = None) -> int | None:
+        """How many entries the earlier segments hold. None if counting would read too many."""
+        count, read = 0, 0
+        async for fold in self.segments():
+            count += len(fold.log) if read else 0
+            if (link := fold.run.previous) is None or link.entries is not None:
+                return count + ((link and link.entries) or 0)
+            if read == most_segments:
+                break
+            read += 1
+        return None
 
     async def ledger(self, *, planning: bool = False) -> list[LedgerEntry]:
         """Every effect, by its node's newest name, in the order of the steps that settled them.
@@ -63,22 +109,7 @@ class Timeline:
         them. So that never clears a doubt, and with `planning` it changes no status at all.
         """
         folds = [fold async for fold in self.segments()]
-        first = folds[-1].events[0] if folds[-1].events else None
-        effects = {e.key: e for e in first.opening.ledger} if isinstance(first, Started) else {}
-        ruled = True
-        for entry in await self.log():
-            if entry.kind == "rollback":
-                ruled = entry.since is not None
-            if entry.renames:
-                effects = {key: effect.renamed(entry.renames) for key, effect in effects.items()}
-            if (effect := entry.effect) is None:
-                continue
-            earlier = effects.get(effect.key, effect)
-            if entry.kind == "undo" and effect.after is None:  # A late result has only the status.
-                effect = earlier.with_status(effect.status)
-            if ruled or effect.status != "left" or not (planning or earlier.status == "unknown"):
-                effects[effect.key] = effect
-        return sorted(effects.values(), key=lambda effect: effect.step)
+        return await self.compute(lambda: _ledger_of(folds, planning))
 
     async def has_left(self, matches: Callable[[Manifest], bool]) -> bool:
         """Whether the run has migrated from a matching graph, as far as its past is readable."""
@@ -100,7 +131,7 @@ class Timeline:
         if found is None:
             run_id = self.latest.machine.id
             raise InvalidValue(f"Run {run_id} has no step {step}. See `perdure log {run_id}`.")
-        return found.at(step)
+        return await self.compute(partial(found.at, step))
 
     async def manifest_at(self, step: int) -> Manifest | None:
         """The manifest that wrote a step. None if that segment is gone, or is another run's."""
@@ -123,24 +154,47 @@ class Timeline:
 
     async def change(self, ref: str) -> Change:
         async for fold in self.segments():
-            for stored in fold.changes_by_ref.get(ref, ()):
+            for stored in fold.changes_of(ref):
                 if found := (await self._changes_in(stored)).get(ref):
-                    return found
+                    return Change.model_validate(found)
         raise Unavailable(f"The history of run {self.latest.machine.id} lacks the value {ref}.")
 
-    async def _changes_in(self, stored: StoredValue) -> dict[str, Change]:
+    async def _changes_in(self, stored: StoredValue) -> dict[str, Json]:
         key, sizes = id(stored), self._stored_sizes
         if key in self._changes:
             if key in sizes:
                 sizes[key] = sizes.pop(key)
             return self._changes[key][1]
-        changes = {each.ref: each for each in map(Change.model_validate, await self.open(stored))}
+        changes = {each["ref"]: each for each in await self.open(stored)}
         self._changes[key] = stored, changes
         # Continue-as-new limits a history's size, but not that of its stored changes, so cap those.
         if stored.address is not None:
-            sizes[key] = sum(len(change.model_dump_json()) for change in changes.values())
+            sizes[key] = len(to_json(changes))
             # Exclude the largest, or a snapshot would be fetched again for each value in it.
             while sum(sizes.values()) - max(sizes.values()) > _REMEMBERED_BYTES:
                 oldest = next(iter(sizes))
                 del sizes[oldest], self._changes[oldest]
         return changes
+
+
+def _log_of(folds: list[Fold]) -> list[Entry]:
+    return list(chain.from_iterable(fold.log for fold in reversed(folds)))
+
+
+def _ledger_of(folds: list[Fold], planning: bool) -> list[LedgerEntry]:
+    first = folds[-1].events[0] if folds[-1].events else None
+    effects = {e.key: e for e in first.opening.ledger} if isinstance(first, Started) else {}
+    ruled = True
+    for entry in _log_of(folds):
+        if entry.kind == "rollback":
+            ruled = entry.since is not None
+        if entry.renames:
+            effects = {key: effect.renamed(entry.renames) for key, effect in effects.items()}
+        if (effect := entry.effect) is None:
+            continue
+        earlier = effects.get(effect.key, effect)
+        if entry.kind == "undo" and effect.after is None:  # A late result has only the status.
+            effect = earlier.with_status(effect.status)
+        if ruled or effect.status != "left" or not (planning or earlier.status == "unknown"):
+            effects[effect.key] = effect
+    return sorted(effects.values(), key=lambda effect: effect.step)

@@ -67,6 +67,8 @@ def _advance(turn: Turn) -> None:
     if (run_task := _run_task(run)) is not None:
         if not in_flight and ready(turn, run.run_task):
             run.segment.late = []
+            if isinstance(run_task, jobs.ContinueAsNew):  # Only now, as a map may hold thousands.
+                run_task.refs = list(dict.fromkeys(refs_in(run)))
             schedule(turn, run.run_task, run_task)
     elif not exclusive.may_work(turn):
         return
@@ -105,7 +107,7 @@ def _run_task(run: Run) -> RunTask | None:
     if run.rollback is not None and run.rollback.reopens:  # First verify the reopened history.
         return jobs.Plan(order=run.rollback.order, reopens=True, canceled=run.rollback.canceled)
     if (full or segment.borrowed) and overdue:
-        return jobs.ContinueAsNew(events=segment.events, refs=list(dict.fromkeys(refs_in(run))))
+        return jobs.ContinueAsNew(events=segment.events)
     if run.rollback is not None:
         return jobs.Plan(order=run.rollback.order)
     # An activity's result is recorded by the new graph. Until then its effect cannot be undone.

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from temporalio.client import Client
 
@@ -15,6 +16,9 @@ from perdure_workflows.runs.reading import Reader
 from perdure_workflows.temporal.requests import now_ms
 from perdure_workflows.temporal.visibility import workers
 
+if TYPE_CHECKING:
+    from perdure_workflows.runs.cached_reading import RunCache
+
 _WORKERS_ASKED_EVERY_MS = 10_000
 
 
@@ -26,12 +30,16 @@ class Connection:
     clock: Callable[[], int] = now_ms
     format: int = FORMAT
     """The newest format that this connection may give a new run."""
+    cache: "RunCache | None" = None
+    """If set, all readers share what they have read."""
     _worker_formats: dict[str, tuple[int, int]] = field(default_factory=dict)
     """By strategy: the newest format that all its workers read, and when that entry expires."""
     _asking: PerProcess[asyncio.Lock] = field(default_factory=lambda: PerProcess(asyncio.Lock))
     """A forked child must not wait for a call of its parent's."""
 
     def reader(self, run_id: str) -> Reader:
+        if self.cache is not None:
+            return self.cache.reader(self.temporal, self.blobs, run_id, self.clock)
         return Reader(self.temporal, self.blobs, run_id, self.clock)
 
     async def format_for(self, strategy: str) -> int:

@@ -1,5 +1,7 @@
 """Reads a run's state at any step, its final state, and its log, in the form that users get."""
 
+from functools import partial
+
 from perdure_protocol import patches
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.records import Json
@@ -33,15 +35,25 @@ async def result(reader: Reader, every: float) -> Json | Status:
     return await state_at(view, None) if status.status == "completed" else status
 
 
+async def log_of(timeline: Timeline, *, changes: bool, last: int | None) -> list[LogEntry]:
+    if last is not None and (type(last) is not int or last < 0):
+        raise InvalidValue(f"last= takes a number of entries, 0 or more, and got {last!r}.")
+    log = await (timeline.log() if last is None else timeline.last(last))
+    return await entries(timeline, log, changes=changes)
+
+
 async def entries(
-    timeline: Timeline, log: list[Entry], *, changes: bool, start: int = 0, end: int | None = None
+    timeline: Timeline, log: list[Entry], *, changes: bool, most: int | None = None
 ) -> list[LogEntry]:
-    """The log entries from `start` to `end`. State changes are computed only for that range."""
-    abandoned, lines = abandoned_entries(log), []
-    for index, entry in enumerate(log[start:end], start):
-        line = LogEntry.of(entry, abandoned=index in abandoned)
-        if changes and entry.before and entry.after:
-            before = await timeline.value(entry.before)
-            line.changes = patches.diff(before, await timeline.value(entry.after))
-        lines.append(line)
+    """The first `most` entries of `log`, which may begin anywhere, but must reach to the end."""
+    lines = await timeline.compute(partial(_lines, log, most))
+    for line, entry in zip(lines, log if changes else (), strict=False):
+        if entry.before and entry.after:
+            before, after = await timeline.value(entry.before), await timeline.value(entry.after)
+            line.changes = await timeline.compute(partial(patches.diff, before, after))
     return lines
+
+
+def _lines(log: list[Entry], most: int | None) -> list[LogEntry]:
+    abandoned = abandoned_entries(log)
+    return [LogEntry.of(entry, abandoned=i in abandoned) for i, entry in enumerate(log[:most])]

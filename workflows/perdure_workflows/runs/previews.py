@@ -33,14 +33,11 @@ class Seen(NamedTuple):
     @classmethod
     async def of(cls, view: RunView, order: RollbackOrder, plan: RollbackSteps) -> Self:
         run, names = view.run, [sorted(set(each)) for each in (order.keep, order.repeat)]
-        fates = (
-            [(effect.key, effect.status) for effect in await view.timeline.ledger()],
-            [[effect.key for effect in group] for group in _groups(plan).values()],
-            [each.shown.attempt for each in unresolved(run)],
-        )
+        ledger = await view.timeline.ledger()
+        fates = await view.timeline.compute(lambda: _fates(run, ledger, plan))
         asked = digest(view.journal.run_id, run.uid, order.to, order.set, names)
         ended = int(run.ending is not None)
-        digests = asked[:10], digest(fates)[:10], digest(await _decisions(view))[:6]
+        digests = asked[:10], fates[:10], digest(await _decisions(view))[:6]
         return cls(run.step, run.epoch, run.intents, ended, *digests)
 
     @classmethod
@@ -81,6 +78,15 @@ class Seen(NamedTuple):
             raise _stale(view, "an effect or an undo was settled, tried again or changed")
 
 
+def _fates(run: Run, ledger: list[LedgerEntry], plan: RollbackSteps) -> str:
+    fates = (
+        [(effect.key, effect.status) for effect in ledger],
+        [[effect.key for effect in group] for group in _groups(plan).values()],
+        [each.shown.attempt for each in unresolved(run)],
+    )
+    return digest(fates)
+
+
 async def _decisions(view: RunView) -> list[str]:
     """The run's decisions in words, oldest first. With no worker up, one changes nothing else."""
     made = [(e.summary, e.by) for e in await view.timeline.log() if e.kind == "decision"]
@@ -98,15 +104,20 @@ def _stale(view: RunView, change: str) -> InvalidValue:
 
 
 async def describe(view: RunView, order: RollbackOrder, plan: RollbackSteps) -> RollbackPlan:
-    groups, ahead = _groups(plan), _effects_ahead(view.run, plan)
+    token = (await Seen.of(view, order, plan)).token
+    return await view.timeline.compute(lambda: _described(view.run, order, plan, token))
+
+
+def _described(run: Run, order: RollbackOrder, plan: RollbackSteps, token: str) -> RollbackPlan:
+    groups, ahead = _groups(plan), _effects_ahead(run, plan)
     newest_first = sorted(chain(*groups.values(), plan.undone), key=lambda e: -e.step)
     redone = {e.key for e in (*plan.undo, *plan.leave, *plan.undone) if e.node in ahead}
     return RollbackPlan(
         to=order.to,
         **{name: [Effect.of(effect) for effect in group] for name, group in groups.items()},
-        in_doubt=[doubt for effect in newest_first if (doubt := _doubt(view.run, effect))],
+        in_doubt=[doubt for effect in newest_first if (doubt := _doubt(run, effect))],
         again=[Effect.of(effect) for effect in newest_first if effect.key in redone],
-        token=(await Seen.of(view, order, plan)).token,
+        token=token,
     )
 
 

@@ -52,7 +52,10 @@ _SCHEDULED = PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
 
 @dataclass
 class RunView:
-    """A run at one moment. It is valid only until its reader reads further."""
+    """A run at one moment. It is valid only until its reader reads further.
+
+    Change nothing in it: in the API, other requests share its parts.
+    """
 
     journal: Journal
     at_ms: int
@@ -165,8 +168,7 @@ class Reader:
             raise RunNotFound(
                 f"'{self._run_id}' is a Temporal workflow, but not a run of Perdure's."
             )
-        journal = self._follow(info.execution.run_id)
-        await journal.read(until=lambda history: history.length >= info.history_length)
+        journal = await self._read(info.execution.run_id, info.history_length)
         if journal.history.length == info.history_length:
             journal.history.verify()
         return await self._latest(journal)
@@ -175,9 +177,7 @@ class Reader:
         """Waits for the run's history to grow, unless it has closed."""
         if (journal := self._journal) is None:
             return await self.view()
-        length = journal.history.length
-        await journal.read(until=lambda history: history.length > length)
-        return await self._latest(journal)
+        return await self._latest(await self._read(journal.execution, journal.history.length + 1))
 
     async def unless_unreadable(self, waiting: Awaitable[T]) -> T | Status:
         """Returns the result of `waiting`, or the run's status if no worker can read the run.
@@ -186,7 +186,7 @@ class Reader:
         this reader has seen a task fail, a second reader polls the full status.
         """
         task = asyncio.ensure_future(waiting)
-        second = Reader(self._temporal, self._blobs, self._run_id, self._clock)
+        second = self._another(self._run_id)
         try:
             while not (await asyncio.wait([task], timeout=_FAILING_LOOKS_EVERY))[0]:
                 if self._saw_task_fail() and (status := await second.status()).status == "blocked":
@@ -230,9 +230,7 @@ class Reader:
             async def status_of(id: str) -> Status | None:
                 if id in (askers := (*self._askers, self._run_id)):
                     return None
-                other = known.pop(id, None) or type(self)(
-                    self._temporal, self._blobs, id, self._clock
-                )
+                other = known.pop(id, None) or self._another(id)
                 other._askers, self._others[id] = askers, other
                 return await other.status()
 
@@ -284,15 +282,19 @@ class Reader:
             return False
         return bool((await memo_value(self._temporal, info, wire.MEMO))["status"] == "working")
 
-    def _follow(self, execution: str) -> Journal:
+    def _another(self, run_id: str) -> "Reader":
+        return type(self)(self._temporal, self._blobs, run_id, self._clock)
+
+    async def _read(self, execution: str, length: int) -> Journal:
+        """Follows an execution until its history has that many events, or ends."""
         if self._journal is None or self._journal.execution != execution:
             self._journal = Journal(self._temporal, self._blobs, self._run_id, execution)
+        await self._journal.read(until=lambda history: history.length >= length)
         return self._journal
 
     async def _latest(self, journal: Journal) -> RunView:
         while (successor := journal.history.successor) is not None:
-            journal = self._follow(successor)
-            await journal.read(until=lambda history: history.length > 0)
+            journal = await self._read(successor, 1)
         return RunView(journal, self._clock(), await unstarted_jobs(self._temporal, journal))
 
     async def status(self) -> Status:

@@ -13,6 +13,7 @@ from perdure_protocol.run import Entry
 from perdure_protocol.store_records import OutputBatch, Showing
 from perdure_store.blob_store import BlobStore
 from perdure_store.envelope import unwrap
+from perdure_workflows.history.log_tail import LogTail
 from perdure_workflows.runs.reading import Reader
 from perdure_workflows.runs.views import LogEntry, Status
 
@@ -69,26 +70,28 @@ StreamEvent: TypeAlias = TextEvent | DataEvent | ResetEvent | LogEvent | StatusE
 async def stream(
     reader: Reader, blobs: BlobStore | None, run_id: str, after: int | None
 ) -> AsyncGenerator[StreamEvent]:
-    feed, merger = _Feed(blobs, run_id), _Merger(after)
-    news, last = await _news(reader, None), None
+    feed, merger, tail = _Feed(blobs, run_id), _Merger(after), LogTail(after)
+    news, last = await _news(reader, tail, None), None
+    merger.add(news.entries)
     looking: asyncio.Task[_News] | None = None
     try:
         while True:
             # Read history before the feed, so that the feed has the output of every logged step.
             async for batch in feed.batches(news):
-                for event in merger.output(batch, news.log):
+                for event in merger.output(batch):
                     yield event
-            for event in merger.log(news.log):
+            for event in merger.log():
                 yield event
             if news.status != last:
                 yield StatusEvent(status=(last := news.status))
             if news.status.closed:
                 return
-            looking = looking or asyncio.create_task(_news(reader, news))
+            looking = looking or asyncio.create_task(_news(reader, tail, news))
             pause = _POLL_SECONDS if news.busy else _IDLE_POLL_SECONDS
             await asyncio.wait([looking], timeout=pause if blobs else None)
             if looking.done():
                 news, looking = looking.result(), None
+                merger.add(news.entries)
     finally:
         if looking is not None:
             looking.cancel()
@@ -102,22 +105,23 @@ async def follow(
 
     While the run waits for a key or has children, it also yields after `every` seconds.
     """
-    told, last, view = 0, None, await reader.view()
+    tail, last, view = LogTail(), None, await reader.view()
     await reader.status_at(view)  # Adds to the view what waitlists and children say.
     while True:
-        log, status = await view.journal.timeline.log(), view.status()
+        new, status = await tail.new(view.journal.timeline), view.status()
         tied = bool(view.found_elsewhere or status.children)
-        if len(log) > told or status != last or tied:
-            yield [LogEntry.of(entry, abandoned=False) for entry in log[told:]], status
+        if new or status != last or tied:
+            yield [LogEntry.of(entry, abandoned=False) for entry in new], status
         if status.closed:
             return
-        told, last = max(told, len(log)), status
+        last = status
         view = await reader.next_whole(within=every if tied else None)
 
 
 @dataclass(frozen=True)
 class _News:
-    log: list[Entry]
+    entries: list[Entry]
+    """Those that are new."""
     status: Status
     uid: str
     jobs: int
@@ -126,11 +130,11 @@ class _News:
     """A child or a waitlist may change the status, which this run's history would not show."""
 
 
-async def _news(reader: Reader, last: _News | None) -> _News:
+async def _news(reader: Reader, tail: LogTail, last: _News | None) -> _News:
     view = await reader.next_whole(within=_ELSEWHERE_SECONDS if last and last.elsewhere else None)
-    log, run = await view.journal.timeline.log(), view.journal.history.fold.run
+    new, run = await tail.new(view.journal.timeline), view.journal.history.fold.run
     busy = any(progress.job is not None for progress in run.all_progress())
-    return _News(log, view.status(), run.uid, run.jobs, busy, bool(view.found_elsewhere))
+    return _News(new, view.status(), run.uid, run.jobs, busy, bool(view.found_elsewhere))
 
 
 class _Feed:
@@ -179,18 +183,22 @@ class _Merger:
 
     def __init__(self, after: int | None) -> None:
         self._after = -1 if after is None else after
-        self._told = self._step = 0
+        self._step = 0
+        self._untold: deque[Entry] = deque()
         self._tries: dict[str, _Try] = {}
 
-    def log(self, log: list[Entry], until_ms: int | None = None) -> Iterator[StreamEvent]:
-        while self._told < len(log) and (until_ms is None or log[self._told].at_ms <= until_ms):
-            entry = log[self._told]
-            self._told, self._step = self._told + 1, entry.step
+    def add(self, entries: list[Entry]) -> None:
+        self._untold += entries
+
+    def log(self, until_ms: int | None = None) -> Iterator[StreamEvent]:
+        while self._untold and (until_ms is None or self._untold[0].at_ms <= until_ms):
+            entry = self._untold.popleft()
+            self._step = entry.step
             if entry.step > self._after:
                 yield LogEvent(entry=LogEntry.of(entry, abandoned=False))
 
-    def output(self, batch: OutputBatch, log: list[Entry]) -> Iterator[StreamEvent]:
-        yield from self.log(log, batch.at_ms)
+    def output(self, batch: OutputBatch) -> Iterator[StreamEvent]:
+        yield from self.log(batch.at_ms)
         known = self._tries.setdefault(batch.key, _Try())
         if self._step < self._after or (effect := known.take(batch)) == "ignore":
             return
