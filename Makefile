@@ -20,7 +20,7 @@ test: .venv/.dev
 
 # The console. Needs Chromium, on PATH or in PERDURE_TEST_CHROMIUM.
 test-browser: .venv/.dev
-	$(PYTEST) -n 2 --dist worksteal -m browser tests/console
+	$(PYTEST) -n 2 --dist worksteal -m "browser and not slow" tests/console
 
 # The full size of each large scenario.
 test-slow: .venv/.dev

@@ -48,7 +48,7 @@ async def search(http, runs):
     """The first search has to list every run. The second, as when a person types on, need not."""
     met = True
     for which, number in (("first", runs // 2 + 7), ("second", runs - 3)):
-        seconds, page = await timed(http, "/api/approvals", q=f"A{number}", order="deadline")
+        seconds, page = await timed(http, "/api/approvals/search", q=f"A{number}", order="deadline")
         print(f"The {which} search for one request: {seconds:.3f} s")
         found = [request["run"] for request in page["items"]]
         met &= found == [f"refund-{number}"] and seconds < SEARCH_SECONDS

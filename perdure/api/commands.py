@@ -19,10 +19,8 @@ from perdure_protocol.commands import Name, Text
 from perdure_protocol.records import digest
 from perdure_protocol.run import Verdict
 from perdure_protocol.usage import Budget
-from perdure_workflows.machine.turn import refused
-from perdure_workflows.runs.resolving import retry_ids
+from perdure_workflows.runs import commanding, resolving
 from perdure_workflows.runs.sending import new_id
-from perdure_workflows.runs.unresolved import doubts_token
 from perdure_workflows.runs.views import Status
 
 router = APIRouter(prefix="/api/runs", tags=["Commands"])
@@ -86,7 +84,7 @@ class Cancel(Body):
 
 class Bound(Body):
     seen: Name | None = None
-    """From the overview. It is refused if the run has other doubts by now, or another hold."""
+    """From the overview. It is refused if the run's doubts, hold, pause or undoing have changed."""
 
 
 class BoundCancel(Cancel, Bound):
@@ -137,30 +135,14 @@ class _Sending:
         self._run, self._caller = run, caller
         self._id = command_id(caller, key, *scope) or new_id()
 
-    async def by(
-        self, method: Callable[..., Awaitable[Verdict]], seen: str | None = None, **fields: Any
-    ) -> Answer:
-        verdict = await self._unseen(seen) or await method(
-            **fields, by=self._caller.name, command_id=self._id
-        )
+    async def by(self, method: Callable[..., Awaitable[Verdict]], **fields: Any) -> Answer:
+        verdict = await method(**fields, by=self._caller.name, command_id=self._id)
         if verdict.outcome == "refused":
             return Answer({**verdict.model_dump(), "detail": verdict.reason}, 409)
         if verdict.accepted:
             return Answer(verdict.model_dump())
         place = f"/api/runs/{quote(self._run.id, safe='')}/verdicts/{self._id}"
         return Answer(verdict.model_dump(), 202, {"Location": place})
-
-    async def _unseen(self, seen: str | None) -> Verdict | None:
-        """A command that has arrived before gets its first verdict, whatever has changed."""
-        if seen is None:
-            return None
-        run = (await self._run._reader().view()).run
-        if seen == doubts_token(run) or {self._id, *retry_ids(self._id)} & run.verdicts.keys():
-            return None
-        return refused(
-            f"What is in doubt or held in run {self._run.id} has changed since you looked. "
-            "Nothing was done. Look at it again."
-        )
 
 
 _VERDICT: dict[str, Any] = {
@@ -226,7 +208,12 @@ async def resume(
     caller: Operator, run: TheRun, body: Bound | None = None, key: Key = None
 ) -> Answer:
     """Goes on from a pause, and gives whatever is blocked a fresh set of tries."""
-    return await _Sending(run, caller, key, "resume").by(run.resume, **dict(body or Bound()))
+
+    async def send(by: str, command_id: str) -> Verdict:
+        seen = body.seen if body else None
+        return await resolving.resume(run._connection, run.id, by=by, id=command_id, seen=seen)
+
+    return await _Sending(run, caller, key, "resume").by(send)
 
 
 @router.post("/{id}/cancel", **_VERDICT)
@@ -234,7 +221,11 @@ async def cancel(
     caller: Operator, run: TheRun, body: BoundCancel | None = None, key: Key = None
 ) -> Answer:
     """With `undo`, first takes back each effect that has an undo."""
-    return await _Sending(run, caller, key, "cancel").by(run.cancel, **dict(body or BoundCancel()))
+
+    async def send(command_id: str, **fields: Any) -> Verdict:
+        return await commanding.command(run._connection, run.id, "cancel", command_id, **fields)
+
+    return await _Sending(run, caller, key, "cancel").by(send, **dict(body or BoundCancel()))
 
 
 @router.post("/{id}/budget", **_VERDICT)

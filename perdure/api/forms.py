@@ -14,9 +14,7 @@ from perdure_workflows.runs.unresolved import unresolved
 
 
 class Form(Record):
-    """`fields` is a JSON Schema."""
-
-    fields: Json
+    json_schema: Json
     value: Json = None
 
 
@@ -26,7 +24,7 @@ async def of_edit(view: RunView, request_id: str) -> Form:
         if request.id != request_id:
             continue
         whole, specs = await _at(view, loc), view.run.graph.nodes
-        schema, subject = whole.fields, specs[loc.visit.node].subject
+        schema, subject = whole.json_schema, specs[loc.visit.node].subject
         tool = specs.get(loc.visit.node.removesuffix(".approval"))
         if subject and tool and tool.arguments:
             schema = start = without_names(tool.arguments)
@@ -36,7 +34,11 @@ async def of_edit(view: RunView, request_id: str) -> Form:
         names = request.terms.editable
         properties = {name: _inside(schema, start, name) for name in names}
         return Form(
-            fields={"type": "object", "properties": properties, "$defs": schema.get("$defs", {})},
+            json_schema={
+                "type": "object",
+                "properties": properties,
+                "$defs": schema.get("$defs", {}),
+            },
             value={name: pick(value, name) for name in names},
         )
     raise InvalidValue(f"Request {request_id} is no longer open.")
@@ -57,20 +59,20 @@ async def of_rollback(view: RunView, step: int) -> Form:
             f"Step {step} has the state of an older version. To change it as it goes back, use "
             "`perdure rollback --set`."
         )
-    return Form(fields=without_names(view.run.graph.graphs[""].state), value=value)
+    return Form(json_schema=without_names(view.run.graph.graphs[""].state), value=value)
 
 
 async def of_start(backend: Backend, strategy: str) -> Form:
     """Without the strategy's code, it goes by the graph of a recent run."""
     if strategy in backend.programs:
-        return Form(fields=without_names(backend.programs[strategy].manifest.graphs[""].state))
+        return Form(json_schema=without_names(backend.programs[strategy].manifest.graphs[""].state))
     client, wanted = backend.client, listing.Filter(strategy)
     query = await wanted.query_for(client.temporal)
     runs, _ = await listing.page(client.temporal, wanted, query, size=20)
     if newest := max(runs, key=lambda run: (run.version or 0, run.started_ms), default=None):
         view = await client.run(newest.id)._reader().view()
         if view.run.manifest is not None:
-            return Form(fields=without_names(view.run.graph.graphs[""].state))
+            return Form(json_schema=without_names(view.run.graph.graphs[""].state))
     raise InvalidValue(
         f"The API has no code of '{strategy}', and no worker has taken a recent run of it. Check "
         "the name, or start the API with that TARGET."
@@ -80,7 +82,7 @@ async def of_start(backend: Backend, strategy: str) -> Form:
 async def _at(view: RunView, loc: Location) -> Form:
     manifest = view.run.graph
     schema = manifest.graphs[manifest.owner(parent(loc.visit.node))].state
-    return Form(fields=without_names(schema), value=await view.timeline.value(loc.state))
+    return Form(json_schema=without_names(schema), value=await view.timeline.value(loc.state))
 
 
 def _inside(root: Json, schema: Json, name: str) -> Json:

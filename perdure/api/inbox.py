@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from perdure.api import pages
+from perdure.api.access import Caller
 from perdure.client.client import Client
 from perdure.client.many import approvals_of, read_each
 from perdure_protocol.decisions import ApprovalRequest, Brief
@@ -29,16 +30,19 @@ SEARCHED_RUNS = 20_000
 _NEVER_MS = 2**53
 _KEPT_TIMES = 4  # A list is used again for so many times as long as it took to make.
 _KEPT_SECONDS = 10
-_READ_KEPT_SECONDS = 60
+_READ_KEPT_SECONDS = 600
 _BATCHES = 5  # The most for one page. Only a list that lags needs more than one.
 
 
 class Inbox(pages.Page[ApprovalRequest]):
     unreadable: dict[str, str]
     """The runs of this page whose requests could not be read, each with the reason."""
-    strategies: list[str] = []
-    """In a search: all those that have an open request."""
-    complete: bool = True
+
+
+class Found(Inbox):
+    strategies: list[str]
+    """All those that have an open request."""
+    complete: bool
     """False if more runs wait than a search covers."""
 
 
@@ -65,15 +69,16 @@ class Entry(NamedTuple):
 class Search:
     words: str
     strategy: str | None
-    person: str | None
+    decider: Caller | None
     order: Order
 
     def matches(self, entries: list[Entry], now_ms: int) -> Iterator[Entry]:
-        words = self.words.casefold().split()
-        for each in entries:
+        words, decider = self.words.casefold().split(), self.decider
+        for each in entries if decider is None or "approve" in decider.roles else ():
             if (
                 self.strategy in (None, each.strategy)
-                and (self.person is None or each.brief.waits_for(self.person, now_ms))
+                and not each.brief.is_overdue(now_ms)
+                and (decider is None or each.brief.waits_for(decider.name, now_ms))
                 and all(word in each.text for word in words)
             ):
                 yield each
@@ -93,21 +98,28 @@ class _Listing:
     until: float = float("inf")
 
 
+class _Read(NamedTuple):
+    """What the history of a run had, whose summary lacks its requests."""
+
+    summary: Listed
+    until: float
+    briefs: list[Brief]
+
+
 class Requests:
     """Searches the runs' summaries. All who ask at about the same time share one list of them."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
         self._listing: asyncio.Task[_Listing] | None = None
-        self._read: dict[str, tuple[Listed, float, list[Brief]]] = {}
-        """For each run whose summary lacks its requests: what its history had, and until when."""
+        self._read: dict[str, _Read] = {}
 
-    async def search(self, search: Search, limit: int, cursor: str | None) -> Inbox:
+    async def search(self, search: Search, limit: int, cursor: str | None) -> Found:
         after, known = _place_in(cursor), await self._shared_listing()
         now_ms = self._client._connection.clock()
         found = sorted(search.matches(known.entries, now_ms), key=search.place)
         left = [each for each in found if after is None or search.place(each) > after]
-        page = Inbox(
+        page = Found(
             items=[],
             next=None,
             total=len(found),
@@ -128,6 +140,8 @@ class Requests:
         found, unreadable = await read_each(runs, approvals_of)
         live = {(request.run, request.id): request for each in found for request in each}
         items = [live[name] for each in batch if (name := (each.run, each.brief.id)) in live]
+        for gone in (each for each in batch if (each.run, each.brief.id) not in live):
+            self._read.pop(gone.run, None)
         page.items += items
         page.total -= len(batch) - len(items)
         page.unreadable |= unreadable
@@ -147,7 +161,7 @@ class Requests:
                 break
             runs[run.id] = run
         self._read = {
-            id: e for id, e in self._read.items() if runs.get(id) == e[0] and began < e[1]
+            id: e for id, e in self._read.items() if runs.get(id) == e.summary and began < e.until
         }
 
         async def read(run_id: str) -> None:
@@ -161,11 +175,11 @@ class Requests:
             briefs = [Brief.of(request) for _, request in open_requests(view.run)]
             # Such a summary need not change with its requests. A parked run's seldom do.
             seconds = _READ_KEPT_SECONDS if len(briefs) == 1 else 0
-            self._read[run_id] = runs[run_id], time.monotonic() + seconds, briefs
+            self._read[run_id] = _Read(runs[run_id], time.monotonic() + seconds, briefs)
 
         await for_each((id for id in runs if not (runs[id].approvals or id in self._read)), read)
         for run in runs.values():
-            for brief in self._read[run.id][2] if run.id in self._read else run.approvals:
+            for brief in self._read[run.id].briefs if run.id in self._read else run.approvals:
                 text = " ".join([run.id, run.strategy, *run.labels.values(), brief.id, brief.text])
                 made.entries.append(Entry(run.id, run.strategy, brief, text.casefold()))
         made.until = time.monotonic() + min(_KEPT_TIMES * (time.monotonic() - began), _KEPT_SECONDS)

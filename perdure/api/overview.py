@@ -10,8 +10,7 @@ from perdure_protocol.decisions import moment
 from perdure_protocol.position import active_visits
 from perdure_protocol.records import Json, Record
 from perdure_protocol.usage import Budget
-from perdure_workflows.runs import log_and_state
-from perdure_workflows.runs.unresolved import doubts_token
+from perdure_workflows.runs import as_seen, log_and_state
 from perdure_workflows.runs.views import Effect, LogEntry, Status
 
 
@@ -29,7 +28,8 @@ class Overview(Record):
     state: Json
     """None if the run never had one, or no worker has taken it yet."""
     seen: str
-    """An opaque token of the doubts and the hold that the run has, for `resume` and `cancel`."""
+    """An opaque token of the run's doubts, hold, pause and undoing, for `resume` and `cancel`."""
+    undoing: bool
     live_after: int
     """The events after this step have all the live output of the steps that are at work."""
     has_agent: bool
@@ -53,7 +53,8 @@ async def overview(handle: Run[Any], most_effects: int | None = None) -> Overvie
         started_at=moment(log[0].at_ms) if log else None,
         updated_at=moment(log[-1].at_ms) if log else None,
         state=await timeline.value(run.root.state) if run.root and run.root.state else None,
-        seen=doubts_token(run),
+        seen=as_seen.token_of(view),
+        undoing=as_seen.is_undoing(run),
         live_after=min(at_work, default=run.step),
         has_agent=bool(run.manifest and any(map(run.graph.is_agent, run.graph.graphs))),
     )

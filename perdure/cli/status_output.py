@@ -142,6 +142,8 @@ def request_rows(request: "ApprovalRequest") -> Iterator[tuple[str, Cell]]:
     yield "Question", text(one_line(request.question), "bold")
     for index, (name, value) in enumerate(request.shown.items()):
         yield "" if index else "Shown", f"{name} = {output.to_json(value)}"
+    for index, (name, value) in enumerate(request.edited.items()):
+        yield "" if index else "Edited", f"{name} = {output.to_json(value)}"
     if request.editable:
         yield "Editable", ", ".join(request.editable)
     if request.answer_schema is not None:

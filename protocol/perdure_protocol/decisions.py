@@ -137,6 +137,8 @@ class Request(Record):
     votes: list[str] = []
     ballots: list[Ballot] = []
     decision: Decision | None = None
+    edited: dict[str, Json] = {}
+    """What earlier approvers of a quorum have set. It need not be among the shown values."""
 
     def allowed(self, at_ms: int) -> list[str] | None:
         """Who may decide at that time. None if anyone may."""
@@ -158,20 +160,24 @@ class Brief(Record):
     escalates_ms: int | None = None
     escalate_to: list[str] = []
     votes: list[str] = []
+    pending: list[str] = []
+    """Those whose decisions wait for a worker."""
 
     @classmethod
     def of(cls, request: Request) -> "Brief":
         terms, most = request.terms, limits.SEARCHED_CHARS
-        question = terms.question[: most // 2 if terms.shown else most]
+        values = " ".join(islice(_texts(terms.shown), most))
+        question = terms.question[: max(most // 2, most - len(values) - 1)]
         return cls(
             id=request.id,
-            text=" ".join([question, *islice(_texts(terms.shown), most // 2)])[:most],
+            text=f"{question} {values}"[:most],
             opened_ms=request.opened_ms,
             expires_ms=request.expires_ms,
             approvers=terms.approvers,
             escalates_ms=request.escalates_ms,
             escalate_to=terms.escalate_to,
             votes=[*request.votes],
+            pending=[ballot.decision.by or "" for ballot in request.ballots],
         )
 
     def waits_for(self, name: str, at_ms: int) -> bool:
@@ -179,7 +185,11 @@ class Brief(Record):
         may = (
             self.approvers is None or name in self.approvers or (late and name in self.escalate_to)
         )
-        return may and person(name) not in map(person, self.votes)
+        return may and person(name) not in map(person, [*self.votes, *self.pending])
+
+    def is_overdue(self, at_ms: int) -> bool:
+        """It takes no decision, though no worker may yet have let it expire."""
+        return not self.pending and self.expires_ms is not None and self.expires_ms <= at_ms
 
 
 def _texts(value: Json) -> Iterator[str]:
@@ -232,6 +242,8 @@ class ApprovalRequest(View):
     escalated: bool = False
     pending: list[Decision] = []
     """The decisions that wait for a worker, which takes them in this order and may refuse any."""
+    edited: dict[str, Json] = Field(default={}, exclude_if=lambda edited: not edited)
+    """The fields that earlier approvers of a quorum have set. A yes is also a yes to these."""
 
     @classmethod
     def of(cls, request: Request, run: str, path: str, now_ms: int) -> "ApprovalRequest":
@@ -250,6 +262,7 @@ class ApprovalRequest(View):
             votes=request.votes,
             escalated=request.escalates_ms is not None and now_ms >= request.escalates_ms,
             pending=[ballot.decision for ballot in request.ballots],
+            edited=request.edited,
         )
 
 

@@ -101,6 +101,8 @@ class Rule(Enum):
     """A summary has no usage."""
     APPROVALS_IN_SUMMARY = auto()
     """A summary does not say what its run asks."""
+    EDITS_SHOWN = auto()
+    """A request that an edit opened does not say what was edited."""
     DERIVED_LABELS = auto()
     """No labels are made of the state."""
     TRACEBACKS = auto()

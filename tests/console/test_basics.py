@@ -27,7 +27,7 @@ async def test_a_person_edits_and_approves_and_other_tabs_are_told_who(
     watching, stale = [await visit(url, "bob", inbox) for _ in range(2)]
     for other in (watching, stale):
         await expect(other.locator(".request")).to_have_count(1)
-    await stale.route("**/api/approvals*", lambda route: route.abort())
+    await stale.route("**/api/approvals/search*", lambda route: route.abort())
 
     page = await tab(f"{url}/#/{inbox}")
     await page.get_by_label("Token").fill("not-the-token")

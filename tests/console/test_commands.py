@@ -1,5 +1,7 @@
 """A command acts only on what its sender saw, and counts once. The bank counts the effects."""
 
+import asyncio
+
 import pytest
 from playwright.async_api import expect
 
@@ -178,6 +180,30 @@ async def test_a_message_is_sent_once_though_its_answer_is_lost(api, world, bank
         "bye",
     ]
     assert bank.names() == ["think"]
+
+
+async def test_what_is_unsettled_stays_in_sight_and_no_dialog_follows_to_another_page(
+    paid, bank, visit
+):
+    url, run = await paid()
+    page, held = await visit(url, "otto", f"runs/{run.id}"), asyncio.Queue()
+    await page.route("**/rollback?*", held.put, times=1)
+    await button(page, "Back to 0…").click()
+    preview = await held.get()
+    async with page.expect_event("requestfailed"):
+        await page.get_by_role("link", name="Versions").click()
+    await preview.continue_()
+    await page.go_back()
+    await button(page, "Back to 0…").click()
+    await expect(dialog(page)).to_contain_text(run.id)
+    await page.route("**/rollback", lambda route: route.abort(), times=1)
+    await button(page, "Roll back").click()
+    await button(page, "Close").click()
+    await page.get_by_role("link", name="Versions").click()
+    await button(page.locator("#tray"), "Send it again").click()
+    await expect(page.locator("#tray")).to_contain_text("The rollback was accepted.")
+    await run.wait()
+    assert bank.names() == ["pay", "reverse"]
 
 
 async def test_with_no_worker_each_decision_is_followed_to_its_verdict(

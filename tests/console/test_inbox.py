@@ -63,6 +63,7 @@ async def test_older_cards_are_kept_true_and_new_ones_move_no_button(serve, aski
     page = await visit((await serve()).url, "ada", f"inbox?strategy={name}")
     await button(page, "Show more requests").click()
     await expect(questions(page)).to_have_count(22)
+    await page.locator(".request").last.scroll_into_view_if_needed()
     below = await page.locator(".request").last.bounding_box()
     await runs[1].reject(by="bob")
     await expect(page.locator(".request").nth(20)).to_contain_text("was rejected by bob")
@@ -119,6 +120,13 @@ async def test_a_quorum_says_who_has_voted_and_who_is_needed(serve, asking, name
     await expect(ada.locator(".request")).to_contain_text("approved by ada and bob")
     await run.result()
     assert bank.names() == ["pay"]
+
+
+async def test_a_quorum_is_shown_an_edit_of_a_field_that_is_not_shown(serve, asking, name, visit):
+    [run] = await asking([1], quorum=2)
+    await run.approve(by="ada", edit={"address.city": "Elsewhere"})
+    page = await visit((await serve()).url, "bob", f"runs/{run.id}")
+    await expect(page.locator(".request")).to_contain_text("address.cityElsewhere")
 
 
 async def test_an_edit_shows_old_and_new_and_keeps_every_digit(serve, asking, name, bank, visit):

@@ -50,8 +50,6 @@ const reached = (promise) =>
     throw error.name === "AbortError" ? error : new Error("Perdure's API cannot be reached.");
   });
 
-const bodyOf = async (response) => parse(await reached(response.text()));
-
 /** A connection may hang with no error, and a page must not wait on it for ever. */
 const inTime = (signal) =>
   AbortSignal.any([AbortSignal.timeout(PATIENCE_MS), ...(signal ? [signal] : [])]);
@@ -66,9 +64,12 @@ export function query(parameters) {
   return text && `?${text}`;
 }
 
-export async function get(path, parameters = {}, signal = undefined) {
-  return bodyOf(await request(path + query(parameters), { signal: inTime(signal) }));
+export async function getText(path, parameters = {}, signal = undefined) {
+  const response = await request(path + query(parameters), { signal: inTime(signal) });
+  return reached(response.text());
 }
+
+export const get = async (...request) => parse(await getText(...request));
 
 /** Gives the answer, and the path at which a command that waits for a worker can be followed. */
 export async function post(path, body = {}, key = undefined) {
@@ -76,7 +77,7 @@ export async function post(path, body = {}, key = undefined) {
   const options = { method: "POST", headers, body: JSON.stringify(body), signal: inTime() };
   const response = await request(path, options);
   const place = response.headers.get("Location")?.replace("/api/", "");
-  return { answer: await bodyOf(response), place };
+  return { answer: parse(await reached(response.text())), place };
 }
 
 /** The first `most` items of a list, with the rest of its last page. `next` says if there are more. */

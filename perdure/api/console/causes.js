@@ -2,7 +2,18 @@
 
 import { get, post, query, session } from "./api.js";
 import { openDialog } from "./dialog.js";
-import { button, count, empty, h, heading, notice, region, runLink, withCode } from "./dom.js";
+import {
+  button,
+  count,
+  empty,
+  h,
+  heading,
+  notice,
+  region,
+  runLink,
+  toast,
+  withCode,
+} from "./dom.js";
 import { keepFresh } from "./fresh.js";
 import { when } from "./time.js";
 
@@ -55,13 +66,19 @@ async function resumeGroup(cause, changed) {
       trouble && notice("failed", trouble),
       passedOver(verdicts),
     ]);
+    if (!dialog.element.open) toast(`Stopped. ${taken} took the command.`, "waiting");
     changed();
   }
 
   dialog.show(
     [
       h("p", h("code", cause.summary)),
-      h("p", `${count(ids.length, "run")} would try again. Mend the cause first.`),
+      cause.kind === "held"
+        ? notice(
+            "blocked",
+            `${count(ids.length, "run")} would go on, and let stand what a reset or a new route left behind. Read a run's page first.`,
+          )
+        : h("p", `${count(ids.length, "run")} would try again. Mend the cause first.`),
       preview.remaining.length > 0 &&
         h("p.muted", `${preview.remaining.length} more are left for another round.`),
       passedOver(preview.runs),

@@ -1,9 +1,17 @@
 // Sends a command so that it counts once, and follows it to its verdict.
 
 import { get, post, random, sleep } from "./api.js";
-import { button, fill, h, notice, toast, withCode } from "./dom.js";
+import { button, fill, h, notice, runLink, withCode } from "./dom.js";
 
-const FOLLOW_MS = 1_500;
+const [FIRST_PAUSE_MS, LONGEST_PAUSE_MS] = [1_000, 15_000];
+const unsettled = new Set();
+
+export const keepUnsettledInSight = () => unsettled.forEach((each) => each.keepInSight());
+
+// A reload would forget the key under which a command can be sent again safely.
+addEventListener("beforeunload", (event) => {
+  if ([...unsettled].some(({ state }) => state !== "pending")) event.preventDefault();
+});
 
 /** What the command line would have a person do next makes no sense here. */
 const plain = (reason) => withCode((reason ?? "").replace(/ Look at --dry-run again\.$/, ""));
@@ -33,7 +41,9 @@ export class Command extends EventTarget {
 
   async send(name, path, body) {
     if (this.busy) return;
-    this.#sent = { name, path, body, key: random(), unanswered: false };
+    const same =
+      JSON.stringify([path, body]) === JSON.stringify([this.#sent?.path, this.#sent?.body]);
+    if (!(same && this.#sent.unanswered)) this.#sent = { name, path, body, key: random() };
     await this.#post();
   }
 
@@ -58,7 +68,7 @@ export class Command extends EventTarget {
     const actions = h(
       ".actions",
       button(".primary", "Send it again", () => this.#post()),
-      button("", "Give up on it", () => this.#become("ready")),
+      button("", "Unlock the form", () => this.#unlock()),
     );
     const advice = "may or may not have arrived. It is safe to send it again: it counts once.";
     this.#become("unknown", notice("failed", `${why} ${this.#sent.name} ${advice}`, actions));
@@ -67,29 +77,41 @@ export class Command extends EventTarget {
   async #follow(place, verdict) {
     const waits = `${this.#sent.name} waits for a worker, and may yet be refused. `;
     this.#become("pending", notice("waiting", waits, plain(verdict.reason)));
-    while (verdict.outcome === "pending") {
-      await sleep(FOLLOW_MS);
+    for (let pause = FIRST_PAUSE_MS; verdict.outcome === "pending"; pause *= 1.1) {
+      await sleep(Math.min(pause, LONGEST_PAUSE_MS));
       try {
         verdict = await get(place);
       } catch (error) {
-        const gone = `${this.#sent.name} can no longer be followed. ${error.message}`;
-        if ([401, 403, 404].includes(error.status))
-          return this.#become("ready", notice("failed", gone));
+        if ([401, 403, 404].includes(error.status)) return this.#unanswered(error.message);
       }
     }
     if (verdict.outcome === "accepted") this.#accepted(verdict);
     else this.#refused(verdict.reason);
-    if (!this.element.isConnected)
-      toast(this.element.textContent, this.refusal ? "failed" : "completed");
+  }
+
+  #unlock() {
+    const warning = "may still have arrived. If you change it and send that, both may count.";
+    this.#become("ready", notice("waiting", `${this.#sent.name} ${warning}`));
+  }
+
+  /** A command whose page has been left goes on in a corner. */
+  keepInSight() {
+    if (this.element.isConnected) return;
+    const run = this.#sent.path.split("/")[1];
+    const dismiss = button(".link", "Dismiss", () => (unsettled.delete(this), item.remove()));
+    const title = run ? runLink(decodeURIComponent(run)) : h("span", "A new run");
+    const item = h(".panel", h("header", title, dismiss), this.element);
+    document.getElementById("tray").append(item);
   }
 
   #accepted(answer) {
-    this.answer = answer;
+    [this.answer, this.#sent.unanswered] = [answer, false];
     const told = notice("completed", `${this.#sent.name} was accepted. `, plain(answer.reason));
     this.#become("accepted", told);
   }
 
   #refused(reason) {
+    this.#sent.unanswered = false;
     this.#become(
       "ready",
       notice("failed", `${this.#sent.name} was refused. `, plain(reason)),
@@ -100,6 +122,7 @@ export class Command extends EventTarget {
   #become(state, told = null, refusal = null) {
     const focused = this.element.contains(document.activeElement);
     [this.state, this.refusal] = [state, refusal];
+    this.busy ? unsettled.add(this) : unsettled.delete(this);
     fill(this.element, told);
     if (focused) this.element.focus({ preventScroll: true });
     this.dispatchEvent(new Event("change"));

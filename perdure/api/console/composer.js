@@ -20,6 +20,14 @@ const waiting = ({ by, at, message, takers, interrupts }) =>
     message === null ? h("span.muted", "It is too large to show.") : show(message),
   );
 
+/** The schemas of the messages that the run takes, each once. */
+function kindsOf({ nodes }) {
+  const schemas = nodes.filter(({ kind }) => kind === "receive").map(({ accepts }) => accepts);
+  return [...new Map(schemas.map((schema) => [JSON.stringify(schema), schema])).values()];
+}
+
+const nameOf = (schema, index) => schema?.title ?? schema?.type ?? `Kind ${index + 1}`;
+
 export function composer(id, reread) {
   const queue = region("ol.messages", (queued) => queued.map(waiting));
   const editor = h("");
@@ -29,11 +37,11 @@ export function composer(id, reread) {
   });
   let [message, blank] = [null, null];
 
-  const controls = region(".stack", (receivers, hasAgent) => {
-    const names = Object.fromEntries(receivers.map(({ name }, index) => [index, name]));
-    const kind = select("receiver", names);
+  const controls = region(".stack", (kinds, hasAgent) => {
+    const names = Object.fromEntries(kinds.map((schema, index) => [index, nameOf(schema, index)]));
+    const kind = select("kind", names);
     blank = () => {
-      message = form(receivers[kind.value].accepts, undefined, { label: "Message" });
+      message = form(kinds[kind.value], undefined, { label: "Message" });
       fill(editor, message.element);
     };
     kind.addEventListener("change", blank);
@@ -41,7 +49,8 @@ export function composer(id, reread) {
     const send = (interrupt) => () =>
       command.send("Your message", runPath(id, "send"), { message: message.read(), interrupt });
     return [
-      receivers.length > 1 && labelled("Message for", kind),
+      kinds.length > 1 &&
+        labelled("Kind of message. The first receive node that it fits takes it", kind),
       editor,
       h(
         ".actions",
@@ -55,12 +64,10 @@ export function composer(id, reread) {
   return {
     element: h(".composer", queue.element, sender, command.element),
     update({ status, graph, has_agent: hasAgent }) {
-      const receivers = graph.nodes
-        .filter(({ kind }) => kind === "receive")
-        .map(({ name, accepts }) => ({ name, accepts }));
+      const kinds = kindsOf(graph);
       queue.update(status.queued);
-      sender.hidden = !(receivers.length && session.may("operate") && OPEN.includes(status.status));
-      if (!sender.hidden && !command.busy) controls.update(receivers, hasAgent);
+      sender.hidden = !(kinds.length && session.may("operate") && OPEN.includes(status.status));
+      if (!sender.hidden && !command.busy) controls.update(kinds, hasAgent);
       this.element.hidden = sender.hidden && !status.queued.length && !command.element.firstChild;
     },
   };

@@ -1,6 +1,6 @@
 // The messages in a run's state, and the words that its nodes are writing now.
 
-import { h, region } from "./dom.js";
+import { button, h, region } from "./dom.js";
 import { isRecord, show } from "./values.js";
 
 const SHOWN = 200;
@@ -37,7 +37,13 @@ export function bubble({ role, content, tool_calls: calls }) {
  * lacks that visit's step. So no word is shown twice, whether the stream or the state is ahead.
  */
 export function conversation() {
-  const said = region("ol", (messages) => messages.map(bubble));
+  const said = region("ol", (latest, earlier) => [
+    earlier > 0 && h("li", button(".link", `Show earlier messages (${earlier})`, showEarlier)),
+    latest.map(bubble),
+  ]);
+  let [messages, wanted] = [[], SHOWN];
+  const draw = () => said.update(messages.slice(-wanted), messages.length - wanted);
+  const showEarlier = () => ((wanted += SHOWN), draw());
   const live = h("ol");
   const scroller = h(
     ".conversation",
@@ -45,7 +51,7 @@ export function conversation() {
     said.element,
     live,
   );
-  const writing = new Map();
+  const [writing, ended] = [new Map(), new Set()];
   /** The step of the state that is shown, the nodes at work in it, and the stream's step. */
   let [shown, streamed, following] = [{ step: 0, at: [] }, 0, true];
   scroller.addEventListener("scroll", () => {
@@ -77,12 +83,15 @@ export function conversation() {
     for (const [id, each] of writing) {
       if (kind === "rollback") drop(id);
       const ends = kind === "step" && (each.node === node || each.node.startsWith(`${node}/`));
-      if (ends) each.endedAt ??= step;
+      if (!ends) continue;
+      each.endedAt ??= step;
+      ended.add(id);
     }
   }
 
   function takeOutput({ id, node, type, text, data }) {
     if (!writing.has(id)) {
+      if (ended.has(id)) return; // A slow store may bring words after their step.
       const words = h("span.text");
       const element = live.appendChild(h("li.bubble.live", h("span.role", node), words));
       writing.set(id, { element, node });
@@ -95,13 +104,15 @@ export function conversation() {
   return {
     element: scroller,
     update(state, status) {
-      said.update(state?.[conversationField(state)]?.slice(-SHOWN) ?? []);
+      messages = state?.[conversationField(state)] ?? [];
+      draw();
       shown = status;
       settle();
     },
     /** A stream begins again, after that step, and repeats all that is live. */
     restart(step) {
       for (const id of writing.keys()) drop(id);
+      ended.clear();
       streamed = step;
       settle();
     },

@@ -3,12 +3,13 @@
 import { button, fill, h } from "./dom.js";
 
 /** `show(content, ...buttons)` replaces what it holds. */
-export function openDialog(title, { wide = false } = {}) {
+export function openDialog(title, { wide = false, about = null } = {}) {
   const [body, actions] = [h(".body", { tabindex: -1 }), h(".actions")];
   const element = h(
     wide ? "dialog.panel.wide" : "dialog.panel",
     { onclose: () => element.remove(), "aria-labelledby": "dialog-title" },
     h("h2", { id: "dialog-title" }, title),
+    about && h("p.muted.about", about),
     body,
     actions,
   );

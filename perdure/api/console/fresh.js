@@ -58,7 +58,13 @@ export function keepFresh(read, { everyMs, signal, onStale = () => {} }) {
   /** Resolves once a read that began after this call has ended, with whether that worked. */
   const again = () => new Promise((tell) => (asked.push(tell), wake()));
 
-  document.addEventListener("visibilitychange", () => document.hidden || again(), { signal });
+  function onShown() {
+    if (document.hidden) return;
+    if (readAt && now() - readAt > everyMs + SLOW_MS) stale("This tab was out of view.");
+    again();
+  }
+
+  document.addEventListener("visibilitychange", onShown, { signal });
   const first = again();
   loop();
   return { element: sign.element, first, again };

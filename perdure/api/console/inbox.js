@@ -22,6 +22,11 @@ const [EVERY_MS, PAGE] = [4_000, 20];
 const ORDERS = { newest: "Newest first", deadline: "Soonest deadline first" };
 const nameOf = (request) => JSON.stringify([request.run, request.id]);
 
+function isNear(element) {
+  const { top, bottom } = element.getBoundingClientRect();
+  return bottom > -innerHeight && top < 2 * innerHeight;
+}
+
 const troubles = (unreadable, complete) => [
   !complete && notice("waiting", "More runs wait than a search covers, so some are missing here."),
   Object.entries(unreadable).map(([id, reason]) =>
@@ -79,13 +84,15 @@ export async function inboxPage(parameters, signal) {
   // A card never slides in above another, or a click could land on another request's button.
   function addBelow() {
     const lastShown = latest.findLastIndex(cardOf);
-    list.append(...latest.slice(lastShown + 1).map((request) => made(request).element));
+    const allAreNewer = lastShown < 0 && [...cards.values()].some((card) => card.open);
+    const below = allAreNewer ? [] : latest.slice(lastShown + 1);
+    list.append(...below.map((request) => made(request).element));
     news.update(latest.filter((request) => !cardOf(request)).length);
   }
 
   async function read() {
     const [asked, readAt] = [search.values(), performance.now()];
-    const page = await firstOf(wanted, "approvals", asked, signal);
+    const page = await firstOf(wanted, "approvals/search", asked, signal);
     const [name, filtered] = [
       JSON.stringify(asked),
       Boolean(asked.q || asked.strategy || asked.mine),
@@ -104,7 +111,9 @@ export async function inboxPage(parameters, signal) {
     trouble.update(page.unreadable, page.complete);
     more.update(Boolean(page.next));
     const found = new Map(latest.map((request) => [nameOf(request), request]));
-    for (const [key, card] of cards) await card.update(found.get(key) ?? null, readAt);
+    // A card that the search did not bring costs a request, so it waits until it is in view.
+    const due = [...cards].filter(([key, card]) => found.has(key) || isNear(card.element));
+    await Promise.all(due.map(([key, card]) => card.update(found.get(key) ?? null, readAt)));
   }
 
   const onStale = (stale) => (none.element.hidden = summary.element.hidden = stale);

@@ -2,6 +2,7 @@
 
 import { get, session } from "./api.js";
 import { causesPage } from "./causes.js";
+import { keepUnsettledInSight } from "./command.js";
 import { button, empty, fill, h, heading } from "./dom.js";
 import { inboxPage } from "./inbox.js";
 import { runPage } from "./run.js";
@@ -30,6 +31,12 @@ function leave() {
   return leaving.signal;
 }
 
+function show(content) {
+  fill(main, content);
+  [main.ariaBusy, main.inert] = [null, false];
+  keepUnsettledInSight();
+}
+
 function signOut(why) {
   session.token = session.me = null;
   askToSignIn(why);
@@ -39,7 +46,7 @@ async function askToSignIn(why) {
   leave();
   bar.hidden = true;
   document.title = "Sign in · Perdure";
-  fill(main, await signInPage(route, why));
+  show(await signInPage(route, why));
   main.querySelector("input, button").focus();
 }
 
@@ -84,7 +91,7 @@ async function route() {
   const section = Object.hasOwn(PAGES, first) ? first : "inbox";
   const [title, page] = PAGES[section];
   drawBar(section);
-  main.ariaBusy = "true";
+  [main.ariaBusy, main.inert] = ["true", true];
   let content;
   try {
     const run = section === "runs" && id && decodeURIComponent(id);
@@ -98,7 +105,7 @@ async function route() {
     ];
   }
   if (signal.aborted) return;
-  fill(main, content).ariaBusy = null;
+  show(content);
   main.focus({ preventScroll: true });
   scrollTo(0, 0);
 }

@@ -4,6 +4,7 @@ import { get, now, runPath, session } from "./api.js";
 import { Command, controlsOf } from "./command.js";
 import { button, count, fill, h, listed, notice, region, runLink } from "./dom.js";
 import { form, showChanges } from "./form.js";
+import { formFrom } from "./form-source.js";
 import { when } from "./time.js";
 import { fields, show } from "./values.js";
 
@@ -100,6 +101,12 @@ export class RequestCard {
         h("span", "asked ", when(request.opened_at)),
       ),
       Object.keys(request.shown).length > 0 && fields(request.shown, { whole: true }),
+      request.edited &&
+        notice(
+          "waiting",
+          "Earlier approvers have made these edits. Your approval covers them too.",
+          fields(request.edited, { whole: true }),
+        ),
       [this.#tally, this.#refused, this.#pending].map(({ element }) => element),
       this.#controls,
       this.#command.element,
@@ -113,7 +120,9 @@ export class RequestCard {
    * question and values never change: other ones make another request.
    */
   async update(request, readAt) {
-    if (!this.open || readAt < this.#toldAt) return;
+    if (readAt < this.#toldAt) return;
+    if (request && !this.open) this.#setOpen(true); // A reset can bring a request back.
+    if (!this.open) return;
     const settled = request && request.pending.length < this.request.pending.length;
     if (request && !settled) this.#show(request);
     else await this.#refresh();
@@ -132,15 +141,15 @@ export class RequestCard {
 
   async #refresh() {
     const [{ run, id }, began] = [this.request, performance.now()];
-    const fate = await get(runPath(run, `requests/${encodeURIComponent(id)}`)).catch((error) => {
+    const found = await get(runPath(run, `approvals/${encodeURIComponent(id)}`)).catch((error) => {
       if (error.status === 404) return { outcome: "closed", by: [], refused: [] };
       throw error;
     });
     if (!this.open || began < this.#toldAt) return;
     this.#toldAt = began;
-    this.#refused.update(fate.refused.filter(({ by }) => !(isMe(by) && this.#command.refusal)));
-    if (fate.request) this.#show(fate.request);
-    else this.#close(fate);
+    this.#refused.update(found.refused.filter(({ by }) => !(isMe(by) && this.#command.refusal)));
+    if (found.request) this.#show(found.request);
+    else this.#close(found);
   }
 
   #onCommand({ busy, refusal }) {
@@ -191,8 +200,8 @@ export class RequestCard {
       );
     };
     const startEditing = async () => {
-      const given = await get(runPath(this.request.run, "form"), { request: this.request.id });
-      this.#edit = form(given.fields, given.value, { label: "Edit" });
+      const { run, id } = this.request;
+      this.#edit = await formFrom(runPath(run, "forms/edit"), { request: id }, "Edit");
       fill(editor, this.#edit.element);
       editing();
     };
@@ -223,17 +232,20 @@ export class RequestCard {
     ];
   }
 
+  #setOpen(open) {
+    this.open = open;
+    this.element.classList.toggle("settled", !open);
+    for (const { element } of [this.#badges, this.#tally, this.#pending]) element.hidden = !open;
+    [this.#controls.hidden, this.#end.hidden] = [!open, open];
+  }
+
   /** It keeps its height, or the next card's buttons would slide under the pointer. */
   #close({ outcome, by, detail }) {
     const [tone, words] = ENDS[outcome];
     const focused = this.element.contains(document.activeElement);
-    this.open = false;
     this.answered = outcome === "approved" && this.#command.state === "accepted";
-    if (!focused && this.element.closest(".inbox"))
-      this.element.style.minHeight = `${this.element.offsetHeight}px`;
-    this.element.classList.add("settled");
-    for (const { element } of [this.#badges, this.#tally, this.#pending]) element.remove();
-    this.#controls.remove();
+    if (!focused) this.element.style.minHeight = `${this.element.offsetHeight}px`;
+    this.#setOpen(false);
     const told = `${words}${by.length ? ` by ${listed(by)}` : ""}.`;
     fill(this.#end, notice(tone, told, detail && h("p", show(detail))));
     if (focused) this.#end.focus({ preventScroll: true });

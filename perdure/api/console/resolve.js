@@ -1,8 +1,10 @@
 // The dialog in which a person says what became of an effect or an undo in doubt.
 
+import { runPath } from "./api.js";
 import { choice } from "./dialog.js";
 import { button, fill, h } from "./dom.js";
-import { form, showChanges } from "./form.js";
+import { showChanges } from "./form.js";
+import { formFrom } from "./form-source.js";
 
 export const nameOf = ({ kind, node }) => (kind === "undo" ? `the undo of ${node}` : node);
 
@@ -11,8 +13,8 @@ const RULINGS = {
   effect: (node) => [
     `Nobody saw how ${node} ended. Look it up on the other side, by its key:`,
     `Did ${node} happen?`,
-    ["It happened.", "The run goes on, and does not try it again."],
-    ["It did not.", `The run tries ${node} again now. If it did happen, that makes it twice.`],
+    ["It happened.", "The run takes it as done, and does not try it again."],
+    ["It did not.", `The run will try ${node} again. If it did happen, that makes it twice.`],
   ],
   undo: (node) => [
     `The undo of ${node} failed, but may have got through. Look for the undo, and not for ${node} itself, by the undo's own key:`,
@@ -21,18 +23,18 @@ const RULINGS = {
       "The undo happened, or I did it by hand.",
       `${node} counts as undone. If the run comes to it again, it is done again.`,
     ],
-    ["It did not.", "The undo is tried again now, under the same key."],
+    ["It did not.", "The undo is tried again, under the same key."],
   ],
   kept: (node) => [
     `A rollback kept ${node}, but for another item or with other arguments. If it is done now, its key is:`,
     "Is it the same effect?",
     ["It is the same.", "The kept outcome is reused, and nothing is done."],
-    ["It is another.", `The run does ${node} now.`],
+    ["It is another.", `The run will do ${node}.`],
   ],
 };
 
 /** `attempt` binds the answer to the very attempt that the person was asked about. */
-export function resolve(waiting, ask, formOf) {
+export function resolve(id, waiting, ask) {
   const { kind, node, key, attempt } = waiting;
   const [known, question, done, retry] = RULINGS[kind](node);
   const dialog = ask(`Resolve ${nameOf(waiting)}`, "resolve");
@@ -41,8 +43,7 @@ export function resolve(waiting, ask, formOf) {
   let state = null;
 
   const addFields = button(".link", "Record its result in the state…", async () => {
-    const given = await formOf({ attempt });
-    state = form(given.fields, given.value, { label: "State" });
+    state = await formFrom(runPath(id, "forms/resolve"), { attempt }, "State");
     fill(extra, state.element);
     asking();
   });

@@ -3,7 +3,8 @@
 import { get, runPath } from "./api.js";
 import { choice } from "./dialog.js";
 import { button, count, fill, h, listed, notice } from "./dom.js";
-import { form, showChanges } from "./form.js";
+import { showChanges } from "./form.js";
+import { formFrom } from "./form-source.js";
 
 const NAMED = 50;
 const FATES = {
@@ -33,7 +34,7 @@ function rulingsFor(plan) {
         inDoubt(doubt),
         " It is safer to resolve that first.",
       ];
-      const risk = `If the run comes to ${name}, it is done again, and may then have happened twice.`;
+      const risk = `If the run comes to ${name}, it is done again, and may then have happened twice. No other visit of it on the way is undone either.`;
       return [name, choice(question, { repeat: ["Leave it in doubt, and go back.", risk] })];
     }
     return [
@@ -74,7 +75,7 @@ function described(plan) {
   return [
     h(
       "p.muted",
-      `The run goes on from just after step ${plan.to}, and asks again for any approval on its way.`,
+      `The run returns to just after step ${plan.to}, and asks again for any approval on its way.`,
     ),
     repeated.length > 0 &&
       notice(
@@ -92,9 +93,13 @@ function described(plan) {
   ];
 }
 
-export async function rollBack(id, to, ask) {
+export async function rollBack(id, to, ask, signal) {
   const preview = (order) =>
-    get(runPath(id, "rollback"), { ...order, to, set: order.set && JSON.stringify(order.set) });
+    get(
+      runPath(id, "rollback"),
+      { ...order, to, set: order.set && JSON.stringify(order.set) },
+      signal,
+    );
   const first = await preview({});
   const dialog = ask(`Roll back to step ${to}?`, "rollback");
   const [rulings, problem, fields] = [rulingsFor(first), h(""), h("")];
@@ -114,8 +119,7 @@ export async function rollBack(id, to, ask) {
     });
 
   const changeState = step(".link", "Change the state as it goes back…", async () => {
-    const given = await get(runPath(id, "form"), { step: to });
-    state = form(given.fields, given.value, { label: "State" });
+    state = await formFrom(runPath(id, "forms/rollback"), { step: to }, "State");
     fill(fields, state.element);
     choosing();
   });

@@ -21,7 +21,11 @@ const drawing = (graph, status) =>
 
 export async function runPage(id, signal) {
   const reread = async () => ((await fresh.again()) ? seen : null);
-  const [steer, talk, compose] = [steering(id, reread), conversation(), composer(id, reread)];
+  const [steer, talk, compose] = [
+    steering(id, reread, signal),
+    conversation(),
+    composer(id, reread),
+  ];
   const log = timeline(id, steer.rollBack, signal);
   const parts = {
     title: region("", summary.title),
@@ -76,6 +80,7 @@ export async function runPage(id, signal) {
       status: { status: status.status, unresolved: status.unresolved },
       budget,
       seen: seen.seen,
+      undoing: seen.undoing,
     });
     parts.graph.update(graph, status);
     parts.children.update(status.children);
@@ -105,7 +110,7 @@ export async function runPage(id, signal) {
         if (isNews) fresh.again();
       }
     } catch {
-      // Reading again, below, says what is wrong.
+      // Only live words are missed. The page still reads the run, and says so if it cannot.
     }
     await sleep(RECONNECT_MS);
     stream = null;

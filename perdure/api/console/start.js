@@ -4,6 +4,7 @@ import { get } from "./api.js";
 import { Command, controlsOf } from "./command.js";
 import { button, fill, h, heading, labelled, notice } from "./dom.js";
 import { form } from "./form.js";
+import { formFrom } from "./form-source.js";
 
 const LABELS = { type: "object", additionalProperties: { type: "string" } };
 const OPTIONS = {
@@ -20,7 +21,9 @@ async function knownStrategies(signal) {
     get("strategies", {}, signal),
     get("runs", { limit: 100 }, signal),
   ]);
-  return [...new Set([...own.items, ...recent.items.map((run) => run.strategy)])].sort();
+  return [
+    ...new Set([...own.items.map((each) => each.name), ...recent.items.map((run) => run.strategy)]),
+  ].sort();
 }
 
 export async function startPage(parameters, signal) {
@@ -45,14 +48,14 @@ export async function startPage(parameters, signal) {
     [chosen, input] = [strategy, null];
     fill(fields);
     if (!strategy) return;
-    const path = `strategies/${encodeURIComponent(strategy)}/form`;
-    const given = await get(path, {}, signal).catch((error) => error);
+    const path = `strategies/${encodeURIComponent(strategy)}/forms/start`;
+    const given = await formFrom(path, {}, "Input").catch((error) => error);
     if (strategy !== chosen) return;
     if (given instanceof Error) {
       chosen = null;
       return fill(fields, notice("failed", given.message));
     }
-    input = form(given.fields, undefined, { label: "Input" });
+    input = given;
     const start = () =>
       command.send("The start", "runs", { strategy, input: input.read(), ...options.read() });
     fill(

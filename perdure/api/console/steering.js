@@ -1,6 +1,6 @@
 // The commands on a run's page. Each is bound to what the page showed when it was chosen.
 
-import { get, OPEN, runPath, session } from "./api.js";
+import { now, OPEN, runPath, session } from "./api.js";
 import { Command, controlsOf } from "./command.js";
 import { openDialog } from "./dialog.js";
 import { button, fill, h, labelled, listed, notice } from "./dom.js";
@@ -14,7 +14,7 @@ const AMOUNT = { type: "number", minimum: 0 };
 const LIMITS = { tokens: WHOLE, requests: WHOLE, cost: AMOUNT, seconds: AMOUNT };
 
 /** `reread()` gives the run's overview once the page has read it again, or null if it cannot. */
-export function steering(id, reread) {
+export function steering(id, reread, signal) {
   const sent = h(".sent");
 
   /** Its outcome is shown at the top of the page, once its dialog, if any, has closed. */
@@ -33,7 +33,7 @@ export function steering(id, reread) {
       if (state === "sending") return;
       const seen = await reread();
       if (state === "accepted" && seen) {
-        const at = new Date().toLocaleTimeString("en-GB");
+        const at = new Date(now()).toLocaleTimeString("en-GB");
         made.element.firstChild.append(`At ${at} the run was ${seen.status.status}.`);
       }
     });
@@ -41,7 +41,8 @@ export function steering(id, reread) {
 
   /** A dialog that ends in one command. `show` takes what the person is to confirm. */
   function ask(title, verb) {
-    const dialog = openDialog(title);
+    signal.throwIfAborted();
+    const dialog = openDialog(title, { about: `Run ${id}` });
     const made = command(dialog);
     let confirm = null;
     made.watch(({ busy }) => confirm && (confirm.hidden = busy));
@@ -57,12 +58,20 @@ export function steering(id, reread) {
     };
   }
 
-  function cancel({ seen, status: { unresolved } }) {
-    const [reason, undo] = [h("input", { maxlength: 4000 }), h("input", { type: "checkbox" })];
+  function cancel(seen, unresolved, undoing) {
+    const [reason, undo] = [
+      h("input", { maxlength: 4000 }),
+      h("input", { type: "checkbox", checked: undoing }),
+    ];
     const doubts = `In doubt: ${listed(unresolved.map(nameOf))}. A cancel does not settle that.`;
     ask("Cancel this run?", "cancel").confirm({
       content: [
         unresolved.length > 0 && notice("blocked", doubts),
+        undoing &&
+          notice(
+            "blocked",
+            "It is undoing effects. A cancel with no undo leaves the rest as they are.",
+          ),
         h("p.muted", "What it has done to the world stands, unless it is undone."),
         h("label.check", undo, "First undo each effect that has an undo"),
         labelled("Reason (optional)", reason),
@@ -87,26 +96,23 @@ export function steering(id, reread) {
   }
 
   /** The buttons that make sense for the run as it stands. */
-  function buttons({ status: { status, unresolved }, budget, seen }) {
+  function buttons({ status: { status, unresolved }, budget, seen, undoing }) {
     if (!session.may("operate") || !OPEN.includes(status)) return [];
     const plain = (selector, label, verb, body) =>
       button(selector, label, () => command().send(`The ${verb}`, runPath(id, verb), body));
-    const formOf = (parameters) => get(runPath(id, "form"), parameters);
     // A resume would try a failed undo again, which is for its own dialog to offer.
     const resumes = unresolved.every(({ kind }) => kind !== "undo");
     return [
       unresolved
         .slice(0, RESOLVED_AT_ONCE)
-        .map((each) =>
-          button(".primary", `Resolve ${nameOf(each)}`, () => resolve(each, ask, formOf)),
-        ),
+        .map((each) => button(".primary", `Resolve ${nameOf(each)}`, () => resolve(id, each, ask))),
       budget && button("", "Budget", () => changeBudget(budget)),
       status === "paused" || status === "blocked"
         ? resumes && plain(unresolved.length ? "" : ".primary", "Resume", "resume", { seen })
         : plain("", "Pause", "pause"),
-      button(".danger", "Cancel", () => cancel({ seen, status: { unresolved } })),
+      button(".danger", "Cancel", () => cancel(seen, unresolved, undoing)),
     ];
   }
 
-  return { element: sent, buttons, rollBack: (step) => rollBack(id, step, ask) };
+  return { element: sent, buttons, rollBack: (step) => rollBack(id, step, ask, signal) };
 }

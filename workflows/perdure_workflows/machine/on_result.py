@@ -206,6 +206,8 @@ def _asked(turn: Turn, loc: Location, result: Asked) -> None:
     edit = request.ballots.pop(0) if request and result.state is not None else None
     _amend(turn, loc, result.state, "edited")
     fresh = approvals.ask(turn, loc, result.terms)
+    if request and Rule.EDITS_SHOWN.applies(turn.run):
+        fresh.edited = request.edited | ((edit and edit.decision.edit) or {})
     if edit is not None:
         turn.settle(edit.command, approvals.vote(turn, loc, fresh, edit.decision))
 

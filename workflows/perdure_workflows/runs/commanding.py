@@ -17,6 +17,7 @@ from perdure_store.stored_values import check_size, pack
 from perdure_workflows.machine.approvals import open_requests
 from perdure_workflows.machine.turn import PENDING, refused
 from perdure_workflows.runs import early_checks, sending
+from perdure_workflows.runs.as_seen import refusal_if_changed
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.outgoing import outgoing
 from perdure_workflows.runs.reading import Reader, RunView
@@ -38,11 +39,18 @@ async def first_verdict(
 
 
 async def command(
-    connection: Connection, run_id: str, name: str, id: str | None = None, **fields: Json
+    connection: Connection,
+    run_id: str,
+    name: str,
+    id: str | None = None,
+    seen: str | None = None,
+    **fields: Json,
 ) -> Verdict:
     """Sends a command that the machine can validate by itself."""
     view = await (reader := connection.reader(run_id)).view()
-    if verdict := await first_verdict(connection, reader, view, id):
+    if verdict := await first_verdict(connection, reader, view, id) or refusal_if_changed(
+        view, seen
+    ):
         return verdict
     body = sending.body_of(id, **fields)
     return await sending.deliver(connection.temporal, reader, view, name, body)

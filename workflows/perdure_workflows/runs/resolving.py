@@ -8,6 +8,7 @@ from perdure_protocol.records import Json, digest
 from perdure_protocol.run import Verdict
 from perdure_workflows.machine.turn import refused
 from perdure_workflows.runs import sending
+from perdure_workflows.runs.as_seen import refusal_if_changed
 from perdure_workflows.runs.commanding import check_changes_at, first_verdict
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.inputs import Changes
@@ -100,7 +101,9 @@ def retry_ids(resume: str) -> tuple[str, str]:
     return digest(resume, "resolve", False), digest(resume, "resolve", True)
 
 
-async def resume(connection: Connection, run_id: str, *, by: str | None, id: str | None) -> Verdict:
+async def resume(
+    connection: Connection, run_id: str, *, by: str | None, id: str | None, seen: str | None = None
+) -> Verdict:
     """Resumes a run. An undo that raised is in doubt, so trying it again takes a `resolve`."""
     temporal, view = connection.temporal, await (reader := connection.reader(run_id)).view()
     run, body = view.run, sending.body_of(id, by=by)
@@ -109,6 +112,8 @@ async def resume(connection: Connection, run_id: str, *, by: str | None, id: str
     undo = run.undos[0] if run.undos else None
     if retry is not None:
         verdict = await sending.verdict_of(temporal, reader, view, retry)
+    elif id not in run.verdicts and (changed := refusal_if_changed(view, seen)):
+        return changed
     elif undo and undo.blocked and undo.doubt and undo.doubt.raised and id not in run.verdicts:
         retry = followed if run.paused or run.stall else alone
         ruling = _ruling(retry, by, undo, done=False)

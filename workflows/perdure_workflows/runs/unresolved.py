@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from perdure_protocol.position import Location, Progress, all_visits
-from perdure_protocol.records import digest
 from perdure_protocol.run import Run
 from perdure_workflows.runs.views import Unresolved
 
@@ -36,8 +35,3 @@ def _waiting(run: Run, path: str, progress: Progress, loc: Location | None) -> W
         attempt=f"{key[:KEY_CHARS]}-{run.epoch}-{progress.attempts}",
     )
     return Waiting(shown, progress, loc)
-
-
-def doubts_token(run: Run) -> str:
-    """Changes with what a resume would try again or let stand, and what a cancel would bury."""
-    return digest([each.shown.attempt for each in unresolved(run)], run.reroute_warning)[:12]
