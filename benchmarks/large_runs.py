@@ -9,6 +9,7 @@ import argparse
 import asyncio
 import json
 import resource
+import statistics
 import sys
 import time
 from contextlib import asynccontextmanager
@@ -25,6 +26,7 @@ from perdure import END, START, Strategy
 SMALL, LARGE = 1_000, 10_000
 SHARE_OF_FIRST, HEALTH_SECONDS = 0.2, 0.2
 PAUSED_AT = 0.9
+FIRST_LOOKS = 3  # Their mean counts. On a shared machine, even CPU time varies by a third.
 SECRET = "only-for-this-benchmark"
 WARM_UP = "warm-up"
 LOOK, PAGE = "overview?effects=100", "log?order=newest&changes=true&limit=50"
@@ -37,6 +39,7 @@ class Letter(BaseModel):
 
 class Mailing(BaseModel):
     count: int
+    text: str = ""
     sent: int = 0
 
 
@@ -135,6 +138,11 @@ async def measure(environment, run_id):
         grown = api.megabytes() - empty
         found["preview"] = await api.cost(run_id, "rollback?to=0")
         found["slowest /healthz"] = max(health, api.slowest_health)
+    firsts = [found["first look"]]
+    while len(firsts) < FIRST_LOOKS:
+        async with fresh_api(environment) as api:
+            firsts.append(await api.cost(run_id, LOOK))
+    found["first look"] = statistics.mean(firsts)
     found["perdure log"] = await command_cost(environment, "log", run_id)
     found["--last 50"] = await command_cost(environment, "log", run_id, "--last", "50")
     figures = ", ".join(f"{name} {seconds:.2f} s" for name, seconds in found.items())
@@ -178,7 +186,8 @@ async def main(sizes):
         client = await perdure.connect(server.address, store=server.store_url)
         environment = server.environment(PERDURE_STORE=server.store_url)
         async with worker_process(f"{__file__}:mailing", environment):
-            await (await client.start(mailing, {"count": 40}, id=WARM_UP)).result()
+            tiny = {"count": 40, "text": "Long enough to go to the store. " * 500}
+            await (await client.start(mailing, tiny, id=WARM_UP)).result()
             for items in sizes:
                 run = await client.start(mailing, {"count": items}, id=f"mailing-{items}")
                 await pause_near_end(run, items)

@@ -25,6 +25,7 @@ from perdure_workflows.history.fold import Fold
 from perdure_workflows.history.journal import Journal
 from perdure_workflows.runs import erasing
 from tests.runs.test_resets import reset, tasks_of
+from tests.workflows.test_silent_fold import assert_same_if_silent
 
 SEGMENT_EVENTS = 5
 
@@ -128,6 +129,8 @@ async def test_a_long_run_is_folded_once_off_the_loop_and_its_end_by_itself(
     events, two_newest = (sum(len(f.events) for f in some) for some in (folds, folds[:2]))
     log, api = await run.log(), await serve()
     assert len(folds) >= 4
+    for fold in folds:
+        assert_same_if_silent(run.id, fold.events)
 
     work()
     assert await run.log(last=3) == log[-3:]
@@ -173,7 +176,7 @@ async def test_a_long_run_is_folded_once_off_the_loop_and_its_end_by_itself(
     assert (await get(api, run, "log", order="newest", limit=1))["items"][0]["by"] == "ana"
 
 
-@pytest.mark.parametrize("kind", ["no store", "format 1"])
+@pytest.mark.parametrize("kind", ["no store", pytest.param("format 1", marks=pytest.mark.slow)])
 async def test_a_run_is_followed_through_continuing_and_reopening(
     temporal, store_url, strategy, serve, kind, monkeypatch
 ):

@@ -19,7 +19,7 @@ def fold_archive(run_id: str, stored: Json) -> Fold:
     match stored:
         case {"events": [{"opening": {"run": {"root": dict(root)}}}, *_]}:
             _share_results(root)
-    return Fold(run_id, formats.read(Archive, stored, what).events)
+    return Fold(run_id, formats.read(Archive, stored, what).events, silent=True)
 
 
 def _share_results(frame: Json) -> None:

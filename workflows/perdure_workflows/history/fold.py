@@ -29,8 +29,9 @@ class _Restated:
 
 
 class Fold:
-    def __init__(self, run_id: str, events: Iterable[Event] = ()) -> None:
-        self.machine = Machine(run_id)
+    def __init__(self, run_id: str, events: Iterable[Event] = (), *, silent: bool = False) -> None:
+        """`silent` is as in `Turn`."""
+        self.machine = Machine(run_id, silent=silent)
         self.events: list[Event] = []
         """The events fed so far, except those that the machine ignored."""
         self.log: list[Entry] = []

@@ -131,7 +131,8 @@ class Journal:
                 f"The early history of run {self.run_id} is past Temporal's retention. Only a "
                 "store keeps it longer: set PERDURE_STORE for every worker and client."
             ) from None
-        return await self.compute(lambda: Fold(self.run_id, earlier.history.events_of(link)))
+        events = earlier.history.events_of(link)
+        return await self.compute(lambda: Fold(self.run_id, events, silent=True))
 
     def _another(self, run_id: str, execution: str) -> "Journal":
         return Journal(self._temporal, self._blobs, run_id, execution)

@@ -38,15 +38,15 @@ class Machine:
     It changes `run` in place, to save a copy per event, but never an event, so those can be reused.
     """
 
-    def __init__(self, run_id: str, run: Run | None = None) -> None:
-        self.id = run_id
+    def __init__(self, run_id: str, run: Run | None = None, *, silent: bool = False) -> None:
+        self.id, self._silent = run_id, silent
         self.run = run or Run()
         self.continued = False
 
     def handle(self, event: Event) -> list[Output]:
         if self.continued or (self.run.closed and not isinstance(event, Signaled | ReportedLate)):
             return []
-        turn = Turn(self.id, self.run, event.at_ms, event.upgrade)
+        turn = Turn(self.id, self.run, event.at_ms, event.upgrade, silent=self._silent)
         match event:
             case Started():
                 _start(turn, event)
@@ -79,8 +79,9 @@ class Machine:
                 while turn.due:
                     on_result.take_rider(turn, *turn.due.pop(0))
                 dispatch.advance(turn)
-            _set_timer(turn)
-            summary.publish(turn)
+            if not turn.silent:
+                _set_timer(turn)
+                summary.publish(turn)
         return turn.outputs
 
 

@@ -66,8 +66,9 @@ def schedule(
         job.queue, job.strategy = progress.queue, run.graph.name
     if run.exclusive and place is not None:
         job.waitlist = run.exclusive[1]
-    data = to_json(job.to_json())
-    size = sizes.of(job) if Rule.FIXED_SIZES.applies(job) else format1_rules.job_size(data)
+    fixed_sizes = Rule.FIXED_SIZES.applies(job)
+    data = b"" if turn.silent and fixed_sizes else to_json(job.to_json())
+    size = sizes.of(job) if fixed_sizes else format1_rules.job_size(data)
     size = min(size, limits.EVENT_BYTES)
     run.segment.size += size
     if size > limits.HEAVY_JOB_BYTES:

@@ -35,6 +35,9 @@ class Turn:
     now_ms: int
     upgrade: int = 0
     """The format to which this event's worker asks to upgrade the run, or 0."""
+    silent: bool = False
+    """Leaves out what only Temporal is told: timers, summaries and the bytes of jobs. That is for
+    reading a segment that has ended, and must change nothing else."""
     outputs: list[Output] = field(default_factory=list)
     riders: dict[str, Rider] = field(default_factory=dict)
     """Those that came with this event, by their task."""
