@@ -82,13 +82,14 @@ class Cancel(Body):
     reason: Text | None = None
 
 
-class Bound(Body):
+class BoundCancel(Cancel):
+    preview: Name | None = None
+    """A preview's `token`, or with `undo` its `undo_token`. It is refused if that is stale."""
+
+
+class Resume(Body):
     seen: Name | None = None
-    """From the overview. It is refused if the run's doubts, hold, pause or undoing have changed."""
-
-
-class BoundCancel(Cancel, Bound):
-    pass
+    """From the overview. It is refused if something else holds the run up by now."""
 
 
 class Resolve(Body):
@@ -205,7 +206,7 @@ async def pause(caller: Operator, run: TheRun, key: Key = None) -> Answer:
 
 @router.post("/{id}/resume", **_VERDICT)
 async def resume(
-    caller: Operator, run: TheRun, body: Bound | None = None, key: Key = None
+    caller: Operator, run: TheRun, body: Resume | None = None, key: Key = None
 ) -> Answer:
     """Goes on from a pause, and gives whatever is blocked a fresh set of tries."""
 
@@ -223,7 +224,7 @@ async def cancel(
     """With `undo`, first takes back each effect that has an undo."""
 
     async def send(command_id: str, **fields: Any) -> Verdict:
-        return await commanding.command(run._connection, run.id, "cancel", command_id, **fields)
+        return await commanding.cancel(run._connection, run.id, command_id, **fields)
 
     return await _Sending(run, caller, key, "cancel").by(send, **dict(body or BoundCancel()))
 

@@ -13,6 +13,7 @@ from perdure.api.errors import Answer
 from perdure.api.reading import Cursor, Limit, Word
 from perdure_protocol.commands import Name
 from perdure_protocol.run import Verdict
+from perdure_workflows.runs import as_seen
 
 router = APIRouter(prefix="/api", tags=["Reading"], dependencies=[VIEW])
 
@@ -62,6 +63,12 @@ async def get_verdict(run: TheRun, command: Name) -> Verdict:
     if (verdict := outcomes.of_command(await run._reader().view(), command)) is None:
         raise HTTPException(404, f"Run {run.id} has no such command, or no longer remembers it.")
     return verdict
+
+
+@router.get("/runs/{id}/cancel")
+async def preview_cancel(run: TheRun) -> as_seen.CancelPreview:
+    """What a cancel would leave standing or undo. It changes nothing."""
+    return await as_seen.cancel_preview(await run._reader().view())
 
 
 @router.get("/runs/{id}/forms/edit", response_model=forms.Form)

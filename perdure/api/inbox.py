@@ -27,6 +27,7 @@ Place = tuple[int, int, str, str]
 _PLACE = TypeAdapter(Place)
 
 SEARCHED_RUNS = 20_000
+_PAGE_SIZE = 500  # On SQLite, each page costs a pass over all that match.
 _NEVER_MS = 2**53
 _KEPT_TIMES = 4  # A list is used again for so many times as long as it took to make.
 _KEPT_SECONDS = 10
@@ -155,7 +156,7 @@ class Requests:
 
     async def _list(self) -> _Listing:
         began, made, runs = time.monotonic(), _Listing(), dict[str, Listed]()
-        async for run in listing.summaries(self._client.temporal, Filter(asking=True)):
+        async for run in listing.summaries(self._client.temporal, Filter(asking=True), _PAGE_SIZE):
             if len(runs) == SEARCHED_RUNS:
                 made.complete = False
                 break

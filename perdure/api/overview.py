@@ -28,8 +28,7 @@ class Overview(Record):
     state: Json
     """None if the run never had one, or no worker has taken it yet."""
     seen: str
-    """An opaque token of the run's doubts, hold, pause and undoing, for `resume` and `cancel`."""
-    undoing: bool
+    """An opaque token of what holds the run up, which binds a `resume`."""
     live_after: int
     """The events after this step have all the live output of the steps that are at work."""
     has_agent: bool
@@ -53,8 +52,7 @@ async def overview(handle: Run[Any], most_effects: int | None = None) -> Overvie
         started_at=moment(log[0].at_ms) if log else None,
         updated_at=moment(log[-1].at_ms) if log else None,
         state=await timeline.value(run.root.state) if run.root and run.root.state else None,
-        seen=as_seen.token_of(view),
-        undoing=as_seen.is_undoing(run),
+        seen=as_seen.resume_token(view),
         live_after=min(at_work, default=run.step),
         has_agent=bool(run.manifest and any(map(run.graph.is_agent, run.graph.graphs))),
     )

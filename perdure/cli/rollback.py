@@ -127,6 +127,9 @@ def _show_plan(plan: "RollbackPlan") -> None:
             meaning += ", and it is done again if the run comes to it"
         rows.append([effect.step, effect.node, output.text(word, style), meaning, effect.key])
     output.table(["step", "effect", "to be", "meaning", "key"], rows)
+    for each in plan.in_children:
+        if each.status == "unknown":
+            output.say(f"In run {each.run}, {each.node} is in doubt (key {each.key}).")
 
 
 @command(commands)

@@ -47,7 +47,8 @@ async def causes(
 @command(commands)
 async def usage(
     by: Annotated[
-        str, typer.Option(metavar="GROUPS", help="strategy, version, day, day,strategy or label:NAME.")
+        str,
+        typer.Option(metavar="GROUPS", help="strategy, version, day, day,strategy or label:NAME."),
     ] = "strategy",
     since: Annotated[
         str | None,

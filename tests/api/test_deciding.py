@@ -95,12 +95,14 @@ async def test_a_cancel_does_not_bury_a_doubt_that_its_sender_never_saw(serve, c
         path, key = f"/api/runs/{run.id}", {"Idempotency-Key": "once"}
 
         async def cancel(seen):
-            return (await api.post(f"{path}/cancel", json={"seen": seen}, headers=key)).status_code
+            return (
+                await api.post(f"{path}/cancel", json={"preview": seen}, headers=key)
+            ).status_code
 
-        before = (await api.get(f"{path}/overview")).json()["seen"]
+        before = (await api.get(f"{path}/cancel")).json()["token"]
         await run.approve()
         await run.wait()
-        now = (await api.get(f"{path}/overview")).json()["seen"]
+        now = (await api.get(f"{path}/cancel")).json()["token"]
         assert [await cancel(seen) for seen in (before, now, now)] == [409, 200, 200]
         assert (await run.wait()).status == "canceled"
 
@@ -118,12 +120,12 @@ async def test_a_stale_command_lifts_no_later_pause_and_drops_no_undo(serve, cli
         await run.wait()
         assert (await api.post(f"{path}/resume", json=seen)).status_code == 409
         await run.resume()
-        seen = {"seen": (await api.get(f"{path}/overview")).json()["seen"]}
+        seen = {"preview": (await api.get(f"{path}/cancel")).json()["token"]}
         await run.approve()
         await run.result()
         bank.hold("reverse")
         await run.rollback("review")
         assert (await api.post(f"{path}/cancel", json=seen)).status_code == 409
-        assert (await api.get(f"{path}/overview")).json()["undoing"]
+        assert (await api.get(f"{path}/cancel")).json()["undoing"]
         bank.release("reverse")
         assert (await run.wait()).status == "waiting"

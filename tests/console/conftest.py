@@ -56,6 +56,7 @@ def visit(tab):
     async def visit(url, name, place, **options):
         page = await tab(f"{url}/#token={secret(name)}", **options)
         await expect(page.get_by_role("heading", name="Inbox")).to_be_visible()
+        await page.goto("about:blank")  # Or the inbox would stay until the next page is there.
         await page.goto(f"{url}/#/{place}")
         return page
 

@@ -108,3 +108,16 @@ def stutters(name):
     strategy.chain(START, write, END)
     strategy.edge(write, write, when=lambda chat: len(chat.messages) < 2)
     return strategy
+
+
+def parents(name, child):
+    strategy = Strategy(name, Invoice)
+    strategy.chain(START, strategy.child("kid", child, input=lambda invoice: invoice), END)
+    return strategy
+
+
+def batches(name, body):
+    strategy = Strategy(name, Invoice)
+    invoices = strategy.map("all", body, over=lambda _: [Invoice(number=n) for n in range(3)])
+    strategy.chain(START, invoices, END)
+    return strategy

@@ -206,6 +206,46 @@ async def test_what_is_unsettled_stays_in_sight_and_no_dialog_follows_to_another
     assert bank.names() == ["pay", "reverse"]
 
 
+async def test_a_parents_dialogs_tell_of_its_childs_doubt_and_are_bound_to_it(
+    serve, client, name, bank, working, visit
+):
+    child = office.invoices(name)
+    await working(child, parent := office.parents(f"{name}-parent", child))
+    [id] = (await (run := await client.start(parent, {"number": 1})).wait()).children
+    before = await run.preview_rollback(0)
+    page = await visit((await serve()).url, "otto", f"runs/{run.id}")
+    await button(page, "Cancel").click()
+    await expect(dialog(page)).to_contain_text("kid has an undo")
+    bank.fail("pay")
+    await client.run(id).approve()
+    [doubt] = (await client.run(id).wait()).unresolved
+    await button(page, "Cancel the run").click()
+    await expect(dialog(page)).to_contain_text("has changed since you looked")
+    for label in ("Cancel", "Back to 0…"):
+        await button(page, "Close").click()
+        await button(page, label).click()
+        await expect(dialog(page)).to_contain_text(
+            f"pay of run {id} may or may not have happened (key {doubt.key})"
+        )
+    assert "has changed since" in (await run.rollback(0, preview=before.token)).reason
+
+
+async def test_a_card_that_has_just_moved_takes_no_click(serve, client, name, bank, working, visit):
+    await working(batch := office.batches(name, office.invoices("item")))
+    await (run := await client.start(batch, {"number": 0})).wait()
+    page = await visit((await serve()).url, "ada", f"runs/{run.id}")
+    await expect(page.locator(".request:not(.moved)")).to_have_count(3)
+    await page.clock.pause_at(await page.evaluate("Date.now() / 1000 + 1"))
+    await page.evaluate("document.querySelector('.reasons').append('A banner has appeared.')")
+    await expect(page.locator(".request.moved")).to_have_count(3)
+    box = await button(page, "Approve").first.bounding_box()
+    await page.mouse.click(box["x"] + 5, box["y"] + 5)
+    await page.clock.resume()
+    await button(page, "Reject").first.click()
+    await expect(page.locator(".request").first).to_contain_text("was rejected by ada")
+    assert bank.calls() == []
+
+
 async def test_with_no_worker_each_decision_is_followed_to_its_verdict(
     project, serve, client, bank, working, visit
 ):

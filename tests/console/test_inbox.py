@@ -60,7 +60,7 @@ async def test_a_request_is_found_on_a_phone(serve, asking, name, visit):
 
 async def test_older_cards_are_kept_true_and_new_ones_move_no_button(serve, asking, name, visit):
     runs = await asking(range(22))
-    page = await visit((await serve()).url, "ada", f"inbox?strategy={name}")
+    page = await visit((await serve()).url, "ada", f"inbox?strategy={name}", width=360)
     await button(page, "Show more requests").click()
     await expect(questions(page)).to_have_count(22)
     await page.locator(".request").last.scroll_into_view_if_needed()

@@ -25,6 +25,11 @@ async def test_a_run_is_started_once_from_a_form_and_found_by_its_label(
     number = page.get_by_label("number", exact=True)
     await expect(number).to_have_attribute("aria-invalid", "true")
     await number.fill(large := str(2**60 + 1))
+    other = {"json_schema": {"type": "object"}}
+    await page.route("**/forms/start", lambda route: route.fulfill(json=other), times=1)
+    await button(page, f"Start {name}").click()
+    await expect(page.locator("main")).to_contain_text("Its input has changed with a deploy")
+    await number.fill(large)
     await page.get_by_label("currency").select_option(label="GBP")
     await lose_answer(page, "**/api/runs")
     await button(page, f"Start {name}").click()

@@ -5,6 +5,7 @@ import { Command, controlsOf } from "./command.js";
 import { button, count, fill, h, listed, notice, region, runLink } from "./dom.js";
 import { form, showChanges } from "./form.js";
 import { formFrom } from "./form-source.js";
+import { steady } from "./steady.js";
 import { when } from "./time.js";
 import { fields, show } from "./values.js";
 
@@ -112,6 +113,7 @@ export class RequestCard {
       this.#command.element,
       this.#end,
     );
+    steady(this.element);
     this.#show(request);
   }
 
@@ -244,7 +246,7 @@ export class RequestCard {
     const [tone, words] = ENDS[outcome];
     const focused = this.element.contains(document.activeElement);
     this.answered = outcome === "approved" && this.#command.state === "accepted";
-    if (!focused) this.element.style.minHeight = `${this.element.offsetHeight}px`;
+    if (!focused) this.element.style.minHeight = `${this.element.getBoundingClientRect().height}px`;
     this.#setOpen(false);
     const told = `${words}${by.length ? ` by ${listed(by)}` : ""}.`;
     fill(this.#end, notice(tone, told, detail && h("p", show(detail))));

@@ -5,6 +5,7 @@ import { choice } from "./dialog.js";
 import { button, count, fill, h, listed, notice } from "./dom.js";
 import { showChanges } from "./form.js";
 import { formFrom } from "./form-source.js";
+import { standing } from "./summary.js";
 
 const NAMED = 50;
 const FATES = {
@@ -47,6 +48,9 @@ function rulingsFor(plan) {
   });
 }
 
+const inChildren = ({ in_children: effects }) =>
+  effects.length > 0 && standing("These effects stand in its children:", effects);
+
 function described(plan) {
   const again = new Set(plan.again.map(({ key }) => key));
   const fates = Object.entries(FATES).flatMap(([group, fate]) =>
@@ -85,6 +89,7 @@ function described(plan) {
     all.length
       ? h("ul.ledger", { tabindex: 0, "aria-label": "Effects" }, all.slice(0, NAMED).map(line))
       : h("p", "No effect lies on the way back."),
+    inChildren(plan),
     all.length > NAMED &&
       h(
         "p.muted",
@@ -126,6 +131,7 @@ export async function rollBack(id, to, ask, signal) {
 
   function choosing() {
     const content = [
+      inChildren(first),
       rulings.map(([, each]) => each.element),
       state ? fields : changeState,
       problem,

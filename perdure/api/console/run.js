@@ -7,6 +7,7 @@ import { h, panel, region } from "./dom.js";
 import { keepFresh } from "./fresh.js";
 import { drawGraph } from "./graph.js";
 import { isQuestion, RequestCard } from "./request.js";
+import { holdClicks } from "./steady.js";
 import { steering } from "./steering.js";
 import * as summary from "./summary.js";
 import { timeline } from "./timeline.js";
@@ -29,7 +30,11 @@ export async function runPage(id, signal) {
   const log = timeline(id, steer.rollBack, signal);
   const parts = {
     title: region("", summary.title),
-    buttons: region(".actions", steer.buttons),
+    buttons: region(".actions", (run) => {
+      // Resume may take the place of Pause, under a pointer that was on its way to that.
+      if (parts.buttons.element.firstChild) holdClicks(parts.buttons.element);
+      return steer.buttons(run);
+    }),
     reasons: region(".reasons", summary.reasons),
     graph: region(".drawing", drawing),
     children: region("", summary.children),
@@ -80,7 +85,6 @@ export async function runPage(id, signal) {
       status: { status: status.status, unresolved: status.unresolved },
       budget,
       seen: seen.seen,
-      undoing: seen.undoing,
     });
     parts.graph.update(graph, status);
     parts.children.update(status.children);

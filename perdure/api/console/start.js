@@ -15,19 +15,21 @@ const OPTIONS = {
   },
 };
 
-/** The API's own strategies, and those of recent runs. */
+const BY_A_RUN =
+  "The API lacks this strategy's code, so the form is that of a recent run. A newer worker may fill in other defaults.";
+
+/** The strategies of the API and of recent runs, and then those of the API alone. */
 async function knownStrategies(signal) {
   const [own, recent] = await Promise.all([
     get("strategies", {}, signal),
     get("runs", { limit: 100 }, signal),
   ]);
-  return [
-    ...new Set([...own.items.map((each) => each.name), ...recent.items.map((run) => run.strategy)]),
-  ].sort();
+  const targets = own.items.map(({ name }) => name);
+  return [[...new Set([...targets, ...recent.items.map((run) => run.strategy)])].sort(), targets];
 }
 
 export async function startPage(parameters, signal) {
-  const names = await knownStrategies(signal);
+  const [names, own] = await knownStrategies(signal);
   const name = h("input", {
     list: "strategies",
     autocomplete: "off",
@@ -56,10 +58,17 @@ export async function startPage(parameters, signal) {
       return fill(fields, notice("failed", given.message));
     }
     input = given;
-    const start = () =>
-      command.send("The start", "runs", { strategy, input: input.read(), ...options.read() });
+    const start = async () => {
+      const body = { strategy, input: input.read(), ...options.read() };
+      // A default that is left as it is shown is not sent, so it must still be the default.
+      if (await input.isCurrent()) return command.send("The start", "runs", body);
+      chosen = null;
+      await choose();
+      fields.prepend(notice("failed", "Its input has changed with a deploy. Nothing was started."));
+    };
     fill(
       fields,
+      !own.includes(strategy) && notice("waiting", BY_A_RUN),
       input.element,
       h("details", h("summary", "Id and labels"), options.element),
       h(".actions", button(".primary", `Start ${strategy}`, start)),

@@ -1,9 +1,10 @@
 // The commands on a run's page. Each is bound to what the page showed when it was chosen.
 
 import { now, OPEN, runPath, session } from "./api.js";
+import { cancel } from "./cancel.js";
 import { Command, controlsOf } from "./command.js";
 import { openDialog } from "./dialog.js";
-import { button, fill, h, labelled, listed, notice } from "./dom.js";
+import { button, fill, h } from "./dom.js";
 import { form } from "./form.js";
 import { nameOf, resolve } from "./resolve.js";
 import { rollBack } from "./rollback.js";
@@ -58,30 +59,6 @@ export function steering(id, reread, signal) {
     };
   }
 
-  function cancel(seen, unresolved, undoing) {
-    const [reason, undo] = [
-      h("input", { maxlength: 4000 }),
-      h("input", { type: "checkbox", checked: undoing }),
-    ];
-    const doubts = `In doubt: ${listed(unresolved.map(nameOf))}. A cancel does not settle that.`;
-    ask("Cancel this run?", "cancel").confirm({
-      content: [
-        unresolved.length > 0 && notice("blocked", doubts),
-        undoing &&
-          notice(
-            "blocked",
-            "It is undoing effects. A cancel with no undo leaves the rest as they are.",
-          ),
-        h("p.muted", "What it has done to the world stands, unless it is undone."),
-        h("label.check", undo, "First undo each effect that has an undo"),
-        labelled("Reason (optional)", reason),
-      ],
-      label: "Cancel the run",
-      name: "The cancel",
-      body: () => ({ seen, reason: reason.value || undefined, undo: undo.checked }),
-    });
-  }
-
   function changeBudget(budget) {
     const set = Object.fromEntries(Object.entries(budget).filter(([, n]) => n !== null));
     const properties = Object.fromEntries(Object.keys(set).map((name) => [name, LIMITS[name]]));
@@ -96,7 +73,7 @@ export function steering(id, reread, signal) {
   }
 
   /** The buttons that make sense for the run as it stands. */
-  function buttons({ status: { status, unresolved }, budget, seen, undoing }) {
+  function buttons({ status: { status, unresolved }, budget, seen }) {
     if (!session.may("operate") || !OPEN.includes(status)) return [];
     const plain = (selector, label, verb, body) =>
       button(selector, label, () => command().send(`The ${verb}`, runPath(id, verb), body));
@@ -110,7 +87,7 @@ export function steering(id, reread, signal) {
       status === "paused" || status === "blocked"
         ? resumes && plain(unresolved.length ? "" : ".primary", "Resume", "resume", { seen })
         : plain("", "Pause", "pause"),
-      button(".danger", "Cancel", () => cancel(seen, unresolved, undoing)),
+      button(".danger", "Cancel", () => cancel(id, ask, signal)),
     ];
   }
 

@@ -86,3 +86,36 @@ export const state = (values, isThere) =>
   Object.keys(values).length
     ? fields(values)
     : h("p.muted", isThere ? "It holds nothing else." : "It has none yet.");
+
+const STANDING_NAMED = 100;
+
+/** The effects that stand in a run or in its descendants. No long list can hide one in doubt. */
+export function standing(lead, effects, ownRun) {
+  const isDoubt = ({ status }) => status === "unknown";
+  const doubts = effects.filter(isDoubt);
+  const named = (each) => [h("strong", each.node), each.run !== ownRun && ` of run ${each.run}`];
+  const line = (each) =>
+    h(
+      "li",
+      h(
+        "span",
+        named(each),
+        isDoubt(each)
+          ? [" may or may not have happened (key ", h("code", each.key), ")."]
+          : [
+              each.status === "intended" && " has begun, and",
+              each.has_undo ? " has an undo." : " has no undo.",
+            ],
+      ),
+    );
+  const all = [...doubts, ...effects.filter((each) => !isDoubt(each))];
+  return [
+    doubts.length > 0 &&
+      notice(
+        "blocked",
+        `In doubt: ${count(doubts.length, "effect")}. This does not settle that. It is safer to resolve it first.`,
+      ),
+    h("p", lead),
+    h("ul.ledger", { tabindex: 0, "aria-label": lead }, all.slice(0, STANDING_NAMED).map(line)),
+  ];
+}

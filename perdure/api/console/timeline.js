@@ -53,7 +53,10 @@ function line(entry, id, goBack) {
         entry.node && h("strong", entry.node),
         " ",
         entry.summary,
-        entry.by && [" by ", h("strong", entry.by)],
+        entry.by && [
+          entry.summary.endsWith(" refused") ? ", sent by " : " by ",
+          h("strong", entry.by),
+        ],
         entry.abandoned && h("span.muted", " (rolled back)"),
         tokens > 0 && h("span.muted", ` · ${count(tokens, "token")}`),
       ),

@@ -17,7 +17,7 @@ from perdure_store.stored_values import check_size, pack
 from perdure_workflows.machine.approvals import open_requests
 from perdure_workflows.machine.turn import PENDING, refused
 from perdure_workflows.runs import early_checks, sending
-from perdure_workflows.runs.as_seen import refusal_if_changed
+from perdure_workflows.runs.as_seen import against_cancel
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.outgoing import outgoing
 from perdure_workflows.runs.reading import Reader, RunView
@@ -39,21 +39,25 @@ async def first_verdict(
 
 
 async def command(
-    connection: Connection,
-    run_id: str,
-    name: str,
-    id: str | None = None,
-    seen: str | None = None,
-    **fields: Json,
+    connection: Connection, run_id: str, name: str, id: str | None = None, **fields: Json
 ) -> Verdict:
     """Sends a command that the machine can validate by itself."""
     view = await (reader := connection.reader(run_id)).view()
-    if verdict := await first_verdict(connection, reader, view, id) or refusal_if_changed(
-        view, seen
-    ):
+    if verdict := await first_verdict(connection, reader, view, id):
         return verdict
     body = sending.body_of(id, **fields)
     return await sending.deliver(connection.temporal, reader, view, name, body)
+
+
+async def cancel(
+    connection: Connection, run_id: str, id: str | None, preview: str | None, **fields: Json
+) -> Verdict:
+    view = await (reader := connection.reader(run_id)).view()
+    first = await first_verdict(connection, reader, view, id)
+    if verdict := first or await against_cancel(view, preview, undo=fields["undo"]):
+        return verdict
+    body = sending.body_of(id, **fields)
+    return await sending.deliver(connection.temporal, reader, view, "cancel", body)
 
 
 async def decide(

@@ -157,10 +157,12 @@ async def page(
     return [run for run in runs if wanted.admits(run)], found.next_page_token
 
 
-async def summaries(temporal: Client, wanted: Filter) -> AsyncIterator[Listed]:
+async def summaries(
+    temporal: Client, wanted: Filter, page_size: int = visibility.PAGE_SIZE
+) -> AsyncIterator[Listed]:
     query, token, seen = await wanted.query_for(temporal), None, set()
     while token != b"":
-        runs, token = await page(temporal, wanted, query, visibility.PAGE_SIZE, token or b"")
+        runs, token = await page(temporal, wanted, query, page_size, token or b"")
         for run in runs:
             if run.id not in seen:  # A run that closes meanwhile reappears on a later page.
                 seen.add(run.id)

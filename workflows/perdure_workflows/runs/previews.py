@@ -12,9 +12,10 @@ from perdure_protocol.records import digest
 from perdure_protocol.run import Run
 from perdure_workflows.history.rollback_plan import RollbackSteps, undo_in_doubt
 from perdure_workflows.machine.approvals import open_requests
+from perdure_workflows.runs.descendants import effects_below
 from perdure_workflows.runs.reading import RunView
 from perdure_workflows.runs.unresolved import unresolved
-from perdure_workflows.runs.views import Effect, InDoubt, RollbackPlan
+from perdure_workflows.runs.views import Effect, InDoubt, RollbackPlan, StandingEffect
 
 _TOKEN = re.compile(r"(\d{1,12})-(\d{1,12})-(\d{1,12})-([01])-(\w{10})-(\w{10})-(\w{6})")
 
@@ -31,10 +32,14 @@ class Seen(NamedTuple):
     decisions: str
 
     @classmethod
-    async def of(cls, view: RunView, order: RollbackOrder, plan: RollbackSteps) -> Self:
+    async def of(
+        cls, view: RunView, order: RollbackOrder, plan: RollbackSteps, below: list[StandingEffect]
+    ) -> Self:
         run, names = view.run, [sorted(set(each)) for each in (order.keep, order.repeat)]
         ledger = await view.timeline.ledger()
         fates = await view.timeline.compute(lambda: _fates(run, ledger, plan))
+        if below:
+            fates = digest(fates, [(each.key, each.status) for each in below])
         asked = digest(view.journal.run_id, run.uid, order.to, order.set, names)
         ended = int(run.ending is not None)
         digests = asked[:10], fates[:10], digest(await _decisions(view))[:6]
@@ -68,7 +73,7 @@ class Seen(NamedTuple):
             raise _stale(view, ", and ".join(changed))
 
     async def require_same(self, view: RunView, order: RollbackOrder, plan: RollbackSteps) -> None:
-        now = await self.of(view, order, plan)
+        now = await self.of(view, order, plan, await _in_children(view, plan))
         if now.order != self.order:
             raise InvalidValue(
                 "That preview was made with other arguments, or of another run. Give the same "
@@ -104,11 +109,14 @@ def _stale(view: RunView, change: str) -> InvalidValue:
 
 
 async def describe(view: RunView, order: RollbackOrder, plan: RollbackSteps) -> RollbackPlan:
-    token = (await Seen.of(view, order, plan)).token
-    return await view.timeline.compute(lambda: _described(view.run, order, plan, token))
+    below = await _in_children(view, plan)
+    token = (await Seen.of(view, order, plan, below)).token
+    return await view.timeline.compute(lambda: _described(view.run, order, plan, below, token))
 
 
-def _described(run: Run, order: RollbackOrder, plan: RollbackSteps, token: str) -> RollbackPlan:
+def _described(
+    run: Run, order: RollbackOrder, plan: RollbackSteps, below: list[StandingEffect], token: str
+) -> RollbackPlan:
     groups, ahead = _groups(plan), _effects_ahead(run, plan)
     newest_first = sorted(chain(*groups.values(), plan.undone), key=lambda e: -e.step)
     redone = {e.key for e in (*plan.undo, *plan.leave, *plan.undone) if e.node in ahead}
@@ -117,8 +125,13 @@ def _described(run: Run, order: RollbackOrder, plan: RollbackSteps, token: str) 
         **{name: [Effect.of(effect) for effect in group] for name, group in groups.items()},
         in_doubt=[doubt for effect in newest_first if (doubt := _doubt(run, effect))],
         again=[Effect.of(effect) for effect in newest_first if effect.key in redone],
+        in_children=below,
         token=token,
     )
+
+
+async def _in_children(view: RunView, plan: RollbackSteps) -> list[StandingEffect]:
+    return await effects_below(view.timeline, chain(*_groups(plan).values()))
 
 
 def _groups(plan: RollbackSteps) -> dict[str, list[LedgerEntry]]:

@@ -8,7 +8,7 @@ from perdure_protocol.records import Json, digest
 from perdure_protocol.run import Verdict
 from perdure_workflows.machine.turn import refused
 from perdure_workflows.runs import sending
-from perdure_workflows.runs.as_seen import refusal_if_changed
+from perdure_workflows.runs.as_seen import against_resume
 from perdure_workflows.runs.commanding import check_changes_at, first_verdict
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.inputs import Changes
@@ -112,7 +112,7 @@ async def resume(
     undo = run.undos[0] if run.undos else None
     if retry is not None:
         verdict = await sending.verdict_of(temporal, reader, view, retry)
-    elif id not in run.verdicts and (changed := refusal_if_changed(view, seen)):
+    elif id not in run.verdicts and (changed := against_resume(view, seen)):
         return changed
     elif undo and undo.blocked and undo.doubt and undo.doubt.raised and id not in run.verdicts:
         retry = followed if run.paused or run.stall else alone

@@ -114,6 +114,13 @@ class Effect(View):
         )
 
 
+class StandingEffect(Effect):
+    """An effect that stands, or may, in a run or in one of its descendants."""
+
+    run: str
+    has_undo: bool
+
+
 class InDoubt(View):
     """An effect, or the undo of one, that began and was not seen to end."""
 
@@ -136,6 +143,8 @@ class RollbackPlan(View):
     in_doubt: list[InDoubt] = []
     again: list[Effect] = []
     """Those to undo, to repeat or already undone that the run can come to, and would do again."""
+    in_children: list[StandingEffect] = []
+    """What stands in the runs that those effects started, and in their descendants."""
     token: str = ""
     """An opaque token, which binds a rollback to this preview."""
 
