@@ -8,7 +8,7 @@ import pytest
 from playwright.async_api import async_playwright, expect
 
 import perdure
-from perdure.standin import StandIn
+from tests.agents.conftest import standin  # noqa: F401
 from tests.api.callers import secret
 from tests.api.conftest import api, issuer, serve, spawn_api, world  # noqa: F401
 
@@ -70,12 +70,3 @@ async def working(client, bank):
         yield lambda *strategies: stack.enter_async_context(
             perdure.Worker(client, strategies, graceful_timeout=0)
         )
-
-
-@pytest.fixture
-def model(monkeypatch):
-    """A stand-in, whose `script` a test sets."""
-    with StandIn(lambda request: "Hello.") as standin:
-        for variable, value in standin.env.items():
-            monkeypatch.setenv(variable, value)
-        yield standin

@@ -1,44 +1,18 @@
 """A blank page that has the console's forms, under the console's own policy."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import pytest
 from pydantic import TypeAdapter
 
-import perdure.api
-from perdure.api.middleware import _POLICY
 from perdure_protocol.state_schema import StateSchema
+from tests.console.blank_page import blank_page
 
-CONSOLE = Path(perdure.api.__file__).parent / "console"
-PAGE = b"""<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>Forms</title>
-<link rel="stylesheet" href="base.css">
-<link rel="stylesheet" href="controls.css">
+PAGE = """
 <link rel="stylesheet" href="form.css">
 <script type="module" src="forms_driver.js"></script>
 <main><div class="panel narrow stack" id="stage"></div></main>
 """
-TYPES = {".js": "text/javascript", ".css": "text/css"}
-
-
-class Files(BaseHTTPRequestHandler):
-    def do_GET(self):
-        name = Path(self.path).name
-        file = (Path(__file__).parent if name == "forms_driver.js" else CONSOLE) / name
-        self.send_response(200)
-        self.send_header("Content-Type", TYPES.get(file.suffix, "text/html"))
-        self.send_header("Content-Security-Policy", _POLICY)
-        self.end_headers()
-        self.wfile.write(file.read_bytes() if file.is_file() else PAGE)
-
-    def log_message(self, *_):
-        pass
 
 
 def schema_of(annotation, *, plain=False):
@@ -80,9 +54,5 @@ class Stage:
 
 @pytest.fixture
 async def stage(tab):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Files) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield Stage(await tab(f"http://127.0.0.1:{server.server_port}/", width=360))
-        finally:
-            server.shutdown()
+    with blank_page(PAGE) as url:
+        yield Stage(await tab(url, width=360))

@@ -20,8 +20,8 @@ AWKWARD = [{"sku": MARKUP, "price": "1.10"}, {"sku": "שלום " + "x" * 90, "pr
 
 
 @pytest.mark.parametrize(("width", "scheme"), [(1200, "light"), (360, "dark")])
-async def test_each_page(serve, client, name, bank, model, working, visit, tab, width, scheme):
-    model.script = lambda request: calls(("ask_user", {"question": "Which order?"}))
+async def test_each_page(serve, client, name, bank, standin, working, visit, tab, width, scheme):
+    standin.script = lambda request: calls(("ask_user", {"question": "Which order?"}))
     invoices, desk = office.invoices(name, quorum=2), office.desks(f"{name}-desk")
     await working(invoices, desk, lookups := office.lookups(f"{name}-lookups"))
     bank.fail("pay")

@@ -1,33 +1,20 @@
 """The drawing of a run's graph, on a blank page under the console's own policy."""
 
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
-
 import pytest
 from playwright.async_api import expect
 from temporalio.api.workflowservice.v1 import TerminateWorkflowExecutionRequest
 
-import perdure.api
 from perdure.api.conditions import RANK
-from perdure.api.middleware import _POLICY
 from perdure.api.path_taken import Drawing, GraphEdge, GraphNode
 from tests.api.test_trail import assisting, at_rest, breaks, checks, drawn, invoice
+from tests.console.blank_page import blank_page
 
 pytestmark = pytest.mark.browser
 
-CONSOLE = Path(perdure.api.__file__).parent / "console"
-PAGE = b"""<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>Graph</title>
-<link rel="stylesheet" href="base.css">
-<link rel="stylesheet" href="controls.css">
+PAGE = """
 <link rel="stylesheet" href="graph.css">
 <main><h1>Graph</h1><div class="panel" id="stage"></div></main>
 """
-TYPES = {".js": "text/javascript", ".css": "text/css"}
 DRAW = """async ([graph, status]) => {
     const { drawGraph } = await import("./graph.js");
     stage.replaceChildren(drawGraph(graph, status));
@@ -38,27 +25,10 @@ SPILLS = """() => [...document.querySelectorAll("[data-node] text")].filter((tex
 }).map((text) => text.textContent)"""
 
 
-class Files(BaseHTTPRequestHandler):
-    def do_GET(self):
-        file = CONSOLE / Path(self.path).name
-        self.send_response(200)
-        self.send_header("Content-Type", TYPES.get(file.suffix, "text/html"))
-        self.send_header("Content-Security-Policy", _POLICY)
-        self.end_headers()
-        self.wfile.write(file.read_bytes() if file.is_file() else PAGE)
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 async def page(tab):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Files) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield await tab(f"http://127.0.0.1:{server.server_port}/", width=360)
-        finally:
-            server.shutdown()
+    with blank_page(PAGE) as url:
+        yield await tab(url, width=360)
 
 
 async def show(page, run):

@@ -58,7 +58,9 @@ async def test_a_request_is_found_on_a_phone(serve, asking, name, visit):
     await expect(page.locator(".empty")).to_contain_text("No request matches")
 
 
-async def test_older_cards_are_kept_true_and_new_ones_move_no_button(serve, asking, name, visit):
+async def test_older_cards_are_kept_true_and_new_ones_move_no_button(
+    serve, client, asking, name, visit
+):
     runs = await asking(range(22))
     page = await visit((await serve()).url, "ada", f"inbox?strategy={name}", width=360)
     await button(page, "Show more requests").click()
@@ -68,7 +70,7 @@ async def test_older_cards_are_kept_true_and_new_ones_move_no_button(serve, aski
     await runs[1].reject(by="bob")
     await expect(page.locator(".request").nth(20)).to_contain_text("was rejected by bob")
     assert await page.locator(".request").last.bounding_box() == below
-    await asking([99])
+    await until_in_inbox(client, await client.start(name, {"number": 99}))
     await expect(button(page, "Show 1 new request")).to_be_visible()
     await expect(questions(page).first).to_have_text("Pay invoice 21?")
     await button(page, "Show 1 new request").click()

@@ -77,7 +77,7 @@ async def test_live_text_is_shown_once_through_a_retry_and_a_reconnect(
 
 
 async def test_a_person_answers_an_agent_edits_its_call_and_interrupts_it(
-    serve, client, name, bank, model, working, visit
+    serve, client, name, bank, standin, working, visit
 ):
     replies = iter(
         [
@@ -87,7 +87,7 @@ async def test_a_person_answers_an_agent_edits_its_call_and_interrupts_it(
             "Stopped.",
         ]
     )
-    model.script = lambda request: next(replies)
+    standin.script = lambda request: next(replies)
     await working(strategy := office.desks(name))
     run = await client.start(strategy, {}, send={"text": "Refund me."})
     page = await visit((await serve(strategy)).url, "root", f"runs/{run.id}")
@@ -103,14 +103,14 @@ async def test_a_person_answers_an_agent_edits_its_call_and_interrupts_it(
     await page.get_by_label("text", exact=True).fill("Thanks.")
     await button(page, "Send").click()
     await expect(page.locator(".queued")).to_contain_text("Thanks.")
-    model.script = lambda request: "Stopped."
+    standin.script = lambda request: "Stopped."
     await expect(page.get_by_label("text", exact=True)).to_have_value("")
     await page.get_by_label("text", exact=True).fill("No more!")
     await button(page, "Interrupt and send").click()
     await expect(page.locator(".request").last).to_contain_text("was withdrawn")
     await expect(said(page).last).to_have_text("Stopped.")
     assert [call["amount"] for call in bank.calls("refund")] == ["19.90"]
-    assert model.requests[1].results == ["A1"]
+    assert standin.requests[1].results == ["A1"]
 
     await button(page, "Prompt").last.click()
     for text in ("matches the record", "Be brief.", "Refund me."):

@@ -40,7 +40,7 @@ export function steering(id, reread, signal) {
     });
   }
 
-  /** A dialog that ends in one command. `show` takes what the person is to confirm. */
+  /** A dialog that ends in one command. `confirm` shows what the person is to agree to. */
   function ask(title, verb) {
     signal.throwIfAborted();
     const dialog = openDialog(title, { about: `Run ${id}` });
