@@ -251,8 +251,8 @@ class Run(Generic[S]):
         command_id: str | None = None,
     ) -> Verdict:
         """Cancels the run. `undo` first undoes each effect that has an undo, and names the rest."""
-        return await commanding.command(
-            self._connection, self.id, "cancel", command_id, undo=undo, reason=reason, by=by
+        return await commanding.cancel(
+            self._connection, self.id, command_id, None, undo=undo, reason=reason, by=by
         )
 
     async def set_budget(
