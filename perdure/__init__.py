@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from perdure_strategies.agents.questions import ask_user
     from perdure_strategies.agents.shortening import Summary, Window
     from perdure_strategies.agents.tools import MCPTools, Tool, ToolError, tool
-    from perdure_strategies.context import Context
+    from perdure_strategies.context import Context, current
     from perdure_strategies.graph.queues import Queue
     from perdure_strategies.memory import Concept
     from perdure_strategies.state.merging import Merge
@@ -99,7 +99,7 @@ _MODULES = {
     "perdure_strategies.agents.questions": "ask_user",
     "perdure_strategies.agents.shortening": "Summary Window",
     "perdure_strategies.agents.tools": "MCPTools Tool ToolError tool",
-    "perdure_strategies.context": "Context",
+    "perdure_strategies.context": "Context current",
     "perdure_strategies.graph.queues": "Queue",
     "perdure_strategies.memory": "Concept",
     "perdure_strategies.state.merging": "Merge",
@@ -198,6 +198,7 @@ __all__ = [
     "Worker",
     "ask_user",
     "connect",
+    "current",
     "embedded",
     "tool",
 ]

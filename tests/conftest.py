@@ -17,6 +17,8 @@ ROOT = Path(__file__).parent.parent
 MODEL_SETTINGS = ("OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_")
 SETTINGS = (
     "TEMPORAL_",
+    "LANGCHAIN_",
+    "LANGSMITH_",
     *MODEL_SETTINGS,
     "PERDURE_STORE",
     "PERDURE_KEYS",
@@ -33,6 +35,7 @@ def clean_environment(monkeypatch, request, tmp_path):
         if not name.startswith(spared):
             monkeypatch.delenv(name)
     monkeypatch.setenv("TEMPORAL_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")  # It would send traces to OpenAI.
     monkeypatch.chdir(tmp_path)
 
 

@@ -7,13 +7,14 @@ from pydantic import RootModel
 
 from perdure_activities.user_code import call
 from perdure_activities.work import Work
-from perdure_protocol import jobs
+from perdure_protocol import jobs, limits, sizes
 from perdure_protocol.decisions import ApprovalRequest, Decision, Grant, Terms
 from perdure_protocol.errors import InvalidValue, PermanentError
 from perdure_protocol.format1_rules import Rule
 from perdure_protocol.patches import overlay
 from perdure_protocol.records import Json
-from perdure_protocol.results import ApprovalStale, Asked, Done, Refused, Result
+from perdure_protocol.results import Answered, ApprovalStale, Asked, Done, Refused, Result
+from perdure_protocol.schema_checks import check_answer
 from perdure_strategies.graph import nodes
 from perdure_strategies.graph.nodes import Node
 from perdure_strategies.state.values import equal, objects
@@ -29,7 +30,7 @@ async def notify(work: Work[nodes.Approval], task: jobs.Notify) -> Result:
     return Done()
 
 
-async def apply_decision(work: Work[nodes.Approval], task: jobs.ApplyDecision) -> Result:
+async def apply_decision(work: Work[Any], task: jobs.ApplyDecision) -> Result:
     name, decision = work.place.node, task.decision
     if decision.outcome == "expired":
         return work.turned_down("expired", f"Nobody decided '{work.ctx.node}' in time.")
@@ -37,6 +38,8 @@ async def apply_decision(work: Work[nodes.Approval], task: jobs.ApplyDecision) -
         by = f" by {decision.by}" if decision.by else ""
         why = f": {decision.comment}" if decision.comment else "."
         return work.turned_down("rejected", f"'{work.ctx.node}' was rejected{by}{why}")
+    if not isinstance(work.node, nodes.Approval):
+        return _answered(work, task)
     terms = work.program.terms(name, work.before)
     if terms.binding != task.binding:
         return Asked(terms=terms)
@@ -63,6 +66,19 @@ async def apply_decision(work: Work[nodes.Approval], task: jobs.ApplyDecision) -
         result.answer = _settled(work, answer)
     result.grant = Grant(node=name, guards=guards, route=result.next).for_terms(terms)
     return result
+
+
+def _answered(work: Work[Node], task: jobs.ApplyDecision) -> Result:
+    """Takes a yes for a node that asked from inside. Its next attempt compares the terms."""
+    given = [*(each.decision for each in work.place.answers or ()), task.decision]
+    try:
+        if task.answer_schema is not None:
+            check_answer(task.decision.answer, task.answer_schema)
+        if sum(map(sizes.of, given)) > limits.ANSWERS_BYTES:
+            raise InvalidValue(f"One visit's answers hold {limits.ANSWERS_BYTES // limits.KB} KB.")
+    except InvalidValue as error:
+        return Refused(reason=f"{error} The request is still open.")
+    return Answered()
 
 
 def objection_to(terms: Terms, task: jobs.ApplyDecision) -> str | None:

@@ -17,6 +17,7 @@ from perdure_protocol.position import Doubt, NodeError
 from perdure_protocol.records import Json
 from perdure_protocol.results import BEGAN, BEGAN_IDEMPOTENT, Done, Fate, Faulted, Refused, Result
 from perdure_strategies.graph import nodes
+from perdure_strategies.graph.questions import Asking
 from perdure_strategies.migration.chain import Chain, Unmovable
 from perdure_strategies.migration.held import effect_state
 
@@ -58,6 +59,12 @@ async def run_effect(work: Work[nodes.Effect], task: jobs.RunEffect) -> Result:
     await _begin(work)
     try:
         await work.change(node.function, state)
+    except Asking as asking:
+        # An earlier attempt may have got past this question, if it has ever had an answer.
+        if doubt is not None and work.place.answers:
+            raise errors.PermanentError("its retry asked a person again") from asking
+        work.fate = "not_done"
+        raise
     except (errors.NotDone, errors.RetryAfter, errors.Fail) as error:
         # The error covers only this attempt. An earlier one may already have done the effect.
         work.fate = "not_done" if doubt is None else None

@@ -38,6 +38,7 @@ from perdure_protocol.values import Handle, StoredValue, refs_in
 from perdure_store.states import States
 from perdure_store.stored_values import StoreTrouble, pack
 from perdure_strategies.graph.program import Program
+from perdure_strategies.graph.questions import Asking
 
 logger = logging.getLogger("perdure.worker")
 
@@ -45,8 +46,8 @@ Relation = Literal["same", "retyped", "left", "other"]
 """How a worker's graph relates to a run's. `left`: the run moved off it, within one version.
 `retyped`: it is the same graph, but what the run holds for its nodes must be checked again."""
 NEEDS_FORMAT_2 = (
-    "'{name}' has keys, children, queues or activities, which format 1 lacks. Stop the workers of "
-    "the older Perdure, and unset PERDURE_FORMAT."
+    "'{name}' has keys, children, queues or activities, or is adapted from another framework, "
+    "which format 1 lacks. Stop the workers of the older Perdure, and unset PERDURE_FORMAT."
 )
 _OLD_FORMAT_SECONDS = 10.0
 _SAME_GRAPH = ("same", "retyped")
@@ -286,6 +287,8 @@ async def _try(work: Work[Any]) -> tuple[Result, StoredValue | None]:
                 await work.attempt.fence(results.BEGAN)
             await work.world.save_memories(work.place.key)
         return result, changes
+    except Asking as asking:
+        return results.Asked(terms=asking.terms, holding=asking.holding, fate=work.fate), None
     except Fail as fail:
         if not isinstance(task, jobs.Notify | jobs.Undo):
             return results.Ended(

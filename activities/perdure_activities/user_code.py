@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from perdure_strategies.context import Context
+from perdure_strategies.context import Context, running
 from perdure_strategies.graph.checks import accepts
 from perdure_strategies.graph.nodes import Function
 
@@ -29,6 +29,7 @@ class Stopped(BaseException):
 async def call(function: Function, *arguments: Any, ctx: Context[Any]) -> Any:
     if takes_ctx(function, len(arguments)):
         arguments = (*arguments, ctx)
+    token = running.set(ctx)
     try:
         if inspect.iscoroutinefunction(function):
             return await function(*arguments)
@@ -41,6 +42,9 @@ async def call(function: Function, *arguments: Any, ctx: Context[Any]) -> Any:
         raise RuntimeError(
             "raised CancelledError: something that it awaited was canceled"
         ) from error
+    finally:
+        with suppress(ValueError):  # A coroutine that is collected is closed in another context.
+            running.reset(token)
 
 
 def takes_ctx(function: Function, count: int) -> bool:

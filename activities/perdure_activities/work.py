@@ -74,6 +74,7 @@ class Work(Generic[N]):
             subject=self.job.subject,
             _world=self.world,
             _memory=self.world.memory,
+            _answers=place.answers or (),
         )
 
     @property

@@ -123,6 +123,13 @@ class Ballot(Record):
         return "approval" if self.decision.approved else "rejection"
 
 
+class Answer(Record):
+    """A yes to a question that a node asked from inside. It holds only for the same terms."""
+
+    binding: str
+    decision: Decision
+
+
 class Request(Record):
     """An approval request. If its question or shown values change, a new request replaces it."""
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from perdure_protocol.decisions import Decision, Grant
+from perdure_protocol.decisions import Answer, Decision, Grant
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import ActivitySpec, Manifest
 from perdure_protocol.outbox import ChildOutcome, Errand
@@ -281,6 +281,7 @@ class Place(Record):
     """It has used up its retries on a model that is down. They count again once that is back."""
     guarded: bool = False
     """A yes guards effects here, so a block that has any is entered only by a job that checks."""
+    answers: list[Answer] | None = None
 
 
 class Exit(Record):

@@ -78,6 +78,8 @@ class NodeSpec(Record):
     activity: ActivitySpec | None = None
     detached: bool = False
     """It does not wait for its child."""
+    asks: bool = False
+    """It may open a request from inside."""
 
     @property
     def routing(self) -> list[Json]:
@@ -87,6 +89,7 @@ class NodeSpec(Record):
             self.key_code,
             self.queue,
             self.activity and self.activity.to_json(),
+            self.asks,
         ]
 
 
@@ -198,6 +201,10 @@ class Manifest(Record):
 
     def acts(self, node: str) -> bool:
         return bool(self.effects(node))
+
+    def may_act_from(self, node: str) -> bool:
+        """Whether a run at `node` may yet come to an effect in that graph."""
+        return any(map(self.acts, self.reachable([node])))
 
     def reachable(self, starts: Iterable[str], *, without: str | None = None) -> set[str]:
         """`starts` and the nodes of their graph that edges lead to, not entering `without`."""

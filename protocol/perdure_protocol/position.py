@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 
 from perdure_protocol import limits
 from perdure_protocol.causes import Cause
-from perdure_protocol.decisions import Decision, Grant, Request
+from perdure_protocol.decisions import Answer, Decision, Grant, Request
 from perdure_protocol.manifest import leaf, parent
 from perdure_protocol.records import Json, Record, View, stored_as
 from perdure_protocol.usage import Usage
@@ -175,6 +175,10 @@ class Visit(Progress):
     block: "Block | None" = None
     acted: bool = False
     """This visit, or one nested in it, did an effect."""
+    answers: list[Answer] | None = None
+    """To the questions that its node has asked from inside, in order."""
+    answered: str | None = None
+    """As in `Frame`, taken over from a child that has ended."""
 
     @property
     def awaited(self) -> Child | None:
@@ -254,6 +258,8 @@ class Frame(Record):
     grants: list[Grant] = []
     decision: Decision | None = None
     error: NodeError | None = None
+    answered: str | None = None
+    """The latest node that was given an answer from inside, if no effect has followed it."""
 
 
 @dataclass(frozen=True, slots=True)

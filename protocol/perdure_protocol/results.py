@@ -91,6 +91,13 @@ class Asked(Variant, tag="Asked"):
     state: Handle | None = None
     objection: str | None = None
     """Why these terms do not admit the yes that the job was to apply."""
+    holding: int | None = None
+    """If a node asked from inside: how many of its earlier answers still hold."""
+    fate: Fate | None = None
+
+
+class Answered(Variant, tag="Answered"):
+    """The yes is valid, and is kept for the node that asked for it from inside."""
 
 
 class ApprovalStale(Variant, tag="Outgrown"):
@@ -249,6 +256,7 @@ Result = (
     | Faulted
     | Ended
     | Asked
+    | Answered
     | ApprovalStale
     | Refused
     | NotTaken

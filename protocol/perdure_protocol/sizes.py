@@ -9,7 +9,7 @@ import json
 
 from perdure_protocol import jobs, outbox
 from perdure_protocol.causes import Cause
-from perdure_protocol.decisions import Ballot, Decision, Grant, Request, Terms
+from perdure_protocol.decisions import Answer, Ballot, Decision, Grant, Request, Terms
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import EdgeSpec, GraphSpec, Manifest, NodeSpec
 from perdure_protocol.position import (
@@ -28,7 +28,7 @@ from perdure_protocol.values import Handle, StoredValue
 # For each record: an allowance for its keys and its small fields, and the fields that may be large.
 _COUNTED: dict[type, tuple[int, str]] = {
     jobs.Job: (500, "task place exits subject parked"),
-    jobs.Place: (300, "node path state outer decision error last_error"),
+    jobs.Place: (300, "node path state outer decision error last_error answers"),
     jobs.Exit: (50, "place source others"),
     jobs.RunNode: (50, "passed call_end"),
     jobs.RunEffect: (150, "grants resolved kept late call_end labels"),
@@ -61,6 +61,7 @@ _COUNTED: dict[type, tuple[int, str]] = {
     NodeError: (100, "node message"),
     LedgerEntry: (200, "node path items before after versions"),
     Decision: (150, "request node by comment edit answer approvers"),
+    Answer: (50, "decision"),
     Ballot: (30, "command decision"),
     Grant: (100, "node question guards route"),
     Terms: (300, "question shown editable answer_schema approvers escalate_to"),
@@ -70,7 +71,7 @@ _COUNTED: dict[type, tuple[int, str]] = {
     Visit: (
         500,
         "node trouble last_error traceback cause resolution abandons request message block "
-        "call_end",
+        "call_end answers",
     ),
     Cause: (100, "node message"),
     Block: (150, "source firsts marks frames results failing error"),

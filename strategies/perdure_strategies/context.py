@@ -1,12 +1,13 @@
 """Defines `Context`, which tells a node about its run and gives it the worker's services."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Protocol, cast
 
 from typing_extensions import TypeVar
 
-from perdure_protocol.decisions import Decision
+from perdure_protocol.decisions import Answer, Decision
 from perdure_protocol.errors import InvalidValue, PerdureError
 from perdure_protocol.limits import NAME_CHARS
 from perdure_protocol.position import NodeError
@@ -75,6 +76,9 @@ class Context(Generic[D_co]):
     _world: World | None = field(default=None, repr=False)
     _memory: Memory | None = field(default=None, repr=False)
     _checkpoint: str | None = field(default=None, init=False, repr=False)
+    _answers: Sequence[Answer] = field(default=(), repr=False)
+    _asked: int = field(default=0, init=False, repr=False)
+    """How many of those answers the node has been given in this attempt."""
 
     @property
     def memory(self) -> Memory:
@@ -99,6 +103,19 @@ class Context(Generic[D_co]):
         """Shows `data` to whoever watches the run. It does not go into history."""
         if self._world is not None:
             self._world.emit(data)
+
+
+running: ContextVar[Context[Any]] = ContextVar("perdure.context")
+
+
+def current() -> Context[Any]:
+    """The context of the node that is running, for code that is not handed `ctx`."""
+    if (ctx := running.get(None)) is None:
+        raise PerdureError(
+            "perdure.current() was called outside a node. In a thread that a node starts, run "
+            "the function with contextvars.copy_context().run."
+        )
+    return ctx
 
 
 def world_of(ctx: Context[Any]) -> World:

@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field, TypeAdapter
 from perdure import END, START, InvalidValue, Strategy
 from perdure.api.a2a.tasks import status_of
 from perdure_protocol.events import Signaled
+from perdure_protocol.schema_checks import check_value
 from perdure_workflows.runs import sending
-from perdure_workflows.runs.early_checks import check_value
 from tests.runs.helpers import Order
 
 

@@ -14,7 +14,7 @@ from perdure.api.commands import Body
 from perdure_protocol.commands import Name, Text
 from perdure_protocol.manifest import Manifest
 from perdure_protocol.records import Json, explain
-from perdure_workflows.runs.early_checks import kinds
+from perdure_protocol.schema_checks import kinds
 
 # Whole words only. "yes, but halve it" must not count as a yes.
 _WORDS = {"approve": "approve", "yes": "approve", "reject": "reject", "no": "reject"}

@@ -109,3 +109,10 @@ WayIn: TypeAlias = tuple[str, Callable[[Call], bool]]
 
 def question(call: Call) -> str:
     return f"Allow this call of {call.tool}?"
+
+
+def finish_if_found(call: Call, found: Any) -> bool:
+    if found is None or found is False:
+        return False
+    call.finish(None if found is True else found)
+    return True

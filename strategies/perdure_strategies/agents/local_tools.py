@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.manifest import END
 from perdure_protocol.records import digest
-from perdure_strategies.agents.calls import DECLINED, Call, WayIn, question
+from perdure_strategies.agents.calls import DECLINED, Call, WayIn, finish_if_found, question
 from perdure_strategies.agents.models import Schema
 from perdure_strategies.agents.parameters import Arguments
 from perdure_strategies.agents.schema_arguments import SchemaArguments
@@ -115,7 +115,7 @@ class LocalTool:
         if undo := self.hooks.get("undo"):
             options["undo"] = self._as_node(undo, lambda call, returned: None)
         if reconcile := self.hooks.get("reconcile"):
-            options["reconcile"] = self._as_node(reconcile, _finish_if_found)
+            options["reconcile"] = self._as_node(reconcile, finish_if_found)
         graph.effect(name=self.name, **options)(body)
 
     def _as_node(
@@ -186,10 +186,3 @@ class LocalTool:
             self.signature.is_async or self.signature.context or self.signature.state
         ):
             yield "it must be a plain function of the model's arguments alone"
-
-
-def _finish_if_found(call: Call, found: Any) -> bool:
-    if found is None or found is False:
-        return False
-    call.finish(None if found is True else found)
-    return True

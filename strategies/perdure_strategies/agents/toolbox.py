@@ -172,7 +172,7 @@ class Toolbox:
         graph.node(name=UNKNOWN)(_no_such_tool)
         graph.chain(START, UNKNOWN, END)
         if any(edge.target == DECLINED for edge in graph._edges):
-            graph.node(name=DECLINED)(_decline)
+            graph.node(name=DECLINED)(decline)
             graph.edge(DECLINED, END)
         return graph
 
@@ -210,7 +210,7 @@ def _no_such_tool(call: Call) -> None:
     call.error = f"There is no tool named '{call.tool}'. The call did not run."
 
 
-def _decline(call: Call, ctx: Context[Any]) -> None:
+def decline(call: Call, ctx: Context[Any]) -> None:
     decision = ctx.decision
     if decision and decision.outcome == "expired":
         call.error = "Nobody approved this call in time, so it did not run."

@@ -240,6 +240,8 @@ def edge_problems(
                 yield f"'{source}' has no plain edge to fall back on. Add one, to END if need be"
             elif on in ("error", "interrupted") and kind in BLOCKS and not fallbacks[on]:
                 yield f"'{source}' is a block, so one of its {on} edges must have no when="
+            elif on == "rejected" and kind and own[source].asks:
+                continue
             elif on and kind not in _OUTCOMES.get(on, ()):
                 yield f"'{source}' has an {which}edge, but it never has that outcome"
         if _loops_unread(source, own, edges):

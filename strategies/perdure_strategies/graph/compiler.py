@@ -238,7 +238,7 @@ def _manifest(program: Program) -> Manifest:
 
 
 def _spec(node: Node, routes: list[Route]) -> NodeSpec:
-    spec = NodeSpec(kind=node.kind, edges=_edges(routes), outer=node.outer)
+    spec = NodeSpec(kind=node.kind, edges=_edges(routes), outer=node.outer, asks=node.asks)
     spec.arguments = node.arguments and _schema(node.arguments.cls)
     if queue := getattr(node, "queue", None):
         spec.queue = Queue.of(queue).name

@@ -35,6 +35,8 @@ class Node:
     """Whether the node reads the enclosing graph's state, as `ctx.outer`."""
     arguments: StateModel[Any] | None = field(default=None, init=False)
     """On a tool's node: the types of the arguments that its state holds as JSON."""
+    asks: bool = field(default=False, init=False)
+    """Its function may open a request, with `questions.ask`."""
 
 
 @dataclass(kw_only=True, eq=False)

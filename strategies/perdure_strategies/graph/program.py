@@ -5,11 +5,9 @@ from functools import cached_property
 from typing import Any
 
 from pydantic import BaseModel, RootModel
-from pydantic_core import to_json
 
-from perdure_protocol import format1_manifests, limits, normal_form
+from perdure_protocol import format1_manifests, normal_form
 from perdure_protocol.decisions import Terms, shown_values
-from perdure_protocol.errors import InvalidValue
 from perdure_protocol.manifest import Manifest, On, parent
 from perdure_protocol.normal_form import States
 from perdure_protocol.records import Json
@@ -18,6 +16,7 @@ from perdure_strategies.graph import nodes
 from perdure_strategies.graph.builder import Graph
 from perdure_strategies.graph.message_types import MessageType
 from perdure_strategies.graph.nodes import Function, Node
+from perdure_strategies.graph.questions import check_size
 from perdure_strategies.graph.queues import Queue
 from perdure_strategies.state.model import StateModel
 
@@ -116,11 +115,7 @@ class Program:
         if not isinstance(question, str):
             question = str(question(self.model_at(approval).load(value)))
         shown = shown_values(value, node.show, node.subject)
-        if len(to_json([question, shown])) > limits.SHOWN_BYTES:
-            raise InvalidValue(
-                f"its question and shown values are over {limits.SHOWN_BYTES // limits.KB} KB. "
-                "Show a summary or a link"
-            )
+        check_size(question, shown)
         return self.rule(approval).model_copy(update={"question": question, "shown": shown})
 
     def rule(self, approval: str) -> Terms:

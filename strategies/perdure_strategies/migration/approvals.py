@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from perdure_protocol.decisions import Decision, Grant, Request, Terms, shown_values
 from perdure_protocol.manifest import END, Manifest, parent
+from perdure_protocol.position import Visit
 from perdure_strategies.migration.chain import Chain, Converted
 from perdure_strategies.migration.lines import Level
 from perdure_strategies.migration.missed_nodes import MissedNodes
@@ -36,6 +37,20 @@ class Approvals:
             return None
         request.terms = terms
         return request
+
+    def carry_questions(self, visit: Visit) -> list[str]:
+        """For a node that asks from inside. Only running it can tell whether it still asks the
+        same, so that is left to its next attempt. Returns the node if it must ask anew."""
+        if not (visit.request or visit.answers):
+            return []
+        visit.request = request = visit.request and visit.request.model_copy(deep=True)
+        if request and request.decision and not request.decision.approved:
+            return []
+        if self.chain.asks_again(visit.node):
+            visit.request, visit.answers, visit.reasked = None, None, True
+            return [visit.node]
+        visit.verify = request is not None
+        return []
 
     def carry_grants(self, levels: list[Level], missed: MissedNodes) -> list[str]:
         """Copies the old frames' grants to the new frames. Returns the approvals to ask again."""

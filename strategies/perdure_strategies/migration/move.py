@@ -120,7 +120,10 @@ class _Mover:
                 old, f"'{node}', which starts {repr(child) if child else 'no run'}"
             )
             visit.child = None
-        if old.request is not None:
+        visit.answered = old.answered and missed.successor(old.answered)
+        if now != "approval":
+            self.note("asks again at", self.approvals.carry_questions(visit))
+        elif old.request is not None:
             visit.request = self.approvals.request(old.request, old.node, node, scope)
             if visit.request is None:
                 visit.reasked = True
@@ -174,6 +177,7 @@ class _Mover:
             if source is not None:
                 level.frame.decision = approvals.renamed(source.decision, missed)
                 level.frame.error = source.error
+                level.frame.answered = source.answered and missed.successor(source.answered)
 
     def _carry_detours(self, levels: list[lines.Level], missed: MissedNodes) -> None:
         """Keeps detours: catch-ups from an earlier migration, and approvals being asked again."""

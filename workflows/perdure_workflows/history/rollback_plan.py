@@ -192,9 +192,27 @@ async def plan_rollback(
             plan.undo.append(effect)
         else:
             plan.undecided.append(effect)
+    for node in _answers_counted_on(then):
+        if not (names := {node, leaf(node)} & {*order.keep}):
+            raise InvalidValue(
+                f"Step {order.to} counts on the answer that was given at '{node}', and an effect "
+                f"may follow. Go back to the question with --to {node}, or say --keep {node} to "
+                "let that answer stand."
+            )
+        unused -= names
     if unused:
         raise InvalidValue(f"No effect '{min(unused)}' was done after step {order.to}.")
     return plan
+
+
+def _answers_counted_on(then: Run) -> list[str]:
+    """A node that asked from inside cannot be asked again by itself, as an approval can."""
+    found = list(all_visits(then.root))
+    if not any(map(then.graph.may_act_from, (loc.visit.node for loc in found))):
+        return []
+    nodes = (node for loc in found for node in (loc.frame.answered, loc.visit.answered))
+    asks_anyway = {loc.visit.node for loc in found}
+    return [node for node in dict.fromkeys(nodes) if node and node not in asks_anyway]
 
 
 async def planned(timeline: Timeline, order: RollbackOrder | None) -> Planned:
@@ -257,7 +275,7 @@ def without_decisions(root: Frame, *, keep_progress: bool) -> Frame:
         frame.grants = [grant.void() for grant in frame.grants]
     for loc in found:
         old = loc.visit
-        kept = {"node", "since", "detour", "abandons", "acted", "block"}
+        kept = {"node", "since", "detour", "abandons", "acted", "answered", "block"}
         if keep_progress:
             kept |= {"key", "intended", "doubt", "twin", "attempts", "wake_ms", "message"}
             kept |= {"child", "call_end"}

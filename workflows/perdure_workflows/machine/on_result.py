@@ -25,6 +25,7 @@ from perdure_workflows.machine import (
     on_failure,
     outages,
     outbox,
+    questions,
     redeploys,
     run_tasks,
     stalls,
@@ -149,7 +150,12 @@ def _take_result(turn: Turn, loc: Location, doing: str, report: Report) -> None:
             else:
                 turn.end(result.status, result.reason)
         case results.Asked():
+            if result.holding is not None:
+                questions.asked(turn, loc, result)
             _asked(turn, loc, result)
+        case results.Answered():
+            _accept_ballot(turn, loc)
+            questions.answered(loc)
         case results.ApprovalStale():
             doubts.note_outcome(turn, visit, loc, result.fate)
             _amend(turn, loc, result.state, "rechecked")
@@ -267,6 +273,7 @@ def _step(turn: Turn, loc: Location, result: Stepped, report: Report) -> None:
     if visit.acted:
         grants.spend(run.graph, loc)
         frame.acted = list(dict.fromkeys([*frame.acted, visit.node]))
+    questions.left(loc)
     route = grants.route(loc)
     if visit.request:
         frame.decision = visit.request.decision
@@ -275,7 +282,7 @@ def _step(turn: Turn, loc: Location, result: Stepped, report: Report) -> None:
             frame.decision = frame.decision.model_copy(update=settled)
         grants.give(loc, result.grant)
         if frame.decision is None and Rule.FAILED_APPROVALS_WITHDRAW.applies(run):
-            turn.withdraw(loc, "its approval failed")
+            turn.withdraw(loc, "its approval failed" if result.error else "its node went on")
     for node in (visit.node, *result.also):
         take = frame.passed.pop if Rule.PASSED_IN_ORDER.applies(run) else frame.passed.get
         frame.passed[node] = take(node, 0) + 1

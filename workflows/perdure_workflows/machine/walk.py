@@ -9,7 +9,16 @@ from perdure_protocol.jobs import ACTING, NodeTask, Place
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.position import Block, ChildResult, Frame, Location, all_visits, item_numbers
 from perdure_protocol.records import digest
-from perdure_workflows.machine import budget, calls, children, grants, inbox, riders, tool_calls
+from perdure_workflows.machine import (
+    budget,
+    calls,
+    children,
+    grants,
+    inbox,
+    questions,
+    riders,
+    tool_calls,
+)
 from perdure_workflows.machine.scheduling import ready, schedule
 from perdure_workflows.machine.turn import Turn
 
@@ -54,6 +63,7 @@ class Walk:
                 self.wind_down(loc, block, index)
             elif not frame.stack:
                 block.results[index] = ChildResult(state=block.frames.pop(index).state)
+                loc.visit.answered = frame.answered or loc.visit.answered
         while block.started < block.count and len(block.frames) < width and not block.error:
             index, block.started = block.started, block.started + 1
             key_seed = digest(loc.visit.key, index)
@@ -92,6 +102,8 @@ class Walk:
             return self.interrupted[id(visit)]
         if call := calls.of_visit(self.turn, visit, spec):
             return call
+        if spec.kind != "approval" and visit.request and not questions.is_due_again(visit, spec):
+            return self.approval(loc, visit.request)
         match spec.kind:
             case "node" if spec.local and visit.detour is None:
                 room = self.run.graph.graphs[frame.graph].max_steps - frame.steps
@@ -175,7 +187,7 @@ class Walk:
             return self.apply(request, request.decision, final=True)
         if request.ballots:
             return self.apply(request, request.ballots[0].decision, final=request.terms.quorum == 1)
-        if loc.visit.verify:
+        if loc.visit.verify and self.run.graph.nodes[loc.visit.node].kind == "approval":
             return jobs.Ask()
         if request.notice_due:
             shown = ApprovalRequest.of(request, self.turn.id, loc.path, self.turn.now_ms)
@@ -224,6 +236,7 @@ class Walk:
             lean=loc.lean,
             in_outage=visit.outage is not None,
             guarded=rides and loc.guarded,
+            answers=visit.answers,
         )
         self.room -= 1
         schedule(self.turn, visit, task, place, riders.exits(self.turn, loc))

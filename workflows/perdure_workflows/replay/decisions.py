@@ -21,6 +21,9 @@ async def decide(step: Step, task: jobs.ApplyDecision) -> None:
     decision, result, waited_ms = task.decision, step.job.result, step.job.waited_ms
     if not isinstance(result, results.Stepped | results.Ended | results.Faulted):
         return
+    if not isinstance(step.node, nodes.Approval):  # A node that asked from inside was rejected.
+        await step.compare_route("rejected")
+        return
     rule = step.program.rule(step.place.node)
     if waited_ms is not None:
         in_time(rule.expires_seconds, waited_ms, came=decision.outcome != "expired")

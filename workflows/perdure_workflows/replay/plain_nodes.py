@@ -1,5 +1,6 @@
 """What a replay compares at a plain node: the state that it leaves, or the prompt that it sends."""
 
+from collections.abc import Awaitable
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from perdure_protocol.prompts import Parts, RecordedPrompt, digests_of
 from perdure_protocol.records import Json, digest
 from perdure_protocol.values import Handle
 from perdure_strategies.graph import nodes
+from perdure_strategies.graph.questions import Asking
 from perdure_workflows.replay.differences import mismatches
 from perdure_workflows.replay.findings import Differs
 from perdure_workflows.replay.rerun import AsksModel, is_built_in, is_tool, run_function
@@ -40,10 +42,23 @@ async def check(step: Step) -> None:
     elif job.place.node in step.replay.spenders or not all(options.runs(program, n) for n in names):
         step.judge.unknown.append(MAY_ASK_A_MODEL)
     else:
-        await _row(step, names, also)
+        await _with_questions(step, _row(step, names, also))
     if also:
         step.blamed = _path_of(step, names[-1])
     await step.compare_route(source=names[-1])
+
+
+async def _with_questions(step: Step, comparing: Awaitable[None]) -> None:
+    """Compares what a node asks from inside, since an answer holds only for that."""
+    recorded = step.job.result.terms if isinstance(step.job.result, results.Asked) else None
+    try:
+        await comparing
+    except Asking as asking:
+        if recorded is None or recorded.binding != asking.terms.binding:
+            raise Differs("It now asks a person something that it did not ask.") from None
+    else:
+        if recorded is not None:
+            raise Differs("It asked a person, and now goes on without asking.")
 
 
 async def _row(step: Step, names: list[str], also: list[str]) -> None:

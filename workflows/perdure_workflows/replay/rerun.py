@@ -50,7 +50,9 @@ class NoDependencies(PerdureError):
 
 
 def is_tool(program: Program, node: str) -> bool:
-    return program.model_at(node).cls is Call and isinstance(program.nodes[node], nodes.Plain)
+    return issubclass(program.model_at(node).cls, Call) and isinstance(
+        program.nodes[node], nodes.Plain
+    )
 
 
 def is_built_in(program: Program, node: str) -> bool:

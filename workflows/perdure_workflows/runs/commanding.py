@@ -6,7 +6,7 @@ from contextlib import suppress
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from perdure_protocol import limits
+from perdure_protocol import limits, schema_checks
 from perdure_protocol.decisions import Decision
 from perdure_protocol.errors import InvalidValue, PerdureError
 from perdure_protocol.manifest import parent
@@ -16,7 +16,7 @@ from perdure_protocol.run import Verdict
 from perdure_store.stored_values import check_size, pack
 from perdure_workflows.machine.approvals import open_requests
 from perdure_workflows.machine.turn import PENDING, refused
-from perdure_workflows.runs import early_checks, sending
+from perdure_workflows.runs import sending
 from perdure_workflows.runs.as_seen import against_cancel
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.outgoing import outgoing
@@ -82,7 +82,7 @@ async def _check_decision(
     view: RunView, loc: Location, answer_schema: Json, body: dict[str, Json]
 ) -> None:
     if "answer" in body:
-        early_checks.check_answer(body["answer"], answer_schema)
+        schema_checks.check_answer(body["answer"], answer_schema)
     subject = view.run.graph.nodes[loc.visit.node].subject
     prefix = f"{subject}." if subject else ""
     edit = {prefix + field: value for field, value in body.get("edit", {}).items()}
@@ -154,7 +154,7 @@ def _misfit(view: RunView, message: Json) -> Verdict | None:
     specs = view.run.manifest.nodes.values() if view.run.manifest else ()
     schemas = [spec.accepts for spec in specs if spec.kind == "receive"]
     try:
-        early_checks.check_any(message, schemas, "The message")
+        schema_checks.check_any(message, schemas, "The message")
     except InvalidValue as error:
         return refused(f"{error} If another type was just deployed, run `perdure migrate`.")
     return None
@@ -212,4 +212,4 @@ async def check_changes_at(
     if changes:
         manifest = view.run.graph
         schema = manifest.graphs[manifest.owner(parent(loc.visit.node))].state
-        early_checks.check_changes(await view.timeline.value(loc.state), changes, schema, what)
+        schema_checks.check_changes(await view.timeline.value(loc.state), changes, schema, what)

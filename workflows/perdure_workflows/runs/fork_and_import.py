@@ -13,6 +13,7 @@ from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.position import all_visits
 from perdure_protocol.records import Json, digest
 from perdure_protocol.run import Entry, Run
+from perdure_protocol.schema_checks import check_changes
 from perdure_protocol.usage import Usage
 from perdure_protocol.values import Change, Handle, refs_in
 from perdure_store.keys import require_keys
@@ -22,7 +23,6 @@ from perdure_workflows.history.rollback_plan import plan_rollback
 from perdure_workflows.machine.doubts import hold_unapproved
 from perdure_workflows.runs import erasing, sending, subjects
 from perdure_workflows.runs.connection import Connection
-from perdure_workflows.runs.early_checks import check_changes
 from perdure_workflows.runs.errors import RunExists
 from perdure_workflows.runs.export import hold_raised_undo
 from perdure_workflows.runs.inputs import checked_id

@@ -10,7 +10,7 @@ from pydantic_core import to_json
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.client import Client
 
-from perdure_protocol import formats, limits, stored_names
+from perdure_protocol import formats, limits, schema_checks, stored_names
 from perdure_protocol.decisions import moment
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.records import Duration, Json, deeper_than, seconds
@@ -18,7 +18,7 @@ from perdure_protocol.unicode_text import check_text
 from perdure_protocol.waitlists import Add, Envelope, Registration, key_text
 from perdure_strategies.memory import checked_subject
 from perdure_strategies.migration.schemas import Part
-from perdure_workflows.runs import early_checks, sending
+from perdure_workflows.runs import sending
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.known import is_known
 from perdure_workflows.runs.outgoing import outgoing
@@ -140,7 +140,7 @@ def _class_that_fits(
                 f"The event is a {own[0]}, and {strategy!r} takes only "
                 f"{', '.join(dict.fromkeys(declared))}. To go by its fields alone, publish a dict."
             )
-    early_checks.check_any(value, accepts, "The event")
+    schema_checks.check_any(value, accepts, "The event")
     return sent_as
 
 

@@ -11,12 +11,12 @@ from perdure_protocol.errors import InvalidValue
 from perdure_protocol.jobs import RollbackOrder
 from perdure_protocol.results import Link
 from perdure_protocol.run import Rollback, Verdict
+from perdure_protocol.schema_checks import check_changes
 from perdure_workflows.history.rollback_plan import RollbackSteps, find_step, plan_rollback
 from perdure_workflows.machine.turn import PENDING, refused
 from perdure_workflows.runs import previews, reopening, sending
 from perdure_workflows.runs.commanding import first_verdict
 from perdure_workflows.runs.connection import Connection
-from perdure_workflows.runs.early_checks import check_changes
 from perdure_workflows.runs.inputs import Changes
 from perdure_workflows.runs.outgoing import classes_in, outgoing
 from perdure_workflows.runs.reading import Reader, RunView

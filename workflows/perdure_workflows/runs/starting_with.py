@@ -5,13 +5,13 @@ from contextlib import suppress
 from pydantic import BaseModel
 from temporalio.api.common.v1 import Priority
 
-from perdure_protocol import limits
+from perdure_protocol import limits, schema_checks
 from perdure_protocol.commands import addressed
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.events import Opening
 from perdure_protocol.records import Json
 from perdure_store.stored_values import check_size, pack
-from perdure_workflows.runs import commanding, early_checks, sending, starting
+from perdure_workflows.runs import commanding, sending, starting
 from perdure_workflows.runs.connection import Connection
 from perdure_workflows.runs.errors import RunExists
 from perdure_workflows.runs.outgoing import outgoing
@@ -67,7 +67,7 @@ async def _checked(
         specs = input.program.manifest.nodes.values()
         if not (schemas := [spec.accepts for spec in specs if spec.kind == "receive"]):
             raise InvalidValue(f"'{input.strategy}' takes no messages: it has no receive node.")
-        early_checks.check_any(value, schemas, "The message")
+        schema_checks.check_any(value, schemas, "The message")
     stored = await pack(value, run_id, connection.blobs, most=limits.COMMAND_BYTES - limits.KB)
     kind = type(message).__name__ if isinstance(message, BaseModel) else None
     body = sending.body_of(id, by=by, message=stored.value, address=stored.address, type=kind)

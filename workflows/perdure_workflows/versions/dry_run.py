@@ -238,7 +238,8 @@ def _result(verdict: CheckVerdict, moved: Moved) -> DryRunResult:
 
 def outdated_requests(run: Run, program: Program) -> list[str]:
     """The paths of the open requests whose approval has another rule in `program`."""
-    asked = [] if run.ending else open_requests(run)
+    found = [] if run.ending else open_requests(run)
+    asked = [(s, r) for s, r in found if run.graph.nodes[s.visit.node].kind == "approval"]
     return [s.path for s, r in asked if not program.rule(s.visit.node).same_rule(r.terms)]
 
 

@@ -1,4 +1,4 @@
-"""Validates values early by a manifest's schemas. Users' own validators run later, on a worker."""
+"""Validates values by a manifest's schemas, which needs none of the user's code."""
 
 from collections.abc import Iterable
 

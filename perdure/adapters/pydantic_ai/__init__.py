@@ -1,0 +1,1 @@
+"""Runs a Pydantic AI agent as a strategy."""

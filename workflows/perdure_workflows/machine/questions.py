@@ -1,0 +1,49 @@
+"""Keeps the answers of a node that asks from inside. Its visit, and so its key, stay the same."""
+
+from perdure_protocol.decisions import Answer
+from perdure_protocol.manifest import NodeSpec
+from perdure_protocol.position import Location, Visit
+from perdure_protocol.results import Asked
+from perdure_workflows.machine import doubts
+from perdure_workflows.machine.turn import Turn
+
+
+def is_due_again(visit: Visit, spec: NodeSpec) -> bool:
+    """Whether to run the node while its request is open, to see if it still asks the same.
+
+    A decision would cut that attempt short, so an effect is only checked once it has its answer.
+    """
+    decided = visit.request and (visit.request.decision or visit.request.ballots)
+    return visit.verify and spec.kind == "node" and not decided
+
+
+def asked(turn: Turn, loc: Location, result: Asked) -> None:
+    """Call it before the request is opened."""
+    visit, answers = loc.visit, loc.visit.answers or []
+    doubts.note_outcome(turn, visit, loc, result.fate)
+    if visit.intended:
+        turn.account(loc, "not_done", "held back: it asks a person first")
+        visit.intended = False
+    for answer in answers[result.holding :]:
+        summary = f"the answer to {answer.decision.request} is set aside"
+        turn.log("request", summary, loc, detail="It does not fit what the node asks now.")
+        visit.reasked = True
+    visit.answers = answers[: result.holding] or None
+
+
+def answered(loc: Location) -> None:
+    visit, request = loc.visit, loc.visit.request
+    assert request is not None and request.decision is not None
+    answer = Answer(binding=request.terms.binding, decision=request.decision)
+    visit.answers = [*(visit.answers or ()), answer]
+    visit.request, visit.verify, visit.reasked = None, False, False
+
+
+def left(loc: Location) -> None:
+    """Notes an answer that later effects may count on, for a rollback to ask about."""
+    visit, frame = loc.visit, loc.frame
+    if visit.acted:
+        frame.answered = None
+    elif visit.answers:
+        frame.answered = visit.node
+    frame.answered = visit.answered or frame.answered
