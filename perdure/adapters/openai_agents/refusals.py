@@ -1,0 +1,95 @@
+"""Says what in a definition cannot be kept safe, and how to mend it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import agents
+from agents import Agent, FunctionTool, HostedMCPTool, RunConfig, ToolOriginType
+from agents.sandbox import SandboxAgent
+from agents.tool import get_function_tool_origin
+
+from perdure.adapters.openai_agents.roster import Roster
+from perdure.adapters.options import Declared
+
+KEPT_ELSEWHERE = ("session", "conversation_id", "previous_response_id", "auto_previous_response_id")
+"""The options of `Runner.run` that keep the conversation outside the run."""
+
+_SAFE_TO_REPEAT = (
+    agents.WebSearchTool,
+    agents.FileSearchTool,
+    agents.CodeInterpreterTool,
+    agents.ImageGenerationTool,
+)
+_SETTINGS = {
+    "sandbox": "A sandbox would not outlive its worker",
+    "input_queue": "What is queued would not outlive its worker",
+    "run_handoff_input_guardrails": "Check the input in the handoff's input_filter",
+    "input_guardrail_input_format": "Guardrails get the input as it was given",
+}
+
+
+def is_agent(tool: FunctionTool) -> bool:
+    origin = get_function_tool_origin(tool)
+    return origin is not None and origin.type is ToolOriginType.AGENT_AS_TOOL
+
+
+def of_option(name: str) -> str:
+    return (
+        f"{name}= keeps the conversation where a retry would add to it twice, and a rollback "
+        "could not shorten it. Start the next run with this one's `items` as its `history`"
+    )
+
+
+def of_config(config: RunConfig) -> Iterator[str]:
+    for setting, mend in _SETTINGS.items():
+        if getattr(config, setting, None):
+            yield f"run_config cannot set {setting}. {mend}"
+    if config.tool_execution and config.tool_execution.pre_approval_tool_input_guardrails:
+        yield (
+            "run_config cannot set pre_approval_tool_input_guardrails. Leave it out: they still "
+            "run after the approval"
+        )
+
+
+def of_agents(roster: Roster, declared: Declared) -> Iterator[str]:
+    for name, agent in roster.agents.items():
+        if isinstance(agent, SandboxAgent):
+            yield f"'{name}' is a SandboxAgent, whose sandbox would not outlive its worker"
+        for server in agent.mcp_servers:
+            if getattr(server, "max_retry_attempts", 0):
+                yield (
+                    f"MCP server '{server.name}' has max_retry_attempts, so it could repeat a call "
+                    "that went through. Set that to 0"
+                )
+        yield from _of_other_tools(agent, declared)
+    for node, tool in roster.tools.items():
+        if is_agent(tool) and node not in declared.read_only:
+            yield (
+                f"tool '{node}' is an agent, whose own calls could not be kept from repeating. "
+                "If it only reads, list it under read_only=. If it acts, hand off to it"
+            )
+        if tool.defer_loading or tool.qualified_name != tool.name or tool.allowed_callers:
+            yield (
+                f"tool '{node}' has a namespace, defer_loading or allowed_callers. Give it as a "
+                "plain function tool"
+            )
+
+
+def _of_other_tools(agent: Agent[Any], declared: Declared) -> Iterator[str]:
+    for tool in agent.tools:
+        if isinstance(tool, HostedMCPTool):
+            label = tool.tool_config["server_label"]
+            if (
+                label not in declared.read_only
+                or tool.tool_config.get("require_approval") != "never"
+            ):
+                yield (
+                    f"HostedMCPTool '{label}' acts inside a model request, which may be repeated. "
+                    "Give the server under mcp_servers=. If it only reads, list its label under "
+                    "read_only=, and set require_approval to 'never'"
+                )
+        elif not isinstance(tool, (FunctionTool, *_SAFE_TO_REPEAT)):
+            yield (
+                f"agent '{agent.name}' has a {type(tool).__name__}, whose calls cannot run as "
+                "effects. Give it a function tool that does the same"
+            )
