@@ -20,6 +20,8 @@ from perdure_protocol.errors import (
 from perdure_strategies.graph.questions import Asking
 
 _FOR_PERDURE = (NotDone, RetryAfter, PermanentError, Fail)
+_SAY_NOT_DONE = (NotDone, RetryAfter, Fail, Asking)
+"""An effect that raises one of these is recorded as not done."""
 
 
 class Escape(BaseException):
@@ -49,19 +51,20 @@ class Gate:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if not isinstance(error, Exception | Escape | Asking | BaseExceptionGroup | None):
+        if not isinstance(error, Exception | Escape | Asking | Fail | BaseExceptionGroup | None):
             return  # Such as a cancel, which Perdure sees for itself.
+        last = self._cause or error
+        if self.is_effect and self._fate == "done" and isinstance(last, _SAY_NOT_DONE):
+            raise RuntimeError(f"it returned, and then came {last!r}") from last
         if self._cause is not None:  # Even if something has swallowed the Escape.
             raise self._cause from self._cause.__cause__
         if not self.is_effect:
             return
         if self._fate == "unknown":  # The framework gave up on the function, as at a timeout.
             raise RuntimeError("it was cut short before it returned") from error
-        if self._fate == "done" and isinstance(error, (NotDone, RetryAfter, Asking)):
-            raise RuntimeError(f"it returned, and then came {error!r}") from error
         if self._fate == "not_done" and error is None:
             raise Abstained("it did not act")
-        if self._fate == "not_done" and not isinstance(error, (Asking, NotDone, RetryAfter)):
+        if self._fate == "not_done" and not isinstance(error, _SAY_NOT_DONE):
             kind = _NotDoneForGood if isinstance(error, PermanentError | InvalidValue) else NotDone
             raise kind(f"{type(error).__name__}: {error}") from error
 
@@ -78,7 +81,7 @@ class Gate:
     # The parts of `call`, for a framework that has only hooks around the function.
 
     def begin(self) -> None:
-        if self.is_effect and self._fate != "not_done":
+        if self.is_effect and (self._fate != "not_done" or self._cause is not None):
             raise self.stop(RuntimeError("it was called a second time, which was prevented"))
         self._fate = "unknown"
 
@@ -87,7 +90,7 @@ class Gate:
 
     def raised(self, error: BaseException) -> None:
         """Returns if the framework may handle the error."""
-        if isinstance(error, self._harmless):
+        if isinstance(error, self._harmless) and self._cause is None:
             self._fate = "not_done"
         elif isinstance(error, _FOR_PERDURE) or (self.is_effect and isinstance(error, Exception)):
             raise self.stop(error) from error
