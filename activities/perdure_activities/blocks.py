@@ -1,8 +1,9 @@
-"""The tasks that enter and leave a subgraph, map or parallel block."""
+"""The tasks that enter and leave a subgraph, a map, a parallel block or a fan-out."""
 
 from itertools import islice
 from typing import Any
 
+from perdure_activities import fan_outs
 from perdure_activities.approvals import stale_approval
 from perdure_activities.work import Work
 from perdure_protocol import jobs, limits, patches
@@ -16,11 +17,13 @@ from perdure_strategies.agents.calls import Call
 from perdure_strategies.graph import nodes
 from perdure_strategies.state.merging import joined
 
-Block = nodes.Subgraph | nodes.Map | nodes.Parallel
+Block = nodes.Subgraph | nodes.Map | nodes.Parallel | nodes.FanOut
 
 
 async def open_block(work: Work[Block], task: jobs.Open) -> Result:
     node, name, program = work.node, work.place.node, work.program
+    if isinstance(node, nodes.FanOut):
+        return fan_outs.open_branches(work)
     entry = join(name, START)
     shares_state = isinstance(node, nodes.Subgraph) and node.input is None
     if shares_state and not task.grants and (first := _only_way(work, entry)):
@@ -28,7 +31,9 @@ async def open_block(work: Work[Block], task: jobs.Open) -> Result:
     state = work.state()
     if stale := await stale_approval(work, task.grants, state):
         return stale
-    refreshed = work.changed(work.saved(state)[0]) if task.grants else None
+    # The items of a map read the state around them, so a branch must hold its values for them.
+    whole = work.place.base is not None and isinstance(node, nodes.Map)
+    refreshed = work.changed(work.saved(state)[0], whole=whole) if task.grants or whole else None
     if isinstance(node, nodes.Parallel):
         branches = [route.to for route in program.routes[entry]]
         return Opened(source=work.place.state, count=len(branches), firsts=branches)
@@ -63,6 +68,8 @@ async def join_block(work: Work[Block], task: jobs.Join) -> Result:
     node = work.node
     if task.error is not None:
         return work.stepped(work.state(), on="error", error=task.error) or Faulted(error=task.error)
+    if isinstance(node, nodes.FanOut):
+        return await fan_outs.gather(work, task)
     if task.source is None:
         following = _only_way(work, work.place.node)
         return work.result(work.before, following) if following else work.finished(work.state())
@@ -74,7 +81,7 @@ async def join_block(work: Work[Block], task: jobs.Join) -> Result:
         node.into(state, [result for result in results if result is not None])
     elif isinstance(node, nodes.Subgraph) and node.output is not None:
         node.output(state, results[0])
-    return work.finished(state)
+    return await work.concluded(state)
 
 
 async def interrupt(work: Work[Block], task: jobs.Interrupt) -> Result:

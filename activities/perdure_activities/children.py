@@ -92,8 +92,8 @@ def first_state(node: nodes.Child, state: Any) -> Json:
         return to_jsonable_python(dict(given) if isinstance(given, Mapping) else given)
     model = program.models[""]
     try:
-        if isinstance(given, model.cls):
-            return model.save(given)[0]
+        if isinstance(given, model.cls) or model.takes_objects:
+            return model.enter(given)
         return model.accept(to_jsonable_python(given))
     except InvalidValue as error:
         raise InvalidValue(f"its input is not a valid {model.cls.__name__}: {error}") from None

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from perdure_activities import calls, children
+from perdure_activities import calls, children, fan_outs
 from perdure_activities.approvals import stale_approval
 from perdure_activities.attempt import Attempt
 from perdure_activities.error_text import described, printable
@@ -36,7 +36,7 @@ async def run_effect(work: Work[nodes.Effect], task: jobs.RunEffect) -> Result:
         )
         return await _reuse(work, done, "done")
     if task.resolved is not None:
-        return _resolve(work, task.resolved, task.built)
+        return await _resolve(work, task.resolved, task.built)
     if task.call_end is not None:
         return calls.effect_ended(work, task.call_end)
     if doubt is not None and not _repeatable(node, doubt):
@@ -71,9 +71,9 @@ async def run_effect(work: Work[nodes.Effect], task: jobs.RunEffect) -> Result:
         if isinstance(error, errors.Abstained | errors.Fail) and doubt is not None:
             raise errors.PermanentError(f"its retry said: {printable(error)}") from error
         if isinstance(error, errors.Abstained):
-            return work.finished(state, fate=work.fate)
+            return await work.concluded(state, fate=work.fate)
         raise
-    return work.finished(state, fate="done")
+    return await work.concluded(state, fate="done")
 
 
 async def undo(work: Work[nodes.Effect], task: jobs.Undo) -> Result:
@@ -175,7 +175,7 @@ async def _reconcile(work: Work[nodes.Effect], doubt: Doubt) -> Result | None:
     if happened is None:
         raise errors.InvalidValue("its reconcile returned None. Return True or False")
     if happened:
-        return work.finished(state, fate="reconciled")
+        return await work.concluded(state, fate="reconciled")
     remaining = node.settle - (work.job.now_ms - doubt.since_ms) / 1000
     if remaining > 0:
         raise errors.RetryAfter(remaining, "reconcile found nothing, but the call may yet arrive")
@@ -185,18 +185,24 @@ async def _reconcile(work: Work[nodes.Effect], doubt: Doubt) -> Result | None:
     return None
 
 
-def _resolve(work: Work[nodes.Effect], changes: dict[str, Json], built: list[str]) -> Result:
+async def _resolve(work: Work[nodes.Effect], changes: dict[str, Json], built: list[str]) -> Result:
     try:
-        value = work.model.amend(work.before, patches.overlay(work.before, changes), built)
+        if fan_outs.in_supersteps(work):
+            state = fan_outs.as_resolved(work, changes)
+        else:
+            edited = patches.overlay(work.before, changes)
+            state = work.state(work.model.amend(work.before, edited, built))
     except errors.InvalidValue as error:
         return Refused(reason=f"--set is not valid: {error}.")
-    return work.finished(work.state(value), fate="resolved")
+    return await work.concluded(state, fate="resolved")
 
 
 async def _reuse(work: Work[nodes.Effect], kept: LedgerEntry, fate: Fate) -> Result:
     assert kept.before is not None and kept.after is not None
-    before = await _converted(work, kept, work.states.loaded(kept.before))
     after = await _converted(work, kept, work.states.loaded(kept.after))
+    if fan_outs.in_supersteps(work):
+        return await work.concluded(fan_outs.as_recorded(work, after), fate=fate)
+    before = await _converted(work, kept, work.states.loaded(kept.before))
     if _has_old_writes(work, kept, after):
         raise errors.InvalidValue(
             "what it wrote to the state is of an older version, and cannot be converted. Roll "

@@ -43,7 +43,7 @@ class Labeler:
                 return result.state
             case results.Moved(root=root) | results.Planned(moved=results.Moved(root=root)):
                 return root.state if root else None
-            case results.Stepped() | results.Asked() | results.Opened() if place:
+            case results.Stepped() | results.Asked() | results.Opened() if place and not place.base:
                 outermost = not self._program.manifest.owner(parent(place.node))
                 return (result.state or place.state) if outermost else None
         return None

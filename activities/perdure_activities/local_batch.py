@@ -46,6 +46,7 @@ class _LocalBatch:
     async def run(self, name: str, node: nodes.Plain) -> None:
         state = self.work.state(self.value)
         await self.work.change(node.function, state)
+        await self.work.advance(state)
         value, state = self.work.saved(state, thrifty=True)
         state = self.work.state(value) if state is None else state
         self.following, self.value = self.work.program.choose(name, state) or "", value

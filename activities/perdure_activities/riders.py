@@ -26,6 +26,8 @@ from perdure_strategies.graph.program import Program
 
 Due = tuple[Place, jobs.Open | jobs.Join]
 
+_HAVE_BRANCHES = (nodes.Parallel, nodes.FanOut)
+
 
 async def add_to(
     report: Report,
@@ -44,7 +46,7 @@ async def add_to(
         while due := _next(program, place, result, exits):
             place, task = due
             # An effect's outcome does not wait for more of the user's code.
-            if job.task.tag in jobs.ACTING and not program.graphs[place.node]._generated:
+            if job.task.tag in jobs.ACTING and not _is_ours(program, place, task):
                 return
             rider = await _ride(work := work_at(place), task)
             report.usage += work.usage
@@ -53,14 +55,25 @@ async def add_to(
             rider.labels = await labeler.after(rider.result, place)
             report.riders.append(rider)
             result = rider.result
-        if isinstance(result, Stepped) and result.next == END and not parent(place.node):
+        if (
+            isinstance(result, Stepped)
+            and result.next == END
+            and not (parent(place.node) or place.base)
+        ):
             state = result.state or place.state
             if state.ref and 0 < states.size(state.ref) <= limits.RESULT_STATE_BYTES:
                 report.final = {state.ref: states.loaded(state)}
 
 
+def _is_ours(program: Program, place: Place, task: jobs.Open | jobs.Join) -> bool:
+    if isinstance(program.nodes[place.node], nodes.FanOut):
+        return isinstance(task, jobs.Open)
+    return program.graphs[place.node]._generated
+
+
 def _next(program: Program, place: Place, result: Result, exits: Iterator[Exit]) -> Due | None:
     """The entry or exit that follows this result at `place`, if one does."""
+    base = None
     match result:
         case Stepped(next=next_node) if next_node == END:
             if (way_out := next(exits, None)) is None:
@@ -70,10 +83,10 @@ def _next(program: Program, place: Place, result: Result, exits: Iterator[Exit])
             return way_out.place.model_copy(update=shared), way_out.join(state)
         case Stepped():
             guarded = place.guarded or result.grant is not None
-            node, state = result.next, result.state or place.state
+            node, state, base = result.next, result.state or place.state, place.base
         case Bound():
             guarded, node, state = False, result.next, result.state
-        case Opened(count=1) if not isinstance(program.nodes[place.node], nodes.Parallel):
+        case Opened(count=1) if not isinstance(program.nodes[place.node], _HAVE_BRANCHES):
             guarded, node = place.guarded and result.source is None, result.firsts[0]
             state = result.source.item(0) if result.source else result.state or place.state
         case _:
@@ -82,7 +95,8 @@ def _next(program: Program, place: Place, result: Result, exits: Iterator[Exit])
         return None
     if guarded and program.manifest.checks_on_entry(node):
         return None
-    return Place(node=node, key="", state=state, lean=place.lean, guarded=guarded), jobs.Open()
+    there = Place(node=node, key="", state=state, lean=place.lean, guarded=guarded, base=base)
+    return there, jobs.Open()
 
 
 async def _ride(work: Work[Any], task: jobs.Open | jobs.Join) -> Rider | None:

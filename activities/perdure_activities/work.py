@@ -10,7 +10,7 @@ from perdure_activities.attempt import Attempt, Services
 from perdure_activities.error_text import described
 from perdure_activities.node_services import NodeServices
 from perdure_activities.user_code import call
-from perdure_protocol import backoff, limits
+from perdure_protocol import backoff, limits, supersteps
 from perdure_protocol.decisions import Decision
 from perdure_protocol.errors import InvalidValue, PermanentError, RetryAfter
 from perdure_protocol.format1_rules import Rule
@@ -23,8 +23,9 @@ from perdure_protocol.values import Handle
 from perdure_protocol.waitlists import Published
 from perdure_store.states import States
 from perdure_strategies.context import Context
-from perdure_strategies.graph.nodes import Function, Node
+from perdure_strategies.graph.nodes import Effect, Function, Node
 from perdure_strategies.graph.program import Program
+from perdure_strategies.graph.supersteps import CaughtUp
 from perdure_strategies.state.model import Lent, StateModel
 from perdure_strategies.state.paging import Spare
 
@@ -49,6 +50,7 @@ class Work(Generic[N]):
     world: NodeServices = field(init=False)
     ctx: Context[Any] = field(init=False)
     _lent: Lent | None = None
+    _caught_up: CaughtUp = field(default_factory=CaughtUp)
     spare: Spare | None = None
     """The rows of the state that was last loaded or saved."""
 
@@ -83,7 +85,8 @@ class Work(Generic[N]):
 
     @property
     def before(self) -> Json:
-        return self.states.loaded(self.place.state)
+        own, base = self.states.loaded(self.place.state), self.place.base
+        return own if base is None else supersteps.rebased(own, self.states.loaded(base))
 
     @property
     def partial(self) -> Report | None:
@@ -157,16 +160,35 @@ class Work(Generic[N]):
         assert result is not None  # The compiler guarantees a plain edge.
         return result
 
+    async def advance(self, state: Any) -> None:
+        """In supersteps, takes the writes that the node has left, and plans what follows."""
+        if planner := self.program.supersteps.get(parent(self.place.node)):
+            acted = isinstance(self.node, Effect)
+            self._caught_up = await planner.advance(self.place.node, state, self.ctx, acted=acted)
+
+    async def concluded(self, state: Any, **more: Any) -> Stepped:
+        """Like `finished`, for a node whose own work is done."""
+        await self.advance(state)
+        return self.finished(state, **more)
+
     def turned_down(self, on: On, reason: str) -> Stepped | Ended:
         return self.stepped(self.state(), on=on) or Ended(status="rejected", reason=reason)
 
     def result(self, value: Json, following: str, **more: Any) -> Stepped:
         state, self._lent = self.changed(value), None  # Its references would count as a node's.
+        more |= vars(self._caught_up)
         return Stepped(next=following, state=state, checkpoint=self.ctx._checkpoint, **more)
 
-    def changed(self, value: Json) -> Handle | None:
-        """Saves the state and returns its handle, or None if it is unchanged."""
-        handle = self.states.save(value, self.place.state, lean=self.place.lean)
+    def changed(self, value: Json, *, whole: bool = False) -> Handle | None:
+        """Saves the state and returns its handle, or None if it is unchanged.
+
+        A branch saves its base's values only if `whole`, or for an effect, whose undo needs them.
+        """
+        place = self.place
+        if place.base is not None and (whole or isinstance(self.node, Effect)):
+            return self.states.save(value, place.base, lean=place.lean)
+        value = value if place.base is None else supersteps.bare(value)
+        handle = self.states.save(value, place.state, lean=place.lean)
         self._leave_spare(handle)
         return None if handle is self.place.state else handle
 

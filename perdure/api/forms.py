@@ -47,7 +47,10 @@ async def of_edit(view: RunView, request_id: str) -> Form:
 async def of_resolve(view: RunView, attempt: str) -> Form:
     for waiting in unresolved(view.run):
         if waiting.shown.attempt == attempt and waiting.loc:
-            return await _at(view, waiting.loc)
+            form = await _at(view, waiting.loc)
+            if view.run.graph.in_supersteps(waiting.loc.frame.graph):
+                form.value = {}  # What is filled in there goes through the reducers.
+            return form
     raise InvalidValue("That attempt at an effect no longer waits to be resolved.")
 
 

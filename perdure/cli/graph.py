@@ -48,10 +48,10 @@ class _Chart:
         self._ids = {name: f"n{number}" for number, name in enumerate(manifest.nodes, start=1)}
 
     def lines(self, block: str, indent: str) -> Iterator[str]:
-        from perdure_protocol.manifest import BLOCKS, leaf, parent
+        from perdure_protocol.manifest import BLOCKS, leaf
 
         start, end = (f"{self._ids.get(block, 'n0')}_{side}" for side in ("in", "out"))
-        nodes = {name: spec for name, spec in self._manifest.nodes.items() if parent(name) == block}
+        nodes = {name: self._manifest.nodes[name] for name in self._manifest.members(block)}
         turns = " (one run at a time for a key)" * (self._manifest.exclusive and not block)
         yield f'{indent}{start}(["START{turns}"])'
         for name, spec in nodes.items():
@@ -67,7 +67,9 @@ class _Chart:
         sources |= {self._ids[name]: spec.edges for name, spec in nodes.items()}
         for source, edges in sources.items():
             for edge in edges:
-                yield f"{indent}{source} {_arrow(edge, edges)} {self._ids.get(edge.to, end)}"
+                # In supersteps, no edge is another's fallback.
+                rivals = [edge] if self._manifest.in_supersteps(block) else edges
+                yield f"{indent}{source} {_arrow(edge, rivals)} {self._ids.get(edge.to, end)}"
 
 
 def _facts(spec: "NodeSpec") -> str:
@@ -78,12 +80,13 @@ def _facts(spec: "NodeSpec") -> str:
         facts.append(f"activity {spec.activity.name} on {spec.activity.task_queue}")
     if spec.queue:
         facts.append(f"queue {spec.queue}")
+    facts += ["deferred"] * spec.deferred + ["undeclared routes"] * spec.undeclared
     return ", ".join(map(_escaped, facts))
 
 
 def _arrow(edge: "EdgeSpec", siblings: "list[EdgeSpec]") -> str:
-    if edge.handoff:
-        return "-->|handoff|"
+    if edge.handoff or edge.join:
+        return "-->|handoff|" if edge.handoff else "-->|join|"
     conditions = [e for e in siblings if e.conditional and e.on == edge.on and not e.handoff]
     words: list[str] = [edge.on] if edge.on else []
     if edge.conditional:

@@ -33,7 +33,7 @@ S = TypeVar("S", default=dict[str, Any])
 # Seconds between polls of a working run. A run that closes is noticed at once regardless.
 _WAIT_LOOKS_EVERY = 0.2
 _RESULT_LOOKS_EVERY = 2.0
-_model_of = lru_cache(maxsize=64)(StateModel)  # Building one takes milliseconds.
+_model_of = lru_cache(maxsize=64)(StateModel.of)  # Building one takes milliseconds.
 
 
 class Run(Generic[S]):

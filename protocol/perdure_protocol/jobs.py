@@ -282,6 +282,8 @@ class Place(Record):
     guarded: bool = False
     """A yes guards effects here, so a block that has any is entered only by a job that checks."""
     answers: list[Answer] | None = None
+    base: Handle | None = None
+    """As in `Location`."""
 
 
 class Exit(Record):

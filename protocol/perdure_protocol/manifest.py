@@ -13,9 +13,11 @@ from perdure_protocol.usage import Budget
 
 START: Final = "START"
 END: Final = "END"
+FAN_OUT: Final = "__superstep__"
+"""The node at which a graph that runs in supersteps has several positions. See `supersteps`."""
 
 Kind: TypeAlias = Literal[
-    "node", "effect", "approval", "receive", "sleep", "subgraph", "map", "parallel"
+    "node", "effect", "approval", "receive", "sleep", "subgraph", "map", "parallel", "fan_out"
 ]
 On: TypeAlias = Literal["rejected", "expired", "error", "interrupted"]
 
@@ -30,6 +32,8 @@ class EdgeSpec(Record):
     conditional: bool = False
     handoff: bool = False
     """An agent's model takes this edge. The fingerprint ignores that."""
+    join: list[str] | None = None
+    """In supersteps: the edge is taken once each of these nodes, its own source too, has run."""
 
 
 class ActivitySpec(Record):
@@ -49,6 +53,8 @@ class NodeSpec(Record):
     edges: list[EdgeSpec] = []
     child: str | None = None
     """For an effect that starts a run: the name of that run's strategy."""
+    deferred: bool = False
+    """In supersteps: it waits until no other node is due."""
     # The rest are options, which the fingerprint ignores.
     local: bool = False
     metered: bool = False
@@ -63,7 +69,7 @@ class NodeSpec(Record):
     accepts: Json = None
     """The JSON schema of a message or a typed answer."""
     arguments: Json = None
-    """The JSON schema of a tool's arguments. A manifest of format 1 leaves it out."""
+    """The JSON schema of a tool's arguments, or of a task's own input. Format 1 leaves it out."""
     # An approval's rule, as in `Terms`. A manifest of format 1 leaves it out.
     editable: list[str] = []
     approvers: list[str] | None = None
@@ -80,6 +86,8 @@ class NodeSpec(Record):
     """It does not wait for its child."""
     asks: bool = False
     """It may open a request from inside."""
+    undeclared: bool = False
+    """In supersteps: its code may lead to any node of its graph, whatever its edges."""
 
     @property
     def routing(self) -> list[Json]:
@@ -89,7 +97,7 @@ class NodeSpec(Record):
             self.key_code,
             self.queue,
             self.activity and self.activity.to_json(),
-            self.asks,
+            self.asks or self.kind == "fan_out",
         ]
 
 
@@ -162,6 +170,19 @@ class Manifest(Record):
     def edges(self, node: str) -> list[EdgeSpec]:
         return self.nodes[node].edges
 
+    def in_supersteps(self, graph: str) -> bool:
+        return join(graph, FAN_OUT) in self.nodes
+
+    def members(self, graph: str) -> list[str]:
+        """The nodes of a graph itself that a user wrote."""
+        return [name for name in self.nodes if parent(name) == graph and leaf(name) != FAN_OUT]
+
+    def may_lead_to(self, node: str) -> list[str]:
+        """Where the edges out of a node lead, and wherever else its code may."""
+        if (spec := self.nodes[node]).undeclared or spec.kind == "fan_out":
+            return [*self.members(parent(node)), END]
+        return [edge.to for edge in spec.edges]
+
     def owner(self, graph: str) -> str:
         """The graph whose state `graph` works on: itself, or one around it."""
         while self.graphs[graph].state is None:
@@ -204,7 +225,8 @@ class Manifest(Record):
 
     def may_act_from(self, node: str) -> bool:
         """Whether a run at `node` may yet come to an effect in that graph."""
-        return any(map(self.acts, self.reachable([node])))
+        ahead = self.reachable([node])
+        return any(self.acts(n) for name in ahead for n in (name, *self.may_lead_to(name)))
 
     def reachable(self, starts: Iterable[str], *, without: str | None = None) -> set[str]:
         """`starts` and the nodes of their graph that edges lead to, not entering `without`."""
@@ -225,8 +247,23 @@ class Manifest(Record):
                 return True
             if name != END and name not in seen:
                 seen.add(name)
-                pending += [edge.to for edge in self.edges(name)]
+                pending += self.may_lead_to(name)
         return False
+
+    def in_order(self, graph: str) -> list[str]:
+        """A graph's nodes, each before those that it leads to, as far as loops allow."""
+        order: list[str] = []
+        seen = {END}
+        starts = [*reversed(self.members(graph)), *(edge.to for edge in self.graphs[graph].entry)]
+        pending = [(name, False) for name in starts]
+        while pending:
+            name, finished = pending.pop()
+            if finished:
+                order.append(name)
+            elif name not in seen:
+                seen.add(name)
+                pending += [(name, True), *((edge.to, False) for edge in self.edges(name))]
+        return order[::-1]
 
     def after(self, node: str) -> set[str]:
         """The nodes that a run may still come to once it has left `node`."""

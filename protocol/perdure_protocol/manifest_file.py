@@ -89,5 +89,7 @@ def _faults(manifest: Manifest) -> Iterator[str]:
         if all(edge.on for edge in edges):
             yield "a node has no edge out of it"
         for edge in edges:
+            if not {*(edge.join or ())} <= nodes.keys():
+                yield "an edge waits for a node that is not there"
             if edge.to != END and (edge.to not in nodes or parent(edge.to) != graph):
                 yield f"an edge leads to '{edge.to[:100]}', which is not a node of its graph"

@@ -154,14 +154,15 @@ def fingerprint(manifest: Manifest, states: States) -> str:
         for name, spec in manifest.graphs.items()
     }
     nodes = {
-        name: [spec.kind, _edges(spec.edges), *filter(None, [spec.child])]
+        name: [spec.kind, _edges(spec.edges), *filter(None, [spec.child, spec.deferred])]
         for name, spec in manifest.nodes.items()
     }
     return digest(graphs, nodes)[:12]
 
 
 def _edges(edges: list[EdgeSpec]) -> list[Json]:
-    return [[edge.to, edge.on, edge.conditional] for edge in in_effective_order(edges)]
+    ordered = in_effective_order(edges)
+    return [[edge.to, edge.on, edge.conditional, *filter(None, [edge.join])] for edge in ordered]
 
 
 def in_effective_order(edges: list[EdgeSpec]) -> list[EdgeSpec]:

@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 from perdure_protocol import limits
 from perdure_protocol.causes import Cause
 from perdure_protocol.decisions import Answer, Decision, Grant, Request
-from perdure_protocol.manifest import leaf, parent
+from perdure_protocol.manifest import join, leaf, parent
 from perdure_protocol.records import Json, Record, View, stored_as
 from perdure_protocol.usage import Usage
 from perdure_protocol.values import Handle
@@ -207,16 +207,20 @@ class ChildResult(Record):
 
 
 class Block(Record):
-    """The progress of a subgraph, map or parallel block, whose children are numbered from 0."""
+    """The progress of a block, whose children are numbered from 0.
 
-    kind: Literal["subgraph", "map", "parallel"]
+    A fan-out's children are branches in the very graph that it stands in. Each visits one node.
+    """
+
+    kind: Literal["subgraph", "map", "parallel", "fan_out"]
     source: Handle | None = None
     """The children's first states, or the one that all branches copy. None if state is shared."""
     count: int = 1
     firsts: list[str]
     """Each child's first node, or a single one for all."""
     marks: list[str] = []
-    """In a map with effects, a short digest of each item, to recognise it if the order changes."""
+    """In a map with effects, a short digest of each item, to recognise it if the order changes.
+    In a fan-out, that of each branch's own input, or "" if it has none."""
     started: int = 0
     frames: dict[int, "Frame"] = {}
     results: dict[int, ChildResult] = {}
@@ -312,6 +316,27 @@ class Location:
         return self.block is not None and self.block.kind == "map"
 
     @property
+    def is_branch(self) -> bool:
+        return self.block is not None and self.block.kind == "fan_out"
+
+    @property
+    def is_item(self) -> bool:
+        """Whether its frame is one of several that may visit the same node."""
+        block = self.block
+        return self.in_map or bool(block and self.is_branch and block.mark(self.index))
+
+    @property
+    def base(self) -> Handle | None:
+        """In a branch of a fan-out: the state whose values it works on."""
+        return self.above.state if self.above and self.is_branch else None
+
+    @property
+    def number(self) -> int:
+        """Which visit to its node this is, in its graph."""
+        frames = (self.frame, self.above.frame) if self.above and self.is_branch else (self.frame,)
+        return sum(frame.passed.get(self.visit.node, 0) for frame in frames) + 1
+
+    @property
     def lean(self) -> bool:
         """Whether it is inside a block with so many children that their states go by reference."""
         return any(s.block and s.block.count > limits.INLINE_ITEMS for s in self.outwards())
@@ -331,13 +356,15 @@ class Location:
     @property
     def items(self) -> list[str]:
         """The mark of the current item in each enclosing map, innermost first."""
-        return [s.block.mark(s.index) for s in self.outwards() if s.block and s.in_map]
+        return [s.block.mark(s.index) for s in self.outwards() if s.block and s.is_item]
 
     @property
     def path(self) -> str:
         if self.above is None or parent(self.visit.node) != self.frame.graph:
             return self.visit.node
-        index = f"[{self.index}]" if self.in_map else ""
+        index = f"[{self.index}]" if self.is_item else ""
+        if self.is_branch:
+            return join(parent(self.above.path), leaf(self.visit.node)) + index
         return f"{self.above.path}{index}/{leaf(self.visit.node)}"
 
 

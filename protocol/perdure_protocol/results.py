@@ -62,6 +62,10 @@ class Stepped(Variant, tag="Stepped"):
     interrupted: bool = False
     traceback: str | None = None
     """Of `error`."""
+    stays: bool | None = None
+    """After a catch-up in supersteps: whether the run goes on where it stood, and not at `next`."""
+    bypassed: list[str] = []
+    """With `stays`: the other catch-ups, to which this one did not lead."""
 
 
 class Faulted(Variant, tag="Faulted"):
@@ -176,7 +180,7 @@ class Opened(Variant, tag="Opened"):
     firsts: list[str]
     marks: list[str] = []
     state: Handle | None = None
-    """The enclosing state, if a recheck refreshed it."""
+    """The enclosing state, if a recheck refreshed it, or if its plan has changed."""
 
 
 class Done(Variant, tag="Done"):

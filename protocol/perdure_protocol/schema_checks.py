@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.patches import overlay
 from perdure_protocol.records import Json, dotted
+from perdure_protocol.supersteps import CONTEXT, GOTO
 
 _KINDS_NAMED = 10
 
@@ -59,7 +60,7 @@ def _problem(value: Json, schema: Json) -> str | None:
         place = f"field '{dotted(list(error.absolute_path))}': " if error.absolute_path else ""
         return f"{place}{error.message[:300]}"
     if fields is not None and isinstance(value, dict):
-        for name in value.keys() - fields:
+        for name in value.keys() - fields - {GOTO, CONTEXT}:
             return (
                 f"there is no field '{name[:100]}'. The fields are: {', '.join(fields) or 'none'}"
             )

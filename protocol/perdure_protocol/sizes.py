@@ -28,7 +28,7 @@ from perdure_protocol.values import Handle, StoredValue
 # For each record: an allowance for its keys and its small fields, and the fields that may be large.
 _COUNTED: dict[type, tuple[int, str]] = {
     jobs.Job: (500, "task place exits subject parked"),
-    jobs.Place: (300, "node path state outer decision error last_error answers"),
+    jobs.Place: (300, "node path state outer decision error last_error answers base"),
     jobs.Exit: (50, "place source others"),
     jobs.RunNode: (50, "passed call_end"),
     jobs.RunEffect: (150, "grants resolved kept late call_end labels"),

@@ -27,7 +27,7 @@ class World(Protocol):
     """The services that a worker gives to one attempt of one node."""
 
     offline: bool
-    """No MCP server may be asked for its tools."""
+    """It is a replay, so no model or MCP server may be asked."""
 
     def emit(self, data: Json) -> None: ...
 
@@ -103,6 +103,10 @@ class Context(Generic[D_co]):
         """Shows `data` to whoever watches the run. It does not go into history."""
         if self._world is not None:
             self._world.emit(data)
+
+
+class Offline(BaseException):
+    """Stops a node that a replay runs, before it reaches outside. It says why, in a sentence."""
 
 
 running: ContextVar[Context[Any]] = ContextVar("perdure.context")

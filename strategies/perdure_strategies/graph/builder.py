@@ -18,6 +18,7 @@ from perdure_protocol.usage import Budget
 from perdure_protocol.waitlists import Key
 from perdure_strategies.context import Context
 from perdure_strategies.graph import nodes
+from perdure_strategies.graph.framework import Framework
 from perdure_strategies.graph.nodes import Edge, Function, Migration, Node, NodeRef
 from perdure_strategies.graph.signatures import (
     ActivityOptions,
@@ -83,6 +84,8 @@ class Graph(Generic[S, D]):
         self._lifespan: Callable[[], AsyncIterator[D]] | None = None
         self._generated = False  # True if Perdure built the graph, as for an agent.
         self._conversation: nodes.Conversation | None = None  # Set in an agent's graph.
+        self._framework: Framework | None = None  # Set in a graph that runs in supersteps.
+        self._called = name  # How the user's code gets at it, for messages.
         self._models: list[Model] = []  # Those that its blocks name, for `perdure doctor`.
         self._problems: list[str] = []  # Found while building, and reported with the rest.
 

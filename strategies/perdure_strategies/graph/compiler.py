@@ -90,9 +90,10 @@ class _Compiler:
         if not checks.is_model(graph.state):
             self.problems.append(f"the state of '{graph.name}' must be a pydantic BaseModel class")
             return
-        self.problems += [f"in {graph.state.__name__}, {p}" for p in unfit_fields(graph.state)]
+        unfit = [] if graph._framework else unfit_fields(graph.state)
+        self.problems += [f"in {graph.state.__name__}, {problem}" for problem in unfit]
         self.program.graphs[block] = graph
-        self.program.models[block] = StateModel(graph.state)
+        self.program.models[block] = StateModel.of(graph.state)
 
         paths = self._place(graph, block)
         for node, path in paths.items():
@@ -154,7 +155,10 @@ class _Compiler:
         for edge in graph._edges:
             source, target = end(edge.source, START), end(edge.target, END)
             if source and target and edge.on in (None, *get_args(On)):
-                routes[source].append(Route(target, edge.on, edge.when, edge.handoff))
+                sources = tuple(join(block, name) for name in edge.join)
+                routes[source].append(Route(target, edge.on, edge.when, edge.handoff, sources))
+        if graph._framework:  # It has checked its own edges, by rules of its own.
+            return
         own = {path: node for node, path in paths.items() if parent(path) == block}
         edges = {name: _edges(routes[name]) for name in (join(block, START), *own)}
         self.problems += checks.edge_problems(join(block, START), own, edges)
@@ -204,7 +208,13 @@ def _holds(outer: Node, node: Node | None, holders: dict[Node, Node]) -> bool:
 
 def _edges(routes: list[Route]) -> list[EdgeSpec]:
     return [
-        EdgeSpec(to=r.to, on=r.on, conditional=r.when is not None, handoff=r.handoff)
+        EdgeSpec(
+            to=r.to,
+            on=r.on,
+            conditional=r.when is not None,
+            handoff=r.handoff,
+            join=list(r.join) or None,
+        )
         for r in routes
     ]
 
@@ -239,7 +249,8 @@ def _manifest(program: Program) -> Manifest:
 
 def _spec(node: Node, routes: list[Route]) -> NodeSpec:
     spec = NodeSpec(kind=node.kind, edges=_edges(routes), outer=node.outer, asks=node.asks)
-    spec.arguments = node.arguments and _schema(node.arguments.cls)
+    spec.deferred, spec.undeclared = node.deferred, node.undeclared
+    spec.arguments = _schema(node.arguments.cls) if node.arguments else node.input_schema
     if queue := getattr(node, "queue", None):
         spec.queue = Queue.of(queue).name
     if isinstance(node, nodes.Activity):
@@ -272,6 +283,8 @@ def _spec(node: Node, routes: list[Route]) -> NodeSpec:
             spec.concurrency, spec.tolerant = node.concurrency, node.on_error != "block"
         case nodes.Parallel():
             spec.concurrency = len(node.branches)
+        case nodes.FanOut():
+            spec.concurrency = node.concurrency
     return spec
 
 

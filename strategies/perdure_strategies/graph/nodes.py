@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Protocol, TypeAlias, TypeVar
 
 from perdure_protocol.manifest import Kind, On
+from perdure_protocol.records import Json
 from perdure_strategies.graph.queues import Queue
 from perdure_strategies.state.model import StateModel
 
@@ -37,6 +38,10 @@ class Node:
     """On a tool's node: the types of the arguments that its state holds as JSON."""
     asks: bool = field(default=False, init=False)
     """Its function may open a request, with `questions.ask`."""
+    # These three are for a graph that runs in supersteps, and are as in `NodeSpec`.
+    deferred: bool = field(default=False, init=False)
+    undeclared: bool = field(default=False, init=False)
+    input_schema: Json = field(default=None, init=False)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -144,6 +149,8 @@ class Approval(Node):
     recheck: Function | None = None
     on_edit: Callable[[Any, Any], None] | None = field(default=None, init=False)
     """Given the state before and after an edit, it validates what the state's class cannot."""
+    shows: Callable[[Json], dict[str, Json]] | None = field(default=None, init=False)
+    """Gives the shown values from the state's JSON, in place of `show`."""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -195,6 +202,13 @@ class Parallel(Node):
     branches: list["NodeRef"]
 
 
+@dataclass(kw_only=True, eq=False)
+class FanOut(Node):
+    kind = "fan_out"
+
+    concurrency: int
+
+
 NodeRef: TypeAlias = Node | Function | str
 """A node, its decorated function or its name; or START or END."""
 
@@ -206,6 +220,8 @@ class Edge:
     when: Function | None = None
     on: On | None = None
     handoff: bool = False
+    join: tuple[str, ...] = ()
+    """As in `EdgeSpec`, with names that are relative to the graph."""
 
 
 class Conversation(Protocol):

@@ -18,6 +18,7 @@ from perdure_strategies.graph.message_types import MessageType
 from perdure_strategies.graph.nodes import Function, Node
 from perdure_strategies.graph.questions import check_size
 from perdure_strategies.graph.queues import Queue
+from perdure_strategies.graph.supersteps import Supersteps
 from perdure_strategies.state.model import StateModel
 
 
@@ -27,6 +28,7 @@ class Route:
     on: On | None = None
     when: Function | None = None
     handoff: bool = False
+    join: tuple[str, ...] = ()
 
 
 @dataclass(eq=False)
@@ -96,11 +98,19 @@ class Program:
         graphs = self.manifest.graphs.items()
         return {name: self.models[name].cls for name, spec in graphs if spec.state is not None}
 
+    @cached_property
+    def supersteps(self) -> dict[str, Supersteps]:
+        """Of each graph that runs in them."""
+        found = ((name, graph._framework) for name, graph in self.graphs.items())
+        return {name: Supersteps(self.manifest, name, each) for name, each in found if each}
+
     def model_at(self, node: str) -> StateModel[Any]:
         return self.models[parent(node)]
 
     def choose(self, source: str, state: Any, on: On | None = None) -> str | None:
         """Where the edges out of `source` lead. None if none takes that outcome."""
+        if supersteps := self.supersteps.get(parent(source)):
+            return None if on else supersteps.following(source, state)
         routes = [route for route in self.routes[source] if route.on == on]
         for route in routes:
             if route.when is not None and route.when(state):
@@ -114,7 +124,7 @@ class Program:
         question = node.question
         if not isinstance(question, str):
             question = str(question(self.model_at(approval).load(value)))
-        shown = shown_values(value, node.show, node.subject)
+        shown = node.shows(value) if node.shows else shown_values(value, node.show, node.subject)
         check_size(question, shown)
         return self.rule(approval).model_copy(update={"question": question, "shown": shown})
 

@@ -1,4 +1,4 @@
-"""Migrates an unfinished map or parallel block, or a failing subgraph, one child at a time."""
+"""Migrates an unfinished map, parallel block or fan-out, or a failing subgraph, child by child."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -6,9 +6,10 @@ from functools import partial
 
 from perdure_protocol import patches
 from perdure_protocol.errors import InvalidValue
-from perdure_protocol.manifest import END, Manifest, parent
+from perdure_protocol.manifest import END, Manifest, leaf, parent
 from perdure_protocol.position import Block, ChildResult, Frame, Visit, all_visits
 from perdure_protocol.records import Json, digest
+from perdure_protocol.supersteps import OUTCOME, PLAN, Plan, Task, Writes, bare, plan_of
 from perdure_protocol.values import Handle
 from perdure_strategies.agents.calls import Call
 from perdure_strategies.agents.writes import Change
@@ -32,6 +33,8 @@ class Blocks:
     """Migrates the line that starts at a frame into a graph, given the enclosing state."""
 
     def carry(self, visit: Visit, old: Block, node: str, scope: Converted) -> Block:
+        if old.kind == "fan_out":
+            return self._fan_out(visit, old, parent(node), scope)
         shared = self.chain.program.manifest.graphs[node].state is None
         if shared != (self.old.graphs[visit.node].state is None):
             refuse_to_drop(visit, f"'{node}', which works on another state")
@@ -54,6 +57,8 @@ class Blocks:
             moved = self.move(child(visit, old, index, self.old), node, scope)
             if moved.state is not None and self.chain.generated(node):
                 moved.state = self._with_writes(moved.state, visit.node, node, scope)
+            if moved.state and old.kind == "map" and self.old.in_supersteps(parent(visit.node)):
+                moved.state = self._with_pending_writes(moved.state, visit.node, node, scope)
             if moved.stack or result is None:
                 block.frames[slot] = moved
             else:
@@ -63,6 +68,49 @@ class Blocks:
         elif old.kind == "map" and self.chain.generated(node):
             self._refuse_entangled_writes(old, block, node, scope)
         return block
+
+    def _fan_out(self, visit: Visit, old: Block, graph: str, base: Converted) -> Block:
+        assert old.source is not None
+        schema, planner = self.old.graphs[parent(visit.node)].state, self.chain.program.supersteps
+
+        def converted(state: Handle) -> Json:
+            return bare(self.chain.convert_branch(graph, self.load(state), base, schema).new)
+
+        block = old.model_copy(update={"firsts": [END] * old.count, "frames": {}, "results": {}})
+        for index, frame in old.frames.items():
+            block.frames[index] = self.move(frame, graph, base)
+        for index, result in old.results.items():
+            state = result.state and self.save(converted(result.state), result.state)
+            block.results[index] = result.model_copy(update={"state": state})
+        items = [None] * old.started  # A branch that has started has a state of its own.
+        for index in range(old.started, old.count):
+            items.append(item := converted(old.source.item(index)))
+            for task in (task for task in plan_of(item).tasks if task.writes is None):
+                block.firsts[index] = self._first_of(planner[graph].first(task), graph, old, index)
+        block.source = self.save(items, old.source)
+        return block
+
+    def _first_of(self, first: str, graph: str, old: Block, index: int) -> str:
+        """Where a branch that has yet to start does so, unless a migration has removed its node."""
+        if first in self.chain.program.nodes:
+            return first
+        if self.chain.rename(old.first(index), {}) in (None, END):
+            return END
+        raise Unmovable(
+            f"it has yet to run '{old.first(index)}', and the new graph has no such node. Map it "
+            f"with nodes= in {self.chain.where(graph)}"
+        )
+
+    def _with_pending_writes(self, call: Handle, old: str, node: str, scope: Converted) -> Handle:
+        """In supersteps, a tool's call holds its writes until the other calls have ended."""
+        if not (outcome := (value := self.load(call)).get(OUTCOME)):
+            return call
+        task = Task(node=leaf(old), writes=Writes.model_validate(outcome["writes"]))
+        own = {PLAN: Plan(graph=parent(old), tasks=[task], branch=True).to_json()}
+        schema = self.old.graphs[parent(old)].state
+        moved = self.chain.convert_branch(parent(node), own, scope, schema).new
+        outcome = outcome | {"writes": moved[PLAN]["tasks"][0]["writes"]}
+        return self.save(value | {OUTCOME: outcome}, call)
 
     def _with_writes(self, state: Handle, old: str, node: str, scope: Converted) -> Handle:
         """Converts what a tool call wrote to its agent's state, which has yet to be merged."""

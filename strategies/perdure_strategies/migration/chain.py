@@ -11,12 +11,13 @@ from perdure_protocol.errors import Fail, InvalidValue, PerdureError
 from perdure_protocol.manifest import END, START, Manifest, is_within, join, parent
 from perdure_protocol.patches import same
 from perdure_protocol.records import Json
+from perdure_protocol.supersteps import PLAN, plan_of, rebased, values_of, with_plan
 from perdure_strategies.graph import nodes
 from perdure_strategies.graph.checks import accepts
 from perdure_strategies.graph.nodes import Function, Migration
 from perdure_strategies.graph.program import Program
 from perdure_strategies.migration.meaning import Harm, Shift, shifts
-from perdure_strategies.state.values import strays
+from perdure_strategies.migration.plans import PlanMove, retyped_fields
 
 Seen = Mapping[Migration, Json]
 """The state that each migration was given. A function in its `nodes=` is called with that state."""
@@ -105,7 +106,7 @@ class Chain:
         graph = graph if state and self._versioned(graph) else self.raised(graph)
         strategy, version = self.program.graphs[graph], self.old_version(graph)
         last = max([version, *(step.from_version for step in self.steps[graph])])
-        place = f"@{strategy.name}.migration(from_version={last})"
+        place = f"@{strategy._called}.migration(from_version={last})"
         if version == strategy.version:
             return f"{place}, with version={version + 1}"
         return f"{place}, where names are relative to '{graph}'" if graph and not state else place
@@ -181,6 +182,45 @@ class Chain:
 
         `schema` describes `old`, if that is known.
         """
+        if graph not in self.program.supersteps and not (isinstance(old, dict) and PLAN in old):
+            return self._convert_values(graph, old, seen, inner, schema)
+        inner = values_of(inner) if isinstance(inner, dict) else inner
+        values = self._convert_values(graph, values_of(old), seen, inner, schema)
+        return self._with_plan(graph, old, values, schema)
+
+    def convert_branch(self, graph: str, own: Json, base: Converted, schema: Json) -> Converted:
+        """Converts the state of a fan-out's branch, with the values of its base."""
+        values = Converted(values_of(base.old), values_of(base.new), base.seen)
+        moved = self._with_plan(graph, rebased(own, base.old), values, schema)
+        for task in moved.new[PLAN].get("tasks", ()):  # The new routers are to choose.
+            task.get("writes", {}).pop("routed", None)
+        return moved
+
+    def _with_plan(self, graph: str, old: Json, values: Converted, schema: Json) -> Converted:
+        plan = plan_of(old)
+        if (supersteps := self.program.supersteps.get(graph)) is None:
+            if plan.joins or plan.deferred or plan.carried or any(t.sent for t in plan.tasks):
+                raise Unmovable(
+                    "it has work planned that only a graph of supersteps can do. Let it finish on "
+                    "its own version"
+                )
+            return Converted(old, values.new, values.seen)
+        move = PlanMove(
+            supersteps,
+            lambda node: self.rename(node, values.seen),
+            lambda each: self._convert_values(graph, each, {}, None, schema).new,
+            values.old,
+            values.new,
+            self.where(graph),
+        )
+        try:
+            return Converted(old, with_plan(values.new, move(plan)), values.seen)
+        except InvalidValue as fault:
+            raise Unmovable(str(fault)) from None
+
+    def _convert_values(
+        self, graph: str, old: Json, seen: Seen, inner: Json, schema: Json
+    ) -> Converted:
         value, seen = old, dict(seen)
         for migration in self._over(graph):
             seen[migration] = value
@@ -203,15 +243,18 @@ class Chain:
         model, original = self.program.models[graph], old if self.converters(graph) else None
         try:
             state = model.recheck(value)
-            new = model.store(state)
+            new = values_of(model.store(state))
             found = shifts(value, schema, model, model.schema, converted_from=original)
         except (InvalidValue, ValueError) as error:
             raise InvalidValue(f"its state does not fit {model.cls.__name__}: {error}") from None
-        for name in (name for name, held in strays(value, state) if held is not None):
+        for name in (name for name, held in model.strays(value, state) if held is not None):
             version = self.program.graphs[graph].version
             raise InvalidValue(
                 f"field '{name}' holds a value and version {version} has no such field"
             )
+        if graph in self.program.supersteps:
+            for name in retyped_fields(old, new, schema, model.schema):
+                raise InvalidValue(f"field '{name}' holds a value that is not of its new type")
         self.judge(found)
         if model.has_validators and not found:
             self.warnings |= dict.fromkeys(

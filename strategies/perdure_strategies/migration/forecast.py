@@ -56,7 +56,7 @@ def forecast(old: Manifest, program: Program) -> dict[str, Obstacle]:
         return passed, before
 
     found = {}
-    spots = [(parent(node), node) for node in old.nodes]
+    spots = [(parent(node), node) for node, spec in old.nodes.items() if spec.kind != "fan_out"]
     spots += [(g, END) for g in old.graphs if g and old.nodes[g].kind != "parallel"]
     for graph, node in spots:
         frame, behind, inside, at = None, [], graph, node

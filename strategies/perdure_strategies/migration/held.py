@@ -12,10 +12,11 @@ from typing import Any
 from perdure_protocol.decisions import Decision
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.ledger import LedgerEntry
-from perdure_protocol.manifest import Manifest, parent
+from perdure_protocol.manifest import Manifest, join, parent
 from perdure_protocol.patches import overlay
 from perdure_protocol.position import Frame, Location, all_visits
 from perdure_protocol.records import Json
+from perdure_protocol.supersteps import PLAN, Plan, is_bare, plan_of
 from perdure_protocol.values import Handle
 from perdure_strategies.graph.program import Program
 from perdure_strategies.migration.chain import Chain, Unmovable
@@ -53,6 +54,9 @@ class Held:
             self._given_answer(loc.frame, olds)
         for node, state in (each for loc in olds for each in self._to_run(loc)):
             self._call(node, state)
+        if self.chain.program.supersteps:
+            for graph, value in self._states(before):
+                self._inputs(graph, value)
 
     def check_states(self, root: Frame) -> None:
         """For a run whose graph stays the same, though an enum or a union may have changed."""
@@ -68,10 +72,11 @@ class Held:
             if loc.frame.state is not None:
                 yield loc.frame.graph, self.load(loc.frame.state)
             if block := loc.visit.block:
+                graph = loc.frame.graph if block.kind == "fan_out" else loc.visit.node
                 waiting = map(block.state, range(block.started, block.count))
                 finished = (result.state for result in block.results.values())
                 for state in filter(None, [*waiting, *finished]):
-                    yield loc.visit.node, self.load(state)
+                    yield graph, self.load(state)
 
     # Decisions
 
@@ -160,6 +165,21 @@ class Held:
         with _mended_by("Keep the old type until such calls have ended, or rename the tool"):
             self.chain.judge(found, f"in an open call of '{old}', ")
 
+    def _inputs(self, graph: str, state: Json) -> None:
+        """Checks what a superstep's tasks were sent, by the types that their nodes declare."""
+        plan = plan_of(state) if self.old.in_supersteps(graph) else Plan()
+        chosen = (to for task in plan.tasks if task.writes for to in task.writes.goto)
+        for task in (*plan.tasks, *plan.carried, *chosen):
+            old, nodes = join(graph, task.node), self.chain.program.manifest.nodes
+            new = nodes.get(self.chain.rename(old, {}) or "")
+            if task.sent and not task.writes and new and old in self.old.nodes:
+                was, now = self.old.nodes[old].arguments, new.arguments
+                if was and now and is_valid(task.input, was) and not is_valid(task.input, now):
+                    raise Unmovable(
+                        f"'{old}' was sent an input that no longer fits its type. Keep the old "
+                        "type until such tasks have ended"
+                    )
+
     # Messages
 
     def check_message(self, message: Json, sent_as: str | None, ahead: Collection[str]) -> None:
@@ -236,6 +256,8 @@ def effect_state(chain: Chain, then: Manifest | None, effect: LedgerEntry, value
 
     `then` is the graph that wrote it, if the run's past still has that.
     """
+    if is_bare(value):  # The state before an effect in a branch, of which nothing is read.
+        return value
     program, old = chain.program, re.sub(r"\[\d+\]", "", effect.path)
     node, graph = program.nodes[effect.node], parent(effect.node)
     then = then if then and then.versions == effect.versions else None
@@ -248,10 +270,27 @@ def effect_state(chain: Chain, then: Manifest | None, effect: LedgerEntry, value
             program.models[graph].load(value)
     else:
         schema = known and known.graphs[known.owner(parent(old))].state
+        if graph in program.supersteps:
+            return _of_a_task(chain, graph, value, schema)
         value = chain.convert(graph, value, {}, schema=schema).new
     if node.arguments is not None:
         with _mended_by("Give the tool its old types again"):
             with _unfit("its call"):
                 found = _in_arguments(known, old, program, effect.node, value)
             chain.judge([each for each in found if each.how != LOST], "in its call, ")
+    return value
+
+
+def _of_a_task(chain: Chain, graph: str, value: Json, schema: Json) -> Json:
+    """In supersteps, only the effect's own task is kept of the plan."""
+    plan = plan_of(value)
+    unapplied = next((task for task in plan.tasks if task.writes), None)
+    own = Plan(graph=plan.graph, context=plan.context, last=plan.last or unapplied)
+    own.branch = plan.branch or unapplied is not None
+    value = chain.convert(graph, {**value, PLAN: own.to_json()}, {}, schema=schema).new
+    if (task := plan_of(value).last) and task.outdated and (task.sent or own.branch):
+        raise Unmovable(
+            f"what '{task.node}' was sent or returned holds a changed field, and cannot be "
+            "converted. Keep that field as it is, or map the effect to itself without undo="
+        )
     return value

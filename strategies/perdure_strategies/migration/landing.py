@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 from perdure_protocol.manifest import END, Manifest, is_within, parent
+from perdure_protocol.patches import same
 from perdure_protocol.position import Frame
 from perdure_protocol.records import digest
+from perdure_protocol.supersteps import bare, is_bare, is_branch
 from perdure_strategies.migration import lines
 from perdure_strategies.migration.chain import Chain, Converted, Seen, Unmovable
 from perdure_strategies.migration.missed_nodes import MissedNodes
@@ -57,7 +59,9 @@ class Landing:
                     levels[-1].frame.key_seed, name, self.new.versions, self.new.fingerprint
                 )
             if old is not None and scope is not None:
-                frame.state = self.save(scope.new, old.state)
+                stays_bare = old.state is not None and is_bare(self.load(old.state))
+                frame.state = self.save(bare(scope.new) if stays_bare else scope.new, old.state)
+                self._refuse_stale_copy(name, old, scope, outer)
             elif self.new.graphs[name].state is not None:
                 scope = self.chain.enter(name, outer)
                 frame.state = self.save(scope.new, None)
@@ -91,10 +95,29 @@ class Landing:
                 left = below.state if below and not keeps_state(survives(below, seen)) else None
                 inner = self.load(left) if left else None
                 value, schema = self.load(frame.state), self.old.graphs[frame.graph].state
-                scope = self.chain.convert(name, value, seen, inner, schema=schema)
+                if frame is frames[0] and is_branch(value):
+                    scope = self.chain.convert_branch(name, value, around, schema)
+                else:
+                    scope = self.chain.convert(name, value, seen, inner, schema=schema)
                 seen = scope.seen
             survivors[name] = _Survivor(frame, scope)
         return survivors, seen
+
+    def _refuse_stale_copy(
+        self, graph: str, old: Frame, inner: Converted, outer: Converted
+    ) -> None:
+        """In supersteps, a subgraph writes back each field that it shares with the graph around."""
+        nested = graph and parent(graph) in self.chain.program.supersteps
+        if not (nested and graph in self.chain.program.supersteps and inner.old and outer.old):
+            return
+        if self.chain.converters(graph) or is_branch(inner.old):
+            return
+        for field in self.old.graphs[old.graph].state.get("properties", ()):
+            if field in outer.old and not same(outer.old[field], outer.new.get(field)):
+                raise Unmovable(
+                    f"field '{field}' is converted, but '{graph}' has a copy of it, and would "
+                    f"write that back. Convert it in {self.chain.where(graph, state=True)} too"
+                )
 
     def _refuse_lost_states(self, frames: list[Frame], survivors: dict[str, _Survivor]) -> None:
         kept = {id(each.frame): name for name, each in survivors.items() if each.scope}

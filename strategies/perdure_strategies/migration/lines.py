@@ -1,7 +1,7 @@
 """Defines a line, the unit of migration: a frame and the subgraph frames nested inside it.
 
 A line has one position, which a migration may move into or out of those subgraphs. Each child of a
-map or parallel block starts its own line, and no position can move between lines.
+map, parallel block or fan-out starts its own line, and no position can move between lines.
 """
 
 from collections.abc import Callable
@@ -65,6 +65,12 @@ def child(visit: Visit, block: Block, index: int, manifest: Manifest) -> Frame:
     frame.acted = [node for node in way if visit.acted and manifest.acts(node)]
     frame.key_seed = digest(frame.key_seed, manifest.version, manifest.fingerprint)
     return frame
+
+
+def has_begun(visit: Visit) -> bool:
+    """Whether an effect was done, or may have been, by a visit or inside it."""
+    inside = (each for f in visit.block.frames.values() for each in f.stack) if visit.block else ()
+    return visit.acted or visit.doubt is not None or any(map(has_begun, inside))
 
 
 def way_down(outer: str, inner: str) -> list[str]:

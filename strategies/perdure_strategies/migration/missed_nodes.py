@@ -1,6 +1,6 @@
 """Finds the nodes that a run would miss or repeat at its new position, by their names alone."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -43,29 +43,39 @@ class MissedNodes:
         return {new for name in inside if (new := self.successor(name))}
 
     @cached_property
-    def _passed(self) -> set[str]:
+    def passed(self) -> set[str]:
         """The nodes that the run went through, or is about to catch up on."""
         detours = (visit.node for frame in self.frames for visit in frame.stack if visit.detour)
         return self._successors({*detours, *(n for frame in self.frames for n in frame.passed)})
 
     @cached_property
     def _behind(self) -> set[str]:
-        """The nodes in `_passed`, and those that the run bypassed on a branch of the old graph."""
+        """The nodes in `passed`, and those that the run bypassed on a branch of the old graph."""
         before = {n for frame in self.frames for n in self.old.before(position(frame), frame.graph)}
-        return self._successors(before) | self._passed
+        return self._successors(before) | self.passed
 
     def catch_ups(self, graph: str, node: str) -> tuple[list[str], list[str]]:
         """The missed nodes before a new position: those to catch up on, and those to skip."""
-        catch_up, skip = self.chain.listed("catch_up"), self.chain.listed("skip")
-        detours, skipped = [], []
         way = self.new.before(node, graph)
         if graph and self.new.nodes[graph].kind == "parallel":  # Other branches do not count.
-            way = [name for name in way if name in self._passed]
-        for name in way:
-            # A bypassed node counts as missed if it is under catch_up, or is now unavoidable.
-            insisted = self._passed.isdisjoint(self.new.within(name)) and (
-                name in catch_up or not self.new.avoids({name}, node, graph)
-            )
+            way = [name for name in way if name in self.passed]
+        return self.rule_on(graph, {name: self.is_insisted(name, node) for name in way})
+
+    def is_insisted(self, name: str, position: str) -> bool:
+        """A bypassed node counts as missed if it is under catch_up, or is now unavoidable."""
+        return self.passed.isdisjoint(self.new.within(name)) and (
+            name in self._listed or not self.new.avoids({name}, position, parent(name))
+        )
+
+    @cached_property
+    def _listed(self) -> set[str]:
+        return self.chain.listed("catch_up")
+
+    def rule_on(self, graph: str, way: Mapping[str, bool]) -> tuple[list[str], list[str]]:
+        """Like `catch_ups`, for the nodes on a way, each with whether it is insisted on."""
+        catch_up, skip = self._listed, self.chain.listed("skip")
+        detours, skipped = [], []
+        for name, insisted in way.items():
             missed = [name] if insisted else self._missed(name)
             if missed and name in catch_up:
                 detours.append(name)

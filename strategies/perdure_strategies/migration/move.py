@@ -6,11 +6,13 @@ from itertools import pairwise
 from perdure_protocol.manifest import BLOCKS, END, Manifest, is_within, join, parent
 from perdure_protocol.position import Block, Frame, Visit
 from perdure_protocol.results import Moved
+from perdure_protocol.supersteps import is_branch
 from perdure_strategies.migration import approvals, lines
 from perdure_strategies.migration.blocks import Blocks, no_source
 from perdure_strategies.migration.chain import Chain, Converted, Seen, Unmovable
 from perdure_strategies.migration.landing import Landing
 from perdure_strategies.migration.missed_nodes import MissedNodes
+from perdure_strategies.migration.positions import Positions
 
 
 def migrate(
@@ -188,7 +190,9 @@ class _Mover:
                     level = next((each for each in levels if each.old is old), levels[-1])
                 elif homes := [e for e in levels if node and e.frame.graph == parent(node)]:
                     level = homes[0]
-                    if node not in self.new.before(level.position, level.frame.graph):
+                    graph = level.frame.graph
+                    beside = self.new.in_supersteps(graph)  # A catch-up may lie beside its way.
+                    if not beside and node not in self.new.before(level.position, graph):
                         node = None  # The node no longer comes before the run's position.
                 elif node is not None:
                     raise Unmovable(
@@ -215,24 +219,45 @@ class _Mover:
             missed.refuse_repeats([tip.node], later)
 
     def _catch_up(self, level: lines.Level, missed: MissedNodes) -> set[str]:
-        frame, own = level.frame, lines.own_visit(level.frame)
-        detours, skipped = missed.catch_ups(frame.graph, level.position)
+        graph = level.frame.graph
+        if graph in self.chain.program.supersteps:
+            return self._catch_up_in_supersteps(level, missed)
+        detours, skipped = missed.catch_ups(graph, level.position)
+        self._add_detours(level.frame, detours, skipped, self.new.before(level.position, graph))
+        return set(detours)
+
+    def _catch_up_in_supersteps(self, level: lines.Level, line: MissedNodes) -> set[str]:
+        if is_branch(level.scope.new):  # The frame around it catches up for all its branches.
+            return set()
+        positions = Positions(level, line, self.landing.load)
+        detours, skipped = positions.catch_ups()
+        order = self.new.in_order(level.frame.graph)
+        self._add_detours(level.frame, detours, skipped, order, positions.acted())
+        positions.save_plan(skipped, self.landing.save)
+        acted = [node for frame in positions.missed.frames for node in frame.acted]
+        positions.missed.refuse_repeats(acted, positions.ahead(detours))
+        return set(detours)
+
+    def _add_detours(
+        self,
+        frame: Frame,
+        detours: list[str],
+        skipped: list[str],
+        order: list[str],
+        acted: Iterable[str] = (),
+    ) -> None:
+        own = lines.own_visit(frame)
         self.note("catches up on", detours)
         self.note("skips", skipped)
         frame.passed |= {name: 1 for name in skipped if parent(name) == frame.graph}
         visits = [visit for visit in frame.stack if visit.detour == "catch_up"]
         visits += [Visit(node=name, since=lines.THIS_STEP, detour="catch_up") for name in detours]
         if visits:
-            order = self.new.before(level.position, frame.graph)
-            done = [*frame.acted, *([own.node] if own and _has_begun(own) else [])]
+            done = [*frame.acted, *([own.node] if own and lines.has_begun(own) else []), *acted]
             for visit in visits:
-                visit.abandons = [node for node in done if node in self.new.after(visit.node)]
+                later = self.new.after(visit.node)
+                if self.new.nodes[visit.node].undeclared:  # It may lead to any of them.
+                    later = {*filter(self.new.acts, done)}
+                visit.abandons = [node for node in done if node in later]
             visits.sort(key=lambda visit: order.index(visit.node), reverse=True)
             frame.stack = [visit for visit in frame.stack if visit.detour != "catch_up"] + visits
-        return set(detours)
-
-
-def _has_begun(visit: Visit) -> bool:
-    """Whether an effect was done, or may have been, by a visit or inside it."""
-    inside = (each for f in visit.block.frames.values() for each in f.stack) if visit.block else ()
-    return visit.acted or visit.doubt is not None or any(map(_has_begun, inside))

@@ -47,6 +47,11 @@ class Lent:
 
 
 class StateModel(WholeModel[S]):
+    @staticmethod
+    def of(cls: type[S]) -> "StateModel[S]":
+        """A class that stands for another framework's state brings a model of its own."""
+        return getattr(cls, "__perdure_model__", None) or StateModel(cls)
+
     def lend(self, value: Json, spare: Spare | None = None) -> tuple[S, Lent]:
         """Loads a state for a node, with whatever rows of `spare` are as good as new."""
         if names := self._long(value, LONG_FROM_ROWS):

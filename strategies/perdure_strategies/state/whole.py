@@ -1,8 +1,9 @@
 """Validates each value of a state once: when it comes in, or when a node changes it."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from perdure_protocol import patches
 from perdure_protocol.errors import InvalidValue
@@ -27,6 +28,9 @@ class Origin:
 
 class WholeModel(Codec[S]):
     """Goes through the whole of a state each time. This defines what a load and a save give."""
+
+    takes_objects = False
+    """Whether `enter` also takes a mapping, whose values would lose their classes as plain JSON."""
 
     @property
     def has_validators(self) -> bool:
@@ -73,6 +77,14 @@ class WholeModel(Codec[S]):
         self._refuse_strays(value, state)
         return state
 
+    def enter(self, input: Any) -> Json:
+        """Stores a caller's input that is an instance of the class. See `takes_objects`."""
+        return self.save(input)[0]
+
+    def strays(self, value: Json, state: S) -> Iterator[tuple[str, Json]]:
+        """The names and values that reading `value` as `state` has left out."""
+        return values.strays(value, state)
+
     def accept(self, value: Json, *, validated: bool = False) -> Json:
         """Parses a whole state, and returns it as it is to be stored."""
         return self.store(self.parse(value, validated=validated))
@@ -87,7 +99,7 @@ class WholeModel(Codec[S]):
         return state
 
     def _refuse_strays(self, value: Json, state: S) -> None:
-        if unknown := [name for name, _ in values.strays(value, state)]:
+        if unknown := [name for name, _ in self.strays(value, state)]:
             raise InvalidValue(self._lacks(unknown))
 
     def _lacks(self, names: list[str]) -> str:

@@ -181,15 +181,23 @@ def _take_result(turn: Turn, loc: Location, doing: str, report: Report) -> None:
             visit.wake_ms = result.until_ms
             budget.note_wait(turn, loc, result.until_ms)
         case results.Opened():
-            _amend(turn, loc, result.state, "rechecked")
-            kind = turn.run.graph.nodes[visit.node].kind
-            visit.block = Block.model_validate({"kind": kind, **dict(result)})
-            turn.run.step += 1
-            items = f" with {result.count} item{'s' * (result.count != 1)}" if kind == "map" else ""
-            turn.log("step", f"entered{items}", loc, since=visit.since, enters=True)
+            _opened(turn, loc, result)
         case results.Done() if doing == Notify.tag and request:
             request.notice_due = False
             turn.log("request", f"notified of request {request.id}", loc)
+
+
+def _opened(turn: Turn, loc: Location, result: results.Opened) -> None:
+    visit, kind = loc.visit, turn.run.graph.nodes[loc.visit.node].kind
+    if turn.run.graph.in_supersteps(loc.frame.graph):  # Its values are as they were.
+        loc.frame.state = result.state or loc.frame.state
+    else:
+        _amend(turn, loc, result.state, "rechecked")
+    visit.block = Block.model_validate({"kind": kind, **dict(result)})
+    turn.run.step += 1
+    noun = {"map": "item", "fan_out": "task"}.get(kind)
+    items = f" with {result.count} {noun}{'s' * (result.count != 1)}" if noun else ""
+    turn.log("step", f"entered{items}", loc, since=visit.since, enters=True)
 
 
 def _amend(turn: Turn, loc: Location, state: Handle | None, summary: str) -> None:
@@ -356,6 +364,9 @@ def _return(turn: Turn, loc: Location, result: Stepped, route: str | None) -> No
     current = {visit.node for visit in frame.stack}
     if detour.detour == "ask_again":
         stays = result.grant is not None and route in (None, result.next)
+    elif result.stays is not None:
+        stays = result.stays
+        frame.stack = [v for v in frame.stack if not (v.detour and v.node in result.bypassed)]
     else:
         stays = result.next in current or result.next in frame.passed
         bypassed = manifest.after(detour.node) - manifest.reachable([result.next])

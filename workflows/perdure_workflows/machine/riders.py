@@ -22,7 +22,7 @@ def has_done(turn: Turn, loc: Location, task: NodeTask) -> bool:
         return False
     if rider := turn.riders.pop(Rider.name(loc.visit.node, loc.state, task), None):
         turn.due.append((loc, rider))
-        place = Place(node=loc.visit.node, path=loc.path, key="", state=loc.state)
+        place = Place(node=loc.visit.node, path=loc.path, key="", state=loc.state, base=loc.base)
         turn.outputs.append(Rode(place, task, rider))
     return rider is not None
 
@@ -34,7 +34,7 @@ def exits(turn: Turn, loc: Location) -> Iterator[Exit]:
         if outer is None or block is None or len(inner.frame.stack) > 1:
             return
         last = len(block.results) == block.count - 1 <= limits.INLINE_ITEMS
-        if not last or all(e.to != END for e in turn.run.graph.nodes[inner.visit.node].edges):
+        if not (last and (inner.is_branch or END in turn.run.graph.may_lead_to(inner.visit.node))):
             return
         place = Place(
             node=outer.visit.node,
@@ -42,6 +42,7 @@ def exits(turn: Turn, loc: Location) -> Iterator[Exit]:
             state=outer.state if block.source else Handle(),
             lean=outer.lean,
             guarded=outer.guarded,
+            base=outer.base,
         )
         others = [block.results[index] for index in sorted(block.results)]
         yield Exit(place=place, source=block.source, others=others, index=inner.index)

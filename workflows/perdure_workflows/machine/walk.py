@@ -64,10 +64,13 @@ class Walk:
             elif not frame.stack:
                 block.results[index] = ChildResult(state=block.frames.pop(index).state)
                 loc.visit.answered = frame.answered or loc.visit.answered
+                if block.kind == "fan_out":
+                    _take_over_past(loc.frame, frame)
         while block.started < block.count and len(block.frames) < width and not block.error:
             index, block.started = block.started, block.started + 1
             key_seed = digest(loc.visit.key, index)
-            frame = Frame(graph=loc.visit.node, state=block.state(index), key_seed=key_seed)
+            graph = loc.frame.graph if block.kind == "fan_out" else loc.visit.node
+            frame = Frame(graph=graph, state=block.state(index), key_seed=key_seed)
             self.turn.go(frame, block.first(index))
             if frame.stack:
                 block.frames[index] = frame
@@ -225,7 +228,7 @@ class Walk:
             key=key,
             state=loc.state,
             outer=around.state if around and run.graph.nodes[visit.node].outer else None,
-            visit=frame.passed.get(visit.node, 0) + 1,
+            visit=loc.number,
             attempt=visit.attempts + 1,
             failures=visit.failures,
             delays=visit.delays,
@@ -237,6 +240,7 @@ class Walk:
             in_outage=visit.outage is not None,
             guarded=rides and loc.guarded,
             answers=visit.answers,
+            base=loc.base,
         )
         self.room -= 1
         schedule(self.turn, visit, task, place, riders.exits(self.turn, loc))
@@ -244,9 +248,16 @@ class Walk:
             self.room = 0
 
 
+def _take_over_past(frame: Frame, branch: Frame) -> None:
+    """What a branch of a fan-out has passed and done, its graph has."""
+    for node, count in branch.passed.items():
+        frame.passed[node] = frame.passed.pop(node, 0) + count
+    frame.acted = list(dict.fromkeys([*frame.acted, *branch.acted]))
+
+
 def _fits_no_item(effect: LedgerEntry, loc: Location) -> bool:
     """Whether this kept effect matches no item of the maps around `loc`."""
-    maps = [each.block for each in loc.outwards() if each.block and each.in_map]
+    maps = [each.block for each in loc.outwards() if each.block and each.is_item]
     if len(effect.items) != len(maps):
         return True
     for mark, own, block in reversed(list(zip(effect.items, loc.items, maps, strict=True))):

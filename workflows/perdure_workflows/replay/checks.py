@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from perdure_activities import blocks, calls, children, waits
+from perdure_activities import blocks, calls, children, fan_outs, waits
 from perdure_activities.migrating import first_state
 from perdure_activities.peers import ChildView
 from perdure_activities.work import Work
@@ -79,9 +79,22 @@ async def _effect(step: Step, task: jobs.RunEffect) -> None:
         started = getattr(step.job.result, "fate", None) == "done"
         if task.child and step.reruns and (started or step.judge.failure):
             await _child_input(step, task.child)
+        elif parent(step.place.node) in step.program.supersteps:
+            await _recorded_writes(step)
         elif step.reruns:
             await step.compare_outcome()
         await step.compare_route()
+
+
+async def _recorded_writes(step: Step) -> None:
+    """In supersteps, what an effect returned goes through the new reducers and routers."""
+
+    async def advance(work: Work[Any]) -> Json:
+        await work.advance(state := fan_outs.as_recorded(work, await step.after()))
+        return work.saved(state)[0]
+
+    if isinstance(step.job.result, results.Stepped):
+        await step.compare_action(advance)
 
 
 async def _activity(step: Step, node: nodes.Activity, end: CallEnd | None) -> None:
@@ -216,7 +229,7 @@ async def _open(step: Step, task: jobs.Open) -> None:
     translation, entry = step.translation, join(step.place.node, START)
     opened = result if isinstance(result, results.Opened) else None
     await decisions.check_grants(step, task.grants)
-    if isinstance(result, results.ApprovalStale):
+    if isinstance(result, results.ApprovalStale) or isinstance(node, nodes.FanOut):
         return
     if isinstance(node, nodes.Parallel):
         was = opened.firsts if opened else []
@@ -263,7 +276,9 @@ async def _join(step: Step, task: jobs.Join) -> None:
     async def converted(handle: Handle | None) -> Handle | None:
         return handle and Handle(value=await translation.state(block, handle))
 
-    if task.error is None and task.source is not None:
+    if isinstance(step.node, nodes.FanOut):
+        await _gather(step, task)
+    elif task.error is None and task.source is not None:
         ends = [ChildResult(state=await converted(e.state), error=e.error) for e in task.results]
         if isinstance(step.node, nodes.Parallel):
             source = await converted(task.source)
@@ -286,6 +301,18 @@ async def _join(step: Step, task: jobs.Join) -> None:
             _check_writes(step, ends)
             await step.compare_action(merge)
     await step.compare_route()
+
+
+async def _gather(step: Step, task: jobs.Join) -> None:
+    place, ends = step.job.place, []
+    for state in filter(None, (result.state for result in task.results)):
+        value = await step.translation.state(parent(place.node), state, base=place.state)
+        ends.append(ChildResult(state=Handle(value=value)))
+
+    async def gather(work: Work[Any]) -> Json:
+        return _left(work, await fan_outs.gather(work, jobs.Join(results=ends)))
+
+    await step.compare_action(gather)
 
 
 def _check_writes(step: Step, ends: list[ChildResult]) -> None:

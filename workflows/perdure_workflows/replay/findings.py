@@ -12,6 +12,7 @@ from perdure_activities.error_text import described
 from perdure_protocol.errors import Fail
 from perdure_protocol.position import NodeError
 from perdure_protocol.records import Json, dotted
+from perdure_strategies.context import Offline
 from perdure_strategies.migration.chain import Unmovable
 from perdure_workflows.replay.differences import Mismatch, mismatches
 from perdure_workflows.replay.rerun import NoDependencies, ReadsMemory
@@ -58,6 +59,8 @@ class Judge:
             value = await produce()
         except ReadsMemory:
             self.unknown.append("It reads memory, and what that held then is not recorded.")
+        except Offline as stop:
+            self.unknown.append(str(stop))
         except (Unmovable, NoDependencies):
             raise
         except (Exception, Fail, SystemExit) as error:

@@ -105,8 +105,8 @@ class Rerun:
     async def place(self, job: RecordedJob, translation: Translation, node: str) -> Place:
         """The job's place in the new graph, with its states converted. Raises Unmovable."""
         old, graph = job.place, parent(job.place.node)
-        state = await translation.state(graph, old.state)
-        place = old.model_copy(update={"node": node, "state": Handle(value=state), "lean": False})
+        state = Handle(value=await translation.state(graph, old.state, base=old.base))
+        place = old.model_copy(update={"node": node, "state": state, "lean": False, "base": None})
         if node != old.node:
             place.path = None
         if old.outer is not None:
@@ -149,6 +149,7 @@ async def run_function(work: Work[nodes.Plain]) -> Json:
     """Runs a plain node, and gives the state that it leaves."""
     state = work.state()
     await work.change(work.node.function, state)
+    await work.advance(state)
     return work.saved(state)[0]
 
 

@@ -107,8 +107,9 @@ class Step:
 
     async def after(self, afresh: bool = False) -> Json:
         """The state that the job left, converted."""
-        handle = getattr(self.job.result, "state", None) or self.job.place.state
-        value = await self.translation.state(parent(self.job.place.node), handle, afresh=afresh)
+        place = self.job.place
+        handle, graph = getattr(self.job.result, "state", None) or place.state, parent(place.node)
+        value = await self.translation.state(graph, handle, afresh=afresh, base=place.base)
         return self._with_carried(value)
 
     async def compare(self, what: What, action: Action, recorded: Json) -> None:

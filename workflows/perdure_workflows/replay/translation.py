@@ -9,6 +9,7 @@ from perdure_protocol.manifest import END, START, Manifest, parent
 from perdure_protocol.patches import same
 from perdure_protocol.recording import RecordedJob, Recording
 from perdure_protocol.records import Json
+from perdure_protocol.supersteps import rebased
 from perdure_protocol.values import Change, Handle
 from perdure_strategies.graph.program import Program
 from perdure_strategies.migration.chain import Chain, Unmovable
@@ -69,9 +70,13 @@ class Translation:
     async def recorded(self, handle: Handle) -> Json:
         return await self._source.value(handle)
 
-    async def state(self, graph: str, handle: Handle, *, afresh: bool = False) -> Json:
+    async def state(
+        self, graph: str, handle: Handle, *, afresh: bool = False, base: Handle | None = None
+    ) -> Json:
         """The state that the old graph of that name worked on. Raises Unmovable."""
-        return await self.converted(graph, await self.recorded(handle), afresh=afresh)
+        value = await self.recorded(handle)
+        value = value if base is None else rebased(value, await self.recorded(base))
+        return await self.converted(graph, value, afresh=afresh)
 
     async def converted(self, graph: str, value: Json, *, afresh: bool = False) -> Json:
         if not self.converts:

@@ -212,4 +212,5 @@ async def check_changes_at(
     if changes:
         manifest = view.run.graph
         schema = manifest.graphs[manifest.owner(parent(loc.visit.node))].state
-        schema_checks.check_changes(await view.timeline.value(loc.state), changes, schema, what)
+        state = await view.timeline.value(loc.base or loc.state)
+        schema_checks.check_changes(state, changes, schema, what)

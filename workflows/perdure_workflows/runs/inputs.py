@@ -38,9 +38,9 @@ def as_json(value: Any) -> Json:
 
 def validated(program: "Program", input: BaseModel | Mapping[str, Any]) -> Json:
     model = program.models[""]
-    given = None if isinstance(input, model.cls) else as_json(input)
+    given = None if isinstance(input, model.cls) or model.takes_objects else as_json(input)
     try:
-        return model.save(input)[0] if given is None else model.accept(given)
+        return model.enter(input) if given is None else model.accept(given)
     except InvalidValue as error:
         raise InvalidValue(f"The input is not a valid {model.cls.__name__}: {error}.") from None
 

@@ -10,6 +10,7 @@ from perdure_strategies.migration import graph_diff
 from perdure_strategies.migration.chain import Backward, Chain
 from perdure_strategies.migration.field_diff import FieldChange
 from perdure_strategies.migration.forecast import Obstacle, forecast
+from perdure_strategies.migration.positions import undeclared
 from perdure_workflows.versions import keys
 from perdure_workflows.versions.views import CheckReport, Finding, FindingKind, FindingLevel
 
@@ -47,7 +48,8 @@ def against(old: Manifest, program: Program) -> list[Finding]:
         return keyed
     chain = Chain(old.versions, program)
     try:
-        return [*same_number(old, program), *positions(old, program), *_states(old, chain), *keyed]
+        found = [*same_number(old, program), *positions(old, program), *_routes(old, program)]
+        return [*found, *_states(old, chain), *keyed]
     except Backward as error:
         return [_finding(old, "position", "blocks", f"A run cannot move: {error}.")]
 
@@ -74,6 +76,13 @@ def positions(old: Manifest, program: Program) -> Iterator[Finding]:
             level = "note"
             reason = f"Unless a mapping by state sees to it, a run cannot move: {obstacle.reason}."
         yield _finding(old, "position", level, reason, at=names)
+
+
+def _routes(old: Manifest, program: Program) -> Iterator[Finding]:
+    if names := [name for name, spec in program.manifest.nodes.items() if spec.undeclared]:
+        yield _finding(
+            old, "position", "warning", f"In the new graph, {undeclared(names[0])}.", names
+        )
 
 
 def _states(old: Manifest, chain: Chain) -> Iterator[Finding]:

@@ -1,0 +1,223 @@
+"""Finds what a run would miss in a graph of supersteps, where it may have several positions.
+
+A node can be missed in two more ways there. It may lie beside the run's way, on a new edge out of
+a node that the run has passed. Or a route that is not declared may lead to it.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from perdure_protocol.manifest import END, START, EdgeSpec, Manifest, join, leaf, parent
+from perdure_protocol.position import Block, Frame, Visit
+from perdure_protocol.supersteps import Arrivals, CatchUp, Plan, Task, plan_of, values_of, with_plan
+from perdure_strategies.graph.supersteps import pending, task_name
+from perdure_strategies.migration import lines
+from perdure_strategies.migration.chain import Unmovable
+from perdure_strategies.migration.missed_nodes import MissedNodes
+
+_DECLARE = "Declare its routes, with a path map or destinations="
+
+
+class Positions:
+    """One frame of a line, once it has its visits on the new graph. Names are the new ones."""
+
+    def __init__(self, level: lines.Level, line: MissedNodes, load: lines.Load) -> None:
+        self._level, self._chain, self._load = level, line.chain, load
+        self._old, self._new, self._graph = line.old, line.new, level.frame.graph
+        self._planner = line.chain.program.supersteps[self._graph]
+        self._plan = plan_of(level.scope.new) if level.scope.new else Plan()
+        self._active, self._finished = self._tasks()
+        self._pending = {self._first(name) for name in pending(self._plan, self._finished)}
+        self._ran = {join(self._graph, task.node) for task in self._finished} & {*self._new.nodes}
+        self.here = self._active | self._pending | self._ran
+        self.missed = MissedNodes(self._old, self._chain, self._old_frames(line), line.seen)
+
+    def _first(self, name: str) -> str:
+        return self._planner.first(Task(node=name))
+
+    def _tasks(self) -> tuple[set[str], list[Task]]:
+        """The nodes that this superstep has yet to finish, and the tasks that it has."""
+        visit, tasks, active = lines.own_visit(self._level.frame), [], set()
+        if visit is None or self._new.nodes[visit.node].kind != "fan_out":
+            return {visit.node} if visit else set(), []
+        if (block := visit.block) is None:
+            tasks = self._plan.tasks or (self._planner.entry if self._plan.step == 1 else [])
+        else:
+            active = {own.node for own in map(lines.own_visit, block.frames.values()) if own}
+            tasks = [*self._of_branches(block)]
+        active |= {self._planner.first(task) for task in tasks if task.writes is None}
+        return active & {*self._new.nodes}, [task for task in tasks if task.writes is not None]
+
+    def _of_branches(self, block: Block) -> Iterator[Task]:
+        ended = [f.state for f in block.frames.values() if lines.own_visit(f) is None]
+        for state in filter(None, [*ended, *(result.state for result in block.results.values())]):
+            yield from (task for task in plan_of(self._load(state)).tasks if task.writes)
+        for state in filter(None, map(block.state, range(block.started, block.count))):
+            yield from plan_of(self._load(state)).tasks
+
+    def _old_frames(self, line: MissedNodes) -> list[Frame]:
+        """The line's frames, and one more for each position and each branch."""
+        own = self._level.old and lines.own_visit(self._level.old)
+        branches = own.block.frames.values() if own and own.block else ()
+        past = [(f.passed, f.acted) for f in branches if own and f.graph == parent(own.node)]
+        names = {*map(task_name, self.here)}
+        stood = (n for n in self._old.nodes if parent(line.successor(n) or "/") == self._graph)
+        frames = [
+            Frame(graph=parent(node), stack=[Visit(node=node)])
+            for node in stood
+            if task_name(line.successor(node) or "") in names
+        ]
+        for frame in frames[:1]:
+            frame.passed = {node: 1 for passed, _ in past for node in passed}
+            frame.acted = [node for _, acted in past for node in acted]
+        return [*line.frames, *frames]
+
+    @cached_property
+    def _passed(self) -> set[str]:
+        return {node for node in self.missed.passed if parent(node) == self._graph} & self._members
+
+    @cached_property
+    def _members(self) -> set[str]:
+        return {*self._new.members(self._graph)}
+
+    # What it has missed
+
+    def catch_ups(self) -> tuple[list[str], list[str]]:
+        """The missed nodes: those to catch up on, and those to skip."""
+        chosen = {join(self._graph, t.node) for t in self._finished if t.writes and t.writes.goto}
+        still_route = (self._active | self._ran) - chosen
+        way: dict[str, bool] = {}
+        for position in sorted(self.here) or [END]:
+            for name in self._new.before(position, self._graph):
+                if name not in self.here and self._new.avoids(still_route, name, self._graph):
+                    way[name] = way.get(name) or self.missed.is_insisted(name, position)
+        way |= dict.fromkeys(self._beside(), True)
+        way |= dict.fromkeys(self._by_undeclared_routes(way), True)
+        return self.missed.rule_on(self._graph, way)
+
+    def _beside(self) -> Iterator[str]:
+        """The targets of edges that a passed node did not have, and would have taken."""
+        detours = {visit.node for visit in self._level.frame.stack if visit.detour}
+        for source in [START, *sorted(self._passed - self._ran - detours)]:
+            edges = self._edges(self._new, self._graph, source)
+            if (had := self._old_edges(source)) is None:
+                continue
+            plain = any(not edge.conditional and edge.to != END for edge in edges)
+            gained_a_router = plain and not any(conditional for _, conditional in had)
+            for edge in edges:
+                is_new = (edge.to, edge.conditional) not in had and not edge.join
+                taken = gained_a_router or not edge.conditional
+                if is_new and taken and self._is_unvisited(edge.to):
+                    yield edge.to
+
+    def _is_unvisited(self, node: str) -> bool:
+        visited = {*map(task_name, self._passed | self.here)}
+        return node != END and task_name(node) not in visited
+
+    def _old_edges(self, source: str) -> set[tuple[str | None, bool]] | None:
+        """None if the old graph had no such node."""
+        graph = self._level.old.graph if self._level.old else None
+        olds = [node for node in self._old.nodes if self.missed.successor(node) == source]
+        if graph is None or not (olds or source == START):
+            return None
+        edges = (edge for node in olds or [START] for edge in self._edges(self._old, graph, node))
+        return {(self.missed.lead(e.to).name, e.conditional) for e in edges if not e.join}
+
+    def _edges(self, manifest: Manifest, graph: str, source: str) -> list[EdgeSpec]:
+        return manifest.graphs[graph].entry if source == START else manifest.edges(source)
+
+    def _by_undeclared_routes(self, known: Iterable[str]) -> Iterator[str]:
+        """The new nodes that lead to where the run has been. Refuses any that it cannot place."""
+        new, entry = self._new, (edge.to for edge in self._new.graphs[self._graph].entry)
+        ahead = new.reachable(self.here)
+        for node in sorted(name for name in self._passed | ahead if new.nodes[name].undeclared)[:1]:
+            self._chain.warnings[undeclared(node)] = None
+        olds = {self.missed.successor(node): spec for node, spec in self._old.nodes.items()}
+        fresh = self._members - olds.keys() - self._passed
+        blind = any(
+            new.nodes[n].undeclared or olds.get(n, new.nodes[n]).undeclared for n in self._passed
+        )
+        blind |= self._plan.strayed or not self.here <= new.reachable(entry)
+        led_to = {edge.to for node in self._passed for edge in new.edges(node)}
+        for node in sorted(fresh - {*known}):
+            if not (blind or (node in led_to and new.nodes[node].undeclared)):
+                continue
+            exits, is_open = self._exits(node, fresh)
+            if node in ahead and not (node in led_to and is_open):
+                continue
+            if not exits.isdisjoint(self._passed | self.here):
+                yield node
+            elif is_open or not exits:
+                if node not in self._chain.listed("skip"):
+                    raise Unmovable(
+                        f"'{node}' is new, and it cannot be told whether the run has gone past it, "
+                        f"as the routes to it or from it are not declared. {_DECLARE}, or list it "
+                        f"under skip in {self._chain.where(self._graph)}"
+                    )
+                yield node
+
+    def _exits(self, node: str, fresh: set[str]) -> tuple[set[str], bool]:
+        """The older nodes to which a new one leads, and whether it may lead elsewhere too."""
+        inside = [node]
+        for name in inside:
+            inside += {e.to for e in self._new.edges(name) if e.to in fresh} - {*inside}
+        exits = {edge.to for name in inside for edge in self._new.edges(name)} - fresh - {END}
+        return exits, any(self._new.nodes[name].undeclared for name in inside)
+
+    # What follows
+
+    def ahead(self, detours: Iterable[str]) -> set[str]:
+        """The nodes that the run may yet come to by declared edges."""
+        on_the_way = {name for node in self.here for name in self._new.before(node, self._graph)}
+        sources = self.here | ({*detours} - on_the_way)
+        return {name for node in sources for name in self._new.after(node)}
+
+    def acted(self) -> list[str]:
+        """The blocks and effects of this superstep that have acted, or may have."""
+        own = lines.own_visit(self._level.frame)
+        inside = own.block.frames.values() if own and own.block else ()
+        frames = [frame for frame in inside if frame.graph == self._graph]
+        begun = (visit.node for f in frames for visit in f.stack if lines.has_begun(visit))
+        return [*(node for frame in frames for node in frame.acted), *begun]
+
+    def save_plan(self, skipped: list[str], save: lines.Save) -> None:
+        """Call it once the frame has its catch-ups."""
+        frame, plan = self._level.frame, self._plan
+        if not self._level.scope.new:  # A forecast has no state.
+            return
+        plan.joins = [each for each in self._joins(skipped) if each.arrived]
+        due = [visit.node for visit in frame.stack if visit.detour == "catch_up"]
+        if due := [leaf(node) for node in due if self._new.nodes[node].kind != "approval"]:
+            plan.catch_up = CatchUp(
+                due=due,
+                passed=sorted({*map(task_name, frame.passed)}),
+                positions=sorted({*map(task_name, self._active)}),
+                finished=self._finished,
+            )
+        frame.state = save(with_plan(values_of(self._level.scope.new), plan), frame.state)
+
+    def _joins(self, skipped: list[str]) -> Iterator[Arrivals]:
+        """A source that has joined only now has arrived, if it ran after its target last did."""
+        order = [*(node for node in self._level.frame.passed if node not in skipped), *skipped]
+        edges = (edge for node in sorted(self._members) for edge in self._new.edges(node))
+        for to, *sources in dict.fromkeys((e.to, *e.join) for e in edges if e.join):
+            target = join(self._graph, task_name(to))
+            arrived = {n for e in self._plan.joins if e.target == leaf(target) for n in e.arrived}
+            if self.here.isdisjoint((to, target)):
+                since = order[order.index(target) + 1 :] if target in order else order
+                arrived |= {leaf(node) for node in {*since} - self._joined_before(to)}
+            names = [*map(leaf, sources)]
+            yield Arrivals(target=leaf(target), sources=names, arrived=sorted(arrived & {*names}))
+
+    def _joined_before(self, target: str) -> set[str | None]:
+        lead = self.missed.successor
+        edges = ((n, e) for n, spec in self._old.nodes.items() for e in spec.edges if e.join)
+        name = task_name(target)
+        return {lead(node) for node, edge in edges if task_name(lead(edge.to) or "") == name}
+
+
+def undeclared(node: str) -> str:
+    return (
+        f"the routes out of '{node}' are not declared, so it cannot be told whether the new code "
+        f"would have led through another node, or will lead to a done effect again. {_DECLARE}"
+    )
