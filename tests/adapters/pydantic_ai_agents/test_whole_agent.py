@@ -40,8 +40,13 @@ async def test_it_sends_and_answers_what_it_does_natively_and_is_left_as_it_was(
     assert [(e.node, e.status) for e in await run.effects()] == [("tools[0]/refund", "done")]
 
 
-async def test_no_crash_changes_its_answer_or_pays_twice(standin):
-    standin.script = turns(FIND, PAY, resolve)
+@pytest.mark.parametrize(
+    "replies",
+    [[PAY], pytest.param([FIND, [FIND, PAY]], marks=pytest.mark.slow)],
+    ids=["pay", "all"],
+)
+async def test_no_crash_changes_its_answer_or_pays_twice(replies, standin):
+    standin.script = turns(*replies, resolve)
 
     async def scenario(harness):
         paid = []
@@ -53,7 +58,7 @@ async def test_no_crash_changes_its_answer_or_pays_twice(standin):
 
     drill = await crash_everywhere(scenario)
     assert drill.outcome == (RESOLVED, [{"order": "A1", "amount": "42.50"}])
-    assert "crash after tools[0]/refund" in drill.passed and not drill.in_doubt
+    assert f"crash after tools[{len(replies) - 1}]/refund" in drill.passed and not drill.in_doubt
 
 
 APP = """
@@ -84,10 +89,7 @@ async def test_a_worker_that_is_killed_just_after_paying_has_paid_once(
     app = project.write("app.py", APP)
     bank.hold("pay")
     first = project.spawn("worker", app, env=standin.env)
-    started = await project.perdure(
-        "start", project.name, "--id", project.name, "--input", json.dumps(ASK)
-    )
-    assert started.code == 0, started.err
+    await client.start(project.name, ASK, id=project.name)
     await eventually(bank.calls, timeout=60)
     first.kill()
     bank.release("pay")
@@ -95,6 +97,16 @@ async def test_a_worker_that_is_killed_just_after_paying_has_paid_once(
     final = await client.run(project.name).result()
     assert desk.Resolution(**final["output"]) == RESOLVED
     assert len(bank.calls()) == 1 and len(standin.requests) == 3
+
+
+@pytest.mark.slow
+async def test_the_command_starts_a_run_from_json(project, client, standin):
+    standin.script = turns(PAY, resolve)
+    await project.worker(project.write("app.py", APP), env=standin.env)
+    given = json.dumps(ASK)
+    started = await project.perdure("start", project.name, "--id", project.name, "--input", given)
+    assert started.code == 0, started.err
+    assert desk.Resolution(**(await client.run(project.name).result())["output"]) == RESOLVED
 
 
 @pytest.mark.slow
