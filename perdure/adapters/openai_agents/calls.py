@@ -95,6 +95,8 @@ def gather(roster: Roster, state: AgentRun, finished: list[AdaptedCall]) -> None
         exists = call.tool in roster.tools or held.id in progress.served
         held.native = {"output": _output(call, tool_exists=exists)}
         held.hands_off &= call.error is None
+        if held.hands_off and (way := roster.ways[state.agent].get(call.tool)):
+            state.next_agent = way.target.name
     if not progress.due:
         state.add(output_item(c.id, c.native["output"]) for c in progress.calls if not c.hands_off)
 

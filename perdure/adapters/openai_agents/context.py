@@ -21,8 +21,6 @@ from perdure_protocol.errors import PermanentError
 from perdure_protocol.usage import Usage, beyond
 from perdure_strategies.context import Context
 
-_AS_A_CLASS = "To have it kept, give context= a class that can be JSON"
-
 
 class Contexts:
     def __init__(self, given: object) -> None:
@@ -80,11 +78,18 @@ def _as_usage(usage: NativeUsage) -> Usage:
 
 @contextmanager
 def _own(context: object) -> Iterator[object]:
+    before = _copied(_undeclared(context))
     yield context
-    if dataclasses.is_dataclass(context):
-        declared = {field.name for field in dataclasses.fields(context)}
-        for name in _fields(context).keys() - declared:
-            raise PermanentError(f"it set '{name}' on the context, which has no such field. Add it")
+    for name in _changed(before, _undeclared(context)):
+        raise PermanentError(f"it set '{name}' on the context, which has no such field. Add it")
+
+
+def _undeclared(context: Any) -> dict[str, Any]:
+    """The attributes of a dataclass that the state would not store."""
+    if not dataclasses.is_dataclass(context):
+        return {}
+    declared = {field.name for field in dataclasses.fields(context)}
+    return {k: v for k, v in getattr(context, "__dict__", {}).items() if k not in declared}
 
 
 @contextmanager
@@ -92,30 +97,45 @@ def _shared(shared: object, kept: dict[str, Any]) -> Iterator[object]:
     """Only a record is safe to copy. Any other object is lent as it is, and must not change."""
     fields, kind = _fields(shared), type(shared).__name__
     is_open = isinstance(shared, dict | SimpleNamespace)
-    is_record = is_open or isinstance(shared, BaseModel) or dataclasses.is_dataclass(shared)
 
     def can_keep(name: str) -> bool:
-        return is_record and (_is_json(fields[name]) if name in fields else is_open)
+        return _is_record(shared) and (_is_json(fields[name]) if name in fields else is_open)
 
     for name in (name for name in kept if not can_keep(name)):
         raise PermanentError(f"its context has '{name}', which is no field of plain data in {kind}")
     before = _copied(fields | kept)
-    lent = _with(shared, _copied(before)) if is_record else shared
+    lent = _with(shared, _copied(before)) if _is_record(shared) else shared
+    inner = _inner_data(before)
     yield lent
     after = _fields(lent)
-    for name in before | after:
-        if name in before and name in after and [before[name]] == [after[name]]:
-            continue
-        if not is_record:
+    for name in [*_changed(before, after), *_changed(inner, _inner_data(after))]:
+        if not _is_record(shared):
             raise PermanentError(
                 f"it changed '{name}' of the context, a {kind} that all runs share. Make the "
                 "context a dataclass, with each client in a field of it"
             )
         if not (can_keep(name) and name in after and _is_json(after[name])):
             raise PermanentError(
-                f"it changed '{name}' of the context, which is not plain data. {_AS_A_CLASS}"
+                f"it changed '{name}' of the context, which is not plain data. To have it kept, "
+                "give context= a class that can be JSON"
             )
         kept[name] = after[name]
+
+
+def _changed(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    # In a list, an object equals itself whatever its `==` does.
+    same = {name for name in before if name in after and [before[name]] == [after[name]]}
+    return [name for name in before | after if name not in same]
+
+
+def _inner_data(fields: dict[str, Any]) -> dict[str, Any]:
+    """Copies of the records among the fields that hold only plain data, and so are no clients."""
+    inner = {k: _fields(v) for k, v in fields.items() if _is_record(v) and not _is_json(v)}
+    return {name: _copied(values) for name, values in inner.items() if _is_json(values)}
+
+
+def _is_record(value: object) -> bool:
+    return isinstance(value, dict | SimpleNamespace | BaseModel) or dataclasses.is_dataclass(value)
 
 
 def _fields(context: Any) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from openai.types.responses import (
     ResponseOutputMessage,
     ResponseReasoningItem,
 )
+from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
 from perdure.adapters.calls import AdaptedCall
@@ -44,30 +45,37 @@ class HandoffNode:
     async def run(self, call: AdaptedCall, ctx: Context[Any]) -> None:
         call.tool, roster = self.name, self.runtime.roster  # A migration may have renamed it.
         source = roster.agents[ctx.outer.agent]
-        gate = Gate(self.effect, harmless=(ModelBehaviorError,))  # The input does not fit its type.
-        with gate, tools.lent(self.runtime, call, ctx) as wrapper:
+        with Gate(self.effect) as gate, tools.lent(self.runtime, call, ctx) as wrapper:
             if (way := roster.ways[source.name].get(self.name)) is None:
                 call.error = tools.not_found(self.name)
                 return
-            try:
-                with gate.call():
-                    target = await way.handoff.on_invoke_handoff(
-                        wrapper, json.dumps(call.arguments)
-                    )
-            except Exception as error:  # The gate lets through only those that leave no doubt.
-                if as_text := way.handoff.failure_error_function:
-                    call.error = await resolved(as_text(wrapper, error))
-                elif isinstance(error, ModelBehaviorError):
-                    call.error = str(error)
-                else:
-                    raise
-                return
-            if target is not way.target:
-                raise PermanentError(f"it led to another agent than its own, '{way.target.name}'")
-            await self.runtime.hooks.on_handoff(wrapper, source, target)
-            if source.hooks is not None:
-                await source.hooks.on_handoff(wrapper, target, source)
-            call.finish(None)
+            call.error = await _invoke(way, json.dumps(call.arguments), wrapper, gate)
+            if call.error is None:
+                await self.runtime.hooks.on_handoff(wrapper, source, way.target)
+                if source.hooks is not None:
+                    await source.hooks.on_handoff(wrapper, way.target, source)
+                call.finish(None)
+
+
+async def _invoke(way: Way, given: str, wrapper: RunContextWrapper[Any], gate: Gate) -> str | None:
+    """Returns the text of an error that the model may be told, if there is one."""
+    as_text = way.handoff.failure_error_function
+    try:  # Checked first, so that any later error is known to be the callback's own.
+        if way.input_type is not None:
+            way.input_type.validate_json(given, strict=True)
+    except ValidationError as cause:
+        invalid = ModelBehaviorError(f"Invalid input for {way.handoff.tool_name}: {cause}")
+        return await resolved(as_text(wrapper, invalid)) if as_text else str(invalid)
+    try:
+        with gate.call():
+            target = await way.handoff.on_invoke_handoff(wrapper, given)
+    except Exception as error:  # The gate lets through only those that leave no doubt.
+        if as_text is None:
+            raise
+        return await resolved(as_text(wrapper, error))
+    if target is not way.target:
+        raise PermanentError(f"it led to another agent than its own, '{way.target.name}'")
+    return None
 
 
 async def take(
@@ -77,7 +85,12 @@ async def take(
     progress, source = state.progress, roster.agents[state.agent]
     if (call := progress.handoff) is None:
         return False
-    if (way := roster.ways[source.name].get(call.tool)) is None:
+    target, state.next_agent = state.next_agent, None
+    ways = {
+        name: way for name, way in roster.ways[source.name].items() if way.target.name == target
+    }
+    # If a deploy has renamed the agent, then it has renamed the handoff too.
+    if (way := ways.get(call.tool) or next(iter(ways.values()), None)) is None:
         state.add([calls.output_item(call.id, tools.not_found(call.tool))])
         return False
     state.add([calls.output_item(call.id, way.handoff.get_transfer_message(way.target))])
@@ -119,7 +132,7 @@ def _run_items(roster: Roster, state: AgentRun, way: Way) -> tuple[RunItem, ...]
     """What the agents have written, in the classes by which a filter tells the items apart."""
     agent: Agent[Any] = roster.agents[state.agent]
     written = state.items[state.progress.given :]
-    names = roster.handoff_names
+    names = {*roster.handoff_names, *(call.tool for call in state.progress.calls if call.hands_off)}
     handoffs = {
         item["call_id"] for item in written if calls.is_call(item) and item["name"] in names
     }

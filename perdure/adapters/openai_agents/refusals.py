@@ -8,7 +8,7 @@ from agents import Agent, FunctionTool, HostedMCPTool, RunConfig, ToolOriginType
 from agents.sandbox import SandboxAgent
 from agents.tool import get_function_tool_origin
 
-from perdure.adapters.openai_agents.roster import Roster
+from perdure.adapters.openai_agents.roster import Roster, output_type_of
 from perdure.adapters.options import Declared
 
 KEPT_ELSEWHERE = ("session", "conversation_id", "previous_response_id", "auto_previous_response_id")
@@ -62,6 +62,7 @@ def of_agents(roster: Roster, declared: Declared) -> Iterator[str]:
                     "that went through. Set that to 0"
                 )
         yield from _of_other_tools(agent, declared)
+    yield from _of_outputs(roster)
     for node, tool in roster.tools.items():
         if is_agent(tool) and node not in declared.read_only:
             yield (
@@ -72,6 +73,17 @@ def of_agents(roster: Roster, declared: Declared) -> Iterator[str]:
             yield (
                 f"tool '{node}' has a namespace, defer_loading or allowed_callers. Give it as a "
                 "plain function tool"
+            )
+
+
+def _of_outputs(roster: Roster) -> Iterator[str]:
+    by_fields: dict[frozenset[str], Any] = {}
+    for kind in map(output_type_of, roster.agents.values()):
+        fields = getattr(kind, "model_fields", None) or getattr(kind, "__dataclass_fields__", ())
+        if fields and (twin := by_fields.setdefault(frozenset(fields), kind)) != kind:
+            yield (
+                f"the output types {twin.__name__} and {kind.__name__} have the same fields, so a "
+                "stored output could be either. Give one of them a field of its own"
             )
 
 

@@ -10,6 +10,7 @@ from operator import or_
 from typing import Any
 
 from agents import Agent, AgentOutputSchemaBase, FunctionTool, Handoff, handoff
+from pydantic import TypeAdapter
 
 from perdure_protocol.errors import PermanentError
 
@@ -20,7 +21,8 @@ class Way:
 
     handoff: Handoff[Any, Any]
     target: Agent[Any]
-    has_callback: bool
+    has_callback: bool = False
+    input_type: TypeAdapter[Any] | None = None
 
 
 class Roster:
@@ -73,13 +75,15 @@ class Roster:
     def _ways_from(self, agent: Agent[Any]) -> Iterator[Way]:
         for each in agent.handoffs:
             if isinstance(each, Agent):
-                yield Way(handoff(each), each, has_callback=False)
+                yield Way(handoff(each), each)
                 continue
             # A Handoff gives only its agent's name, and calling it would run its `on_handoff`.
             captured = dict(_captured(each.on_invoke_handoff))
             targets = (value for value in captured.values() if isinstance(value, Agent))
             if target := next((one for one in targets if one.name == each.agent_name), None):
-                yield Way(each, target, has_callback=captured.get("on_handoff", True) is not None)
+                types = (value for value in captured.values() if isinstance(value, TypeAdapter))
+                has_callback = captured.get("on_handoff", True) is not None
+                yield Way(each, target, has_callback, next(types, None))
             else:
                 self._problems.append(
                     f"handoff '{each.tool_name}' picks its agent as it runs, so that agent's tools "

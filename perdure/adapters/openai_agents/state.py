@@ -4,15 +4,13 @@ None of the SDK's classes is in it. The conversation is a list of items as the R
 them, which is how the SDK itself takes input for every model.
 """
 
-from collections.abc import Iterable, Iterator
-from functools import cache
-from typing import Any, Literal, Required, TypeAlias, get_args, get_origin
+from collections.abc import Iterable
+from typing import Any, Literal, TypeAlias
 
-import agents
-from pydantic import BaseModel, Field, create_model
-from typing_extensions import get_type_hints, is_typeddict
+from pydantic import BaseModel, create_model
 
 from perdure.adapters.calls import AdaptedCall
+from perdure.adapters.openai_agents.shapes import readable_shape, shape_of
 
 Item: TypeAlias = dict[str, Any]
 
@@ -23,8 +21,8 @@ class Progress(BaseModel):
     __perdure__ = "OpenAIAgentsProgress"
 
     format: Literal[1] = 1
-    shapes: list[list[str]] = []
-    """Each type of item that the run holds, followed by its keys, if the SDK then knew it."""
+    shapes: list[str] = []
+    """Those of the run's items. A later SDK must be able to read each."""
     turns: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
@@ -45,15 +43,6 @@ class Progress(BaseModel):
     others_used_tools: list[str] = []
     finished: bool = False
 
-    def model_post_init(self, context: object) -> None:
-        # Unlike a validator, this runs on every load, so `check` refuses and does not just warn.
-        for kind, *keys in self.shapes:
-            if not _is_known(kind, keys):
-                raise ValueError(
-                    f"openai-agents {agents.__version__} cannot read its items of type '{kind}'. "
-                    "Let the run finish on the earlier release"
-                )
-
     @property
     def due(self) -> list[AdaptedCall]:
         """The calls to run next. A handoff waits for all the others."""
@@ -67,7 +56,7 @@ class Progress(BaseModel):
 
 
 class AgentRun(BaseModel):
-    """`state_class` gives `context`, `agent` and `output` the types of one strategy."""
+    """`state_class` gives the fields that are `Any` here the types of one strategy."""
 
     prompt: str | list[Item]
     history: list[Item] = []
@@ -75,50 +64,31 @@ class AgentRun(BaseModel):
     context: Any = None
     agent: Any = None
     """The name of the agent whose turn it is, and in the end of the one that answered."""
+    next_agent: Any = None
+    """The agent that a handoff has led to, until its first reply."""
     output: Any = None
     items: list[Item] = []
     """The conversation, as the next request would send it."""
     progress: Progress = Progress()
 
     def add(self, items: Iterable[Item]) -> None:
-        shapes = self.progress.shapes
         for item in items:
             self.items.append(item)
-            kind, keys = str(item.get("type", "message")), sorted(item)
-            if [kind, *keys] not in shapes and _is_known(kind, keys):
-                shapes.append([kind, *keys])
+            if (shape := shape_of(item)) and shape not in self.progress.shapes:
+                self.progress.shapes.append(shape)
 
 
 def state_class(names: list[str], output: Any, context: tuple[Any, Any]) -> type[AgentRun]:
     """`names` begins with the first agent. A run whose agent is not among them does not load."""
     agent: Any = Literal.__getitem__(tuple(sorted(names)))
+    shapes: Any = list.__class_getitem__(readable_shape())
+    progress = create_model("Progress", __base__=Progress, shapes=(shapes, []))
     return create_model(
         "AgentRun",
         __base__=AgentRun,
         context=context,
-        agent=(agent, Field(default=names[0])),
+        agent=(agent, names[0]),
+        next_agent=(agent | None, None),
         output=(output, None),
+        progress=(progress, progress()),
     )
-
-
-def _is_known(kind: str, keys: list[str]) -> bool:
-    return any(kind in kinds and required <= {*keys} for kinds, required in _item_types())
-
-
-@cache
-def _item_types() -> list[tuple[tuple[str, ...], set[str]]]:
-    """For each class of item that the installed SDK takes: its `type`, and its required keys."""
-    found = []
-    for option in _options(agents.TResponseInputItem):
-        hints = get_type_hints(option, include_extras=True)
-        required = {key for key, hint in hints.items() if get_origin(hint) is Required}
-        kind = hints.get("type")
-        found.append((get_args(get_args(kind)[0] if "type" in required else kind), required))
-    return found
-
-
-def _options(union: Any) -> Iterator[Any]:
-    if is_typeddict(union):
-        yield union
-    for part in get_args(union):
-        yield from _options(part)

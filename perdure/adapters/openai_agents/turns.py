@@ -65,6 +65,8 @@ class _Step:
 
     async def take_turn(self) -> None:
         state, progress, limit = self.state, self.state.progress, self.runtime.max_turns
+        if progress.finished or (state.items and progress.turns == 0):
+            raise Fail("Its input is an earlier run's state. Give that run's `items` as `history`.")
         if limit is not None and progress.turns >= limit:
             raise OutOfTurns(
                 f"Agent '{state.agent}' has not finished in {limit} turns. Raise max_turns and "
@@ -88,11 +90,8 @@ class _Step:
     async def _begin(self) -> None:
         """Input guardrails all pass before the first request, so also before any effect."""
         state, prompt = self.state, self.state.prompt
-        if state.items:
-            raise Fail("Its input has `items`. Give an earlier run's items as `history`.")
-        state.add(
-            [*state.history, *([handoffs.as_item(prompt)] if isinstance(prompt, str) else prompt)]
-        )
+        state.add(state.history)
+        state.add([handoffs.as_item(prompt)] if isinstance(prompt, str) else prompt)
         state.progress.given = len(state.items)
         given: Any = list(state.items) if state.history else prompt
         for guardrail in [*self.agent.input_guardrails, *(self.config.input_guardrails or ())]:
@@ -121,9 +120,8 @@ class _Step:
         for item in wanted:
             name, arguments = item["name"], calls.arguments_of(item)
             call = AdaptedCall.of(name, arguments or {}, item["call_id"])
-            if name in ways and await holds(
-                ways[name].handoff.is_enabled, self.wrapper, self.agent
-            ):
+            way = ways.get(name)
+            if way and await holds(way.handoff.is_enabled, self.wrapper, self.agent):
                 call.hands_off = progress.handoff is None
                 call.error = None if call.hands_off else _SECOND_HANDOFF
             elif name in offered:
@@ -177,9 +175,8 @@ class _Step:
             results = [FunctionToolResult(tool, _result(tool, call), None) for tool, call in ended]
             verdict = await resolved(behavior(self.wrapper, results))
             if results and verdict.is_final_output:
-                await self._finish(
-                    str(verdict.final_output) if kind is str else verdict.final_output
-                )
+                output = verdict.final_output
+                await self._finish(str(output) if kind is str else output)
             return
         for tool, call in ended:
             if isinstance(behavior, dict) and tool.name not in behavior["stop_at_tool_names"]:

@@ -1,0 +1,3 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.adapters.openai_agents_sdk.scripts")

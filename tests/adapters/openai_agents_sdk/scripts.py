@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 
 from agents import Agent, Runner, function_tool
 
@@ -57,6 +58,8 @@ def without_ids(value):
     def visit(part, key=None):
         if key in ("id", "call_id", "tool_call_id", "encrypted_content"):
             return numbers.setdefault(json.dumps(part), len(numbers))
+        if isinstance(part, str):  # A nested history quotes them.
+            return re.sub(r"(msg|fc)_[0-9a-f]{24}", "", part)
         if isinstance(part, dict):
             return {name: visit(part[name], name) for name in sorted(part)}
         return [visit(each) for each in part] if isinstance(part, list) else part

@@ -13,16 +13,17 @@ from tests.agents.providers import Call, OpenAIChat, Reply
 from tests.support.waiting import eventually
 
 OUTCOME = shop.Outcome(refunded_cents=4200, note="Sorry.")
-SCRIPT = turns(
+REPLIES = (
     Reply("Let me look.", [Call("order_total", {"order": "A1"})], thinking="It needs a total."),
     calls(("transfer_to_billing", {"topic": "a broken mug"})),
     calls(("refund", {"order": "A1", "cents": 4200})),
     OUTCOME.model_dump_json(),
 )
+SCRIPT = turns(*REPLIES)
 INPUT = {"prompt": "Refund A1.", "context": {"name": "Ada"}}
 
 
-@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("stream", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("api", ["responses", "chat"])
 async def test_it_sends_and_gives_what_it_does_natively(harness, model, bank, api, stream):
     with OpenAIChat(SCRIPT) as chat:
@@ -38,8 +39,12 @@ async def test_it_sends_and_gives_what_it_does_natively(harness, model, bank, ap
     assert bank.names() == ["refund", "refund"]  # One for each way.
 
 
-async def test_no_crash_changes_the_outcome(model, bank):
-    model.script = SCRIPT
+@pytest.mark.parametrize(
+    ("first", "skipped", "topic", "items"),
+    [("Billing", 2, "", 4), pytest.param("Triage", 0, "a broken mug", 10, marks=pytest.mark.slow)],
+)
+async def test_no_crash_changes_the_outcome(model, bank, first, skipped, topic, items):
+    model.script = turns(*REPLIES[skipped:])
 
     async def scenario(harness):
         earlier = len(bank.calls())
@@ -50,7 +55,7 @@ async def test_no_crash_changes_the_outcome(model, bank):
         run = await start(
             harness,
             shop.triage,
-            INPUT,
+            INPUT | {"agent": first},
             context=shop.Customer,
             read_only=["order_total", "transfer_to_billing"],
             effects={"refund": {"reconcile": find}},
@@ -59,7 +64,7 @@ async def test_no_crash_changes_the_outcome(model, bank):
         return final.output, final.context.topic, len(final.items), len(bank.calls()) - earlier
 
     drill = await crash_everywhere(scenario)
-    assert drill.outcome == (OUTCOME, "a broken mug", 10, 1)
+    assert drill.outcome == (OUTCOME, topic, items, 1)
     assert drill.in_doubt == [] and "crash after tools[0]/refund" in drill.passed
 
 
