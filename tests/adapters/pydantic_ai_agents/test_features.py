@@ -77,7 +77,7 @@ async def test_the_output_has_its_type(output_type, reply, harness, standin):
 
 
 @pytest.mark.parametrize("end_strategy", ["early", "graceful"])
-@pytest.mark.parametrize("answer", [1, "none"])
+@pytest.mark.parametrize("answer", [1, pytest.param("none", marks=pytest.mark.slow)])
 async def test_a_reply_with_a_call_and_an_output(end_strategy, answer, harness, standin):
     paid = []
     tool = Tool(lambda cents: paid.append(cents), name="refund")

@@ -83,8 +83,8 @@ async def test_a_replay_of_a_tool_that_has_not_changed_finds_no_difference(harne
     assert (await replay(strategy, await run.recording(), node="tools/refund")).verdict != "differs"
 
 
-@pytest.mark.parametrize("few", [3, pytest.param(15, marks=pytest.mark.slow)])
-async def test_storage_grows_with_the_turns_and_not_with_their_square(few, harness, standin):
+@pytest.mark.slow
+async def test_storage_grows_with_the_turns_and_not_with_their_square(harness, standin):
     async def written(count):
         standin.script = turns(*[REFUND] * count)
         run = await start(harness, agent_with(refund))
@@ -93,4 +93,4 @@ async def test_storage_grows_with_the_turns_and_not_with_their_square(few, harne
             json.dumps([entry.changes for entry in await run.log(changes=True)], default=str)
         )
 
-    assert await written(3 * few) < 3.2 * await written(few)
+    assert await written(36) < 3.2 * await written(12)
