@@ -10,7 +10,7 @@ from perdure_protocol import jobs, limits, patches
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.manifest import END, START, join, leaf, parent
 from perdure_protocol.position import INTERRUPTED, ChildResult
-from perdure_protocol.records import digest
+from perdure_protocol.records import Json, digest
 from perdure_protocol.results import Faulted, Opened, Result
 from perdure_protocol.values import Handle
 from perdure_strategies.agents.calls import Call
@@ -57,11 +57,17 @@ async def open_block(work: Work[Block], task: jobs.Open) -> Result:
     acts = isinstance(node, nodes.Map) and program.manifest.acts(name)
     return Opened(
         state=refreshed,
-        marks=[digest(value)[: limits.ITEM_MARK_CHARS] for value, _ in saved] if acts else [],
+        marks=[_mark(value, item) for value, item in saved] if acts else [],
         source=work.states.save([value for value, _ in saved], None, lean=lean),
         count=len(items),
         firsts=firsts if len(set(firsts)) > 1 else firsts[:1],
     )
+
+
+def _mark(value: Json, item: object) -> str:
+    """A model that is asked again gives its calls new ids, so those are no part of it."""
+    gist = {k: v for k, v in value.items() if k != "id"} if isinstance(item, Call) else value
+    return digest(gist)[: limits.ITEM_MARK_CHARS]
 
 
 async def join_block(work: Work[Block], task: jobs.Join) -> Result:

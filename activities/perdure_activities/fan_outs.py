@@ -5,7 +5,7 @@ from typing import Any
 from perdure_activities.work import Work
 from perdure_protocol import jobs, limits
 from perdure_protocol.errors import InvalidValue
-from perdure_protocol.manifest import END, leaf, parent
+from perdure_protocol.manifest import END, join, leaf, parent
 from perdure_protocol.records import Json, digest
 from perdure_protocol.results import Opened, Stepped
 from perdure_protocol.supersteps import PLAN, Plan, Task, plan_of
@@ -37,8 +37,15 @@ def open_branches(work: Work[Any]) -> Opened:
         source=work.states.save(items, None, lean=lean),
         count=len(tasks),
         firsts=firsts if len(set(firsts)) > 1 else firsts[:1] or [END],
-        marks=[digest(task.input)[: limits.ITEM_MARK_CHARS] * task.sent for task in tasks],
+        marks=[_mark(planner, task) for task in tasks],
     )
+
+
+def _mark(planner: Supersteps, task: Task) -> str:
+    """The calls of a map have marks of their own, which leave out their ids."""
+    spec = planner.manifest.nodes.get(join(planner.graph, task.node))
+    given = None if spec and spec.kind == "map" else task.input
+    return digest(given)[: limits.ITEM_MARK_CHARS] if task.sent else ""
 
 
 async def gather(work: Work[Any], task: jobs.Join) -> Stepped:

@@ -109,7 +109,9 @@ def _add(
         options: dict[str, Any] = {k: v for k, v in effect.items() if k in OF_A_NODE}
         options |= dict(_hooks(effect, tool))
         graph.effect(name=name, outer=True, **options)(tool.run)
-    graph._nodes[-1].arguments, graph._nodes[-1].asks = tool.arguments, tool.asks
+    node = graph._nodes[-1]
+    node.arguments, node.asks = tool.arguments, tool.asks
+    node.asks_about = "arguments" if tool.asks else None
     graph.edge(name, END)
     if tool.asks and tells_of_rejection:
         graph.edge(name, DECLINED, on="rejected")

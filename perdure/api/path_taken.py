@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from heapq import nsmallest
 
 from perdure.api.conditions import RANK, Condition
-from perdure.api.trail import Items, Move, Trail
+from perdure.api.sent_tasks import Items
+from perdure.api.trail import Move, Trail
 from perdure_protocol.manifest import END, START, Kind, Manifest, On, join, parent
 from perdure_protocol.position import active_visits, all_visits
 from perdure_protocol.records import Json, Record
@@ -76,6 +77,7 @@ def draw(run: Run, log: Sequence[Entry]) -> Drawing:
                 tallies=own,
             )
             for name, node in manifest.nodes.items()
+            if node.kind != "fan_out"
             for own in [tallies.get(name, [])]
         ],
         edges=list(_edges(manifest, trail.moves)),
@@ -124,7 +126,9 @@ def _before_copy(run: Run, log: Sequence[Entry]) -> dict[str, Condition]:
 
 def _edges(manifest: Manifest, moves: set[Move]) -> Iterator[GraphEdge]:
     outgoing = {join(name, START): graph.entry for name, graph in manifest.graphs.items()}
-    outgoing |= {name: node.edges for name, node in manifest.nodes.items()}
+    outgoing |= {
+        name: node.edges for name, node in manifest.nodes.items() if node.kind != "fan_out"
+    }
     taken: set[tuple[str, int]] = set()
     maybe: set[tuple[str, int]] = set()
     for source, ways, target in moves:
@@ -141,4 +145,25 @@ def _edges(manifest: Manifest, moves: set[Move]) -> Iterator[GraphEdge]:
                 conditional=edge.conditional,
                 taken=(source, index) in taken,
                 maybe_taken=(source, index) in maybe,
+            )
+    yield from _undeclared(manifest, moves)
+
+
+def _undeclared(manifest: Manifest, moves: set[Move]) -> Iterator[GraphEdge]:
+    """The routes that the run may have taken, though no edge declares them."""
+    led_to = {(source, edge.to) for source, spec in manifest.nodes.items() for edge in spec.edges}
+    went = {(source, target) for source, _, target in moves}
+    explained = {target for _, target in went & led_to}
+    for source, target in sorted(went - led_to):
+        specs = [manifest.nodes.get(name) for name in (source, target)]
+        is_node = specs[1] is not None and specs[1].kind != "fan_out"
+        if specs[0] and specs[0].undeclared and is_node and target not in explained:
+            sole = sum(each == target for _, each in went) == 1
+            yield GraphEdge(
+                source=source,
+                target=target,
+                on=None,
+                conditional=True,
+                taken=sole,
+                maybe_taken=not sole,
             )

@@ -8,17 +8,19 @@ attempts that it logged, and in how the block around it was left.
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from math import inf
 from typing import Literal
 
 from perdure.api import conditions
 from perdure.api.conditions import Condition, most_pressing
-from perdure_protocol.manifest import END, START, Manifest, On, join, parent
+from perdure.api.sent_tasks import Items, Sent, numbers_in
+from perdure_protocol import limits
+from perdure_protocol.manifest import END, FAN_OUT, START, Manifest, On, join, parent
 from perdure_protocol.position import Location, all_visits, item_numbers, node_at
 from perdure_protocol.run import Entry, Run
+from perdure_protocol.supersteps import APPROVAL
 
-Items = tuple[int, ...]
-"""The item's number in each map around a node, outermost first."""
 Ways = tuple[On | None, ...]
 """The values of `on` that the edge out of a step may have had."""
 Move = tuple[str, Ways, str]
@@ -48,6 +50,11 @@ class _Frame:
     """The visits that are in the run's position."""
     suspended: str | None = None
     """The node that waited while the last step, a detour, was taken."""
+    fanned_to: dict[int, set[str]] = field(default_factory=dict)
+    """By the step that led to a fan-out, the nodes of its branches."""
+    gathered: dict[int, set[str]] = field(default_factory=dict)
+    """The same, by the step that ended it."""
+    is_branch: bool = False
 
 
 @dataclass(slots=True)
@@ -55,7 +62,9 @@ class _Block:
     entered: int
     logged: bool
     """False if it was entered in the run that this one is a copy of."""
-    frames: dict[Items | str, _Frame] = field(default_factory=dict)
+    frames: dict[object, _Frame] = field(default_factory=dict)
+    members: set[str] = field(default_factory=set)
+    """Of a fan-out: the nodes that its branches have visited."""
     open: bool = False
     """It is in the run's position."""
     failing: bool = False
@@ -86,6 +95,9 @@ class Trail:
         self._items: dict[str, Items] = {}
         self._root = _Frame((), 0, {0: (START, _PLAIN)})
         self._has_timeouts = "receive" in self._kinds.values()
+        self._has_supersteps = "fan_out" in self._kinds.values()
+        self._sent: Sent = {}
+        """Of the entry or the visit that is being read."""
         self._times: dict[int, int] = {}
         self._removed: set[int] = set()
         """The steps of nodes that a migration removed."""
@@ -106,6 +118,7 @@ class Trail:
         rest: Condition = "canceled" if status == "canceled" else "stopped"
         self._settle(self._root, _Fate(rest, rest, reached_end=status == "completed"))
         self._add_effects()
+        self._add_sure_moves()
 
     def _read(self, entry: Entry, names: dict[str, str], back_to: float) -> None:
         effect, kind = entry.effect, entry.kind
@@ -117,9 +130,7 @@ class Trail:
             if kind == "step" and old:
                 self._removed.add(entry.step)
             return
-        inside = (entry.path or "").rpartition("/")[0]
-        if (items := self._items.get(inside)) is None:
-            items = self._items[inside] = _items(inside)
+        items = self._locate(node, entry.path or "")
         if effect or kind == "undo":
             self._note_effect(entry, node, items)
         if kind == "step":
@@ -135,12 +146,35 @@ class Trail:
         elif kind in ("try", "request", "decision", "blocked"):
             self._attempt(entry, node, self._frame(node, items))
 
+    def _locate(self, node: str, path: str) -> Items:
+        if self._has_supersteps and node in self._nodes:
+            items, self._sent = numbers_in(self._run.graph, node, path)
+            return items
+        if (inside := path.rpartition("/")[0]) not in self._items:
+            self._items[inside] = _items(inside)
+        return self._items[inside]
+
     def _frame(self, node: str, items: Items) -> _Frame:
+        """The node's branch, while its graph is fanned out."""
+        frame = self._frame_of_graph(node, items)
+        if not self._has_supersteps or self._kinds[node] == "fan_out":
+            return frame
+        if (fan := frame.blocks.get(join(self._parents[node], FAN_OUT))) is None:
+            return frame
+        fan.members.add(node)
+        number = self._sent.get(node)
+        if (key := (node.removesuffix(APPROVAL), number)) not in fan.frames:
+            # Each task that was sent is a place of its own, as each item of a map is.
+            own = frame.entered if number is None else fan.entered * limits.MAP_ITEMS + number
+            fan.frames[key] = _Frame(items, own, {}, is_branch=True)
+        return fan.frames[key]
+
+    def _frame_of_graph(self, node: str, items: Items) -> _Frame:
         if not (name := self._parents[node]):
             return self._root
         kind = self._kinds[name]
         around = self._root
-        if self._parents[name]:
+        if self._parents[name] or self._has_supersteps:
             around = self._frame(name, items[:-1] if kind == "map" else items)
         if (block := around.blocks.get(name)) is None:
             block = around.blocks[name] = _Block(around.entered, logged=False)
@@ -191,6 +225,7 @@ class Trail:
         frame.begun.pop(node, None)
         frame.suspended = self._turn_away(frame) if frame.begun else None
         if (block := frame.blocks.pop(node, None)) is not None:
+            frame.gathered[entry.step] = block.members
             rest: Condition = "interrupted" if outcome == "interrupted" else "stopped"
             raised = "handled" if outcome == "handled" else rest
             self._settle_block(node, block, _Fate(rest, raised, reached_end=outcome == "done"))
@@ -252,8 +287,10 @@ class Trail:
             self._settle_block(node, earlier, _Fate("stopped", "stopped", reached_end=False))
         frame.begun.pop(node, None)
         kind = self._kinds[node]
-        block = _Block(entry.step if kind == "map" else frame.entered, logged=True)
+        block = _Block(entry.step if kind in ("map", "fan_out") else frame.entered, logged=True)
         frame.blocks[node] = block
+        if kind == "fan_out":
+            frame.fanned_to[entry.since if entry.since in frame.steps else _FIRST] = block.members
         start = {_FIRST: (join(node, START), _PLAIN)}
         if kind == "subgraph":
             block.frames[frame.items] = _Frame(frame.items, block.entered, start)
@@ -264,7 +301,7 @@ class Trail:
 
     def _stand(self, loc: Location) -> None:
         visit, node = loc.visit, loc.visit.node
-        frame = self._frame(node, _items(loc.path))
+        frame = self._frame(node, self._locate(node, loc.path))
         if visit.detour is None:
             self._arrive(frame, node, visit.since)
         if visit.block is not None:
@@ -280,11 +317,12 @@ class Trail:
 
     def _settle(self, frame: _Frame, fate: _Fate) -> list[Condition]:
         """Closes the account of a frame. Returns the conditions of its unfinished visits."""
-        if frame.steps and not frame.now:
+        if frame.steps and not (frame.now or frame.is_branch):
             self._add_last_move(frame, fate)
         for step, target in frame.led_to.items():
             source, ways = frame.steps[step]
-            self.moves.add((source, ways, target))
+            sources, targets = frame.gathered.get(step), frame.fanned_to.get(step)
+            self.moves.update(product(sources or [source], [ways], targets or [target]))
             if len(ways) > 1 and target not in _targets(self._run.graph, source, _PLAIN):
                 place = frame.entered, source, frame.items
                 if self._overdue.get(place) == step:
@@ -358,10 +396,21 @@ class Trail:
             return
         self._effects.setdefault((node, items), {})[key] = news
 
+    def _add_sure_moves(self) -> None:
+        """In supersteps, a plain edge may lead past the next one, to a join or a deferred node."""
+        reached = {node for _, node, _ in self.outcomes}
+        for node in (node for node, count in self.visits.items() if count and self._has_supersteps):
+            if self._run.graph.in_supersteps(self._parents[node]):
+                plain = (edge.to for edge in self._nodes[node].edges if not edge.conditional)
+                sure = reached if self._nodes[node].undeclared else reached | {END}
+                self.moves.update((node, _PLAIN, to) for to in plain if to in sure)
+
     def _add_effects(self) -> None:
         for undo in self._run.undos:
             effect = undo.effect
-            of_place = self._effects.setdefault((effect.node, _items(effect.path)), {})
+            of_place = self._effects.setdefault(
+                (effect.node, self._locate(effect.node, effect.path)), {}
+            )
             of_place[effect.key] = conditions.of_undo(undo)
         found: dict[Place, Condition] = {}
         for (node, items), effects in self._effects.items():

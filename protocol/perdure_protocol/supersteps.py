@@ -56,6 +56,8 @@ class Writes(Record):
     """A command for the graph around. It ends this one."""
     answered: bool = False
     """It waited for a person."""
+    starts: bool = False
+    """It only chose where to start, so it was no superstep."""
 
 
 class Arrivals(Record):
@@ -92,7 +94,7 @@ class Plan(Record):
     branch: bool = False
     joins: list[Arrivals] = []
     deferred: list[str] = []
-    """The nodes that are due once nothing else is."""
+    """The nodes that are due once no edge or route leads to another."""
     carried: list[Task] = []
     """Where catch-ups have led. These are due with the next superstep."""
     catch_up: CatchUp | None = None

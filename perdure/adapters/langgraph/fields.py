@@ -4,17 +4,16 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from enum import Enum
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from typing import Any, get_type_hints
 
 from langchain_core.messages import BaseMessage, convert_to_messages
 from langgraph import channels
 from langgraph.errors import InvalidUpdateError
 from langgraph.graph import StateGraph, add_messages
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
-from typing_extensions import NotRequired, ReadOnly, Required, is_typeddict  # noqa: UP035
 
+from perdure.adapters.langgraph.hints import adapter_for, bare, classes_in, is_a_count, is_no_json
 from perdure.adapters.langgraph.tags import TYPE, Tags, has_tags
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.patches import same
@@ -27,7 +26,6 @@ from perdure_strategies.state.values import parts, with_sets_sorted
 ROOT = "__root__"
 """The one field of a state that has no fields of its own, such as a list."""
 
-_JSON = (str, int, float, bool, list, dict, type(None), object, Any)
 _PASSING = (channels.EphemeralValue, channels.AnyValue, channels.Topic)
 """These are emptied by a superstep that does not write them."""
 _REDUCING = (channels.BinaryOperatorAggregate, channels.DeltaChannel, channels.Topic)
@@ -44,9 +42,9 @@ class Field:
         self.takes_messages = add_messages in (reducer, getattr(reducer, "func", None))
         named = [*classes_in(declared)]
         has_messages = self.takes_messages or any(issubclass(c, BaseMessage) for c in named)
-        self.adapter = None if has_messages else _adapter(declared)
+        self.adapter = None if has_messages else adapter_for(declared)
         """None if nothing is known of its type. Messages change with LangChain's releases."""
-        self._typed = self.adapter if any(map(_is_no_json, named)) else None
+        self._typed = self.adapter if any(map(is_no_json, named)) else None
 
     def write(self, value: Any) -> Json:
         try:
@@ -95,7 +93,10 @@ class Field:
     def opened(self, values: Values) -> Any:
         """A channel that holds its value."""
         held = self.read(values[self.name]) if self.name in values else _EMPTY
-        return self.channel.from_checkpoint(held)
+        channel = self.channel.from_checkpoint(held)
+        if isinstance(channel, channels.UntrackedValue) and held is not _EMPTY:
+            channel.update([held])
+        return channel
 
 
 class Fields(Mapping[str, Field]):
@@ -125,7 +126,7 @@ class Fields(Mapping[str, Field]):
                 yield f"field '{name}' has a name that Perdure uses. Rename it"
             elif kind not in _KNOWN:
                 yield f"field '{name}' is a {kind.__name__}, which cannot be stored. Use a reducer"
-            elif kind is channels.UntrackedValue and not _counts(self._declared[name]):
+            elif kind is channels.UntrackedValue and not is_a_count(self._declared[name]):
                 yield (
                     f"field '{name}' is an UntrackedValue, and no two nodes share a process that "
                     "could hold it. Put it in the graph's context"
@@ -147,7 +148,7 @@ class Fields(Mapping[str, Field]):
         adapter = (
             None
             if any(issubclass(c, BaseMessage) for c in classes_in(declared))
-            else _adapter(declared)
+            else adapter_for(declared)
         )
         return adapter and adapter.json_schema(by_alias=False, schema_generator=StateSchema)
 
@@ -227,55 +228,6 @@ def _declared(builder: StateGraph[Any, Any, Any, Any]) -> dict[str, Any]:
     for schema in (*builder.schemas, builder.state_schema):
         rooted = ROOT in builder.schemas[schema]
         hints = {ROOT: schema} if rooted else get_type_hints(schema, include_extras=True)
-        found |= {name: _bare(hint) for name, hint in hints.items()}
+        found |= {name: bare(hint) for name, hint in hints.items()}
     topics = (name for name, each in builder.channels.items() if isinstance(each, channels.Topic))
     return found | dict.fromkeys(topics, Any)
-
-
-def _bare(hint: Any) -> Any:
-    while get_origin(hint) in (Annotated, Required, NotRequired, ReadOnly):
-        hint = get_args(hint)[0]
-    return hint
-
-
-def _adapter(declared: Any) -> TypeAdapter[Any] | None:
-    with suppress(Exception):  # Pydantic knows no such type, or has no JSON for it.
-        (adapter := TypeAdapter(declared)).json_schema()
-        return adapter
-    return None
-
-
-def classes_in(hint: Any, seen: set[int] | None = None) -> Iterator[type]:
-    """Every class that a type names, at any depth."""
-    seen = set() if seen is None else seen
-    if isinstance(hint, Enum):  # Of a Literal.
-        hint = type(hint)
-    if isinstance(cls := get_origin(hint) or hint, type) and id(cls) not in seen:
-        seen.add(id(cls))
-        yield cls
-        for inner in _hints_of(cls):
-            yield from classes_in(inner, seen)
-    for inner in get_args(hint)[: 1 if get_origin(hint) is Annotated else None]:
-        yield from classes_in(inner, seen)
-
-
-def _hints_of(cls: type) -> Iterable[Any]:
-    if issubclass(cls, BaseModel):
-        return [field.annotation for field in cls.model_fields.values()]
-    if is_typeddict(cls) or dataclasses.is_dataclass(cls) or issubclass(cls, tuple):
-        with suppress(NameError, TypeError):
-            return get_type_hints(cls).values()
-    return ()
-
-
-def _is_no_json(cls: type) -> bool:
-    abstract = (
-        cls.__module__ in ("collections.abc", "types", "typing") and "Set" not in cls.__name__
-    )
-    return not (cls in _JSON or abstract or is_typeddict(cls))
-
-
-def _counts(declared: Any) -> bool:
-    """Whether it is a number, or a dict of them. Those hold no secret, and so can be stored."""
-    inner = get_args(declared)[-1] if get_origin(declared) is dict else declared
-    return inner in (int, float, bool)

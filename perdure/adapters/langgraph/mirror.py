@@ -22,14 +22,14 @@ from perdure_protocol import limits
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.manifest import END, FAN_OUT, START, join
 from perdure_protocol.records import Json
-from perdure_protocol.supersteps import APPROVAL
+from perdure_protocol.supersteps import APPROVAL, Writes
 from perdure_strategies.graph import nodes
 from perdure_strategies.graph.builder import Graph
 from perdure_strategies.graph.checks import accepts
 from perdure_strategies.graph.nodes import Edge, Node
 from perdure_strategies.strategy import Strategy
 
-_ROUTERS_OF_START = node_name(langgraph.START)
+_START = node_name(langgraph.START)
 
 
 class GraphStrategy(Strategy[GraphState, Any]):
@@ -253,11 +253,13 @@ class Mirror:
 
     def _add_edges(self, added: dict[str, Node]) -> None:
         builder, strategy = self._builder, self.strategy
-        if routers := builder.branches.get(langgraph.START):
-            strategy.node(name=_ROUTERS_OF_START)(_idle)
+        routers = builder.branches.get(langgraph.START, {})
+        firsts = (to for source, to in builder.edges if source == langgraph.START and to in added)
+        if routers or any(added[name].deferred for name in firsts):  # That takes a plan.
+            strategy.node(name=_START)(_start)
             added[langgraph.START] = strategy._nodes[-1]
             added[langgraph.START].undeclared = any(r.ends is None for r in routers.values())
-            strategy.edge(START, _ROUTERS_OF_START)
+            strategy.edge(START, _START)
         else:
             strategy._edges += [replace(e, source=START) for e in self._edges(langgraph.START)]
         for name in added:
@@ -296,8 +298,8 @@ class Mirror:
         return node_name(name) + APPROVAL * (node_name(name) in self._gated)
 
 
-def _idle(state: GraphState) -> None:
-    pass
+def _start(state: GraphState) -> None:
+    state._task(_START).writes = Writes(starts=True)
 
 
 def _acts(node: Node) -> bool:

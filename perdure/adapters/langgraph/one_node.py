@@ -7,25 +7,25 @@ gets its config, its runtime, its retries and its `interrupt` from LangGraph its
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.config import merge_configs
 from langgraph.channels import BaseChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, empty_checkpoint
 from langgraph.checkpoint.serde.types import RESUME, TASKS
 from langgraph.errors import EmptyChannelError, ParentCommand
 from langgraph.graph import START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.runtime import get_runtime
 from langgraph.types import Command, Interrupt, Send
 
 Compiled = CompiledStateGraph[Any, Any, Any, Any]
 
 IDLE = "__idle__"
 """A node of both copies that returns what it is told to. The routers of START are its own."""
+_TRIAL = "__perdure_trial"
 
 
 @dataclass
@@ -76,7 +76,9 @@ class Trial:
         return max((len(value) for name, value in self.writes if name == RESUME), default=0)
 
 
-_trial: ContextVar[Trial] = ContextVar("perdure.langgraph")
+def _trial_of(config: Any) -> Trial:
+    trial: Trial = config["configurable"][_TRIAL]
+    return trial
 
 
 class OneNode:
@@ -135,13 +137,10 @@ class OneNode:
     def _running(self, trial: Trial) -> Iterator[tuple[RunnableConfig, dict[str, Any]]]:
         modes = ["custom", "messages"] if trial.emit else []
         options = {"stream_mode": modes, "subgraphs": bool(modes), "context": trial.context}
-        token = _trial.set(trial)
         try:
-            yield trial.config, options
+            yield merge_configs(trial.config, {"configurable": {_TRIAL: trial}}), options
         except ParentCommand as command:
             trial.outward = command.args[0]
-        finally:
-            _trial.reset(token)
 
     def checkpoint(self, trial: Trial, config: RunnableConfig) -> CheckpointTuple:
         held: dict[str, Any] = {name: _Box(value) for name, value in trial.values.items()}
@@ -181,21 +180,21 @@ class _Node(Runnable[Any, Any]):
         self._own, self._handles_errors = own, handles_errors
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        with self._watched() as trial:
+        with self._watched(config) as trial:
             if self._own is not None:
                 trial.returned = trial.adjust(self._own.invoke(input, config, **kwargs))
         return trial.returned
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        with self._watched() as trial:
+        with self._watched(config) as trial:
             if self._own is not None:
                 trial.returned = trial.adjust(await self._own.ainvoke(input, config, **kwargs))
         return trial.returned
 
     @contextmanager
-    def _watched(self) -> Iterator[Trial]:
-        trial, task = _trial.get(), get_runtime().execution_info
-        trial._own_ids += [task.task_id] if task else []
+    def _watched(self, config: Any) -> Iterator[Trial]:
+        trial = _trial_of(config)
+        trial._own_ids.append(config["metadata"]["langgraph_checkpoint_ns"].rpartition(":")[2])
         trial.handled = self._handles_errors
         with nullcontext() if self._handles_errors else trial.around():
             yield trial
@@ -245,9 +244,9 @@ class _Saver(BaseCheckpointSaver[int]):
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         if config["configurable"].get("checkpoint_ns"):
-            _trial.get()._ran_a_graph = True
+            _trial_of(config)._ran_a_graph = True
             return None
-        return self._owner.checkpoint(_trial.get(), config)
+        return self._owner.checkpoint(_trial_of(config), config)
 
     def put(self, config: RunnableConfig, *_: Any, **__: Any) -> RunnableConfig:
         return config
@@ -260,7 +259,7 @@ class _Saver(BaseCheckpointSaver[int]):
         task_path: str = "",
     ) -> None:
         if not config["configurable"].get("checkpoint_ns"):
-            _trial.get()._written[task_id] = [*writes]
+            _trial_of(config)._written[task_id] = [*writes]
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return self.get_tuple(config)

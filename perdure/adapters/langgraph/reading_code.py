@@ -26,9 +26,9 @@ def calls_interrupt(thing: Any) -> bool:
 def is_async_only(thing: Any) -> bool:
     if isinstance(thing, ToolNode):
         return any(map(is_async_only, thing.tools_by_name.values()))
-    waits = getattr(thing, "afunc", None) or getattr(thing, "coroutine", None)
-    if waits is not None:
-        return getattr(thing, "func", None) is None
+    held = getattr(thing, "__dict__", {})  # Some wrappers answer for any attribute.
+    if held.get("afunc") or held.get("coroutine"):
+        return held.get("func") is None
     return any(map(is_async_only, _inner(thing)))
 
 

@@ -82,6 +82,10 @@ class AgentState(BaseModel):
         """The conversation, in the framework's own classes."""
         return stored.load([*self.history, *self.messages])
 
+    def _verify(self) -> None:
+        """For `check`, which runs under the release of the framework that is to be deployed."""
+        self.all_messages()
+
 
 def state_class(output: Any, deps: Any) -> type[AgentState]:
     fields: dict[str, Any] = {"output": (output | None, None)}

@@ -81,7 +81,6 @@ def _usage(given: Json) -> Json:
     return given
 
 
-# `check` runs these validators on each live run, under the framework that is to be deployed.
 StoredMessage: TypeAlias = Annotated[dict[str, Any], BeforeValidator(_message)]
 StoredPrompt: TypeAlias = Annotated[str | list[str | dict[str, Any]], BeforeValidator(_prompt)]
 StoredUsage: TypeAlias = Annotated[dict[str, Any], BeforeValidator(_usage)]

@@ -249,6 +249,7 @@ def _manifest(program: Program) -> Manifest:
 
 def _spec(node: Node, routes: list[Route]) -> NodeSpec:
     spec = NodeSpec(kind=node.kind, edges=_edges(routes), outer=node.outer, asks=node.asks)
+    spec.subject = node.asks_about
     spec.deferred, spec.undeclared = node.deferred, node.undeclared
     spec.arguments = _schema(node.arguments.cls) if node.arguments else node.input_schema
     if queue := getattr(node, "queue", None):

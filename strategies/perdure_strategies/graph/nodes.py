@@ -38,6 +38,8 @@ class Node:
     """On a tool's node: the types of the arguments that its state holds as JSON."""
     asks: bool = field(default=False, init=False)
     """Its function may open a request, with `questions.ask`."""
+    asks_about: str | None = field(default=None, init=False)
+    """The field that an edit of such a request is relative to."""
     # These three are for a graph that runs in supersteps, and are as in `NodeSpec`.
     deferred: bool = field(default=False, init=False)
     undeclared: bool = field(default=False, init=False)

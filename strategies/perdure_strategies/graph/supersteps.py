@@ -96,12 +96,13 @@ class Supersteps:
         if outward := next((each.outward for each in writes if each.outward), None):
             state._plan = Plan(graph=self.graph, step=plan.step + 1, outward=outward)
             return
-        values = self.framework.apply(state._values, writes, ends_step=True)
+        counts = not any(each.starts for each in writes)
+        values = self.framework.apply(state._values, writes, ends_step=counts)
         for task in done:
             await self._route(state, task, ctx, values if len(done) == 1 else None)
         self._plan_next(plan, [each for task in done for each in self._leads_to(task, plan)])
         plan.resumed = plan.step if any(each.answered for each in writes) else plan.resumed
-        plan.step += 1
+        plan.step += counts
         state._values, state._plan = values, plan
 
     async def _route(
@@ -147,7 +148,7 @@ class Supersteps:
         later = {name for name in names if self.manifest.nodes[join(self.graph, name)].deferred}
         sent, deferred = [task for task in targets if task.sent], later | {*plan.deferred}
         due = names - later
-        if not (due or sent):
+        if not due:  # As in LangGraph, a task that was sent holds no deferred node back.
             due, deferred = deferred, set()
         if len(due) + len(sent) > limits.MAP_ITEMS:
             raise InvalidValue(f"a superstep has at most {limits.MAP_ITEMS} tasks. Send batches")

@@ -7,6 +7,7 @@ from functools import partial
 from perdure_protocol import patches
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.manifest import END, Manifest, leaf, parent
+from perdure_protocol.normal_form import entry
 from perdure_protocol.position import Block, ChildResult, Frame, Visit, all_visits
 from perdure_protocol.records import Json, digest
 from perdure_protocol.supersteps import OUTCOME, PLAN, Plan, Task, Writes, bare, plan_of
@@ -103,7 +104,7 @@ class Blocks:
 
     def _with_pending_writes(self, call: Handle, old: str, node: str, scope: Converted) -> Handle:
         """In supersteps, a tool's call holds its writes until the other calls have ended."""
-        if not (outcome := (value := self.load(call)).get(OUTCOME)):
+        if not (outcome := entry(value := self.load(call), OUTCOME, dict)):
             return call
         task = Task(node=leaf(old), writes=Writes.model_validate(outcome["writes"]))
         own = {PLAN: Plan(graph=parent(old), tasks=[task], branch=True).to_json()}

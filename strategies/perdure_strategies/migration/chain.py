@@ -205,6 +205,9 @@ class Chain:
                     "its own version"
                 )
             return Converted(old, values.new, values.seen)
+        if plan.to_json().keys() <= {"context"}:  # It has yet to start, or it has ended.
+            new = with_plan(values.new, plan) if PLAN in old else values.new
+            return Converted(old, new, values.seen)
         move = PlanMove(
             supersteps,
             lambda node: self.rename(node, values.seen),

@@ -51,6 +51,10 @@ class WholeModel(Codec[S]):
             self._refuse_strays(value, state)
         return state
 
+    def verify(self, value: Json) -> None:
+        """Loads a state, with what it keeps for another framework. Raises InvalidValue."""
+        getattr(self.load(value), "_verify", lambda: None)()
+
     # From outside the run
 
     def validate(self, value: Json) -> S:

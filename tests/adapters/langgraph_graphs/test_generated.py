@@ -6,15 +6,15 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.config import get_config
 from langgraph.graph import END, START, StateGraph
-from langgraph.managed import RemainingSteps
 from langgraph.types import Command, Send, interrupt
 
 from perdure import current
 from perdure.adapters import from_langgraph
 from perdure.testing import Harness, crash_everywhere
 
-LOOPS_UNTIL = 9
+LOOPS_UNTIL_STEP = 5
 
 
 def merged(left, right):
@@ -22,13 +22,6 @@ def merged(left, right):
 
 
 class State(TypedDict, total=False):
-    log: Annotated[list, operator.add]
-    total: Annotated[int, operator.add]
-    seen: Annotated[dict, merged]
-    remaining: RemainingSteps
-
-
-class Inner(TypedDict, total=False):
     log: Annotated[list, operator.add]
     total: Annotated[int, operator.add]
     seen: Annotated[dict, merged]
@@ -48,7 +41,7 @@ class Drawn:
 
     def draw(self, prefix, *, nested):
         names = [f"{prefix}{i}" for i in range(self.random.randint(2, 3 if nested else 6))]
-        builder = StateGraph(Inner, output_schema=Back) if nested else StateGraph(State)
+        builder = StateGraph(State, output_schema=Back) if nested else StateGraph(State)
         for index, name in enumerate(names):
             later, kind = names[index + 1 :], self.random.random()
             defer = self.random.random() < 0.15
@@ -77,8 +70,8 @@ class Drawn:
         back, sends = self.some(earlier)[:1], self.random.random() < 0.4
 
         def route(state):
-            log, seen = state.get("log", []), state.get("seen", {})
-            if back and len(log) % 4 == 1 and len(log) < LOOPS_UNTIL and "sent" not in seen:
+            log, step = state["log"], get_config()["metadata"]["langgraph_step"]
+            if back and len(log) % 3 == 1 and step < LOOPS_UNTIL_STEP:
                 return back
             way = ways[(len(log) + state.get("total", 0)) % 3]
             if sends and way:
@@ -97,8 +90,8 @@ class Drawn:
             answer = interrupt(mark) if asks else None
             if acts:
                 self.paid[current().key if self.adapted else len(self.paid)] = mark
-            seen = {name: (len(mark), answer, state.get("remaining") is None)}
-            update = {"log": [(name, len(mark))], "total": len(mark) % 7, "seen": seen}
+            seen = {name: [len(mark), answer]}
+            update = {"log": [f"{name}:{len(mark)}"], "total": len(mark) % 7, "seen": seen}
             return update if goto is None else Command(update=update, goto=goto(state))
 
         return node
@@ -113,13 +106,7 @@ def natively(seed):
     state = graph.invoke(INPUT, config)
     while asked := state.pop("__interrupt__", None):
         state = graph.invoke(Command(resume={each.id: len(each.value) for each in asked}), config)
-    return plain(state), sorted(drawn.paid.values())
-
-
-def plain(state):
-    """LangGraph's own checkpoints make a list of each tuple."""
-    lists = {name: [*each] for name, each in state["seen"].items() if name != "sent"}
-    return [[*each] for each in state["log"]], state["total"], lists
+    return state, sorted(drawn.paid.values())
 
 
 def scenario_of(seed):
@@ -131,7 +118,7 @@ def scenario_of(seed):
         while (status := await run.wait()).approvals:
             request = status.approvals[0]
             await run.approve(request=request.id, answer=len(request.shown["value"]))
-        return plain(dict(await run.result())), sorted(drawn.paid.values())
+        return dict(await run.result()), sorted(drawn.paid.values())
 
     return scenario
 

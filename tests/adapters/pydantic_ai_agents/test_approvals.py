@@ -8,10 +8,7 @@ from perdure.adapters import from_pydantic_ai
 from perdure.testing import crash_everywhere
 from tests.adapters.pydantic_ai_agents.scripts import REFUND, agent_with, results, start, turns
 
-REASON = "The client checks an edit against the whole call, unless the node has a subject."
-WITH_EDITS = pytest.mark.parametrize(
-    "way", ["required", pytest.param("raised", marks=pytest.mark.xfail(reason=REASON, strict=True))]
-)
+WITH_EDITS = pytest.mark.parametrize("way", ["required", "raised"])
 
 
 def asking(way, paid, name="refund", **options):

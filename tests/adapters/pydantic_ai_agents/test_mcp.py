@@ -1,5 +1,6 @@
-"""The tools of an MCP server. These need `pydantic-ai-slim[mcp]` and FastMCP's server."""
+"""The tools of an MCP server."""
 
+import fastmcp
 import pytest
 from pydantic_ai import ModelRetry
 
@@ -11,8 +12,6 @@ from tests.adapters.pydantic_ai_agents.scripts import (
     start,
     turns,
 )
-
-fastmcp = pytest.importorskip("fastmcp")
 
 
 def shop(paid):

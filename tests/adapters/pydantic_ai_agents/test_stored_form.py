@@ -32,8 +32,8 @@ async def test_check_names_a_run_whose_messages_a_new_framework_cannot_read(
     before = compile_strategy(desk()).manifest
 
     monkeypatch.setattr(stored, "ModelMessagesTypeAdapter", TypeAdapter(list[ModelRequest]))
-    [finding] = (await harness.check(desk())).findings
-    assert "cannot read a message" in finding.reason and finding.runs == 1
+    [run] = (await harness.check(desk())).runs
+    assert run.verdict == "blocked" and "cannot read a message" in run.reason
     assert compile_strategy(desk()).manifest == before
 
 

@@ -6,6 +6,7 @@ from perdure_protocol.errors import InvalidValue
 from perdure_protocol.events import Signaled
 from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import Migrate, RollbackOrder
+from perdure_protocol.manifest import parent
 from perdure_protocol.position import Resolution, Visit, all_visits
 from perdure_protocol.run import Rollback, Verdict
 from perdure_protocol.usage import Budget
@@ -159,7 +160,7 @@ def _resolve(turn: Turn, command: commands.Resolve) -> Verdict:
         return refused("The kept outcome has gone to another item. Use --retry, or roll back.")
     progress.start_afresh()
     if progress.resolution and Rule.LAST_RESOLVE_COUNTS.applies(run):  # It could not be recorded.
-        if progress.resolution.set:
+        if progress.resolution.set or run.verdicts.get(progress.resolution.command) == PENDING:
             turn.settle(progress.resolution.command, refused("A later `resolve` replaced it."))
         progress.resolution = None
     if visit and visit.twin:
@@ -173,7 +174,9 @@ def _resolve(turn: Turn, command: commands.Resolve) -> Verdict:
         visit.resolution = Resolution(
             command=command.id or "", set=command.set, built=command.built
         )
-        return PENDING if command.set else ACCEPTED
+        # In supersteps, a worker also checks that the run can tell where to go.
+        checked = command.set or run.graph.in_supersteps(parent(visit.node))
+        return PENDING if checked else ACCEPTED
     return ACCEPTED
 
 

@@ -50,8 +50,9 @@ def checked_input(strategy: "Program | str", input: BaseModel | Mapping[str, Any
         checked = Input(strategy, as_json(input))
     else:
         try:
+            value = validated(strategy, input)
             written = digest(as_json(input)) if isinstance(input, Mapping) else None
-            checked = Input(strategy.manifest.name, validated(strategy, input), strategy, written)
+            checked = Input(strategy.manifest.name, value, strategy, written)
         except ValueError:  # Pydantic cannot write the instance, and `as_json` says why.
             as_json(input)
             raise

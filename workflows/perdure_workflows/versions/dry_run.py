@@ -97,7 +97,7 @@ class DryRun:
         found, warnings = all_visits(None if view.run.ending else view.run.root), []
         for loc in {id(loc.state): loc for loc in found}.values():
             value, model = await view.timeline.value(loc.state), program.model_at(loc.visit.node)
-            if error := await self._error_of(partial(model.load, value)):
+            if error := await self._error_of(partial(model.verify, value)):
                 raise InvalidValue(printable(f"its saved state no longer validates: {error}"))
             if model.has_validators and (
                 error := await self._error_of(partial(model.recheck, value))

@@ -1,0 +1,265 @@
+"""Nothing in LangGraph repeats or hides an effect, and a rollback knows what each one did."""
+
+from typing import Annotated, Literal, TypedDict
+
+import pytest
+from langgraph.channels import LastValue, UntrackedValue
+from langgraph.func import entrypoint
+from langgraph.types import CachePolicy, Command, RetryPolicy, Send, interrupt
+
+from perdure import DefinitionError, NotDone, current
+from perdure.adapters import from_langgraph
+from perdure.testing import Harness
+from tests.adapters.langgraph_graphs.support import asked, blocked, graph_of
+
+AT_ONCE = RetryPolicy(max_attempts=3, initial_interval=0, jitter=False, retry_on=Exception)
+
+
+class Declined(Exception):
+    pass
+
+
+@pytest.fixture
+def paid():
+    return []
+
+
+def paying(paid, then=None):
+    def pay(state):
+        paid.append(state.get("amount"))
+        if isinstance(then, Exception):
+            raise then
+        return then or {"log": [f"paid {state.get('amount')}"]}
+
+    return pay
+
+
+async def start(harness, builder, given=None, **effect):
+    return await harness.start(
+        from_langgraph("g", builder.compile(), effects={"pay": effect}), given or {}
+    )
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+@pytest.mark.parametrize(
+    "option",
+    [{}, {"retry_policy": AT_ONCE}, {"error_handler": lambda state: Command(goto="pay")}],
+    ids=["plain", "retry_policy", "error_handler"],
+)
+async def test_an_error_is_a_doubt_and_nothing_tries_it_again(harness, paid, option, asynchronous):
+    graph = graph_of({"pay": paying(paid, TimeoutError("slow"))}, "START pay thank", pay=option)
+    strategy = from_langgraph("g", graph.compile(), effects=["pay"], asynchronous=asynchronous)
+    run = await harness.start(strategy, {})
+    assert "may or may not have happened" in (reason := await blocked(run)) and "slow" in reason
+    assert len(paid) == 1
+    assert (await run.resolve(done=True, set={"log": ["by hand"]})).outcome == "accepted"
+    assert (await run.result()).log == ["by hand", "thank"]
+
+
+async def test_an_error_that_says_not_done_is_left_to_langgraph(harness, paid):
+    options = {"retry_policy": AT_ONCE, "error_handler": lambda state: {"log": ["declined"]}}
+    graph = graph_of({"pay": paying(paid, Declined())}, "START pay thank", pay=options)
+    run = await start(harness, graph, not_done=[Declined])
+    assert (await run.result()).log == ["declined"]
+    assert len(paid) == 3
+    assert [effect.status for effect in await run.effects()] == ["not_done"]
+
+
+async def test_an_idempotent_effect_is_tried_again_under_its_key(harness):
+    keys = []
+
+    def pay(state):
+        keys.append(current().key)
+        raise (NotDone if len(keys) == 1 else TimeoutError)
+
+    graph = graph_of({"pay": pay}, "START pay", pay={"retry_policy": AT_ONCE})
+    await blocked(await start(harness, graph, idempotent=True))
+    assert len(keys) == 3 and len({*keys}) == 1
+
+
+@pytest.mark.parametrize("paths", [["START pay"], ["START pay", "START other"]])
+async def test_a_router_that_fails_after_an_effect_leaves_no_doubt(harness, paid, paths):
+    routes = {}
+    builder = graph_of({"pay": paying(paid)}, *paths, "thank", pay={"retry_policy": AT_ONCE})
+    builder.add_conditional_edges("pay", lambda state: routes["next"], ["thank"])
+    run = await start(harness, builder, {"amount": 5})
+    assert "KeyError" in await blocked(run)
+    assert [effect.status for effect in await run.effects()] == ["done"]
+    routes["next"] = "thank"
+    await run.resume()
+    assert (await run.result()).log[-2:] == ["paid 5", "thank"]
+    assert paid == [5]
+
+
+async def test_an_effect_that_chooses_its_route_is_resolved_only_with_one(harness, paid):
+    def pay(state) -> Command[Literal["thank", "__end__"]]:
+        return paying(paid, TimeoutError())(state)
+
+    run = await start(harness, graph_of({"pay": pay}, "START pay", "thank"))
+    await blocked(run)
+    for changes in ({}, {"__goto__": "nowhere"}):
+        assert '"__goto__"' in (await run.resolve(done=True, set=changes)).reason
+        await blocked(run)
+    await run.resolve(done=True, set={"__goto__": "thank", "amount": 1})
+    assert dict(await run.result()) == {"log": ["thank"], "amount": 1}
+
+
+def sending(paid, amounts):
+    builder = graph_of({"pay": paying(paid)}, "START load", "pay thank")
+    return builder.add_conditional_edges(
+        "load", lambda s: [Send("pay", {"amount": a}) for a in amounts]
+    )
+
+
+async def test_each_task_that_was_sent_is_an_effect_of_its_own(harness, paid):
+    harness.crash(at="pay[1]")
+    run = await start(harness, sending(paid, [1, 2, 3]))
+    assert "'pay[1]' may or may not have happened" in await blocked(run)
+    await run.resolve(done=True, set={"log": ["by hand"]})
+    assert (await run.result()).log == ["load", "paid 1", "by hand", "paid 3", "thank"]
+    assert sorted(paid) == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("paths", "amounts", "undone"),
+    [
+        (["START load pay thank"], None, [{"amount": 5, "log": ["load", "paid 5"]}]),
+        (["START load pay", "load other"], None, [{"amount": 5, "log": ["load", "paid 5"]}]),
+        (None, [1], [{"amount": 1, "log": ["paid 1"]}]),
+        (None, [1, 2], [{"amount": 2, "log": ["paid 2"]}, {"amount": 1, "log": ["paid 1"]}]),
+    ],
+)
+async def test_an_undo_gets_the_input_with_what_the_effect_wrote(
+    harness, paid, paths, amounts, undone
+):
+    graph = graph_of({"pay": paying(paid)}, *paths) if paths else sending(paid, amounts)
+    given = []
+    run = await start(harness, graph, {"amount": 5}, undo=given.append)
+    first = dict(await run.result())
+    await run.rollback(to="load")
+    assert dict(await run.result()) == first
+    assert given == undone
+    assert len(paid) == 2 * len(undone)
+
+
+async def test_a_kept_effect_is_matched_by_its_input_and_routed_anew(harness, paid):
+    amounts = [1, 2]
+    run = await start(harness, sending(paid, amounts))
+    await run.result()
+    amounts[:] = [2, 1]
+    await run.rollback(to="load", keep=["pay"])
+    assert (await run.result()).log == ["load", "paid 2", "paid 1", "thank"]
+    assert paid == [1, 2]
+
+    builder = graph_of({"pay": paying(paid)}, "START pay", "yes", "no")
+    builder.add_conditional_edges("pay", lambda state: "yes" if state["ok"] else "no")
+    async with Harness() as other:
+        run = await start(other, builder, {"ok": True, "amount": 3})
+        await run.result()
+        await run.rollback(to="pay", keep=["pay"], set={"ok": False})
+        assert (await run.result()).log == ["paid 3", "no"]
+    assert paid == [1, 2, 3]
+
+
+async def test_an_undo_gets_the_state_of_the_newest_version(harness, paid):
+    def build(version):
+        graph = graph_of(
+            {"pay": paying(paid), "ask": lambda s: {"ok": interrupt("?")}}, "START pay ask"
+        )
+        effects = {"pay": {"undo": lambda state: paid.append(-state["amount"])}}
+        return from_langgraph("g", graph.compile(), version=version, effects=effects)
+
+    run, new = await harness.start(build(1), {"amount": 5}), build(2)
+    await asked(run)
+    new.migration(from_version=1)(lambda old: old | {"amount": old["amount"] * 100})
+    harness.deploy(new)
+    await run.cancel(undo=True)
+    await run.wait()
+    assert paid == [5, -500]
+
+
+async def test_a_fork_goes_on_from_inside_a_superstep(harness, paid):
+    run = await start(harness, sending(paid, [1, 2]))
+    log = (await run.result()).log
+    fork = await run.fork(to="pay[1]", id="copy", keep=["pay"])
+    await fork.resume()
+    assert (await fork.result()).log == log
+    assert paid == [1, 2]
+
+
+async def test_an_input_is_not_set_behind_the_plans_back(harness, paid):
+    run = await start(harness, graph_of({"pay": paying(paid)}, "START load pay"))
+    await run.result()
+    refusal = await run.rollback(to="load", repeat=["pay"], set={"__plan__": {"step": 9}})
+    assert "no field '__plan__'" in refusal.reason
+
+
+# What is refused
+
+
+def asks_and_pays(state):
+    return {"ok": confirm()}
+
+
+def confirm():
+    return interrupt("Pay?")
+
+
+class Secret(TypedDict):
+    token: Annotated[str, UntrackedValue]
+
+
+class Own(LastValue):
+    pass
+
+
+class Custom(TypedDict):
+    value: Annotated[int, Own]
+
+
+LINE = graph_of({}, "START pay")
+SUBGRAPH = {"pay": LINE.compile()}
+
+
+@pytest.mark.parametrize(
+    ("graph", "options", "problem"),
+    [
+        (LINE, {}, "Call .compile() on it"),
+        (entrypoint()(lambda given: given), {}, "The functional API"),
+        (LINE.compile(), {"effects": ["pya"]}, "'pya' is no node or tool of the graph. Did you"),
+        (LINE.compile(), {"effects": {"pay": {"idempotnet": True}}}, "cannot take idempotnet"),
+        (LINE.compile(), {"effects": {"pay": {"undo": lambda: None}}}, "its undo to take (state)"),
+        (LINE.compile(), {"checkpointer": None}, "it cannot take checkpointer="),
+        (LINE.compile(interrupt_after=["pay"]), {}, "interrupt_after is not supported"),
+        (
+            graph_of({"pay": asks_and_pays}, "START pay").compile(),
+            {"effects": ["pay"]},
+            "asks_first",
+        ),
+        (
+            graph_of({}, "START pay", pay={"cache_policy": CachePolicy()}).compile(),
+            {"effects": ["pay"]},
+            "has a cache_policy",
+        ),
+        (graph_of({}, "START a", state=Secret).compile(), {}, "'token' is an UntrackedValue"),
+        (graph_of({}, "START a", state=Custom).compile(), {}, "'value' is a Own"),
+        (graph_of({"a": LINE.compile(True)}, "START a").compile(), {}, "in 'a', checkpointer=True"),
+        (
+            graph_of(SUBGRAPH, "START pay", pay={"error_handler": lambda state: None}).compile(),
+            {},
+            "subgraph 'pay' has a error_handler",
+        ),
+        (graph_of({}, "START a? a!").compile(), {}, "would both be named 'a_'"),
+    ],
+)
+def test_what_cannot_be_kept_safe_is_refused_by_name(graph, options, problem):
+    with pytest.raises(DefinitionError) as refused:
+        from_langgraph("g", graph, **options)
+    assert problem in str(refused.value)
+
+
+async def test_no_node_can_be_added_to_an_adapted_graph(harness):
+    strategy = from_langgraph("g", LINE.compile())
+    strategy.approval("review", question="?")
+    with pytest.raises(DefinitionError, match="cannot be added to an adapted graph"):
+        await harness.start(strategy, {})
