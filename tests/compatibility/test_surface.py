@@ -14,6 +14,7 @@ import typer.main
 from pydantic import BaseModel
 
 import perdure
+import perdure.adapters
 import perdure.standin
 import perdure.sync
 import perdure.testing
@@ -96,7 +97,7 @@ def surface():
         line for line in members("perdure.Context.memory", Memory) if "memory(" not in line
     )
     lines.update(members("perdure.Client.schedules", Schedules))
-    for module in (perdure, perdure.sync, perdure.testing, perdure.standin):
+    for module in (perdure, perdure.adapters, perdure.sync, perdure.testing, perdure.standin):
         for name in module.__all__:
             value, full = getattr(module, name), f"{module.__name__}.{name}"
             if inspect.isclass(value):

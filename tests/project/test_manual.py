@@ -10,6 +10,7 @@ import sys
 from datetime import timedelta
 from pathlib import Path
 from runpy import run_path
+from typing import TypedDict
 from unittest.mock import Mock
 
 import pytest
@@ -17,7 +18,7 @@ from typer.main import get_command
 
 import perdure
 from perdure.cli.app import build_app
-from perdure.standin import calls
+from perdure.standin import StandIn, calls
 from perdure.testing import Harness
 from perdure_workflows.temporal.embedded import EmbeddedServer
 from tests.agents.scripts import turns
@@ -220,3 +221,45 @@ def test_every_command_takes_json_and_is_in_the_manual():
     assert not [c.name for c in leaves(root) if not any("--json" in p.opts for p in c.params)]
     text = manual.read_text().replace("`perdure ", "`")
     assert not [name for name in root.commands if f"`{name}" not in text]
+
+
+async def test_the_langgraph_pages_refund_waits_pays_and_moves_to_its_next_version():
+    payments = Mock(**{"refund.return_value": "re_1"})
+    first, second = python_of("docs/langgraph.md")
+    exec(first, page := {"__name__": __name__, "payments": payments})
+    builder = page["StateGraph"](TypedDict("Refund", {"dollars": float, "approved": bool}))
+    builder.add_sequence([("fraud_check", lambda state: None), ("sign_off", lambda state: None)])
+    builder.add_node("pay", lambda state: payments.refund(state["dollars"]) and None)
+    builder.add_edge(page["START"], "fraud_check").add_edge("sign_off", "pay")
+    async with Harness() as harness:
+        runs = [await harness.start(page["refund"], {"cents": 4200}) for _ in range(2)]
+        assert {(await run.wait()).approvals[0].question for run in runs} == {"Refund this?"}
+        for run in runs:
+            await run.approve(answer=True)
+            await run.result()
+            exec(second, page := page | {"new_graph": builder.compile()})
+            harness.deploy(page["refund"])
+    assert [each.args for each in payments.refund.mock_calls] == [(4200,), (42,)]
+
+
+async def test_the_readmes_adapted_agent_asks_before_it_refunds(monkeypatch):
+    """The model is a stand-in."""
+    paid = []
+
+    def order_total() -> int:
+        """The total."""
+
+    def refund(cents: int) -> None:
+        """Pays back."""
+        paid.append(cents)
+
+    monkeypatch.setitem(sys.modules, "shop", Mock(order_total=order_total, refund=refund))
+    with StandIn(turns(calls(("refund", {"cents": 5})), "Done.")) as standin:
+        for name, value in standin.env.items():
+            monkeypatch.setenv(name, value)
+        exec(python_of("README.md")[1], page := {})
+        async with Harness() as harness:
+            run = await harness.start(page["desk"], {"messages": "Refund me."})
+            assert (await run.wait()).approvals and not paid
+            await run.approve()
+            assert (await run.result()).messages[-1].content == "Done." and paid == [5]

@@ -191,7 +191,7 @@ async def test_an_input_is_not_set_behind_the_plans_back(harness, paid):
     run = await start(harness, graph_of({"pay": paying(paid)}, "START load pay"))
     await run.result()
     refusal = await run.rollback(to="load", repeat=["pay"], set={"__plan__": {"step": 9}})
-    assert "no field '__plan__'" in refusal.reason
+    assert "'__plan__' is Perdure's own" in refusal.reason
 
 
 # What is refused

@@ -104,7 +104,10 @@ async def _run_and_choose(failure: object, work: Work[Any]) -> Json:
 
 
 def _path_of(step: Step, name: str) -> str:
-    return (step.place.path or step.place.node).removesuffix(leaf(step.place.node)) + leaf(name)
+    path = step.place.path or step.place.node
+    return (
+        path if name == step.place.node else path.removesuffix(leaf(step.place.node)) + leaf(name)
+    )
 
 
 async def _built_in(step: Step, node: nodes.Plain) -> None:
