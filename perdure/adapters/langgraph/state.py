@@ -110,8 +110,8 @@ class GraphModel(StateModel[GraphState]):
         return value, self.lend(value)[0]
 
     def show(self, value: Json) -> GraphState:
-        self._refuse_strays(value, state := self.load(value))
-        return state
+        """A field of another version is left out. No default could stand in for it."""
+        return self.load(value)
 
     def strays(self, value: Json, state: GraphState) -> Iterator[tuple[str, Json]]:
         for name, stored in values_of(value).items():
@@ -142,7 +142,10 @@ class GraphModel(StateModel[GraphState]):
     def accept(self, value: Json, *, validated: bool = False) -> Json:
         if not isinstance(value, dict):
             raise InvalidValue("it must be an object")
-        return self.store(self.show(value)) if validated else self.enter(value)
+        if not validated:
+            return self.enter(value)
+        self._refuse_strays(value, state := self.load(value))
+        return self.store(state)
 
     def first(self, input: Any, context: Json = None) -> Json:
         """The state once LangGraph's input has gone through the reducers."""
