@@ -4,9 +4,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 PYTEST := $(BIN)/python -m pytest
-# These ask for an older websockets than constraints.txt pins, and the benchmark uses no websocket.
-# So they are installed without their dependencies, which the `bench` extra already brings.
-OPENAI_AGENTS := --no-deps openai-agents==0.22.3 temporalio-openai-agents==1.1.0
+# Temporal's integration takes only this older OpenAI Agents, so the benchmarks get a copy of their
+# own. The `bench` extra brings what the two depend on.
+OLDER_AGENTS := .venv/older-agents
 
 .PHONY: demo test test-browser test-slow test-model chaos lint bench constraints
 
@@ -42,14 +42,14 @@ lint: .venv/.dev
 
 bench: .venv/.core
 	$(INSTALL) -e ".[bench]"
-	$(INSTALL) $(OPENAI_AGENTS)
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --upgrade --no-deps \
+		--target $(OLDER_AGENTS) openai-agents==0.22.3 temporalio-openai-agents==1.1.0
+	PYTHONPATH=$(OLDER_AGENTS) $(BIN)/python -m benchmarks
 
 # Pins the newest versions that pyproject.toml allows.
 constraints:
 	$(PYTHON) -m venv --clear .venv/pinning
 	.venv/pinning/bin/python -m pip install --quiet --disable-pip-version-check -e ".[dev,bench]"
-	.venv/pinning/bin/python -m pip install --quiet --disable-pip-version-check $(OPENAI_AGENTS)
 	.venv/pinning/bin/python -m pip freeze --exclude-editable > constraints.txt
 	rm -rf .venv/pinning
 

@@ -17,6 +17,7 @@ from benchmarks.relay import between_steps
 from perdure import END, START, Strategy
 
 OURS, HAND, PLUGIN = "Perdure", "hand-written workflow", "temporalio-langgraph"
+ADAPTED = "Perdure, from_langgraph"
 HAND_PLAIN = f"{HAND}, no gzip"
 
 

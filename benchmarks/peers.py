@@ -13,8 +13,10 @@ from temporalio.langgraph import LangGraphPlugin, graph
 from temporalio.worker import Worker
 from typing_extensions import TypedDict
 
-from benchmarks.contenders import PLUGIN, unique
+import perdure
+from benchmarks.contenders import ADAPTED, PLUGIN, unique
 from benchmarks.relay import between_steps
+from perdure.adapters import from_langgraph
 
 UNBOUNDED = {"recursion_limit": 100_000}
 
@@ -68,6 +70,25 @@ async def temporal_langgraph(address):
         return await client.execute_workflow(CountInGraph.run, state, id=unique(), task_queue=queue)
 
     async with Worker(client, task_queue=queue, workflows=[CountInGraph], plugins=[plugin]):
+        yield run
+
+
+@asynccontextmanager
+async def adapted_langgraph(address, store):
+    """The plugin's graph, on Perdure."""
+
+    async def node(state: Counter):
+        await between_steps(ADAPTED)
+        return step(state)
+
+    strategy = from_langgraph(unique(), counting(node, async_route).compile(), config=UNBOUNDED)
+    client = await perdure.connect(address, store=store)
+
+    async def run(steps, ballast):
+        started = await client.start(strategy, Counter(goal=steps, count=0, ballast=ballast))
+        return (await started.result())["count"]
+
+    async with perdure.Worker(client, [strategy]):
         yield run
 
 

@@ -1,8 +1,8 @@
 """What a step costs: `python -m benchmarks.steps [--peers] [--chart FILE]`.
 
-Contenders take turns in this one process. For "A durable step" they do so at each step, and a round
-is the mean time from one step to the next. Every other round is the time from a run's start to its
-result, divided by the steps.
+Contenders take turns in this one process. For "A durable step" and "A LangGraph step" they do so at
+each step, and a round is the mean time from one step to the next. Every other round is the time
+from a run's start to its result, divided by the steps.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from pathlib import Path
 from temporalio.service import GrpcCompression
 
 from benchmarks import chart, contenders
-from benchmarks.contenders import HAND, HAND_PLAIN, OURS, PLUGIN
+from benchmarks.contenders import ADAPTED, HAND, HAND_PLAIN, OURS, PLUGIN
 from benchmarks.relay import relay
 from benchmarks.scratch import scratch_server, stock_server
 
@@ -48,6 +48,8 @@ def works():
             steps=200,
             stepwise=True,
         ),
+        Work("A LangGraph step", ADAPTED, {PLUGIN: 1}, steps=200, stepwise=True),
+        Work("LangGraph with 1 MB of state", ADAPTED, {PLUGIN: None}, steps=40, ballast=megabyte),
         Work("A whole run", OURS, {HAND: None, PLUGIN: None}),
         Work("With 1 MB of state", OURS, {PLUGIN: 1 / 3}, steps=40, ballast=megabyte),
         Work("Out of the box", OURS, {f"{PLUGIN}, stock server": 1 / 3}, steps=50),
@@ -72,6 +74,7 @@ async def line_up(stack, *, with_peers):
 
         stock = await stack.enter_async_context(stock_server())
         entrants |= {
+            ADAPTED: peers.adapted_langgraph(address, server.store_url),
             PLUGIN: peers.temporal_langgraph(address),
             f"{PLUGIN}, stock server": peers.temporal_langgraph(stock.address),
             "LangGraph": peers.langgraph_on_sqlite(folder),

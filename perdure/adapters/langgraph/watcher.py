@@ -32,6 +32,7 @@ class Watcher(BaseCallbackHandler):
 
     raise_error = True
     run_inline = True
+    ignore_chain = True
 
     def __init__(
         self,
