@@ -16,8 +16,7 @@ from perdure_protocol.manifest import parent
 from perdure_protocol.position import Doubt, NodeError
 from perdure_protocol.records import Json
 from perdure_protocol.results import BEGAN, BEGAN_IDEMPOTENT, Done, Fate, Faulted, Refused, Result
-from perdure_strategies.graph import nodes
-from perdure_strategies.graph.questions import Asking
+from perdure_strategies.graph import nodes, questions
 from perdure_strategies.migration.chain import Chain, Unmovable
 from perdure_strategies.migration.held import effect_state
 
@@ -59,7 +58,7 @@ async def run_effect(work: Work[nodes.Effect], task: jobs.RunEffect) -> Result:
     await _begin(work)
     try:
         await work.change(node.function, state)
-    except Asking as asking:
+    except questions.Asking as asking:
         # An earlier attempt may have got past this question, if it has ever had an answer.
         if doubt is not None and work.place.answers:
             raise errors.PermanentError("its retry asked a person again") from asking
@@ -73,7 +72,7 @@ async def run_effect(work: Work[nodes.Effect], task: jobs.RunEffect) -> Result:
         if isinstance(error, errors.Abstained):
             return await work.concluded(state, fate=work.fate)
         raise
-    return await work.concluded(state, fate="done")
+    return await work.concluded(state, fate="done", unheeded=questions.unheeded(work.ctx))
 
 
 async def undo(work: Work[nodes.Effect], task: jobs.Undo) -> Result:
@@ -199,8 +198,9 @@ async def _resolve(work: Work[nodes.Effect], changes: dict[str, Json], built: li
 
 async def _reuse(work: Work[nodes.Effect], kept: LedgerEntry, fate: Fate) -> Result:
     assert kept.before is not None and kept.after is not None
-    after = await _converted(work, kept, work.states.loaded(kept.after))
+    after = await _converted(work, kept, work.whole(kept.after, kept.base))
     if fan_outs.in_supersteps(work):
+        fan_outs.require_same_input(work, after)
         return await work.concluded(fan_outs.as_recorded(work, after), fate=fate)
     before = await _converted(work, kept, work.states.loaded(kept.before))
     if _has_old_writes(work, kept, after):

@@ -6,6 +6,7 @@ from perdure_activities.work import Work
 from perdure_protocol import jobs, limits
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.manifest import END, join, leaf, parent
+from perdure_protocol.patches import same
 from perdure_protocol.records import Json, digest
 from perdure_protocol.results import Opened, Stepped
 from perdure_protocol.supersteps import PLAN, Plan, Task, plan_of
@@ -62,6 +63,14 @@ def as_resolved(work: Work[Any], changes: dict[str, Json]) -> SuperstepState:
     node = leaf(work.place.node)
     state._task(node).writes = _planner(work).framework.resolved(state._values, node, changes)
     return state
+
+
+def require_same_input(work: Work[Any], after: Json) -> None:
+    """Among several tasks, a kept outcome is matched by its mark. A sole task has none."""
+    was, now = plan_of(after), plan_of(work.before)
+    inputs = [task.input for task in (effect_in(was), *now.tasks[:1]) if task.sent]
+    if not (was.branch or now.branch) and inputs and not same(inputs, inputs[:1] * 2):
+        raise InvalidValue("it was kept, but for another input. Roll back again with --repeat")
 
 
 def as_recorded(work: Work[Any], after: Json) -> SuperstepState:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -23,9 +24,9 @@ from perdure_protocol.values import Handle
 from perdure_protocol.waitlists import Published
 from perdure_store.states import States
 from perdure_strategies.context import Context
+from perdure_strategies.graph.catching_up import CaughtUp
 from perdure_strategies.graph.nodes import Effect, Function, Node
 from perdure_strategies.graph.program import Program
-from perdure_strategies.graph.supersteps import CaughtUp
 from perdure_strategies.state.model import Lent, StateModel
 from perdure_strategies.state.paging import Spare
 
@@ -50,7 +51,7 @@ class Work(Generic[N]):
     world: NodeServices = field(init=False)
     ctx: Context[Any] = field(init=False)
     _lent: Lent | None = None
-    _caught_up: CaughtUp = field(default_factory=CaughtUp)
+    _caught_up: CaughtUp | None = None
     spare: Spare | None = None
     """The rows of the state that was last loaded or saved."""
 
@@ -85,7 +86,10 @@ class Work(Generic[N]):
 
     @property
     def before(self) -> Json:
-        own, base = self.states.loaded(self.place.state), self.place.base
+        return self.whole(self.place.state, self.place.base)
+
+    def whole(self, state: Handle, base: Handle | None) -> Json:
+        own = self.states.loaded(state)
         return own if base is None else supersteps.rebased(own, self.states.loaded(base))
 
     @property
@@ -176,16 +180,25 @@ class Work(Generic[N]):
 
     def result(self, value: Json, following: str, **more: Any) -> Stepped:
         state, self._lent = self.changed(value), None  # Its references would count as a node's.
-        more |= vars(self._caught_up)
-        return Stepped(next=following, state=state, checkpoint=self.ctx._checkpoint, **more)
+        result = Stepped(next=following, state=state, checkpoint=self.ctx._checkpoint, **more)
+        if caught_up := self._caught_up:
+            result.stays, result.bypassed = caught_up.stays, caught_up.bypassed
+            result.copies = [*self._copies(caught_up)] if caught_up.stays else []
+        return result
+
+    def _copies(self, caught_up: CaughtUp) -> Iterator[Handle]:
+        for copy in self.place.copies or ():
+            planner, value = self.program.supersteps[copy.graph], self.states.loaded(copy.state)
+            value = planner.handed_down(caught_up, value)
+            yield self.states.save(value, copy.state, lean=self.place.lean)
 
     def changed(self, value: Json, *, whole: bool = False) -> Handle | None:
         """Saves the state and returns its handle, or None if it is unchanged.
 
-        A branch saves its base's values only if `whole`, or for an effect, whose undo needs them.
+        A branch saves its base's values only if `whole`.
         """
         place = self.place
-        if place.base is not None and (whole or isinstance(self.node, Effect)):
+        if place.base is not None and whole:
             return self.states.save(value, place.base, lean=place.lean)
         value = value if place.base is None else supersteps.bare(value)
         handle = self.states.save(value, place.state, lean=place.lean)

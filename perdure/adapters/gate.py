@@ -54,8 +54,13 @@ class Gate:
         if not isinstance(error, Exception | Escape | Asking | Fail | BaseExceptionGroup | None):
             return  # Such as a cancel, which Perdure sees for itself.
         last = self._cause or error
-        if self.is_effect and self._fate == "done" and isinstance(last, _SAY_NOT_DONE):
-            raise RuntimeError(f"it returned, and then came {last!r}") from last
+        says_not_done = isinstance(last, _SAY_NOT_DONE)
+        if self.is_effect and self._fate == "done" and last and says_not_done:
+            raise RuntimeError(f"it returned, and then came {_told(last)}") from last
+        if self.is_effect and self._fate == "not_done" and not says_not_done and last:
+            if isinstance(last, PermanentError | InvalidValue):
+                raise NotDoneForGood(str(last)) from last
+            raise NotDone(f"{type(last).__name__}: {last}") from last
         if self._cause is not None:  # Even if something has swallowed the Escape.
             raise self._cause from self._cause.__cause__
         if not self.is_effect:
@@ -64,9 +69,6 @@ class Gate:
             raise RuntimeError("it was cut short before it returned") from error
         if self._fate == "not_done" and error is None:
             raise Abstained("it did not act")
-        if self._fate == "not_done" and not isinstance(error, _SAY_NOT_DONE):
-            kind = _NotDoneForGood if isinstance(error, PermanentError | InvalidValue) else NotDone
-            raise kind(f"{type(error).__name__}: {error}") from error
 
     @contextmanager
     def call(self) -> Iterator[None]:
@@ -101,5 +103,9 @@ class Gate:
         return Escape()
 
 
-class _NotDoneForGood(NotDone, PermanentError):
-    pass
+class NotDoneForGood(NotDone, PermanentError):
+    """It did not act, and no retry would help."""
+
+
+def _told(error: BaseException) -> str:
+    return str(error) if isinstance(error, Asking) else repr(error)

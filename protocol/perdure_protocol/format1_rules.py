@@ -113,6 +113,8 @@ class Rule(Enum):
     """Nothing is recorded of a request to a model."""
     LOG_LENGTHS = auto()
     """A link to a segment does not say how long the log was by then."""
+    REPEATS_FORETOLD = auto()
+    """A route that leaves an effect behind is not said to lead to it again."""
     FIXED_SIZES = auto()
     """Sizes are encoded lengths. See `job_size` and `ballots_size`."""
 

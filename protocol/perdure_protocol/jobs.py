@@ -284,6 +284,13 @@ class Place(Record):
     answers: list[Answer] | None = None
     base: Handle | None = None
     """As in `Location`."""
+    copies: "list[Copy] | None" = None
+    """For a catch-up in supersteps: the states of the subgraphs in which the run stands."""
+
+
+class Copy(Record):
+    graph: str
+    state: Handle
 
 
 class Exit(Record):

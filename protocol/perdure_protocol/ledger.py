@@ -29,6 +29,8 @@ class LedgerEntry(Record):
     """The step that recorded the effect, or the upcoming step if none has yet."""
     before: Handle | None = None
     after: Handle | None = None
+    base: Handle | None = None
+    """In a branch of a fan-out: the state whose values `before` and `after` go with."""
     versions: dict[str, int] = {}
     """The strategy versions under which `before` and `after` were written."""
     began_after: int | None = None

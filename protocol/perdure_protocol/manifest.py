@@ -223,10 +223,19 @@ class Manifest(Record):
     def acts(self, node: str) -> bool:
         return bool(self.effects(node))
 
-    def may_act_from(self, node: str) -> bool:
-        """Whether a run at `node` may yet come to an effect in that graph."""
-        ahead = self.reachable([node])
-        return any(self.acts(n) for name in ahead for n in (name, *self.may_lead_to(name)))
+    def may_act_after(self, node: str) -> bool:
+        """Whether a run that leaves `node` may yet come to an effect in that graph."""
+        return any(map(self.acts, self.may_come_to(self.may_lead_to(node)) - {END}))
+
+    def may_come_to(self, starts: Iterable[str], *, without: str | None = None) -> set[str]:
+        """Like `reachable`, with END, and by routes that are not declared too."""
+        found: set[str] = set()
+        pending = list(starts)
+        while pending:
+            if (node := pending.pop()) not in found and node != without:
+                found.add(node)
+                pending += self.may_lead_to(node) if node != END else ()
+        return found
 
     def reachable(self, starts: Iterable[str], *, without: str | None = None) -> set[str]:
         """`starts` and the nodes of their graph that edges lead to, not entering `without`."""
@@ -240,14 +249,16 @@ class Manifest(Record):
         return found
 
     def avoids(self, nodes: set[str], node: str, graph: str) -> bool:
-        """Whether some path from START to `node`, which may be END, avoids all of `nodes`."""
-        seen, pending = set(nodes), [edge.to for edge in self.graphs[graph].entry]
+        """Whether some way from START to `node`, which may be END, avoids all of `nodes`."""
+        seen, pending = set[str](), [edge.to for edge in self.graphs[graph].entry]
         while pending:
             if (name := pending.pop()) == node:
                 return True
-            if name != END and name not in seen:
+            if name != END and name not in seen and name not in nodes:
                 seen.add(name)
-                pending += self.may_lead_to(name)
+                spec = self.nodes[name]
+                taken = (edge.to for edge in spec.edges if seen.issuperset(edge.join or ()))
+                pending += self.may_lead_to(name) if spec.undeclared else taken
         return False
 
     def in_order(self, graph: str) -> list[str]:

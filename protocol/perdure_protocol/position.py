@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 from perdure_protocol import limits
 from perdure_protocol.causes import Cause
 from perdure_protocol.decisions import Answer, Decision, Grant, Request
-from perdure_protocol.manifest import join, leaf, parent
+from perdure_protocol.manifest import END, Manifest, join, leaf, parent
 from perdure_protocol.records import Json, Record, View, stored_as
 from perdure_protocol.usage import Usage
 from perdure_protocol.values import Handle
@@ -52,6 +52,7 @@ class Outcome(Record):
     path: str
     before: Handle
     after: Handle
+    base: Handle | None = None
     step: int
     versions: dict[str, int]
 
@@ -177,8 +178,8 @@ class Visit(Progress):
     """This visit, or one nested in it, did an effect."""
     answers: list[Answer] | None = None
     """To the questions that its node has asked from inside, in order."""
-    answered: str | None = None
-    """As in `Frame`, taken over from a child that has ended."""
+    decided: list[str] | None = None
+    """As in `Frame`, taken over from the children that have ended."""
 
     @property
     def awaited(self) -> Child | None:
@@ -262,8 +263,8 @@ class Frame(Record):
     grants: list[Grant] = []
     decision: Decision | None = None
     error: NodeError | None = None
-    answered: str | None = None
-    """The latest node that was given an answer from inside, if no effect has followed it."""
+    decided: list[str] | None = None
+    """The nodes whose latest visit took a person's word, and for which no grant would ask again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -366,6 +367,21 @@ class Location:
         if self.is_branch:
             return join(parent(self.above.path), leaf(self.visit.node)) + index
         return f"{self.above.path}{index}/{leaf(self.visit.node)}"
+
+
+def decisions_counted_on(manifest: Manifest, root: Frame | None) -> list[str]:
+    """The nodes in `decided` after which the run may come to an effect without being asked."""
+    found: list[str] = []
+    for loc in all_visits(root):
+        here, *around = (each.visit.node for each in loc.outwards())
+        later = any(manifest.may_act_after(node) for node in around)
+        for node in loc.frame.decided or ():
+            ahead = manifest.may_come_to([here], without=node)
+            if any(map(manifest.acts, ahead - {END})) or (later and END in ahead):
+                found.append(node)
+        if loc.visit.decided and (later or manifest.acts(here) or manifest.may_act_after(here)):
+            found += loc.visit.decided
+    return [*dict.fromkeys(found)]
 
 
 def item_numbers(path: str) -> list[str]:

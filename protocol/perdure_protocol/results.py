@@ -66,6 +66,10 @@ class Stepped(Variant, tag="Stepped"):
     """After a catch-up in supersteps: whether the run goes on where it stood, and not at `next`."""
     bypassed: list[str] = []
     """With `stays`: the other catch-ups, to which this one did not lead."""
+    copies: list[Handle] = []
+    """With `stays`: the states in `Place.copies`, with what the catch-up has written."""
+    unheeded: str | None = None
+    """A request whose answer the effect did not ask for again."""
 
 
 class Faulted(Variant, tag="Faulted"):
@@ -335,6 +339,7 @@ class LateResult(Record):
     job: int
     key: str
     before: Handle
+    base: Handle | None = None
     report: Report
     running_ms: int | None = None
     """If set, the attempt has not ended, and its worker will write again within this time."""

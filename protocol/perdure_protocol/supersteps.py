@@ -11,6 +11,7 @@ those of the state around it, its base.
 
 from typing import Final
 
+from perdure_protocol.manifest import leaf
 from perdure_protocol.records import Json, Record
 
 PLAN: Final = "__plan__"
@@ -30,6 +31,8 @@ class Task(Record):
     sent: bool = False
     """It has an `input` of its own, in place of the state."""
     input: Json = None
+    options: Json = None
+    """What else the framework sent it with."""
     writes: "Writes | None" = None
     """None until it has run."""
     outdated: bool = False
@@ -54,7 +57,7 @@ class Writes(Record):
     follows_edges: bool = True
     outward: Json = None
     """A command for the graph around. It ends this one."""
-    answered: bool = False
+    resumed: bool = False
     """It waited for a person."""
     starts: bool = False
     """It only chose where to start, so it was no superstep."""
@@ -69,14 +72,13 @@ class Arrivals(Record):
 
 
 class CatchUp(Record):
-    """What the nodes that a migration has a run catch up on need to know of where it stands."""
+    """The nodes that a migration has a run catch up on, and what they must know of the run."""
 
-    due: list[str]
+    due: dict[str, list[str]]
+    """Each of them, with the nodes that the run has passed since the place where it now lies."""
     passed: list[str] = []
-    positions: list[str] = []
-    """The nodes that it has yet to finish in this superstep."""
-    finished: list[Task] = []
-    """The rest of this superstep."""
+    tasks: list[Task] = []
+    """Those of this superstep, if it is fanned out."""
 
 
 class Plan(Record):
@@ -103,8 +105,18 @@ class Plan(Record):
     outward: Json = None
     """As in `Writes`."""
 
+    def pending(self, tasks: list[Task]) -> list[Task]:
+        """What is sure to be due in a later superstep than that of `tasks`."""
+        chosen = (to for task in tasks if task.writes for to in task.writes.goto)
+        return [*(Task(node=name) for name in self.deferred), *self.carried, *chosen]
+
     def to_json(self) -> Json:
         return self.model_dump(mode="json", exclude_defaults=True)
+
+
+def task_name(node: str) -> str:
+    """The name of the task that a node of the manifest does, or is the approval of."""
+    return leaf(node).removesuffix(APPROVAL)
 
 
 def plan_of(state: Json) -> Plan:
@@ -118,6 +130,11 @@ def with_plan(values: dict[str, Json], plan: Plan) -> Json:
 
 def values_of(state: Json) -> dict[str, Json]:
     return {name: value for name, value in state.items() if name != PLAN}
+
+
+def without_plan(state: Json) -> Json:
+    """Any state, as a user is to see it."""
+    return values_of(state) if isinstance(state, dict) and PLAN in state else state
 
 
 def is_branch(state: Json) -> bool:

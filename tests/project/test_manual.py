@@ -190,7 +190,7 @@ def test_the_operations_pages_handler_has_every_field_that_it_formats():
 
 
 def test_the_client_pages_programs_get_a_receipt(tmp_path):
-    [refund] = python_of("README.md")
+    refund, _ = python_of("README.md")
     program, blocking = python_of("docs/client.md")
     (tmp_path / "refund.py").write_text(refund)
     command = [sys.executable, "-c", f"{program}\nimport asyncio; print(asyncio.run(main()))"]

@@ -3,6 +3,10 @@
 import subprocess
 import sys
 
+import pytest
+
+from perdure import adapters
+
 UNNEEDED = (
     "perdure.api",
     "perdure_workflows.runs.rollback",
@@ -34,6 +38,25 @@ def test_the_command_and_the_client_load_without_the_heavy_parts():
     loaded = loaded_by("perdure.cli, perdure.client.connecting")
     assert "perdure.client.run" in loaded
     assert [module for module in loaded if module.startswith(UNNEEDED)] == []
+
+
+def test_no_framework_is_loaded_until_its_adapter_is_used():
+    loaded = loaded_by("perdure.adapters, perdure.testing, perdure_worker.service")
+    assert not {"langgraph", "langchain_core", "agents", "pydantic_ai"} & loaded
+
+
+@pytest.mark.parametrize(
+    ("function", "package", "extra"),
+    [
+        ("from_langgraph", "langgraph", "langgraph"),
+        ("from_openai_agents", "agents", "openai-agents"),
+        ("from_pydantic_ai", "pydantic_ai", "pydantic-ai"),
+    ],
+)
+def test_an_adapter_names_the_extra_that_it_lacks(monkeypatch, function, package, extra):
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(ImportError, match=rf"pip install 'perdure\[{extra}\]'"):
+        getattr(adapters, function)
 
 
 def test_the_pytest_plugin_loads_nothing_heavy():

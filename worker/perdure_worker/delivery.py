@@ -76,7 +76,12 @@ class Latecomer:
         if place is None or not Rule.LATE_RESULTS.applies(job):
             return False
         late = LateResult(
-            job=job.number, key=place.key, before=place.state, report=report, running_ms=running_ms
+            job=job.number,
+            key=place.key,
+            before=place.state,
+            base=place.base,
+            report=report,
+            running_ms=running_ms,
         )
         try:
             return await _persistently(

@@ -28,6 +28,7 @@ from perdure_protocol.formats import FORMAT
 from perdure_protocol.jobs import Call, Job
 from perdure_protocol.records import Json
 from perdure_protocol.run import Run
+from perdure_protocol.supersteps import without_plan
 from perdure_workflows import resets
 from perdure_workflows.machine.core import Machine
 from perdure_workflows.machine.outputs import (
@@ -254,7 +255,9 @@ class RunWorkflow(resets.NoticesResets):
             {
                 "status": close.ending.status,
                 "reason": close.ending.reason,
-                "state": self.final.get(state.ref or "", state.value) if state else None,
+                "state": without_plan(self.final.get(state.ref or "", state.value))
+                if state
+                else None,
             }
         )
         if close.ending.status == "failed":

@@ -1,6 +1,7 @@
 """The fields of a graph's state: how each is stored, and how writes are applied to it."""
 
 import dataclasses
+import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -152,24 +153,18 @@ class Fields(Mapping[str, Field]):
         )
         return adapter and adapter.json_schema(by_alias=False, schema_generator=StateSchema)
 
-    def read(self, values: Values) -> dict[str, Any]:
-        """What a node sees. A field with a reducer has a value before it is first written."""
-        opened = {name: field.opened(values) for name, field in self.items()}
-        return {name: each.get() for name, each in opened.items() if each.is_available()}
+    def read(self, values: Values, managed: Mapping[str, Any] | None = None) -> "Visible":
+        return Visible(self, values, managed or {})
 
     def apply(self, values: Values, writes: Sequence[Writes], *, ends_step: bool) -> Values:
         values, replaced = dict(values), set[str]()
         updates: defaultdict[str, list[Any]] = defaultdict(list)
-        if any(each.answered for each in writes):  # LangGraph would have read a checkpoint.
+        if any(each.resumed for each in writes):  # LangGraph would have read a checkpoint.
             for name, field in self.items():
                 if isinstance(field.channel, channels.UntrackedValue):
                     values.pop(name, None)
         for each in writes:
-            if both := replaced & each.replaced.keys():
-                raise InvalidValue(
-                    f"two tasks of one superstep changed field '{min(both)}' in place. Return the "
-                    "changes instead, and roll the run back to before them"
-                )
+            refuse_clash(replaced, each)
             replaced |= each.replaced.keys()
             values |= each.replaced
             for name, stored in each.update:
@@ -198,6 +193,40 @@ class Fields(Mapping[str, Field]):
         return field in self and isinstance(self[field].channel, _REDUCING)
 
 
+class Visible(Mapping[str, Any]):
+    """What a node sees, each field built when it is first asked for. One with a reducer has a
+    value before it is first written."""
+
+    def __init__(self, fields: Fields, values: Values, managed: Mapping[str, Any]) -> None:
+        self._fields, self._values, self._built = fields, values, dict(managed)
+        present = (n for n, f in fields.items() if n in values or f.opened({}).is_available())
+        self._names = dict.fromkeys([*present, *managed])
+        self._lock = threading.Lock()
+
+    def __getitem__(self, name: str) -> Any:
+        with self._lock:
+            if name in self._names and name not in self._built:
+                self._built[name] = self._fields[name].opened(self._values).get()
+            return self._built[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def changed_in_place(self) -> Values:
+        return {
+            name: self._fields[name].write(value)
+            for name, value in self._built.items()
+            if isinstance(stored := self._values.get(name), list | dict)
+            and self._fields[name].has_changed(value, stored)
+        }
+
+
 def as_messages(value: Any, ids: Iterator[str]) -> Any:
     """A write to a field of messages, in which each has an id. LangGraph would draw one."""
     if dataclasses.is_dataclass(value) or (isinstance(value, dict) and "content" not in value):
@@ -206,6 +235,14 @@ def as_messages(value: Any, ids: Iterator[str]) -> Any:
     for message in found:
         message.id = message.id or next(ids)
     return found
+
+
+def refuse_clash(replaced: Iterable[str], writes: Writes) -> None:
+    if both := writes.replaced.keys() & replaced:
+        raise InvalidValue(
+            f"two tasks or calls of one superstep changed field '{min(both)}' in place. Return the "
+            "changes instead, and roll the run back to before them"
+        )
 
 
 def identical(a: Any, b: Any) -> bool:

@@ -1,6 +1,6 @@
 """Builds a Perdure graph with the nodes and edges of a LangGraph graph."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,19 +17,20 @@ from perdure.adapters.langgraph.runner import Runner, Setting, node_name
 from perdure.adapters.langgraph.state import GraphState, state_class
 from perdure.adapters.langgraph.tool_nodes import ToolCalls
 from perdure.adapters.langgraph.watcher import INTERRUPTS_ITS_EFFECT
-from perdure.adapters.options import OF_A_NODE, Declared, EffectOptions
+from perdure.adapters.options import OF_A_NODE, EffectOptions
 from perdure_protocol import limits
 from perdure_protocol.errors import InvalidValue
-from perdure_protocol.manifest import END, FAN_OUT, START, join
+from perdure_protocol.manifest import END, FAN_OUT, START, join, leaf
 from perdure_protocol.records import Json
 from perdure_protocol.supersteps import APPROVAL, Writes
 from perdure_strategies.graph import nodes
 from perdure_strategies.graph.builder import Graph
 from perdure_strategies.graph.checks import accepts
-from perdure_strategies.graph.nodes import Edge, Node
+from perdure_strategies.graph.nodes import Edge, Migration, Node
 from perdure_strategies.strategy import Strategy
 
 _START = node_name(langgraph.START)
+_OF_THE_WHOLE = ("error_handler_node", "cache_policy", "timeout")
 
 
 class GraphStrategy(Strategy[GraphState, Any]):
@@ -47,6 +48,11 @@ class GraphStrategy(Strategy[GraphState, Any]):
             )
         return body.inside(rest) if rest else body
 
+    def migration(self, *, nodes: Mapping[str, Any] | None = None, **options: Any) -> Migration:
+        """As for any strategy. A node may also be mapped to LangGraph's own `END`."""
+        mapped = {old: END if to == langgraph.END else to for old, to in (nodes or {}).items()}
+        return super().migration(nodes=mapped, **options)
+
     def _add(self, kind: type[Node], **options: Any) -> Node:
         if self._sealed:
             self._problems.append(
@@ -62,11 +68,10 @@ class Mirror:
         name: str,
         graph: Compiled,
         setting: Setting,
-        declared: Declared,
         options: dict[str, Any],
         path: str = "",
     ) -> None:
-        self.runner, self._declared, self._path = Runner(graph, setting), declared, path
+        self.runner, self._declared, self._path = Runner(graph, setting), setting.declared, path
         self._graph, self._builder, self._setting = graph, graph.builder, setting
         self._specs = {
             n: spec for n, spec in graph.builder.nodes.items() if not spec.is_error_handler
@@ -83,7 +88,7 @@ class Mirror:
             setting.config.get("max_concurrency") or limits.CONCURRENCY, limits.CONCURRENCY
         )
 
-        declared.problems += [self._about(problem) for problem in self._problems()]
+        setting.declared.problems += [self._about(problem) for problem in self._problems()]
         if len(path.split("/")) <= limits.BLOCK_DEPTH:
             added = {node: self._add_node(node) for node in self._specs}
             self._add_edges(added)
@@ -122,8 +127,8 @@ class Mirror:
         self.leads_outward |= "PARENT" in words
         if type(spec.runnable) is ToolNode:
             node = self._add_tools(name, spec.runnable, effect, trusted=trusted)
-        elif isinstance(spec.runnable, CompiledStateGraph) and effect is None:
-            inner = self._add_subgraph(name, spec.runnable, functions)
+        elif effect is None and self._is_mirrored(spec):
+            inner = self._add_subgraph(name, functions)
             node, chooses = strategy._nodes[-1], inner.leads_outward
         else:
             node = self._add_function(name, functions, effect, trusted=trusted)
@@ -137,6 +142,22 @@ class Mirror:
         if (wanted := (effect or {}).get("approval")) or before == "*" or name in before:
             self._add_approval(node, functions, wanted, effect or {})
         return node
+
+    def _is_mirrored(self, spec: Any) -> bool:
+        """LangGraph can only time, cache or handle the errors of a subgraph that it runs whole."""
+        if not isinstance(spec.runnable, CompiledStateGraph):
+            return False
+        has_options = any(getattr(spec, option) is not None for option in _OF_THE_WHOLE)
+        return not has_options or self._has_effects(spec.runnable)
+
+    def _has_effects(self, graph: Compiled) -> bool:
+        listed = {*map(leaf, self._declared.effects)}
+        return any(
+            not listed.isdisjoint((name, node_name(name)))
+            or isinstance(spec.runnable, ToolNode)
+            or (isinstance(spec.runnable, CompiledStateGraph) and self._has_effects(spec.runnable))
+            for name, spec in graph.builder.nodes.items()
+        )
 
     def _add_function(
         self, name: str, functions: NodeFunctions, effect: EffectOptions | None, *, trusted: bool
@@ -202,14 +223,16 @@ class Mirror:
             concurrency=self._width,
         )
 
-    def _add_subgraph(self, name: str, graph: Compiled, functions: NodeFunctions) -> "Mirror":
+    def _add_subgraph(self, name: str, functions: NodeFunctions) -> "Mirror":
         spec, setting, strategy = self._specs[name], self._setting, self.strategy
-        for option in ("error_handler_node", "cache_policy", "timeout"):
+        graph = spec.runnable
+        assert isinstance(graph, CompiledStateGraph)
+        for option in _OF_THE_WHOLE:
             if getattr(spec, option) is not None:
                 self._declared.problems.append(
                     self._about(
-                        f"subgraph '{name}' has a {option.removesuffix('_node')}, which is not "
-                        "supported. Give it to the nodes inside"
+                        f"subgraph '{name}' has a {option.removesuffix('_node')}, and effects or "
+                        "tools inside. Give that to its nodes"
                     )
                 )
         inside = replace(
@@ -219,7 +242,7 @@ class Mirror:
             is_nested=True,
         )
         path, options = join(self._path, node_name(name)), {"version": strategy.version}
-        inner = Mirror(strategy.name, graph, inside, self._declared, options, path)
+        inner = Mirror(strategy.name, graph, inside, options, path)
         self.names |= inner.names
         strategy.subgraph(
             node_name(name),
@@ -240,7 +263,7 @@ class Mirror:
         )
         assert isinstance(approval, nodes.Approval)
         approval.shows = functions.shown
-        self.strategy.edge(approval, node)
+        self.strategy.edge(approval.name, node.name)
         self._gated.add(node.name)
 
     def _input_schema(self, declared: Any) -> Json:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from langgraph.types import Command, Send
+from langgraph.types import Command
 from pydantic import BaseModel
 
 from perdure.adapters.langgraph.fields import ROOT
@@ -33,15 +33,15 @@ class NodeFunctions:
 
         async def run(state: GraphState, ctx: Context[Any]) -> None:
             task = state._task(self._own)
-            watcher = Watcher(ctx, effect, runner.setting.read_only, trusted=trusted)
+            watcher = Watcher(ctx, effect, runner.setting.declared, trusted=trusted)
 
             def trial() -> Trial:
                 made = runner.trial(self._name, state._values, state._plan, ctx, watcher)
-                send = Send(self._name, self._input(state)) if task.sent else None
+                send = runner.send(self._name, task, self._input(state)) if task.sent else None
                 return replace(made, send=send, around=watcher.around)
 
             with watcher.gate:
-                _, task.writes = await runner.run(trial, state._values, ctx)
+                _, task.writes = await runner.run(trial, ctx, is_effect=effect is not None)
 
         return run
 
@@ -72,10 +72,10 @@ class NodeFunctions:
         async def run(state: GraphState, ctx: Context[Any]) -> None:
             plan, values = state._plan, state._values
             applied = plan.last is not None and not plan.branch
-            if applied and not (plan.last and plan.last.sent):
+            if applied and not (plan.outward or (plan.last and plan.last.sent)):
                 given = runner.input_of(self._name, Task(node=self._own), values, plan)
-            elif (task := effect_in(plan)).sent:
-                given = self._with_update(runner.fields.tags.read(task.input), task)
+            elif (task := effect_in(plan)).sent or (task.writes and task.writes.outward):
+                given = self._with_update(runner.input_of(self._name, task, values, plan), task)
             else:
                 values = runner.apply(values, [*filter(None, [task.writes])], ends_step=False)
                 given = runner.input_of(self._name, task, values, plan)
@@ -86,6 +86,9 @@ class NodeFunctions:
     def _with_update(self, sent: Any, task: Task) -> Any:
         written = task.writes.update if task.writes else ()
         update = {name: self._runner.fields[name].read(value) for name, value in written}
+        if task.writes and task.writes.outward:  # Its update was for the graph around.
+            outward = self._runner.fields.tags.read(task.writes.outward).update
+            update = dict(outward) if isinstance(outward, dict | BaseModel) else {}
         if isinstance(sent, BaseModel):
             return sent.model_copy(update=update)
         return sent | update if isinstance(sent, dict) else sent

@@ -5,7 +5,7 @@ idle nodes. A checkpointer of its own makes just one task due, and collects its 
 gets its config, its runtime, its retries and its `interrupt` from LangGraph itself.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -33,7 +33,8 @@ class Trial:
     """What one task is given, and then what came of it."""
 
     node: str
-    values: dict[str, Any]
+    values: Mapping[str, Any]
+    """Only those that the task asks for are looked up."""
     step: int = 1
     send: Send | None = None
     answers: Sequence[Any] = ()
@@ -109,11 +110,16 @@ class OneNode:
         )
         for name in (*builder.channels, *builder.managed):
             self._graph.channels[name] = _Held()
-        self._prefix = self._graph.nodes[IDLE].triggers[0].removesuffix(IDLE)
+        self._graph.output_channels = self._graph.stream_channels = []
+        self._triggers = {name: self._graph.nodes[name].triggers[0] for name in copy.nodes}
+        self._targets: dict[str, str] = {channel: name for name, channel in self._triggers.items()}
+        self._prefix = self._triggers[IDLE].removesuffix(IDLE)
 
     def target(self, channel: str) -> str | None:
         """The node that a write to this channel makes due."""
-        return channel.removeprefix(self._prefix) if channel.startswith(self._prefix) else None
+        if not channel.startswith(self._prefix):
+            return None
+        return self._targets.get(channel, channel.removeprefix(self._prefix))
 
     def run(self, trial: Trial) -> Trial:
         with self._running(trial) as (config, options):
@@ -141,10 +147,12 @@ class OneNode:
             yield merge_configs(trial.config, {"configurable": {_TRIAL: trial}}), options
         except ParentCommand as command:
             trial.outward = command.args[0]
+        else:
+            assert trial._written, f"LangGraph has not run '{trial.node}'"
 
     def checkpoint(self, trial: Trial, config: RunnableConfig) -> CheckpointTuple:
-        held: dict[str, Any] = {name: _Box(value) for name, value in trial.values.items()}
-        held |= {TASKS: [trial.send]} if trial.send else {self._prefix + trial.node: None}
+        held: dict[str, Any] = {name: _Box(trial.values, name) for name in trial.values}
+        held |= {TASKS: [trial.send]} if trial.send else {self._triggers[trial.node]: None}
         versions = {"channel_values": held, "channel_versions": dict.fromkeys(held, 1)}
         checkpoint: Any = {**trial._checkpoint, **versions, "versions_seen": {}}
         answers = [(trial._resumed_id, RESUME, [*trial.answers])] if trial._resumed_id else []
@@ -160,7 +168,7 @@ class OneNode:
 
 def _policies(builder: Any, spec: Any) -> dict[str, Any]:
     handler = spec.error_handler_node and builder.nodes[spec.error_handler_node].runnable
-    names = ("retry_policy", "cache_policy", "timeout")
+    names = ("retry_policy", "cache_policy", "timeout", "trace_policy")
     return {name: getattr(spec, name) for name in names} | {
         "error_handler": handler and _Node(handler, handles_errors=True)
     }
@@ -178,6 +186,10 @@ def _show(trial: Trial, part: Any) -> None:
 class _Node(Runnable[Any, Any]):
     def __init__(self, own: Any, *, handles_errors: bool = False) -> None:
         self._own, self._handles_errors = own, handles_errors
+        held = getattr(own, "__dict__", {})
+        code = held.get("func") or held.get("afunc") or type(own)
+        # LangGraph's cache keeps a node's writes under this name.
+        self.__qualname__ = f"{getattr(code, '__module__', '')}.{getattr(code, '__qualname__', '')}"
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         with self._watched(config) as trial:
@@ -202,7 +214,8 @@ class _Node(Runnable[Any, Any]):
 
 @dataclass
 class _Box:
-    value: Any
+    values: Mapping[str, Any]
+    name: str
 
 
 class _Held(BaseChannel[Any, Any, Any]):
@@ -229,7 +242,10 @@ class _Held(BaseChannel[Any, Any, Any]):
     def get(self) -> Any:
         if self._box is None:
             raise EmptyChannelError
-        return self._box.value
+        return self._box.values[self._box.name]
+
+    def is_available(self) -> bool:
+        return self._box is not None
 
     def update(self, values: Sequence[Any]) -> bool:
         return False

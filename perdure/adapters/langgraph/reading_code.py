@@ -47,7 +47,9 @@ def _functions(thing: Any) -> list[FunctionType]:
         seen.add(id(each))
         if isinstance(each, FunctionType):
             pending += filter(None, [getattr(each, "__wrapped__", None)])
-            if not each.__module__.startswith(("langgraph.", "langchain_core.")):
+            if not each.__module__.startswith(
+                ("langgraph.", "langchain_core.", "langchain.agents.factory")
+            ):
                 found.append(each)
                 helpers = (used for used in _used(each) if isinstance(used, FunctionType))
                 pending += [used for used in helpers if used.__module__ == each.__module__]

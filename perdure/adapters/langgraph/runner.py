@@ -2,8 +2,8 @@
 
 import re
 import uuid
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import count
 from types import SimpleNamespace
@@ -13,12 +13,14 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.errors import is_invalid_resume
 from langgraph.graph import END, START
-from langgraph.types import Command, Interrupt, Send
+from langgraph.types import Command, Interrupt, Send, TimeoutPolicy
 from pydantic_core import to_jsonable_python
 
-from perdure.adapters.langgraph.fields import ROOT, Fields, as_messages
+from perdure.adapters.langgraph.fields import ROOT, Fields, Visible, as_messages
 from perdure.adapters.langgraph.one_node import IDLE, Compiled, OneNode, Trial
+from perdure.adapters.langgraph.reading_code import words_in
 from perdure.adapters.langgraph.watcher import Watcher
+from perdure.adapters.options import Declared
 from perdure_activities.user_code import call
 from perdure_protocol import manifest
 from perdure_protocol.decisions import Terms
@@ -44,7 +46,7 @@ _NEVER_THE_SAME = (
 
 def node_name(name: str) -> str:
     """The name that Perdure gives a node. LangGraph allows more."""
-    name = re.sub(r"[^\w.-]", "_", name)
+    name = re.sub(r"[^\w.-]", "_", str.__str__(name))
     taken = name in (manifest.START, manifest.END, manifest.FAN_OUT) or name.endswith(APPROVAL)
     return f"_{name}_" if taken or not re.match(r"(?!\d+$)\w", name) else name
 
@@ -56,7 +58,7 @@ class Setting:
     config: RunnableConfig
     context: Any
     store: Any
-    read_only: Collection[str]
+    declared: Declared
     asynchronous: bool
     stream: bool
     max_steps: int
@@ -89,13 +91,26 @@ class Runner:
     def accumulates(self, field: str) -> bool:
         return self.fields.accumulates(field)
 
+    def own_name(self, node: str) -> str:
+        return self._theirs.get(node, node)
+
+    def takes(self, field: str) -> bool:
+        return field in self.builder.schemas[self.builder.input_schema]
+
+    def may_send_to(self, node: str) -> bool:
+        name, builder = self.own_name(node), self.builder
+        routers = (router for each in builder.branches.values() for router in each.values())
+        code: list[Any] = [r.path for r in routers if r.ends is None or name in r.ends.values()]
+        code += [spec.runnable for spec in builder.nodes.values() if name in (spec.ends or [name])]
+        return any("Send" in words_in(each) for each in code)
+
     def has_routers(self, node: str) -> bool:
         return bool(self.builder.branches.get(self._theirs.get(node, "")))
 
     async def route(self, values: Values, plan: Plan, task: Task, ctx: Context[Any]) -> list[Task]:
         assert task.writes is not None
         node = IDLE if (name := self._theirs[task.node]) == START else name
-        watcher = Watcher(ctx, None, self.setting.read_only)
+        watcher = Watcher(ctx, None, self.setting.declared)
         trial = self.trial(node, values, plan, ctx, watcher)
         trial.send, trial.returned = Send(node, None), self.fields.tags.read(task.writes.extra)
         if ROOT in self.fields:
@@ -104,6 +119,8 @@ class Runner:
             await self._run(self._routers, trial, ctx)
         if trial.interrupt:
             raise PermanentError("its router calls interrupt(). Ask in a node")
+        for name in _in_place(trial):
+            raise PermanentError(f"its router changes field '{name}' in place. Do that in a node")
         return self._tasks(trial)
 
     def resolved(self, values: Values, node: str, changes: dict[str, Json]) -> Writes:
@@ -138,24 +155,24 @@ class Runner:
         self, node: str, values: Values, plan: Plan, ctx: Context[Any], watcher: Watcher
     ) -> Trial:
         setting, own = self.setting, self.fields.tags.read(plan.context)
-        run: RunnableConfig = {"configurable": {"thread_id": ctx.run_id}, "callbacks": [watcher]}
+        thread: RunnableConfig = {"configurable": {"thread_id": ctx.run_id}}
         return Trial(
             node,
             self.visible(values, plan, resumes=bool(ctx._answers)),
             step=plan.step,
-            config=merge_configs(setting.config, run),
+            config=merge_configs(thread, setting.config, {"callbacks": [watcher]}),
             context=next((each for each in (own, setting.context) if each is not None), ctx.deps),
             emit=(lambda data: ctx.emit(_plain(data))) if setting.stream else None,
         )
 
-    def visible(self, values: Values, plan: Plan, *, resumes: bool = False) -> dict[str, Any]:
+    def visible(self, values: Values, plan: Plan, *, resumes: bool = False) -> Visible:
         """LangGraph allows its steps anew after each interrupt."""
         resumed = plan.step if resumes else plan.resumed
         steps = SimpleNamespace(
             step=plan.step, stop=self.setting.max_steps + resumed + bool(resumed)
         )
         managed = {name: kind.get(steps) for name, kind in self.builder.managed.items()}  # type: ignore[arg-type]
-        return self.fields.read(values) | managed
+        return self.fields.read(values, managed)
 
     def input_of(self, node: str, task: Task, values: Values, plan: Plan) -> Any:
         """What LangGraph would call the node with."""
@@ -167,17 +184,21 @@ class Runner:
         given = {name: visible[name] for name in proc.channels if name in visible}
         return proc.mapper(given) if proc.mapper else given
 
+    def send(self, node: str, task: Task, given: Any) -> Send:
+        return Send(node, given, timeout=task.options and TimeoutPolicy(**task.options))
+
     async def run(
-        self, make: Callable[[], Trial], values: Values, ctx: Context[Any]
+        self, make: Callable[[], Trial], ctx: Context[Any], *, is_effect: bool, **about: Json
     ) -> tuple[Trial, Writes]:
-        """Runs trials from `make` until one ends with no question. Call it in the gate."""
-        trial = await self._answered(make, ctx)
+        """Runs trials from `make` until one ends with no question. Call it in the gate.
+
+        Each request shows `about` too.
+        """
+        trial = await self._answered(make, ctx, about)
+        if not is_effect:
+            questions.require_heeded(ctx)
         writes = self._writes(trial, ctx.key)
-        writes.answered = bool(trial.answers)
-        for name, stored in values.items():
-            field = self.fields[name]
-            if isinstance(stored, list | dict) and field.has_changed(trial.values[name], stored):
-                writes.replaced[name] = field.write(trial.values[name])
+        writes.resumed, writes.replaced = bool(trial.answers), _in_place(trial)
         return trial, writes
 
     def returning(self, returned: Any, key: str, *, node: str = IDLE) -> Writes:
@@ -186,7 +207,9 @@ class Runner:
         trial = Trial(IDLE, {}, send=Send(IDLE, None), config=config, returned=returned)
         return self._writes(replace(self._nodes.run(trial), node=node), key)
 
-    async def _answered(self, make: Callable[[], Trial], ctx: Context[Any]) -> Trial:
+    async def _answered(
+        self, make: Callable[[], Trial], ctx: Context[Any], about: dict[str, Json]
+    ) -> Trial:
         """LangGraph would give an answer to whatever is asked now. So the node is first run up to
         each question, to see that it is the one that was answered."""
         answers: list[Any] = []
@@ -203,14 +226,14 @@ class Runner:
             if trial.nested or trial.answers_taken < len(answers):
                 raise PermanentError(_ASKS_INSIDE)
             try:
-                answers = [*answers, questions.ask(ctx, terms := _terms(asked)).answer]
+                answers = [*answers, questions.ask(ctx, terms := _terms(asked, about)).answer]
             except questions.Asking as asking:
                 if not asking.again:
                     raise
                 trial = await self._run(self._nodes, replace(make(), answers=answers), ctx)
                 if trial.interrupt is None:
                     return trial
-                if _terms(trial.interrupt).binding == asking.terms.binding:
+                if _terms(trial.interrupt, about).binding == asking.terms.binding:
                     raise
                 raise PermanentError(_NEVER_THE_SAME) from None
 
@@ -242,10 +265,9 @@ class Runner:
         found = []
         for channel, value in trial.writes:
             if isinstance(value, Send) and channel not in self.fields:
-                if value.timeout is not None:
-                    raise InvalidValue("a Send cannot have a timeout. Give its node one")
                 sent = self._stored(f"what it sends to '{value.node}'", value.arg)
                 found.append(Task(node=node_name(value.node), sent=True, input=sent))
+                found[-1].options = value.timeout and asdict(value.timeout)
             elif (target := self._nodes.target(channel)) is not None:
                 found.append(Task(node=node_name(target)))
         return found
@@ -257,6 +279,11 @@ class Runner:
             raise InvalidValue(f"{what} {error}") from None
 
 
+def _in_place(trial: Trial) -> Values:
+    assert isinstance(trial.values, Visible)
+    return trial.values.changed_in_place()
+
+
 def _ids(key: str) -> Iterator[str]:
     """For messages. They follow from the visit, so that a replay gives the same."""
     return (str(uuid.uuid5(uuid.NAMESPACE_OID, digest(key, number))) for number in count())
@@ -266,11 +293,11 @@ def _plain(value: Any) -> Json:
     return with_sets_sorted(to_jsonable_python(value, fallback=repr, bytes_mode="base64"), value)
 
 
-def _terms(asked: Interrupt[Any]) -> Terms:
+def _terms(asked: Interrupt[Any], about: dict[str, Json]) -> Terms:
     value = _plain(asked.value)
     question = value.get("question") if isinstance(value, dict) else value
     return Terms(
         question=question if isinstance(question, str) else _QUESTION,
-        shown={"value": value},
+        shown={"value": value, **about},
         answer_schema=asked.response_schema or {},
     )

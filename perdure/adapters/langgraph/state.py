@@ -2,6 +2,7 @@
 
 import dataclasses
 import uuid
+import warnings
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import Any, ClassVar
@@ -11,6 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from perdure.adapters.langgraph.fields import ROOT, Fields, as_messages
 from perdure_protocol.errors import InvalidValue
+from perdure_protocol.patches import same
 from perdure_protocol.records import Json
 from perdure_protocol.supersteps import CONTEXT, PLAN, Plan, plan_of, values_of, with_plan
 from perdure_strategies.graph.framework import SuperstepState, Values
@@ -127,22 +129,31 @@ class GraphModel(StateModel[GraphState]):
     # An input
 
     def enter(self, input: Any) -> Json:
+        """For an input that is given in Python. As for `invoke`, it may have more keys."""
         if isinstance(input, GraphState):
             return with_plan(input._values, Plan(context=input._plan.context))
         if not isinstance(input, Mapping):
             return self.first(input)
         input = dict(input)
         context = self.fields.tags.write(input.pop(CONTEXT, None))
-        self._refuse_unknown(input)
+        if unknown := self._unknown(input):
+            warnings.warn(f"Part of an input is ignored: {unknown}.", stacklevel=2)
+        cls = self.fields.builder.state_schema
         for name, given in input.items():
-            if self.fields.tags.is_plain(given):
-                input[name] = self.fields[name].parse(given)
+            if name in self._inputs and self.fields.tags.is_plain(given):
+                parsed = self.fields[name].parse(given)
+                # A model is built anew for each node, out of what was given.
+                input[name] = (
+                    given if isinstance(cls, type) and issubclass(cls, BaseModel) else parsed
+                )
         return self.first(input.get(ROOT) if self._inputs == [ROOT] else input, context)
 
     def accept(self, value: Json, *, validated: bool = False) -> Json:
         if not isinstance(value, dict):
             raise InvalidValue("it must be an object")
         if not validated:
+            if unknown := self._unknown(value):
+                raise InvalidValue(unknown)
             return self.enter(value)
         self._refuse_strays(value, state := self.load(value))
         return self.store(state)
@@ -175,9 +186,9 @@ class GraphModel(StateModel[GraphState]):
             given = {name: v for name, v in given.items() if v is not None or name not in unset}
         return self._updates(given)
 
-    def _refuse_unknown(self, input: Mapping[str, Any]) -> None:
-        if unknown := [name for name in input if name not in self._inputs]:
-            raise InvalidValue(self._lacks(unknown, self._inputs))
+    def _unknown(self, input: Mapping[str, Any]) -> str | None:
+        unknown = [name for name in input if name not in (*self._inputs, CONTEXT)]
+        return self._lacks(unknown, self._inputs) if unknown else None
 
     def _require(self, values: Values) -> None:
         """A class with no default for a field could not be built for any node."""
@@ -212,6 +223,13 @@ class GraphModel(StateModel[GraphState]):
     def amended(self, before: Json, value: Json, built: Collection[str] = ()) -> GraphState:
         if value.get(PLAN) != before.get(PLAN):
             raise InvalidValue(f"'{PLAN}' is Perdure's own")
+        plan = plan_of(before)
+        for task in (*plan.tasks, *plan.pending(plan.tasks)):
+            if task.sent and not task.writes and not same(value, before):
+                raise InvalidValue(
+                    f"'{task.node}' has been sent its input already, so that would not reach it. "
+                    "Go back to the node that sent it"
+                )
         self._refuse_strays(value, state := self.recheck(value))
         return state
 

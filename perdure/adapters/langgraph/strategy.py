@@ -16,7 +16,7 @@ from perdure.adapters.options import Declared, Effects, StrategyOptions
 from perdure_protocol.errors import DefinitionError
 
 _DEFAULT_STEPS = 1_000
-_OF_A_THREAD = ("thread_id", "checkpoint_id", "checkpoint_ns")
+_OF_A_CHECKPOINT = ("checkpoint_id", "checkpoint_ns")
 
 
 def from_langgraph(
@@ -38,7 +38,7 @@ def from_langgraph(
             Any other node is plain, and may run twice.
         read_only: The tools that are safe to repeat. Any other is an effect.
         context: For `runtime.context`. By default, what the strategy's lifespan yields.
-        config: As for `invoke`. The run's id is the `thread_id`.
+        config: As for `invoke`. Unless it has a `thread_id`, that is the run's id.
         stream: Whether to emit the models' text, and what the nodes give their stream writer.
         asynchronous: Whether to run as `ainvoke` does. By default, if any part is only async.
     """
@@ -55,17 +55,17 @@ def from_langgraph(
     declared.raise_problems(name)
     config = merge_configs(graph.config, config)
     given = config.get("configurable", {})
-    config["configurable"] = {key: given[key] for key in given if key not in _OF_A_THREAD}
+    config["configurable"] = {key: given[key] for key in given if key not in _OF_A_CHECKPOINT}
     setting = Setting(
         config=config,
         context=context,
         store=graph.store,
-        read_only=declared.read_only,
+        declared=declared,
         asynchronous=any(_async_parts(graph)) if asynchronous is None else asynchronous,
         stream=stream,
         max_steps=options.get("max_steps") or config.get("recursion_limit") or _DEFAULT_STEPS,
     )
-    mirror = Mirror(name, graph, setting, declared, dict(options))
+    mirror = Mirror(name, graph, setting, dict(options))
     # A name under read_only may be that of a tool which a node calls by itself.
     declared.refuse_unknown(declared.effects, sorted(mirror.names), "node or tool of the graph")
     declared.raise_problems(name)

@@ -14,7 +14,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
-from functools import reduce
+from functools import cache, reduce
 from pathlib import Path, PosixPath
 from typing import Any
 from uuid import UUID
@@ -194,16 +194,24 @@ class Tags:
         at_home = reduce(lambda a, b: getattr(a, b, None), path.split("."), sys.modules.get(module))
         if isinstance(at_home, type):
             return at_home
-        if path not in self._known:
-            loaded = (cls for base in (BaseModel, Enum) for cls in _subclasses(base))
-            if found := [cls for cls in loaded if cls.__qualname__ == path]:
-                self._known[path] = found[-1]
-        return self._known.get(path)
+        if path not in self._known and name not in self._known:
+            anywhere = module == "__main__" or module not in sys.modules
+            for cls in (cls for base in (BaseModel, Enum) for cls in _subclasses(base)):
+                if cls.__qualname__ == path and (anywhere or cls.__module__ == module):
+                    self._known[name] = cls
+        return self._known.get(path) or self._known.get(name)
 
 
 def _set_fields(message: messages.BaseMessage) -> dict[str, Any]:
     held = {**vars(message), **(message.model_extra or {})}
-    return {name: value for name, value in held.items() if value or name == "content"}
+    unset = _defaults(type(message))
+    return {name: value for name, value in held.items() if value or unset.get(name, ...) != value}
+
+
+@cache
+def _defaults(cls: type[BaseModel]) -> dict[str, Any]:
+    optional = {name: field for name, field in cls.model_fields.items() if not field.is_required()}
+    return {name: field.get_default(call_default_factory=True) for name, field in optional.items()}
 
 
 def _subclasses(base: type[Any]) -> Iterator[type]:

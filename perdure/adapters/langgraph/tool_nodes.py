@@ -11,19 +11,21 @@ from langgraph.prebuilt import ToolNode
 from langgraph.runtime import Runtime
 from langgraph.types import Send
 from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
 from perdure.adapters.calls import OTHER, AdaptedCall, AdaptedTool, calls_graph
-from perdure.adapters.langgraph.fields import ROOT
+from perdure.adapters.langgraph.fields import ROOT, refuse_clash
 from perdure.adapters.langgraph.one_node import Trial
 from perdure.adapters.langgraph.reading_code import calls_interrupt
 from perdure.adapters.langgraph.runner import Runner, node_name
 from perdure.adapters.langgraph.state import GraphState
 from perdure.adapters.langgraph.watcher import INTERRUPTS_ITS_EFFECT, Watcher
 from perdure.adapters.options import Declared
-from perdure_protocol.errors import InvalidValue
+from perdure_protocol.errors import InvalidValue, PermanentError
 from perdure_protocol.records import Json, digest
 from perdure_protocol.supersteps import Writes
 from perdure_strategies.context import Context
+from perdure_strategies.graph import questions
 from perdure_strategies.graph.builder import Graph
 from perdure_strategies.state.checks import unfit_fields
 from perdure_strategies.state.model import StateModel
@@ -89,20 +91,50 @@ class ToolCalls:
 
         async def run(call: AdaptedCall, ctx: Context[Any]) -> None:
             state: GraphState = ctx.outer
-            watcher = Watcher(ctx, effect, declared.read_only, of_a_tool=True)
+            ran_with = call.arguments
+
+            def before_the_tool(name: str, arguments: Json) -> None:
+                nonlocal ran_with
+                if effect is not None and not effect.get("asks_first"):
+                    questions.require_heeded(ctx)
+                if (name, arguments) != (tool or name, call.arguments):
+                    self._refuse_change(tool or name, name)
+                    ran_with = arguments if isinstance(arguments, dict) else ran_with
+
+            watcher = Watcher(ctx, effect, declared, before_the_tool=before_the_tool)
 
             def trial() -> Trial:
                 made = runner.trial(self._name, state._values, state._plan, ctx, watcher)
-                made.send = Send(self._name, self._alone(state, call, tool or call.tool))
+                task, alone = (
+                    state._task(node_name(self._name)),
+                    self._alone(state, call, tool or call.tool),
+                )
+                made.send = runner.send(self._name, task, alone)
                 made.adjust = lambda returned: self._adjusted(call, returned)
                 return made
 
             with watcher.gate:
-                ended, writes = await runner.run(trial, state._values, ctx)
+                ended, writes = await runner.run(
+                    trial, ctx, is_effect=effect is not None, arguments=call.arguments
+                )
                 call.finish(self._result(ended, call))
-                call.native = {"call": call.id, "writes": writes.to_json()}
+                call.native = {"call": call.id, "writes": to_jsonable_python(writes.to_json())}
+                call.arguments = to_jsonable_python(ran_with)  # For its undo.
 
         return run
+
+    def _refuse_change(self, planned: str, called: str) -> None:
+        """Nothing records what a middleware makes of a call until the tool has returned."""
+        options = {
+            **self._declared.effects.get(planned, {}),
+            **self._declared.effects.get(called, {}),
+        }
+        for option in ("approval", "reconcile", *(["undo"] * (planned != called))):
+            if options.get(option):
+                raise PermanentError(
+                    f"a middleware changes the call, so its {option} would be for another than "
+                    "the one that runs. It did not run. Make that change in an after_model hook"
+                )
 
     def _alone(self, state: GraphState, call: AdaptedCall, tool: str) -> Any:
         """The node's input for just this call."""
@@ -155,9 +187,10 @@ class ToolCalls:
                 else:
                     joined.update.append((name, value))
             joined.goto += writes.goto
+            refuse_clash(joined.replaced, writes)
             joined.replaced |= writes.replaced
             joined.chose |= writes.chose
-            joined.answered |= writes.answered
+            joined.resumed |= writes.resumed
             joined.follows_edges &= writes.follows_edges
 
     def _writes(self, call: AdaptedCall, key: str) -> Writes:

@@ -2,7 +2,7 @@
 
 import threading
 import traceback
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 from uuid import UUID
@@ -14,10 +14,12 @@ from langgraph.errors import GraphInterrupt, ParentCommand
 from pydantic import ValidationError
 
 from perdure.adapters.gate import Gate
-from perdure.adapters.options import EffectOptions
+from perdure.adapters.options import Declared, EffectOptions
 from perdure_protocol.errors import PermanentError
+from perdure_protocol.records import Json
 from perdure_protocol.usage import Usage
 from perdure_strategies.context import Context, Offline, world_of
+from perdure_strategies.graph.questions import Asking
 
 INTERRUPTS_ITS_EFFECT = (
     "calls interrupt(), so it runs again from its top once it has its answer, and would repeat "
@@ -27,8 +29,8 @@ INTERRUPTS_ITS_EFFECT = (
 
 
 class Watcher(BaseCallbackHandler):
-    """With `of_a_tool`, the gate is around the tool's call. Otherwise `around` puts it around the
-    node, and the tools that the node calls by itself are a part of that."""
+    """With `before_the_tool`, the gate is around a tool's call. Otherwise `around` puts it around
+    the node, and the tools that the node calls by itself are a part of that."""
 
     raise_error = True
     run_inline = True
@@ -38,14 +40,15 @@ class Watcher(BaseCallbackHandler):
         self,
         ctx: Context[Any],
         effect: EffectOptions | None,
-        read_only: Collection[str],
+        declared: Declared,
         *,
         trusted: bool = False,
-        of_a_tool: bool = False,
+        before_the_tool: Callable[[str, Json], None] | None = None,
     ) -> None:
-        """A `trusted` node may call any tool."""
+        """A `trusted` node may call any tool. `before_the_tool` gets its name and arguments."""
         self.gate, self._ctx, self._effect = Gate(effect), ctx, effect or {}
-        self._read_only, self._trusted, self._of_a_tool = read_only, trusted, of_a_tool
+        self._declared, self._trusted, self._before_the_tool = declared, trusted, before_the_tool
+        self._read_only = declared.read_only
         self._tools: dict[UUID, str] = {}
         """The calls that have begun and not ended."""
         self._gated: UUID | None = None
@@ -73,7 +76,9 @@ class Watcher(BaseCallbackHandler):
 
     # Tools
 
-    def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **_: Any) -> None:
+    def on_tool_start(
+        self, serialized: Any, input_str: str, *, run_id: UUID, inputs: Json = None, **_: Any
+    ) -> None:
         name = serialized["name"]
         if not (self.gate.is_effect or self._trusted or name in self._read_only):
             raise self.gate.stop(
@@ -83,9 +88,16 @@ class Watcher(BaseCallbackHandler):
                 )
             )
         with self._lock:
-            if self._of_a_tool and not self._tools:
+            if self._before_the_tool and not self._tools:
+                try:
+                    self._before_the_tool(name, inputs)
+                except (PermanentError, Asking) as error:
+                    raise self.gate.stop(error) from None
                 self.gate.begin()
                 self._gated = run_id
+            elif self._declared.effects.get(name, {}).get("approval"):
+                unasked = f"it calls the tool '{name}' by itself, which needs an approval"
+                raise self.gate.stop(PermanentError(f"{unasked}, and did not run"))
             self._tools[run_id] = name
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:

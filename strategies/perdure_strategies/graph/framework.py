@@ -29,7 +29,7 @@ class SuperstepState(BaseModel):
         if plan.catch_up and node in plan.catch_up.due:
             self._catching_up = self._catching_up or Task(node=node)
             return self._catching_up
-        plan.tasks = plan.tasks[:1] or [Task(node=node)]
+        plan.tasks = plan.tasks or [Task(node=node)]
         plan.tasks[0].node = node
         return plan.tasks[0]
 
@@ -37,6 +37,15 @@ class SuperstepState(BaseModel):
 class Framework(Protocol):
     def apply(self, values: Values, writes: Sequence[Writes], *, ends_step: bool) -> Values:
         """The values after these writes, in order. Raises InvalidValue if they clash."""
+
+    def own_name(self, node: str) -> str:
+        """The framework's name for a node, by which the writes of a superstep are ordered."""
+
+    def takes(self, field: str) -> bool:
+        """Whether the field is part of the graph's input."""
+
+    def may_send_to(self, node: str) -> bool:
+        """Whether some code is seen to give that node inputs of its own."""
 
     def has_routers(self, node: str) -> bool: ...
 

@@ -14,11 +14,17 @@ from perdure_protocol.errors import InvalidValue
 from perdure_protocol.records import Json
 from perdure_strategies.context import Context
 
+_GO_ON = Terms(
+    question="The node no longer asks what was answered, and would go on without that answer. "
+    "May it?"
+)
+
 
 class Asking(BaseException):
     """Stops a node at a question. No `except Exception` can swallow it."""
 
     def __init__(self, terms: Terms, holding: int, *, again: bool) -> None:
+        super().__init__(f"the question {terms.question!r}")
         self.terms = terms
         self.holding = holding
         """How many of the visit's answers came before this question."""
@@ -42,6 +48,20 @@ def ask(ctx: Context[Any], terms: Terms) -> Decision:
         )
     check_size(terms.question, terms.shown)
     raise Asking(terms, index, again=index < len(ctx._answers))
+
+
+def unheeded(ctx: Context[Any]) -> str | None:
+    """The request whose answer the node has not asked for in this attempt. That may be a no."""
+    left = ctx._answers[ctx._asked :]
+    if left and left[-1].binding == _GO_ON.binding:
+        return None
+    return next((e.decision.request for e in left if e.decision.answer is not None), None)
+
+
+def require_heeded(ctx: Context[Any]) -> None:
+    """Call it once the node can ask no more. Raises Asking, for leave to drop such an answer."""
+    if unheeded(ctx):
+        raise Asking(_GO_ON, len(ctx._answers), again=False)
 
 
 def ask_again(ctx: Context[Any], terms: Terms) -> Asking:

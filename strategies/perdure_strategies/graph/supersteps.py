@@ -1,34 +1,28 @@
 """Plans a graph's supersteps: which nodes are due after these. See `protocol/supersteps`."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from perdure_protocol import limits
 from perdure_protocol.errors import Fail, InvalidValue, PermanentError
-from perdure_protocol.manifest import END, FAN_OUT, START, EdgeSpec, Manifest, join, leaf
-from perdure_protocol.supersteps import APPROVAL, Arrivals, CatchUp, Plan, Task, Writes
+from perdure_protocol.manifest import END, FAN_OUT, START, EdgeSpec, Manifest, is_within, join, leaf
+from perdure_protocol.patches import same
+from perdure_protocol.records import Json
+from perdure_protocol.supersteps import (
+    APPROVAL,
+    Arrivals,
+    CatchUp,
+    Plan,
+    Task,
+    Writes,
+    plan_of,
+    task_name,
+    values_of,
+)
 from perdure_strategies.context import Context
-from perdure_strategies.graph.framework import Framework, SuperstepState
-
-
-def task_name(node: str) -> str:
-    """The name of the task that a node of the manifest does, or is the approval of."""
-    return leaf(node).removesuffix(APPROVAL)
-
-
-def pending(plan: Plan, finished: Iterable[Task]) -> list[str]:
-    """The nodes that are sure to be due in a later superstep."""
-    chosen = (to for task in finished if task.writes for to in task.writes.goto)
-    return [*plan.deferred, *(task.node for task in (*plan.carried, *chosen))]
-
-
-@dataclass
-class CaughtUp:
-    """As in `Stepped`."""
-
-    stays: bool | None = None
-    bypassed: list[str] = field(default_factory=list)
+from perdure_strategies.graph.catching_up import MEND, CaughtUp, Ruling, with_approvals
+from perdure_strategies.graph.framework import Framework, SuperstepState, Values
 
 
 @dataclass
@@ -64,7 +58,7 @@ class Supersteps:
 
     async def advance(
         self, node: str, state: SuperstepState, ctx: Context[Any], *, acted: bool
-    ) -> CaughtUp:
+    ) -> CaughtUp | None:
         """Takes the writes that a node has left on its task.
 
         If it has `acted`, its writes are kept even though a router or a reducer fails. The run
@@ -73,11 +67,10 @@ class Supersteps:
         plan, task = state._plan, state._task(leaf(node))
         task.writes = task.writes or Writes()
         plan.graph, plan.last = self.graph, None
-        caught_up = CaughtUp()
+        caught_up = None
         if plan.catch_up and task.node in plan.catch_up.due:
             caught_up = await self._catch_up(state, plan.catch_up, task, ctx)
-        else:
-            plan.catch_up = None
+        elif not plan.catch_up:  # Otherwise this is an outcome that was recorded under a catch-up.
             try:
                 await (self._route(state, task, ctx) if plan.branch else self.gather(state, ctx))
             except (Exception, Fail):
@@ -90,7 +83,9 @@ class Supersteps:
     async def gather(self, state: SuperstepState, ctx: Context[Any]) -> None:
         """Ends a superstep whose tasks have all run. If it raises, the state is as it was."""
         done = [task for task in state._plan.tasks if task.writes is not None]
-        done.sort(key=lambda task: (task.sent, "" if task.sent else task.node))
+        done.sort(
+            key=lambda task: (task.sent, "" if task.sent else self.framework.own_name(task.node))
+        )
         writes = [task.writes for task in done if task.writes is not None]
         plan = state._plan.model_copy(update={"fanned": False, "catch_up": None, "last": None})
         if outward := next((each.outward for each in writes if each.outward), None):
@@ -101,7 +96,7 @@ class Supersteps:
         for task in done:
             await self._route(state, task, ctx, values if len(done) == 1 else None)
         self._plan_next(plan, [each for task in done for each in self._leads_to(task, plan)])
-        plan.resumed = plan.step if any(each.answered for each in writes) else plan.resumed
+        plan.resumed = plan.step if any(each.resumed for each in writes) else plan.resumed
         plan.step += counts
         state._values, state._plan = values, plan
 
@@ -129,7 +124,7 @@ class Supersteps:
         assert task.writes is not None
         found = [*task.writes.goto, *(task.writes.routed or ())]
         if found and not plan.strayed:
-            declared = self._names(e.to for e in self.manifest.edges(join(self.graph, task.node)))
+            declared = {task_name(e.to) for e in self.manifest.edges(join(self.graph, task.node))}
             plan.strayed = any(each.node not in declared for each in found)
         for edge in self._edges(task):
             if not edge.join:
@@ -162,70 +157,86 @@ class Supersteps:
     async def _catch_up(
         self, state: SuperstepState, where: CatchUp, task: Task, ctx: Context[Any]
     ) -> CaughtUp:
-        """The run stays where it is if the node leads there, or if it is only beside its way."""
-        plan, writes = state._plan, task.writes
+        plan, writes, before = state._plan, task.writes, state._values
         assert writes is not None
         if writes.outward:
             plan.tasks = [task]
             await self.gather(state, ctx)
             return CaughtUp(stays=False)
-        values = self.framework.apply(state._values, [writes], ends_step=False)
+        values = self.framework.apply(before, [writes], ends_step=False)
         await self._route(state, task, ctx, values)
-        state._values, node = values, join(self.graph, task.node)
-        where.due.remove(task.node)
+        state._values, ruling = values, Ruling(self.manifest, plan, where, task)
+        changed = {name: each for name, each in values.items() if each is not before.get(name)}
+        self._refuse_to_be_overwritten(ruling.tasks, changed, before)
 
-        waiting = {*where.positions, *(each.node for each in where.finished)}
-        waiting |= {*pending(plan, where.finished), *(n for e in plan.joins for n in e.arrived)}
-        ahead = self._names(self.manifest.after(node))
-        if self.manifest.nodes[node].undeclared and (writes.chose or writes.routed is not None):
-            ahead |= waiting
-        between = {*where.passed} - self._names(self.manifest.before(node, self.graph))
-        known = waiting | between | {*where.due}
-        targets = self._leads_to(task, plan, past=known - {*where.due})
-        led = {each.node for each in targets if not each.sent}
-        led |= {task_name(edge.to) for edge in self._edges(task)}
-        new = [each for each in targets if each.sent or each.node not in known]
-        guarded = ahead & waiting
-        if led & known or not guarded:
-            reached = self.manifest.reachable(self.first(Task(node=name)) for name in led)
-            bypassed = [name for name in where.due if name in ahead - self._names(reached)]
-            where.due = [name for name in where.due if name not in bypassed]
-            plan.carried += new
-            if where.due or where.positions or where.finished:
-                return CaughtUp(True, [join(self.graph, name) for name in bypassed])
-            new = []
-        elif others := sorted({*where.positions} - guarded):
-            raise PermanentError(
-                f"it turns the run away from '{min(guarded)}', while '{others[0]}' is at work "
-                "beside that. Roll the run back to before both, or cancel it"
-            )
-        await self._turn_away(state, where, new, ahead if guarded else set(), ctx)
-        return CaughtUp(stays=False)
+        targets = self._leads_to(task, plan, past=ruling.done)
+        led = [*targets, *(Task(node=task_name(edge.to)) for edge in self._edges(task))]
+        new = [each for each in targets if each.node not in ruling.done]
+        if not ruling.goes_on(led):
+            new += [Task(node=name) for name in ruling.unaffected()]
+            await self._turn_away(state, ruling.tasks, new, ruling.behind, ctx)
+            return CaughtUp(stays=False)
+        plan.carried += [each for each in new if each.node not in where.due]
+        for name in (task.node, *(bypassed := ruling.bypassed(led))):
+            del where.due[name]
+        where.passed.append(task.node)
+        plan.catch_up = where if where.due else None
+        if not (where.due or ruling.tasks):  # It stood at its end.
+            await self.gather(state, ctx)
+            return CaughtUp(stays=False)
+        sent = {join(self.graph, each.node) for each in plan.tasks if each.sent}
+        bypassed = with_approvals(self.manifest, self.graph, bypassed)
+        return CaughtUp(True, bypassed, writes, changed, sent)
+
+    def _refuse_to_be_overwritten(self, tasks: list[Task], changed: Values, before: Values) -> None:
+        """A subgraph that has ended writes back each field as it was given it."""
+        for task in tasks:
+            spec = self.manifest.nodes.get(join(self.graph, task.node))
+            ended = task.writes if spec and spec.kind == "subgraph" else None
+            for name, value in ended.update if ended else ():
+                stale = same(value, before.get(name)) and not same(value, changed.get(name, value))
+                if stale and not self.framework.accumulates(name):
+                    raise PermanentError(
+                        f"it changes '{name}', which the subgraph '{task.node}' has ended with, "
+                        f"and would write back. {MEND}"
+                    )
+
+    def handed_down(self, caught_up: CaughtUp, state: Json) -> Json:
+        """This subgraph's state, with what a catch-up outside it has written. Give each state of
+        the subgraphs around it first."""
+        plan, framework = plan_of(state), self.framework
+        if any(is_within(self.graph, name) for name in caught_up.sent):
+            return state
+        caught_up.sent |= {join(self.graph, each.node) for each in plan.tasks if each.sent}
+        taken = {name: each for name, each in caught_up.changed.items() if framework.takes(name)}
+        added = [
+            e for e in caught_up.writes.update if e[0] in taken and framework.accumulates(e[0])
+        ]
+        replaced = {name: each for name, each in taken.items() if name not in dict(added)}
+        writes = Writes(update=added, replaced=replaced)
+        return state | framework.apply(values_of(state), [writes], ends_step=False)
 
     async def _turn_away(
         self,
         state: SuperstepState,
-        where: CatchUp,
+        tasks: list[Task],
         targets: list[Task],
         left: set[str],
         ctx: Context[Any],
     ) -> None:
         """Ends the superstep without its positions. What has run in it keeps its writes."""
         plan = state._plan
-        for task in where.finished:
+        plan.tasks = [task for task in tasks if task.writes]
+        for task in plan.tasks:
             assert task.writes is not None
             if task.node in left:
-                task.writes.follows_edges, task.writes.goto = False, []
+                task.writes.follows_edges, task.writes.goto, task.writes.routed = False, [], []
             task.writes.goto = [each for each in task.writes.goto if each.node not in left]
-        plan.tasks = where.finished
         plan.carried = [*(each for each in plan.carried if each.node not in left), *targets]
         plan.deferred = [name for name in plan.deferred if name not in left]
         for each in plan.joins:
             each.arrived = [name for name in each.arrived if name not in left]
         await self.gather(state, ctx)
-
-    def _names(self, nodes: Iterable[str]) -> set[str]:
-        return {*map(task_name, nodes)}
 
 
 def _with_arrival(

@@ -46,7 +46,7 @@ class Approvals:
         visit.request = request = visit.request and visit.request.model_copy(deep=True)
         if request and request.decision and not request.decision.approved:
             return []
-        if self.chain.asks_again(visit.node):
+        if self.chain.asks_again(visit.node) and not visit.doubt:
             visit.request, visit.answers, visit.reasked = None, None, True
             return [visit.node]
         visit.verify = request is not None

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from perdure_protocol.errors import Fail, InvalidValue, PerdureError
 from perdure_protocol.manifest import END, START, Manifest, is_within, join, parent
+from perdure_protocol.normal_form import entry
 from perdure_protocol.patches import same
 from perdure_protocol.records import Json
 from perdure_protocol.supersteps import PLAN, plan_of, rebased, values_of, with_plan
@@ -17,7 +18,7 @@ from perdure_strategies.graph.checks import accepts
 from perdure_strategies.graph.nodes import Function, Migration
 from perdure_strategies.graph.program import Program
 from perdure_strategies.migration.meaning import Harm, Shift, shifts
-from perdure_strategies.migration.plans import PlanMove, retyped_fields
+from perdure_strategies.migration.plans import PlanMove, Probe, retyped_fields
 
 Seen = Mapping[Migration, Json]
 """The state that each migration was given. A function in its `nodes=` is called with that state."""
@@ -38,6 +39,8 @@ class Converted:
     old: Json = None
     new: Json = None
     seen: Seen = field(default_factory=dict)
+    left_alone: dict[str, bool] = field(default_factory=dict, compare=False)
+    """What is known so far for `PlanMove.leaves_alone`. A fan-out's branches share it."""
 
 
 class Lead(NamedTuple):
@@ -190,7 +193,7 @@ class Chain:
 
     def convert_branch(self, graph: str, own: Json, base: Converted, schema: Json) -> Converted:
         """Converts the state of a fan-out's branch, with the values of its base."""
-        values = Converted(values_of(base.old), values_of(base.new), base.seen)
+        values = Converted(values_of(base.old), values_of(base.new), base.seen, base.left_alone)
         moved = self._with_plan(graph, rebased(own, base.old), values, schema)
         for task in moved.new[PLAN].get("tasks", ()):  # The new routers are to choose.
             task.get("writes", {}).pop("routed", None)
@@ -208,10 +211,17 @@ class Chain:
         if plan.to_json().keys() <= {"context"}:  # It has yet to start, or it has ended.
             new = with_plan(values.new, plan) if PLAN in old else values.new
             return Converted(old, new, values.seen)
+
+        def leaves_alone(name: str) -> bool:
+            if name not in values.left_alone:
+                values.left_alone[name] = self._leaves_alone(graph, values.old, name, schema)
+            return values.left_alone[name]
+
         move = PlanMove(
             supersteps,
             lambda node: self.rename(node, values.seen),
             lambda each: self._convert_values(graph, each, {}, None, schema).new,
+            leaves_alone,
             values.old,
             values.new,
             self.where(graph),
@@ -221,10 +231,21 @@ class Chain:
         except InvalidValue as fault:
             raise Unmovable(str(fault)) from None
 
-    def _convert_values(
-        self, graph: str, old: Json, seen: Seen, inner: Json, schema: Json
-    ) -> Converted:
-        value, seen = old, dict(seen)
+    def _leaves_alone(self, graph: str, old: Json, name: str, schema: Json) -> bool:
+        was, now = (
+            [entry(each, "properties", dict).get(name), entry(each, "$defs", dict)]
+            for each in (schema, self.program.manifest.graphs[graph].state)
+        )
+        looks: list[str] = []
+        try:
+            converted, _ = self._through_converters(graph, {**old, name: (probe := Probe(looks))})
+        except Unmovable:
+            return False
+        only_there = [each for each, value in converted.items() if value is probe] == [name]
+        return only_there and not looks and was[0] is not None and was == now
+
+    def _through_converters(self, graph: str, old: Json, inner: Json = None) -> tuple[Json, Seen]:
+        value, seen = old, {}
         for migration in self._over(graph):
             seen[migration] = value
             if migration.convert is not None:
@@ -235,8 +256,14 @@ class Chain:
                         f"the migration from version {migration.from_version} returned "
                         f"{type(value).__name__}. It must return the new state as a dict"
                     )
+        return value, seen
+
+    def _convert_values(
+        self, graph: str, old: Json, seen: Seen, inner: Json, schema: Json
+    ) -> Converted:
+        value, its_own = self._through_converters(graph, old, inner)
         try:
-            return Converted(old, self._adopted(graph, old, value, schema), seen)
+            return Converted(old, self._adopted(graph, old, value, schema), {**seen, **its_own})
         except InvalidValue as fault:
             where = self.where(self.home(graph), state=True)
             raise Unmovable(f"{fault}. Convert it in {where}") from None

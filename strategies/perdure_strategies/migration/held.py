@@ -16,7 +16,7 @@ from perdure_protocol.manifest import Manifest, join, parent
 from perdure_protocol.patches import overlay
 from perdure_protocol.position import Frame, Location, all_visits
 from perdure_protocol.records import Json
-from perdure_protocol.supersteps import PLAN, Plan, is_bare, plan_of
+from perdure_protocol.supersteps import PLAN, Plan, plan_of
 from perdure_protocol.values import Handle
 from perdure_strategies.graph.program import Program
 from perdure_strategies.migration.chain import Chain, Unmovable
@@ -256,8 +256,6 @@ def effect_state(chain: Chain, then: Manifest | None, effect: LedgerEntry, value
 
     `then` is the graph that wrote it, if the run's past still has that.
     """
-    if is_bare(value):  # The state before an effect in a branch, of which nothing is read.
-        return value
     program, old = chain.program, re.sub(r"\[\d+\]", "", effect.path)
     node, graph = program.nodes[effect.node], parent(effect.node)
     then = then if then and then.versions == effect.versions else None

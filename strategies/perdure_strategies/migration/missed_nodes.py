@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from perdure_protocol.manifest import BLOCKS, END, Manifest, is_within, leaf, parent
+from perdure_protocol.manifest import BLOCKS, END, Manifest, is_within, join, leaf, parent
 from perdure_protocol.position import Frame
 from perdure_strategies.migration.chain import Chain, Lead, Seen, Unmovable
 from perdure_strategies.migration.lines import position
@@ -48,11 +48,28 @@ class MissedNodes:
         detours = (visit.node for frame in self.frames for visit in frame.stack if visit.detour)
         return self._successors({*detours, *(n for frame in self.frames for n in frame.passed)})
 
+    def renamed(self, nodes: list[str] | None) -> list[str] | None:
+        return [*filter(None, map(self.successor, nodes or ()))] or None
+
+    @cached_property
+    def _before(self) -> set[str]:
+        return {n for frame in self.frames for n in self.old.before(position(frame), frame.graph)}
+
     @cached_property
     def _behind(self) -> set[str]:
         """The nodes in `passed`, and those that the run bypassed on a branch of the old graph."""
-        before = {n for frame in self.frames for n in self.old.before(position(frame), frame.graph)}
-        return self._successors(before) | self.passed
+        return self._successors(self._before) | self.passed
+
+    @cached_property
+    def _of_earlier_laps(self) -> set[str]:
+        """The nodes that follow the run's position in a loop, and that it has passed before."""
+        passed = {node for frame in self.frames for node in frame.passed}
+        stands = {*map(position, self.frames)}
+        later = {name for node in stands & passed for name in self.old.after(node)}
+        detours = {visit.node for frame in self.frames for visit in frame.stack if visit.detour}
+        return (self._successors(later & passed)) - self._successors(
+            self._before | stands | detours
+        )
 
     def catch_ups(self, graph: str, node: str) -> tuple[list[str], list[str]]:
         """The missed nodes before a new position: those to catch up on, and those to skip."""
@@ -62,7 +79,11 @@ class MissedNodes:
         return self.rule_on(graph, {name: self.is_insisted(name, node) for name in way})
 
     def is_insisted(self, name: str, position: str) -> bool:
-        """A bypassed node counts as missed if it is under catch_up, or is now unavoidable."""
+        """A bypassed node counts as missed if it is under catch_up, or is now unavoidable.
+        So does one that has moved from after the position in a lap to before it."""
+        if name in self._of_earlier_laps and position != END:
+            order = self.new.in_order(parent(name))
+            return position in order[order.index(name) :]
         return self.passed.isdisjoint(self.new.within(name)) and (
             name in self._listed or not self.new.avoids({name}, position, parent(name))
         )
@@ -105,12 +126,28 @@ class MissedNodes:
             f"'{holder}' under catch_up in {self.chain.where(graph)}"
         )
 
+    def warn_of_new_routers(self, detours: list[str], position: str) -> None:
+        """A catch-up may only set a flag, on which an older node is now to choose the route."""
+        olds = {self.successor(node): spec for node, spec in self.old.nodes.items() if detours}
+        for detour in detours:
+            way = {*self.new.before(position, parent(detour))} & self.new.after(detour)
+            for name in sorted(way & self.passed & olds.keys()):
+                was, now = (
+                    sum(e.conditional for e in s.edges) for s in (olds[name], self.new.nodes[name])
+                )
+                if now > was:
+                    warning = (
+                        f"'{name}' has a new route to choose, and does not choose again after the "
+                        f"catch-up on '{detour}'. Only a catch-up's own edges can turn a run away"
+                    )
+                    self.chain.warnings[warning] = None
+
     def refuse_repeats(self, acted: Iterable[str], to_run: Iterable[str]) -> None:
         """Raises Unmovable if a done effect lies ahead in the new graph, but not in the old."""
         done = [n for node in acted if node in self.old.nodes for n in self.old.effects(node)]
         ahead = {name for node in to_run for name in self.new.within(node)} if done else set()
         for effect in done:
-            if self.lead(effect).name is None or effect in self._old_ahead:
+            if self.lead(effect).name is None or self._was_ahead(effect):
                 continue
             new = self.successor(effect) or self._namesake(effect, ahead)
             if new in ahead:
@@ -118,6 +155,39 @@ class MissedNodes:
                     f"effect '{effect}' is done, and the new graph would do it again as '{new}'. "
                     f"Map the run's position past it with nodes= in {self.chain.where('')}"
                 )
+            if new is None:
+                self._doubt_renaming(effect, ahead)
+
+    def _was_ahead(self, effect: str) -> bool:
+        """In a loop every node lies ahead. That does not count for one that has been moved from
+        before the run's position in a lap to after it."""
+        if effect not in self._old_ahead:
+            return False
+        for frame in self.frames:
+            at, node = position(frame), _member(effect, frame.graph)
+            new, new_at = self.successor(node), self.successor(at)
+            if new and new_at and new != new_at and parent(new) == parent(new_at):
+                was_before = node in self.old.before(at, frame.graph)
+                moved = was_before and new not in self.new.before(new_at, parent(new))
+                if moved and new_at not in self._successors(self.old.before(node, frame.graph)):
+                    return False
+        return True
+
+    def _doubt_renaming(self, effect: str, ahead: set[str]) -> None:
+        """A done effect is gone, and a new one lies ahead. A graph of Perdure's own has always
+        been let through with that."""
+        graph, known = parent(effect), self._successors(self.old.nodes)
+        fresh = (n for n in sorted(ahead - known) if self.new.nodes[n].kind == "effect")
+        new = next((name for name in fresh if not self.chain.generated(parent(name))), None)
+        if new is None or self.lead(effect).declared or self.old.nodes[effect].outer:
+            return
+        doubt = (
+            f"effect '{effect}' is done and gone, and '{new}' lies ahead, which may be the same. "
+            f"Map it with nodes= in {self.chain.where('')}: to '{new}', or to None if it is not"
+        )
+        if self.old.in_supersteps(graph):
+            raise Unmovable(doubt)
+        self.chain.warnings[doubt] = None
 
     def _namesake(self, effect: str, ahead: set[str]) -> str | None:
         """Finds an effect that moved into or out of a block with no migration to say so."""
@@ -129,3 +199,9 @@ class MissedNodes:
         current = (node for frame in self.frames if (node := position(frame)) != END)
         after = {name for node in current for name in self.old.after(node)}
         return {name for node in after for name in self.old.within(node)}
+
+
+def _member(node: str, graph: str) -> str:
+    """The node of `graph` that is `node`, or has it inside."""
+    inside = node.removeprefix(join(graph, ""))
+    return join(graph, inside.partition("/")[0]) if is_within(node, graph) else ""

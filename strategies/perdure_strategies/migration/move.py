@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from itertools import pairwise
 
 from perdure_protocol.manifest import BLOCKS, END, Manifest, is_within, join, parent
-from perdure_protocol.position import Block, Frame, Visit
+from perdure_protocol.position import Block, Frame, Visit, decisions_counted_on
 from perdure_protocol.results import Moved
-from perdure_protocol.supersteps import is_branch
+from perdure_protocol.supersteps import APPROVAL, is_branch
 from perdure_strategies.migration import approvals, lines
 from perdure_strategies.migration.blocks import Blocks, no_source
 from perdure_strategies.migration.chain import Chain, Converted, Seen, Unmovable
@@ -27,12 +27,18 @@ def migrate(
     """Moves a run to the chain's graph, or raises Unmovable. It changes none of its arguments."""
     mover = _Mover(old, chain, load, save)
     top = mover.line(root, "", Converted()) if root else None
+    moved = top.frame if top else None
+    for node in filter(chain.asks_again, decisions_counted_on(mover.new, moved)):
+        raise Unmovable(
+            f"it has gone on from the answer at '{node}', which cannot be asked again by itself. "
+            "Roll the run back to that node"
+        )
     seen = top.scope.seen if top else {}
     names = {node: _ledger_name(chain, node, seen) for node in old.nodes}
     names |= {node: _undoer(old, chain, node, seen) for node in owed}
     return Moved(
         manifest=chain.program.manifest,
-        root=top.frame if top else None,
+        root=moved,
         renames={node: new for node, new in names.items() if new not in (node, END)},
         notes=list(mover.notes),
     )
@@ -122,7 +128,7 @@ class _Mover:
                 old, f"'{node}', which starts {repr(child) if child else 'no run'}"
             )
             visit.child = None
-        visit.answered = old.answered and missed.successor(old.answered)
+        visit.decided = missed.renamed(old.decided)
         if now != "approval":
             self.note("asks again at", self.approvals.carry_questions(visit))
         elif old.request is not None:
@@ -179,7 +185,7 @@ class _Mover:
             if source is not None:
                 level.frame.decision = approvals.renamed(source.decision, missed)
                 level.frame.error = source.error
-                level.frame.answered = source.answered and missed.successor(source.answered)
+                level.frame.decided = missed.renamed(source.decided)
 
     def _carry_detours(self, levels: list[lines.Level], missed: MissedNodes) -> None:
         """Keeps detours: catch-ups from an earlier migration, and approvals being asked again."""
@@ -224,15 +230,22 @@ class _Mover:
             return self._catch_up_in_supersteps(level, missed)
         detours, skipped = missed.catch_ups(graph, level.position)
         self._add_detours(level.frame, detours, skipped, self.new.before(level.position, graph))
+        missed.warn_of_new_routers(detours, level.position)
         return set(detours)
 
     def _catch_up_in_supersteps(self, level: lines.Level, line: MissedNodes) -> set[str]:
-        if is_branch(level.scope.new):  # The frame around it catches up for all its branches.
+        if is_branch(level.scope.new):  # The frame around it catches up on the rest.
+            if (approval := level.position + APPROVAL) in self.new.nodes:
+                way = {approval: line.is_insisted(approval, level.position)}
+                self._add_detours(level.frame, *line.rule_on(level.frame.graph, way), [approval])
             return set()
         positions = Positions(level, line, self.landing.load)
+        positions.refuse_merged_branches()
         detours, skipped = positions.catch_ups()
         order = self.new.in_order(level.frame.graph)
         self._add_detours(level.frame, detours, skipped, order, positions.acted())
+        for position in sorted(positions.here):
+            positions.missed.warn_of_new_routers(detours, position)
         positions.save_plan(skipped, self.landing.save)
         acted = [node for frame in positions.missed.frames for node in frame.acted]
         positions.missed.refuse_repeats(acted, positions.ahead(detours))

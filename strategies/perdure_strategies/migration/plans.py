@@ -5,6 +5,7 @@ It holds names of nodes, the inputs of tasks, and writes that have yet to be app
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from perdure_protocol.errors import InvalidValue, PerdureError
 from perdure_protocol.manifest import END, is_within, join
@@ -26,6 +27,8 @@ class PlanMove:
     new: Supersteps
     rename: Callable[[str], str | None]
     convert: Callable[[Values], Values]
+    leaves_alone: Callable[[str], bool]
+    """Whether a field is sure to stay as it is, whatever it holds. That spares a conversion."""
     before: Values
     after: Values
     where: str
@@ -106,8 +109,10 @@ class PlanMove:
         update = []
         for field, value in writes.update:
             update += (written := self._written(field, value))
-            reduced = any(self.new.framework.accumulates(name) for name, _ in written)
-            if reduced and written != [(field, value)]:
+            # A write that equals its field's value does not show where that field has gone.
+            heirs = self.after.keys() - self.before.keys() if field not in self.after else ()
+            names = [name for name, _ in written] or heirs
+            if written != [(field, value)] and any(map(self.new.framework.accumulates, names)):
                 raise InvalidValue(
                     f"what '{node}' wrote to '{field}' has yet to meet its reducer, and cannot be "
                     f"converted. {_FINISH}"
@@ -119,6 +124,8 @@ class PlanMove:
 
     def _written(self, field: str, value: Json) -> list[tuple[str, Json]]:
         """What a write of that value would be to the converted state."""
+        if self.leaves_alone(field):
+            return [(field, value)]
         converted = self.convert({**self.before, field: value})
         return [
             (name, each)
@@ -141,3 +148,23 @@ def retyped_fields(old: Values, new: Values, was: Json, now: Json) -> list[str]:
         and (old.get(name) is None or has_valid_fields({name: old[name]}, was))
         and not (name in old and same(old[name], value) and not was)
     ]
+
+
+class Probe:
+    """Stands for any value of a field, and notes whether a converter looks at it."""
+
+    def __init__(self, looks: list[str]) -> None:
+        self._looks = looks
+
+    def __deepcopy__(self, memo: object) -> "Probe":
+        return self
+
+    def __getattribute__(self, name: str) -> Any:
+        if name != "__deepcopy__":
+            object.__getattribute__(self, "_looks").append(name)
+        return object.__getattribute__(self, name)
+
+    def _look(self, *_: object) -> Any:
+        raise TypeError(self._looks)
+
+    __bool__ = __eq__ = __format__ = __repr__ = __len__ = __iter__ = __int__ = __float__ = _look

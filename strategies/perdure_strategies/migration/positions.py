@@ -4,13 +4,23 @@ A node can be missed in two more ways there. It may lie beside the run's way, on
 a node that the run has passed. Or a route that is not declared may lead to it.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from perdure_protocol.manifest import END, START, EdgeSpec, Manifest, join, leaf, parent
 from perdure_protocol.position import Block, Frame, Visit
-from perdure_protocol.supersteps import Arrivals, CatchUp, Plan, Task, plan_of, values_of, with_plan
-from perdure_strategies.graph.supersteps import pending, task_name
+from perdure_protocol.supersteps import (
+    APPROVAL,
+    Arrivals,
+    CatchUp,
+    Plan,
+    Task,
+    plan_of,
+    task_name,
+    values_of,
+    with_plan,
+)
 from perdure_strategies.migration import lines
 from perdure_strategies.migration.chain import Unmovable
 from perdure_strategies.migration.missed_nodes import MissedNodes
@@ -26,34 +36,38 @@ class Positions:
         self._old, self._new, self._graph = line.old, line.new, level.frame.graph
         self._planner = line.chain.program.supersteps[self._graph]
         self._plan = plan_of(level.scope.new) if level.scope.new else Plan()
-        self._active, self._finished = self._tasks()
-        self._pending = {self._first(name) for name in pending(self._plan, self._finished)}
+        self._active, self._tasks = self._superstep()
+        self._finished = [task for task in self._tasks if task.writes]
+        self._pending = {*map(self._planner.first, self._plan.pending(self._finished))}
         self._ran = {join(self._graph, task.node) for task in self._finished} & {*self._new.nodes}
         self.here = self._active | self._pending | self._ran
         self.missed = MissedNodes(self._old, self._chain, self._old_frames(line), line.seen)
 
-    def _first(self, name: str) -> str:
-        return self._planner.first(Task(node=name))
-
-    def _tasks(self) -> tuple[set[str], list[Task]]:
-        """The nodes that this superstep has yet to finish, and the tasks that it has."""
-        visit, tasks, active = lines.own_visit(self._level.frame), [], set()
-        if visit is None or self._new.nodes[visit.node].kind != "fan_out":
-            return {visit.node} if visit else set(), []
-        if (block := visit.block) is None:
+    def _superstep(self) -> tuple[set[str], list[Task]]:
+        """The nodes that this superstep has yet to finish, and all its tasks."""
+        if (visit := lines.own_visit(self._level.frame)) is None:
+            return set(), []
+        if self._new.nodes[visit.node].kind != "fan_out":
+            return {visit.node}, [_at(visit, self._plan)]
+        branches: list[tuple[str | None, Task]]
+        if visit.block is None:
             tasks = self._plan.tasks or (self._planner.entry if self._plan.step == 1 else [])
+            branches = [(None, task) for task in tasks]
         else:
-            active = {own.node for own in map(lines.own_visit, block.frames.values()) if own}
-            tasks = [*self._of_branches(block)]
-        active |= {self._planner.first(task) for task in tasks if task.writes is None}
-        return active & {*self._new.nodes}, [task for task in tasks if task.writes is not None]
+            branches = [*self._branches(visit.block)]
+        active = {at or self._planner.first(task) for at, task in branches if not task.writes}
+        return active & {*self._new.nodes}, [task for _, task in branches]
 
-    def _of_branches(self, block: Block) -> Iterator[Task]:
-        ended = [f.state for f in block.frames.values() if lines.own_visit(f) is None]
-        for state in filter(None, [*ended, *(result.state for result in block.results.values())]):
-            yield from (task for task in plan_of(self._load(state)).tasks if task.writes)
-        for state in filter(None, map(block.state, range(block.started, block.count))):
-            yield from plan_of(self._load(state)).tasks
+    def _branches(self, block: Block) -> Iterator[tuple[str | None, Task]]:
+        """Each task, with the node at which its branch stands, if it does."""
+        for index in range(block.count):
+            child = block.frames.get(index) or block.results.get(index)
+            state = child.state if child else block.state(index)
+            plan = plan_of(self._load(state)) if state else Plan()
+            if isinstance(child, Frame) and (visit := lines.own_visit(child)):
+                yield visit.node, _at(visit, plan)
+            else:
+                yield from ((None, task) for task in plan.tasks if task.writes or not child)
 
     def _old_frames(self, line: MissedNodes) -> list[Frame]:
         """The line's frames, and one more for each position and each branch."""
@@ -93,7 +107,26 @@ class Positions:
                     way[name] = way.get(name) or self.missed.is_insisted(name, position)
         way |= dict.fromkeys(self._beside(), True)
         way |= dict.fromkeys(self._by_undeclared_routes(way), True)
-        return self.missed.rule_on(self._graph, way)
+        if self._plan.fanned:  # Each branch is asked about its own input.
+            way = {n: way[n] for n in way if n.removesuffix(APPROVAL) not in self._active}
+        detours, skipped = self.missed.rule_on(self._graph, way)
+        for node in filter(self._may_be_sent, detours):
+            raise Unmovable(
+                f"'{node}' may be meant to run for each of several inputs that it is sent, and a "
+                f"catch-up runs once, on the state. List it under skip in "
+                f"{self._chain.where(self._graph)}, or let the run finish on its own version"
+            )
+        return detours, skipped
+
+    def _may_be_sent(self, node: str) -> bool:
+        if self._new.nodes[node].kind == "approval" or any(
+            task_name(edge.to) == leaf(node) and not edge.conditional
+            for source in (START, *self._members)
+            if not source.endswith(APPROVAL)
+            for edge in self._edges(self._new, self._graph, source)
+        ):
+            return False
+        return self._planner.framework.may_send_to(leaf(node))
 
     def _beside(self) -> Iterator[str]:
         """The targets of edges that a passed node did not have, and would have taken."""
@@ -172,6 +205,32 @@ class Positions:
         sources = self.here | ({*detours} - on_the_way)
         return {name for node in sources for name in self._new.after(node)}
 
+    def refuse_merged_branches(self) -> None:
+        """A branch that is mapped to another's node, or to a later one, would run that twice."""
+        names = Counter(task.node for task in self._tasks if not task.sent)
+        for name in (task.node for task in self._tasks if not (task.sent or task.writes)):
+            if names[name] > 1:
+                raise Unmovable(
+                    f"two of its branches would both be at '{name}'. Map one of them to END in "
+                    f"{self._chain.where(self._graph)}, to drop it"
+                )
+        own = self._level.old and lines.own_visit(self._level.old)
+        if not (own and own.block and own.block.kind == "fan_out"):
+            return
+        stood = {lines.position(frame) for frame in own.block.frames.values()}
+        stood |= {*map(own.block.first, range(own.block.started, own.block.count))}
+        for old in sorted(stood - {END}):
+            new = self.missed.successor(old)
+            merged = any(
+                self.missed.successor(node) == new for node in self._old.nodes.keys() - {old}
+            )
+            leading = (at for at in sorted(self.here - {new}) if new in self._new.after(at))
+            if new not in (None, old) and merged and (other := next(leading, None)):
+                raise Unmovable(
+                    f"its branch at '{old}' would go to '{new}', to which '{other}' leads as well. "
+                    f"Map '{old}' to END in {self._chain.where(self._graph)}, to drop that branch"
+                )
+
     def acted(self) -> list[str]:
         """The blocks and effects of this superstep that have acted, or may have."""
         own = lines.own_visit(self._level.frame)
@@ -189,12 +248,26 @@ class Positions:
         due = [visit.node for visit in frame.stack if visit.detour == "catch_up"]
         if due := [leaf(node) for node in due if self._new.nodes[node].kind != "approval"]:
             plan.catch_up = CatchUp(
-                due=due,
+                due={name: self._passed_since(join(self._graph, name)) for name in due},
                 passed=sorted({*map(task_name, frame.passed)}),
-                positions=sorted({*map(task_name, self._active)}),
-                finished=self._finished,
+                tasks=self._tasks if plan.fanned else [],
             )
+            plan.tasks = [] if plan.fanned else self._tasks
         frame.state = save(with_plan(values_of(self._level.scope.new), plan), frame.state)
+
+    def _passed_since(self, node: str) -> list[str]:
+        """The nodes that the run has passed since it last left one that now leads to `node`."""
+        order, way = [*self._level.frame.passed], [node]
+        skipped = {*order} - self._passed
+        for name in way:
+            if name not in order or name in skipped or name == node:
+                way += {n for n in self._members if name in (e.to for e in self._new.edges(n))} - {
+                    *way
+                }
+        places = [order.index(name) for name in way[1:] if name in order and name not in skipped]
+        if places:
+            return sorted({*map(task_name, order[max(places) + 1 :])})
+        return sorted({*map(task_name, {*order} - {*self._new.before(node, self._graph)})})
 
     def _joins(self, skipped: list[str]) -> Iterator[Arrivals]:
         """A source that has joined only now has arrived, if it ran after its target last did."""
@@ -214,6 +287,12 @@ class Positions:
         edges = ((n, e) for n, spec in self._old.nodes.items() for e in spec.edges if e.join)
         name = task_name(target)
         return {lead(node) for node, edge in edges if task_name(lead(edge.to) or "") == name}
+
+
+def _at(visit: Visit, plan: Plan) -> Task:
+    """The task that a visit is for. A migration may have moved it to another node."""
+    task = plan.tasks[0] if plan.tasks else Task(node="")
+    return task.model_copy(update={"node": task_name(visit.node)})
 
 
 def undeclared(node: str) -> str:

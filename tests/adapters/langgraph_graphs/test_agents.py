@@ -12,12 +12,12 @@ from langchain.agents.middleware import (
     ToolRetryMiddleware,
     wrap_tool_call,
 )
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
-from langchain_core.tools import tool
+from langchain_core.tools import InjectedToolCallId, tool
 from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode, ToolRuntime, tools_condition
+from langgraph.prebuilt import InjectedState, ToolNode, ToolRuntime, tools_condition
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
@@ -304,3 +304,122 @@ async def test_a_replay_asks_no_model_and_pays_nothing(harness, desk):
     [replayed] = (await harness.replay(strategy, ids=[run.id], recorded_nodes=["model"])).runs
     assert replayed.verdict == "same", replayed.reason
     assert (len(desk.standin.requests), desk.paid) == (2, [500])
+
+
+@pytest.mark.parametrize("build", [Desk.agent, Desk.by_hand])
+async def test_calls_that_ask_the_same_at_once_each_get_their_own_answer(harness, desk, build):
+    @tool
+    def refund(cents: int) -> str:
+        """Pays money back."""
+        return str(interrupt("Pay?") and desk.paid.append(cents))
+
+    desk.tools, desk.wanted = [refund], [("refund", {"cents": cents}) for cents in (1, 2, 3)]
+    run = await harness.start(adapted(build(desk), effects={"refund": {"asks_first": True}}), ASKED)
+    first, second, third = (await run.wait()).approvals
+    assert second.shown == {"value": "Pay?", "arguments": {"cents": 2}}
+    await run.approve(request=second.id, answer=True)
+    assert [each.id for each in (await run.wait()).approvals] == [first.id, third.id]
+    await run.approve(request=first.id, answer=False)
+    await run.approve(request=third.id, answer=True)
+    await run.result()
+    assert desk.paid == [2, 3]
+
+
+@wrap_tool_call
+def in_cents(request, handler):
+    call = request.tool_call
+    return handler(
+        request.override(tool_call={**call, "args": {"cents": call["args"]["cents"] * 100}})
+    )
+
+
+@pytest.mark.parametrize("option", [{"approval": True}, {"reconcile": lambda: None}])
+async def test_a_middleware_does_not_change_a_call_behind_its_record(harness, desk, option):
+    desk.wanted = desk.wanted[1:]
+    strategy = adapted(desk.agent(middleware=[in_cents]), effects={"refund": option})
+    run = await harness.start(strategy, ASKED)
+    if (await run.wait()).approvals:
+        await run.approve()
+    assert f"a middleware changes the call, so its {min(option)}" in await blocked(run)
+    assert not desk.paid
+
+
+async def test_an_undo_gets_the_arguments_that_a_middleware_gave_the_tool(harness, desk):
+    desk.wanted, undone = desk.wanted[1:], []
+    effects = {"refund": {"undo": lambda cents: undone.append(cents)}}
+    run = await harness.start(adapted(desk.agent(middleware=[in_cents]), effects=effects), ASKED)
+    await run.result()
+    await run.rollback(to=0)
+    await run.wait()
+    assert undone == desk.paid[:1] == [50_000]
+
+
+async def test_what_is_injected_into_a_tool_is_no_change_of_its_call(harness, desk):
+    @tool
+    def refund(
+        cents: int,
+        runtime: ToolRuntime,
+        state: Annotated[dict, InjectedState],
+        id: Annotated[str, InjectedToolCallId],
+    ) -> str:
+        """Pays money back."""
+        return str(desk.paid.append(cents))
+
+    desk.tools[1] = refund
+    run = await harness.start(adapted(desk.agent(), effects={"refund": {"approval": True}}), ASKED)
+    await asked(run)
+    await run.approve()
+    await run.result()
+    assert desk.paid == [500]
+
+
+async def test_a_tool_that_needs_an_approval_does_not_run_inside_another(harness, desk):
+    @tool
+    def delegate() -> str:
+        """Has someone else pay."""
+        return str(desk.tools[1].invoke({"cents": 500}))
+
+    desk.tools, desk.wanted = [*desk.tools, delegate], [("delegate", {})]
+    run = await harness.start(adapted(desk.agent(), effects={"refund": {"approval": True}}), ASKED)
+    assert "calls the tool 'refund' by itself, which needs an approval" in await blocked(run)
+    assert not desk.paid
+
+
+async def test_a_no_is_not_dropped_because_a_middleware_no_longer_asks(harness, desk):
+    asks, desk.wanted = [True], desk.wanted[1:]
+
+    @wrap_tool_call
+    def review(request, handler):
+        if asks and not interrupt("Pay?"):
+            return ToolMessage("No.", tool_call_id=request.tool_call["id"])
+        return handler(request)
+
+    run = await harness.start(adapted(desk.agent(middleware=[review])), ASKED)
+    await asked(run)
+    asks.clear()
+    await run.approve(answer=False)
+    assert "no longer asks" in (await run.wait()).approvals[0].question
+    assert not desk.paid
+
+
+async def test_two_calls_that_change_a_field_in_place_do_not_lose_a_change(harness, desk):
+    class Shop(MessagesState):
+        cart: list
+
+    @tool
+    def total(order: int, state: Annotated[dict, InjectedState]) -> None:
+        """Adds to the cart."""
+        state["cart"].append(order)
+
+    both = [{"name": "total", "args": {"order": n}, "id": str(n)} for n in (1, 2)]
+    graph = graph_of({"tools": ToolNode([total])}, "START tools", state=Shop).compile()
+    given = {"cart": [], "messages": [AIMessage("", tool_calls=both)]}
+    assert "changed field 'cart' in place" in await blocked(
+        await harness.start(adapted(graph), given)
+    )
+
+
+async def test_a_new_version_of_an_agent_has_no_route_to_declare(harness, desk):
+    options = {"effects": {"refund": {"approval": True}}}
+    await asked(await harness.start(adapted(desk.agent(), **options), ASKED))
+    assert not (await harness.check(adapted(desk.agent(), version=2, **options))).findings

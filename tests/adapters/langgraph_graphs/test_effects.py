@@ -1,5 +1,6 @@
 """Nothing in LangGraph repeats or hides an effect, and a rollback knows what each one did."""
 
+import json
 from typing import Annotated, Literal, TypedDict
 
 import pytest
@@ -194,6 +195,57 @@ async def test_an_input_is_not_set_behind_the_plans_back(harness, paid):
     assert "'__plan__' is Perdure's own" in refusal.reason
 
 
+def sent_once(paid, **options):
+    builder = graph_of({"pay": paying(paid)}, "START load")
+    builder.add_conditional_edges("load", lambda s: [Send("pay", {"amount": s["amount"]})], ["pay"])
+    return from_langgraph("g", builder.compile(), effects={"pay": options})
+
+
+async def test_a_change_that_would_not_reach_a_sent_task_is_refused(harness, paid):
+    run = await harness.start(sent_once(paid), {"amount": 5})
+    await run.result()
+    refusal = await run.rollback(to="pay", repeat=["pay"], set={"amount": 7})
+    assert "'pay' has been sent its input already" in refusal.reason
+
+
+async def test_a_sole_sent_task_does_not_reuse_what_was_kept_for_another_input(harness, paid):
+    run = await harness.start(sent_once(paid), {"amount": 5})
+    await run.result()
+    await run.rollback(to="load", keep=["pay"], set={"amount": 7})
+    assert "it was kept, but for another input" in await blocked(run)
+    assert paid == [5]
+
+
+async def test_an_undo_gets_what_its_effect_wrote_for_the_graph_around(harness):
+    undone, update = [], {"amount": 7}
+    desk = graph_of(
+        {"pay": lambda state: Command(graph=Command.PARENT, update=update)}, "START pay"
+    )
+    graph = graph_of({"desk": desk.compile()}, "START desk").compile()
+    effects = {"pay": {"undo": lambda state: undone.append(state["amount"])}}
+    run = await harness.start(from_langgraph("g", graph, effects=effects), {"amount": 5})
+    await run.result()
+    await run.rollback(to=0)
+    await run.wait()
+    assert undone == [7]
+
+
+async def test_an_export_holds_the_state_once_for_all_the_effects_of_a_fan_out(harness):
+    undone, bulk = [], "x" * 50_000
+    nodes = {"pay": lambda n: None, "book": lambda state: None, "ask": asks_and_pays}
+    builder = graph_of(nodes, "START load book ask", "pay")
+    builder.add_conditional_edges("load", lambda s: [Send("pay", n) for n in range(10)], ["pay"])
+    effects = {"pay": {"undo": undone.append}, "book": {"undo": lambda s: undone.append(s["ok"])}}
+    run = await harness.start(from_langgraph("g", builder.compile(), effects=effects), {"ok": bulk})
+    await run.wait()
+    exported = await run.export()
+    assert json.dumps(exported).count(bulk) == 2
+    copy = await harness.import_checkpoint(exported, id="copy")
+    await copy.cancel(undo=True)
+    await copy.wait()
+    assert {*undone} == {*range(10), bulk}
+
+
 # What is refused
 
 
@@ -218,7 +270,7 @@ class Custom(TypedDict):
 
 
 LINE = graph_of({}, "START pay")
-SUBGRAPH = {"pay": LINE.compile()}
+SUBGRAPH = {"desk": LINE.compile()}
 
 
 @pytest.mark.parametrize(
@@ -245,9 +297,9 @@ SUBGRAPH = {"pay": LINE.compile()}
         (graph_of({}, "START a", state=Custom).compile(), {}, "'value' is a Own"),
         (graph_of({"a": LINE.compile(True)}, "START a").compile(), {}, "in 'a', checkpointer=True"),
         (
-            graph_of(SUBGRAPH, "START pay", pay={"error_handler": lambda state: None}).compile(),
-            {},
-            "subgraph 'pay' has a error_handler",
+            graph_of(SUBGRAPH, "START desk", desk={"error_handler": lambda state: None}).compile(),
+            {"effects": ["pay"]},
+            "subgraph 'desk' has a error_handler, and effects or tools inside",
         ),
         (graph_of({}, "START a? a!").compile(), {}, "would both be named 'a_'"),
     ],

@@ -131,6 +131,8 @@ def seeds(quick, all):
 @seeds(16, 400)
 async def test_a_drawn_graph_ends_as_it_does_natively_and_pays_the_same(seed):
     async with Harness() as harness:
+        if seed % 2:  # It continues as new at almost every job.
+            harness._services.segment_events = 5
         assert await scenario_of(seed)(harness) == natively(seed)
 
 

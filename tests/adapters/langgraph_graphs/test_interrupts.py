@@ -1,6 +1,7 @@
 """`interrupt` opens a request, whose answer counts once, and only for what the person saw."""
 
 from itertools import count
+from typing import TypedDict
 
 import pytest
 from langgraph.func import task
@@ -200,3 +201,86 @@ async def test_interrupt_before_is_an_approval_that_guards_its_effect(harness, p
     await run.approve()
     await run.result()
     assert paid == [5, 5]
+
+
+@pytest.mark.parametrize("goes_on", [True, False])
+async def test_a_no_is_not_dropped_because_the_node_no_longer_asks(harness, goes_on):
+    limit = [1]
+    nodes = {"review": lambda state: review(state) if state["amount"] > limit[0] else {"ok": True}}
+    run = await start(harness, nodes, "START review pay")
+    await asked(run)
+    limit[0] = 100
+    await run.approve(answer=False)
+    [request] = (await run.wait()).approvals
+    assert "no longer asks what was answered" in request.question
+    await (run.approve() if goes_on else run.reject())
+    assert (await run.wait()).status == ("completed" if goes_on else "rejected")
+
+
+async def test_an_effect_that_no_longer_asks_is_said_to_have_had_no_answer(harness):
+    asks = [True]
+    nodes, effects = {"pay": lambda state: review(state) if asks else None}, {"asks_first": True}
+    run = await start(harness, nodes, "START pay", effects={"pay": effects})
+    [request] = (await run.wait()).approvals
+    asks.clear()
+    await run.approve(answer=False)
+    [warning] = (await run.wait()).warnings
+    assert f"the answer to {request.id} had no say" in warning
+
+
+async def test_subgraphs_that_ask_the_same_at_once_each_get_their_own_answers(harness):
+    ask = {"ask": lambda state: {"log": [interrupt("First?"), interrupt("Second?")]}}
+    desk = graph_of(ask, "START ask", state=TypedDict("Desk", {"log": list})).compile()
+    run = await start(harness, {"a": desk, "b": desk}, "START a", "START b")
+    for node, answer in [("b/ask", 3), ("a/ask", 1), ("a/ask", 2), ("b/ask", 4)]:
+        [request] = [each for each in (await run.wait()).approvals if each.node == node]
+        await run.approve(request=request.id, answer=answer)
+    assert (await run.result()).log == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("before", [None, ["review"]], ids=["interrupt", "interrupt_before"])
+async def test_a_decision_counts_for_a_rollback_even_after_another_effect(harness, before):
+    nodes, effects = {} if before else {"review": review}, ["note", "pay"]
+    compile = {"interrupt_before": before}
+    run = await start(harness, nodes, "START review note pay", compile=compile, effects=effects)
+    await asked(run)
+    await run.approve(**({} if before else {"answer": True}))
+    await run.result()
+    refusal = await run.rollback(to="pay", repeat=["pay"], set={"amount": 5000})
+    assert "counts on the answer that was given at 'review" in refusal.reason
+
+
+async def test_an_open_question_of_one_branch_does_not_stand_for_anothers_answer(harness):
+    builder = graph_of({"ask": lambda n: {"log": [interrupt(n)]}}, "START load", "ask pay")
+    builder.add_conditional_edges("load", lambda s: [Send("ask", 1), Send("ask", 2)], ["ask"])
+    run = await harness.start(from_langgraph("g", builder.compile(), effects=["pay"]), {})
+    await run.approve(request=(await run.wait()).approvals[0].id, answer=True)
+    refusal = await run.rollback(to=(await run.wait()).step)
+    assert "counts on the answer that was given at 'ask'" in refusal.reason
+
+
+@pytest.mark.parametrize("how", ["import", "ask_again"])
+async def test_an_effect_in_doubt_keeps_the_answer_on_which_it_began(harness, how):
+    keys = []
+
+    def pay(state):
+        interrupt("Pay?")
+        keys.append(current().key)
+        if len(keys) == 1:
+            raise TimeoutError
+
+    graph = graph_of({"pay": pay}, "START pay").compile()
+    effects = {"pay": {"asks_first": True, "idempotent": True, "retries": 0}}
+    run = await harness.start(from_langgraph("g", graph, effects=effects), {})
+    await asked(run)
+    await run.approve(answer=True)
+    await blocked(run)
+    if how == "import":
+        run = await harness.import_checkpoint(await run.export(), id="copy")
+    else:
+        new = from_langgraph("g", graph, effects=effects, version=2)
+        new.migration(from_version=1, ask_again=["pay"])
+        harness.deploy(new)
+    await run.resume()
+    await run.result()
+    assert keys == keys[:1] * 2

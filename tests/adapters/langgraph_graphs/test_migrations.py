@@ -1,84 +1,20 @@
 """A run that waits in a LangGraph graph meets a new version of it."""
 
 import operator
-from typing import Annotated, Literal, TypedDict
+from typing import Annotated, Literal, NamedTuple, TypedDict
 
 import pytest
 from langgraph.graph import END, START, StateGraph
-from langgraph.types import Command, Send, interrupt
+from langgraph.types import Command, Send
 
 from perdure.adapters import from_langgraph
 from perdure.testing import migrate_everywhere
 from tests.adapters.langgraph_graphs.support import Log, asked, blocked, graph_of, logs
+from tests.adapters.langgraph_graphs.versions import FAN, LINE, InText, finish, review, version
 
 
-class InText(TypedDict, total=False):
-    log: Annotated[list, operator.add]
-    amount: str
-    ok: bool
-
-
-def review(state):
-    return {"ok": interrupt({"amount": state["amount"]}), "log": ["review"]}
-
-
-def version(number, *paths, state=Log, paid=None, route=None, options={}, **nodes):  # noqa: B006
-    def pay(state):
-        paid.append(state["amount"])
-        return {"log": ["pay"]}
-
-    names = {name for path in paths for name in path.replace("+", " ").split()}
-    known = {"review": review, "sign": review, "pay": pay}
-    nodes = {name: known[name] for name in known if name in names} | nodes
-    builder = graph_of(nodes, *paths, state=state, **options)
-    for source, arguments in (route or {}).items():
-        builder.add_conditional_edges(source, *arguments)
-    effects = ["pay"] if "pay" in nodes else []
-    return from_langgraph("refund", builder.compile(), version=number, effects=effects)
-
-
-@pytest.fixture
-def paid():
-    return []
-
-
-@pytest.fixture
-def park(harness, paid):
-    async def start(*paths, amount=5, **more):
-        run = await harness.start(version(1, *paths, paid=paid, **more), {"amount": amount})
-        await asked(run)
-        return run
-
-    return start
-
-
-@pytest.fixture
-def refusal(harness):
-    async def check(strategy):
-        [run] = (await harness.check(strategy)).runs
-        assert run.verdict == "blocked"
-        return run.reason
-
-    return check
-
-
-@pytest.fixture
-def deploy(harness):
-    async def checked(strategy):
-        [run] = (await harness.check(strategy)).runs
-        assert run.verdict == "migrates", run.reason
-        harness.deploy(strategy)
-
-    return checked
-
-
-async def finish(run):
-    while (status := await run.wait()).approvals and status.status == "waiting":
-        await run.approve(request=status.approvals[0].id, answer=True)
-    return (await run.result()).log
-
-
-LINE = "START load review pay END"
+class Line(NamedTuple):
+    number: int
 
 
 async def test_a_renamed_node_keeps_its_request(park, refusal, deploy, paid):
@@ -193,9 +129,52 @@ async def test_a_guard_that_turns_away_from_a_payment_says_so(park, deploy, paid
     assert "leaves behind the effect of pay" in await blocked(run)
 
 
-# Several positions
+def laps(count):
+    return lambda state: "load" if state["log"].count("load") < count else END, ["load", END]
 
-FAN = ("START load review", "load audit", "review+audit pay END")
+
+async def test_a_payment_that_moves_ahead_inside_a_loop_is_refused(park, refusal, deploy, paid):
+    run = await park("START load pay review", route={"review": laps(2)})
+    new = version(2, "START load review pay", paid=paid, route={"pay": laps(2)})
+    assert "effect 'pay' is done, and the new graph would do it again" in await refusal(new)
+    await deploy(version(2, "START load pay review note", paid=paid, route={"note": laps(2)}))
+    await finish(run)
+    assert paid == [5, 5]
+
+
+async def test_a_guard_that_was_passed_only_in_an_earlier_lap_is_missed(park, refusal, paid):
+    run = await park("START load review guard pay", route={"pay": laps(2)})
+    await run.approve(answer=True)
+    await asked(run)
+    new = version(2, "START load guard review pay", paid=paid, route={"pay": laps(2)})
+    assert "'guard' now comes before its position" in await refusal(new)
+
+
+async def test_a_done_effect_that_is_gone_may_be_the_new_one_ahead(park, refusal, deploy, paid):
+    await park("START pay review END")
+    graph = graph_of({"review": review}, "START review refund").compile()
+    new = from_langgraph("refund", graph, version=2, effects=["refund"])
+    assert "'pay' is done and gone, and 'refund' lies ahead" in await refusal(new)
+    new.migration(from_version=1, nodes={"pay": None})
+    await deploy(new)
+
+
+async def test_an_answer_that_was_used_cannot_be_asked_again(park, refusal, paid):
+    run = await park("START review sign pay")
+    await run.approve(answer=True)
+    await asked(run)
+    new = version(2, "START review sign pay", paid=paid)
+    new.migration(from_version=1, ask_again=["review"])
+    assert "it has gone on from the answer at 'review'" in await refusal(new)
+
+
+async def test_a_class_that_is_gone_is_not_read_as_something_else(park, refusal, monkeypatch):
+    await park(LINE, load=lambda state: {"log": [Line(1)]})
+    monkeypatch.delitem(globals(), "Line")
+    assert "Line, and no such class is loaded" in await refusal(version(2, LINE))
+
+
+# Several positions
 
 
 async def test_both_a_waiting_and_a_finished_branch_are_renamed(park, refusal, deploy, paid):
@@ -305,6 +284,49 @@ async def test_a_write_that_waits_for_its_reducer_is_not_guessed_at(park, refusa
     new = version(2, *FAN, paid=paid)
     new.migration(from_version=1)(lambda old: old | {"log": [*map(str.upper, old["log"])]})
     assert "what 'audit' wrote to 'log' has yet to meet its reducer" in await refusal(new)
+
+
+async def test_a_write_that_equals_its_renamed_field_is_not_lost(park, refusal):
+    def counting(name):
+        fields = {"amount": int, "ok": bool, "log": Log.__annotations__["log"]}
+        state = TypedDict("State", {**fields, name: Annotated[int, operator.add]})
+        return {"state": state, **dict.fromkeys(("load", "audit"), lambda state: {name: 1})}
+
+    await park(*FAN, **counting("count"))
+    new = version(2, *FAN, **counting("tally"))
+    new.migration(from_version=1)(lambda old: {"tally": old.pop("count"), **old})
+    assert "what 'audit' wrote to 'count' has yet to meet its reducer" in await refusal(new)
+
+
+async def test_a_converter_is_not_run_for_each_write_that_it_leaves_alone(park, deploy, paid):
+    route, runs = {"load": (lambda s: [Send("audit", n) for n in range(30)], ["audit"])}, []
+    await park(*FAN[:1], "audit", route=route)
+    new = version(2, *FAN[:1], "audit", paid=paid, route=route)
+    new.migration(from_version=1)(lambda old: runs.append(1) or old | {"amount": 500})
+    await deploy(new)
+    assert len(runs) < 10
+
+
+@pytest.mark.parametrize("to", ["pay", "sign"])
+async def test_a_branch_is_not_mapped_to_what_another_will_run(park, refusal, deploy, paid, to):
+    run = await park("START review", "START sign", "review+sign pay")
+    new = version(2, "START sign pay", paid=paid)
+    new.migration(from_version=1, nodes={"review": to})
+    assert " to END in @refund.migration" in await refusal(new)
+    new = version(2, "START sign pay", paid=paid)
+    new.migration(from_version=1, nodes={"review": END})
+    await deploy(new)
+    await run.approve(request=(await run.status()).approvals[1].id, answer=True)
+    assert await finish(run) == ["review", "pay"]
+    assert paid == [5]
+
+
+@pytest.mark.parametrize("was", [False, True])
+async def test_a_node_that_gains_or_loses_defer_runs_once(park, deploy, paid, was):
+    paths = "START load review pay", "load audit total"
+    run = await park(*paths, options={"total": {"defer": was}})
+    await deploy(version(2, *paths, paid=paid, options={"total": {"defer": not was}}))
+    assert (await finish(run)).count("total") == 1
 
 
 def sends(state):

@@ -1,5 +1,6 @@
 """Each feature of LangGraph gives natively what it gives through the adapter."""
 
+import asyncio
 import operator
 from collections import Counter, OrderedDict, defaultdict, deque
 from dataclasses import dataclass, field
@@ -12,7 +13,8 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
+from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from langgraph.cache.memory import InMemoryCache
 from langgraph.channels import DeltaChannel, EphemeralValue, Topic, UntrackedValue
 from langgraph.config import get_stream_writer
@@ -21,7 +23,7 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.managed import IsLastStep, RemainingSteps
 from langgraph.runtime import Runtime
 from langgraph.store.memory import InMemoryStore
-from langgraph.types import CachePolicy, Command, Overwrite, RetryPolicy, Send
+from langgraph.types import CachePolicy, Command, Overwrite, RetryPolicy, Send, TracePolicy
 from pydantic import BaseModel, Field, field_validator
 
 from perdure import END as THE_END
@@ -136,8 +138,6 @@ async def test_a_tag_in_an_input_is_only_text(harness):
 @pytest.mark.parametrize(
     ("given", "problem"),
     [
-        ({"amuont": 1}, "no field 'amuont'. Its fields are: log, amount, ok"),
-        ({"__plan__": {"tasks": [{"node": "b"}]}}, "no field '__plan__'"),
         ({"log": 3}, "TypeError"),
         ({"amount": object()}, "field 'amount' holds a object, which cannot be stored"),
     ],
@@ -145,6 +145,15 @@ async def test_a_tag_in_an_input_is_only_text(harness):
 async def test_a_bad_input_is_refused_at_the_start(harness, given, problem):
     with pytest.raises(InvalidValue, match=problem):
         await harness.start(from_langgraph("g", graph_of({}, "START a b").compile()), given)
+
+
+@pytest.mark.parametrize("given", [{"amuont": 1}, {"__plan__": {"tasks": [{"node": "b"}]}}])
+async def test_an_unknown_key_is_refused_in_json_and_warned_of_in_python(harness, given):
+    strategy = from_langgraph("g", graph_of({}, "START a b").compile())
+    problem = f"no field '{min(given)}'. Its fields are: log, amount, ok"
+    with pytest.warns(UserWarning, match=problem):
+        assert dict(await (await harness.start(strategy, given)).result()) == {"log": ["a", "b"]}
+    assert problem in (await (await harness.start("g", given)).wait()).reason
 
 
 async def test_what_another_worker_could_not_read_blocks_the_node_that_wrote_it(harness):
@@ -237,7 +246,9 @@ async def test_two_changes_in_place_block_and_do_not_lose_one(harness):
     nodes = dict.fromkeys("ab", lambda state: state["amount"].append(1))
     graph = graph_of(nodes, "START a", "START b").compile()
     run = await harness.start(from_langgraph("g", graph), {"amount": []})
-    assert "two tasks of one superstep changed field 'amount' in place" in await blocked(run)
+    assert "two tasks or calls of one superstep changed field 'amount' in place" in await blocked(
+        run
+    )
 
 
 async def test_a_router_sees_its_own_nodes_writes_and_what_that_returned():
@@ -357,3 +368,70 @@ async def test_it_is_a_subgraph_or_a_map_of_another_strategy(harness):
     )
     outer.chain(THE_START, each, THE_END)
     assert (await (await harness.start(outer, Batch())).result()).logs == [[*"xabc"], [*"yabc"]]
+
+
+class Named(str, Enum):  # noqa: UP042
+    FIRST = "first"
+    SECOND = "second"
+
+
+async def test_a_node_that_is_named_by_an_enum_runs():
+    builder = StateGraph(Log).add_edge(START, Named.FIRST)
+    for name in Named:
+        builder.add_node(name, logs(name.value))
+    builder.add_conditional_edges(Named.FIRST, lambda state: Named.SECOND, [Named.SECOND])
+    assert (await same_result(builder.compile(), {}))["log"] == ["first", "second"]
+
+
+async def test_writes_are_ordered_by_langgraphs_names():
+    await same_result(graph_of({}, "START 1", "START 1.1", "START a!b", "START a-b").compile(), {})
+
+
+async def test_a_message_keeps_its_empty_values():
+    message = ToolMessage("", tool_call_id="", artifact=[], id="1")
+    graph = graph_of({"n": lambda state: {"messages": message}}, "START n", state=MessagesState)
+    assert (await adapted_result(graph.compile(), {}))["messages"] == [message]
+
+
+async def test_two_graphs_that_share_a_cache_do_not_share_their_results():
+    def one(state):
+        return {"amount": 1}
+
+    def two(state):
+        return {"amount": 2}
+
+    cache = InMemoryCache()
+    for amount, node in enumerate([one, two], 1):
+        graph = graph_of({"n": node}, "START n", n={"cache_policy": CachePolicy()})
+        assert (await adapted_result(graph.compile(cache=cache), {}))["amount"] == amount
+
+
+async def test_a_tracer_gets_only_what_the_nodes_policy_lets_through():
+    policy = TracePolicy(process_inputs=lambda state: {"hidden": True})
+    graph = graph_of({}, "START n", n={"trace_policy": policy}).compile()
+    tracer = RunCollectorCallbackHandler()
+    await adapted_result(graph, {"amount": 5}, config={"callbacks": [tracer]})
+    [node] = [child for run in tracer.traced_runs for child in run.child_runs]
+    assert node.inputs == {"hidden": True}
+
+
+async def test_a_subgraph_with_an_error_handler_and_no_effects_runs_as_one_node():
+    desk = graph_of({"fail": lambda state: 1 / 0}, "START fail").compile()
+    graph = graph_of({"desk": desk}, "START desk", desk={"error_handler": logs("handled")})
+    assert (await same_result(graph.compile(), {}))["log"] == ["handled"]
+
+
+async def test_a_send_has_its_own_timeout(harness):
+    async def stuck(state):
+        await asyncio.Event().wait()
+
+    builder = graph_of({"stuck": stuck}, "START load", stuck={"error_handler": logs("late")})
+    builder.add_conditional_edges("load", lambda state: Send("stuck", {}, timeout=0.01))
+    assert (await same_result(builder.compile(), {}))["log"] == ["load", "late"]
+
+
+async def test_a_router_that_changes_the_state_in_place_blocks(harness):
+    builder = graph_of({}, "START load", "pay")
+    builder.add_conditional_edges("load", lambda state: state["amount"].pop() and "pay")
+    run = await harness.start(from_langgraph("g", builder.compile()), {"amount": [1, 2]})
+    assert "its router changes field 'amount' in place" in await blocked(run)

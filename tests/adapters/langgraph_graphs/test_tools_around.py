@@ -11,6 +11,7 @@ from perdure_protocol.formats import FORMAT
 from perdure_strategies.graph.compiler import compile_strategy
 from perdure_workflows.versions import offline_check
 from tests.adapters.langgraph_graphs.support import asked, graph_of
+from tests.workflows.helpers import upgrade_workers, write_format
 
 
 def shop(limit=10, price=1, **options):
@@ -95,3 +96,29 @@ def test_the_chart_shows_joins_and_undeclared_routes():
     chart = "\n".join(_Chart(compile_strategy(shop()).manifest).lines("", ""))
     assert "load (undeclared routes)" in chart and chart.count("|join|") == 4
     assert "superstep" not in chart
+
+
+async def test_the_plan_is_no_part_of_the_state_that_a_user_sees(harness):
+    run = await harness.start(
+        from_langgraph("g", graph_of({}, "START a pay").compile(), effects=["pay"]), {}
+    )
+    await run.result()
+    assert await harness.run(run.id).result() == {"log": ["a", "pay"]}
+    assert "__plan__" not in str(await run.log(changes=True))
+
+
+def test_a_manifest_check_knows_that_each_source_of_a_join_has_run():
+    old, new = (
+        compile_strategy(from_langgraph("g", graph_of({}, *paths).compile(), version=number))
+        for number, paths in enumerate([["START a", "START b", "a+b c"], ["START a c"]], 1)
+    )
+    assert [each.at for each in offline_check.check([new], [old.manifest]).findings] == [["b"]]
+
+
+async def test_a_run_waits_until_the_workers_write_format_2(harness):
+    write_format(harness, 1)
+    run = await harness.start(from_langgraph("g", graph_of({}, "START a").compile()), {})
+    await harness.advance(1)
+    assert "adapted from another framework, which format 1 lacks" in (await run.status()).reason
+    upgrade_workers(harness)
+    assert (await run.result()).log == ["a"]

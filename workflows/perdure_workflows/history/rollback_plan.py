@@ -13,7 +13,7 @@ from perdure_protocol.errors import InvalidValue
 from perdure_protocol.jobs import RollbackOrder, Validate
 from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.manifest import START, Manifest, leaf
-from perdure_protocol.position import Frame, Visit, all_visits
+from perdure_protocol.position import Frame, Visit, all_visits, decisions_counted_on
 from perdure_protocol.results import Moved, Planned
 from perdure_protocol.run import Entry, Run
 from perdure_workflows.history.timeline import Timeline
@@ -192,7 +192,7 @@ async def plan_rollback(
             plan.undo.append(effect)
         else:
             plan.undecided.append(effect)
-    for node in _answers_counted_on(then):
+    for node in decisions_counted_on(then.graph, then.root):
         if not (names := {node, leaf(node)} & {*order.keep}):
             raise InvalidValue(
                 f"Step {order.to} counts on the answer that was given at '{node}', and an effect "
@@ -203,16 +203,6 @@ async def plan_rollback(
     if unused:
         raise InvalidValue(f"No effect '{min(unused)}' was done after step {order.to}.")
     return plan
-
-
-def _answers_counted_on(then: Run) -> list[str]:
-    """A node that asked from inside cannot be asked again by itself, as an approval can."""
-    found = list(all_visits(then.root))
-    if not any(map(then.graph.may_act_from, (loc.visit.node for loc in found))):
-        return []
-    nodes = (node for loc in found for node in (loc.frame.answered, loc.visit.answered))
-    asks_anyway = {loc.visit.node for loc in found}
-    return [node for node in dict.fromkeys(nodes) if node and node not in asks_anyway]
 
 
 async def planned(timeline: Timeline, order: RollbackOrder | None) -> Planned:
@@ -275,10 +265,11 @@ def without_decisions(root: Frame, *, keep_progress: bool) -> Frame:
         frame.grants = [grant.void() for grant in frame.grants]
     for loc in found:
         old = loc.visit
-        kept = {"node", "since", "detour", "abandons", "acted", "answered", "block"}
+        kept = {"node", "since", "detour", "abandons", "acted", "decided", "block"}
         if keep_progress:
             kept |= {"key", "intended", "doubt", "twin", "attempts", "wake_ms", "message"}
             kept |= {"child", "call_end"}
+            kept |= {"answers"} if old.doubt else set()  # What was begun on them must be finished.
         elif old.block is not None:
             kept.add("key")
         fresh = Visit(**{name: getattr(old, name) for name in kept})

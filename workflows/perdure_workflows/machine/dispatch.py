@@ -132,6 +132,7 @@ def _undo(turn: Turn) -> None:
             path=effect.path,
             key=undo.key or "",
             state=effect.after,
+            base=effect.base,
             attempt=undo.attempts + 1,
             failures=undo.failures,
             delays=undo.delays,

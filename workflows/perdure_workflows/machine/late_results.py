@@ -164,7 +164,14 @@ def _take(
 def _outcome(lost: LostAttempt, late: LateResult) -> Outcome:
     after = getattr(late.report.result, "state", None) or late.before
     path, versions = lost.effect.path, lost.effect.versions
-    return Outcome(path=path, before=late.before, after=after, step=lost.step, versions=versions)
+    return Outcome(
+        path=path,
+        before=late.before,
+        after=after,
+        base=late.base,
+        step=lost.step,
+        versions=versions,
+    )
 
 
 # Someone got there first
@@ -185,6 +192,7 @@ def _correct_effect(turn: Turn, lost: LostAttempt, late: LateResult, fate: Fate)
                 states = {
                     "before": outcome.before,
                     "after": outcome.after,
+                    "base": outcome.base,
                     "began_after": lost.step,
                     "awaiting": isinstance(late.report.result, results.Spawned),
                 }

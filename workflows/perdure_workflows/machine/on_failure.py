@@ -120,6 +120,8 @@ def _block_as_failed(
         )
     elif doing == Undo.tag:
         mend += f" Or undo it by hand, and run `perdure resolve {turn.id} --done`."
+    elif loc and loc.visit.answers:
+        mend += f" To take back its answer, run `perdure rollback {turn.id} --to {loc.path}`."
     reason = f"{turn.name(progress, loc)} failed{tries}: {str(error).rstrip('.')}. {mend}"
     turn.block(progress, "undo_failed" if doing == Undo.tag else "failed", reason, loc, error)
 

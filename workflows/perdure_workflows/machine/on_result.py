@@ -8,7 +8,7 @@ from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import ACTING, LookAtChild, Notify
 from perdure_protocol.labels import DerivedLabels
 from perdure_protocol.manifest import parent
-from perdure_protocol.position import Block, Location, Progress, Visit, all_visits
+from perdure_protocol.position import Block, Location, Progress, Visit, all_visits, node_at
 from perdure_protocol.results import Asked, Report, Rider, Stepped
 from perdure_protocol.values import Handle
 from perdure_workflows.machine import (
@@ -16,6 +16,7 @@ from perdure_workflows.machine import (
     approvals,
     budget,
     calls,
+    catch_ups,
     children,
     doubts,
     grants,
@@ -281,7 +282,7 @@ def _step(turn: Turn, loc: Location, result: Stepped, report: Report) -> None:
     if visit.acted:
         grants.spend(run.graph, loc)
         frame.acted = list(dict.fromkeys([*frame.acted, visit.node]))
-    questions.left(loc)
+    questions.left(turn, loc, result)
     route = grants.route(loc)
     if visit.request:
         frame.decision = visit.request.decision
@@ -298,6 +299,7 @@ def _step(turn: Turn, loc: Location, result: Stepped, report: Report) -> None:
     frame.error, run.option_changes = result.error, 0
     if result.error and run.graph.nodes[visit.node].kind in budget.WAITS:
         budget.note_wait(turn, loc, turn.now_ms)
+    catch_ups.replace_copies(run.graph, loc, result.copies)
     detours = _lift_detours(turn, loc)
     frame.stack.pop()
     if visit.detour is None:
@@ -341,7 +343,8 @@ def _acted(turn: Turn, loc: Location, fate: str, before: Handle, *, awaiting: bo
     run, visit = turn.run, loc.visit
     inherited = any(effect.key == visit.key and effect.inherited for effect in run.kept)
     run.kept = [effect for effect in run.kept if effect.key != visit.key]
-    outcome = {"before": before, "after": loc.state, "inherited": inherited, "awaiting": awaiting}
+    outcome: dict[str, object] = {"before": before, "after": loc.state, "base": loc.base}
+    outcome |= {"inherited": inherited, "awaiting": awaiting}
     turn.account(loc, "done", _HAPPENED[fate], step=run.step, **outcome)
     if visit.resolution and not visit.resolution.late:
         turn.settle(visit.resolution.command, ACCEPTED)
@@ -364,8 +367,8 @@ def _return(turn: Turn, loc: Location, result: Stepped, route: str | None) -> No
     current = {visit.node for visit in frame.stack}
     if detour.detour == "ask_again":
         stays = result.grant is not None and route in (None, result.next)
-    elif result.stays is not None:
-        stays = result.stays
+    elif manifest.in_supersteps(frame.graph):  # An approval there has only one way out.
+        stays = result.stays is not False
         frame.stack = [v for v in frame.stack if not (v.detour and v.node in result.bypassed)]
     else:
         stays = result.next in current or result.next in frame.passed
@@ -398,4 +401,7 @@ def _return(turn: Turn, loc: Location, result: Stepped, route: str | None) -> No
             f"{', '.join(dict.fromkeys(behind))}. Run `perdure cancel {turn.id} --undo` to take "
             f"that back, or `perdure resume {turn.id}` to go on and let it stand."
         )
+        ahead = manifest.may_come_to([result.next])
+        if Rule.REPEATS_FORETOLD.applies(turn.run) and not ahead.isdisjoint(map(node_at, behind)):
+            turn.run.reroute_warning += " The new route may then do it a second time."
         turn.log("blocked", "blocked", loc, detail=turn.run.reroute_warning)

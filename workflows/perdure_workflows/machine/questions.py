@@ -1,9 +1,9 @@
 """Keeps the answers of a node that asks from inside. Its visit, and so its key, stay the same."""
 
 from perdure_protocol.decisions import Answer
-from perdure_protocol.manifest import NodeSpec
+from perdure_protocol.manifest import NodeSpec, is_within
 from perdure_protocol.position import Location, Visit
-from perdure_protocol.results import Asked
+from perdure_protocol.results import Asked, Stepped
 from perdure_workflows.machine import doubts
 from perdure_workflows.machine.turn import Turn
 
@@ -39,11 +39,21 @@ def answered(loc: Location) -> None:
     visit.request, visit.verify, visit.reasked = None, False, False
 
 
-def left(loc: Location) -> None:
-    """Notes an answer that later effects may count on, for a rollback to ask about."""
+def left(turn: Turn, loc: Location, result: Stepped) -> None:
+    """Notes a person's word that later effects may count on, for a rollback to ask about."""
     visit, frame = loc.visit, loc.frame
-    if visit.acted:
-        frame.answered = None
-    elif visit.answers:
-        frame.answered = visit.node
-    frame.answered = visit.answered or frame.answered
+    if result.unheeded:
+        turn.warn(
+            f"Effect '{loc.path}' was done without asking again, so the answer to "
+            f"{result.unheeded} had no say in it."
+        )
+    guards_nothing = result.grant is not None and result.grant.guards == []
+    own = (visit.answers and not visit.acted) or (
+        guards_nothing and turn.run.graph.in_supersteps(frame.graph)
+    )
+    others = [node for node in frame.decided or () if not is_within(node, visit.node)]
+    frame.decided = together(others, visit.decided, [visit.node] if own else None)
+
+
+def together(*lists: list[str] | None) -> list[str] | None:
+    return [*dict.fromkeys(node for each in lists for node in each or ())] or None

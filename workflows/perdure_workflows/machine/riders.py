@@ -12,6 +12,7 @@ from perdure_protocol.manifest import END
 from perdure_protocol.position import Location
 from perdure_protocol.results import Rider
 from perdure_protocol.values import Handle
+from perdure_workflows.machine import catch_ups
 from perdure_workflows.machine.outputs import Rode
 from perdure_workflows.machine.turn import Turn
 
@@ -43,6 +44,7 @@ def exits(turn: Turn, loc: Location) -> Iterator[Exit]:
             lean=outer.lean,
             guarded=outer.guarded,
             base=outer.base,
+            copies=catch_ups.copies(turn.run.graph, outer),
         )
         others = [block.results[index] for index in sorted(block.results)]
         yield Exit(place=place, source=block.source, others=others, index=inner.index)

@@ -12,6 +12,7 @@ from perdure_protocol.records import digest
 from perdure_workflows.machine import (
     budget,
     calls,
+    catch_ups,
     children,
     grants,
     inbox,
@@ -63,7 +64,7 @@ class Walk:
                 self.wind_down(loc, block, index)
             elif not frame.stack:
                 block.results[index] = ChildResult(state=block.frames.pop(index).state)
-                loc.visit.answered = frame.answered or loc.visit.answered
+                loc.visit.decided = questions.together(loc.visit.decided, frame.decided)
                 if block.kind == "fan_out":
                     _take_over_past(loc.frame, frame)
         while block.started < block.count and len(block.frames) < width and not block.error:
@@ -241,6 +242,7 @@ class Walk:
             guarded=rides and loc.guarded,
             answers=visit.answers,
             base=loc.base,
+            copies=catch_ups.copies(run.graph, loc),
         )
         self.room -= 1
         schedule(self.turn, visit, task, place, riders.exits(self.turn, loc))

@@ -106,7 +106,8 @@ class Rerun:
         """The job's place in the new graph, with its states converted. Raises Unmovable."""
         old, graph = job.place, parent(job.place.node)
         state = Handle(value=await translation.state(graph, old.state, base=old.base))
-        place = old.model_copy(update={"node": node, "state": state, "lean": False, "base": None})
+        place = old.model_copy(update={"node": node, "state": state, "lean": False})
+        place.base = place.copies = None
         if node != old.node:
             place.path = None
         if old.outer is not None:

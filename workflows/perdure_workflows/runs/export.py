@@ -84,4 +84,5 @@ def _trimmed(effect: LedgerEntry, run: Run) -> LedgerEntry:
         and effect.node in run.graph.nodes
         and run.graph.nodes[effect.node].undo
     )
-    return effect.model_copy(update={"before": None, "after": effect.after if owed else None})
+    unneeded = ["before"] if owed else ["before", "after", "base"]
+    return effect.model_copy(update=dict.fromkeys(unneeded))

@@ -6,6 +6,7 @@ from perdure_protocol import patches
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.records import Json
 from perdure_protocol.run import Entry
+from perdure_protocol.supersteps import without_plan
 from perdure_workflows.history.rollback_plan import abandoned_entries, find_step
 from perdure_workflows.history.timeline import Timeline
 from perdure_workflows.runs.reading import Reader, RunView
@@ -18,9 +19,9 @@ async def state_at(view: RunView, at: int | str | None) -> Json:
         numbered = isinstance(at, int) or at.isdecimal()  # Even an abandoned step can be read.
         run = await view.timeline.at(int(at) if numbered else await find_step(view.timeline, at))
     if run.root is not None and run.root.state is not None:
-        return await view.timeline.value(run.root.state)
+        return without_plan(await view.timeline.value(run.root.state))
     if run.bind is not None:
-        return await view.timeline.open(run.bind.input)
+        return without_plan(await view.timeline.open(run.bind.input))
     view.require_whole()
     raise InvalidValue(f"Run {view.journal.run_id} never had a state. {view.status().reason}")
 
@@ -50,7 +51,9 @@ async def entries(
     for line, entry in zip(lines, log if changes else (), strict=False):
         if entry.before and entry.after:
             before, after = await timeline.value(entry.before), await timeline.value(entry.after)
-            line.changes = await timeline.compute(partial(patches.diff, before, after))
+            line.changes = await timeline.compute(
+                partial(patches.diff, without_plan(before), without_plan(after))
+            )
     return lines
 
 

@@ -17,6 +17,7 @@ from perdure_protocol.ledger import LedgerEntry
 from perdure_protocol.position import all_visits
 from perdure_protocol.results import Moved
 from perdure_protocol.run import Run
+from perdure_protocol.supersteps import rebased
 from perdure_protocol.values import Handle, refs_in
 from perdure_store.states import StateCache, States
 from perdure_strategies.graph.program import Program
@@ -141,7 +142,10 @@ class DryRun:
         renamed = effect.model_copy(update={"node": node})
         states = [effect.before, effect.after] if effect.status == "kept" else [effect.after]
         for state in filter(None, states):
-            convert = partial(effect_state, chain, then, renamed, await view.timeline.value(state))
+            value = await view.timeline.value(state)
+            if effect.base is not None:
+                value = rebased(value, await view.timeline.value(effect.base))
+            convert = partial(effect_state, chain, then, renamed, value)
             # Count these hangs separately, so that they change no run's verdict.
             source = "ledger", effect.versions.get("")
             await self._in_turn(source, partial(migrating.in_time, convert))

@@ -1,0 +1,30 @@
+"""What a catch-up in supersteps must reach besides its own state: the subgraphs' copies of that."""
+
+from collections.abc import Iterator
+
+from perdure_protocol.jobs import Copy
+from perdure_protocol.manifest import Manifest
+from perdure_protocol.position import ChildResult, Frame, Location, all_visits
+from perdure_protocol.values import Handle
+
+
+def copies(manifest: Manifest, loc: Location) -> list[Copy] | None:
+    held = _holders(manifest, loc)
+    return [Copy(graph=graph, state=each.state) for graph, each in held if each.state] or None
+
+
+def replace_copies(manifest: Manifest, loc: Location, states: list[Handle]) -> None:
+    """Call it while the catch-up is on its stack. Nothing under it has moved since `copies`."""
+    held = [each for _, each in _holders(manifest, loc) if each.state]
+    for each, state in zip(held, states, strict=False):
+        each.state = state
+
+
+def _holders(manifest: Manifest, loc: Location) -> Iterator[tuple[str, Frame | ChildResult]]:
+    if loc.visit.detour != "catch_up" or not manifest.in_supersteps(loc.frame.graph):
+        return
+    suspended = loc.frame.model_copy(update={"stack": loc.frame.stack[:-1]})
+    for each in all_visits(suspended):
+        block = each.visit.block
+        if block and block.kind == "subgraph" and block.started and not each.items:
+            yield each.visit.node, block.frames.get(0) or block.results[0]
