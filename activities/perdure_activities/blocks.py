@@ -65,8 +65,7 @@ async def open_block(work: Work[Block], task: jobs.Open) -> Result:
 
 
 def _mark(value: Json, item: object) -> str:
-    """A model that is asked again gives its calls new ids, so those are no part of it."""
-    gist = {k: v for k, v in value.items() if k != "id"} if isinstance(item, Call) else value
+    gist = item.gist(value) if isinstance(item, Call) else value
     return digest(gist)[: limits.ITEM_MARK_CHARS]
 
 

@@ -16,6 +16,7 @@ from perdure_protocol.manifest import parent
 from perdure_protocol.position import Doubt, NodeError
 from perdure_protocol.records import Json
 from perdure_protocol.results import BEGAN, BEGAN_IDEMPOTENT, Done, Fate, Faulted, Refused, Result
+from perdure_strategies.agents.calls import Call
 from perdure_strategies.graph import nodes
 from perdure_strategies.graph.questions import Asking
 from perdure_strategies.migration.chain import Chain, Unmovable
@@ -194,6 +195,8 @@ async def _resolve(work: Work[nodes.Effect], changes: dict[str, Json], built: li
             state = work.state(work.model.amend(work.before, edited, built))
     except errors.InvalidValue as error:
         return Refused(reason=f"--set is not valid: {error}.")
+    if isinstance(state, Call):
+        state.mark_resolved()
     return await work.concluded(state, fate="resolved")
 
 
@@ -214,7 +217,9 @@ async def _reuse(work: Work[nodes.Effect], kept: LedgerEntry, fate: Fate) -> Res
         raise errors.InvalidValue(
             "its kept outcome does not fit the state as it is now. Roll back again with --repeat"
         ) from None
-    value = work.model.store(work.model.recheck(value, work.before))
+    if isinstance(state := work.model.recheck(value, work.before), Call):
+        state.take_over(work.model.load(after))
+    value = work.model.store(state)
     return work.finished(work.state(value), fate=fate)
 
 

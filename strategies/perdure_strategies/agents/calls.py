@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from pydantic import BaseModel, Field
 
 from perdure_protocol.errors import Abstained
-from perdure_protocol.records import digest
+from perdure_protocol.records import Json, digest
 from perdure_strategies.agents.results import Result
 from perdure_strategies.agents.tools import ToolError
 from perdure_strategies.agents.writes import Change
@@ -65,6 +65,19 @@ class Call(BaseModel):
         """Marks the first state of a call that has no last."""
         if not self.is_over:
             self.error = INTERRUPTED if never_ran else NO_RESULT
+
+    def mark_resolved(self) -> None:
+        """A person has said that its effect is done. For an agent's own call, `report` infers it."""
+
+    def gist(self, stored: Json) -> Json:
+        """What makes it the same call as one whose outcome a rollback has kept.
+
+        A model that is asked again gives its calls new ids, so those are no part of it.
+        """
+        return {name: value for name, value in stored.items() if name != "id"}
+
+    def take_over(self, kept: "Call") -> None:
+        """It has been given the outcome of `kept`, in place of running."""
 
     def finish(self, returned: object, *, failed: bool = False) -> None:
         result = Result.of(self.tool, returned)
