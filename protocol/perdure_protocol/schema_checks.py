@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from perdure_protocol.errors import InvalidValue
+from perdure_protocol.normal_form import own_part
 from perdure_protocol.patches import overlay
 from perdure_protocol.records import Json, dotted
 from perdure_protocol.supersteps import CONTEXT, GOTO
@@ -61,9 +62,10 @@ def _problem(value: Json, schema: Json) -> str | None:
         return f"{place}{error.message[:300]}"
     if fields is not None and isinstance(value, dict):
         for name in value.keys() - fields - {GOTO, CONTEXT}:
-            return (
-                f"there is no field '{name[:100]}'. The fields are: {', '.join(fields) or 'none'}"
-            )
+            mend = f"The fields are: {', '.join(fields) or 'none'}"
+            if own_part(schema)[0] == "AdaptedCall":  # Its other fields are not for people.
+                mend = 'Give what the tool returned as `result`, as in {"result": "re_1"}'
+            return f"there is no field '{name[:100]}'. {mend}"
     return None
 
 
