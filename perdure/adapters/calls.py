@@ -6,17 +6,23 @@ So migrations, rollbacks and the console treat both alike.
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import partial
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
 
 from perdure.adapters.options import OF_A_NODE, Declared, EffectOptions
-from perdure_protocol.errors import InvalidValue
+from perdure_protocol.errors import InvalidValue, NotDone, PermanentError
 from perdure_protocol.manifest import END, START
 from perdure_protocol.records import Json, digest
-from perdure_strategies.agents import calls
+from perdure_strategies.agents import calls, defaults
 from perdure_strategies.agents.calls import DECLINED, Call
+from perdure_strategies.agents.defaults import Filled
 from perdure_strategies.agents.signature import Signature, loaded_as
 from perdure_strategies.agents.toolbox import decline, generated_graph
+from perdure_strategies.agents.writes import Writes
 from perdure_strategies.context import Context
 from perdure_strategies.graph.builder import Graph
 from perdure_strategies.graph.nodes import Approval, Function
@@ -24,6 +30,7 @@ from perdure_strategies.state.model import StateModel
 
 OTHER = "other_tool"
 """The node of any tool that is not known when the strategy is defined."""
+NOT_RUN = "This call did not run, since its tool is no longer offered."
 
 
 class AdaptedCall(Call):
@@ -31,14 +38,74 @@ class AdaptedCall(Call):
     `reconcile` found, has no more than that."""
 
     __perdure__ = "AdaptedCall"
+    is_adapted: ClassVar[bool] = True
 
     id: str = ""
     native: Json = None
     """The framework's own form of the outcome."""
+    filled: Filled | None = Field(default=None, exclude_if=lambda filled: filled is None)
+    """None until `fill` has read the arguments by the tool's types."""
 
     @classmethod
     def of(cls, tool: str, arguments: dict[str, Any], id: str) -> "AdaptedCall":
         return cls(tool=tool, arguments=arguments, asked=digest(arguments), id=id)
+
+    def fill(self, model: StateModel[Any] | None) -> "AdaptedCall":
+        """Adds the tool's defaults to the arguments. Call it in the step that makes the call."""
+        if model is not None:
+            was_edited = self.was_edited
+            self.arguments, self.filled = defaults.fill(model, self.arguments, self.filled)
+            self.asked = self.asked if was_edited else digest(self.arguments)
+        return self
+
+    def for_tool(
+        self, model: StateModel[Any] | None, effect: EffectOptions | None
+    ) -> dict[str, Any] | None:
+        """The arguments to give the framework. None if the call must not run: `error` says why."""
+        if model is None:
+            return self.arguments
+        try:
+            given = defaults.for_tool(model, self.arguments, self.filled)
+            for name in defaults.lost(model, given, self.filled):
+                raise InvalidValue(f"it no longer takes '{name}'")
+        except InvalidValue as error:
+            self.error = f"This call did not run, since its tool has changed: {error}."
+            return None
+        for option in ("undo", "reconcile"):
+            if callable(hook := (effect or {}).get(option)):
+                _refuse_unsteady(model, given, option, Signature(hook, AdaptedCall, any_names=True))
+        return given
+
+    @property
+    def why_not_run(self) -> str | None:
+        """Of a call that has ended. One with no outcome has lost its node to a migration."""
+        return self.error if self.is_over else NOT_RUN
+
+    def report(self, tool_exists: bool = True) -> str:
+        return super().report(tool_exists) if self.is_over else f"Error: {NOT_RUN}"
+
+    def mark_resolved(self) -> None:
+        self.ran = True
+
+    def gist(self, stored: Json) -> Json:
+        drawn = self.filled.drawn if self.filled else ()
+        return [self.tool, defaults.without(self.arguments, drawn)]
+
+    def take_over(self, kept: Call) -> None:
+        """Its undo must get the arguments with which the effect was done."""
+        assert isinstance(kept, AdaptedCall)
+        self.arguments, self.asked, self.filled = kept.arguments, kept.asked, kept.filled
+
+
+def _refuse_unsteady(
+    model: StateModel[Any], given: dict[str, Any], option: str, hook: Signature
+) -> None:
+    for name in filter(hook.takes, defaults.unsteady(model, given)):
+        raise PermanentError(
+            f"'{name}' gets another value each time that it is validated, so its {option} would "
+            "not get the tool's. Make that value with a plain default_factory, or from "
+            "perdure.current().key, and ask the model again with a rollback"
+        )
 
 
 @dataclass
@@ -55,6 +122,8 @@ class AdaptedTool:
     """The names of its arguments, if they are known."""
     arguments: StateModel[Any] | None = None
     """Their types, by which `check` and an approver's edit are judged."""
+    writes: str | None = None
+    """The field of the state around in which its reconcile's changes are kept."""
 
 
 def calls_graph(
@@ -129,9 +198,10 @@ def _add(
         subject="arguments",
         editable=effect.get("editable", tool.parameters or ()),
         expires=effect.get("expires"),
+        recheck=partial(_fill_again, tool.arguments) if tool.arguments else None,
     )
     if isinstance(gate, Approval) and (model := tool.arguments):
-        gate.on_edit = lambda before, edited: _validate(model, edited)
+        gate.on_edit = lambda before, edited: _take_edit(model, edited)
     graph.edge(gate, name)
     graph.edge(gate, DECLINED, on="rejected")
     graph.edge(gate, DECLINED, on="expired")
@@ -140,8 +210,16 @@ def _add(
     return [(gate.name, lambda call: call.needs_approval), direct]
 
 
-def _validate(model: StateModel[Any], call: Call) -> None:
-    model.validate(call.arguments)
+def _take_edit(model: StateModel[Any], call: AdaptedCall) -> None:
+    model.validate(defaults.for_tool(model, call.arguments, call.filled))
+    _fill_again(model, call)
+
+
+def _fill_again(model: StateModel[Any], call: AdaptedCall) -> bool:
+    """If a deploy has added an argument with a default, the approver is then asked again."""
+    with suppress(InvalidValue):  # The tool's own node tells the model.
+        call.fill(model if call.filled else None)
+    return True
 
 
 def _hooks(effect: EffectOptions, tool: AdaptedTool) -> Iterator[tuple[str, Function]]:
@@ -155,7 +233,7 @@ def _hooks(effect: EffectOptions, tool: AdaptedTool) -> Iterator[tuple[str, Func
         known = {*(signature.others if tool.parameters is None else tool.parameters)}
         for problem in signature.problems(known | {"result"} if option == "undo" else known, None):
             raise InvalidValue(f"in its {option}, {problem}")
-        yield option, _as_node(signature, finish, tool)
+        yield option, _as_node(option, signature, finish, tool)
 
 
 def _ignore(call: Call, returned: object) -> None:
@@ -163,23 +241,42 @@ def _ignore(call: Call, returned: object) -> None:
 
 
 def _as_node(
-    signature: Signature, finish: Callable[[Call, Any], Any], tool: AdaptedTool
+    option: str, signature: Signature, finish: Callable[[Call, Any], Any], tool: AdaptedTool
 ) -> Function:
-    def start(call: Call, ctx: Context[Any]) -> Any:
-        # The model may have left out an argument that has a default.
-        values = dict(tool.arguments.validate(call.arguments)) if tool.arguments else {}
+    def values_of(call: AdaptedCall) -> dict[str, Any]:
+        values = {}
+        if model := tool.arguments:
+            given = defaults.for_tool(model, call.arguments, call.filled)
+            _refuse_unsteady(model, given, option, signature)
+            values = defaults.by_name(model.validate(given))
         for name, value in call.arguments.items():
             hint = signature.hints.get(name)
-            values.setdefault(name, value if hint is None else loaded_as(hint, value))
+            if name not in values:
+                values[name] = value if hint is None else loaded_as(hint, value)
         if "result" in signature.others and "result" not in values:
             values["result"] = signature.result(call.result)
-        return signature.call(values, ctx, None)
+        return values
 
-    async def awaited(call: Call, returned: Any) -> Any:
-        return finish(call, await returned)
+    def node(call: AdaptedCall, ctx: Context[Any]) -> Any:
+        try:
+            values = values_of(call)
+        except (InvalidValue, PermanentError) as error:
+            if option == "undo":  # It has not begun, and so is not in doubt.
+                raise NotDone(str(error)) from error
+            raise
+        keeps = option == "reconcile" and tool.writes
+        writes = Writes(tool.name, [keeps], ctx) if keeps else None
 
-    def node(call: Call, ctx: Context[Any]) -> Any:
-        returned = start(call, ctx)
-        return awaited(call, returned) if inspect.isawaitable(returned) else finish(call, returned)
+        def end(returned: Any) -> Any:
+            found = finish(call, returned)
+            if found and writes:
+                call.keep(writes.change())
+            return found
+
+        async def awaited(returned: Any) -> Any:
+            return end(await returned)
+
+        returned = signature.call(values, ctx, None)
+        return awaited(returned) if inspect.isawaitable(returned) else end(returned)
 
     return node

@@ -9,6 +9,7 @@ from agents import Agent, FunctionTool, ModelBehaviorError, RunConfig, RunContex
 from agents.tool_context import ToolContext
 from openai.types.responses import ResponseFunctionToolCall
 
+from perdure.adapters import unrecorded
 from perdure.adapters.calls import AdaptedCall
 from perdure.adapters.openai_agents.roster import Roster
 from perdure.adapters.openai_agents.state import AgentRun, Item, Progress
@@ -57,9 +58,14 @@ def arguments_of(item: Item) -> dict[str, Any] | None:
     return arguments if isinstance(arguments, dict) else None
 
 
-def due(state: AgentRun) -> list[AdaptedCall]:
+def due(roster: Roster, state: AgentRun) -> list[AdaptedCall]:
     """They go without their ids, so that a kept outcome matches a call that is made again."""
-    return [call.model_copy(update={"id": ""}) for call in state.progress.due]
+    return [
+        call.model_copy(
+            update={"id": "", "tool": roster.node_of(state.agent, call.tool) or call.tool}
+        )
+        for call in state.progress.due
+    ]
 
 
 def id_of(ctx: Context[Any]) -> str:
@@ -91,10 +97,13 @@ def gather(roster: Roster, state: AgentRun, finished: list[AdaptedCall]) -> None
     for held, call in zip(progress.due, finished, strict=True):
         if call.native and TRIPPED in call.native:
             raise Fail(call.native[TRIPPED])
-        held.tool, held.result, held.error = call.tool, call.result, call.error
-        exists = call.tool in roster.tools or held.id in progress.served
-        held.native = {"output": _output(call, tool_exists=exists)}
-        held.hands_off &= call.error is None
+        held.tool = roster.tools[call.tool].name if call.tool in roster.tools else call.tool
+        held.error = call.why_not_run
+        held.result = call.result if held.error is None else None
+        held.native = {"output": _output(call)}
+        held.hands_off &= held.error is None
+        if progress.one_by_one and call.tool not in roster.handoff_names:
+            unrecorded.note(call, progress.unrecorded, "context")
         if held.hands_off and (way := roster.ways[state.agent].get(call.tool)):
             state.next_agent = way.target.name
     if not progress.due:
@@ -105,9 +114,9 @@ def output_item(id: str, output: object) -> Item:
     return {"call_id": id, "output": output, "type": "function_call_output"}
 
 
-def _output(call: AdaptedCall, *, tool_exists: bool) -> object:
+def _output(call: AdaptedCall) -> object:
     if call.native is None:  # It did not run, or else a person or `reconcile` gave its result.
-        return call.error or call.report(tool_exists)
+        return call.why_not_run or call.report()
     output = call.native["output"]
     if not call.was_edited:
         return output

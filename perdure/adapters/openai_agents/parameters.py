@@ -19,7 +19,7 @@ class Parameters:
     def __init__(self, tool: FunctionTool) -> None:
         self.names = list(tool.params_json_schema.get("properties", ()))
         self.model: type[BaseModel] | None = None
-        self._returns: Any = Any
+        self.returns: Any = Any
         with suppress(AttributeError, NameError, UserError):
             function: Any = tool.__wrapped__
             schema = function_schema(
@@ -28,7 +28,7 @@ class Parameters:
                 use_docstring_info=False,
                 strict_json_schema=False,
             )
-            self.model, self._returns = schema.params_pydantic_model, schema.return_annotation
+            self.model, self.returns = schema.params_pydantic_model, schema.return_annotation
 
     def read(self, arguments: dict[str, Any]) -> Json:
         """The arguments as the function will get them, as JSON. Raises if they are invalid."""
@@ -44,5 +44,5 @@ class Parameters:
     def restored(self, result: Json) -> object:
         """A stored result as the type that the function returns, if it has one and that fits."""
         with suppress(Exception):
-            return loaded_as(self._returns, result)
+            return loaded_as(self.returns, result)
         return result

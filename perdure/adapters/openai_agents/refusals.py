@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import agents
-from agents import Agent, FunctionTool, HostedMCPTool, RunConfig, ToolOriginType
+from agents import Agent, FunctionTool, Handoff, HostedMCPTool, RunConfig, ToolOriginType
 from agents.sandbox import SandboxAgent
 from agents.tool import get_function_tool_origin
 
+from perdure.adapters.delegation import agents_named_by
 from perdure.adapters.openai_agents.roster import Roster, output_type_of
 from perdure.adapters.options import Declared
 
@@ -74,6 +75,41 @@ def of_agents(roster: Roster, declared: Declared) -> Iterator[str]:
                 f"tool '{node}' has a namespace, defer_loading or allowed_callers. Give it as a "
                 "plain function tool"
             )
+
+
+def inner_tools(roster: Roster, declared: Declared) -> dict[str, list[str]]:
+    """For each read-only tool or handoff, whatever may act in the agents that it runs."""
+    ways = [(name, way) for ways in roster.ways.values() for name, way in ways.items()]
+    inner = {node: _agents_of(tool) for node, tool in roster.tools.items()}
+    for name, way in (pair for pair in ways if pair[1].callback):
+        inner[name] = [*inner.get(name, ()), *agents_named_by(way.callback, Agent)]
+    found = {n: [*_acts_of(each, {})] for n, each in inner.items() if n in declared.read_only}
+    for node, tool in roster.tools.items():
+        if is_agent(tool) and not inner[node]:
+            declared.problems.append(f"the agent of tool '{node}' cannot be found. Hand off to it")
+    return found
+
+
+def _agents_of(tool: FunctionTool) -> list[Agent[Any]]:
+    # `as_tool` declares only its agent's name, but the tool holds the agent.
+    held = [value for value in vars(tool).values() if isinstance(value, Agent)]
+    return held or agents_named_by(getattr(tool, "__wrapped__", tool.on_invoke_tool), Agent)
+
+
+def _acts_of(found: list[Agent[Any]], seen: dict[int, object]) -> Iterator[str]:
+    for first in found:
+        roster = Roster(first, problems := list[str]())
+        for agent in (agent for agent in roster.agents.values() if id(agent) not in seen):
+            seen[id(agent)] = agent
+            yield from (server.name for server in agent.mcp_servers)
+            ways = roster.ways[agent.name]
+            unknown = (h.tool_name for h in agent.handoffs if isinstance(h, Handoff) and problems)
+            yield from (*unknown, *(name for name, way in ways.items() if way.has_callback))
+            for tool in (tool for tool in agent.tools if not isinstance(tool, _SAFE_TO_REPEAT)):
+                hosted = tool.tool_config if isinstance(tool, HostedMCPTool) else None
+                yield hosted["server_label"] if hosted else tool.name
+                if isinstance(tool, FunctionTool):
+                    yield from _acts_of(_agents_of(tool), seen)
 
 
 def _of_outputs(roster: Roster) -> Iterator[str]:

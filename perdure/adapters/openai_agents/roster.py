@@ -12,6 +12,8 @@ from typing import Any
 from agents import Agent, AgentOutputSchemaBase, FunctionTool, Handoff, handoff
 from pydantic import TypeAdapter
 
+from perdure.adapters.openai_agents.parameters import Parameters
+from perdure.adapters.options import Declared
 from perdure_protocol.errors import PermanentError
 
 
@@ -22,6 +24,7 @@ class Way:
     handoff: Handoff[Any, Any]
     target: Agent[Any]
     has_callback: bool = False
+    callback: Any = None
     input_type: TypeAdapter[Any] | None = None
 
 
@@ -33,9 +36,11 @@ class Roster:
         """By the name of the agent that hands off, and then by the name that its model calls."""
         self.tools: dict[str, FunctionTool] = {}
         """By node."""
+        self.owners: dict[str, Agent[Any]] = {}
+        """By a tool's node."""
         self._problems = problems
         self._visit(first)
-        self._name_tools(first)
+        self._name_tools()
         self.has_servers = any(agent.mcp_servers for agent in self.agents.values())
         self._as_defined = {name: _parts(agent) for name, agent in self.agents.items()}
 
@@ -47,8 +52,14 @@ class Roster:
                 "from_openai_agents. Add it before, and use is_enabled= to hold it back."
             )
 
-    def node_of(self, tool: FunctionTool) -> str | None:
-        return next((node for node, each in self.tools.items() if each is tool), None)
+    def node_of(self, agent: str, tool: str) -> str | None:
+        own = (node for node, owner in self.owners.items() if owner.name == agent)
+        return next((node for node in own if self.tools[node].name == tool), None)
+
+    @property
+    def tool_names(self) -> list[str]:
+        """Each name by which `effects=` and `read_only=` may know a tool."""
+        return [*dict.fromkeys([*self.tools, *(tool.name for tool in self.tools.values())])]
 
     @property
     def handoff_names(self) -> list[str]:
@@ -57,6 +68,7 @@ class Roster:
     @property
     def output_type(self) -> Any:
         kinds = [output_type_of(self.agents[name]) for name in sorted(self.agents)]
+        kinds += [str] if any(map(may_stop_with_text, self.agents.values())) else []
         return Any if Any in kinds else reduce(or_, kinds) | None
 
     def _visit(self, agent: Agent[Any]) -> None:
@@ -83,37 +95,60 @@ class Roster:
             if target := next((one for one in targets if one.name == each.agent_name), None):
                 types = (value for value in captured.values() if isinstance(value, TypeAdapter))
                 has_callback = captured.get("on_handoff", True) is not None
-                yield Way(each, target, has_callback, next(types, None))
+                yield Way(each, target, has_callback, captured.get("on_handoff"), next(types, None))
             else:
                 self._problems.append(
                     f"handoff '{each.tool_name}' picks its agent as it runs, so that agent's tools "
                     "are not known. Use one handoff(agent) for each, with is_enabled="
                 )
 
-    def _name_tools(self, first: Agent[Any]) -> None:
-        owned = [
-            (agent, tool)
-            for agent in self.agents.values()
-            for tool in agent.tools
-            if isinstance(tool, FunctionTool)
-        ]
-        # Sorted, so that the order of the handoffs has no say in a name.
-        owned.sort(key=lambda pair: (pair[0] is not first, pair[0].name))
-        for agent, tool in owned:
-            if self.node_of(tool):
-                continue
-            is_shared = any(each.name == tool.name and each is not tool for _, each in owned)
+    def _name_tools(self) -> None:
+        """Among several agents, a node has its agent's name. So no deploy can pass it on to
+        another agent's tool, with the calls and the undos that live runs have there."""
+        for agent in self.agents.values():
             prefix = re.sub(r"\W+", "_", agent.name.lower()).strip("_")
-            node = f"{prefix}.{tool.name}" if is_shared and agent is not first else tool.name
-            if node in self.tools or node in self.handoff_names:
-                self._problems.append(f"two tools or handoffs are named '{node}'. Rename one")
-            self.tools[node] = tool
+            for tool in (tool for tool in agent.tools if isinstance(tool, FunctionTool)):
+                node = f"{prefix}.{tool.name}" if len(self.agents) > 1 else tool.name
+                if self.tools.get(node, tool) is not tool or tool.name in self.handoff_names:
+                    self._problems.append(f"two tools or handoffs are named '{node}'. Rename one")
+                elif self.owners.get(node, agent) is not agent:
+                    self._problems.append(f"two agents' names both give '{node}'. Rename one")
+                self.tools[node], self.owners[node] = tool, agent
+
+    def spell_out(self, declared: Declared) -> None:
+        """Lets a tool's own name stand for each of its nodes that is not named in full."""
+        named = {*declared.effects, *declared.read_only}
+        for name in sorted(named - self.tools.keys()):
+            nodes = [n for n, tool in self.tools.items() if tool.name == name and n not in named]
+            if len({id(self.tools[node]) for node in nodes}) > 1:
+                self._problems.append(
+                    f"agents have different tools named '{name}'. Say which: {', '.join(nodes)}"
+                )
+            if name in declared.effects:
+                declared.effects |= dict.fromkeys(nodes, declared.effects[name])
+            else:
+                declared.read_only += nodes
 
 
 def output_type_of(agent: Agent[Any]) -> Any:
     if isinstance(agent.output_type, AgentOutputSchemaBase):
         return getattr(agent.output_type, "output_type", Any)
     return agent.output_type or str
+
+
+def may_stop_with_text(agent: Agent[Any]) -> bool:
+    """Whether a tool's result may be its answer, though that is not of its `output_type`."""
+    behavior, kind = agent.tool_use_behavior, output_type_of(agent)
+    if behavior == "run_llm_again" or callable(behavior):
+        return False
+    tools = (tool for tool in agent.tools if isinstance(tool, FunctionTool))
+    ending = (tool for tool in tools if stops_at(agent, tool))
+    return bool(agent.mcp_servers) or any(Parameters(tool).returns != kind for tool in ending)
+
+
+def stops_at(agent: Agent[Any], tool: FunctionTool) -> bool:
+    behavior = agent.tool_use_behavior
+    return not isinstance(behavior, dict) or tool.name in behavior["stop_at_tool_names"]
 
 
 def _parts(agent: Agent[Any]) -> dict[int, object]:

@@ -3,13 +3,16 @@
 import inspect
 from collections.abc import Awaitable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 from agents import Agent, RunConfig, RunHooks
 
 from perdure.adapters.openai_agents.context import Contexts
+from perdure.adapters.openai_agents.parameters import Parameters
 from perdure.adapters.openai_agents.roster import Roster
 from perdure_strategies.context import Context
+from perdure_strategies.state.model import StateModel
 
 T = TypeVar("T")
 
@@ -24,6 +27,12 @@ class Runtime:
     hooks: RunHooks[Any]
     max_turns: int | None
     stream: bool
+
+    @cached_property
+    def arguments(self) -> dict[str, StateModel[Any]]:
+        """The types of each tool's arguments, by node, if it has any."""
+        models = {node: Parameters(tool).model for node, tool in self.roster.tools.items()}
+        return {node: StateModel(model) for node, model in models.items() if model}
 
     def config(self, ctx: Context[Any]) -> RunConfig:
         """The group joins the traces of a run's requests, and gives them one prompt cache key."""

@@ -5,12 +5,13 @@ them, which is how the SDK itself takes input for every model.
 """
 
 from collections.abc import Iterable
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from pydantic import BaseModel, create_model
 
 from perdure.adapters.calls import AdaptedCall
 from perdure.adapters.openai_agents.shapes import readable_shape, shape_of
+from perdure.adapters.state_model import AgentModel
 
 Item: TypeAlias = dict[str, Any]
 
@@ -32,8 +33,6 @@ class Progress(BaseModel):
     """Where among the items the last reply begins."""
     calls: list[AdaptedCall] = []
     """Those of the last reply. One has ended once it has `native`, which the model is to read."""
-    served: list[str] = []
-    """The ids of those that are for an MCP server."""
     one_by_one: bool = False
     """The calls share a context, so each must see what the one before it changed."""
     seen: dict[str, str] = {}
@@ -41,6 +40,8 @@ class Progress(BaseModel):
     used_tools: bool = False
     """The current agent has called a tool, so its `tool_choice` no longer holds."""
     others_used_tools: list[str] = []
+    unrecorded: list[str] = []
+    """A digest of each call that was done, but whose changes to the context are not known."""
     finished: bool = False
 
     @property
@@ -57,6 +58,8 @@ class Progress(BaseModel):
 
 class AgentRun(BaseModel):
     """`state_class` gives the fields that are `Any` here the types of one strategy."""
+
+    __perdure_model__: ClassVar[AgentModel]
 
     prompt: str | list[Item]
     history: list[Item] = []
@@ -83,7 +86,7 @@ def state_class(names: list[str], output: Any, context: tuple[Any, Any]) -> type
     agent: Any = Literal.__getitem__(tuple(sorted(names)))
     shapes: Any = list.__class_getitem__(readable_shape())
     progress = create_model("Progress", __base__=Progress, shapes=(shapes, []))
-    return create_model(
+    cls = create_model(
         "AgentRun",
         __base__=AgentRun,
         context=context,
@@ -92,3 +95,5 @@ def state_class(names: list[str], output: Any, context: tuple[Any, Any]) -> type
         output=(output, None),
         progress=(progress, progress()),
     )
+    cls.__perdure_model__ = AgentModel(cls, "items")
+    return cls

@@ -10,11 +10,13 @@ All agents share these nodes. The state says whose turn it is.
 
 from collections.abc import Collection, Iterator
 from functools import partial
+from itertools import chain
 from typing import Any, Literal, Unpack
 
 from agents import Agent, FunctionTool, HostedMCPTool, RunConfig, RunHooks
 from pydantic import PydanticUserError
 
+from perdure.adapters import delegation
 from perdure.adapters.calls import OTHER, AdaptedTool, calls_graph
 from perdure.adapters.openai_agents import calls, refusals
 from perdure.adapters.openai_agents.context import Contexts
@@ -30,7 +32,6 @@ from perdure_protocol.errors import DefinitionError
 from perdure_protocol.manifest import END, START
 from perdure_strategies.agents.agent import DEFAULT_CONCURRENCY
 from perdure_strategies.graph.nodes import Map
-from perdure_strategies.state.model import StateModel
 from perdure_strategies.strategy import Strategy
 
 
@@ -64,12 +65,16 @@ def from_openai_agents(
     declared = Declared(effects, read_only)
     roster = Roster(agent, declared.problems)
     runtime = Runtime(roster, Contexts(context), run_config, hooks or RunHooks(), max_turns, stream)
-    _check(runtime, declared, options)
+    roster.spell_out(declared)
+    inner = refusals.inner_tools(roster, declared)
+    declared.problems += delegation.problems(inner, declared.read_only)
+    not_served = [*roster.tool_names, *_hosted_servers(roster), *chain(*inner.values())]
+    _check(runtime, declared, options, not_served)
     state = _state(runtime, declared)
     servers = roster.has_servers
     other = ToolNode(runtime, None, {} if servers else None)
     body = calls_graph(
-        list(_tools(runtime, declared)),
+        list(_tools(runtime, declared, not_served)),
         AdaptedTool(OTHER, other.run, "per_call" if servers else "never"),
         declared,
         other_acts=servers,
@@ -83,7 +88,7 @@ def from_openai_agents(
     tools = strategy.map(
         "tools",
         body,
-        over=calls.due,
+        over=partial(calls.due, roster),
         into=partial(calls.gather, roster),
         concurrency=(limit and limit.max_function_tool_concurrency) or DEFAULT_CONCURRENCY,
     )
@@ -118,7 +123,7 @@ def _is_guarded(runtime: Runtime) -> bool:
     return bool(shared) or any(agent.output_guardrails or agent.mcp_servers for agent in ending)
 
 
-def _check(runtime: Runtime, declared: Declared, options: Any) -> None:
+def _check(runtime: Runtime, declared: Declared, options: Any, not_served: list[str]) -> None:
     roster, config, turns = runtime.roster, runtime.run_config, runtime.max_turns
     elsewhere = [name for name in options if name in refusals.KEPT_ELSEWHERE]
     declared.problems += map(refusals.of_option, elsewhere)
@@ -130,10 +135,10 @@ def _check(runtime: Runtime, declared: Declared, options: Any) -> None:
     if turns is not None and not (isinstance(turns, int) and turns >= 1):
         declared.problems.append("max_turns must be 1 or more, or None")
     declared.problems += refusals.of_agents(roster, declared)
-    known, what = [*roster.tools, *roster.handoff_names], "function tool or handoff of its agents"
-    declared.refuse_unknown(declared.effects, known, what)
+    what = "function tool or handoff of its agents"
+    declared.refuse_unknown(declared.effects, [*roster.tool_names, *roster.handoff_names], what)
     if not roster.has_servers:  # A server names its tools only once it is connected.
-        declared.refuse_unknown(declared.read_only, [*known, *_hosted_servers(roster)], what)
+        declared.refuse_unknown(declared.read_only, [*not_served, *roster.handoff_names], what)
 
 
 def _hosted_servers(roster: Roster) -> list[str]:
@@ -153,20 +158,20 @@ def _state(runtime: Runtime, declared: Declared) -> type[AgentRun]:
         return AgentRun
 
 
-def _tools(runtime: Runtime, declared: Declared) -> Iterator[AdaptedTool]:
+def _tools(runtime: Runtime, declared: Declared, not_served: list[str]) -> Iterator[AdaptedTool]:
     roster = runtime.roster
     for name, tool in roster.tools.items():
         run, parameters = ToolNode(runtime, name, declared.of_tool(name)).run, Parameters(tool)
-        arguments = StateModel(parameters.model) if parameters.model else None
-        yield AdaptedTool(name, run, _approval(tool), False, parameters.names, arguments)
+        arguments = runtime.arguments.get(name)
+        yield AdaptedTool(name, run, _approval(tool), False, parameters.names, arguments, "context")
     for name in roster.handoff_names:
         ways = [ways[name] for ways in roster.ways.values() if name in ways]
         if not any(way.has_callback for way in ways) and name not in declared.effects:
             declared.read_only.append(name)
         names = [key for way in ways for key in way.handoff.input_json_schema.get("properties", ())]
         run = HandoffNode(runtime, name, declared.of_tool(name)).run
-        yield AdaptedTool(name, run, parameters=sorted({*names}))
-    known = {*roster.tools, *roster.handoff_names, *_hosted_servers(roster)}
+        yield AdaptedTool(name, run, parameters=sorted({*names}), writes="context")
+    known = {*not_served, *roster.handoff_names}
     for name in {*declared.read_only} - known:  # The tools of MCP servers.
         yield AdaptedTool(name, ToolNode(runtime, name, None).run, "per_call")
 

@@ -4,6 +4,7 @@ The SDK's runner has no part in it, so nothing can call the tool a second time.
 """
 
 import copy
+import json
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from agents.tool import (
 )
 from agents.tool_context import ToolContext
 
+from perdure.adapters import unrecorded
 from perdure.adapters.calls import AdaptedCall
 from perdure.adapters.gate import Gate
 from perdure.adapters.openai_agents import calls, refusals
@@ -67,26 +69,29 @@ class ToolNode:
 
     async def run(self, call: AdaptedCall, ctx: Context[Any]) -> None:
         call.tool = self.name or call.tool  # A migration may have renamed it.
-        agent = self.runtime.roster.agents[ctx.outer.agent]
+        roster = self.runtime.roster
+        agent = roster.owners.get(self.name or "") or roster.agents[ctx.outer.agent]
         with Gate(self.effect) as gate, lent(self.runtime, call, ctx) as wrapper:
             if (tool := await self._find(call.tool, agent, wrapper, ctx)) is None:
-                call.error = not_found(call.tool)
+                call.error = not_found(getattr(roster.tools.get(call.tool), "name", call.tool))
                 return
+            if (given := call.for_tool(self.runtime.arguments.get(call.tool), self.effect)) is None:
+                return
+            unrecorded.refuse_repeat(call, ctx.outer.progress.unrecorded, "context", ctx.run_id)
             config, id = self.runtime.config(ctx), calls.id_of(ctx)
-            context = calls.tool_context(wrapper, agent, tool, config, id, call.arguments)
+            context = calls.tool_context(wrapper, agent, tool, config, id, given)
             with suppress(_Stopped):
                 await _Attempt(self.runtime, agent, tool, context, call, gate).run()
 
     async def _find(
         self, name: str, agent: Agent[Any], wrapper: RunContextWrapper[Any], ctx: Context[Any]
     ) -> FunctionTool | None:
-        """The agent's tool, if it still has it. A deploy may have come since the model's reply."""
+        """The agent's tool, if it is still on offer."""
         tool = self.runtime.roster.tools.get(name) if self.name else None
         if world_of(ctx).offline and (tool is None or _may_ask_a_model(tool)):
             raise PermanentError("a replay does not run it, since it may reach a model or a server")
         if tool is not None:
-            is_own = any(each is tool for each in agent.tools)
-            return tool if is_own and await holds(tool.is_enabled, wrapper, agent) else None
+            return tool if await holds(tool.is_enabled, wrapper, agent) else None
         if self.name is None and not self.runtime.roster.has_servers:
             return None
         served = await agent.get_mcp_tools(wrapper)
@@ -119,6 +124,8 @@ class _Attempt:
             return
         await self.runtime.fire("on_tool_start", context, agent, tool)
         output = await self._output()
+        if self.call.error is None:  # Its undo needs this, whatever a guardrail makes of it.
+            self.call.finish(output)
         after = agents.ToolOutputGuardrailData(context, agent, output)
         if (message := await self._guard(tool.tool_output_guardrails, after)) is not None:
             output = self.call.error = message
@@ -127,7 +134,6 @@ class _Attempt:
         item = ItemHelpers.tool_call_output_item(
             context.tool_call, output, output_json_schema=schema
         )
-        self.call.finish(output)
         self.call.native = {"output": _storable(item["output"])}
         await self.runtime.fire("on_tool_end", context, agent, tool, output)
 
@@ -135,6 +141,8 @@ class _Attempt:
         """The text that a guardrail gives the model in place of the result, if one does."""
         for guardrail in guardrails or ():
             behavior = (await guardrail.run(data)).behavior
+            if behavior["type"] != "allow" and not self.gate.is_effect:
+                self.call.result, self.call.images = None, []
             if behavior["type"] == "reject_content":
                 return str(behavior["message"])
             if behavior["type"] == "raise_exception":  # The run fails once the call is recorded.
@@ -146,7 +154,7 @@ class _Attempt:
     async def _output(self) -> object:
         """What the tool returns, or else the text of an error that the model may be told."""
         try:  # Checked first, so that any later error is known to be the function's own.
-            Parameters(self.tool).read(self.call.arguments)
+            Parameters(self.tool).read(json.loads(self.context.tool_arguments))
         except Exception as error:
             self.call.error = await invalid(self.tool, self.context, error)
             return self.call.error

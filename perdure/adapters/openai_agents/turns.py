@@ -12,10 +12,10 @@ from perdure.adapters.calls import AdaptedCall
 from perdure.adapters.openai_agents import calls, handoffs, tools
 from perdure.adapters.openai_agents.parameters import Parameters
 from perdure.adapters.openai_agents.request import request
-from perdure.adapters.openai_agents.roster import output_type_of
+from perdure.adapters.openai_agents.roster import may_stop_with_text, output_type_of, stops_at
 from perdure.adapters.openai_agents.runtime import Runtime, holds, resolved
 from perdure.adapters.openai_agents.state import AgentRun, Item
-from perdure_protocol.errors import Fail, PermanentError
+from perdure_protocol.errors import Fail, InvalidValue, PermanentError
 from perdure_strategies.agents.agent import OutOfTurns
 from perdure_strategies.agents.signature import loaded_as
 from perdure_strategies.context import Context
@@ -115,7 +115,7 @@ class _Step:
     async def _open(self, wanted: list[Item]) -> None:
         """A call that cannot run gets its error now, so that nobody is asked to approve it."""
         progress, ways = self.state.progress, self.runtime.roster.ways[self.state.agent]
-        progress.calls, progress.served = [], []
+        progress.calls = []
         offered = await self._offered() if wanted else {}
         for item in wanted:
             name, arguments = item["name"], calls.arguments_of(item)
@@ -135,9 +135,7 @@ class _Step:
         return {tool.name: tool for tool in found if isinstance(tool, FunctionTool)}
 
     async def _prepare(self, call: AdaptedCall, tool: FunctionTool, *, is_json: bool) -> None:
-        call.tool = self._node_of(tool)
-        if call.tool not in self.runtime.roster.tools:
-            self.state.progress.served.append(call.id)
+        node = self._node_of(tool)
         try:
             if not is_json:
                 raise ValueError("expected a JSON object")
@@ -149,22 +147,24 @@ class _Step:
         # A rule cannot judge arguments that the tool will get in another form, such as "5" for 5.
         if callable(tool.needs_approval) and read == call.arguments:
             call.needs_approval = await holds(tool.needs_approval, self.wrapper, read, call.id)
-        elif call.id in self.state.progress.served:
+        elif node is None:
             call.needs_approval = bool(tool.needs_approval)
+        call.fill(self.runtime.arguments.get(node or ""))
 
-    def _node_of(self, tool: FunctionTool) -> str:
+    def _node_of(self, tool: FunctionTool) -> str | None:
+        """None for a tool of an MCP server."""
         roster = self.runtime.roster
-        if node := roster.node_of(tool):
+        if (node := roster.node_of(self.agent.name, tool.name)) and roster.tools[node] is tool:
             return node
-        if tool.name in (*roster.tools, *roster.handoff_names):
+        if node or tool.name in (*roster.tools, *roster.handoff_names):
             raise PermanentError(f"An MCP server's tool and another are both named '{tool.name}'.")
-        return tool.name
+        return None
 
     # A result as the answer
 
     async def answer_from_results(self) -> None:
         behavior, kind = self.agent.tool_use_behavior, output_type_of(self.agent)
-        known = self.runtime.roster.tools
+        known = {tool.name: tool for tool in self.agent.tools if isinstance(tool, FunctionTool)}
         served = await self._offered() if self.agent.mcp_servers else {}
         ended = [
             (tool, call)
@@ -179,13 +179,22 @@ class _Step:
                 await self._finish(str(output) if kind is str else output)
             return
         for tool, call in ended:
-            if isinstance(behavior, dict) and tool.name not in behavior["stop_at_tool_names"]:
+            if not stops_at(self.agent, tool):
                 continue
             if kind is str:
                 await self._finish(str(call.native["output"]))
             elif call.error is None:  # An error has no such type, so the model is asked again.
-                await self._finish(loaded_as(kind, call.result))
+                await self._finish_with(call, kind)
             return
+
+    async def _finish_with(self, call: AdaptedCall, kind: Any) -> None:
+        try:
+            output = loaded_as(kind, call.result)
+        except InvalidValue:  # The SDK does not hold a tool's result to the output's type.
+            if not may_stop_with_text(self.agent):
+                return
+            output = call.text
+        await self._finish(output)
 
 
 def _result(tool: FunctionTool, call: AdaptedCall) -> object:

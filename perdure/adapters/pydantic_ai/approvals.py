@@ -11,6 +11,7 @@ from perdure.adapters.pydantic_ai.inventory import KnownTool
 from perdure_protocol.decisions import Terms
 from perdure_protocol.errors import InvalidValue, PermanentError
 from perdure_protocol.patches import overlay
+from perdure_strategies.agents import defaults
 from perdure_strategies.context import Context
 from perdure_strategies.graph import questions
 
@@ -32,8 +33,8 @@ class Approver:
             return self.ctx.decision is not None and self.ctx.decision.approved
         try:
             edited = overlay(self.call.arguments, self.ctx._answers[-1].decision.edit or {})
-            if edited != self.call.arguments and self.known and self.known.arguments:
-                self.known.arguments.validate(edited)
+            if edited != self.call.arguments and self.known and (model := self.known.arguments):
+                model.validate(defaults.for_tool(model, edited, self.call.filled))
         except InvalidValue as error:
             terms = self._terms(f"The last edit was not valid: {error}.")
             raise questions.Asking(terms, holding=0, again=True) from None

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import PydanticUserError, create_model
 
 from perdure.adapters.calls import AdaptedCall
+from perdure.adapters.state_model import refusing_losses
 from perdure_strategies.agents.writes import Writes
 from perdure_strategies.context import Context
 from perdure_strategies.state.checks import unfit_fields
@@ -35,7 +36,8 @@ def keeping_changes(
     """Deps from the run's input are state, and are kept. A live object is only watched."""
     if getattr(ctx.outer, "deps", None) is not None:
         writes = Writes(tool, ["deps"], ctx)
-        yield
+        with refusing_losses(ctx.outer, "deps"):
+            yield
         call.keep(writes.change())
         return
     before = _plain_data(deps)

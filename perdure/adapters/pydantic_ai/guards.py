@@ -14,6 +14,8 @@ from pydantic_ai.toolsets.function import FunctionToolsetTool
 
 from perdure.adapters.gate import Gate
 from perdure.adapters.options import EffectOptions
+from perdure.adapters.pydantic_ai import stored
+from perdure_protocol.records import Json
 
 # Each client library has classes of its own for these, with no common base.
 _LOST_REPLY = re.compile("Timeout|TimedOut|Connection|Transport|Network|Protocol")
@@ -25,6 +27,8 @@ class Guard:
     def __init__(self, effect: EffectOptions | None) -> None:
         self.gate = Gate(effect, harmless=(ModelRetry, ApprovalRequired))
         self.has_returned = False
+        self.result: Json = None
+        """What an effect's own function returned."""
         self._not_done = tuple((effect or {}).get("not_done", ()))
         self._reached = False
 
@@ -50,7 +54,7 @@ class Guard:
         except BaseException as error:
             self._raised(error, mcp=mcp)
             raise
-        self._returned()
+        self._returned(result)
         return result
 
     @contextmanager
@@ -63,13 +67,16 @@ class Guard:
                 self.gate.begin()
                 self._raised(error, mcp=False)
             raise
+
+    def returned_unless_reached(self, result: object) -> None:
         if not self._reached:
             self.gate.begin()
-            self._returned()
+            self._returned(result)
 
-    def _returned(self) -> None:
+    def _returned(self, result: object) -> None:
         self.gate.returned()
         self.has_returned = True
+        self.result = stored.dump_result(result) if self.gate.is_effect else None
 
     def _raised(self, error: BaseException, *, mcp: bool) -> None:
         """A ModelRetry says "not done" only if whoever raised it could know that."""
@@ -105,7 +112,9 @@ class _Whole(WrapperToolset[Any]):
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         with self.guard.unless_reached():
-            return await super().call_tool(name, tool_args, ctx, tool)
+            result = await super().call_tool(name, tool_args, ctx, tool)
+        self.guard.returned_unless_reached(result)
+        return result
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

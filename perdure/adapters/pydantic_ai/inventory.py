@@ -1,10 +1,10 @@
 """Finds the tools that an agent is known to have before it runs."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel
 from pydantic_ai import Agent, Tool
 from pydantic_ai.toolsets import (
     AbstractToolset,
@@ -28,7 +28,10 @@ class KnownTool:
     requires_approval: bool
     parameters: list[str]
     defaults: dict[str, Any]
+    """Those of its JSON Schema, which count only if it has no `arguments`."""
     arguments: StateModel[Any] | None
+    lone: str | None
+    """The name of its one parameter, if the arguments are that parameter's fields."""
 
     @classmethod
     def of(cls, tool: Tool[Any]) -> "KnownTool":
@@ -38,7 +41,8 @@ class KnownTool:
         about = {} if schema.single_arg_name else properties
         defaults = {n: a["default"] for n, a in about.items() if _has_default(a)}
         arguments = _arguments(tool, list(properties))
-        return cls(tool.function, tool.requires_approval, list(properties), defaults, arguments)
+        lone = schema.single_arg_name
+        return cls(tool.function, tool.requires_approval, [*properties], defaults, arguments, lone)
 
 
 class Inventory:
@@ -49,12 +53,17 @@ class Inventory:
             name: KnownTool.of(tool) for each in agent.toolsets for name, tool in self._walk(each)
         }
 
-    def with_defaults(self, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        """So that an approver sees the values that the tool will get."""
-        defaults = self.tools[tool].defaults if tool in self.tools else {}
-        return arguments | {
-            name: value for name, value in defaults.items() if name not in arguments
-        }
+    def call_of(self, tool: str, arguments: dict[str, Any]) -> AdaptedCall:
+        """With its defaults, so that an approver sees the values that the tool will get."""
+        if (known := self.tools.get(tool)) is None:
+            return AdaptedCall.of(tool, arguments, "")
+        is_wrapped = [*arguments] == [known.lone] and known.lone not in known.parameters
+        if is_wrapped and isinstance(inner := arguments[known.lone or ""], dict):
+            arguments = inner
+        call = AdaptedCall.of(tool, arguments, "").fill(known.arguments)
+        if call.filled is None:
+            call.arguments |= {k: v for k, v in known.defaults.items() if k not in arguments}
+        return call
 
     def _walk(self, toolset: AbstractToolset[Any]) -> Iterator[tuple[str, Tool[Any]]]:
         """Each tool, under the name that the model calls it by."""
@@ -89,6 +98,8 @@ def _arguments(tool: Tool[Any], names: list[str]) -> StateModel[Any] | None:
         lone = signature.hints.get(tool.function_schema.single_arg_name or "")
         if isinstance(lone, type) and issubclass(lone, BaseModel):
             return StateModel(lone)
+        if isinstance(lone, type) and is_dataclass(lone):
+            return StateModel(RootModel[lone])  # type: ignore[valid-type]
         arguments = Arguments(signature)
     except InvalidValue:
         return None

@@ -5,7 +5,7 @@ visit takes the output in place of making a request.
 """
 
 from collections.abc import AsyncIterable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -28,6 +28,7 @@ from perdure.adapters.pydantic_ai.inventory import Inventory
 from perdure.adapters.pydantic_ai.planning import plan_calls
 from perdure.adapters.pydantic_ai.runs import Outermost, Run, Runner, WithRetries
 from perdure.adapters.pydantic_ai.state import AgentState, Progress
+from perdure.adapters.state_model import refusing_losses
 from perdure_protocol.errors import PermanentError
 from perdure_strategies.context import Context
 
@@ -77,7 +78,8 @@ class ModelStep:
         first = None if progress.run_id is None else _resume(progress, messages)
         capability = _Streaming(progress, ctx.emit) if self.stream else _NoTools(progress)
         saved = False
-        with runs.final_errors():
+        has_deps = getattr(state, "deps", None) is not None
+        with runs.final_errors(), refusing_losses(state, "deps") if has_deps else nullcontext():
             async with self.runner.open(state, ctx, messages, capability) as run:
                 if run.result is None:  # A hook may have answered in the agent's place.
                     runs.enqueue(run, progress.queued)

@@ -45,7 +45,8 @@ async def _planned(part: ToolCallPart, manager: ToolManager[Any], known: Invento
     call = ReplyCall(id=part.tool_call_id, tool=part.tool_name)
     error = (await manager.validate_tool_call(part)).validation_error
     if error is None:
-        call.arguments = known.with_defaults(call.tool, part.args_as_dict())
+        made = known.call_of(call.tool, part.args_as_dict())
+        call.arguments, call.filled = made.arguments, made.filled
         return call
     told = error.tool_retry if isinstance(error, exceptions.ToolRetryError) else error.tool_failed
     call.is_over, call.outcome = True, Outcome(request=stored.dump([ModelRequest([told])])[0])

@@ -1,8 +1,6 @@
 """Finds what an agent has that cannot be kept safe. Each problem names its cause and its mend."""
 
-import inspect
-from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from dataclasses import fields, is_dataclass
 from itertools import combinations
 from typing import Any
@@ -14,6 +12,7 @@ from pydantic_ai.native_tools import MCPServerTool
 from pydantic_ai.output import PendingModelResponse
 from pydantic_ai.toolsets import ExternalToolset
 
+from perdure.adapters import delegation
 from perdure.adapters.options import Declared
 from perdure.adapters.pydantic_ai import outputs
 from perdure.adapters.pydantic_ai.inventory import Inventory
@@ -29,7 +28,7 @@ def check(agent: Agent[Any, Any], inventory: Inventory, declared: Declared) -> s
     ]
     repeated = {name: each.function for name, each in inventory.tools.items()}
     repeated = {n: f for n, f in (repeated | functions).items() if n in declared.read_only}
-    inner = {name: _inner_tools(function, agent) for name, function in repeated.items()}
+    inner = {name: _inner_tools(function) for name, function in repeated.items()}
 
     declared.problems += [
         *_of_capabilities(agent),
@@ -47,7 +46,7 @@ def check(agent: Agent[Any, Any], inventory: Inventory, declared: Declared) -> s
             for name in servers
             if name not in declared.read_only
         ),
-        *_of_delegation(inner, declared.read_only),
+        *delegation.problems(inner, declared.read_only),
     ]
     others = {*functions, *servers, *(tool for tools in inner.values() for tool in tools)}
     if not inventory.unlisted:
@@ -95,20 +94,11 @@ def _fields(kind: Any) -> dict[str, object]:
     return {field.name: field.type for field in fields(kind)}
 
 
-def _of_delegation(inner: dict[str, list[str]], read_only: Collection[str]) -> Iterator[str]:
-    for name, tools in inner.items():
-        if acting := [f"'{tool}'" for tool in tools if tool not in read_only]:
-            yield (
-                f"'{name}' is read_only, and uses an agent that has {', '.join(acting)}. A retry "
-                f"would call those again. Make '{name}' an effect, or list those under read_only="
-            )
-
-
-def _inner_tools(function: Callable[..., Any], outer: Agent[Any, Any]) -> list[str]:
+def _inner_tools(function: Callable[..., Any]) -> list[str]:
     """The tools of the agents that a function names, and of the agents that those tools name."""
-    names, waiting, seen = [], [function], [outer]
+    names, waiting, seen = [], [function], list[object]()
     while waiting:
-        for agent in _agents_in(waiting.pop()):
+        for agent in delegation.agents_named_by(waiting.pop(), Agent):
             if not any(agent is each for each in seen):
                 seen.append(agent)
                 inventory, functions = Inventory(agent), outputs.functions(agent.output_type)
@@ -117,11 +107,3 @@ def _inner_tools(function: Callable[..., Any], outer: Agent[Any, Any]) -> list[s
                 waiting += [*(tool.function for tool in inventory.tools.values())]
                 waiting += functions.values()
     return names
-
-
-def _agents_in(function: Callable[..., Any]) -> list[Agent[Any, Any]]:
-    with suppress(TypeError, ValueError):  # It is no plain function, or a name is not yet bound.
-        named = inspect.getclosurevars(inspect.unwrap(function))
-        values = [*named.nonlocals.values(), *named.globals.values()]
-        return [value for value in values if isinstance(value, Agent)]
-    return []

@@ -1,14 +1,17 @@
 """Defines the state of an agent's run: its input, its messages, and where it stands."""
 
 from itertools import takewhile
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, create_model
 from pydantic_ai.messages import ModelMessage
 
+from perdure.adapters import unrecorded
 from perdure.adapters.calls import AdaptedCall
 from perdure.adapters.pydantic_ai import stored
 from perdure.adapters.pydantic_ai.stored import StoredMessage, StoredPrompt, StoredUsage
+from perdure.adapters.state_model import AgentModel
+from perdure_strategies.agents.defaults import Filled
 
 
 class Queued(BaseModel):
@@ -34,6 +37,7 @@ class ReplyCall(BaseModel):
     id: str
     tool: str
     arguments: dict[str, Any] = {}
+    filled: Filled | None = None
     alone: bool = False
     """It may not overlap another call."""
     is_over: bool = False
@@ -60,6 +64,8 @@ class Progress(BaseModel):
     usage: StoredUsage = {}
     queued: list[Queued] = []
     calls: list[ReplyCall] = []
+    unrecorded: list[str] = []
+    """A digest of each call that was done, but whose changes to the deps are not known."""
     finished: bool = False
 
     def next_calls(self) -> list[ReplyCall]:
@@ -70,6 +76,8 @@ class Progress(BaseModel):
 
 class AgentState(BaseModel):
     """`state_class` types `output`, and adds `deps` if those can be JSON."""
+
+    __perdure_model__: ClassVar[AgentModel]
 
     prompt: StoredPrompt
     history: list[StoredMessage] = []
@@ -91,19 +99,26 @@ def state_class(output: Any, deps: Any) -> type[AgentState]:
     fields: dict[str, Any] = {"output": (output | None, None)}
     if deps is not None:
         fields["deps"] = (deps | None, None)
-    return create_model("AgentState", __base__=AgentState, **fields)
+    cls = create_model("AgentState", __base__=AgentState, **fields)
+    cls.__perdure_model__ = AgentModel(cls, "messages")
+    return cls
 
 
 def open_calls(state: AgentState) -> list[AdaptedCall]:
     """They carry no id. A model that is asked again gives new ids, and a rollback's kept outcome
     must still find its call."""
-    return [AdaptedCall.of(call.tool, call.arguments, "") for call in state.progress.next_calls()]
+    return [
+        AdaptedCall.of(call.tool, call.arguments, "").model_copy(update={"filled": call.filled})
+        for call in state.progress.next_calls()
+    ]
 
 
 def close_calls(state: AgentState, finished: list[AdaptedCall]) -> None:
     for call, ended in zip(state.progress.next_calls(), finished, strict=True):
         call.is_over, call.edited, call.arguments = True, ended.was_edited, ended.arguments
         if ended.native is None:
-            call.error, call.result = ended.error, ended.result
+            call.error, call.result = ended.why_not_run, ended.result
+            if call.alone and getattr(state, "deps", None) is not None:
+                unrecorded.note(ended, state.progress.unrecorded, "deps")
         else:
             call.outcome = Outcome.model_validate(ended.native)

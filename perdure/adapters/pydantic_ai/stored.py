@@ -10,6 +10,8 @@ from pydantic_ai.messages import (
     ModelMessagesTypeAdapter,
     ModelRequest,
     ModelResponse,
+    ToolReturn,
+    ToolReturnPart,
     UserPromptPart,
 )
 from pydantic_ai.usage import RunUsage
@@ -17,6 +19,7 @@ from pydantic_core import from_json, to_json
 
 from perdure_protocol.errors import InvalidValue
 from perdure_protocol.records import Json, explain
+from perdure_strategies.agents.results import Result
 
 _USAGE = TypeAdapter(RunUsage)
 
@@ -34,6 +37,15 @@ def load(stored: Sequence[Json]) -> list[ModelMessage]:
     except ValidationError as error:
         cause = explain(error)[:400]
         raise InvalidValue(f"Pydantic AI {__version__} cannot read a message: {cause}") from None
+
+
+def dump_result(returned: object) -> Json:
+    """It never fails, since the tool has run."""
+    value = returned.return_value if isinstance(returned, ToolReturn) else returned
+    try:
+        return dump([ModelRequest([ToolReturnPart("", value)])])[0]["parts"][0]["content"]
+    except Exception:
+        return Result.of("", value).value
 
 
 def dump_usage(usage: RunUsage) -> dict[str, Any]:

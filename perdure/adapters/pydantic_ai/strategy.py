@@ -10,6 +10,7 @@ calls of the same reply wait for their turn.
 """
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any, Unpack
 
 from pydantic_ai import Agent
@@ -73,15 +74,16 @@ def from_pydantic_ai(
         usage_limits=usage_limits,
     )
     names = {*inventory.tools, *declared.effects, *declared.read_only} - not_tools
+    in_input = deps is None and can_be_json(agent.deps_type)
+    writes = "deps" if in_input else None
     calls = calls_graph(
-        [_adapted(tool, runner, inventory, declared) for tool in names],
+        [replace(_adapted(tool, runner, inventory, declared), writes=writes) for tool in names],
         AdaptedTool(OTHER, ToolStep(runner, None, {}, None).run, asks=True),
         declared,
         other_acts=True,  # A hook, a wrapper or a `prepare` may offer a tool under any name.
     )
     declared.raise_problems(name)
 
-    in_input = deps is None and can_be_json(agent.deps_type)
     state = state_class(outputs.union(agent.output_type), agent.deps_type if in_input else None)
     strategy: Strategy[AgentState, Any] = Strategy(name, state, **options)
     strategy.node(name="model", metered=True)(ModelStep(runner, inventory, stream).take)

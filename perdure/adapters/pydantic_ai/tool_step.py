@@ -19,6 +19,7 @@ from pydantic_ai.messages import ModelRequest, ModelResponse, ToolCallPart, Tool
 from pydantic_ai.toolsets import AbstractToolset
 from pydantic_core import PydanticSerializationError
 
+from perdure.adapters import unrecorded
 from perdure.adapters.calls import AdaptedCall
 from perdure.adapters.options import EffectOptions
 from perdure.adapters.pydantic_ai import runs, stored
@@ -88,12 +89,16 @@ class ToolStep:
             models.override_allow_model_requests(False) if offline else nullcontext(),
         ):
             approved = approver.has_approved()
+            given = call.for_tool(self.known.arguments if self.known else None, self.effect)
+            if given is None:
+                return
+            unrecorded.refuse_repeat(call, state.progress.unrecorded, "deps", ctx.run_id)
             messages = state.all_messages()
             reply = messages[-1]
             assert isinstance(reply, ModelResponse)
             part = replace(_part_of(reply, state, ctx), tool_name=name)
-            if approved or call.arguments != state.progress.next_calls()[_index(ctx)].arguments:
-                part.args = json.dumps(call.arguments)
+            if approved or given != part.args_as_dict():
+                part.args = json.dumps(given)
             reply.parts = [part]
             node: CallToolsNode[Any, Any] = CallToolsNode(
                 reply,
@@ -111,6 +116,8 @@ class ToolStep:
                 )
             if guard.gate.is_effect and guard.has_returned and not call.ran:
                 raise RuntimeError(f"it returned, but its model was to be told: {call.error}")
+            if call.ran and guard.gate.is_effect and guard.has_returned:
+                call.result = guard.result  # Its undo needs that, whatever a hook has made of it.
 
 
 def _index(ctx: Context[Any]) -> int:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from pydantic import BaseModel, Field
 
@@ -23,6 +23,8 @@ class Call(BaseModel):
     """The state of one tool call."""
 
     __perdure__ = "Call"
+    is_adapted: ClassVar[bool] = False
+    """Another framework validates the arguments, and runs the tool."""
 
     tool: str
     """The name that the model used. It picks the first node; after that, only the node counts."""
@@ -67,7 +69,7 @@ class Call(BaseModel):
             self.error = INTERRUPTED if never_ran else NO_RESULT
 
     def mark_resolved(self) -> None:
-        """A person has said that its effect is done. For an agent's own call, `report` infers it."""
+        """A person has said that its effect is done. For our own agents, `report` infers that."""
 
     def gist(self, stored: Json) -> Json:
         """What makes it the same call as one whose outcome a rollback has kept.

@@ -18,10 +18,11 @@ from perdure_protocol.position import Frame, Location, all_visits
 from perdure_protocol.records import Json
 from perdure_protocol.supersteps import PLAN, Plan, is_bare, plan_of
 from perdure_protocol.values import Handle
+from perdure_strategies.agents import defaults
 from perdure_strategies.graph.program import Program
 from perdure_strategies.migration.chain import Chain, Unmovable
 from perdure_strategies.migration.lines import Load
-from perdure_strategies.migration.meaning import LOST, Shift, shifts
+from perdure_strategies.migration.meaning import LOST, Harm, Shift, shifts
 from perdure_strategies.migration.schemas import Part, has_valid_fields, is_valid, takes_message
 
 Queued = tuple[Json, str | None]
@@ -160,9 +161,12 @@ class Held:
             warning = f"an open call of '{old}' will not run, and its model is told so: {error}"
             self.chain.warnings[warning] = None
             return
-        # An approver is asked again about arguments that a tool has dropped.
-        found = [each.only_if_certain() if each.how == LOST else each for each in found]
-        with _mended_by("Keep the old type until such calls have ended, or rename the tool"):
+        mend = "Keep the old type until such calls have ended, or rename the tool"
+        if _is_adapted(program, new):
+            mend += " and map its old node to None"
+        else:  # An approver is asked again about arguments that a tool has dropped.
+            found = [each.only_if_certain() if each.how == LOST else each for each in found]
+        with _mended_by(mend):
             self.chain.judge(found, f"in an open call of '{old}', ")
 
     def _inputs(self, graph: str, state: Json) -> None:
@@ -242,13 +246,31 @@ def _in_arguments(
     """How a call's arguments would change. Raises InvalidValue if they no longer fit its tool."""
     model, given = program.nodes[new].arguments, call["arguments"]
     assert model is not None
+    filled = defaults.Filled.model_validate(call["filled"]) if "filled" in call else None
+    given = defaults.for_tool(model, given, filled)
     if not call.get("settled"):
         model.validate(given)
     schema = old.nodes[name].arguments if old and name in old.nodes else None
     found = shifts(given, schema, model, program.manifest.nodes[new].arguments, raw=True)
     # A model may have written "5" for a number, which the old type would have read as 5 too.
     exact = schema is not None and is_valid(given, schema)
-    return found if exact else [shift.only_if_certain() for shift in found]
+    judged = found if exact else [shift.only_if_certain() for shift in found]
+    if not _is_adapted(program, new):
+        return judged
+    lost = [*(s.field for s in found if s.how == LOST), *defaults.lost(model, given, filled)]
+    gained = defaults.gained(model, call["arguments"], given) if filled or lost else []
+    return [
+        *(shift for shift in judged if shift.how != LOST),
+        *(Shift(field, LOST) for field in lost),
+        *(Shift(field, _GAINED, Harm.POSSIBLE) for field in gained),
+    ]
+
+
+_GAINED = "is not in the call, and would get its default"
+
+
+def _is_adapted(program: Program, node: str) -> bool:
+    return getattr(program.model_at(node).cls, "is_adapted", False)
 
 
 def effect_state(chain: Chain, then: Manifest | None, effect: LedgerEntry, value: Json) -> Json:
@@ -277,7 +299,10 @@ def effect_state(chain: Chain, then: Manifest | None, effect: LedgerEntry, value
         with _mended_by("Give the tool its old types again"):
             with _unfit("its call"):
                 found = _in_arguments(known, old, program, effect.node, value)
-            chain.judge([each for each in found if each.how != LOST], "in its call, ")
+            # An undo cannot miss a dropped argument, but would get the default of a renamed one.
+            if not any(each.how == _GAINED for each in found):
+                found = [each for each in found if each.how != LOST]
+            chain.judge(found, "in its call, ")
     return value
 
 

@@ -7,6 +7,7 @@ import pytest
 from agents import RunContextWrapper, function_tool
 
 from perdure.adapters import from_openai_agents
+from perdure_protocol.errors import InvalidValue
 from tests.adapters.openai_agents_sdk.scripts import GO, calls, desk, start, turns
 
 
@@ -87,6 +88,44 @@ async def test_a_change_that_cannot_be_kept_blocks_the_run(harness, context, cha
 
 
 async def test_an_input_cannot_replace_a_client(harness, model):
-    run = await start(harness, desk(), GO | {"context": {"lock": "open"}}, context=Deps())
-    assert "'lock', which is no field of plain data" in (await run.wait()).reason
+    with pytest.raises(InvalidValue, match=r"lock.*no field of plain data in Deps"):
+        await start(harness, desk(), GO | {"context": {"lock": "open"}}, context=Deps())
     assert model.requests == []
+
+
+@pytest.mark.parametrize(
+    "find", [lambda deps: deps.cart, lambda deps: deps.notes[0], lambda deps: deps.notes[1][0]]
+)
+async def test_a_change_to_a_nested_record_does_not_reach_the_next_run(harness, find):
+    shared = Deps(notes=[Data(), (Data(),)])
+    agent = changing(lambda deps: setattr(find(deps), "user", "Ada"))
+    status = await (await start(harness, agent, context=shared)).wait()
+    assert "which is not plain data" in status.reason and find(shared) == Data()
+
+
+async def test_a_private_attribute_is_the_runs_own_too(harness):
+    shared = Deps()
+    shared._paid = []
+    run = await start(harness, changing(lambda deps: deps._paid.append(1)), context=shared)
+    assert ((await run.result()).context, shared._paid) == ({"_paid": [1, 1]}, [])
+
+
+async def test_check_refuses_a_renamed_field_that_the_input_has_set(harness):
+    @dataclass
+    class Renamed:
+        customer: str = "house"
+
+    def build(number, context):
+        agent = changing(lambda deps: seen.append(deps.customer))
+        effects = {"act": {"approval": True}}
+        return from_openai_agents("desk", agent, context=context, effects=effects, version=number)
+
+    run, seen = await harness.start(build(1, Deps()), GO | {"context": {"user": "Ada"}}), []
+    await run.wait()
+    renamed = build(2, Renamed())
+    assert "context.user" in (await harness.check(renamed)).runs[0].reason
+    renamed.migration(from_version=1)(lambda old: old | {"context": {"customer": "Ada"}})
+    harness.deploy(renamed)
+    await run.approve()
+    await run.wait()
+    assert seen == ["Ada"]

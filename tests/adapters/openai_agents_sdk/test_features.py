@@ -83,7 +83,10 @@ async def test_agents_hand_back_and_each_has_its_own_tool_of_one_name(harness, m
     model.script = turns(calls(OVER), calls(PAY), calls(back), calls(little), "Done.")
     run = await start(harness, agent)
     assert ((await run.result()).agent, small, large) == ("Desk", [1], [500])
-    assert [node for node, _ in await ledger(run)] == ["tools[0]/billing.refund", "tools[0]/refund"]
+    assert [node for node, _ in await ledger(run)] == [
+        "tools[0]/billing.refund",
+        "tools[0]/desk.refund",
+    ]
 
 
 async def test_a_run_can_begin_with_the_agent_that_last_spoke(harness, model):
@@ -266,7 +269,7 @@ async def test_an_agent_that_only_reads_can_be_a_tool_and_its_usage_counts(harne
     model.script = by_agent(
         desk=then_echo(("clerk", {"input": "Total?"})), clerk=then_echo(("receipt", {}))
     )
-    run = await start(harness, desk(inner, instructions="desk"), read_only=["clerk"])
+    run = await start(harness, desk(inner, instructions="desk"), read_only=["clerk", "receipt"])
     assert "4.20" in (await run.result()).output and (await run.status()).usage.requests == 4
 
 
@@ -275,5 +278,5 @@ async def test_an_inner_agent_that_asks_for_approval_blocks_the_run(harness, mod
     clerk = desk(paying(paid := [], needs_approval=True), name="Clerk", instructions="clerk")
     model.script = by_agent(desk=then_echo(("clerk", {"input": "Pay."})), clerk=then_echo(PAY))
     agent = desk(clerk.as_tool("clerk", ""), instructions="desk")
-    run = await start(harness, agent, read_only=["clerk"])
+    run = await start(harness, agent, read_only=["clerk", "refund"])
     assert "needs approval" in (await run.wait()).reason and paid == []

@@ -1,6 +1,8 @@
 from unittest.mock import Mock
 
-from tests.adapters.openai_agents_sdk.scripts import desk, paying, then_echo
+from agents import function_tool
+
+from tests.adapters.openai_agents_sdk.scripts import desk, then_echo
 from tests.support.manual import python_of
 
 
@@ -18,7 +20,12 @@ async def test_the_pages_desk_asks_pays_and_migrates(harness, model):
     payments.refund.assert_called_once_with("A1", 4200, key=(await run.effects())[0].key)
 
     await parked.wait()
-    pay_back = paying(paid := [], name="pay_back", needs_approval=True)
+    paid = []
+
+    @function_tool(needs_approval=True)
+    def pay_back(order_id: str, cents: int) -> None:
+        paid.append(cents)
+
     page["renamed_agent"] = desk(page["order_total"], pay_back, name="Helpdesk")
     exec(migration, page)
     harness.deploy(page["desk"])

@@ -65,7 +65,7 @@ async def test_no_crash_changes_the_outcome(model, bank, first, skipped, topic, 
 
     drill = await crash_everywhere(scenario)
     assert drill.outcome == (OUTCOME, topic, items, 1)
-    assert drill.in_doubt == [] and "crash after tools[0]/refund" in drill.passed
+    assert drill.in_doubt == [] and "crash after tools[0]/billing.refund" in drill.passed
 
 
 APP = """

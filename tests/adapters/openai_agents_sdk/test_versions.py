@@ -11,6 +11,7 @@ from openai.types.responses import EasyInputMessageParam
 
 from perdure.adapters import from_openai_agents
 from perdure.testing import Harness, migrate_everywhere
+from perdure_protocol.errors import DefinitionError
 from perdure_strategies.graph.compiler import programs_by_name
 from tests.adapters.openai_agents_sdk.scripts import GO, PAY, calls, desk, paying, then_echo, turns
 from tests.agents.providers import Fault
@@ -55,20 +56,13 @@ async def test_a_tool_is_renamed_under_an_open_approval(harness, model):
     assert ((await finish(harness, run, renamed))["output"], paid) == ("Paid 500.", [500])
 
 
-@pytest.mark.slow
-async def test_the_model_is_told_that_a_removed_tool_has_no_result(harness, model):
-    model.script = then_echo(PAY)
-    run = await waiting(harness, version(1, desk(paying([], needs_approval=True))))
-    without = version(2, desk())
-    without.migration(from_version=1, nodes={"tools/refund": None})
-    assert "no longer offered" in (await finish(harness, run, without))["output"]
-
-
-async def test_a_first_handoff_strands_no_run(harness, model):
+async def test_a_first_handoff_takes_a_mapping_of_the_tools(harness, model):
     model.script, tool = turns(calls(PAY), calls(OVER), "Hi."), paying([], needs_approval=True)
     run = await waiting(harness, version(1, desk(tool)))
-    final = await finish(harness, run, version(2, desk(tool, handoffs=[desk(name="Billing")])))
-    assert final["agent"] == "Billing"
+    grown = version(2, desk(tool, handoffs=[desk(name="Billing")]))
+    grown.migration(from_version=1, nodes={"tools/refund": "tools/desk.refund"})
+    assert (await finish(harness, run, grown))["agent"] == "Billing"
+    assert model.requests[1].results == ["Paid 500."]
 
 
 async def test_a_renamed_agent_is_refused_until_the_run_is_converted(harness, model):
@@ -77,7 +71,7 @@ async def test_a_renamed_agent_is_refused_until_the_run_is_converted(harness, mo
     renamed = version(2, desk(handoffs=[desk(tool, name="Invoices")]))
     assert "agent" in await refusal(harness, renamed)
 
-    @renamed.migration(from_version=1)
+    @renamed.migration(from_version=1, nodes={"tools/billing.refund": "tools/invoices.refund"})
     def rename(old):
         return old | {"agent": old["agent"].replace("Billing", "Invoices")}
 
@@ -105,15 +99,40 @@ async def test_a_rename_just_after_a_handoff_does_not_repeat_its_callback(harnes
     assert (final["agent"], len(final["items"]), len(tickets)) == ("Invoices", 2, 1)
 
 
-@pytest.mark.slow
-async def test_a_call_never_runs_another_agents_tool_that_has_taken_its_name(harness, model):
-    model.script, paid = turns(calls(OVER), calls(PAY), "Done."), []
-    billing = desk(paying(paid, needs_approval=True), name="Billing")
-    run = await waiting(harness, version(1, desk(handoffs=[billing])))
-    await finish(
-        harness, run, version(2, desk(paying(paid, needs_approval=True), handoffs=[billing]))
+async def test_an_undo_stays_with_its_tool_when_another_agent_gets_one_of_that_name(harness, model):
+    def build(number, *own, **effects):
+        effects["billing.refund"] = {"undo": lambda cents: undone.append(("card", cents))}
+        return version(number, desk(*own, handoffs=[billing]), effects=effects)
+
+    model.script, undone = turns(calls(OVER), calls(PAY), calls(("close", {"cents": 0}))), []
+    billing = desk(paying([]), paying([], name="close", needs_approval=True), name="Billing")
+    run = await waiting(harness, build(1))
+    harness.deploy(build(2, paying([]), refund={"undo": lambda: undone.append("voucher")}))
+    await run.cancel(undo=True)
+    assert ((await run.wait()).status, undone) == ("canceled", [("card", 500)])
+
+
+@pytest.mark.parametrize("change", ["moved", "no longer shared", "new first agent"])
+async def test_check_refuses_a_deploy_that_takes_an_open_call_from_its_agent(
+    harness, model, change
+):
+    model.script, tool = then_echo(PAY), paying([], needs_approval=True)
+    billing, other = desk(tool, name="Billing"), paying([], needs_approval=True)
+    before, after = {
+        "moved": (desk(tool, handoffs=[desk(name="Billing")]), desk(handoffs=[billing])),
+        "no longer shared": (desk(tool, handoffs=[billing]), desk(handoffs=[billing])),
+        "new first agent": (billing, desk(other, handoffs=[billing])),
+    }[change]
+    await waiting(harness, version(1, before))
+    assert "refund.approval', and version 2 has no such" in await refusal(
+        harness, version(2, after)
     )
-    assert (paid, model.requests[-1].results) == ([], ["Tool 'refund' not found."])
+
+
+def test_a_name_that_two_tools_have_does_not_make_both_read_only():
+    agent = desk(paying([]), handoffs=[desk(paying([]), name="Billing")])
+    with pytest.raises(DefinitionError, match=r"Say which: desk.refund, billing.refund"):
+        version(1, agent, read_only=["refund"])
 
 
 async def test_check_refuses_an_sdk_that_cannot_read_what_a_run_holds(harness, model, monkeypatch):

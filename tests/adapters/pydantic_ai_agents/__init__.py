@@ -1,3 +1,4 @@
 import pytest
 
 pytest.register_assert_rewrite(f"{__name__}.scripts")
+pytest.register_assert_rewrite("tests.adapters.calls_alike")
