@@ -3,12 +3,12 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from pydantic import BaseModel, Field
 
 from perdure_protocol.errors import Abstained
-from perdure_protocol.records import digest
+from perdure_protocol.records import Json, digest
 from perdure_strategies.agents.results import Result
 from perdure_strategies.agents.tools import ToolError
 from perdure_strategies.agents.writes import Change
@@ -23,6 +23,8 @@ class Call(BaseModel):
     """The state of one tool call."""
 
     __perdure__ = "Call"
+    is_adapted: ClassVar[bool] = False
+    """Another framework validates the arguments, and runs the tool."""
 
     tool: str
     """The name that the model used. It picks the first node; after that, only the node counts."""
@@ -65,6 +67,19 @@ class Call(BaseModel):
         """Marks the first state of a call that has no last."""
         if not self.is_over:
             self.error = INTERRUPTED if never_ran else NO_RESULT
+
+    def mark_resolved(self) -> None:
+        """A person has said that its effect is done. For our own agents, `report` infers that."""
+
+    def gist(self, stored: Json) -> Json:
+        """What makes it the same call as one whose outcome a rollback has kept.
+
+        A model that is asked again gives its calls new ids, so those are no part of it.
+        """
+        return {name: value for name, value in stored.items() if name != "id"}
+
+    def take_over(self, kept: "Call") -> None:
+        """It has been given the outcome of `kept`, in place of running."""
 
     def finish(self, returned: object, *, failed: bool = False) -> None:
         result = Result.of(self.tool, returned)
