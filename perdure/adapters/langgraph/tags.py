@@ -10,6 +10,7 @@ import math
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -166,7 +167,9 @@ class Tags:
             case "as is":
                 return parts["value"]
             case "message":
-                return _MESSAGES[parts["type"]].model_construct(**parts)
+                kind = _MESSAGES[parts["type"]]  # Pydantic is slow to call a default factory.
+                unset = {name: copy(each) for name, each in _defaults(kind).items()}
+                return kind.model_construct({*parts}, **(unset | parts))
             case "send":
                 return Send(parts["node"], parts["arg"])
             case "datetime" if "zone" in parts:

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolNode
 from langgraph.runtime import Runtime
-from langgraph.types import Send
+from langgraph.types import Command, Send
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
@@ -37,6 +38,7 @@ class ToolCalls:
     def __init__(self, runner: Runner, name: str, node: ToolNode, declared: Declared) -> None:
         self._runner, self._name, self._node, self._declared = runner, name, node, declared
         self._key = _messages_key(node)
+        self._arguments = {name: _arguments_of(tool) for name, tool in node.tools_by_name.items()}
 
     def graph(self) -> Graph[AdaptedCall, Any]:
         tools = [self._tool(name, tool) for name, tool in self._node.tools_by_name.items()]
@@ -55,9 +57,7 @@ class ToolCalls:
                     f"tool '{name}' has handle_validation_error, which would also hide an error "
                     "from after it has acted. Remove that: its ToolNode tells the model as well"
                 )
-        schema = tool.tool_call_schema
-        typed = isinstance(schema, type) and issubclass(schema, BaseModel)
-        model = StateModel(schema) if typed and not unfit_fields(schema) else None  # type: ignore[arg-type, type-var]
+        model = self._arguments[name]
         return AdaptedTool(
             name, self._function(name), asks=True, parameters=[*tool.args], arguments=model
         )
@@ -65,7 +65,8 @@ class ToolCalls:
     # Before the calls
 
     def over(self, state: GraphState) -> list[AdaptedCall]:
-        return [AdaptedCall.of(c["name"], c["args"], c["id"] or "") for c in self._calls(state)]
+        calls = (AdaptedCall.of(c["name"], c["args"], c["id"] or "") for c in self._calls(state))
+        return [call.fill(self._arguments.get(call.tool)) for call in calls]
 
     def _input(self, state: GraphState) -> Any:
         task = state._task(node_name(self._name))
@@ -91,35 +92,33 @@ class ToolCalls:
 
         async def run(call: AdaptedCall, ctx: Context[Any]) -> None:
             state: GraphState = ctx.outer
-            ran_with = call.arguments
+            task, planned = state._task(node_name(self._name)), tool or call.tool
+            changed: list[Json] = []
 
             def before_the_tool(name: str, arguments: Json) -> None:
-                nonlocal ran_with
                 if effect is not None and not effect.get("asks_first"):
                     questions.require_heeded(ctx)
-                if (name, arguments) != (tool or name, call.arguments):
-                    self._refuse_change(tool or name, name)
-                    ran_with = arguments if isinstance(arguments, dict) else ran_with
-
-            watcher = Watcher(ctx, effect, declared, before_the_tool=before_the_tool)
+                if (name, arguments) != (planned, given):
+                    self._refuse_change(planned, name)
+                    changed.append(to_jsonable_python(arguments, fallback=repr))
 
             def trial() -> Trial:
+                own = {"type": "tool_call", "name": planned, "args": given, "id": call.id}
                 made = runner.trial(self._name, state._values, state._plan, ctx, watcher)
-                task, alone = (
-                    state._task(node_name(self._name)),
-                    self._alone(state, call, tool or call.tool),
-                )
-                made.send = runner.send(self._name, task, alone)
+                made.send = runner.send(self._name, task, self._alone(state, deepcopy(own)))
                 made.adjust = lambda returned: self._adjusted(call, returned)
                 return made
 
+            watcher = Watcher(ctx, effect, declared, before_the_tool=before_the_tool)
             with watcher.gate:
-                ended, writes = await runner.run(
-                    trial, ctx, is_effect=effect is not None, arguments=call.arguments
-                )
-                call.finish(self._result(ended, call))
+                if (given := call.for_tool(self._arguments.get(planned), effect)) is None:
+                    return
+                acts, shown = effect is not None, call.arguments
+                _, writes = await runner.run(trial, ctx, is_effect=acts, arguments=shown)
+                call.finish(_result(watcher.returned, call.id))
                 call.native = {"call": call.id, "writes": to_jsonable_python(writes.to_json())}
-                call.arguments = to_jsonable_python(ran_with)  # For its undo.
+                if changed and isinstance(changed[-1], dict):  # For its undo.
+                    call.arguments, call.filled = changed[-1], None
 
         return run
 
@@ -136,9 +135,8 @@ class ToolCalls:
                     "the one that runs. It did not run. Make that change in an after_model hook"
                 )
 
-    def _alone(self, state: GraphState, call: AdaptedCall, tool: str) -> Any:
+    def _alone(self, state: GraphState, own: dict[str, Any]) -> Any:
         """The node's input for just this call."""
-        own = {"type": "tool_call", "name": tool, "args": call.arguments, "id": call.id}
         task = state._task(node_name(self._name))
         if not task.sent or _is_calls(given := self._input(state)):
             return [own]
@@ -158,18 +156,6 @@ class ToolCalls:
                 told = f"A reviewer changed this call's arguments to {arguments}."
                 message.content = f"{told}\n{message.content}"
         return returned[self._key] if ROOT in self._runner.fields else returned
-
-    def _result(self, trial: Trial, call: AdaptedCall) -> Json:
-        """What the tool returned, for its undo. LangChain has made text of it."""
-        written = (value for _, value in trial.writes if isinstance(value, list))
-        own = (m for each in written for m in each if getattr(m, "tool_call_id", None) == call.id)
-        content = next((message.content for message in own), None)
-        if isinstance(content, str) and call.was_edited:
-            content = content.partition("\n")[2]
-        if isinstance(content, str) and content.startswith(("{", "[")):
-            with suppress(ValueError):
-                return json.loads(content)
-        return content
 
     # After the calls
 
@@ -219,6 +205,25 @@ class ToolCalls:
             if {*map(type, goto)} == {Send}
             else stored[0]
         )
+
+
+def _result(returned: Any, call_id: str) -> Json:
+    """What the tool returned, for its undo. LangChain has made text of it."""
+    if isinstance(returned, Command) and isinstance(returned.update, dict):
+        lists = (each for each in returned.update.values() if isinstance(each, list))
+        own = (m for each in lists for m in each if getattr(m, "tool_call_id", None) == call_id)
+        returned = next(own, None)
+    content = getattr(returned, "content", None)
+    if isinstance(content, str) and content.startswith(("{", "[")):
+        with suppress(ValueError):
+            return json.loads(content)
+    return content
+
+
+def _arguments_of(tool: BaseTool) -> StateModel[Any] | None:
+    schema: Any = tool.tool_call_schema
+    typed = isinstance(schema, type) and issubclass(schema, BaseModel)
+    return StateModel(schema) if typed and not unfit_fields(schema) else None
 
 
 def _is_calls(given: Any) -> bool:

@@ -4,6 +4,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from typing import Any
 from uuid import UUID
 
@@ -52,6 +53,8 @@ class Watcher(BaseCallbackHandler):
         self._tools: dict[UUID, str] = {}
         """The calls that have begun and not ended."""
         self._gated: UUID | None = None
+        self.returned: Any = None
+        """What the gated tool returned, before any middleware saw it."""
         self._lock = threading.Lock()
 
     @contextmanager
@@ -103,6 +106,7 @@ class Watcher(BaseCallbackHandler):
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
         self._tools.pop(run_id, None)
         if run_id == self._gated:
+            self.returned = copy(output)
             failed = getattr(output, "status", None) == "error"
             harmless = issubclass(ToolException, tuple(self._effect.get("not_done", ())))
             self.gate.returned(acted=not (failed and harmless))

@@ -2,6 +2,7 @@
 
 import json
 import operator
+import uuid
 from typing import Annotated
 
 import pytest
@@ -19,7 +20,7 @@ from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import InjectedState, ToolNode, ToolRuntime, tools_condition
 from langgraph.types import Command, interrupt
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from perdure import Budget, DefinitionError, TextEvent, current
 from perdure.adapters import from_langgraph
@@ -198,7 +199,7 @@ async def test_a_tool_may_be_given_an_approval_and_an_undo(harness, desk):
     undone = []
     options = {"approval": True, "undo": lambda reason, result: undone.append((reason, result))}
     run = await harness.start(adapted(desk.by_hand(), effects={"refund": options}), ASKED)
-    assert await asked(run) == {"tools[1]/refund.approval": {"cents": 500}}
+    assert await asked(run) == {"tools[1]/refund.approval": {"cents": 500, "reason": "none"}}
     assert (await run.approve(edit={"cents": "less"})).outcome == "refused"
     await run.approve(edit={"cents": 400})
     assert "A reviewer changed" in (await run.result()).messages[-1].content
@@ -423,3 +424,46 @@ async def test_a_new_version_of_an_agent_has_no_route_to_declare(harness, desk):
     options = {"effects": {"refund": {"approval": True}}}
     await asked(await harness.start(adapted(desk.agent(), **options), ASKED))
     assert not (await harness.check(adapted(desk.agent(), version=2, **options))).findings
+
+
+async def test_an_approver_a_reconcile_and_an_undo_get_the_defaults_that_the_tool_got(
+    harness, desk
+):
+    class Refund(BaseModel):
+        cents: int = 500
+        ref: str = Field(default_factory=lambda: uuid.uuid4().hex)
+
+    @tool(args_schema=Refund)
+    def refund(cents: int, ref: str) -> str:
+        """Pays money back."""
+        desk.paid.append({"cents": cents, "ref": ref})
+        raise TimeoutError
+
+    def look_up(cents, ref):
+        return {"cents": cents, "ref": ref} in desk.paid
+
+    desk.tools, desk.wanted, undone = [refund], [("refund", {})], []
+    undo = lambda cents, ref: undone.append({"cents": cents, "ref": ref})  # noqa: E731
+    effects = {"refund": {"approval": True, "reconcile": look_up, "undo": undo}}
+    run = await harness.start(adapted(desk.agent(), effects=effects), ASKED)
+    [shown] = (await asked(run)).values()
+    await run.approve()
+    await run.result()
+    await run.rollback(to=0)
+    await run.wait()
+    assert desk.paid == undone == [shown]
+
+
+async def test_an_undo_gets_the_result_that_a_middleware_hid(harness, desk):
+    @wrap_tool_call
+    def redact(request, handler):
+        (message := handler(request)).content = "redacted"
+        return message
+
+    desk.wanted, undone = desk.wanted[1:], []
+    effects = {"refund": {"undo": lambda result: undone.append(result)}}
+    run = await harness.start(adapted(desk.agent(middleware=[redact]), effects=effects), ASKED)
+    assert (await run.result()).messages[-1].content == "redacted"
+    await run.rollback(to=0)
+    await run.wait()
+    assert undone == [{"receipt": "r500"}]
