@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import uuid
@@ -25,6 +26,17 @@ SETTINGS = (
     "PERDURE_HOME",
     "PERDURE_FORMAT",
 )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The tests import several frameworks, whose objects the collector need not look at."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)

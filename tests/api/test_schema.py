@@ -40,7 +40,7 @@ async def temporal(tmp_path):
 
 @pytest.mark.parametrize(
     ("examples", "phases"),
-    [(4, "fuzzing"), pytest.param(100, "coverage,fuzzing", marks=pytest.mark.slow)],
+    [(2, "fuzzing"), pytest.param(100, "coverage,fuzzing", marks=pytest.mark.slow)],
 )
 async def test_no_generated_request_gets_a_server_error(
     serve, world, monkeypatch, tmp_path, examples, phases

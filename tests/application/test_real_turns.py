@@ -27,7 +27,7 @@ async def terminate(client, run):
     await client.temporal.get_workflow_handle(run.id).terminate()
 
 
-@pytest.mark.parametrize(("count", "keys"), [(10, 2), pytest.param(50, 5, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("count", "keys"), [(6, 2), pytest.param(50, 5, marks=pytest.mark.slow)])
 async def test_runs_never_overlap_on_a_key_however_their_holders_end(
     count, keys, project, client, bank
 ):

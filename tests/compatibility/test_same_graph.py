@@ -63,9 +63,11 @@ def assert_sound(found, unseen):
     assert found["fingerprint in format 1"] == released.fingerprint
 
 
-def test_released_manifests_are_recognised_and_a_change_to_any_field_is_seen():
+@pytest.mark.parametrize("every", [5, pytest.param(1, marks=pytest.mark.slow)])
+def test_released_manifests_are_recognised_and_a_change_to_any_field_is_seen(every):
     assert len({old.fingerprint for old in RECORDED.values()}) > 1
-    assert_sound(survey(*fields.FIELDS), UNRECORDED)
+    changed = {*[*fields.FIELDS][::every], *(name for each in UNRECORDED.values() for name in each)}
+    assert_sound(survey(*filter(changed.__contains__, fields.FIELDS)), UNRECORDED)
 
 
 @pytest.mark.slow

@@ -228,7 +228,9 @@ async def test_the_langgraph_pages_refund_waits_pays_and_moves_to_its_next_versi
     first, second = python_of("docs/langgraph.md")
     exec(first, page := {"__name__": __name__, "payments": payments})
     builder = page["StateGraph"](TypedDict("Refund", {"dollars": float, "approved": bool}))
-    builder.add_sequence([("fraud_check", lambda state: None), ("sign_off", lambda state: None)])
+    asks = {"question": "Refund this?", "cents": 4200}
+    builder.add_node("fraud_check", lambda state: None).add_edge("fraud_check", "sign_off")
+    builder.add_node("sign_off", lambda state: {"approved": page["interrupt"](asks)})
     builder.add_node("pay", lambda state: payments.refund(state["dollars"]) and None)
     builder.add_edge(page["START"], "fraud_check").add_edge("sign_off", "pay")
     async with Harness() as harness:
@@ -257,7 +259,7 @@ async def test_the_readmes_adapted_agent_asks_before_it_refunds(monkeypatch):
     with StandIn(turns(calls(("refund", {"cents": 5})), "Done.")) as standin:
         for name, value in standin.env.items():
             monkeypatch.setenv(name, value)
-        exec(python_of("README.md")[1], page := {})
+        exec(re.sub(r"gpt-[\w.-]+", "stand-in", python_of("README.md")[1]), page := {})
         async with Harness() as harness:
             run = await harness.start(page["desk"], {"messages": "Refund me."})
             assert (await run.wait()).approvals and not paid

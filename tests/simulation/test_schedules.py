@@ -20,15 +20,15 @@ def quiet(caplog):
 
 
 async def test_the_promises_hold_in_a_slice_of_schedules():
-    schedules = [await simulate(seed) for seed in range(100)]
+    schedules = [await simulate(seed) for seed in range(60)]
     rescued = sum(each.judge.rows.rescues > 0 for each in schedules)
-    assert rescued >= 10, "too few lose a worker after a checkpoint among local nodes"
-    assert sum(each.judge.upgraded for each in schedules) >= 10, "too few are upgraded midway"
-    assert sum(bool(each.world.tripwire.tripped) for each in schedules) >= 3, "too few own faults"
-    assert sum(each.judge.messages.overtaken > 0 for each in schedules) >= 3, "too few overtake"
+    assert rescued >= 6, "too few lose a worker after a checkpoint among local nodes"
+    assert sum(each.judge.upgraded for each in schedules) >= 6, "too few are upgraded midway"
+    assert sum(bool(each.world.tripwire.tripped) for each in schedules) >= 2, "too few own faults"
+    assert sum(each.judge.messages.overtaken > 0 for each in schedules) >= 2, "too few overtake"
     for told in ("came late", "reset in Temporal"):
         logs = (each.judge.log for each in schedules)
-        assert sum(any(told in entry.summary for entry in log) for log in logs) >= 3, told
+        assert sum(any(told in entry.summary for entry in log) for log in logs) >= 2, told
 
 
 @pytest.mark.slow

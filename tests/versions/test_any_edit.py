@@ -86,7 +86,7 @@ async def test_a_parallel_block_that_is_wrapped_in_a_new_state_is_blocked_as_che
 
 @pytest.mark.parametrize(
     "seeds, most_steps",
-    [(15, 10), pytest.param(300, 16, marks=[pytest.mark.slow, pytest.mark.timeout(1800)])],
+    [(10, 10), pytest.param(300, 16, marks=[pytest.mark.slow, pytest.mark.timeout(1800)])],
 )
 async def test_a_run_finishes_with_nothing_lost_or_is_blocked_untouched_as_check_said(
     seeds, most_steps

@@ -139,7 +139,7 @@ VERSIONS = [
 
 
 @pytest.mark.parametrize(
-    "count", [15, pytest.param(200, marks=[pytest.mark.slow, pytest.mark.timeout(1200)])]
+    "count", [10, pytest.param(200, marks=[pytest.mark.slow, pytest.mark.timeout(1200)])]
 )
 async def test_runs_at_mixed_positions_come_through_two_rolling_deploys_with_kills(
     client, project, source, bank, count

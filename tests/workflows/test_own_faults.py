@@ -61,7 +61,7 @@ async def settle(harness, strategy, acting):
     return run, await run.wait()
 
 
-@pytest.mark.parametrize("error", [RuntimeError, Unavailable])
+@pytest.mark.parametrize("error", [RuntimeError, pytest.param(Unavailable, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("acting", "raises"), [("effect", False), ("effect", True), ("undo", False)]
 )

@@ -250,7 +250,7 @@ async def answer(run, times=1000):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(12), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, 300))]
+    "seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 300))]
 )
 async def test_a_guard_in_a_drawn_graph_repeats_nothing_and_lets_nothing_past(seed):
     tree, undisturbed = Tree(seed), Tree(seed)

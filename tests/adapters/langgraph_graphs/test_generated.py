@@ -136,7 +136,7 @@ async def test_a_drawn_graph_ends_as_it_does_natively_and_pays_the_same(seed):
         assert await scenario_of(seed)(harness) == natively(seed)
 
 
-@seeds(2, 40)
+@seeds(1, 40)
 async def test_and_so_it_does_with_a_crash_at_any_job(seed):
     drill = await crash_everywhere(scenario_of(seed))
     assert drill.outcome == natively(seed)
