@@ -110,9 +110,10 @@ class OneNode:
         )
         for name in (*builder.channels, *builder.managed):
             self._graph.channels[name] = _Held()
-        self._graph.output_channels = self._graph.stream_channels = []
         self._triggers = {name: self._graph.nodes[name].triggers[0] for name in copy.nodes}
         self._targets: dict[str, str] = {channel: name for name, channel in self._triggers.items()}
+        # Otherwise LangGraph would build every field for its own output.
+        self._graph.output_channels = self._graph.stream_channels = [self._triggers[IDLE]]
         self._prefix = self._triggers[IDLE].removesuffix(IDLE)
 
     def target(self, channel: str) -> str | None:

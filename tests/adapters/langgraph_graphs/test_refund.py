@@ -1,6 +1,7 @@
 """One unchanged graph: natively, through the adapter, under crashes, and under a real SIGKILL."""
 
 import asyncio
+import threading
 from decimal import Decimal
 
 import pytest
@@ -10,7 +11,7 @@ from langgraph.types import Command
 from perdure.adapters import from_langgraph
 from perdure.testing import crash_everywhere
 from tests.adapters.langgraph_graphs import refunds
-from tests.adapters.langgraph_graphs.support import asked
+from tests.adapters.langgraph_graphs.support import asked, graph_of
 from tests.support.waiting import eventually
 
 INPUT = {"skus": ["hat", "scarf"]}
@@ -80,3 +81,11 @@ async def test_a_worker_killed_just_after_it_paid_pays_once(project, client, ban
     assert [call["total"] for call in bank.calls("refund")] == ["4.0"]
     assert result["notes"] == ["archived", "wrote about the receipt"]
     assert [effect.status for effect in await run.effects()] == ["done"]
+
+
+async def test_the_nodes_of_a_superstep_run_at_the_same_time(client, name):
+    met = threading.Barrier(3, timeout=60)
+    nodes = dict.fromkeys("abc", lambda state: {"log": [met.wait()]})
+    strategy = from_langgraph(name, graph_of(nodes, "START a", "START b", "START c").compile())
+    async with Worker(client, [strategy]):
+        assert sorted((await (await client.start(strategy, {})).result()).log) == [0, 1, 2]

@@ -435,3 +435,22 @@ async def test_a_router_that_changes_the_state_in_place_blocks(harness):
     builder.add_conditional_edges("load", lambda state: state["amount"].pop() and "pay")
     run = await harness.start(from_langgraph("g", builder.compile()), {"amount": [1, 2]})
     assert "its router changes field 'amount' in place" in await blocked(run)
+
+
+async def test_a_field_is_not_built_for_a_task_that_does_not_read_it():
+    builds = []
+
+    class Item(BaseModel):
+        def model_post_init(self, context):
+            builds.append(1)
+
+    async def count(tasks):
+        builds.clear()
+        builder = graph_of(
+            {}, "START load", "one", state=TypedDict("S", {**Log.__annotations__, "item": Item})
+        )
+        builder.add_conditional_edges("load", lambda state: [Send("one", n) for n in range(tasks)])
+        await adapted_result(builder.compile(), {"item": Item()})
+        return len(builds)
+
+    assert await count(2) == await count(6)
