@@ -73,7 +73,11 @@ async def run_effect(work: Work[nodes.Effect], task: jobs.RunEffect) -> Result:
         if isinstance(error, errors.Abstained):
             return await work.concluded(state, fate=work.fate)
         raise
-    return await work.concluded(state, fate="done", unheeded=questions.unheeded(work.ctx))
+    warning = (request := questions.unheeded(work.ctx)) and (
+        f"Effect '{work.ctx.node}' was done without asking again, so the answer to {request} had "
+        "no say in it."
+    )
+    return await work.concluded(state, fate="done", warning=warning)
 
 
 async def undo(work: Work[nodes.Effect], task: jobs.Undo) -> Result:

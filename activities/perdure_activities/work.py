@@ -169,6 +169,8 @@ class Work(Generic[N]):
         if planner := self.program.supersteps.get(parent(self.place.node)):
             acted = isinstance(self.node, Effect)
             self._caught_up = await planner.advance(self.place.node, state, self.ctx, acted=acted)
+            if self._caught_up and self.place.doubted:
+                self._caught_up.refuse_to_disturb(self.place.doubted)
 
     async def concluded(self, state: Any, **more: Any) -> Stepped:
         """Like `finished`, for a node whose own work is done."""
@@ -183,6 +185,7 @@ class Work(Generic[N]):
         result = Stepped(next=following, state=state, checkpoint=self.ctx._checkpoint, **more)
         if caught_up := self._caught_up:
             result.stays, result.bypassed = caught_up.stays, caught_up.bypassed
+            result.warning = result.warning or caught_up.warning
             result.copies = [*self._copies(caught_up)] if caught_up.stays else []
         return result
 

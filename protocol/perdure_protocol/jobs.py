@@ -286,6 +286,8 @@ class Place(Record):
     """As in `Location`."""
     copies: "list[Copy] | None" = None
     """For a catch-up in supersteps: the states of the subgraphs in which the run stands."""
+    doubted: str | None = None
+    """For such a catch-up: an effect under it that is in doubt."""
 
 
 class Copy(Record):

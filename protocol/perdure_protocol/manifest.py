@@ -4,7 +4,7 @@ The manifest is flat. A node is named by its path without indexes (`research/fet
 has the name of the block that contains it, and the outermost graph is named "".
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Final, Literal, TypeAlias
 
 from perdure_protocol.records import Json, Record, digest
@@ -229,24 +229,11 @@ class Manifest(Record):
 
     def may_come_to(self, starts: Iterable[str], *, without: str | None = None) -> set[str]:
         """Like `reachable`, with END, and by routes that are not declared too."""
-        found: set[str] = set()
-        pending = list(starts)
-        while pending:
-            if (node := pending.pop()) not in found and node != without:
-                found.add(node)
-                pending += self.may_lead_to(node) if node != END else ()
-        return found
+        return closure(starts, lambda n: () if n == END else self.may_lead_to(n), without={without})
 
     def reachable(self, starts: Iterable[str], *, without: str | None = None) -> set[str]:
         """`starts` and the nodes of their graph that edges lead to, not entering `without`."""
-        found: set[str] = set()
-        pending = list(starts)
-        while pending:
-            node = pending.pop()
-            if node not in found and node not in (END, without):
-                found.add(node)
-                pending += [edge.to for edge in self.edges(node)]
-        return found
+        return closure(starts, lambda n: (e.to for e in self.edges(n)), without={END, without})
 
     def avoids(self, nodes: set[str], node: str, graph: str) -> bool:
         """Whether some way from START to `node`, which may be END, avoids all of `nodes`."""
@@ -299,6 +286,21 @@ class Manifest(Record):
                 if any(edge.to in leading for edge in self.edges(name)):
                     leading.add(name)
         return [name for name in reversed(order) if name in leading]
+
+
+def closure(
+    starts: Iterable[str],
+    onward: Callable[[str], Iterable[str]],
+    *,
+    without: Container[object] = (),
+) -> set[str]:
+    """`starts` and all that `onward` leads to from them, not entering `without`."""
+    found, pending = set[str](), [*starts]
+    while pending:
+        if (name := pending.pop()) not in found and name not in without:
+            found.add(name)
+            pending += onward(name)
+    return found
 
 
 def join(block: str, name: str) -> str:

@@ -376,7 +376,9 @@ def decisions_counted_on(manifest: Manifest, root: Frame | None) -> list[str]:
         here, *around = (each.visit.node for each in loc.outwards())
         later = any(manifest.may_act_after(node) for node in around)
         for node in loc.frame.decided or ():
-            ahead = manifest.may_come_to([here], without=node)
+            after = manifest.may_come_to([node]) - {END} if node in manifest.nodes else ()
+            deferred = (name for name in after if manifest.nodes[name].deferred)
+            ahead = manifest.may_come_to([here, *deferred], without=node)
             if any(map(manifest.acts, ahead - {END})) or (later and END in ahead):
                 found.append(node)
         if loc.visit.decided and (later or manifest.acts(here) or manifest.may_act_after(here)):

@@ -68,8 +68,8 @@ class Stepped(Variant, tag="Stepped"):
     """With `stays`: the other catch-ups, to which this one did not lead."""
     copies: list[Handle] = []
     """With `stays`: the states in `Place.copies`, with what the catch-up has written."""
-    unheeded: str | None = None
-    """A request whose answer the effect did not ask for again."""
+    warning: str | None = None
+    """For the run's status, from now on."""
 
 
 class Faulted(Variant, tag="Faulted"):

@@ -79,6 +79,8 @@ class CatchUp(Record):
     passed: list[str] = []
     tasks: list[Task] = []
     """Those of this superstep, if it is fanned out."""
+    decided: list[str] = []
+    """The nodes on whose answers a later effect may count."""
 
 
 class Plan(Record):

@@ -139,6 +139,12 @@ class Defaults:
         await run.wait()
         assert "'cents'" in checked.reason and paid == []
 
+    async def test_check_names_a_renamed_argument_that_had_its_default(self, kit, harness):
+        kit.script(BARE)
+        await waiting(harness, kit.desk(paying([]), effects=ASKS))
+        [checked] = (await harness.check(kit.desk(renamed([]), effects=ASKS, version=2))).runs
+        assert "cents" in checked.reason and "raised" not in checked.reason
+
     async def test_check_refuses_a_renamed_field_of_a_model(self, kit, harness):
         class Renamed(BaseModel):
             amount: int | None = None

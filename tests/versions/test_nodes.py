@@ -209,3 +209,50 @@ def test_two_nested_strategies_of_one_name_must_be_one_version(world):
     outer.chain(START, outer.subgraph("a", bodies[0]), outer.subgraph("b", bodies[1]), END)
     with pytest.raises(DefinitionError, match="two strategies named 'body' differ in version"):
         compile_strategy(outer)
+
+
+def looping(world, version, *lap, shortcut=None):
+    graph = Strategy("order", Order, version=version)
+    names = [world.add(graph, step) for step in lap]
+    graph.chain(START, *names)
+    graph.edge(names[-1], names[1], when=lambda state: state.trail.count("pay") < 2)
+    graph.edge(names[-1], END)
+    if shortcut:
+        graph.edge(names[0], shortcut, when=lambda state: state.big)
+    return graph
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        ("load quote pay! ask?", "load quote ask? pay!", "'pay' is done, and the new graph would"),
+        ("load quote ask? fraud pay!", "load quote fraud ask? pay!", "'fraud' now comes before"),
+    ],
+)
+async def test_a_reorder_inside_a_loop_is_seen_in_a_later_lap(harness, world, old, new, reason):
+    run = await parked(harness, looping(world, 1, *old.split()))
+    await run.approve()
+    await run.wait()
+    assert reason in await refusal(harness, looping(world, 2, *new.split()))
+
+
+async def test_a_new_way_into_a_loop_holds_up_no_run_that_is_inside(harness, world):
+    run = await parked(harness, looping(world, 1, "load", "ask?", "pay!"))
+    await run.approve()
+    await run.wait()
+    await moved(harness, looping(world, 2, "load", "ask?", "pay!", shortcut="pay"))
+    assert (await finished(run))["trail"] == ["load", "pay", "pay"]
+
+
+async def test_check_warns_that_a_new_effect_may_be_a_done_one_that_is_gone(harness, world):
+    await parked(harness, world.graph(1, "pay!", "ask?"))
+    [run] = (await harness.check(world.graph(2, "ask?", "refund!"))).runs
+    assert run.verdict == "migrates" and "'pay' is done and gone, and 'refund' lies" in run.reason
+
+
+async def test_check_warns_of_a_catch_up_before_an_effect_in_doubt(harness, world):
+    world.failing.add("pay")
+    await (await harness.start(world.graph(1, "pay!"), Order())).wait()
+    (new := world.graph(2, "fee", "pay!")).migration(from_version=1, catch_up=["fee"])
+    [run] = (await harness.check(new)).runs
+    assert "effect 'pay' is in doubt. Resolve it before a catch-up" in run.reason

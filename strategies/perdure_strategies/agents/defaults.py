@@ -75,15 +75,15 @@ def for_tool(model: StateModel[Any], arguments: Arguments, filled: Filled | None
     A default that is still the same is left out again. So no validator runs on it, and a model's
     `exclude_unset` works as it does natively.
     """
-    held = [(p, v) for p, v in (filled.defaults if filled else ()) if same(_at(arguments, p), v)]
+    held = [(p, v) for p, v in (filled.defaults if filled else ()) if _is(_at(arguments, p), v)]
     if not held:
         return arguments
     bare = without(arguments, (path for path, _ in held))
     today = {(*d.path,): _json(d.value) for d in _defaults(model, bare) if not d.is_drawn}
-    changed = [(path, value) for path, value in held if not same(today.get((*path,), ...), value)]
+    changed = [(path, value) for path, value in held if not _is(today.get((*path,), ...), value)]
     given = without(arguments, (path for path, value in held if (path, value) not in changed))
     for path, value in changed:
-        if (now := _read(model, given, path)) is not ... and not same(_json(now), value):
+        if (now := _read(model, given, path)) is not ... and not _is(_json(now), value):
             raise InvalidValue(
                 f"'{dotted(path)}' has another default now, and its old one would be changed by "
                 "validation"
@@ -180,6 +180,10 @@ def _json(value: Any) -> Json:
         return with_sets_sorted(to_jsonable_python(value, inf_nan_mode="strings"), value)
     except Exception:  # It is a live object.
         return ...
+
+
+def _is(found: Json, value: Json) -> bool:
+    return found is not ... and same(found, value)
 
 
 def _at(value: Json, path: Path) -> Json:

@@ -6,12 +6,12 @@ and blocks the run.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from perdure_protocol.errors import PermanentError
-from perdure_protocol.manifest import END, START, EdgeSpec, Manifest, join
+from perdure_protocol.manifest import END, START, EdgeSpec, Manifest, closure, join
 from perdure_protocol.records import digest
 from perdure_protocol.supersteps import APPROVAL, CatchUp, Plan, Task, Writes, task_name
 from perdure_strategies.graph.framework import Values
@@ -23,12 +23,24 @@ MEND = "Roll the run back to before that, or cancel it"
 class CaughtUp:
     stays: bool
     bypassed: list[str] = field(default_factory=list)
+    warning: str | None = None
     """As in `Stepped`."""
     writes: Writes = field(default_factory=Writes)
     changed: Values = field(default_factory=dict)
     """The fields that its writes have changed, as they are now."""
+    before: Values = field(default_factory=dict)
+    """Those of them that had a value, as they were."""
     sent: set[str] = field(default_factory=set)
     """The subgraphs that have inputs of their own, and so no copy of those fields."""
+
+    def refuse_to_disturb(self, effect: str) -> None:
+        """An effect in doubt must be looked up, retried or undone with the input that it had."""
+        if self.before or not self.stays:
+            what = f"changes '{min(self.before)}'" if self.before else "turns the run away"
+            raise PermanentError(
+                f"it {what}, while effect '{effect}' may or may not have happened. Settle that "
+                "with `perdure resolve` first"
+            )
 
 
 @dataclass
@@ -97,6 +109,16 @@ class Ruling:
         others = self._others - self.behind
         return sorted(others - {to for name in others for to in self._targets(name)})
 
+    def warning(self, led: list[Task]) -> str | None:
+        """The inputs of an earlier superstep are not kept, so they cannot be compared."""
+        passed = self.done - {each.node for each in self.tasks}
+        if names := sorted({each.node for each in led if each.sent} & passed):
+            return (
+                f"The catch-up on '{self.task.node}' has tasks for '{names[0]}', which the run has "
+                "passed. They did not run, and may differ from those that did."
+            )
+        return None
+
     def _require_same_inputs(self, led: list[Task]) -> None:
         for name in {each.node for each in led} & ({e.node for e in self.tasks} | self._others):
             if _inputs(led, name) != _inputs(self.tasks, name):
@@ -117,9 +139,13 @@ class Ruling:
 
     def _reach(self, starts: Iterable[str], *, until: Iterable[str] = ()) -> set[str]:
         def onward(name: str) -> Iterable[str]:
-            return () if name in until else self._targets(name)
+            if name in until:
+                return ()
+            spec = self.manifest.nodes.get(join(self.plan.graph, name))
+            anywhere = name not in self._work and (self.plan.strayed or (spec and spec.undeclared))
+            return [*self._targets(name), *(self._work if anywhere else ())]
 
-        return _closure(starts, onward, without=self._earlier)
+        return closure(starts, onward, without=self._earlier)
 
     @cached_property
     def _earlier(self) -> set[str]:
@@ -139,9 +165,9 @@ class Ruling:
             known = (START, *self.where.passed, *self._others) if name in self.where.due else ()
             return (each for each in known if name in plain(each))
 
-        places = _closure([self.task.node], sources) - {self.task.node}
+        places = closure([self.task.node], sources) - {self.task.node}
         starts = (to for name in places for to in plain(name))
-        return _closure(starts, plain, without={self.task.node})
+        return closure(starts, plain, without={self.task.node})
 
 
 def with_approvals(manifest: Manifest, graph: str, names: Iterable[str]) -> list[str]:
@@ -151,14 +177,3 @@ def with_approvals(manifest: Manifest, graph: str, names: Iterable[str]) -> list
 
 def _inputs(tasks: Iterable[Task], node: str) -> Counter[str]:
     return Counter(digest(each.input) for each in tasks if each.sent and each.node == node)
-
-
-def _closure(
-    starts: Iterable[str], onward: Callable[[str], Iterable[str]], *, without: Iterable[str] = ()
-) -> set[str]:
-    found, pending, without = set[str](), [*starts], {*without}
-    while pending:
-        if (name := pending.pop()) not in found and name not in without:
-            found.add(name)
-            pending += onward(name)
-    return found

@@ -144,7 +144,8 @@ class Supersteps:
         sent, deferred = [task for task in targets if task.sent], later | {*plan.deferred}
         due = names - later
         if not due:  # As in LangGraph, a task that was sent holds no deferred node back.
-            due, deferred = deferred, set()
+            due = deferred
+        deferred = deferred - due  # A deploy may have taken a node's `defer` away.
         if len(due) + len(sent) > limits.MAP_ITEMS:
             raise InvalidValue(f"a superstep has at most {limits.MAP_ITEMS} tasks. Send batches")
         # A join whose target is deferred stays full until that runs.
@@ -166,7 +167,11 @@ class Supersteps:
         values = self.framework.apply(before, [writes], ends_step=False)
         await self._route(state, task, ctx, values)
         state._values, ruling = values, Ruling(self.manifest, plan, where, task)
-        changed = {name: each for name, each in values.items() if each is not before.get(name)}
+        written = {name: each for name, each in values.items() if each is not before.get(name)}
+        changed = {
+            n: each for n, each in written.items() if n not in before or not same(each, before[n])
+        }
+        before = {name: before[name] for name in changed if name in before}
         self._refuse_to_be_overwritten(ruling.tasks, changed, before)
 
         targets = self._leads_to(task, plan, past=ruling.done)
@@ -176,6 +181,12 @@ class Supersteps:
             new += [Task(node=name) for name in ruling.unaffected()]
             await self._turn_away(state, ruling.tasks, new, ruling.behind, ctx)
             return CaughtUp(stays=False)
+        if where.decided and (replaced := [n for n in before if not self.framework.accumulates(n)]):
+            raise PermanentError(
+                f"it changes '{replaced[0]}', and the run has gone on from an answer at "
+                f"'{where.decided[0]}' that was given before that. {MEND}"
+            )
+        warning = ruling.warning(led)
         plan.carried += [each for each in new if each.node not in where.due]
         for name in (task.node, *(bypassed := ruling.bypassed(led))):
             del where.due[name]
@@ -183,10 +194,10 @@ class Supersteps:
         plan.catch_up = where if where.due else None
         if not (where.due or ruling.tasks):  # It stood at its end.
             await self.gather(state, ctx)
-            return CaughtUp(stays=False)
+            return CaughtUp(stays=False, warning=warning)
         sent = {join(self.graph, each.node) for each in plan.tasks if each.sent}
         bypassed = with_approvals(self.manifest, self.graph, bypassed)
-        return CaughtUp(True, bypassed, writes, changed, sent)
+        return CaughtUp(True, bypassed, warning, writes, changed, before, sent)
 
     def _refuse_to_be_overwritten(self, tasks: list[Task], changed: Values, before: Values) -> None:
         """A subgraph that has ended writes back each field as it was given it."""
@@ -213,6 +224,9 @@ class Supersteps:
             e for e in caught_up.writes.update if e[0] in taken and framework.accumulates(e[0])
         ]
         replaced = {name: each for name, each in taken.items() if name not in dict(added)}
+        for name in replaced.keys() & state.keys():
+            if not same(state[name], caught_up.before.get(name)):
+                raise PermanentError(f"it changes '{name}', as '{self.graph}' has done too. {MEND}")
         writes = Writes(update=added, replaced=replaced)
         return state | framework.apply(values_of(state), [writes], ends_step=False)
 

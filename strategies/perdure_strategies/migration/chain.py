@@ -4,12 +4,11 @@ import copy
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal, NamedTuple
 
 from perdure_protocol.errors import Fail, InvalidValue, PerdureError
 from perdure_protocol.manifest import END, START, Manifest, is_within, join, parent
-from perdure_protocol.normal_form import entry
 from perdure_protocol.patches import same
 from perdure_protocol.records import Json
 from perdure_protocol.supersteps import PLAN, plan_of, rebased, values_of, with_plan
@@ -17,8 +16,9 @@ from perdure_strategies.graph import nodes
 from perdure_strategies.graph.checks import accepts
 from perdure_strategies.graph.nodes import Function, Migration
 from perdure_strategies.graph.program import Program
+from perdure_strategies.migration.conversions import Conversion
 from perdure_strategies.migration.meaning import Harm, Shift, shifts
-from perdure_strategies.migration.plans import PlanMove, Probe, retyped_fields
+from perdure_strategies.migration.plans import PlanMove, retyped_fields
 
 Seen = Mapping[Migration, Json]
 """The state that each migration was given. A function in its `nodes=` is called with that state."""
@@ -32,15 +32,15 @@ class Backward(Unmovable):
     """The run is on a newer version than this graph, so it needs a newer worker."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Converted:
     """A state before and after its migrations."""
 
     old: Json = None
     new: Json = None
     seen: Seen = field(default_factory=dict)
-    left_alone: dict[str, bool] = field(default_factory=dict, compare=False)
-    """What is known so far for `PlanMove.leaves_alone`. A fan-out's branches share it."""
+    conversion: Conversion | None = field(default=None, compare=False)
+    """In supersteps, once a plan has needed it."""
 
 
 class Lead(NamedTuple):
@@ -193,7 +193,8 @@ class Chain:
 
     def convert_branch(self, graph: str, own: Json, base: Converted, schema: Json) -> Converted:
         """Converts the state of a fan-out's branch, with the values of its base."""
-        values = Converted(values_of(base.old), values_of(base.new), base.seen, base.left_alone)
+        base.conversion = base.conversion or self._conversion(graph, base, schema)
+        values = Converted(values_of(base.old), values_of(base.new), base.seen, base.conversion)
         moved = self._with_plan(graph, rebased(own, base.old), values, schema)
         for task in moved.new[PLAN].get("tasks", ()):  # The new routers are to choose.
             task.get("writes", {}).pop("routed", None)
@@ -211,38 +212,22 @@ class Chain:
         if plan.to_json().keys() <= {"context"}:  # It has yet to start, or it has ended.
             new = with_plan(values.new, plan) if PLAN in old else values.new
             return Converted(old, new, values.seen)
-
-        def leaves_alone(name: str) -> bool:
-            if name not in values.left_alone:
-                values.left_alone[name] = self._leaves_alone(graph, values.old, name, schema)
-            return values.left_alone[name]
-
-        move = PlanMove(
-            supersteps,
-            lambda node: self.rename(node, values.seen),
-            lambda each: self._convert_values(graph, each, {}, None, schema).new,
-            leaves_alone,
-            values.old,
-            values.new,
-            self.where(graph),
-        )
+        values.conversion = values.conversion or self._conversion(graph, values, schema)
+        rename = partial(self.rename, seen=values.seen)
+        move = PlanMove(supersteps, rename, values.conversion, self.where(graph))
         try:
             return Converted(old, with_plan(values.new, move(plan)), values.seen)
         except InvalidValue as fault:
             raise Unmovable(str(fault)) from None
 
-    def _leaves_alone(self, graph: str, old: Json, name: str, schema: Json) -> bool:
-        was, now = (
-            [entry(each, "properties", dict).get(name), entry(each, "$defs", dict)]
-            for each in (schema, self.program.manifest.graphs[graph].state)
+    def _conversion(self, graph: str, state: Converted, schema: Json) -> Conversion:
+        return Conversion(
+            values_of(state.old),
+            values_of(state.new),
+            (schema, self.program.manifest.graphs[graph].state),
+            lambda each: self._through_converters(graph, each)[0],
+            lambda each: self._convert_values(graph, each, {}, None, schema).new,
         )
-        looks: list[str] = []
-        try:
-            converted, _ = self._through_converters(graph, {**old, name: (probe := Probe(looks))})
-        except Unmovable:
-            return False
-        only_there = [each for each, value in converted.items() if value is probe] == [name]
-        return only_there and not looks and was[0] is not None and was == now
 
     def _through_converters(self, graph: str, old: Json, inner: Json = None) -> tuple[Json, Seen]:
         value, seen = old, {}

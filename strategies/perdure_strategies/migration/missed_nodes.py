@@ -62,14 +62,20 @@ class MissedNodes:
 
     @cached_property
     def _of_earlier_laps(self) -> set[str]:
-        """The nodes that follow the run's position in a loop, and that it has passed before."""
-        passed = {node for frame in self.frames for node in frame.passed}
+        """The nodes that followed the run's position in a loop, and that it has not passed since
+        it left one that now leads to them."""
+        passed = [node for frame in self.frames for node in frame.passed]
         stands = {*map(position, self.frames)}
-        later = {name for node in stands & passed for name in self.old.after(node)}
+        later = {name for node in stands & {*passed} for name in self.old.after(node)}
         detours = {visit.node for frame in self.frames for visit in frame.stack if visit.detour}
-        return (self._successors(later & passed)) - self._successors(
-            self._before | stands | detours
-        )
+        moved = self._successors(later) - self._successors(self._before | stands | detours)
+        order = [*filter(None, map(self.successor, passed))] if moved else []
+        return {
+            edge.to
+            for index, source in enumerate(order)
+            for edge in self.new.edges(source)
+            if edge.to in moved and edge.to in order[:index] and edge.to not in order[index:]
+        }
 
     def catch_ups(self, graph: str, node: str) -> tuple[list[str], list[str]]:
         """The missed nodes before a new position: those to catch up on, and those to skip."""

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from itertools import pairwise
 
 from perdure_protocol.manifest import BLOCKS, END, Manifest, is_within, join, parent
-from perdure_protocol.position import Block, Frame, Visit, decisions_counted_on
+from perdure_protocol.position import Block, Frame, Visit, all_visits, decisions_counted_on
 from perdure_protocol.results import Moved
 from perdure_protocol.supersteps import APPROVAL, is_branch
-from perdure_strategies.migration import approvals, lines
+from perdure_strategies.migration import approvals, branches, lines
 from perdure_strategies.migration.blocks import Blocks, no_source
 from perdure_strategies.migration.chain import Chain, Converted, Seen, Unmovable
 from perdure_strategies.migration.landing import Landing
@@ -240,7 +240,8 @@ class _Mover:
                 self._add_detours(level.frame, *line.rule_on(level.frame.graph, way), [approval])
             return set()
         positions = Positions(level, line, self.landing.load)
-        positions.refuse_merged_branches()
+        stood = lines.own_visit(level.old) if level.old else None
+        branches.refuse_overlaps(stood, positions.tasks, level.frame.graph, line)
         detours, skipped = positions.catch_ups()
         order = self.new.in_order(level.frame.graph)
         self._add_detours(level.frame, detours, skipped, order, positions.acted())
@@ -266,6 +267,9 @@ class _Mover:
         visits = [visit for visit in frame.stack if visit.detour == "catch_up"]
         visits += [Visit(node=name, since=lines.THIS_STEP, detour="catch_up") for name in detours]
         if visits:
+            for doubted in (loc.path for loc in all_visits(frame) if loc.visit.doubt):
+                mend = "Resolve it before a catch-up changes its input"
+                self.chain.warnings[f"effect '{doubted}' is in doubt. {mend}"] = None
             done = [*frame.acted, *([own.node] if own and lines.has_begun(own) else []), *acted]
             for visit in visits:
                 later = self.new.after(visit.node)

@@ -5,7 +5,6 @@ It holds names of nodes, the inputs of tasks, and writes that have yet to be app
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from perdure_protocol.errors import InvalidValue, PerdureError
 from perdure_protocol.manifest import END, is_within, join
@@ -15,6 +14,7 @@ from perdure_protocol.records import Json
 from perdure_protocol.supersteps import Arrivals, Plan, Task, Writes
 from perdure_strategies.graph.framework import Values
 from perdure_strategies.graph.supersteps import Supersteps
+from perdure_strategies.migration.conversions import Conversion
 from perdure_strategies.migration.schemas import has_valid_fields
 
 _FINISH = "Let that superstep finish on its own version, or roll the run back to before it"
@@ -26,11 +26,7 @@ class PlanMove:
 
     new: Supersteps
     rename: Callable[[str], str | None]
-    convert: Callable[[Values], Values]
-    leaves_alone: Callable[[str], bool]
-    """Whether a field is sure to stay as it is, whatever it holds. That spares a conversion."""
-    before: Values
-    after: Values
+    values: Conversion
     where: str
     """The migration in which to map nodes."""
 
@@ -48,7 +44,7 @@ class PlanMove:
             "catch_up": None,
             "last": plan.last and self._last(plan.last),
         }
-        if plan.outward and not same(self.before, self.after):
+        if plan.outward and not same(self.values.before, self.values.after):
             raise InvalidValue(f"it has a command for the graph around it. {_FINISH}")
         return plan.model_copy(update=moved)
 
@@ -96,42 +92,40 @@ class PlanMove:
 
     def _as(self, task: Task, node: str) -> Task:
         given = task.input if task.sent and isinstance(task.input, dict) else {}
-        for field in (field for field in given if field in self.before):
-            if self._written(field, given[field]) != [(field, given[field])]:
+        for field in (field for field in given if field in self.values.before):
+            if self.values.written(field, given[field]) != [(field, given[field])]:
                 raise InvalidValue(
                     f"'{task.node}' was sent an input of its own, which no converter sees, and "
                     f"which holds the changed field '{field}'. {_FINISH}"
                 )
+        for value in self.values.replaced_in(task.input) if task.sent else ():
+            raise InvalidValue(
+                f"'{task.node}' was sent an input of its own, which no converter sees, and which "
+                f"holds {value!r:.100}, a value that is converted in the state. {_FINISH}"
+            )
         writes = task.writes and self._writes(task.node, task.writes)
         return task.model_copy(update={"node": node, "writes": writes})
 
     def _writes(self, node: str, writes: Writes) -> Writes:
         update = []
         for field, value in writes.update:
-            update += (written := self._written(field, value))
+            update += (written := self.values.written(field, value))
             # A write that equals its field's value does not show where that field has gone.
-            heirs = self.after.keys() - self.before.keys() if field not in self.after else ()
+            heirs = (
+                self.values.after.keys() - self.values.before.keys()
+                if field not in self.values.after
+                else ()
+            )
             names = [name for name, _ in written] or heirs
             if written != [(field, value)] and any(map(self.new.framework.accumulates, names)):
                 raise InvalidValue(
                     f"what '{node}' wrote to '{field}' has yet to meet its reducer, and cannot be "
                     f"converted. {_FINISH}"
                 )
-        replaced = (each for item in writes.replaced.items() for each in self._written(*item))
+        replaced = (each for item in writes.replaced.items() for each in self.values.written(*item))
         routed = writes.routed and self._tasks(e for e in writes.routed if self.name(e.node))
         moved = {"update": update, "replaced": dict(replaced), "routed": routed}
         return writes.model_copy(update=moved | {"goto": self._tasks(writes.goto)})
-
-    def _written(self, field: str, value: Json) -> list[tuple[str, Json]]:
-        """What a write of that value would be to the converted state."""
-        if self.leaves_alone(field):
-            return [(field, value)]
-        converted = self.convert({**self.before, field: value})
-        return [
-            (name, each)
-            for name, each in converted.items()
-            if name == field or not same(each, self.after.get(name))
-        ]
 
 
 def retyped_fields(old: Values, new: Values, was: Json, now: Json) -> list[str]:
@@ -148,23 +142,3 @@ def retyped_fields(old: Values, new: Values, was: Json, now: Json) -> list[str]:
         and (old.get(name) is None or has_valid_fields({name: old[name]}, was))
         and not (name in old and same(old[name], value) and not was)
     ]
-
-
-class Probe:
-    """Stands for any value of a field, and notes whether a converter looks at it."""
-
-    def __init__(self, looks: list[str]) -> None:
-        self._looks = looks
-
-    def __deepcopy__(self, memo: object) -> "Probe":
-        return self
-
-    def __getattribute__(self, name: str) -> Any:
-        if name != "__deepcopy__":
-            object.__getattribute__(self, "_looks").append(name)
-        return object.__getattribute__(self, name)
-
-    def _look(self, *_: object) -> Any:
-        raise TypeError(self._looks)
-
-    __bool__ = __eq__ = __format__ = __repr__ = __len__ = __iter__ = __int__ = __float__ = _look

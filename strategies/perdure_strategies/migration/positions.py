@@ -4,12 +4,11 @@ A node can be missed in two more ways there. It may lie beside the run's way, on
 a node that the run has passed. Or a route that is not declared may lead to it.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
-from perdure_protocol.manifest import END, START, EdgeSpec, Manifest, join, leaf, parent
-from perdure_protocol.position import Block, Frame, Visit
+from perdure_protocol.manifest import END, START, EdgeSpec, Manifest, NodeSpec, join, leaf, parent
+from perdure_protocol.position import Block, Frame, Visit, decisions_counted_on
 from perdure_protocol.supersteps import (
     APPROVAL,
     Arrivals,
@@ -36,8 +35,8 @@ class Positions:
         self._old, self._new, self._graph = line.old, line.new, level.frame.graph
         self._planner = line.chain.program.supersteps[self._graph]
         self._plan = plan_of(level.scope.new) if level.scope.new else Plan()
-        self._active, self._tasks = self._superstep()
-        self._finished = [task for task in self._tasks if task.writes]
+        self._active, self.tasks = self._superstep()
+        self._finished = [task for task in self.tasks if task.writes]
         self._pending = {*map(self._planner.first, self._plan.pending(self._finished))}
         self._ran = {join(self._graph, task.node) for task in self._finished} & {*self._new.nodes}
         self.here = self._active | self._pending | self._ran
@@ -107,6 +106,7 @@ class Positions:
                     way[name] = way.get(name) or self.missed.is_insisted(name, position)
         way |= dict.fromkeys(self._beside(), True)
         way |= dict.fromkeys(self._by_undeclared_routes(way), True)
+        way = {name: way[name] for name in way if not self._is_on_an_untaken_branch(name)}
         if self._plan.fanned:  # Each branch is asked about its own input.
             way = {n: way[n] for n in way if n.removesuffix(APPROVAL) not in self._active}
         detours, skipped = self.missed.rule_on(self._graph, way)
@@ -117,6 +117,39 @@ class Positions:
                 f"{self._chain.where(self._graph)}, or let the run finish on its own version"
             )
         return detours, skipped
+
+    def _is_on_an_untaken_branch(self, node: str) -> bool:
+        """Whether a new node is led to only from older ones that the run went around."""
+        if node not in self._fresh or self._is_blind:
+            return False
+        way = [node]
+        for name in (name for name in way if name in self._fresh):
+            way += {n for n in (START, *self._members) if self._leads(n, name)} - {*way}
+        unavoidable = any(not self._new.avoids({node}, at, self._graph) for at in self.here)
+        return len(way) > 1 and not unavoidable and {START, *self._passed}.isdisjoint(way)
+
+    def _leads(self, source: str, node: str) -> bool:
+        return any(edge.to == node for edge in self._edges(self._new, self._graph, source))
+
+    @cached_property
+    def _olds(self) -> dict[str | None, NodeSpec]:
+        return {self.missed.successor(node): spec for node, spec in self._old.nodes.items()}
+
+    @cached_property
+    def _fresh(self) -> set[str]:
+        return self._members - self._olds.keys() - self._passed
+
+    @cached_property
+    def _is_blind(self) -> bool:
+        """Whether the run may have come here by a route that is not declared."""
+        new, olds = self._new, self._olds
+        specs = (spec for n in self._passed for spec in (new.nodes[n], olds.get(n, new.nodes[n])))
+        declared = new.reachable(edge.to for edge in new.graphs[self._graph].entry)
+        return (
+            any(spec.undeclared for spec in specs)
+            or self._plan.strayed
+            or bool(self.here - declared)
+        )
 
     def _may_be_sent(self, node: str) -> bool:
         if self._new.nodes[node].kind == "approval" or any(
@@ -131,7 +164,7 @@ class Positions:
     def _beside(self) -> Iterator[str]:
         """The targets of edges that a passed node did not have, and would have taken."""
         detours = {visit.node for visit in self._level.frame.stack if visit.detour}
-        for source in [START, *sorted(self._passed - self._ran - detours)]:
+        for source in [START, *sorted(self._of_this_lap() - self.here - detours)]:
             edges = self._edges(self._new, self._graph, source)
             if (had := self._old_edges(source)) is None:
                 continue
@@ -143,9 +176,22 @@ class Positions:
                 if is_new and taken and self._is_unvisited(edge.to):
                     yield edge.to
 
+    def _of_this_lap(self) -> set[str]:
+        """The nodes that the run has passed, without those of a loop's earlier laps."""
+        order = [node for node in self._level.frame.passed if node in self._passed]
+        ahead = self._new.reachable(self.here)
+        before = {name for node in self.here for name in self._new.before(node, self._graph)}
+        start = next((i for i, node in enumerate(order) if node in before & ahead), len(order))
+        return {*order[max(0, start - 1) :]} | (self._passed - ahead)
+
+    def _waits_for_the_run(self, node: str) -> bool:
+        """A deferred node runs once, however many lead to it."""
+        task = self._new.nodes[join(self._graph, task_name(node))]
+        return task.deferred and node in self._new.reachable(self.here)
+
     def _is_unvisited(self, node: str) -> bool:
         visited = {*map(task_name, self._passed | self.here)}
-        return node != END and task_name(node) not in visited
+        return node != END and task_name(node) not in visited and not self._waits_for_the_run(node)
 
     def _old_edges(self, source: str) -> set[tuple[str | None, bool]] | None:
         """None if the old graph had no such node."""
@@ -161,16 +207,10 @@ class Positions:
 
     def _by_undeclared_routes(self, known: Iterable[str]) -> Iterator[str]:
         """The new nodes that lead to where the run has been. Refuses any that it cannot place."""
-        new, entry = self._new, (edge.to for edge in self._new.graphs[self._graph].entry)
+        new, fresh, blind = self._new, self._fresh, self._is_blind
         ahead = new.reachable(self.here)
         for node in sorted(name for name in self._passed | ahead if new.nodes[name].undeclared)[:1]:
             self._chain.warnings[undeclared(node)] = None
-        olds = {self.missed.successor(node): spec for node, spec in self._old.nodes.items()}
-        fresh = self._members - olds.keys() - self._passed
-        blind = any(
-            new.nodes[n].undeclared or olds.get(n, new.nodes[n]).undeclared for n in self._passed
-        )
-        blind |= self._plan.strayed or not self.here <= new.reachable(entry)
         led_to = {edge.to for node in self._passed for edge in new.edges(node)}
         for node in sorted(fresh - {*known}):
             if not (blind or (node in led_to and new.nodes[node].undeclared)):
@@ -201,35 +241,9 @@ class Positions:
 
     def ahead(self, detours: Iterable[str]) -> set[str]:
         """The nodes that the run may yet come to by declared edges."""
-        on_the_way = {name for node in self.here for name in self._new.before(node, self._graph)}
+        on_the_way = {n for node in self.here or [END] for n in self._new.before(node, self._graph)}
         sources = self.here | ({*detours} - on_the_way)
         return {name for node in sources for name in self._new.after(node)}
-
-    def refuse_merged_branches(self) -> None:
-        """A branch that is mapped to another's node, or to a later one, would run that twice."""
-        names = Counter(task.node for task in self._tasks if not task.sent)
-        for name in (task.node for task in self._tasks if not (task.sent or task.writes)):
-            if names[name] > 1:
-                raise Unmovable(
-                    f"two of its branches would both be at '{name}'. Map one of them to END in "
-                    f"{self._chain.where(self._graph)}, to drop it"
-                )
-        own = self._level.old and lines.own_visit(self._level.old)
-        if not (own and own.block and own.block.kind == "fan_out"):
-            return
-        stood = {lines.position(frame) for frame in own.block.frames.values()}
-        stood |= {*map(own.block.first, range(own.block.started, own.block.count))}
-        for old in sorted(stood - {END}):
-            new = self.missed.successor(old)
-            merged = any(
-                self.missed.successor(node) == new for node in self._old.nodes.keys() - {old}
-            )
-            leading = (at for at in sorted(self.here - {new}) if new in self._new.after(at))
-            if new not in (None, old) and merged and (other := next(leading, None)):
-                raise Unmovable(
-                    f"its branch at '{old}' would go to '{new}', to which '{other}' leads as well. "
-                    f"Map '{old}' to END in {self._chain.where(self._graph)}, to drop that branch"
-                )
 
     def acted(self) -> list[str]:
         """The blocks and effects of this superstep that have acted, or may have."""
@@ -250,9 +264,10 @@ class Positions:
             plan.catch_up = CatchUp(
                 due={name: self._passed_since(join(self._graph, name)) for name in due},
                 passed=sorted({*map(task_name, frame.passed)}),
-                tasks=self._tasks if plan.fanned else [],
+                tasks=self.tasks if plan.fanned else [],
+                decided=decisions_counted_on(self._new, frame),
             )
-            plan.tasks = [] if plan.fanned else self._tasks
+            plan.tasks = [] if plan.fanned else self.tasks
         frame.state = save(with_plan(values_of(self._level.scope.new), plan), frame.state)
 
     def _passed_since(self, node: str) -> list[str]:

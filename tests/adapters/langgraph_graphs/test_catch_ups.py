@@ -48,6 +48,25 @@ async def test_other_tasks_than_the_run_has_block_it(park, catch_up):
     assert "it gives 'review' other inputs than the run has" in await blocked(run)
 
 
+async def test_tasks_for_a_node_that_the_run_has_passed_are_warned_of(park, catch_up, paid):
+    run = await park("START load", "pay review", route={"load": sending(1, 2, to="pay")})
+    await catch_up("START load guard", "pay review", route={"guard": sending(1, 2, 3, to="pay")})
+    await finish(run)
+    [warning] = (await run.status()).warnings
+    assert "has tasks for 'pay', which the run has passed" in warning
+    assert sorted(paid) == [1, 2]
+
+
+@pytest.mark.parametrize("to", ["triage", END])
+async def test_a_guard_guards_what_lies_behind_an_undeclared_route(park, catch_up, paid, to):
+    route = {"triage": (lambda state: "review",)}
+    run = await park("START triage", "review pay", route=route)
+    route["guard"] = (lambda state: to, ["triage", END])
+    await catch_up("START guard", "triage", "review pay", route=route)
+    await finish(run)
+    assert paid == [5] * (to != END)
+
+
 async def test_a_node_that_is_sent_each_item_is_not_caught_up_on_once(park, refusal):
     await park("START load", "review", route={"load": sending(1, 2)})
     new = version(2, "START load", "guard review", route={"load": sending(1, 2, to="guard")})
@@ -121,6 +140,39 @@ async def test_an_effect_that_is_resolved_under_a_catch_up_is_done_once(
     await run.resolve(done=True)
     assert await finish(run) == ["guard", *(["book", "mail 5"] if len(after) > 1 else ["mail 7"])]
     assert paid == [5]
+
+
+def halve(state):
+    return {"amount": state["amount"] / 2}
+
+
+async def test_it_does_not_change_the_input_of_an_effect_in_doubt(harness, catch_up, paid):
+    harness.crash("pay")
+    run = await harness.start(version(1, "START pay mail", paid=paid), {"amount": 6})
+    await blocked(run)
+    await catch_up("START guard pay mail", guard=halve)
+    await run.resume()
+    assert "changes 'amount', while effect 'pay' may or may not have" in await blocked(run)
+    await run.resolve(done=True)
+    await run.resume()
+    assert await finish(run) == ["mail"]
+    assert paid == [6]
+
+
+async def test_it_does_not_change_what_a_person_has_said_yes_to(park, catch_up, paid):
+    run = await park("START review sign pay")
+    await run.approve(answer=True)
+    await asked(run)
+    await catch_up("START guard review sign pay", guard=halve)
+    assert "has gone on from an answer at 'review'" in await blocked(run)
+
+
+async def test_it_does_not_overwrite_what_a_subgraph_has_changed(park, catch_up):
+    nodes = {"fee": lambda state: {"amount": 4}, "review": review}
+    desk = graph_of(nodes, "START fee review").compile()
+    run = await park("START desk pay", desk=desk)
+    await catch_up("START guard desk pay", desk=desk, guard=halve)
+    assert "it changes 'amount', as 'desk' has done too" in await blocked(run)
 
 
 async def test_a_new_approval_is_asked_in_each_branch_about_its_own_input(harness, deploy, paid):

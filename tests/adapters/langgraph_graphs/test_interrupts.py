@@ -284,3 +284,16 @@ async def test_an_effect_in_doubt_keeps_the_answer_on_which_it_began(harness, ho
     await run.resume()
     await run.result()
     assert keys == keys[:1] * 2
+
+
+@pytest.mark.parametrize("shape", ["deferred", "asked by an effect"])
+async def test_a_rollback_finds_each_way_from_an_answer_to_an_effect(harness, shape):
+    paths, effects, pay = ["START review note pay"], {"pay": {}, "review": {"asks_first": True}}, {}
+    if shape == "deferred":
+        paths, effects, pay = ["START review note", "review pay"], {"pay": {}}, {"defer": True}
+    graph = graph_of({"review": review}, *paths, pay=pay).compile()
+    run = await harness.start(from_langgraph("g", graph, effects=effects), {"amount": 5})
+    await asked(run)
+    await run.approve(answer=True)
+    await run.result()
+    assert "counts on the answer" in (await run.rollback(to="note", repeat=["pay"])).reason

@@ -10,7 +10,7 @@ from langgraph.types import Command, Send
 from perdure.adapters import from_langgraph
 from perdure.testing import migrate_everywhere
 from tests.adapters.langgraph_graphs.support import Log, asked, blocked, graph_of, logs
-from tests.adapters.langgraph_graphs.versions import FAN, LINE, InText, finish, review, version
+from tests.adapters.langgraph_graphs.versions import LINE, InText, finish, review, version
 
 
 class Line(NamedTuple):
@@ -150,6 +150,23 @@ async def test_a_guard_that_was_passed_only_in_an_earlier_lap_is_missed(park, re
     assert "'guard' now comes before its position" in await refusal(new)
 
 
+async def test_a_node_that_is_added_ahead_in_a_loop_is_not_missed(park, deploy, paid):
+    run = await park("START load review pay", route={"pay": laps(2)})
+    await run.approve(answer=True)
+    await asked(run)
+    await deploy(version(2, "START load review fee pay", paid=paid, route={"pay": laps(2)}))
+    assert (await finish(run))[3:] == ["load", "review", "fee", "pay"]
+
+
+async def test_a_node_on_a_branch_that_the_run_did_not_take_is_not_caught_up_on(park, deploy, paid):
+    route = {"load": (lambda state: "review", ["pay", "review"])}
+    run = await park("START load", "pay review", route=route)
+    new = version(2, "START load", "pay bonus review", paid=paid, route=route)
+    new.migration(from_version=1, catch_up=["bonus"])
+    await deploy(new)
+    assert await finish(run) == ["load", "review"]
+
+
 async def test_a_done_effect_that_is_gone_may_be_the_new_one_ahead(park, refusal, deploy, paid):
     await park("START pay review END")
     graph = graph_of({"review": review}, "START review refund").compile()
@@ -172,194 +189,6 @@ async def test_a_class_that_is_gone_is_not_read_as_something_else(park, refusal,
     await park(LINE, load=lambda state: {"log": [Line(1)]})
     monkeypatch.delitem(globals(), "Line")
     assert "Line, and no such class is loaded" in await refusal(version(2, LINE))
-
-
-# Several positions
-
-
-async def test_both_a_waiting_and_a_finished_branch_are_renamed(park, refusal, deploy, paid):
-    run = await park(*FAN)
-    assert (await run.status()).at == ["review"]
-    new = version(2, "START load sign", "load log", "sign+log pay END", paid=paid)
-    new.migration(from_version=1, nodes={"review": "sign"})
-    assert "'audit'" in await refusal(new)
-    new._migrations[0].nodes["audit"] = "log"
-    await deploy(new)
-    assert await finish(run) == ["load", "audit", "review", "pay"]
-    assert paid == [5]
-
-
-@pytest.mark.parametrize("goes_on", [True, False])
-async def test_a_guard_before_a_fan_out_runs_once_and_its_branches_see_it(
-    park, refusal, deploy, paid, goes_on
-):
-    run = await park(*FAN)
-    route = {"guard": (lambda s: ["review", "audit"] if goes_on else END, ["review", "audit", END])}
-    guard = lambda state: {"amount": 4, "log": ["guard"]}  # noqa: E731
-    new = version(2, "START load guard", FAN[2], paid=paid, route=route, guard=guard)
-    assert "'guard' now comes before" in await refusal(new)
-    new.migration(from_version=1, catch_up=["guard"])
-    await deploy(new)
-    await run.approve(answer=True)
-    if goes_on:
-        assert await asked(run) == {"review": {"amount": 4}}
-    assert await finish(run) == ["load", "guard", "audit", *["review", "pay"] * goes_on]
-    assert paid == [4] * goes_on
-
-
-async def test_a_guard_of_one_branch_ends_only_that(park, deploy, paid):
-    run = await park("START load review pay END", "load audit archive END")
-    route = {"guard": (lambda state: END, ["review", END])}
-    paths = "START load guard", "review pay END", "load audit archive END"
-    new = version(2, *paths, paid=paid, route=route)
-    new.migration(from_version=1, catch_up=["guard"])
-    await deploy(new)
-    assert await finish(run) == ["load", "guard", "audit", "archive"]
-
-
-async def test_a_guard_that_turns_away_from_a_finished_branch_blocks(park, deploy, paid):
-    run = await park(*FAN)
-    route = {"guard": (lambda state: END, ["audit", END])}
-    new = version(2, FAN[0], "load guard", FAN[2], paid=paid, route=route)
-    new.migration(from_version=1, catch_up=["guard"])
-    await deploy(new)
-    await run.approve(answer=True)
-    assert "turns the run away from 'audit', while 'review' is at work" in await blocked(run)
-    assert not paid
-
-
-@pytest.mark.parametrize(
-    "paths",
-    [FAN, ("START load review pay END", "load audit pay")],
-    ids=["joined", "two plain edges"],
-)
-@pytest.mark.parametrize("ruling", ["catch_up", "skip"])
-async def test_a_new_branch_beside_the_run_is_not_lost_and_pays_once(
-    park, refusal, deploy, paid, paths, ruling
-):
-    run, new = await park(LINE), version(2, *paths, paid=paid)
-    assert "'audit'" in await refusal(new)
-    new.migration(from_version=1, **{ruling: ["audit"]})
-    await deploy(new)
-    assert await finish(run) == ["load", *["audit"] * (ruling == "catch_up"), "review", "pay"]
-    assert paid == [5]
-
-
-async def test_a_new_join_counts_a_source_that_has_already_run(park, deploy, paid):
-    run = await park("START audit END", "START load review pay END")
-    await deploy(version(2, "START audit", "START load review", "review+audit pay END", paid=paid))
-    assert await finish(run) == ["audit", "load", "review", "pay"]
-
-
-async def test_a_half_filled_join_and_a_deferred_node_are_renamed(park, deploy, paid):
-    def paths(audit, last):
-        return f"START {audit} {last}", "START load review", f"review+{audit} pay"
-
-    run = await park(*paths("audit", "close"), options={"close": {"defer": True}})
-    new = version(2, *paths("log", "file"), paid=paid, options={"file": {"defer": True}})
-    new.migration(from_version=1, nodes={"audit": "log", "close": "file"})
-    await deploy(new)
-    assert await finish(run) == ["audit", "load", "review", "pay", "file"]
-
-
-async def test_a_finished_branch_is_routed_by_the_new_code(park, deploy, paid):
-    old = {"audit": (lambda state: "pay", ["pay"])}
-    run = await park("START review", "START audit", "pay END", route=old)
-    route = {"audit": (lambda state: "guard", ["guard"])}
-    await deploy(version(2, "START review", "START audit", "guard pay", paid=paid, route=route))
-    assert await finish(run) == ["audit", "review", "guard", "pay"]
-
-
-async def test_a_write_that_waits_for_its_superstep_is_converted(park, deploy, paid):
-    run = await park(*FAN, audit=lambda state: {"amount": 7})
-    new = version(2, *FAN, state=InText, paid=paid)
-    new.migration(from_version=1)(lambda old: old | {"amount": f"${old['amount']}"})
-    await deploy(new)
-    await finish(run)
-    assert paid == ["$7"]
-
-
-async def test_a_write_that_waits_for_its_reducer_is_not_guessed_at(park, refusal, paid):
-    await park(*FAN)
-    new = version(2, *FAN, paid=paid)
-    new.migration(from_version=1)(lambda old: old | {"log": [*map(str.upper, old["log"])]})
-    assert "what 'audit' wrote to 'log' has yet to meet its reducer" in await refusal(new)
-
-
-async def test_a_write_that_equals_its_renamed_field_is_not_lost(park, refusal):
-    def counting(name):
-        fields = {"amount": int, "ok": bool, "log": Log.__annotations__["log"]}
-        state = TypedDict("State", {**fields, name: Annotated[int, operator.add]})
-        return {"state": state, **dict.fromkeys(("load", "audit"), lambda state: {name: 1})}
-
-    await park(*FAN, **counting("count"))
-    new = version(2, *FAN, **counting("tally"))
-    new.migration(from_version=1)(lambda old: {"tally": old.pop("count"), **old})
-    assert "what 'audit' wrote to 'count' has yet to meet its reducer" in await refusal(new)
-
-
-async def test_a_converter_is_not_run_for_each_write_that_it_leaves_alone(park, deploy, paid):
-    route, runs = {"load": (lambda s: [Send("audit", n) for n in range(30)], ["audit"])}, []
-    await park(*FAN[:1], "audit", route=route)
-    new = version(2, *FAN[:1], "audit", paid=paid, route=route)
-    new.migration(from_version=1)(lambda old: runs.append(1) or old | {"amount": 500})
-    await deploy(new)
-    assert len(runs) < 10
-
-
-@pytest.mark.parametrize("to", ["pay", "sign"])
-async def test_a_branch_is_not_mapped_to_what_another_will_run(park, refusal, deploy, paid, to):
-    run = await park("START review", "START sign", "review+sign pay")
-    new = version(2, "START sign pay", paid=paid)
-    new.migration(from_version=1, nodes={"review": to})
-    assert " to END in @refund.migration" in await refusal(new)
-    new = version(2, "START sign pay", paid=paid)
-    new.migration(from_version=1, nodes={"review": END})
-    await deploy(new)
-    await run.approve(request=(await run.status()).approvals[1].id, answer=True)
-    assert await finish(run) == ["review", "pay"]
-    assert paid == [5]
-
-
-@pytest.mark.parametrize("was", [False, True])
-async def test_a_node_that_gains_or_loses_defer_runs_once(park, deploy, paid, was):
-    paths = "START load review pay", "load audit total"
-    run = await park(*paths, options={"total": {"defer": was}})
-    await deploy(version(2, *paths, paid=paid, options={"total": {"defer": not was}}))
-    assert (await finish(run)).count("total") == 1
-
-
-def sends(state):
-    return [Send("review", {"amount": state["amount"] + more}) for more in range(3)]
-
-
-async def test_tasks_that_were_sent_keep_their_inputs_through_a_rename(
-    harness, park, refusal, deploy, paid
-):
-    run = await park("START load", "review pay", route={"load": (sends, ["review"])})
-    assert [*await asked(run)] == ["review[0]", "review[1]", "review[2]"]
-    new = version(2, "START load", "sign pay", paid=paid, route={"load": (sends, ["sign"])})
-    new.migration(from_version=1, nodes={"review": "sign"})(
-        lambda old: old | {"amount": old["amount"] * 100}
-    )
-    assert "was sent an input of its own" in await refusal(new)
-    new._migrations[0].convert = None
-    await deploy(new)
-    await harness.migrate(new)
-    assert await asked(run) == {f"sign[{i}]": {"amount": 5 + i} for i in range(3)}
-
-
-async def test_a_task_whose_input_no_longer_fits_is_refused(park, refusal, paid):
-    class Cents(TypedDict):
-        amount: int
-
-    class Text(TypedDict):
-        amount: str
-
-    paths, route = ("START load", "review pay"), {"load": (sends, ["review"])}
-    await park(*paths, route=route, options={"review": {"input_schema": Cents}})
-    new = version(2, *paths, paid=paid, route=route, options={"review": {"input_schema": Text}})
-    assert "'review' was sent an input that no longer fits" in await refusal(new)
 
 
 # Routes that are not declared

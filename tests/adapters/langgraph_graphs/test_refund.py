@@ -8,6 +8,7 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
+from perdure import Worker
 from perdure.adapters import from_langgraph
 from perdure.testing import crash_everywhere
 from tests.adapters.langgraph_graphs import refunds

@@ -1,4 +1,4 @@
-"""What a catch-up in supersteps must reach besides its own state: the subgraphs' copies of that."""
+"""What lies under a catch-up in supersteps: the subgraphs' copies of its state, and doubts."""
 
 from collections.abc import Iterator
 
@@ -20,11 +20,17 @@ def replace_copies(manifest: Manifest, loc: Location, states: list[Handle]) -> N
         each.state = state
 
 
+def doubted(manifest: Manifest, loc: Location) -> str | None:
+    return next((each.path for each in _under(manifest, loc) if each.visit.doubt), None)
+
+
+def _under(manifest: Manifest, loc: Location) -> Iterator[Location]:
+    if loc.visit.detour == "catch_up" and manifest.in_supersteps(loc.frame.graph):
+        yield from all_visits(loc.frame.model_copy(update={"stack": loc.frame.stack[:-1]}))
+
+
 def _holders(manifest: Manifest, loc: Location) -> Iterator[tuple[str, Frame | ChildResult]]:
-    if loc.visit.detour != "catch_up" or not manifest.in_supersteps(loc.frame.graph):
-        return
-    suspended = loc.frame.model_copy(update={"stack": loc.frame.stack[:-1]})
-    for each in all_visits(suspended):
+    for each in _under(manifest, loc):
         block = each.visit.block
         if block and block.kind == "subgraph" and block.started and not each.items:
             yield each.visit.node, block.frames.get(0) or block.results[0]

@@ -282,6 +282,8 @@ def _step(turn: Turn, loc: Location, result: Stepped, report: Report) -> None:
     if visit.acted:
         grants.spend(run.graph, loc)
         frame.acted = list(dict.fromkeys([*frame.acted, visit.node]))
+    if result.warning:
+        turn.warn(result.warning)
     questions.left(turn, loc, result)
     route = grants.route(loc)
     if visit.request:

@@ -42,15 +42,10 @@ def answered(loc: Location) -> None:
 def left(turn: Turn, loc: Location, result: Stepped) -> None:
     """Notes a person's word that later effects may count on, for a rollback to ask about."""
     visit, frame = loc.visit, loc.frame
-    if result.unheeded:
-        turn.warn(
-            f"Effect '{loc.path}' was done without asking again, so the answer to "
-            f"{result.unheeded} had no say in it."
-        )
-    guards_nothing = result.grant is not None and result.grant.guards == []
-    own = (visit.answers and not visit.acted) or (
-        guards_nothing and turn.run.graph.in_supersteps(frame.graph)
-    )
+    if turn.run.graph.in_supersteps(frame.graph):
+        own = bool(visit.answers) or (result.grant is not None and result.grant.guards == [])
+    else:  # A tool's effect has used up its own yes.
+        own = bool(visit.answers) and not visit.acted
     others = [node for node in frame.decided or () if not is_within(node, visit.node)]
     frame.decided = together(others, visit.decided, [visit.node] if own else None)
 

@@ -45,6 +45,7 @@ def exits(turn: Turn, loc: Location) -> Iterator[Exit]:
             guarded=outer.guarded,
             base=outer.base,
             copies=catch_ups.copies(turn.run.graph, outer),
+            doubted=catch_ups.doubted(turn.run.graph, outer),
         )
         others = [block.results[index] for index in sorted(block.results)]
         yield Exit(place=place, source=block.source, others=others, index=inner.index)
