@@ -146,17 +146,18 @@ def halve(state):
     return {"amount": state["amount"] / 2}
 
 
-async def test_it_does_not_change_the_input_of_an_effect_in_doubt(harness, catch_up, paid):
+@pytest.mark.parametrize("done", [True, False])
+async def test_it_does_not_change_the_input_of_an_effect_in_doubt(harness, catch_up, paid, done):
     harness.crash("pay")
     run = await harness.start(version(1, "START pay mail", paid=paid), {"amount": 6})
     await blocked(run)
     await catch_up("START guard pay mail", guard=halve)
     await run.resume()
     assert "changes 'amount', while effect 'pay' may or may not have" in await blocked(run)
-    await run.resolve(done=True)
+    assert (await run.resolve(done=done)).accepted
     await run.resume()
-    assert await finish(run) == ["mail"]
-    assert paid == [6]
+    assert (await finish(run))[-1] == "mail"
+    assert paid == ([6] if done else [6, 3])
 
 
 async def test_it_does_not_change_what_a_person_has_said_yes_to(park, catch_up, paid):

@@ -20,8 +20,12 @@ def replace_copies(manifest: Manifest, loc: Location, states: list[Handle]) -> N
         each.state = state
 
 
+def doubts(manifest: Manifest, loc: Location) -> list[Location]:
+    return [each for each in _under(manifest, loc) if each.visit.doubt]
+
+
 def doubted(manifest: Manifest, loc: Location) -> str | None:
-    return next((each.path for each in _under(manifest, loc) if each.visit.doubt), None)
+    return next((each.path for each in doubts(manifest, loc)), None)
 
 
 def _under(manifest: Manifest, loc: Location) -> Iterator[Location]:

@@ -6,7 +6,7 @@ from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import ACTING, Notify, Undo
 from perdure_protocol.position import Location, NodeError, Progress
 from perdure_protocol.results import Faulted, Interrupted, Report
-from perdure_workflows.machine import calls, outages, stalls, tool_calls
+from perdure_workflows.machine import catch_ups, calls, outages, stalls, tool_calls
 from perdure_workflows.machine.doubts import note_outcome
 from perdure_workflows.machine.turn import Turn
 
@@ -124,6 +124,10 @@ def _block_as_failed(
         mend += f" To take back its answer, run `perdure rollback {turn.id} --to {loc.path}`."
     reason = f"{turn.name(progress, loc)} failed{tries}: {str(error).rstrip('.')}. {mend}"
     turn.block(progress, "undo_failed" if doing == Undo.tag else "failed", reason, loc, error)
+    # They cannot settle themselves under a catch-up that is blocked, so a person must be able to.
+    for under in catch_ups.doubts(turn.run.graph, loc) if loc else ():
+        if not (under.visit.blocked or under.visit.has_outcome):
+            _block_in_doubt(turn, under.visit, under, error, "in_doubt")
 
 
 def _block_with_result(
