@@ -55,12 +55,14 @@ class Gate:
             return  # Such as a cancel, which Perdure sees for itself.
         last = self._cause or error
         says_not_done = isinstance(last, _SAY_NOT_DONE)
-        if self.is_effect and self._fate == "done" and last and says_not_done:
-            raise RuntimeError(f"it returned, and then came {_told(last)}") from last
-        if self.is_effect and self._fate == "not_done" and not says_not_done and last:
+        if self.is_effect and self._fate == "done" and says_not_done:
+            told = last if isinstance(last, Asking) else repr(last)
+            raise RuntimeError(f"it returned, and then came {told}") from last
+        if self.is_effect and self._fate == "not_done" and not says_not_done:
             if isinstance(last, PermanentError | InvalidValue):
                 raise NotDoneForGood(str(last)) from last
-            raise NotDone(f"{type(last).__name__}: {last}") from last
+            if self._cause is None and error is not None:
+                raise NotDone(f"{type(error).__name__}: {error}") from error
         if self._cause is not None:  # Even if something has swallowed the Escape.
             raise self._cause from self._cause.__cause__
         if not self.is_effect:
@@ -105,7 +107,3 @@ class Gate:
 
 class NotDoneForGood(NotDone, PermanentError):
     """It did not act, and no retry would help."""
-
-
-def _told(error: BaseException) -> str:
-    return str(error) if isinstance(error, Asking) else repr(error)

@@ -256,7 +256,7 @@ class Supersteps:
 def _with_arrival(
     joins: list[Arrivals], target: str, sources: list[str], source: str
 ) -> list[Arrivals]:
-    same = [each for each in joins if (each.target, each.sources) == (target, sources)]
-    arrived = sorted({source, *(name for each in same for name in each.arrived)})
-    others = [each for each in joins if each not in same]
+    own = [each for each in joins if (each.target, each.sources) == (target, sources)]
+    arrived = sorted({source, *(name for each in own for name in each.arrived)})
+    others = [each for each in joins if each not in own]
     return [*others, Arrivals(target=target, sources=sources, arrived=arrived)]

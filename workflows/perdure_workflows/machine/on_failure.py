@@ -6,7 +6,7 @@ from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import ACTING, Notify, Undo
 from perdure_protocol.position import Location, NodeError, Progress
 from perdure_protocol.results import Faulted, Interrupted, Report
-from perdure_workflows.machine import catch_ups, calls, outages, stalls, tool_calls
+from perdure_workflows.machine import calls, catch_ups, outages, stalls, tool_calls
 from perdure_workflows.machine.doubts import note_outcome
 from perdure_workflows.machine.turn import Turn
 
