@@ -3,10 +3,12 @@
 import asyncio
 import copy
 import logging
+from typing import Annotated
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from pydantic import AfterValidator, BaseModel, PlainSerializer
 
 from perdure import END, START, Strategy
 from perdure.testing import Harness
@@ -47,6 +49,17 @@ def test_saving_and_loading_change_nothing(examples):
             assert again == left
 
     check()
+
+
+def test_a_serializer_inside_a_list_does_not_hide_what_a_validator_does_to_it():
+    class Row(BaseModel):
+        cents: Annotated[int, PlainSerializer(lambda cents: cents // 100 * 100)]
+
+    class Table(BaseModel):
+        rows: Annotated[list[Row], AfterValidator(lambda rows: rows[::-1])]
+
+    table = Table(rows=[Row(cents=300), Row(cents=301)])
+    assert StateModel(Table).load(StateModel(Table).store(table)) == table
 
 
 @pytest.mark.parametrize("examples", [40, pytest.param(1_000, marks=pytest.mark.slow)])

@@ -71,9 +71,14 @@ def equal(a: Any, b: Any) -> bool:
 
 def alike(a: Any, b: Any) -> bool:
     """Whether two values hold the same data, whatever their types."""
-    if type(a) is type(b) and is_object(a):  # Its serializers could hide a difference.
+    if type(a) is type(b) and is_object(a):  # Serializers could hide a difference.
         a, b = parts(a), parts(b)
-    return (type(a) is type(b) and equal(a, b)) or as_text(a) == as_text(b)
+    if type(a) is type(b) and equal(a, b):
+        return True
+    if as_text(a) != as_text(b):
+        return False
+    old, new = (parts(a), parts(b)) if type(a) is type(b) else (None, None)
+    return not (old and new) or all(alike(old[key], new[key]) for key in old.keys() & new.keys())
 
 
 def paired(value: Json, loaded: Any) -> Iterator[tuple[str | int, Json, Any]]:
