@@ -250,9 +250,12 @@ class Manifest(Record):
 
     def in_order(self, graph: str) -> list[str]:
         """A graph's nodes, each before those that it leads to, as far as loops allow."""
-        order: list[str] = []
-        seen = {END}
         starts = [*reversed(self.members(graph)), *(edge.to for edge in self.graphs[graph].entry)]
+        return self._postorder(starts, without=END)[::-1]
+
+    def _postorder(self, starts: Iterable[str], *, without: str) -> list[str]:
+        order: list[str] = []
+        seen = {END, without}
         pending = [(name, False) for name in starts]
         while pending:
             name, finished = pending.pop()
@@ -261,7 +264,7 @@ class Manifest(Record):
             elif name not in seen:
                 seen.add(name)
                 pending += [(name, True), *((edge.to, False) for edge in self.edges(name))]
-        return order[::-1]
+        return order
 
     def after(self, node: str) -> set[str]:
         """The nodes that a run may still come to once it has left `node`."""
@@ -269,16 +272,7 @@ class Manifest(Record):
 
     def before(self, node: str, graph: str) -> list[str]:
         """The nodes on any path from START to the first visit of `node`, in path order."""
-        order: list[str] = []
-        seen = {END, node}
-        pending = [(edge.to, False) for edge in self.graphs[graph].entry]
-        while pending:
-            name, finished = pending.pop()
-            if finished:
-                order.append(name)
-            elif name not in seen:
-                seen.add(name)
-                pending += [(name, True), *((edge.to, False) for edge in self.edges(name))]
+        order = self._postorder((edge.to for edge in self.graphs[graph].entry), without=node)
         leading, known = {node}, 0
         while len(leading) > known:  # Successors come first, so only a cycle takes another round.
             known = len(leading)
