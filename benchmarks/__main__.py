@@ -7,6 +7,7 @@ BENCHMARKS = [
     ["steps", "--peers", "--chart", "docs/steps.svg"],
     ["agents", "--peers"],
     ["growth"],
+    ["large_graphs"],
     ["recovery"],
     ["faults"],
     ["startup"],
