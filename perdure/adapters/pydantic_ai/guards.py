@@ -1,7 +1,6 @@
 """Puts the gate right around a tool's function, inside every wrapper, hook and timeout."""
 
 import inspect
-import re
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,9 +15,6 @@ from perdure.adapters.gate import Gate
 from perdure.adapters.options import EffectOptions
 from perdure.adapters.pydantic_ai import stored
 from perdure_protocol.records import Json
-
-# Each client library has classes of its own for these, with no common base.
-_LOST_REPLY = re.compile("Timeout|TimedOut|Connection|Transport|Network|Protocol")
 
 
 class Guard:
@@ -81,10 +77,9 @@ class Guard:
     def _raised(self, error: BaseException, *, mcp: bool) -> None:
         """A ModelRetry says "not done" only if whoever raised it could know that."""
         if self.gate.is_effect and isinstance(error, ModelRetry):
-            chain = list(_chain(error))
             # An MCP toolset turns whatever its server raises into a ModelRetry.
-            cause = error if mcp else next(filter(_leaves_doubt, chain), None)
-            if cause and not any(isinstance(each, self._not_done) for each in chain):
+            cause = error if mcp else _being_handled(error)
+            if cause and not any(isinstance(each, self._not_done) for each in (error, cause)):
                 raise self.gate.stop(cause) from error
         self.gate.raised(error)
 
@@ -117,16 +112,10 @@ class _Whole(WrapperToolset[Any]):
         return result
 
 
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
+def _being_handled(error: BaseException | None) -> BaseException | None:
+    """The exception from which a ModelRetry was made, also by `from None`."""
     seen = set()
-    while error is not None and id(error) not in seen:
+    while isinstance(error, ModelRetry) and id(error) not in seen:
         seen.add(id(error))
-        yield error
         error = error.__cause__ or error.__context__
-
-
-def _leaves_doubt(error: BaseException) -> bool:
-    """Whether it is a timeout, a broken connection or a server's own failure."""
-    status = getattr(getattr(error, "response", error), "status_code", None)
-    failed = isinstance(status, int) and status >= 500
-    return failed or any(_LOST_REPLY.search(cls.__name__) for cls in type(error).__mro__)
+    return error

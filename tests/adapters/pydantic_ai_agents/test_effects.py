@@ -69,6 +69,12 @@ async def retry_after_a_timeout():
         raise ModelRetry("Try again.") from None
 
 
+def retry_after(error):
+    retry = ModelRetry("Too much.")
+    retry.__context__ = error
+    return retry
+
+
 def raising(error):
     async def hook(ctx, **_):
         raise error
@@ -96,6 +102,10 @@ HIDERS = {
     "a cancel of its own": lambda paid: agent_with(paying(paid, asyncio.CancelledError())),
     "tool_timeout": lambda paid: agent_with(paying(paid, hang), tool_timeout=0.01),
     "ModelRetry for a timeout": lambda paid: agent_with(paying(paid, retry_after_a_timeout)),
+    "ModelRetry for a group": lambda paid: agent_with(
+        paying(paid, retry_after(ExceptionGroup("", [TimeoutError()])))
+    ),
+    "ModelRetry for any error": lambda paid: agent_with(paying(paid, retry_after(KeyError("id")))),
     "a wrapper that retries": lambda paid: agent_with(toolsets=[wrapped(Retrying, paid)]),
     "a wrapper that apologises": lambda paid: agent_with(toolsets=[wrapped(Apologising, paid)]),
     "a dynamic wrapper": lambda paid: agent_with(toolsets=[lambda ctx: wrapped(Retrying, paid)]),
@@ -147,7 +157,12 @@ async def test_an_idempotent_tool_is_retried_with_its_key_and_its_calls_id(harne
 
 
 @pytest.mark.parametrize(
-    ("error", "not_done"), [(ModelRetry("Too much."), []), (ToolFailed("Too much."), [ToolFailed])]
+    ("error", "not_done"),
+    [
+        (ModelRetry("Too much."), []),
+        (ToolFailed("Too much."), [ToolFailed]),
+        (retry_after(KeyError("order")), [KeyError]),
+    ],
 )
 async def test_what_says_not_done_goes_to_the_model(error, not_done, harness, standin):
     standin.script = turns(REFUND)
