@@ -7,11 +7,11 @@ gets its config, its runtime, its retries and its `interrupt` from LangGraph its
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from langchain_core.messages import AIMessage
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langchain_core.runnables.config import merge_configs
 from langgraph.channels import BaseChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, empty_checkpoint
@@ -19,7 +19,7 @@ from langgraph.checkpoint.serde.types import RESUME, TASKS
 from langgraph.errors import EmptyChannelError, ParentCommand
 from langgraph.graph import START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.types import Command, Interrupt, Send
+from langgraph.types import CachePolicy, Command, Interrupt, Send
 
 Compiled = CompiledStateGraph[Any, Any, Any, Any]
 
@@ -169,10 +169,22 @@ class OneNode:
 
 def _policies(builder: Any, spec: Any) -> dict[str, Any]:
     handler = spec.error_handler_node and builder.nodes[spec.error_handler_node].runnable
-    names = ("retry_policy", "cache_policy", "timeout", "trace_policy")
-    return {name: getattr(spec, name) for name in names} | {
-        "error_handler": handler and _Node(handler, handles_errors=True)
+    return {name: getattr(spec, name) for name in ("retry_policy", "timeout", "trace_policy")} | {
+        "cache_policy": spec.cache_policy and _with_own_keys(spec.cache_policy, spec.runnable),
+        "error_handler": handler and _Node(handler, handles_errors=True),
     }
+
+
+def _with_own_keys(policy: CachePolicy[Any], node: Any) -> CachePolicy[Any]:
+    """A native entry holds the node's routes too, so the two kinds must not meet."""
+    code = vars(node).get("func") or vars(node).get("afunc") or type(node)
+    prefix = f"perdure:{getattr(code, '__module__', '')}.{getattr(code, '__qualname__', '')}:"
+
+    def key(input: Any) -> str | bytes:
+        own: str | bytes = policy.key_func(input)
+        return prefix + own if isinstance(own, str) else prefix.encode() + own
+
+    return replace(policy, key_func=key)
 
 
 def _show(trial: Trial, part: Any) -> None:
@@ -187,10 +199,10 @@ def _show(trial: Trial, part: Any) -> None:
 class _Node(Runnable[Any, Any]):
     def __init__(self, own: Any, *, handles_errors: bool = False) -> None:
         self._own, self._handles_errors = own, handles_errors
-        held = getattr(own, "__dict__", {})
-        code = held.get("func") or held.get("afunc") or type(own)
-        # LangGraph's cache keeps a node's writes under this name.
-        self.__qualname__ = f"{getattr(code, '__module__', '')}.{getattr(code, '__qualname__', '')}"
+        # LangGraph's cache keeps a node's writes under these names, and clears them by the same.
+        held = {} if isinstance(own, RunnableLambda) else getattr(own, "__dict__", {})
+        for name in ("__module__", "__qualname__"):
+            setattr(self, name, getattr(held.get("func"), name, None))
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         with self._watched(config) as trial:

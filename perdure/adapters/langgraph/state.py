@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import Any, ClassVar
 
+from langgraph.types import Command
 from pydantic import BaseModel, ConfigDict
 from pydantic_core import to_jsonable_python
 
@@ -132,9 +133,11 @@ class GraphModel(StateModel[GraphState]):
         """For an input that is given in Python. As for `invoke`, it may have more keys."""
         if isinstance(input, GraphState):
             return with_plan(input._values, Plan(context=input._plan.context))
+        if isinstance(input, Command):
+            raise InvalidValue("a Command cannot start a run. Give the values of its fields")
         if not isinstance(input, Mapping):
             return self.first(input)
-        input = dict(input)
+        input = self._by_field(input)
         context = self.fields.tags.write(input.pop(CONTEXT, None))
         if unknown := self._unknown(input):
             warnings.warn(f"Part of an input is ignored: {unknown}.", stacklevel=2)
@@ -152,7 +155,7 @@ class GraphModel(StateModel[GraphState]):
         if not isinstance(value, dict):
             raise InvalidValue("it must be an object")
         if not validated:
-            if unknown := self._unknown(value):
+            if unknown := self._unknown(self._by_field(value)):
                 raise InvalidValue(unknown)
             return self.enter(value)
         self._refuse_strays(value, state := self.load(value))
@@ -172,6 +175,8 @@ class GraphModel(StateModel[GraphState]):
         except Exception as error:  # A reducer's own.
             raise InvalidValue(f"{type(error).__name__}: {str(error).splitlines()[0]}") from error
         self._require(values)
+        if self._inputs == [ROOT] and ROOT not in values:
+            raise InvalidValue("its state has no fields, so it needs a value to start with")
         return with_plan(values, Plan(context=context))
 
     def _updates(self, input: Any) -> dict[str, Any]:
@@ -185,6 +190,18 @@ class GraphModel(StateModel[GraphState]):
             unset = type(input).model_fields.keys() - input.model_fields_set
             given = {name: v for name, v in given.items() if v is not None or name not in unset}
         return self._updates(given)
+
+    def _by_field(self, input: Mapping[str, Any]) -> dict[str, Any]:
+        """If the state has no fields, such as a plain `dict`, the input is its whole value."""
+        input = dict(input)
+        if self._inputs == [ROOT] and ROOT not in input and (input or self._takes_a_dict):
+            return {CONTEXT: input.pop(CONTEXT, None), ROOT: input}
+        return input
+
+    @cached_property
+    def _takes_a_dict(self) -> bool:
+        held = self.fields[ROOT].opened({})
+        return not held.is_available() or isinstance(held.get(), dict)
 
     def _unknown(self, input: Mapping[str, Any]) -> str | None:
         unknown = [name for name in input if name not in (*self._inputs, CONTEXT)]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
+from itertools import count
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypedDict
 from uuid import UUID
@@ -14,6 +15,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
+from langchain_core.runnables import RunnableLambda
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from langgraph.cache.memory import InMemoryCache
 from langgraph.channels import DeltaChannel, EphemeralValue, Topic, UntrackedValue
@@ -192,6 +194,21 @@ async def test_a_state_that_is_a_list():
     nodes = {"a": lambda state: [len(state)], "b": lambda state: Command(update=["b"])}
     graph = graph_of(nodes, "START a b", state=Annotated[list, operator.add]).compile()
     assert await adapted_result(graph, {"__root__": [0]}) == {"__root__": graph.invoke([0])}
+
+
+@pytest.mark.parametrize("given", [{"x": 41}, {}])
+@pytest.mark.parametrize("state", [dict, Annotated[dict, operator.or_]])
+async def test_a_state_that_is_a_dict_takes_the_whole_input(harness, state, given):
+    graph = graph_of({"a": lambda s: {"y": s.get("x", 0) + 1}}, "START a", state=state).compile()
+    harness.deploy(strategy := from_langgraph("graph", graph))
+    for target in (strategy, "graph"):
+        run = await harness.start(target, given)
+        assert (await run.result())["__root__"] == graph.invoke(given)
+
+
+async def test_a_command_is_no_input():
+    with pytest.raises(InvalidValue, match="a Command cannot start a run"):
+        await adapted_result(graph_of({}, "START a").compile(), Command(update={"amount": 5}))
 
 
 async def test_each_kind_of_channel():
@@ -404,6 +421,23 @@ async def test_two_graphs_that_share_a_cache_do_not_share_their_results():
     for amount, node in enumerate([one, two], 1):
         graph = graph_of({"n": node}, "START n", n={"cache_policy": CachePolicy()})
         assert (await adapted_result(graph.compile(cache=cache), {}))["amount"] == amount
+
+
+@pytest.mark.parametrize("kind", ["function", "async", "runnable"])
+async def test_the_graph_clears_the_entries_in_its_cache_which_are_not_the_native_ones(kind):
+    def price(state):
+        return {"amount": next(prices)}
+
+    async def later(state):
+        return price(state)
+
+    node, prices = {"function": price, "async": later}.get(kind, RunnableLambda(price)), count(1)
+    graph = graph_of({"n": node}, "START n after", n={"cache_policy": CachePolicy()})
+    graph = graph.compile(cache=InMemoryCache())
+    assert [(await adapted_result(graph, {}))["amount"] for _ in range(2)] == [1, 1]
+    assert await graph.ainvoke({}) == {"amount": 2, "log": ["after"]}
+    graph.clear_cache()
+    assert (await adapted_result(graph, {}))["amount"] == 3
 
 
 async def test_a_tracer_gets_only_what_the_nodes_policy_lets_through():
