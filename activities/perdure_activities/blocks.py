@@ -132,6 +132,12 @@ def _with_writes(work: Work[Block], calls: list[Call]) -> Any:
     again = f"`perdure rollback {work.attempt.run_id} --to {parent(work.ctx.node)}/model`"
     try:
         copies = {name: each.made_to(work.before, work.model) for name, each in written.items()}
+    except patches.Conflict as conflict:
+        raise InvalidValue(
+            f"a call changed '{conflict.place}', and that has had another value since. Say how to "
+            "join the two, with Merge on that field, and redeploy. Or roll back again, with --set "
+            "of the value that the call saw"
+        ) from None
     except InvalidValue as error:
         raise InvalidValue(f"{error}. Ask the model again with {again}") from None
     try:

@@ -47,6 +47,9 @@ async def run_effect(work: Work[nodes.Effect], task: jobs.RunEffect) -> Result:
     # An effect that may have happened was approved when it began, so it must now be finished.
     if doubt is None and (stale := await stale_approval(work, task.grants, state)):
         return stale.model_copy(update={"fate": work.fate})
+    if doubt is not None and isinstance(state, Call) and node.arguments is not None:
+        for name in state.lacking(node.arguments):
+            raise errors.PermanentError(f"its retry would be another call, with '{name}' added")
     if task.kept is not None:
         return await _reuse(work, task.kept, "reused")
     if isinstance(node, nodes.EffectActivity):
@@ -210,6 +213,12 @@ async def _reuse(work: Work[nodes.Effect], kept: LedgerEntry, fate: Fate) -> Res
         fan_outs.require_same_input(work, after)
         return await work.concluded(fan_outs.as_recorded(work, after), fate=fate)
     before = await _converted(work, kept, work.states.loaded(kept.before))
+    load = work.model.load
+    if issubclass(work.model.cls, Call) and load(work.before).is_edited_unlike(load(before)):
+        raise errors.InvalidValue(
+            "it was kept, but other arguments were approved then. Roll back again, and approve "
+            "the same or give --repeat"
+        )
     if _has_old_writes(work, kept, after):
         raise errors.InvalidValue(
             "what it wrote to the state is of an older version, and cannot be converted. Roll "
@@ -222,7 +231,7 @@ async def _reuse(work: Work[nodes.Effect], kept: LedgerEntry, fate: Fate) -> Res
             "its kept outcome does not fit the state as it is now. Roll back again with --repeat"
         ) from None
     if isinstance(state := work.model.recheck(value, work.before), Call):
-        state.take_over(work.model.load(after))
+        state.take_over(load(after))
     value = work.model.store(state)
     return work.finished(work.state(value), fate=fate)
 

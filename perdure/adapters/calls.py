@@ -91,6 +91,14 @@ class AdaptedCall(Call):
         drawn = self.filled.drawn if self.filled else ()
         return [self.tool, defaults.without(self.arguments, drawn)]
 
+    def lacking(self, model: StateModel[Any]) -> list[str]:
+        if self.filled is None:
+            return []
+        given = defaults.for_tool(model, self.arguments, self.filled)
+        refilled, _ = defaults.fill(model, self.arguments, self.filled)
+        unfillable = defaults.gained(model, refilled, given)
+        return [n for n in defaults.gained(model, self.arguments, given) if n not in unfillable]
+
     def take_over(self, kept: Call) -> None:
         """Its undo must get the arguments with which the effect was done."""
         assert isinstance(kept, AdaptedCall)
@@ -224,7 +232,7 @@ def _fill_again(model: StateModel[Any], call: AdaptedCall) -> bool:
 
 def _hooks(effect: EffectOptions, tool: AdaptedTool) -> Iterator[tuple[str, Function]]:
     """`undo` and `reconcile` take the call's arguments that they need, by name, and `ctx`."""
-    for option, finish in (("undo", _ignore), ("reconcile", calls.finish_if_found)):
+    for option, finish in (("undo", _ignore), ("reconcile", _finish_if_found)):
         if (hook := effect.get(option)) is None:
             continue
         if not callable(hook):
@@ -238,6 +246,15 @@ def _hooks(effect: EffectOptions, tool: AdaptedTool) -> Iterator[tuple[str, Func
 
 def _ignore(call: Call, returned: object) -> None:
     pass
+
+
+def _finish_if_found(call: Call, found: object) -> bool:
+    if found is False:
+        raise InvalidValue(
+            "its reconcile returned False, which may be what the tool returned. Return None if the "
+            "call did not happen"
+        )
+    return calls.finish_if_found(call, found)
 
 
 def _as_node(

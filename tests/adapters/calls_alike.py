@@ -36,6 +36,16 @@ class Notes:
     rows: list[Row] = field(default_factory=list)
 
 
+@dataclass
+class Budget:
+    left: int = 1000
+
+
+@dataclass
+class SummedBudget:
+    left: Annotated[int, perdure.Merge.sum] = 1000
+
+
 def wait() -> str:
     return ""
 
@@ -89,6 +99,55 @@ class Removal:
         await run.result()
         assert kit.told() == "Done."
 
+    async def test_an_edit_that_waits_is_not_dropped_with_its_approval(self, kit, harness):
+        kit.script(PAY)
+        run, _ = await waiting(harness, kit.desk(refund := paying(paid := []), effects=ASKS))
+        await run.pause()
+        await run.approve(edit={"cents": 100})
+        new = kit.desk(refund, version=2)
+        nodes = {"tools/refund.approval": "tools/refund", "tools/declined": None}
+        new.migration(from_version=1, nodes=nodes)
+        [checked] = (await harness.check(new)).runs
+        assert "a decision waits there" in checked.reason and paid == []
+
+    async def test_a_reconcile_that_gives_false_settles_nothing(self, kit, harness):
+        kit.script(PAY)
+        harness.crash(at="tools/refund")
+        effects = {"refund": {"reconcile": lambda: False}}
+        run = await harness.start(kit.desk(paying(paid := []), effects=effects), GO)
+        assert "its reconcile returned False" in (await run.wait()).reason and paid == [500]
+
+
+class Kept:
+    @pytest.mark.parametrize(("then", "now"), [(None, 100), (100, None), (100, 100)])
+    async def test_it_stands_only_for_the_arguments_that_were_approved(
+        self, kit, harness, then, now
+    ):
+        kit.script(PAY)
+        run, _ = await waiting(harness, kit.desk(paying(paid := []), effects=ASKS))
+        await run.approve(edit=then and {"cents": then})
+        await run.result()
+        await run.rollback(0, keep=["tools/refund"])
+        await run.wait()
+        await run.approve(edit=now and {"cents": now})
+        status = await run.wait()
+        assert (status.status, paid) == ("completed" if then == now else "blocked", [then or 500])
+        assert then == now or "other arguments were approved then" in status.reason
+
+    @pytest.mark.parametrize("data", [Budget, SummedBudget])
+    async def test_what_it_wrote_does_not_replace_a_newer_value(self, kit, harness, data):
+        def spend(budget):
+            budget.left -= 500
+
+        kit.script(PAY)
+        strategy = kit.desk(kit.with_data(spend), data=data)
+        await (run := await harness.start(strategy, GO | {kit.field: {}})).result()
+        await run.rollback(0, keep=["tools/refund"], set={f"{kit.field}.left": 600})
+        if data is Budget:
+            assert f"a call changed '{kit.field}.left'" in (await run.wait()).reason
+        else:
+            assert getattr(await run.result(), kit.field).left == 100
+
 
 class Defaults:
     async def test_the_tool_gets_the_default_that_was_approved(self, kit, harness):
@@ -112,6 +171,31 @@ class Defaults:
         await run.approve(again.id)
         await run.wait()
         assert (paid, kit.told().count("reviewer")) == ([(500, 99)], 0)
+
+    @pytest.mark.parametrize("done", [True, False])
+    async def test_nor_is_it_used_by_the_retry_of_a_call_in_doubt(self, kit, harness, done):
+        def build(number, refund):
+            options = {"approval": True, "idempotent": True, "retries": 0}
+            return kit.desk(refund, effects={"refund": options}, version=number)
+
+        def refund(cents: int) -> None:
+            raise TimeoutError
+
+        kit.script(PAY)
+        (run, _), paid = await waiting(harness, build(1, refund)), []
+        await run.approve()
+        await run.wait()
+
+        def refund(cents: int, fee: int = 99) -> None:
+            paid.append((cents, fee))
+
+        harness.deploy(build(2, refund))
+        await run.resume()
+        assert "its retry would be another call, with 'fee' added" in (await run.wait()).reason
+        await run.resolve(done=done)
+        status = await run.wait()
+        assert (status.status, paid) == ("completed" if done else "waiting", [])
+        assert done or status.approvals[0].shown == {"cents": 500, "fee": 99}
 
     async def test_a_default_is_neither_validated_nor_counted_as_given(self, kit, harness):
         class Patch(BaseModel):
@@ -288,3 +372,7 @@ def taking(change: Any, read: Any, context: Any) -> Any:
         change(read(ctx))
 
     return refund
+
+
+class Alike(Removal, Kept, Defaults, Factories, Changes):
+    """All of the above."""

@@ -8,10 +8,12 @@ from typing import Any, ClassVar, TypeAlias
 from pydantic import BaseModel, Field
 
 from perdure_protocol.errors import Abstained
+from perdure_protocol.patches import same
 from perdure_protocol.records import Json, digest
 from perdure_strategies.agents.results import Result
 from perdure_strategies.agents.tools import ToolError
 from perdure_strategies.agents.writes import Change
+from perdure_strategies.state.model import StateModel
 
 UNKNOWN = "unknown_tool"
 DECLINED = "declined"
@@ -77,6 +79,15 @@ class Call(BaseModel):
         A model that is asked again gives its calls new ids, so those are no part of it.
         """
         return {name: value for name, value in stored.items() if name != "id"}
+
+    def is_edited_unlike(self, kept: "Call") -> bool:
+        """A kept outcome finds its call by the model's arguments, before any approver's edit."""
+        own, theirs = (each.gist({"arguments": each.arguments}) for each in (self, kept))
+        return (self.was_edited or kept.was_edited) and not same(own, theirs)
+
+    def lacking(self, model: StateModel[Any]) -> list[str]:
+        """The arguments that its tool has gained since, and would fill in."""
+        return []
 
     def take_over(self, kept: "Call") -> None:
         """It has been given the outcome of `kept`, in place of running."""

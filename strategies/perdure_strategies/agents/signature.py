@@ -73,7 +73,10 @@ class Signature:
 
     def result(self, stored: Json) -> Any:
         """Loads a tool's stored result as the type of this function's `result` parameter."""
-        return loaded_as(self.hints.get("result", Any), stored)
+        try:
+            return loaded_as(self.hints.get("result", Any), stored)
+        except InvalidValue as error:
+            raise InvalidValue(f"the call's result does not fit `result`: {error}") from None
 
     def problems(self, known: set[str], deps: type | None) -> Iterator[str]:
         if inspect.isgeneratorfunction(self.defined) or inspect.isasyncgenfunction(self.defined):

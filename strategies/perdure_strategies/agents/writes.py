@@ -51,11 +51,10 @@ class Change(NamedTuple):
         raise InvalidValue("what a tool wrote no longer fits the state, which has changed since")
 
     def made_to(self, state: Json, model: StateModel[Any]) -> Json:
-        """Where both have changed a value, its `Merge` decides, or else the tool's value holds."""
-        if (seen := self.seen_in(state)) != state:
-            with suppress(patches.Conflict):
-                return joined(model, seen, {"now": state, "call": patches.apply(seen, self.patch)})
-        return patches.apply(state, self.patch)
+        """Where both have changed a value, its `Merge` decides. Raises Conflict if it has none."""
+        if (seen := self.seen_in(state)) == state:
+            return patches.apply(state, self.patch)
+        return joined(model, seen, {"now": state, "call": patches.apply(seen, self.patch)})
 
 
 def _by_position(operation: patches.Operation) -> tuple[str | int, ...]:

@@ -53,8 +53,9 @@ class Held:
             for old in {id(by_id[n]): by_id[n] for n in _ids(loc) if n in by_id}.values():
                 self._pending(old, loc)
             self._given_answer(loc.frame, olds)
-        for node, state in (each for loc in olds for each in self._to_run(loc)):
-            self._call(node, state)
+        for loc in olds:
+            for node, state in self._to_run(loc):
+                self._call(node, state, in_doubt=loc.visit.doubt is not None)
         if self.chain.program.supersteps:
             for graph, value in self._states(before):
                 self._inputs(graph, value)
@@ -151,15 +152,15 @@ class Held:
         for node, state in states:
             yield node.removesuffix(".approval"), state
 
-    def _call(self, old: str, state: Handle) -> None:
+    def _call(self, old: str, state: Handle, *, in_doubt: bool) -> None:
         program, new = self.chain.program, self.chain.rename(old, {}) or ""
         if new not in program.nodes or program.nodes[new].arguments is None:
             return
         try:
             found = _in_arguments(self.old, old, program, new, self.load(state))
         except InvalidValue as error:
-            warning = f"an open call of '{old}' will not run, and its model is told so: {error}"
-            self.chain.warnings[warning] = None
+            then = "waits for `perdure resolve`" if in_doubt else "its model is told so"
+            self.chain.warnings[f"an open call of '{old}' will not run, and {then}: {error}"] = None
             return
         mend = "Keep the old type until such calls have ended, or rename the tool"
         if _is_adapted(program, new):

@@ -79,8 +79,9 @@ def way_down(outer: str, inner: str) -> list[str]:
 
 
 def refuse_to_drop(visit: Visit, successor: str) -> None:
-    """Raises Unmovable if dropping the visit would lose a doubt, a block's work or a rejection."""
+    """Raises Unmovable if dropping the visit would lose a doubt, a block's work or a decision."""
     decision = visit.request.decision if visit.request else None
+    waiting = [ballot.decision for ballot in visit.request.ballots] if visit.request else []
     if visit.doubt:
         cause = "its outcome is unknown. Settle that on its own version first"
     elif visit.awaited:
@@ -91,6 +92,8 @@ def refuse_to_drop(visit: Visit, successor: str) -> None:
         cause = "the work done inside it would be lost. Keep it until its runs have left it"
     elif decision is not None and not decision.approved:
         cause = f"it was {decision.outcome}, and that would be forgotten. Keep the approval"
+    elif any(each.edit or each.answer is not None or not each.approved for each in waiting):
+        cause = "a decision waits there, and would be forgotten. Keep the approval until it counts"
     else:
         return
     raise Unmovable(f"it cannot go from '{visit.node}' to {successor}: {cause}")

@@ -52,9 +52,7 @@ def kit(model):
     return Kit(model)
 
 
-class TestAlike(
-    calls_alike.Removal, calls_alike.Defaults, calls_alike.Factories, calls_alike.Changes
-):
+class TestAlike(calls_alike.Alike):
     pass
 
 

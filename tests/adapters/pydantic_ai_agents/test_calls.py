@@ -39,9 +39,7 @@ def kit(standin):
     return Kit(standin)
 
 
-class TestAlike(
-    calls_alike.Removal, calls_alike.Defaults, calls_alike.Factories, calls_alike.Changes
-):
+class TestAlike(calls_alike.Alike):
     pass
 
 
