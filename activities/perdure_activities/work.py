@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -24,8 +25,8 @@ from perdure_protocol.values import Handle
 from perdure_protocol.waitlists import Published
 from perdure_store.states import States
 from perdure_strategies.context import Context
-from perdure_strategies.graph.catching_up import CaughtUp
-from perdure_strategies.graph.nodes import Effect, Function, Node
+from perdure_strategies.graph.catching_up import MEND, CaughtUp
+from perdure_strategies.graph.nodes import Effect, Function, Map, Node
 from perdure_strategies.graph.program import Program
 from perdure_strategies.state.model import Lent, StateModel
 from perdure_strategies.state.paging import Spare
@@ -186,7 +187,10 @@ class Work(Generic[N]):
         if caught_up := self._caught_up:
             result.stays, result.bypassed = caught_up.stays, caught_up.bypassed
             result.warning = result.warning or caught_up.warning
-            result.copies = [*self._copies(caught_up)] if caught_up.stays else []
+            if caught_up.stays:
+                result.copies = [*self._copies(caught_up)]
+                for name in self.place.opened or ():
+                    self._require_same_calls(name, caught_up)
         return result
 
     def _copies(self, caught_up: CaughtUp) -> Iterator[Handle]:
@@ -194,6 +198,19 @@ class Work(Generic[N]):
             planner, value = self.program.supersteps[copy.graph], self.states.loaded(copy.state)
             value = planner.handed_down(caught_up, value)
             yield self.states.save(value, copy.state, lean=self.place.lean)
+
+    def _require_same_calls(self, name: str, caught_up: CaughtUp) -> None:
+        """An open map goes on with the calls that it has, whatever the state says by now."""
+        node, model = self.program.nodes[name], self.program.model_at(name)
+        assert isinstance(node, Map)
+
+        def calls(values: Json) -> list[Json] | None:
+            with suppress(Exception):  # It may have been sent its calls, which the state lacks.
+                return [(call.id, call.gist({})) for call in node.over(model.lend(values)[0])]
+            return None
+
+        if (values := caught_up.values.get(parent(name))) and calls(values[0]) != calls(values[1]):
+            raise PermanentError(f"it changes the calls that '{name}' has begun with. {MEND}")
 
     def changed(self, value: Json, *, whole: bool = False) -> Handle | None:
         """Saves the state and returns its handle, or None if it is unchanged.

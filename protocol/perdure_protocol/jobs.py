@@ -285,7 +285,10 @@ class Place(Record):
     base: Handle | None = None
     """As in `Location`."""
     copies: "list[Copy] | None" = None
-    """For a catch-up in supersteps: the states of the subgraphs in which the run stands."""
+    """For a catch-up in supersteps: the states of the subgraphs in which the run stands, and of
+    the branches that hold their base's values."""
+    opened: list[str] | None = None
+    """For such a catch-up: the maps under it whose items have been drawn from the state."""
     doubted: str | None = None
     """For such a catch-up: an effect under it that is in doubt."""
 

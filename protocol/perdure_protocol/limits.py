@@ -16,6 +16,7 @@ RIDER_BYTES = 256 * KB  # In one report. The nth job in flight may have 1/n of t
 SHOWN_BYTES = 64 * KB
 ANSWERS = 50  # In one visit, for a node that asks from inside.
 ANSWERS_BYTES = 512 * KB
+REHEARSALS = 1_000  # The choices of routers that are tried, to see if branches stay in step.
 ERROR_CHARS = 2_000
 TRACEBACK_CHARS = 3_000
 ERROR_CHARS_PER_BLOCK = 400_000  # Split among the children, so that the join fits one payload.

@@ -32,6 +32,8 @@ class CaughtUp:
     """Those of them that had a value, as they were."""
     sent: set[str] = field(default_factory=set)
     """The subgraphs that have inputs of their own, and so no copy of those fields."""
+    values: dict[str, tuple[Values, Values]] = field(default_factory=dict)
+    """Of its own graph, and of each subgraph that has had its writes: before, and after."""
 
     def refuse_to_disturb(self, effect: str) -> None:
         """An effect in doubt must be looked up, retried or undone with the input that it had."""

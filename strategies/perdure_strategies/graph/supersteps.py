@@ -1,6 +1,7 @@
 """Plans a graph's supersteps: which nodes are due after these. See `protocol/supersteps`."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,12 +18,14 @@ from perdure_protocol.supersteps import (
     Task,
     Writes,
     plan_of,
+    rebased,
     task_name,
     values_of,
 )
 from perdure_strategies.context import Context
 from perdure_strategies.graph.catching_up import MEND, CaughtUp, Ruling, with_approvals
 from perdure_strategies.graph.framework import Framework, SuperstepState, Values
+from perdure_strategies.graph.rehearsal import Rehearsal, TooManyWays
 
 
 @dataclass
@@ -95,7 +98,7 @@ class Supersteps:
         values = self.framework.apply(state._values, writes, ends_step=counts)
         for task in done:
             await self._route(state, task, ctx, values if len(done) == 1 else None)
-        self._plan_next(plan, [each for task in done for each in self._leads_to(task, plan)])
+        self.plan_next(plan, [each for task in done for each in self.leads_to(task, plan)])
         plan.resumed = plan.step if any(each.resumed for each in writes) else plan.resumed
         plan.step += counts
         state._values, state._plan = values, plan
@@ -119,7 +122,7 @@ class Supersteps:
         edges = self.manifest.edges(join(self.graph, task.node))
         return [edge for edge in edges if not edge.conditional and edge.to != END]
 
-    def _leads_to(self, task: Task, plan: Plan, *, past: Iterable[str] = ()) -> list[Task]:
+    def leads_to(self, task: Task, plan: Plan, *, past: Iterable[str] = ()) -> list[Task]:
         """Also notes the task's arrival at each join, unless its target is `past`."""
         assert task.writes is not None
         found = [*task.writes.goto, *(task.writes.routed or ())]
@@ -133,7 +136,7 @@ class Supersteps:
                 plan.joins = _with_arrival(plan.joins, target, [*map(leaf, edge.join)], task.node)
         return found
 
-    def _plan_next(self, plan: Plan, targets: Sequence[Task]) -> None:
+    def plan_next(self, plan: Plan, targets: Sequence[Task]) -> None:
         targets = [*plan.carried, *targets]
         joined = [each for each in plan.joins if len(each.arrived) == len(each.sources)]
         names = {task.node for task in targets if not task.sent} | {e.target for e in joined}
@@ -166,7 +169,8 @@ class Supersteps:
             return CaughtUp(stays=False)
         values = self.framework.apply(before, [writes], ends_step=False)
         await self._route(state, task, ctx, values)
-        state._values, ruling = values, Ruling(self.manifest, plan, where, task)
+        unchanged, state._values = before, values
+        ruling = Ruling(self.manifest, plan, where, task)
         written = {name: each for name, each in values.items() if each is not before.get(name)}
         changed = {
             n: each for n, each in written.items() if n not in before or not same(each, before[n])
@@ -174,7 +178,7 @@ class Supersteps:
         before = {name: before[name] for name in changed if name in before}
         self._refuse_to_be_overwritten(ruling.tasks, changed, before)
 
-        targets = self._leads_to(task, plan, past=ruling.done)
+        targets = self.leads_to(task, plan, past=ruling.done)
         led = [*targets, *(Task(node=task_name(edge.to)) for edge in self._edges(task))]
         new = [each for each in targets if each.node not in ruling.done]
         if not ruling.goes_on(led):
@@ -192,12 +196,16 @@ class Supersteps:
             del where.due[name]
         where.passed.append(task.node)
         plan.catch_up = where if where.due else None
+        with suppress(TooManyWays):  # `check` has warned of that.
+            if plan.carried and (problem := Rehearsal(self, plan, ruling.tasks).problem()):
+                raise PermanentError(problem)
         if not (where.due or ruling.tasks):  # It stood at its end.
             await self.gather(state, ctx)
             return CaughtUp(stays=False, warning=warning)
         sent = {join(self.graph, each.node) for each in plan.tasks if each.sent}
         bypassed = with_approvals(self.manifest, self.graph, bypassed)
-        return CaughtUp(True, bypassed, warning, writes, changed, before, sent)
+        values_by_graph = {self.graph: (unchanged, values)}
+        return CaughtUp(True, bypassed, warning, writes, changed, before, sent, values_by_graph)
 
     def _refuse_to_be_overwritten(self, tasks: list[Task], changed: Values, before: Values) -> None:
         """A subgraph that has ended writes back each field as it was given it."""
@@ -213,9 +221,12 @@ class Supersteps:
                     )
 
     def handed_down(self, caught_up: CaughtUp, state: Json) -> Json:
-        """This subgraph's state, with what a catch-up outside it has written. Give each state of
-        the subgraphs around it first."""
+        """This subgraph's state, or a branch's copy of a state, with what a catch-up has written.
+        Give each state of the subgraphs around it first."""
         plan, framework = plan_of(state), self.framework
+        if plan.branch:
+            known = caught_up.values.get(self.graph)
+            return rebased(state, known[1]) if known else state
         if any(is_within(self.graph, name) for name in caught_up.sent):
             return state
         caught_up.sent |= {join(self.graph, each.node) for each in plan.tasks if each.sent}
@@ -228,7 +239,9 @@ class Supersteps:
             if not same(state[name], caught_up.before.get(name)):
                 raise PermanentError(f"it changes '{name}', as '{self.graph}' has done too. {MEND}")
         writes = Writes(update=added, replaced=replaced)
-        return state | framework.apply(values_of(state), [writes], ends_step=False)
+        values = framework.apply(values_of(state), [writes], ends_step=False)
+        caught_up.values[self.graph] = values_of(state), values
+        return state | values
 
     async def _turn_away(
         self,

@@ -1,12 +1,13 @@
-"""Refuses a change after which the branches of an open superstep would run one node twice."""
+"""Refuses a change after which a run's branches would run one node twice."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import permutations
 
-from perdure_protocol.manifest import END, Manifest, closure, join, parent
+from perdure_protocol.manifest import END, EdgeSpec, Manifest, closure, join, parent
 from perdure_protocol.position import Visit
 from perdure_protocol.supersteps import Task, task_name
+from perdure_strategies.graph.rehearsal import Rehearsal, TooManyWays
 from perdure_strategies.migration import lines
 from perdure_strategies.migration.chain import Unmovable
 from perdure_strategies.migration.missed_nodes import MissedNodes
@@ -31,6 +32,36 @@ def refuse_overlaps(old: Visit | None, tasks: list[Task], graph: str, missed: Mi
                     f"to the second, which would run twice. Map the node of the second to END in "
                     f"{where} if it is gone, or roll the run back to before both"
                 )
+
+
+def refuse_out_of_step(rehearsal: Rehearsal, old_graph: str | None, missed: MissedNodes) -> None:
+    graph = rehearsal.planner.graph
+    was = old_graph is not None and _shape(missed.old, old_graph, missed.successor)
+    if was == _shape(missed.new, graph, lambda node: node) or not rehearsal.has_branches:
+        return
+    try:
+        if problem := rehearsal.problem():
+            raise Unmovable(f"{problem}. Or let the run finish on its own version")
+    except TooManyWays:
+        warning = "its routers have too many ways to tell whether its branches stay in step"
+        missed.chain.warnings[warning] = None
+
+
+def _shape(manifest: Manifest, graph: str, rename: Callable[[str], str | None]) -> set[object]:
+    """What decides in which superstep each node runs."""
+    specs = {node: manifest.nodes[node] for node in manifest.members(graph)}
+    return {
+        *((rename(edge.to), edge.conditional) for edge in manifest.graphs[graph].entry),
+        *(
+            (rename(node), spec.deferred, edge.to != END and rename(edge.to), *_kind(edge))
+            for node, spec in specs.items()
+            for edge in spec.edges
+        ),
+    }
+
+
+def _kind(edge: EdgeSpec) -> tuple[bool, int]:
+    return edge.conditional, len(edge.join or ())
 
 
 def _precedes(manifest: Manifest, first: str, second: str) -> bool:

@@ -250,6 +250,8 @@ class _Mover:
         positions.save_plan(skipped, self.landing.save)
         acted = [node for frame in positions.missed.frames for node in frame.acted]
         positions.missed.refuse_repeats(acted, positions.ahead(detours))
+        old_graph = level.old.graph if level.old else None
+        branches.refuse_out_of_step(positions.rehearsal(), old_graph, line)
         return set(detours)
 
     def _add_detours(

@@ -7,7 +7,17 @@ a node that the run has passed. Or a route that is not declared may lead to it.
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
-from perdure_protocol.manifest import END, START, EdgeSpec, Manifest, NodeSpec, join, leaf, parent
+from perdure_protocol.manifest import (
+    END,
+    START,
+    EdgeSpec,
+    Manifest,
+    NodeSpec,
+    closure,
+    join,
+    leaf,
+    parent,
+)
 from perdure_protocol.position import Block, Frame, Visit, decisions_counted_on
 from perdure_protocol.supersteps import (
     APPROVAL,
@@ -20,6 +30,7 @@ from perdure_protocol.supersteps import (
     values_of,
     with_plan,
 )
+from perdure_strategies.graph.rehearsal import Rehearsal
 from perdure_strategies.migration import lines
 from perdure_strategies.migration.chain import Unmovable
 from perdure_strategies.migration.missed_nodes import MissedNodes
@@ -107,6 +118,7 @@ class Positions:
         way |= dict.fromkeys(self._beside(), True)
         way |= dict.fromkeys(self._by_undeclared_routes(way), True)
         way = {name: way[name] for name in way if not self._is_on_an_untaken_branch(name)}
+        way |= dict.fromkeys(self._beyond_skipped(way), True)
         if self._plan.fanned:  # Each branch is asked about its own input.
             way = {n: way[n] for n in way if n.removesuffix(APPROVAL) not in self._active}
         detours, skipped = self.missed.rule_on(self._graph, way)
@@ -175,6 +187,19 @@ class Positions:
                 taken = gained_a_router or not edge.conditional
                 if is_new and taken and self._is_unvisited(edge.to):
                     yield edge.to
+
+    def _beyond_skipped(self, missed: Iterable[str]) -> set[str]:
+        """The rest of a branch is missed too, if the node that leads there is skipped."""
+        skip = self._chain.listed("skip") - self._chain.listed("catch_up")
+        ahead = self._new.reachable(self.here)
+
+        def onward(node: str) -> Iterator[str]:
+            for edge in self._new.edges(node) if node in skip else ():
+                sure = not (edge.conditional or edge.join)
+                if sure and edge.to not in ahead and self._is_unvisited(edge.to):
+                    yield edge.to
+
+        return closure((to for node in missed for to in onward(node)), onward)
 
     def _of_this_lap(self) -> set[str]:
         """The nodes that the run has passed, without those of a loop's earlier laps."""
@@ -270,19 +295,32 @@ class Positions:
             plan.tasks = [] if plan.fanned else self.tasks
         frame.state = save(with_plan(values_of(self._level.scope.new), plan), frame.state)
 
+    def rehearsal(self) -> Rehearsal:
+        """Call it once the plan is saved."""
+        new, acted = self._new, (self._members & {*self._level.frame.acted}) - self._ran
+        once = (node for node in acted if node not in new.may_come_to(new.may_lead_to(node)))
+        return Rehearsal(self._planner, self._plan, self.tasks, {*map(leaf, once)})
+
     def _passed_since(self, node: str) -> list[str]:
-        """The nodes that the run has passed since it last left one that now leads to `node`."""
-        order, way = [*self._level.frame.passed], [node]
-        skipped = {*order} - self._passed
+        """The nodes that the run has passed since it was last at the place where `node` now is."""
+        order, way, start = [*self._level.frame.passed], [node], 0
+        later = self._new.after(node) - {*self._new.before(node, self._graph)}
         for name in way:
-            if name not in order or name in skipped or name == node:
-                way += {n for n in self._members if name in (e.to for e in self._new.edges(n))} - {
-                    *way
-                }
-        places = [order.index(name) for name in way[1:] if name in order and name not in skipped]
-        if places:
-            return sorted({*map(task_name, order[max(places) + 1 :])})
-        return sorted({*map(task_name, {*order} - {*self._new.before(node, self._graph)})})
+            if name != node and name in order and name in self._passed:
+                start = max(start, order.index(name) + 1)
+                continue
+            sources = {each for each in self._members if self._leads(each, name)}
+            way += sources - later - {*way}
+            if sources & later:
+                start = max(start, self._start_of_the_lap(node, order))
+        return sorted({*map(task_name, order[start:])})
+
+    def _start_of_the_lap(self, head: str, order: list[str]) -> int:
+        """Where in `order` this lap began, for a new node to which a loop comes round."""
+        exits, _ = self._exits(head, self._members - self._olds.keys())
+        on_the_way = {name for at in self.here for name in self._new.before(at, self._graph)}
+        begun = (order.index(name) for name in exits & on_the_way if name in order)
+        return min(begun, default=len(order) if exits & self.here else 0)
 
     def _joins(self, skipped: list[str]) -> Iterator[Arrivals]:
         """A source that has joined only now has arrived, if it ran after its target last did."""

@@ -96,6 +96,21 @@ async def test_a_guard_does_not_turn_away_what_a_plain_edge_leads_to_as_well(par
     assert await finish(run) == ["load", "guard", "review", "pay"]
 
 
+@pytest.mark.parametrize("laps", [0, 1])
+@pytest.mark.parametrize("entry", ["START", "START load"])
+async def test_a_guard_at_the_head_of_a_loop_does_not_redo_the_lap(park, catch_up, entry, laps):
+    def again(to):
+        return {"review": (lambda s: to if s["log"].count("review") <= laps else END, [to, END])}
+
+    run = await park(f"{entry} draft review", route=again("draft"))
+    for _ in range(laps):
+        await run.approve(answer=True)
+    [request] = (await run.wait()).approvals
+    await catch_up(f"{entry} guard draft review", route=again("guard"))
+    assert [each.id for each in (await run.wait()).approvals] == [request.id]
+    assert (await finish(run))[-3:] == ["draft", "guard", "review"]
+
+
 async def test_a_guard_may_lead_to_a_node_that_was_passed_in_an_earlier_lap(park, catch_up, paid):
     again = (lambda state: "load" if state["log"].count("load") < 2 else END, ["load", END])
     run = await park("START load review pay close", route={"close": again})

@@ -7,6 +7,7 @@ import pytest
 from langgraph.graph import END
 from langgraph.types import Send, interrupt
 
+from perdure_protocol import limits
 from tests.adapters.langgraph_graphs.support import Log, asked, blocked
 from tests.adapters.langgraph_graphs.versions import FAN, LINE, InText, finish, version
 
@@ -244,3 +245,84 @@ async def test_a_task_whose_input_no_longer_fits_is_refused(park, refusal, paid)
     await park(*paths, route=route, options={"review": {"input_schema": Cents}})
     new = version(2, *paths, paid=paid, route=route, options={"review": {"input_schema": Text}})
     assert "'review' was sent an input that no longer fits" in await refusal(new)
+
+
+OUT_OF_STEP = {
+    "a new branch": (["START load review pay"], ["START load review pay", "START a b pay"]),
+    "both are longer": (
+        ["START stock pay", "START review pay"],
+        ["START a stock pay", "START review audit pay"],
+    ),
+}
+
+
+@pytest.mark.parametrize("change", OUT_OF_STEP)
+async def test_branches_that_would_be_out_of_step_must_meet_in_another_way(
+    park, refusal, deploy, paid, change
+):
+    def build(**options):
+        new = version(2, *OUT_OF_STEP[change][1], paid=paid, options={"pay": options})
+        new.migration(from_version=1, catch_up=["a"])
+        return new
+
+    run = await park(*OUT_OF_STEP[change][0])
+    assert "out of step, and run 'pay' more often than a new run" in await refusal(build())
+    await deploy(build(defer=True))
+    await finish(run)
+    assert paid == [5]
+
+
+@pytest.mark.parametrize("ruling", ["catch_up", "skip"])
+async def test_a_deferred_node_does_not_run_ahead_of_its_new_gate(
+    park, refusal, deploy, paid, ruling
+):
+    def build(**migration):
+        paths = "START stock gate pay", "START load review gate"
+        new = version(2, *paths, paid=paid, options={"gate": {"defer": True}})
+        new.migration(from_version=1, **migration)
+        return new
+
+    run = await park("START stock pay", "START load review pay", options={"pay": {"defer": True}})
+    assert "now follows 'gate': map it to that node" in await refusal(build(**{ruling: ["gate"]}))
+    await deploy(build(nodes={"pay": "gate"}))
+    assert (await finish(run))[-3:] == ["review", "gate", "pay"]
+    assert paid == [5]
+
+
+async def test_a_version_that_mends_a_double_payment_does_not_make_it(park, refusal, deploy, paid):
+    paths, options = ("START stock pay", "START load audit review pay"), {"pay": {"defer": True}}
+    run = await park(*paths)
+    assert "It is done" in await refusal(version(2, *paths, paid=paid, options=options))
+    await deploy(
+        version(2, "START stock", "START load audit review", "stock+review pay", paid=paid)
+    )
+    await finish(run)
+    assert paid == [5]
+
+
+async def test_a_catch_up_that_also_routes_to_a_new_branch_is_kept_in_step(park, deploy, paid):
+    run = await park("START load review pay")
+    route = {"guard": (lambda state: ["review", "audit"], ["review", "audit"])}
+    new = version(2, "START load guard", "review pay", "audit pay", paid=paid, route=route)
+    new.migration(from_version=1, catch_up=["guard"])
+    await deploy(new)
+    await run.approve(answer=True)
+    assert "out of step, and run 'pay' more often" in await blocked(run)
+    assert paid == []
+
+
+async def test_the_rest_of_a_skipped_branch_is_not_dropped_in_silence(park, refusal, paid):
+    await park("START load review pay")
+    new = version(2, "START load review pay", "load audit report", paid=paid)
+    new.migration(from_version=1, skip=["audit"])
+    assert "'report' now comes before its position" in await refusal(new)
+
+
+async def test_routers_with_too_many_ways_are_warned_of(harness, park, paid, monkeypatch):
+    monkeypatch.setattr(limits, "REHEARSALS", 2)
+    route = {"review": (lambda state: "pay", ["pay", "sign", END])}
+    await park("START load review", "pay", "sign", route=route)
+    new = version(2, "START load review", "load audit", "pay", "sign", paid=paid, route=route)
+    new.migration(from_version=1, catch_up=["audit"])
+    [checked] = (await harness.check(new)).runs
+    assert "too many ways to tell whether its branches stay in step" in checked.reason

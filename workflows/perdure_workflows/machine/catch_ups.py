@@ -1,4 +1,4 @@
-"""What lies under a catch-up in supersteps: the subgraphs' copies of its state, and doubts."""
+"""What lies under a catch-up in supersteps: copies of its state, open maps, and doubts."""
 
 from collections.abc import Iterator
 
@@ -20,6 +20,10 @@ def replace_copies(manifest: Manifest, loc: Location, states: list[Handle]) -> N
         each.state = state
 
 
+def opened(manifest: Manifest, loc: Location) -> list[str] | None:
+    return sorted({each.visit.node for each in _under(manifest, loc) if _is_open_map(each)}) or None
+
+
 def doubts(manifest: Manifest, loc: Location) -> list[Location]:
     return [each for each in _under(manifest, loc) if each.visit.doubt]
 
@@ -38,3 +42,9 @@ def _holders(manifest: Manifest, loc: Location) -> Iterator[tuple[str, Frame | C
         block = each.visit.block
         if block and block.kind == "subgraph" and block.started and not each.items:
             yield each.visit.node, block.frames.get(0) or block.results[0]
+        elif each.is_branch and _is_open_map(each) and each.above and not each.above.items:
+            yield each.frame.graph, each.frame
+
+
+def _is_open_map(loc: Location) -> bool:
+    return loc.visit.block is not None and loc.visit.block.kind == "map"

@@ -243,6 +243,7 @@ class Walk:
             answers=visit.answers,
             base=loc.base,
             copies=catch_ups.copies(run.graph, loc),
+            opened=catch_ups.opened(run.graph, loc),
             doubted=catch_ups.doubted(run.graph, loc),
         )
         self.room -= 1
