@@ -135,8 +135,8 @@ def _with_writes(work: Work[Block], calls: list[Call]) -> Any:
     except patches.Conflict as conflict:
         raise InvalidValue(
             f"a call changed '{conflict.place}', and that has had another value since. Say how to "
-            "join the two, with Merge on that field, and redeploy. Or roll back again, with --set "
-            "of the value that the call saw"
+            f"join the two, with Merge on that field, and redeploy. Or use {again}, with --set of "
+            "the value that the call saw"
         ) from None
     except InvalidValue as error:
         raise InvalidValue(f"{error}. Ask the model again with {again}") from None

@@ -49,7 +49,7 @@ async def run_effect(work: Work[nodes.Effect], task: jobs.RunEffect) -> Result:
         return stale.model_copy(update={"fate": work.fate})
     if doubt is not None and isinstance(state, Call) and node.arguments is not None:
         for name in state.lacking(node.arguments):
-            raise errors.PermanentError(f"its retry would be another call, with '{name}' added")
+            raise errors.PermanentError(f"its tool has gained '{name}', so a retry is another call")
     if task.kept is not None:
         return await _reuse(work, task.kept, "reused")
     if isinstance(node, nodes.EffectActivity):

@@ -191,7 +191,7 @@ class Defaults:
 
         harness.deploy(build(2, refund))
         await run.resume()
-        assert "its retry would be another call, with 'fee' added" in (await run.wait()).reason
+        assert "its tool has gained 'fee', so a retry is another call" in (await run.wait()).reason
         await run.resolve(done=done)
         status = await run.wait()
         assert (status.status, paid) == ("completed" if done else "waiting", [])

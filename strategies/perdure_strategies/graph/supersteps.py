@@ -1,8 +1,8 @@
 """Plans a graph's supersteps: which nodes are due after these. See `protocol/supersteps`."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from perdure_protocol import limits
@@ -25,6 +25,7 @@ from perdure_protocol.supersteps import (
 from perdure_strategies.context import Context
 from perdure_strategies.graph.catching_up import MEND, CaughtUp, Ruling, with_approvals
 from perdure_strategies.graph.framework import Framework, SuperstepState, Values
+from perdure_strategies.graph.laps import Lap
 from perdure_strategies.graph.rehearsal import Rehearsal, TooManyWays
 
 
@@ -56,6 +57,10 @@ class Supersteps:
     def entry(self) -> list[Task]:
         edges = self.manifest.graphs[self.graph].entry
         return [Task(node=task_name(edge.to)) for edge in edges if edge.to != END]
+
+    @cached_property
+    def lap(self) -> Lap:
+        return Lap(self.manifest, self.graph)
 
     # After a node
 
@@ -98,7 +103,7 @@ class Supersteps:
         values = self.framework.apply(state._values, writes, ends_step=counts)
         for task in done:
             await self._route(state, task, ctx, values if len(done) == 1 else None)
-        self.plan_next(plan, [each for task in done for each in self.leads_to(task, plan)])
+        self._plan_next(plan, [each for task in done for each in self._leads_to(task, plan)])
         plan.resumed = plan.step if any(each.resumed for each in writes) else plan.resumed
         plan.step += counts
         state._values, state._plan = values, plan
@@ -122,7 +127,7 @@ class Supersteps:
         edges = self.manifest.edges(join(self.graph, task.node))
         return [edge for edge in edges if not edge.conditional and edge.to != END]
 
-    def leads_to(self, task: Task, plan: Plan, *, past: Iterable[str] = ()) -> list[Task]:
+    def _leads_to(self, task: Task, plan: Plan, *, past: Iterable[str] = ()) -> list[Task]:
         """Also notes the task's arrival at each join, unless its target is `past`."""
         assert task.writes is not None
         found = [*task.writes.goto, *(task.writes.routed or ())]
@@ -136,7 +141,7 @@ class Supersteps:
                 plan.joins = _with_arrival(plan.joins, target, [*map(leaf, edge.join)], task.node)
         return found
 
-    def plan_next(self, plan: Plan, targets: Sequence[Task]) -> None:
+    def _plan_next(self, plan: Plan, targets: Sequence[Task]) -> None:
         targets = [*plan.carried, *targets]
         joined = [each for each in plan.joins if len(each.arrived) == len(each.sources)]
         names = {task.node for task in targets if not task.sent} | {e.target for e in joined}
@@ -178,7 +183,7 @@ class Supersteps:
         before = {name: before[name] for name in changed if name in before}
         self._refuse_to_be_overwritten(ruling.tasks, changed, before)
 
-        targets = self.leads_to(task, plan, past=ruling.done)
+        targets = self._leads_to(task, plan, past=ruling.done)
         led = [*targets, *(Task(node=task_name(edge.to)) for edge in self._edges(task))]
         new = [each for each in targets if each.node not in ruling.done]
         if not ruling.goes_on(led):
@@ -196,9 +201,12 @@ class Supersteps:
             del where.due[name]
         where.passed.append(task.node)
         plan.catch_up = where if where.due else None
-        with suppress(TooManyWays):  # `check` has warned of that.
-            if plan.carried and (problem := Rehearsal(self, plan, ruling.tasks).problem()):
+        try:
+            rehearsal = Rehearsal(self.lap, plan, ruling.tasks, where.passed)
+            if plan.carried and (problem := rehearsal.problem()):
                 raise PermanentError(problem)
+        except TooManyWays as untold:
+            warning = warning or f"The run has caught up on '{task.node}', and {untold}."
         if not (where.due or ruling.tasks):  # It stood at its end.
             await self.gather(state, ctx)
             return CaughtUp(stays=False, warning=warning)

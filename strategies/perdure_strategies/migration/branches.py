@@ -35,16 +35,15 @@ def refuse_overlaps(old: Visit | None, tasks: list[Task], graph: str, missed: Mi
 
 
 def refuse_out_of_step(rehearsal: Rehearsal, old_graph: str | None, missed: MissedNodes) -> None:
-    graph = rehearsal.planner.graph
+    graph = rehearsal.lap.graph
     was = old_graph is not None and _shape(missed.old, old_graph, missed.successor)
-    if was == _shape(missed.new, graph, lambda node: node) or not rehearsal.has_branches:
+    if was == _shape(missed.new, graph, lambda node: node):
         return
     try:
         if problem := rehearsal.problem():
             raise Unmovable(f"{problem}. Or let the run finish on its own version")
-    except TooManyWays:
-        warning = "its routers have too many ways to tell whether its branches stay in step"
-        missed.chain.warnings[warning] = None
+    except TooManyWays as untold:
+        missed.chain.warnings[str(untold)] = None
 
 
 def _shape(manifest: Manifest, graph: str, rename: Callable[[str], str | None]) -> set[object]:

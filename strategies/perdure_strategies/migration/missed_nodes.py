@@ -1,6 +1,6 @@
 """Finds the nodes that a run would miss or repeat at its new position, by their names alone."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -77,9 +77,11 @@ class MissedNodes:
             if edge.to in moved and edge.to in order[:index] and edge.to not in order[index:]
         }
 
-    def catch_ups(self, graph: str, node: str) -> tuple[list[str], list[str]]:
+    def catch_ups(
+        self, graph: str, node: str, is_untaken: Callable[[str], bool]
+    ) -> tuple[list[str], list[str]]:
         """The missed nodes before a new position: those to catch up on, and those to skip."""
-        way = self.new.before(node, graph)
+        way = [name for name in self.new.before(node, graph) if not is_untaken(name)]
         if graph and self.new.nodes[graph].kind == "parallel":  # Other branches do not count.
             way = [name for name in way if name in self.passed]
         return self.rule_on(graph, {name: self.is_insisted(name, node) for name in way})
@@ -170,7 +172,7 @@ class MissedNodes:
         if effect not in self._old_ahead:
             return False
         for frame in self.frames:
-            at, node = position(frame), _member(effect, frame.graph)
+            at, node = position(frame), member(effect, frame.graph)
             new, new_at = self.successor(node), self.successor(at)
             if new and new_at and new != new_at and parent(new) == parent(new_at):
                 was_before = node in self.old.before(at, frame.graph)
@@ -207,7 +209,7 @@ class MissedNodes:
         return {name for node in after for name in self.old.within(node)}
 
 
-def _member(node: str, graph: str) -> str:
+def member(node: str, graph: str) -> str:
     """The node of `graph` that is `node`, or has it inside."""
     inside = node.removeprefix(join(graph, ""))
     return join(graph, inside.partition("/")[0]) if is_within(node, graph) else ""

@@ -13,6 +13,7 @@ from perdure_strategies.migration.chain import Chain, Converted, Seen, Unmovable
 from perdure_strategies.migration.landing import Landing
 from perdure_strategies.migration.missed_nodes import MissedNodes
 from perdure_strategies.migration.positions import Positions
+from perdure_strategies.migration.untaken import Untaken
 
 
 def migrate(
@@ -228,7 +229,12 @@ class _Mover:
         graph = level.frame.graph
         if graph in self.chain.program.supersteps:
             return self._catch_up_in_supersteps(level, missed)
-        detours, skipped = missed.catch_ups(graph, level.position)
+        old_graph = level.old.graph if level.old else None
+        # A catch-up here returns from any node that was passed, in whichever lap.
+        untaken = Untaken(missed, graph, old_graph, {level.position}, lambda _: missed.passed)
+        detours, skipped = missed.catch_ups(graph, level.position, untaken.covers)
+        for node in detours:
+            untaken.doubt(node)
         self._add_detours(level.frame, detours, skipped, self.new.before(level.position, graph))
         missed.warn_of_new_routers(detours, level.position)
         return set(detours)

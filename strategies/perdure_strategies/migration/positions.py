@@ -10,8 +10,6 @@ from functools import cached_property
 from perdure_protocol.manifest import (
     END,
     START,
-    EdgeSpec,
-    Manifest,
     NodeSpec,
     closure,
     join,
@@ -34,6 +32,7 @@ from perdure_strategies.graph.rehearsal import Rehearsal
 from perdure_strategies.migration import lines
 from perdure_strategies.migration.chain import Unmovable
 from perdure_strategies.migration.missed_nodes import MissedNodes
+from perdure_strategies.migration.untaken import Untaken, edges_of
 
 _DECLARE = "Declare its routes, with a path map or destinations="
 
@@ -52,6 +51,8 @@ class Positions:
         self._ran = {join(self._graph, task.node) for task in self._finished} & {*self._new.nodes}
         self.here = self._active | self._pending | self._ran
         self.missed = MissedNodes(self._old, self._chain, self._old_frames(line), line.seen)
+        old_graph = level.old.graph if level.old else None
+        self._untaken = Untaken(self.missed, self._graph, old_graph, self.here, self._since)
 
     def _superstep(self) -> tuple[set[str], list[Task]]:
         """The nodes that this superstep has yet to finish, and all its tasks."""
@@ -122,6 +123,8 @@ class Positions:
         if self._plan.fanned:  # Each branch is asked about its own input.
             way = {n: way[n] for n in way if n.removesuffix(APPROVAL) not in self._active}
         detours, skipped = self.missed.rule_on(self._graph, way)
+        for node in detours:
+            self._untaken.doubt(node)
         for node in filter(self._may_be_sent, detours):
             raise Unmovable(
                 f"'{node}' may be meant to run for each of several inputs that it is sent, and a "
@@ -131,17 +134,18 @@ class Positions:
         return detours, skipped
 
     def _is_on_an_untaken_branch(self, node: str) -> bool:
-        """Whether a new node is led to only from older ones that the run went around."""
-        if node not in self._fresh or self._is_blind:
+        """By a route that is not declared, the run may have come to any that leads to its way."""
+        if not self._untaken.covers(node):
             return False
-        way = [node]
-        for name in (name for name in way if name in self._fresh):
-            way += {n for n in (START, *self._members) if self._leads(n, name)} - {*way}
-        unavoidable = any(not self._new.avoids({node}, at, self._graph) for at in self.here)
-        return len(way) > 1 and not unavoidable and {START, *self._passed}.isdisjoint(way)
+        exits, is_open = self._exits(node, self._fresh)
+        return not (self._is_blind and (is_open or exits & (self._passed | self.here) or not exits))
+
+    def _since(self, node: str) -> list[str]:
+        order = [*self._level.frame.passed]
+        return order[order.index(node) + 1 :] if node in order else order
 
     def _leads(self, source: str, node: str) -> bool:
-        return any(edge.to == node for edge in self._edges(self._new, self._graph, source))
+        return any(edge.to == node for edge in edges_of(self._new, self._graph, source))
 
     @cached_property
     def _olds(self) -> dict[str | None, NodeSpec]:
@@ -168,7 +172,7 @@ class Positions:
             task_name(edge.to) == leaf(node) and not edge.conditional
             for source in (START, *self._members)
             if not source.endswith(APPROVAL)
-            for edge in self._edges(self._new, self._graph, source)
+            for edge in edges_of(self._new, self._graph, source)
         ):
             return False
         return self._planner.framework.may_send_to(leaf(node))
@@ -177,9 +181,10 @@ class Positions:
         """The targets of edges that a passed node did not have, and would have taken."""
         detours = {visit.node for visit in self._level.frame.stack if visit.detour}
         for source in [START, *sorted(self._of_this_lap() - self.here - detours)]:
-            edges = self._edges(self._new, self._graph, source)
-            if (had := self._old_edges(source)) is None:
+            edges = edges_of(self._new, self._graph, source)
+            if (olds := self._untaken.old_edges(source)) is None:
                 continue
+            had = {(self.missed.lead(e.to).name, e.conditional) for e in olds if not e.join}
             plain = any(not edge.conditional and edge.to != END for edge in edges)
             gained_a_router = plain and not any(conditional for _, conditional in had)
             for edge in edges:
@@ -217,18 +222,6 @@ class Positions:
     def _is_unvisited(self, node: str) -> bool:
         visited = {*map(task_name, self._passed | self.here)}
         return node != END and task_name(node) not in visited and not self._waits_for_the_run(node)
-
-    def _old_edges(self, source: str) -> set[tuple[str | None, bool]] | None:
-        """None if the old graph had no such node."""
-        graph = self._level.old.graph if self._level.old else None
-        olds = [node for node in self._old.nodes if self.missed.successor(node) == source]
-        if graph is None or not (olds or source == START):
-            return None
-        edges = (edge for node in olds or [START] for edge in self._edges(self._old, graph, node))
-        return {(self.missed.lead(e.to).name, e.conditional) for e in edges if not e.join}
-
-    def _edges(self, manifest: Manifest, graph: str, source: str) -> list[EdgeSpec]:
-        return manifest.graphs[graph].entry if source == START else manifest.edges(source)
 
     def _by_undeclared_routes(self, known: Iterable[str]) -> Iterator[str]:
         """The new nodes that lead to where the run has been. Refuses any that it cannot place."""
@@ -297,15 +290,15 @@ class Positions:
 
     def rehearsal(self) -> Rehearsal:
         """Call it once the plan is saved."""
-        new, acted = self._new, (self._members & {*self._level.frame.acted}) - self._ran
-        once = (node for node in acted if node not in new.may_come_to(new.may_lead_to(node)))
-        return Rehearsal(self._planner, self._plan, self.tasks, {*map(leaf, once)})
+        acted = {*map(leaf, (self._members & {*self._level.frame.acted}) - self._ran)}
+        passed = {*map(leaf, self._passed - self._ran)}
+        return Rehearsal(self._planner.lap, self._plan, self.tasks, passed, acted)
 
     def _passed_since(self, node: str) -> list[str]:
         """The nodes that the run has passed since it was last at the place where `node` now is."""
         order, way, start = [*self._level.frame.passed], [node], 0
         later = self._new.after(node) - {*self._new.before(node, self._graph)}
-        for name in way:
+        for name in [] if self._untaken.covers(node) else way:  # Then its place is not known.
             if name != node and name in order and name in self._passed:
                 start = max(start, order.index(name) + 1)
                 continue

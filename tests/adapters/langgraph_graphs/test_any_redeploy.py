@@ -28,6 +28,9 @@ class Shape:
     routers: set[str] = field(default_factory=set)
     untaken: set[tuple[str, str]] = field(default_factory=set)
     """The edges that their routers do not take."""
+    head: str | None = None
+    """The last node, if it is the head of a loop of one lap. It takes the edges of START,
+    and then leads to "out"."""
 
     @classmethod
     def drawn(cls, draw):
@@ -40,6 +43,7 @@ class Shape:
         shape.routers = {name for name in shape.names[1:] if draw.random() < 0.25}
         routes = (edge for edge in sorted(shape.edges) if edge[0] in shape.routers)
         shape.untaken = {edge for edge in routes if draw.random() < 0.4}
+        shape.head = shape.names[-1] if draw.random() < 0.5 else None
         return shape
 
     def edited(self, draw):
@@ -71,13 +75,25 @@ class Shape:
 
     def strategy(self, version, ran, asking):
         def node(name):
-            return lambda state: (interrupt(name) if name in asking else 0, ran.update([name]))[1]
+            def run(state):
+                if name in asking:
+                    interrupt(name)
+                ran[name] += 1
+                return {"log": [name]}
+
+            return run
 
         builder, routed = StateGraph(Log), {name: [] for name in self.routers}
         for name in self.names[1:]:
             builder.add_node(name, node(name), defer=name in self.deferred)
+        if self.head:
+            routed.pop(self.head, None)
+            lap = sorted(name for source, name in self.edges if source == START)
+            builder.add_node("out", node("out")).add_edge(START, self.head).add_conditional_edges(
+                self.head, lambda state: lap if len(state["log"]) == 1 else "out", [*lap, "out"]
+            )
         for name in self.names[1:]:
-            sources = self.sources(name)
+            sources = [each for each in self.sources(name) if each != START or not self.head]
             if name in self.joined and len(sources) > 1 and START not in sources:
                 builder.add_edge(sources, name)
                 continue
@@ -86,7 +102,7 @@ class Shape:
         for source, targets in routed.items():
             taken = [name for name in targets if (source, name) not in self.untaken]
             builder.add_conditional_edges(source, lambda _, to=taken: to or END, [*targets, END])
-        effects = {name: {"asks_first": True} for name in self.names[1:]}
+        effects = {name: {"asks_first": True} for name in builder.nodes}
         return from_langgraph("drawn", builder.compile(), version=version, effects=effects)
 
 
@@ -129,5 +145,6 @@ async def test_it_runs_no_node_more_often_than_either_version_would_and_loses_no
         assert (status.status, ran) == ("blocked", before)
     else:
         assert ran <= by_old | by_new
-    if status.status == "completed" and not new.routers:  # A passed router does not choose again.
+    # A passed router does not choose again.
+    if status.status == "completed" and not (new.routers or new.head):
         assert by_new.keys() <= {*ran, *(listed if ruling == "skip" else ())}

@@ -326,3 +326,57 @@ async def test_routers_with_too_many_ways_are_warned_of(harness, park, paid, mon
     new.migration(from_version=1, catch_up=["audit"])
     [checked] = (await harness.check(new)).runs
     assert "too many ways to tell whether its branches stay in step" in checked.reason
+
+
+ONE_LAP = {"plan": (lambda state: "pay" if "work" in state["log"] else "work", ["work", "pay"])}
+
+
+def looping(number, *paths, paid, **options):
+    return version(number, "START plan", "pay", *paths, paid=paid, route=ONE_LAP, options=options)
+
+
+async def test_branches_that_meet_at_the_head_of_a_loop_are_kept_in_step(
+    park, refusal, deploy, paid
+):
+    def build(**options):
+        new = looping(2, "work a stock plan", "work review audit plan", paid=paid, plan=options)
+        new.migration(from_version=1, catch_up=["a"])
+        return new
+
+    run = await park("START plan", "pay", "work stock plan", "work review plan", route=ONE_LAP)
+    assert "out of step, and run 'plan' more often" in await refusal(build())
+    await deploy(looping(2, "work stock", "work review audit", "stock+audit plan", paid=paid))
+    await finish(run)
+    assert paid == [5]
+
+
+async def test_a_catch_up_that_comes_round_a_loop_in_step_goes_on(park, deploy, paid):
+    run = await park("START plan", "pay", "work review plan", route=ONE_LAP)
+    new = looping(2, "work a plan", "work review plan", paid=paid)
+    new.migration(from_version=1, catch_up=["a"])
+    await deploy(new)
+    assert await finish(run) == ["plan", "work", "a", "review", "plan", "pay"]
+
+
+async def test_a_loop_that_a_join_closes_may_gain_a_node(park, deploy, paid):
+    loop = "work review", "work audit", "review+audit plan"
+    run = await park("START plan", "pay", *loop, route=ONE_LAP)
+    await deploy(looping(2, *loop, "pay mail", paid=paid))
+    assert (await finish(run))[-3:] == ["plan", "pay", "mail"]
+
+
+async def test_a_route_that_the_run_took_is_not_rehearsed_as_untaken(park, deploy, paid):
+    paths = "START stock", "START load audit review pay"
+    route = {"stock": (lambda state: "pay", ["pay", END])}
+    run = await park(*paths, route=route)
+    await deploy(version(2, *paths, "review mail", paid=paid, route=route))
+    await finish(run)
+    assert paid == [5, 5]  # As in a new run of either version.
+
+
+async def test_one_branch_is_in_step_whatever_routers_lie_ahead(harness, park, paid):
+    paths = ["START review r0", *(f"{side}{i} r{i + 1}" for i in range(12) for side in "ab")]
+    route = {f"r{i}": (lambda state, i=i: f"a{i}", [f"a{i}", f"b{i}"]) for i in range(12)}
+    await park(*paths, route=route)
+    [checked] = (await harness.check(version(2, *paths, "r12 pay", paid=paid, route=route))).runs
+    assert (checked.verdict, "too many ways" in (checked.reason or "")) == ("migrates", False)
