@@ -231,6 +231,12 @@ class Manifest(Record):
         """Like `reachable`, with END, and by routes that are not declared too."""
         return closure(starts, lambda n: () if n == END else self.may_lead_to(n), without={without})
 
+    def is_in_a_loop(self, node: str) -> bool:
+        """Whether a run may come back to a node, or to a block around it."""
+        if node in self.may_come_to(self.may_lead_to(node)):
+            return True
+        return bool(parent(node)) and self.is_in_a_loop(parent(node))
+
     def reachable(self, starts: Iterable[str], *, without: str | None = None) -> set[str]:
         """`starts` and the nodes of their graph that edges lead to, not entering `without`."""
         return closure(starts, lambda n: (e.to for e in self.edges(n)), without={END, without})

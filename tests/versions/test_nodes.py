@@ -55,42 +55,6 @@ async def test_a_node_that_the_run_went_round_needs_a_ruling_once_it_is_on_every
     assert (await finished(run))["trail"] == ["fraud", "pay"]
 
 
-def triage(world, version, *steps):
-    """Big orders go through the steps before they are asked about."""
-    graph = world.graph(version, "triage", "ask?")
-    first, *rest = (world.add(graph, step) for step in steps)
-    graph.edge("triage", first, when=lambda state: state.big)
-    graph.chain(first, *rest, "ask")
-    return graph
-
-
-@pytest.mark.parametrize("before", [(), ("look",)])
-@pytest.mark.parametrize("big", [True, False])
-async def test_only_a_run_that_took_a_branch_catches_up_on_it(harness, world, big, before):
-    run = await parked(harness, triage(world, 1, *before, "pay!"), {"big": big})
-    new = triage(world, 2, *before, "guard", "pay!")
-    new.migration(from_version=1, catch_up=["guard"])
-    await moved(harness, new)
-    assert (await finished(run))["trail"] == ["triage", *[*before, "pay", "guard"] * big]
-
-
-async def test_a_branch_that_is_listed_whole_is_caught_up_on(harness, world):
-    run = await parked(harness, triage(world, 1, "look"))
-    new = triage(world, 2, "first", "look", "last")
-    new.migration(from_version=1, catch_up=["first", "look", "last"])
-    await moved(harness, new)
-    assert (await finished(run))["trail"] == ["triage", "first", "look", "last"]
-
-
-async def test_check_warns_of_a_catch_up_that_may_lead_down_another_branch(harness, world):
-    await parked(harness, triage(world, 1, "pay!"))
-    new = triage(world, 2, "guard", "pay!")
-    new.edge("guard", "ask", when=lambda state: state.amount > 100)
-    new.migration(from_version=1, catch_up=["guard"])
-    [checked] = (await harness.check(new)).runs
-    assert "may lead it to 'pay', on a route that 'triage' did not take" in checked.reason
-
-
 async def test_a_node_of_another_kind_under_the_same_name_must_be_meant(harness, world):
     run = await parked(harness, world.graph(1, "ask?", "pay!"))
     unrelated = world.graph(2, "ask", "send!")

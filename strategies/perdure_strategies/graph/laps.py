@@ -33,7 +33,8 @@ class Lap:
         self.routes = defaultdict[str, set[str]](set)
         self.joins = defaultdict[str, set[Join]](set)
         self.sources = defaultdict[str, set[str]](set)
-        self.deferred, self.looped = set[str](), set[str]()
+        self.deferred = set[str]()
+        self._manifest = manifest
         self._reach: dict[str, set[str]] = {}
         for name in names:
             self._add(name, manifest)
@@ -42,8 +43,6 @@ class Lap:
         node = join(self.graph, name)
         if manifest.nodes[node].deferred:
             self.deferred |= {name, name + AGAIN}
-        if node in manifest.may_come_to(manifest.may_lead_to(node)):
-            self.looped.add(name)
         for edge in (edge for edge in manifest.edges(node) if edge.to != END):
             sources = [*map(leaf, edge.join or [name])]
             target = self.target(task_name(edge.to), sources)
@@ -52,6 +51,10 @@ class Lap:
                 self.joins[name].add(Join(target, frozenset(sources)))
             else:
                 (self.routes if edge.conditional else self.edges)[name].add(target)
+
+    def is_looped(self, name: str) -> bool:
+        node = join(self.graph, name)
+        return node in self._manifest.may_come_to(self._manifest.may_lead_to(node))
 
     def target(self, name: str, sources: Iterable[str]) -> str:
         """Where in the lap a run is, once it has come to `name` from `sources`."""
@@ -93,7 +96,7 @@ class Play:
         names |= {each.target for each in full}
         self.counts.update(sorted(self.due))
         self.deferred = self.deferred | (names & self.lap.deferred)
-        self.due = names - self.lap.deferred or self.deferred
+        self.due = (names - self.lap.deferred) or self.deferred
         self.deferred = self.deferred - self.due
         for each in (each for each in full if each.target not in self.deferred):
             del self.arrived[each]

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from perdure_protocol import limits
 from perdure_protocol.supersteps import Plan, Task, Writes
@@ -26,6 +27,14 @@ class TooManyWays(Exception):
 class _Unchosen(Exception):
     def __init__(self, node: str) -> None:
         self.node = node
+
+
+class _Superstep(NamedTuple):
+    choosing: set[str]
+    """The nodes that have yet to choose."""
+    following: set[str]
+    """Those that have, and follow their edges too."""
+    chosen: dict[str, set[str]]
 
 
 @dataclass
@@ -61,8 +70,8 @@ class Rehearsal:
             try:
                 if name := self._repeated_by(choices):
                     return name.removesuffix(AGAIN)
-            except _Unchosen as open:
-                waiting += (choices | {open.node: way} for way in self._ways(open.node))
+            except _Unchosen as unchosen:
+                waiting += (choices | {unchosen.node: way} for way in self._ways(unchosen.node))
             if not waiting:
                 return None
         raise TooManyWays
@@ -107,7 +116,8 @@ class Rehearsal:
             new = {to for to in led if to.removesuffix(AGAIN) not in {*done, *self._due}}
             if new == led and self.lap.routes[name]:
                 return None
-            play.counts[name] += 1
+            if not self.lap.is_looped(name):  # Otherwise it may be for the last lap.
+                play.counts[name] += 1
             carried |= new
             led_to |= led
         return carried
@@ -134,9 +144,9 @@ class Rehearsal:
     def _taken(self, node: str) -> set[str]:
         """The routes that it is known to have taken in this lap."""
         lap, ahead = self.lap, {name for at in self._nodes for name in self.lap.reach(at)}
-        passed = {*self.passed} - lap.looped - lap.entry
-        only_way = {to for to in passed if lap.sources[to] - ahead == {node}}
-        return lap.routes[node] & (only_way | self._superstep[2].get(node, set()))
+        passed = (lap.routes[node] & {*self.passed}) - lap.entry
+        only = {to for to in passed if lap.sources[to] - ahead == {node} and not lap.is_looped(to)}
+        return only | (lap.routes[node] & self._superstep.chosen.get(node, set()))
 
     # Where the run is in the lap
 
@@ -145,8 +155,7 @@ class Rehearsal:
         return {task.node for task in self.tasks} & self.lap.ranks.keys()
 
     @cached_property
-    def _superstep(self) -> tuple[set[str], set[str], dict[str, set[str]]]:
-        """The nodes that have yet to choose, the rest that follow their edges, and the choices."""
+    def _superstep(self) -> _Superstep:
         choosing, following, chosen = set[str](), set[str](), dict[str, set[str]]()
         for task in (task for task in self.tasks if task.node in self._nodes):
             writes = task.writes or Writes()
@@ -156,7 +165,7 @@ class Rehearsal:
             names = {each.node for each in (*writes.goto, *(writes.routed or ()))}
             targets = (self.lap.target(to, [task.node]) for to in names & self.lap.ranks.keys())
             chosen.setdefault(task.node, set()).update(targets)
-        return choosing, following, chosen
+        return _Superstep(choosing, following, chosen)
 
     def _placed(self, names: Iterable[str]) -> set[str]:
         """The head of a loop that the run is in can only be due for the next lap."""
@@ -184,7 +193,7 @@ class Rehearsal:
 
     @cached_property
     def _done_once(self) -> set[str]:
-        return {*self.acted} - self.lap.looped
+        return {name for name in self.acted if not self.lap.is_looped(name)}
 
     @cached_property
     def _due(self) -> dict[str, list[str]]:

@@ -1,6 +1,6 @@
 """Finds the nodes that a run would miss or repeat at its new position, by their names alone."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -35,6 +35,24 @@ class MissedNodes:
         if node not in self.old.nodes or name is None or name not in self.new.nodes:
             return None
         return name if declared or self.new.nodes[name].kind == self.old.nodes[node].kind else None
+
+    @cached_property
+    def new_names(self) -> dict[str, str]:
+        """Of END, and of each old node that has a successor."""
+        names: dict[str, str | None] = {END: END}
+        for node in self.old.nodes:
+            try:
+                names[node] = self.successor(node)
+            except Unmovable:  # A function under nodes= may fail on a run that is not there yet.
+                names[node] = node if node in self.new.nodes else None
+        return {node: name for node, name in names.items() if name}
+
+    @cached_property
+    def predecessors(self) -> dict[str, list[str]]:
+        olds: dict[str, list[str]] = {}
+        for node, name in self.new_names.items():
+            olds.setdefault(name, []).append(node)
+        return olds
 
     def _successors(self, nodes: Iterable[str]) -> set[str]:
         inside = {
@@ -77,14 +95,12 @@ class MissedNodes:
             if edge.to in moved and edge.to in order[:index] and edge.to not in order[index:]
         }
 
-    def catch_ups(
-        self, graph: str, node: str, is_untaken: Callable[[str], bool]
-    ) -> tuple[list[str], list[str]]:
-        """The missed nodes before a new position: those to catch up on, and those to skip."""
-        way = [name for name in self.new.before(node, graph) if not is_untaken(name)]
+    def way_to(self, node: str, graph: str) -> dict[str, bool]:
+        """The nodes before a new position, each with whether it is insisted on."""
+        way = self.new.before(node, graph)
         if graph and self.new.nodes[graph].kind == "parallel":  # Other branches do not count.
             way = [name for name in way if name in self.passed]
-        return self.rule_on(graph, {name: self.is_insisted(name, node) for name in way})
+        return {name: self.is_insisted(name, node) for name in way}
 
     def is_insisted(self, name: str, position: str) -> bool:
         """A bypassed node counts as missed if it is under catch_up, or is now unavoidable.
@@ -101,7 +117,7 @@ class MissedNodes:
         return self.chain.listed("catch_up")
 
     def rule_on(self, graph: str, way: Mapping[str, bool]) -> tuple[list[str], list[str]]:
-        """Like `catch_ups`, for the nodes on a way, each with whether it is insisted on."""
+        """The missed nodes of a way: those to catch up on, and those to skip."""
         catch_up, skip = self._listed, self.chain.listed("skip")
         detours, skipped = [], []
         for name, insisted in way.items():
@@ -168,8 +184,11 @@ class MissedNodes:
 
     def _was_ahead(self, effect: str) -> bool:
         """In a loop every node lies ahead. That does not count for one that has been moved from
-        before the run's position in a lap to after it."""
+        before the run's position in a lap to after it, or out of the loop."""
         if effect not in self._old_ahead:
+            return False
+        new = self.successor(effect)
+        if new and self.old.is_in_a_loop(effect) and not self.new.is_in_a_loop(new):
             return False
         for frame in self.frames:
             at, node = position(frame), member(effect, frame.graph)

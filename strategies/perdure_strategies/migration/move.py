@@ -13,7 +13,7 @@ from perdure_strategies.migration.chain import Chain, Converted, Seen, Unmovable
 from perdure_strategies.migration.landing import Landing
 from perdure_strategies.migration.missed_nodes import MissedNodes
 from perdure_strategies.migration.positions import Positions
-from perdure_strategies.migration.untaken import Untaken
+from perdure_strategies.migration.trail import Trail
 
 
 def migrate(
@@ -230,12 +230,15 @@ class _Mover:
         if graph in self.chain.program.supersteps:
             return self._catch_up_in_supersteps(level, missed)
         old_graph = level.old.graph if level.old else None
-        # A catch-up here returns from any node that was passed, in whichever lap.
-        untaken = Untaken(missed, graph, old_graph, {level.position}, lambda _: missed.passed)
-        detours, skipped = missed.catch_ups(graph, level.position, untaken.covers)
-        for node in detours:
-            untaken.doubt(node)
-        self._add_detours(level.frame, detours, skipped, self.new.before(level.position, graph))
+        trail = Trail(missed, graph, old_graph, {level.position}, [*level.frame.passed])
+        way = dict.fromkeys(trail.came_round_by(), True) | missed.way_to(level.position, graph)
+        taken = {name: way[name] for name in way if not trail.is_untaken(name)}
+        detours, skipped = missed.rule_on(graph, taken)
+        order = [*dict.fromkeys([*way, *self.new.before(level.position, graph)])]
+        self._weigh(trail, detours, skipped)
+        self._add_detours(level.frame, detours, skipped, order)
+        for visit in (visit for visit in level.frame.stack if visit.detour == "catch_up"):
+            visit.leads_back = trail.leads_back(visit.node) or None
         missed.warn_of_new_routers(detours, level.position)
         return set(detours)
 
@@ -249,6 +252,7 @@ class _Mover:
         stood = lines.own_visit(level.old) if level.old else None
         branches.refuse_overlaps(stood, positions.tasks, level.frame.graph, line)
         detours, skipped = positions.catch_ups()
+        self._weigh(positions.trail, detours, skipped)
         order = self.new.in_order(level.frame.graph)
         self._add_detours(level.frame, detours, skipped, order, positions.acted())
         for position in sorted(positions.here):
@@ -259,6 +263,11 @@ class _Mover:
         old_graph = level.old.graph if level.old else None
         branches.refuse_out_of_step(positions.rehearsal(), old_graph, line)
         return set(detours)
+
+    def _weigh(self, trail: Trail, detours: list[str], skipped: list[str]) -> None:
+        self.note("did not take the route of", trail.left_out([*detours, *skipped]))
+        for node in detours:
+            trail.rule_on_either_way(node)
 
     def _add_detours(
         self,
@@ -284,5 +293,6 @@ class _Mover:
                 if self.new.nodes[visit.node].undeclared:  # It may lead to any of them.
                     later = {*filter(self.new.acts, done)}
                 visit.abandons = [node for node in done if node in later]
-            visits.sort(key=lambda visit: order.index(visit.node), reverse=True)
+            ranks = {name: rank for rank, name in enumerate(order)}
+            visits.sort(key=lambda visit: ranks.get(visit.node, -1), reverse=True)
             frame.stack = [visit for visit in frame.stack if visit.detour != "catch_up"] + visits

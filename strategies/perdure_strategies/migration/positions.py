@@ -32,7 +32,7 @@ from perdure_strategies.graph.rehearsal import Rehearsal
 from perdure_strategies.migration import lines
 from perdure_strategies.migration.chain import Unmovable
 from perdure_strategies.migration.missed_nodes import MissedNodes
-from perdure_strategies.migration.untaken import Untaken, edges_of
+from perdure_strategies.migration.trail import Trail, edges_of
 
 _DECLARE = "Declare its routes, with a path map or destinations="
 
@@ -52,7 +52,7 @@ class Positions:
         self.here = self._active | self._pending | self._ran
         self.missed = MissedNodes(self._old, self._chain, self._old_frames(line), line.seen)
         old_graph = level.old.graph if level.old else None
-        self._untaken = Untaken(self.missed, self._graph, old_graph, self.here, self._since)
+        self.trail = Trail(self.missed, self._graph, old_graph, self.here, [*level.frame.passed])
 
     def _superstep(self) -> tuple[set[str], list[Task]]:
         """The nodes that this superstep has yet to finish, and all its tasks."""
@@ -116,15 +116,14 @@ class Positions:
             for name in self._new.before(position, self._graph):
                 if name not in self.here and self._new.avoids(still_route, name, self._graph):
                     way[name] = way.get(name) or self.missed.is_insisted(name, position)
-        way |= dict.fromkeys(self._beside(), True)
+        beside = dict.fromkeys([*self._beside(), *self.trail.came_round_by()], True)
+        way |= beside
         way |= dict.fromkeys(self._by_undeclared_routes(way), True)
-        way = {name: way[name] for name in way if not self._is_on_an_untaken_branch(name)}
+        way = {n: way[n] for n in way if n in beside or not self._is_on_an_untaken_branch(n)}
         way |= dict.fromkeys(self._beyond_skipped(way), True)
         if self._plan.fanned:  # Each branch is asked about its own input.
             way = {n: way[n] for n in way if n.removesuffix(APPROVAL) not in self._active}
         detours, skipped = self.missed.rule_on(self._graph, way)
-        for node in detours:
-            self._untaken.doubt(node)
         for node in filter(self._may_be_sent, detours):
             raise Unmovable(
                 f"'{node}' may be meant to run for each of several inputs that it is sent, and a "
@@ -135,21 +134,19 @@ class Positions:
 
     def _is_on_an_untaken_branch(self, node: str) -> bool:
         """By a route that is not declared, the run may have come to any that leads to its way."""
-        if not self._untaken.covers(node):
-            return False
-        exits, is_open = self._exits(node, self._fresh)
-        return not (self._is_blind and (is_open or exits & (self._passed | self.here) or not exits))
-
-    def _since(self, node: str) -> list[str]:
-        order = [*self._level.frame.passed]
-        return order[order.index(node) + 1 :] if node in order else order
+        if self._is_blind and node in self._fresh:
+            exits, is_open = self._exits(node, self._fresh)
+            if is_open or not exits or exits & (self._passed | self.here):
+                return False
+        return self.trail.is_untaken(node)
 
     def _leads(self, source: str, node: str) -> bool:
         return any(edge.to == node for edge in edges_of(self._new, self._graph, source))
 
     @cached_property
-    def _olds(self) -> dict[str | None, NodeSpec]:
-        return {self.missed.successor(node): spec for node, spec in self._old.nodes.items()}
+    def _olds(self) -> dict[str, NodeSpec]:
+        names = self.missed.new_names
+        return {names[node]: spec for node, spec in self._old.nodes.items() if node in names}
 
     @cached_property
     def _fresh(self) -> set[str]:
@@ -182,7 +179,7 @@ class Positions:
         detours = {visit.node for visit in self._level.frame.stack if visit.detour}
         for source in [START, *sorted(self._of_this_lap() - self.here - detours)]:
             edges = edges_of(self._new, self._graph, source)
-            if (olds := self._untaken.old_edges(source)) is None:
+            if (olds := self.trail.old_edges(source)) is None:
                 continue
             had = {(self.missed.lead(e.to).name, e.conditional) for e in olds if not e.join}
             plain = any(not edge.conditional and edge.to != END for edge in edges)
@@ -298,7 +295,9 @@ class Positions:
         """The nodes that the run has passed since it was last at the place where `node` now is."""
         order, way, start = [*self._level.frame.passed], [node], 0
         later = self._new.after(node) - {*self._new.before(node, self._graph)}
-        for name in [] if self._untaken.covers(node) else way:  # Then its place is not known.
+        if self.trail.is_untaken(node):  # Only an undeclared route leads there, from anywhere.
+            return sorted({*map(task_name, order)})
+        for name in way:
             if name != node and name in order and name in self._passed:
                 start = max(start, order.index(name) + 1)
                 continue

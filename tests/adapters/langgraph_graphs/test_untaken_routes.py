@@ -61,9 +61,54 @@ async def test_a_run_that_took_the_route_catches_up(park, deploy, paid):
     assert await finish(run) == ["plan", "pay", "guard", "review"]
 
 
+EITHER = {"guard": (lambda state: "pay", ["pay", "review"])}
+
+
 @laps
-async def test_a_guard_that_may_lead_down_either_route_is_refused(park, refusal, paid, laps):
-    await park("START plan", "pay plan", "review", route=planned(laps, "pay"))
-    route = planned(laps, "guard") | {"guard": (lambda state: "pay", ["pay", "review"])}
+async def test_a_guard_in_the_place_of_the_route_is_left_out_by_name(harness, park, paid, laps):
+    run = await park("START plan", "pay plan", "review", route=planned(laps, "pay"))
+    new = guarded("guard", "pay plan", route=planned(laps, "guard") | EITHER, paid=paid)
+    assert "did not take the route of guard" in (await harness.check(new)).runs[0].reason
+    harness.deploy(new)
+    await finish(run)
+    assert paid == [5] * laps
+
+
+async def test_a_guard_beside_both_routes_is_refused(park, refusal, paid):
+    await park("START plan", "pay plan", "review", route=planned(1, "pay"))
+    route = EITHER | {"plan": (lambda state: "guard", ["guard", "pay", "review"])}
     new = guarded("guard", "pay plan", route=route, paid=paid)
     assert "may lead it to 'pay', on a route that 'plan' did not take" in await refusal(new)
+
+
+async def test_a_router_that_is_new_has_declined_nothing(park, deploy, paid):
+    run = await park("START plan review pay")
+    route = {"plan": (lambda state: "guard", ["guard", END])}
+    await deploy(guarded("plan review", "guard+review pay", route=route, paid=paid))
+    assert await finish(run) == ["plan", "guard", "review", "pay"]
+
+
+@pytest.mark.parametrize("passes", [True, False])
+@pytest.mark.parametrize("way", ["revise", "guard"])
+async def test_a_guard_that_closes_the_loop_is_caught_up_on(park, deploy, paid, way, passes):
+    def again(to):
+        return {"review": (lambda s: to if s["log"].count("review") < 2 else "pay", [to, "pay"])}
+
+    paths = ["START review", "pay", *(["revise review"] if way == "revise" else [])]
+    run = await park(*paths, route=again("revise" if way == "revise" else "review"))
+    await run.approve(answer=True)
+    await run.wait()
+    route = again(way) | {"guard": (lambda state: "review" if passes else END, ["review", END])}
+    paths = ["START review", "pay", "revise guard" if way == "revise" else "guard"]
+    new = version(2, *paths, route=route, paid=paid)
+    new.migration(from_version=1, catch_up=["guard"])
+    await deploy(new)
+    assert (await finish(run)).count("guard") == 1
+    assert paid == [5] * passes
+
+
+async def test_a_payment_that_is_moved_out_of_its_loop_is_not_made_again(park, refusal, paid):
+    await park("START plan", "pay plan", "review plan", route=planned(1, "pay"))
+    route = {"plan": (lambda state: "pay", ["review", "pay"])}
+    new = version(2, "START plan", "review plan", "pay", route=route, paid=paid)
+    assert "effect 'pay' is done, and the new graph would do it again" in await refusal(new)

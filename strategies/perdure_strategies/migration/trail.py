@@ -1,0 +1,228 @@
+"""Places the new nodes of a graph against the routes that a run took.
+
+A node may come before the run's position and yet lie on another branch, as branches meet again. To
+catch up on it would lead the run down that branch. And a node that closes a loop comes after the
+position, though the run has come round by its place.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from perdure_protocol.manifest import END, START, EdgeSpec, Manifest, closure
+from perdure_protocol.supersteps import APPROVAL
+from perdure_strategies.migration.chain import Unmovable
+from perdure_strategies.migration.missed_nodes import MissedNodes, member
+
+
+@dataclass
+class Fork:
+    """A node that the run has passed, and the ways out of it."""
+
+    name: str
+    went: set[str]
+    """Where the run has been since, or stands, or is told to catch up."""
+    taken: set[str] | None
+    """The old routes that it took. None if that says nothing about the new ones."""
+    ends: set[str]
+    """`went`, and each old route."""
+    ways: dict[str, set[str]] = field(default_factory=dict)
+    """Each node that an edge now leads to, with the `ends` that it comes out at."""
+
+    def has_another_way(self, first: str) -> bool:
+        """Whether the route that the run took is still there without `first`."""
+        return self.taken is not None and self.taken <= self.besides(first)
+
+    def besides(self, first: str) -> set[str]:
+        return {end for name, ends in self.ways.items() if name != first for end in ends}
+
+
+@dataclass
+class Trail:
+    """Covers one frame. Names are the new ones."""
+
+    missed: MissedNodes
+    graph: str
+    old_graph: str | None
+    here: set[str]
+    order: list[str]
+    """The nodes that the run has passed. The latest comes last."""
+    _forks: dict[str, Fork] = field(default_factory=dict)
+
+    def is_untaken(self, node: str) -> bool:
+        """Whether the run has gone around a node, by a route that is still there."""
+        if node in self._passed:
+            return False
+        if self._is_new_here(node):
+            ways_in = [*self._ways_in(node)]
+            around = bool(ways_in) and not any(self._has_gone(*way) for way in ways_in)
+        else:  # It may have gained a way in, but it is where it was.
+            around = node not in self._listed and self._old_routes(node) == {*self._targets(node)}
+        return around and all(self._new.avoids({node}, at, self.graph) for at in self.here or [END])
+
+    def left_out(self, detours: Iterable[str]) -> list[str]:
+        """The nodes under catch_up that come before the run's position, on another branch."""
+        return sorted((self._listed & self._way) - {*detours} - self._passed - self.here)
+
+    def came_round_by(self) -> list[str]:
+        """The new nodes on the run's way from its last lap to this, if one is under catch_up."""
+        if not (self._listed and self._new.reachable(self.here) & self._passed):
+            return []
+
+        def closes_the_lap(node: str) -> bool:
+            forks = (fork for fork, first in self._ways_in(node) if self._has_gone(fork, first))
+            return any(self._way & fork.went & self._comes_out_at(fork, node) for fork in forks)
+
+        later = (node for node in self._new.in_order(self.graph) if node not in self._way)
+        found = [node for node in later if self._is_new_here(node) and closes_the_lap(node)]
+        return [] if self._listed.isdisjoint(found) else found
+
+    def leads_back(self, catch_up: str) -> list[str]:
+        """The passed nodes to which it may send the run back, in place of letting it go on."""
+        forks = {fork.name for fork, _ in self._ways_in(catch_up)}
+        place = max((i for i, name in enumerate(self.order) if name in forks), default=-1)
+        earlier = {*self.order[: place + 1]} & {*self._new.before(catch_up, self.graph)}
+        targets, here = self._targets(catch_up), self.here or {END}
+        return [
+            name
+            for name in sorted(earlier & {*targets} - here)
+            if here & closure(targets, self._targets, without={name, catch_up})
+        ]
+
+    def rule_on_either_way(self, catch_up: str) -> None:
+        """For one that leads both to where the run has been, and down a route that it did not take.
+
+        A graph of Perdure's own has always been let through with that.
+        """
+        chain = self.missed.chain
+        for fork, first in self._ways_in(catch_up) if self._is_new_here(catch_up) else ():
+            effect = self._effect_beyond(fork, fork.ways[first])
+            if effect and fork.has_another_way(first):
+                risk = (
+                    f"the catch-up on '{catch_up}' may lead it to '{effect}', on a route that "
+                    f"'{fork.name}' did not take. List it under skip in {chain.where(self.graph)}, "
+                    "or let the run finish on its own version"
+                )
+                if self._in_supersteps:
+                    raise Unmovable(risk)
+                chain.warnings[risk] = None
+
+    # Forks
+
+    def _ways_in(self, node: str) -> Iterator[tuple[Fork, str]]:
+        """Each edge by which a passed node leads towards this one."""
+
+        def sources(name: str) -> list[str]:
+            return self._sources.get(name, [])
+
+        for name in sorted(closure([node], sources, without=(self._passed | self.here) - {node})):
+            yield from ((self._fork(each), name) for each in sources(name) if each in self._passed)
+
+    def _has_gone(self, fork: Fork, first: str) -> bool:
+        """Whether the run may have left a fork by the way on which `first` now lies."""
+        edges = edges_of(self._new, self.graph, fork.name) if self._in_supersteps else []
+        if any(e.to == first and not e.conditional for e in edges):
+            return True
+        if not fork.has_another_way(first):
+            return True
+        # A guard that has taken the place of a route to an effect may send others this run's way.
+        replaced = fork.ways[first] - fork.besides(first)
+        return bool(fork.ways[first] & fork.went) and not self._effect_beyond(fork, replaced)
+
+    def _effect_beyond(self, fork: Fork, ends: set[str]) -> str | None:
+        beyond = closure(ends, self._targets, without={END, fork.name, *fork.went})
+        return min(filter(self._new.acts, beyond), default=None)
+
+    def _fork(self, name: str) -> Fork:
+        if name not in self._forks:
+            went, had = self._went(name), self._old_routes(name) or set()
+            # Only a router of supersteps can have led nowhere, and only if it was there.
+            chose = any(edge.conditional for edge in self.old_edges(name) or ())
+            is_known = chose if self._in_supersteps else bool(went & had)
+            fork = Fork(name, went, went & had if is_known else None, {END, *went, *had})
+            fork.ways = {to: self._comes_out_at(fork, to) for to in self._targets(name)}
+            self._forks[name] = fork
+        return self._forks[name]
+
+    def _comes_out_at(self, fork: Fork, first: str) -> set[str]:
+        def onward(name: str) -> Iterable[str]:
+            return () if name in fork.ends or name == fork.name else self._targets(name)
+
+        return closure([first], onward) & fork.ends
+
+    def _went(self, fork: str) -> set[str]:
+        """Outside supersteps, a catch-up returns from a node that was passed in any lap."""
+        since: Iterable[str] = self._passed
+        if self._in_supersteps:
+            since = self.order[self.order.index(fork) + 1 :] if fork in self.order else self.order
+        older = (name for name in self._listed if not self._is_new_here(name))
+        tasks = {name.removesuffix(APPROVAL) for name in (*since, *older, *(self.here or [END]))}
+        return {*tasks, *(name + APPROVAL for name in tasks)}
+
+    # The graphs
+
+    @property
+    def _new(self) -> Manifest:
+        return self.missed.new
+
+    @property
+    def _in_supersteps(self) -> bool:
+        return self._new.in_supersteps(self.graph)
+
+    @cached_property
+    def _passed(self) -> set[str]:
+        return {START, *(member(node, self.graph) for node in self.missed.passed)}
+
+    @cached_property
+    def _way(self) -> set[str]:
+        return {name for at in self.here for name in (at, *self._new.before(at, self.graph))}
+
+    @cached_property
+    def _listed(self) -> set[str]:
+        return self.missed.chain.listed("catch_up") & {*self._new.members(self.graph)}
+
+    def _is_new_here(self, node: str) -> bool:
+        """It is new, or has been moved here from where the run has not been."""
+        olds = self.missed.predecessors
+        if node in self._passed or node not in olds:
+            return node not in self._passed
+
+        def through_new(name: str) -> list[str]:
+            return [] if name in olds else self._sources.get(name, [])
+
+        sources = closure(self._sources.get(node, []), through_new)
+        return bool(sources) and not any(node in (self._old_routes(n) or ()) for n in sources)
+
+    def old_edges(self, source: str) -> list[EdgeSpec] | None:
+        """None if the old graph had no such node."""
+        olds = [START] if source == START else self.missed.predecessors.get(source)
+        if self.old_graph is None or olds is None:
+            return None
+        return [edge for node in olds for edge in edges_of(self.missed.old, self.old_graph, node)]
+
+    def _old_routes(self, source: str) -> set[str] | None:
+        """Where a node used to lead, looking through any node that is gone."""
+        if (edges := self.old_edges(source)) is None:
+            return None
+        names = self.missed.new_names
+
+        def through_gone(node: str) -> Iterable[str]:
+            return () if node in names else (edge.to for edge in self.missed.old.edges(node))
+
+        found = closure((edge.to for edge in edges), through_gone) & names.keys()
+        return {member(names[node], self.graph) or END for node in found}
+
+    def _targets(self, source: str) -> list[str]:
+        return [] if source == END else [e.to for e in edges_of(self._new, self.graph, source)]
+
+    @cached_property
+    def _sources(self) -> dict[str, list[str]]:
+        sources: dict[str, list[str]] = {}
+        for source in (START, *self._new.members(self.graph)):
+            for target in self._targets(source):
+                sources.setdefault(target, []).append(source)
+        return sources
+
+
+def edges_of(manifest: Manifest, graph: str, source: str) -> list[EdgeSpec]:
+    return manifest.graphs[graph].entry if source == START else manifest.edges(source)

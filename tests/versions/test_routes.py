@@ -1,0 +1,144 @@
+"""A catch-up meets runs that took other routes, or that have come round a loop."""
+
+import pytest
+
+from perdure import END, START, Strategy
+from tests.versions.building import Order, shared
+from tests.versions.driving import finished, moved, parked, refusal
+
+
+def triage(world, version, *steps):
+    """Big orders go through the steps before they are asked about."""
+    graph = world.graph(version, "triage", "ask?")
+    first, *rest = (world.add(graph, step) for step in steps)
+    graph.edge("triage", first, when=lambda state: state.big)
+    graph.chain(first, *rest, "ask")
+    return graph
+
+
+@pytest.mark.parametrize("before", [(), ("look",)])
+@pytest.mark.parametrize("big", [True, False])
+async def test_only_a_run_that_took_a_branch_catches_up_on_it(harness, world, big, before):
+    run = await parked(harness, triage(world, 1, *before, "pay!"), {"big": big})
+    new = triage(world, 2, *before, "guard", "pay!")
+    new.migration(from_version=1, catch_up=["guard"])
+    await moved(harness, new)
+    assert (await finished(run))["trail"] == ["triage", *[*before, "pay", "guard"] * big]
+
+
+async def test_a_branch_that_is_listed_whole_is_caught_up_on(harness, world):
+    run = await parked(harness, triage(world, 1, "look"))
+    new = triage(world, 2, "first", "look", "last")
+    new.migration(from_version=1, catch_up=["first", "look", "last"])
+    await moved(harness, new)
+    assert (await finished(run))["trail"] == ["triage", "first", "look", "last"]
+
+
+async def test_check_warns_of_a_catch_up_that_may_lead_down_another_branch(harness, world):
+    await parked(harness, triage(world, 1, "pay!"))
+    new = triage(world, 2, "guard", "pay!")
+    new.edge("guard", "ask", when=lambda state: state.amount > 100)
+    new.edge("triage", "pay", when=lambda state: state.amount < 5)
+    new.migration(from_version=1, catch_up=["guard"])
+    [checked] = (await harness.check(new)).runs
+    assert "may lead it to 'pay', on a route that 'triage' did not take" in checked.reason
+
+
+def built(world, version, *paths, **migration):
+    """A path is names, as `World` reads them. Its first edge may have options."""
+    graph, names = Strategy("order", Order, version=version), {"START": START, "END": END}
+    for path in paths:
+        steps, options = (path, {}) if isinstance(path, str) else path
+        for step in (step for step in steps.split() if step.rstrip("?!") not in names):
+            names[step.rstrip("?!")] = world.add(graph, step)
+        first, second, *rest = (names[step.rstrip("?!")] for step in steps.split())
+        graph.edge(first, second, **options)
+        graph.chain(second, *rest) if rest else None
+    graph.migration(from_version=1, **migration) if migration else None
+    return graph
+
+
+BIG, REJECTED = {"when": lambda state: state.big}, {"on": "rejected"}
+
+
+async def test_a_guard_that_replaces_a_node_of_another_route_is_left_out(harness, world):
+    run = await parked(harness, triage(world, 1, "look", "pay!"))
+    new = triage(world, 2, "guard", "pay!")
+    new.migration(from_version=1, catch_up=["guard"])
+    assert "did not take the route of guard" in (await harness.check(new)).runs[0].reason
+    await moved(harness, new)
+    assert (await finished(run))["trail"] == ["triage"]
+
+
+async def test_a_subgraph_on_another_route_may_gain_a_node(harness, world):
+    run = await parked(harness, triage(world, 1, shared("sub", world.graph(1, "pay!", name="s"))))
+    await moved(harness, triage(world, 2, shared("sub", world.graph(2, "a", "pay!", name="s"))))
+    assert (await finished(run))["trail"] == ["triage"]
+
+
+async def test_a_guard_counts_if_the_route_that_the_run_took_is_gone(harness, world):
+    run = await parked(harness, triage(world, 1, "look"))
+    paths = "START triage look guard ask? END", ("look ask", {"on": "error"})
+    await moved(harness, built(world, 2, *paths, catch_up=["guard"], skip=["look"]))
+    assert (await finished(run))["trail"] == ["triage", "guard"]
+
+
+async def test_a_rejected_run_does_not_pass_the_guard_of_the_payment(harness, world):
+    denied = ("ask deny close? END", REJECTED)
+    run = await parked(harness, built(world, 1, "START ask? pay! END", denied))
+    await run.reject()
+    await run.wait()
+    paths = "START ask? guard pay! END", denied, ("guard deny", BIG)
+    await moved(harness, built(world, 2, *paths, catch_up=["guard"]))
+    assert (await finished(run))["trail"] == ["deny"]
+
+
+async def test_a_mapping_may_fail_on_a_run_that_is_not_there_yet(harness, world):
+    paths = "START triage ask? later END", ("triage look ask", BIG)
+    run = await parked(harness, built(world, 1, *paths))
+    await moved(harness, built(world, 2, *paths, nodes={"later": lambda old: old["trail"][1]}))
+    assert (await finished(run))["trail"] == ["triage", "later"]
+
+
+@pytest.mark.parametrize("big", [True, False])
+async def test_a_guard_may_send_the_run_back(harness, world, big):
+    run = await parked(harness, built(world, 1, "START draft ask? pay! END"), {"big": big})
+    once = {"when": lambda state: state.big and state.trail.count("draft") < 2}
+    paths = "START draft guard ask? pay! END", ("guard draft", once)
+    await moved(harness, built(world, 2, *paths, catch_up=["guard"]))
+    assert (await finished(run))["trail"] == [*["draft", "guard"] * (1 + big), "pay"]
+
+
+async def test_a_guard_that_leads_round_a_loop_that_the_run_has_left_lets_it_be(harness, world):
+    first = ("model pay!", {"when": lambda state: "pay" not in state.trail})
+    run = await parked(harness, built(world, 1, "START model ask? END", first, "pay model"))
+    paths = "START model ask? END", first, "pay guard model", ("guard ask", BIG)
+    await moved(harness, built(world, 2, *paths, catch_up=["guard"]))
+    assert (await finished(run))["trail"] == ["model", "pay", "model", "guard"]
+
+
+@pytest.mark.parametrize("laps", [0, 1])
+async def test_a_guard_that_closes_a_loop_holds_a_run_that_came_round(harness, world, laps):
+    old = built(world, 1, "START ask? pay! END", ("ask revise ask", REJECTED))
+    run = await parked(harness, old, {"big": True})
+    for _ in range(laps):
+        await run.reject()
+        await run.wait()
+    paths = "START ask? pay! END", ("ask revise guard ask", REJECTED), ("guard END", BIG)
+    await moved(harness, built(world, 2, *paths, catch_up=["guard"]))
+    assert (await finished(run))["trail"] == (["revise", "guard"] if laps else ["pay"])
+
+
+async def test_a_new_short_cut_in_a_loop_puts_no_node_before_the_run(harness, world):
+    paths = "ask? pay! done END", ("done next", BIG)
+    run = await parked(harness, built(world, 1, *paths, "START next ask"))
+    new = built(world, 2, *paths, "START next guard ask", ("guard done", BIG), catch_up=["guard"])
+    await moved(harness, new)
+    assert (await finished(run))["trail"] == ["next", "guard", "pay", "done"]
+
+
+async def test_an_effect_that_is_moved_out_of_its_loop_is_not_done_again(harness, world):
+    first = ("model pay! model", {"when": lambda state: "pay" not in state.trail})
+    await parked(harness, built(world, 1, "START model ask? model", first, ("model END", BIG)))
+    new = built(world, 2, "START model ask? model", ("model pay! END", BIG))
+    assert "effect 'pay' is done, and the new graph would do it" in await refusal(harness, new)
