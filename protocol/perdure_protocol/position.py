@@ -164,8 +164,8 @@ class Visit(Progress):
     detour: Annotated[Literal["catch_up", "ask_again"] | None, stored_as("errand")] = None
     abandons: list[str] = []
     """For a catch-up: the finished effects that switching to a new route would leave behind."""
-    leads_back: list[str] | None = None
-    """For a catch-up: the passed nodes that lie before its place, and so are a new route."""
+    new_routes: list[str] | None = None
+    """For a catch-up: the nodes that count as a new route, as they were passed before its place."""
     request: Request | None = None
     reasked: bool = False
     """An earlier request for this visit was superseded."""

@@ -71,7 +71,7 @@ _COUNTED: dict[type, tuple[int, str]] = {
     Visit: (
         500,
         "node trouble last_error traceback cause resolution abandons request message block "
-        "call_end answers leads_back",
+        "call_end answers new_routes",
     ),
     Cause: (100, "node message"),
     Block: (150, "source firsts marks frames results failing error"),

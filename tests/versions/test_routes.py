@@ -137,6 +137,18 @@ async def test_a_new_short_cut_in_a_loop_puts_no_node_before_the_run(harness, wo
     assert (await finished(run))["trail"] == ["next", "guard", "pay", "done"]
 
 
+async def test_a_guard_may_cut_a_later_lap_short(harness, world):
+    paths = "ask? pay! done END", ("done next", {"when": lambda s: s.trail.count("done") < 2})
+    run = await parked(harness, built(world, 1, *paths, "START next ask"), {"big": True})
+    await run.approve()
+    await run.wait()
+    new = built(world, 2, *paths, "START next guard ask", ("guard done", BIG), catch_up=["guard"])
+    await moved(harness, new)
+    assert "leads to done, a route that leaves behind" in (await run.wait()).reason
+    await run.resume()
+    assert (await finished(run))["trail"] == ["next", "pay", "done", "next", "guard", "done"]
+
+
 async def test_an_effect_that_is_moved_out_of_its_loop_is_not_done_again(harness, world):
     first = ("model pay! model", {"when": lambda state: "pay" not in state.trail})
     await parked(harness, built(world, 1, "START model ask? model", first, ("model END", BIG)))

@@ -238,7 +238,7 @@ class _Mover:
         self._weigh(trail, detours, skipped)
         self._add_detours(level.frame, detours, skipped, order)
         for visit in (visit for visit in level.frame.stack if visit.detour == "catch_up"):
-            visit.leads_back = trail.leads_back(visit.node) or None
+            visit.new_routes = trail.new_routes(visit.node) or None
         missed.warn_of_new_routers(detours, level.position)
         return set(detours)
 

@@ -77,11 +77,12 @@ class Trail:
         found = [node for node in later if self._is_new_here(node) and closes_the_lap(node)]
         return [] if self._listed.isdisjoint(found) else found
 
-    def leads_back(self, catch_up: str) -> list[str]:
-        """The passed nodes to which it may send the run back, in place of letting it go on."""
+    def new_routes(self, catch_up: str) -> list[str]:
+        """The nodes to which it may send the run in place of letting it go on, and that the run
+        passed only before it came to the catch-up's place."""
         forks = {fork.name for fork, _ in self._ways_in(catch_up)}
         place = max((i for i, name in enumerate(self.order) if name in forks), default=-1)
-        earlier = {*self.order[: place + 1]} & {*self._new.before(catch_up, self.graph)}
+        earlier = {*self.order[: place + 1]}
         targets, here = self._targets(catch_up), self.here or {END}
         return [
             name

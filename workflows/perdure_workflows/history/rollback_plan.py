@@ -265,7 +265,7 @@ def without_decisions(root: Frame, *, keep_progress: bool) -> Frame:
         frame.grants = [grant.void() for grant in frame.grants]
     for loc in found:
         old = loc.visit
-        kept = {"node", "since", "detour", "abandons", "leads_back", "acted", "decided", "block"}
+        kept = {"node", "since", "detour", "abandons", "new_routes", "acted", "decided", "block"}
         if keep_progress:
             kept |= {"key", "intended", "doubt", "twin", "attempts", "wake_ms", "message"}
             kept |= {"child", "call_end"}

@@ -373,7 +373,7 @@ def _return(turn: Turn, loc: Location, result: Stepped, route: str | None) -> No
         stays = result.stays is not False
         frame.stack = [v for v in frame.stack if not (v.detour and v.node in result.bypassed)]
     else:
-        stays = result.next in current | (frame.passed.keys() - {*(detour.leads_back or ())})
+        stays = result.next in current | (frame.passed.keys() - {*(detour.new_routes or ())})
         bypassed = manifest.after(detour.node) - manifest.reachable([result.next])
         if stays:
             frame.stack = [v for v in frame.stack if not (v.detour and v.node in bypassed)]
