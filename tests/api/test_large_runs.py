@@ -25,6 +25,7 @@ from perdure_workflows.history.fold import Fold
 from perdure_workflows.history.journal import Journal
 from perdure_workflows.runs import erasing
 from tests.runs.test_resets import reset, tasks_of
+from tests.support.waiting import eventually
 from tests.workflows.test_silent_fold import assert_same_if_silent
 
 SEGMENT_EVENTS = 5
@@ -104,6 +105,12 @@ def plain(record):
 async def get(api, run, path, **parameters):
     response = await api.get(f"/api/runs/{run.id}/{path}".rstrip("/"), params=parameters)
     return response.raise_for_status().json()
+
+
+async def is_still(run):
+    """A run that is blocked may yet have a job, such as to archive its last segment."""
+    view = await run._reader().view()
+    return view.journal.history.settled and not any(each.job for each in view.run.all_progress())
 
 
 async def agrees(api, run):
@@ -219,6 +226,7 @@ async def test_a_run_that_is_reset_erased_or_made_anew_is_never_served_from_befo
         execution, tasks = await tasks_of(client, run)
         await reset(client, run, execution, tasks[-1])
         assert (await run.wait()).status == "blocked"
+        await eventually(lambda: is_still(run))
         await agrees(api, run)
         await client.temporal.get_workflow_handle(run.id).terminate()
         await agrees(api, run)
