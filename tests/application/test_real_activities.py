@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from temporalio.worker import Replayer, Worker
+from temporalio.worker import Worker
 
 import perdure
 from perdure import END, START, Fail, Strategy
@@ -20,6 +20,7 @@ from tests.runs.conftest import serve
 from tests.runs.helpers import arrives, closed, logged
 from tests.runs.test_resets import reset, tasks_of
 from tests.support.processes import Process
+from tests.support.replaying import patient_replayer
 from tests.support.waiting import eventually
 
 __all__ = ["serve"]
@@ -63,7 +64,7 @@ async def says(run, words):
 async def replays(client, run, strategy):
     history = await client.temporal.get_workflow_handle(run.id).fetch_history()
     workflows = Service([strategy], None, {}).config(strategy.name)["workflows"]
-    replayer = Replayer(workflows=workflows, data_converter=client.temporal.data_converter)
+    replayer = patient_replayer(workflows=workflows, data_converter=client.temporal.data_converter)
     await replayer.replay_workflow(history)
 
 

@@ -5,7 +5,6 @@ import random
 from pathlib import Path
 
 import pytest
-from temporalio.worker import Replayer
 
 import perdure
 from perdure import END, START, InvalidValue, Strategy
@@ -13,6 +12,7 @@ from perdure_protocol import limits
 from perdure_store.keys import Keyring
 from perdure_workflows.waitlists.workflow import WaitlistWorkflow
 from tests.application.orders import Order, Paid, Shipped, awaiting_payment, listed
+from tests.support.replaying import patient_replayer
 from tests.support.waiting import eventually
 
 APP = Path(__file__).parent / "apps" / "webhooks.py"
@@ -49,7 +49,7 @@ async def test_each_run_gets_its_own_events_once_however_they_come(orders, proje
     for run in runs:
         assert [entry.summary for entry in await run.log()].count("took an event") == 2
     assert await listed(client.events(strategy=name)) == []
-    replayer = Replayer(workflows=[WaitlistWorkflow])
+    replayer = patient_replayer(workflows=[WaitlistWorkflow])
     waitlists = client.temporal.list_workflows(f"TaskQueue = 'perdure.waitlists.{name}'")
     replays = [await replayer.replay_workflow(each) async for each in waitlists.map_histories()]
     assert len(replays) >= orders

@@ -6,13 +6,13 @@ from datetime import datetime
 from functools import partial
 
 import pytest
-from temporalio.worker import Replayer
 
 import perdure
 from perdure.standin import StandIn
 from perdure_worker.service import Service
 from tests.compatibility import apps, live, playback, tapes
 from tests.compatibility.record import RELEASED
+from tests.support.replaying import patient_replayer
 
 
 @pytest.fixture(scope="module", params=RELEASED, ids=lambda folder: folder.name)
@@ -38,7 +38,7 @@ def reader(recorded, histories, tmp_path, monkeypatch):
 async def test_they_replay(histories, reader):
     assert len(histories["stored"]) > 3 and len(histories["encrypted"]) > 1
     workflows = Service([apps.account], None, {}).config("account")["workflows"]
-    replayer = Replayer(workflows=workflows, data_converter=reader.temporal.data_converter)
+    replayer = patient_replayer(workflows=workflows, data_converter=reader.temporal.data_converter)
     for executions in histories.values():
         for history in executions.values():
             await replayer.replay_workflow(history)

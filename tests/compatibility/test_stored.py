@@ -7,7 +7,6 @@ from contextlib import closing
 import pytest
 from temporalio.client import WorkflowHistory
 from temporalio.converter import DataConverter
-from temporalio.worker import Replayer
 
 import perdure
 from perdure_protocol import wire
@@ -20,6 +19,7 @@ from perdure_workflows.machine.outputs import Schedule
 from tests.compatibility.record import RELEASED, ROW_RUN, RUN
 from tests.compatibility.row import row
 from tests.compatibility.story import story
+from tests.support.replaying import patient_replayer
 
 pytestmark = pytest.mark.parametrize("folder", RELEASED, ids=lambda folder: folder.name)
 
@@ -48,7 +48,7 @@ async def test_recorded_histories_replay(folder):
     service, recorded = Service([story(2), row()], None, {}), histories(folder)
     assert len(recorded) >= 3
     for name, each in (("story", recorded), ("row", [with_heartbeats(folder)])):
-        replayer = Replayer(workflows=service.config(name)["workflows"])
+        replayer = patient_replayer(workflows=service.config(name)["workflows"])
         for history in each:
             await replayer.replay_workflow(history)
 

@@ -5,7 +5,6 @@ import random
 from contextlib import suppress
 
 from temporalio.service import RPCError
-from temporalio.worker import Replayer
 
 from perdure import END, START, Strategy
 from perdure_protocol import wire
@@ -13,6 +12,7 @@ from perdure_worker.service import Service
 from perdure_workflows.machine.core import Machine
 from perdure_workflows.machine.outputs import Schedule
 from tests.runs.helpers import Order, named, note
+from tests.support.replaying import patient_replayer
 
 
 def racy():
@@ -58,4 +58,4 @@ async def test_the_fold_schedules_exactly_the_jobs_that_the_workflow_did(serve, 
     assert len(real) > 12 * 6
 
     config = Service([strategy], None, {}).config(strategy.name)
-    await Replayer(workflows=config["workflows"]).replay_workflow(history)
+    await patient_replayer(workflows=config["workflows"]).replay_workflow(history)

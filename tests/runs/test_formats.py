@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from temporalio import activity, workflow
-from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, Worker
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 import perdure
 from perdure import END, START, InvalidValue, Unavailable
@@ -15,6 +15,7 @@ from perdure_worker.service import Service
 from perdure_workflows.temporal.visibility import workers
 from tests.runs.helpers import Order, named, note
 from tests.support.bank import call
+from tests.support.replaying import patient_replayer
 from tests.support.waiting import eventually
 
 
@@ -74,7 +75,7 @@ async def test_a_run_rises_before_its_next_step_on_a_new_worker(client, in_forma
     assert [e.summary for e in await run.log() if e.kind == "upgrade"] == ["upgraded to format 2"]
     assert bank.names() == ["pay"]
     for workflows in (workflows_of(strategy), in_format_1(workflows_of, strategy)):
-        await Replayer(workflows=workflows).replay_workflow(await history_of(client, run))
+        await patient_replayer(workflows=workflows).replay_workflow(await history_of(client, run))
 
 
 async def test_a_plain_start_is_raised_before_anything_else(client, serve):

@@ -4,12 +4,12 @@ from temporalio.api.workflowservice.v1 import (
     PauseWorkflowExecutionRequest,
     UnpauseWorkflowExecutionRequest,
 )
-from temporalio.worker import Replayer
 
 import perdure
 from perdure import END, START, Strategy
 from perdure_worker.service import Service
 from tests.runs.helpers import Order, note
+from tests.support.replaying import patient_replayer
 from tests.support.waiting import eventually
 
 
@@ -55,4 +55,4 @@ async def unpause(client, run):
 async def replays(client, strategy, run):
     workflows = Service([strategy], None, {}).config(strategy.name)["workflows"]
     history = await client.temporal.get_workflow_handle(run.id).fetch_history()
-    await Replayer(workflows=workflows).replay_workflow(history)
+    await patient_replayer(workflows=workflows).replay_workflow(history)

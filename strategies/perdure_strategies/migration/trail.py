@@ -55,7 +55,8 @@ class Trail:
             return False
         if self._is_new_here(node):
             ways_in = [*self._ways_in(node)]
-            around = bool(ways_in) and not any(self._has_gone(*way) for way in ways_in)
+            is_led_to = bool(ways_in) or node in self._new.reachable(self.here)
+            around = is_led_to and not any(self._has_gone(*way) for way in ways_in)
         else:  # It may have gained a way in, but it is where it was.
             around = node not in self._listed and self._old_routes(node) == {*self._targets(node)}
         return around and all(self._new.avoids({node}, at, self.graph) for at in self.here or [END])

@@ -112,3 +112,15 @@ async def test_a_payment_that_is_moved_out_of_its_loop_is_not_made_again(park, r
     route = {"plan": (lambda state: "pay", ["review", "pay"])}
     new = version(2, "START plan", "review plan", "pay", route=route, paid=paid)
     assert "effect 'pay' is done, and the new graph would do it again" in await refusal(new)
+
+
+async def test_a_node_behind_a_deferred_one_is_not_caught_up_on_by_way_of_the_loop(
+    park, deploy, paid
+):
+    route = {
+        "plan": (lambda s: END if "pay" in s["log"] else ["review", "pay"], ["review", "pay", END])
+    }
+    more = {"route": route, "options": {"pay": {"defer": True}}}
+    run = await park("START plan", "review", "pay plan", **more)
+    await deploy(guarded("pay guard plan", paid=paid, **more))
+    assert await finish(run) == ["plan", "review", "pay", "guard", "plan"]
