@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from perdure.standin import Raw, StandIn
+from perdure_workflows.temporal.visibility import workers
 from tests.compatibility.test_upgrade import released_python, sides
 from tests.support import bank as bank_module
 from tests.support.waiting import eventually
@@ -47,6 +48,7 @@ async def test_runs_that_the_release_blocked_are_grouped_resumed_and_replayed(si
         shutil.copy(ASKER, side.folder)
     with StandIn(down) as model:
         worker = await old.worker("asker.py", env=model.env)
+        await eventually(lambda: workers(client.temporal, old.prefix))  # Or they start in format 2.
         earlier = await blocked(client, old.prefix, range(3))
         await worker.stop()
         await new.worker("asker.py", env=model.env)
