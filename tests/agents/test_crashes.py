@@ -89,6 +89,7 @@ NESTED = """
 """
 
 
+@pytest.mark.slow
 async def test_a_parents_budget_stops_a_nested_agent_across_a_kill(
     client, project, worker, standin, bank
 ):
@@ -124,6 +125,7 @@ PLANNER = """
 """
 
 
+@pytest.mark.slow
 async def test_a_twelve_task_planner_killed_at_the_ninth_repeats_nothing_that_had_finished(
     client, project, worker, standin, bank
 ):
@@ -170,6 +172,7 @@ DESK = """
 """
 
 
+@pytest.mark.slow
 async def test_an_interrupt_needs_no_worker_and_keeps_what_a_killed_one_had_shown(
     client, project, worker, standin, bank
 ):

@@ -49,6 +49,7 @@ def data(holder):
     return MessageToDict(holder.parts[-1].data)
 
 
+@pytest.mark.slow
 async def test_a_task_goes_through_an_approval_while_the_api_is_killed(
     project, spawn_api, bank, connect
 ):

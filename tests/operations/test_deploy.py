@@ -133,9 +133,8 @@ def from_kubernetes(name):
     return container["args"], settings, [probe["path"] for probe in probes]
 
 
-@pytest.mark.parametrize(
-    "described", [from_kubernetes, pytest.param(from_compose, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("described", [from_kubernetes, from_compose])
 async def test_the_deployed_commands_gate_serve_and_stop(
     described, project, temporal, store_url, collector, monkeypatch
 ):

@@ -53,6 +53,7 @@ async def test_of_twenty_approvers_one_wins_with_a_worker_and_with_none(
     assert sorted(each["run"] for each in bank.calls("pay")) == sorted(run.id for run in runs)
 
 
+@pytest.mark.slow
 async def test_with_no_worker_a_wrong_answer_is_refused_and_a_right_one_counts_later(
     project, client, bank
 ):

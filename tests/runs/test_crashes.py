@@ -42,6 +42,7 @@ async def test_a_kill_at_any_boundary_repeats_no_recorded_step_and_changes_no_va
         assert ran(bank, run) == {name: 1 + (name == interrupted) for name in STEPS}
 
 
+@pytest.mark.slow
 async def test_a_slow_node_runs_once_even_if_it_blocks_the_event_loop(project, client, bank):
     await project.worker(LINE, "--heartbeat-timeout", 2, env={"NAP": "10.5"})
     slow = await client.start(project.name, {"mode": "slow"})

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from perdure_store import Keyring
 from tests.storage.support import until
 from tests.support.waiting import eventually
@@ -27,6 +29,7 @@ APP = """
 """
 
 
+@pytest.mark.slow
 async def test_watch_memory_gc_and_erase_follow_a_run_through_a_crash(project, client, bank):
     bank.hold("speak")
     worker = await project.worker(project.write("app.py", APP))

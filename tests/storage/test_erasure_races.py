@@ -90,6 +90,7 @@ async def test_a_run_made_after_the_first_look_is_erased_too(
 
 
 @pytest.mark.parametrize("how", ["fork", "reopen"])
+@pytest.mark.slow
 async def test_without_end_it_is_named_and_a_second_erasure_takes_it(
     client, store, make, before, name, how
 ):
@@ -102,6 +103,7 @@ async def test_without_end_it_is_named_and_a_second_erasure_takes_it(
 
 
 @pytest.mark.parametrize("how", ["fork", "reopen"])
+@pytest.mark.slow
 async def test_a_copy_that_starts_after_the_erasure_erases_itself(
     client, store, source, make, before, name, how
 ):
@@ -135,6 +137,7 @@ async def test_a_run_that_starts_just_before_its_index_line_goes_is_erased(
 
 
 @pytest.mark.parametrize("client", ["store", "no store"], indirect=True)
+@pytest.mark.slow
 async def test_a_fork_that_the_list_does_not_show_yet_is_erased(
     client, make, before, name, monkeypatch
 ):
@@ -173,6 +176,7 @@ async def test_an_erasure_that_cannot_keep_up_says_what_is_left(client, make, na
 
 
 @pytest.mark.parametrize("client", ["store"], indirect=True)
+@pytest.mark.slow
 async def test_a_run_that_is_reopened_while_it_is_erased_by_id_is_erased(
     client, store, source, make, before
 ):

@@ -87,6 +87,7 @@ async def test_erase_takes_every_execution_and_leaves_a_fork_whole(own, store, s
         await own.erase(run.id)
 
 
+@pytest.mark.slow
 async def test_an_open_run_is_ended_only_if_asked_and_its_step_is_stopped(own, store, name):
     busy, began, stopped = Strategy(name, File), threading.Event(), threading.Event()
 

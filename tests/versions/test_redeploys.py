@@ -81,6 +81,7 @@ async def test_a_renamed_field_with_a_default_never_pays_that_default(park, proj
     assert [call["state"]["amount_cents"] for call in bank.done("pay")] == [1250]
 
 
+@pytest.mark.slow
 async def test_a_yes_to_the_old_question_does_not_answer_the_new_one(park, project, source, bank):
     [run] = await park({})
     [old] = (await run.status()).approvals
@@ -99,6 +100,7 @@ async def test_a_yes_to_the_old_question_does_not_answer_the_new_one(park, proje
     assert len(bank.done("pay")) == 1
 
 
+@pytest.mark.slow
 async def test_deleting_a_node_that_the_run_has_passed_needs_no_migration(
     park, project, source, bank
 ):
@@ -109,6 +111,7 @@ async def test_deleting_a_node_that_the_run_has_passed_needs_no_migration(
     assert [(call["name"], call["version"]) for call in bank.done()] == [("lookup", 1), ("pay", 2)]
 
 
+@pytest.mark.slow
 async def test_a_change_in_a_nested_graph_alone_is_seen(park, project, source, bank):
     first = """
         inner = refund(1, "lookup approve pay", name="inner")
@@ -128,6 +131,7 @@ async def test_a_change_in_a_nested_graph_alone_is_seen(park, project, source, b
     assert bank.names() == ["lookup", "fraud", "pay"]
 
 
+@pytest.mark.slow
 async def test_a_run_parked_on_version_1_wakes_on_version_3(park, project, source, bank):
     [run] = await park({})
     await project.worker(
@@ -142,6 +146,7 @@ async def test_a_run_parked_on_version_1_wakes_on_version_3(park, project, sourc
     assert [(call["name"], call["version"]) for call in bank.done()] == [("lookup", 1), ("pay", 3)]
 
 
+@pytest.mark.slow
 async def test_a_faulty_migration_blocks_its_own_run_alone_until_a_mended_one_is_deployed(
     park, project, source, bank
 ):

@@ -102,6 +102,7 @@ s.edge("listen", "listen", when=lambda state: True)
 """
 
 
+@pytest.mark.slow
 async def test_two_graphs_under_one_number_send_no_run_back_and_forth(
     client, project, source, bank
 ):
