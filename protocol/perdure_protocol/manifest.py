@@ -170,6 +170,10 @@ class Manifest(Record):
     def edges(self, node: str) -> list[EdgeSpec]:
         return self.nodes[node].edges
 
+    def edges_from(self, source: str, graph: str) -> list[EdgeSpec]:
+        """Like `edges`, for a source that may be the START of `graph`."""
+        return self.graphs[graph].entry if source == START else self.edges(source)
+
     def in_supersteps(self, graph: str) -> bool:
         return join(graph, FAN_OUT) in self.nodes
 
@@ -231,11 +235,12 @@ class Manifest(Record):
         """Like `reachable`, with END, and by routes that are not declared too."""
         return closure(starts, lambda n: () if n == END else self.may_lead_to(n), without={without})
 
+    def may_come_back_to(self, node: str) -> bool:
+        return node in self.may_come_to(self.may_lead_to(node))
+
     def is_in_a_loop(self, node: str) -> bool:
         """Whether a run may come back to a node, or to a block around it."""
-        if node in self.may_come_to(self.may_lead_to(node)):
-            return True
-        return bool(parent(node)) and self.is_in_a_loop(parent(node))
+        return bool(node) and (self.may_come_back_to(node) or self.is_in_a_loop(parent(node)))
 
     def reachable(self, starts: Iterable[str], *, without: str | None = None) -> set[str]:
         """`starts` and the nodes of their graph that edges lead to, not entering `without`."""

@@ -53,8 +53,7 @@ class Lap:
                 (self.routes if edge.conditional else self.edges)[name].add(target)
 
     def is_looped(self, name: str) -> bool:
-        node = join(self.graph, name)
-        return node in self._manifest.may_come_to(self._manifest.may_lead_to(node))
+        return self._manifest.may_come_back_to(join(self.graph, name))
 
     def target(self, name: str, sources: Iterable[str]) -> str:
         """Where in the lap a run is, once it has come to `name` from `sources`."""

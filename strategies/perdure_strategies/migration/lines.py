@@ -30,6 +30,10 @@ class Level:
     position: str
     old: Frame | None = None
 
+    @property
+    def old_graph(self) -> str | None:
+        return self.old.graph if self.old else None
+
 
 def own_visit(frame: Frame) -> Visit | None:
     """The visit at a frame's position, beneath any detours. None at END."""

@@ -229,8 +229,7 @@ class _Mover:
         graph = level.frame.graph
         if graph in self.chain.program.supersteps:
             return self._catch_up_in_supersteps(level, missed)
-        old_graph = level.old.graph if level.old else None
-        trail = Trail(missed, graph, old_graph, {level.position}, [*level.frame.passed])
+        trail = Trail(level, missed, {level.position})
         way = dict.fromkeys(trail.came_round_by(), True) | missed.way_to(level.position, graph)
         taken = {name: way[name] for name in way if not trail.is_untaken(name)}
         detours, skipped = missed.rule_on(graph, taken)
@@ -260,8 +259,7 @@ class _Mover:
         positions.save_plan(skipped, self.landing.save)
         acted = [node for frame in positions.missed.frames for node in frame.acted]
         positions.missed.refuse_repeats(acted, positions.ahead(detours))
-        old_graph = level.old.graph if level.old else None
-        branches.refuse_out_of_step(positions.rehearsal(), old_graph, line)
+        branches.refuse_out_of_step(positions.rehearsal(), level.old_graph, line)
         return set(detours)
 
     def _weigh(self, trail: Trail, detours: list[str], skipped: list[str]) -> None:

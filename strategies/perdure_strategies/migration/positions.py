@@ -32,7 +32,7 @@ from perdure_strategies.graph.rehearsal import Rehearsal
 from perdure_strategies.migration import lines
 from perdure_strategies.migration.chain import Unmovable
 from perdure_strategies.migration.missed_nodes import MissedNodes
-from perdure_strategies.migration.trail import Trail, edges_of
+from perdure_strategies.migration.trail import Trail
 
 _DECLARE = "Declare its routes, with a path map or destinations="
 
@@ -51,8 +51,7 @@ class Positions:
         self._ran = {join(self._graph, task.node) for task in self._finished} & {*self._new.nodes}
         self.here = self._active | self._pending | self._ran
         self.missed = MissedNodes(self._old, self._chain, self._old_frames(line), line.seen)
-        old_graph = level.old.graph if level.old else None
-        self.trail = Trail(self.missed, self._graph, old_graph, self.here, [*level.frame.passed])
+        self.trail = Trail(level, self.missed, self.here)
 
     def _superstep(self) -> tuple[set[str], list[Task]]:
         """The nodes that this superstep has yet to finish, and all its tasks."""
@@ -141,12 +140,12 @@ class Positions:
         return self.trail.is_untaken(node)
 
     def _leads(self, source: str, node: str) -> bool:
-        return any(edge.to == node for edge in edges_of(self._new, self._graph, source))
+        return any(edge.to == node for edge in self._new.edges_from(source, self._graph))
 
     @cached_property
     def _olds(self) -> dict[str, NodeSpec]:
-        names = self.missed.new_names
-        return {names[node]: spec for node, spec in self._old.nodes.items() if node in names}
+        olds = self.missed.predecessors
+        return {name: self._old.nodes[olds[name][-1]] for name in olds if name != END}
 
     @cached_property
     def _fresh(self) -> set[str]:
@@ -169,7 +168,7 @@ class Positions:
             task_name(edge.to) == leaf(node) and not edge.conditional
             for source in (START, *self._members)
             if not source.endswith(APPROVAL)
-            for edge in edges_of(self._new, self._graph, source)
+            for edge in self._new.edges_from(source, self._graph)
         ):
             return False
         return self._planner.framework.may_send_to(leaf(node))
@@ -178,7 +177,7 @@ class Positions:
         """The targets of edges that a passed node did not have, and would have taken."""
         detours = {visit.node for visit in self._level.frame.stack if visit.detour}
         for source in [START, *sorted(self._of_this_lap() - self.here - detours)]:
-            edges = edges_of(self._new, self._graph, source)
+            edges = self._new.edges_from(source, self._graph)
             if (olds := self.trail.old_edges(source)) is None:
                 continue
             had = {(self.missed.lead(e.to).name, e.conditional) for e in olds if not e.join}

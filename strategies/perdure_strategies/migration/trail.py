@@ -12,6 +12,7 @@ from functools import cached_property
 from perdure_protocol.manifest import END, START, EdgeSpec, Manifest, closure
 from perdure_protocol.supersteps import APPROVAL
 from perdure_strategies.migration.chain import Unmovable
+from perdure_strategies.migration.lines import Level
 from perdure_strategies.migration.missed_nodes import MissedNodes, member
 
 
@@ -37,17 +38,15 @@ class Fork:
         return {end for name, ends in self.ways.items() if name != first for end in ends}
 
 
-@dataclass
 class Trail:
     """Covers one frame. Names are the new ones."""
 
-    missed: MissedNodes
-    graph: str
-    old_graph: str | None
-    here: set[str]
-    order: list[str]
-    """The nodes that the run has passed. The latest comes last."""
-    _forks: dict[str, Fork] = field(default_factory=dict)
+    def __init__(self, level: Level, missed: MissedNodes, here: set[str]) -> None:
+        self.missed, self.here = missed, here
+        self.graph, self._old_graph = level.frame.graph, level.old_graph
+        self.order = [*level.frame.passed]
+        """The nodes that the run has passed. The latest comes last."""
+        self._forks: dict[str, Fork] = {}
 
     def is_untaken(self, node: str) -> bool:
         """Whether the run has gone around a node, by a route that is still there."""
@@ -122,7 +121,7 @@ class Trail:
 
     def _has_gone(self, fork: Fork, first: str) -> bool:
         """Whether the run may have left a fork by the way on which `first` now lies."""
-        edges = edges_of(self._new, self.graph, fork.name) if self._in_supersteps else []
+        edges = self._new.edges_from(fork.name, self.graph) if self._in_supersteps else []
         if any(e.to == first and not e.conditional for e in edges):
             return True
         if not fork.has_another_way(first):
@@ -198,9 +197,9 @@ class Trail:
     def old_edges(self, source: str) -> list[EdgeSpec] | None:
         """None if the old graph had no such node."""
         olds = [START] if source == START else self.missed.predecessors.get(source)
-        if self.old_graph is None or olds is None:
+        if self._old_graph is None or olds is None:
             return None
-        return [edge for node in olds for edge in edges_of(self.missed.old, self.old_graph, node)]
+        return [edge for node in olds for edge in self.missed.old.edges_from(node, self._old_graph)]
 
     def _old_routes(self, source: str) -> set[str] | None:
         """Where a node used to lead, looking through any node that is gone."""
@@ -215,7 +214,7 @@ class Trail:
         return {member(names[node], self.graph) or END for node in found}
 
     def _targets(self, source: str) -> list[str]:
-        return [] if source == END else [e.to for e in edges_of(self._new, self.graph, source)]
+        return [] if source == END else [e.to for e in self._new.edges_from(source, self.graph)]
 
     @cached_property
     def _sources(self) -> dict[str, list[str]]:
@@ -224,7 +223,3 @@ class Trail:
             for target in self._targets(source):
                 sources.setdefault(target, []).append(source)
         return sources
-
-
-def edges_of(manifest: Manifest, graph: str, source: str) -> list[EdgeSpec]:
-    return manifest.graphs[graph].entry if source == START else manifest.edges(source)
