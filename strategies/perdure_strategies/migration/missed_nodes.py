@@ -74,9 +74,14 @@ class MissedNodes:
         return {n for frame in self.frames for n in self.old.before(position(frame), frame.graph)}
 
     @cached_property
+    def came_before(self) -> set[str]:
+        """The nodes that came before the run's position in the old graph, by their new names."""
+        return self._successors(self._before)
+
+    @cached_property
     def _behind(self) -> set[str]:
         """The nodes in `passed`, and those that the run bypassed on a branch of the old graph."""
-        return self._successors(self._before) | self.passed
+        return self.came_before | self.passed
 
     @cached_property
     def _of_earlier_laps(self) -> set[str]:
@@ -125,11 +130,25 @@ class MissedNodes:
             if missed and name in catch_up:
                 detours.append(name)
                 continue
+            if name in catch_up:
+                self._warn_if_mapped(name, graph)
             for each in missed:
                 if not any(is_within(each, ruled) for ruled in skip):
                     raise Unmovable(self._unruled(each, name, graph))
             skipped += missed
         return detours, skipped
+
+    def _warn_if_mapped(self, name: str, graph: str) -> None:
+        """A node under catch_up counts as passed if the run passed one that is mapped to it."""
+        olds = self.predecessors.get(name, [])
+        passed = [node for node in olds if any(node in frame.passed for frame in self.frames)]
+        if passed and leaf(name) not in map(leaf, passed):
+            warning = (
+                f"it does not catch up on '{name}', as it has passed '{passed[0]}', which is "
+                f"mapped to that. If they are different steps, map '{passed[0]}' to the node after "
+                f"'{name}' in {self.chain.where(graph)}"
+            )
+            self.chain.warnings[warning] = None
 
     def _missed(self, name: str) -> list[str]:
         if self.new.nodes[name].kind not in BLOCKS:
@@ -201,20 +220,23 @@ class MissedNodes:
         return True
 
     def _doubt_renaming(self, effect: str, ahead: set[str]) -> None:
-        """A done effect is gone, and a new one lies ahead. A graph of Perdure's own has always
-        been let through with that."""
+        """A done effect is gone, and a new one lies ahead."""
         graph, known = parent(effect), self._successors(self.old.nodes)
         fresh = (n for n in sorted(ahead - known) if self.new.nodes[n].kind == "effect")
         new = next((name for name in fresh if not self.chain.generated(parent(name))), None)
         if new is None or self.lead(effect).declared or self.old.nodes[effect].outer:
             return
-        doubt = (
+        self.doubt(
+            graph,
             f"effect '{effect}' is done and gone, and '{new}' lies ahead, which may be the same. "
-            f"Map it with nodes= in {self.chain.where('')}: to '{new}', or to None if it is not"
+            f"Map it with nodes= in {self.chain.where('')}: to '{new}', or to None if it is not",
         )
-        if self.old.in_supersteps(graph):
-            raise Unmovable(doubt)
-        self.chain.warnings[doubt] = None
+
+    def doubt(self, graph: str, risk: str) -> None:
+        """Refuses a run for a risk. One on a graph of Perdure's own has always been let through."""
+        if self.old.in_supersteps(graph) or self.new.in_supersteps(graph):
+            raise Unmovable(risk)
+        self.chain.warnings[risk] = None
 
     def _namesake(self, effect: str, ahead: set[str]) -> str | None:
         """Finds an effect that moved into or out of a block with no migration to say so."""

@@ -237,7 +237,7 @@ class _Mover:
         self._weigh(trail, detours, skipped)
         self._add_detours(level.frame, detours, skipped, order)
         for visit in (visit for visit in level.frame.stack if visit.detour == "catch_up"):
-            visit.new_routes = trail.new_routes(visit.node) or None
+            visit.new_routes = sorted(trail.new_routes(visit.node)) or None
         missed.warn_of_new_routers(detours, level.position)
         return set(detours)
 
@@ -265,7 +265,7 @@ class _Mover:
     def _weigh(self, trail: Trail, detours: list[str], skipped: list[str]) -> None:
         self.note("did not take the route of", trail.left_out([*detours, *skipped]))
         for node in detours:
-            trail.rule_on_either_way(node)
+            trail.weigh(node, skipped)
 
     def _add_detours(
         self,

@@ -208,7 +208,8 @@ class Positions:
         ahead = self._new.reachable(self.here)
         before = {name for node in self.here for name in self._new.before(node, self._graph)}
         start = next((i for i, node in enumerate(order) if node in before & ahead), len(order))
-        return {*order[max(0, start - 1) :]} | (self._passed - ahead)
+        moved_ahead = (self.missed.came_before & ahead) - before  # It will route anew.
+        return ({*order[max(0, start - 1) :]} - moved_ahead) | (self._passed - ahead)
 
     def _waits_for_the_run(self, node: str) -> bool:
         """A deferred node runs once, however many lead to it."""
@@ -304,7 +305,8 @@ class Positions:
             way += sources - later - {*way}
             if sources & later:
                 start = max(start, self._start_of_the_lap(node, order))
-        return sorted({*map(task_name, order[start:])})
+        new_routes = {*map(task_name, self.trail.new_routes(node))}
+        return sorted({*map(task_name, order[start:])} - new_routes)
 
     def _start_of_the_lap(self, head: str, order: list[str]) -> int:
         """Where in `order` this lap began, for a new node to which a loop comes round."""

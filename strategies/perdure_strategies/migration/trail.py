@@ -11,7 +11,6 @@ from functools import cached_property
 
 from perdure_protocol.manifest import END, START, EdgeSpec, Manifest, closure
 from perdure_protocol.supersteps import APPROVAL
-from perdure_strategies.migration.chain import Unmovable
 from perdure_strategies.migration.lines import Level
 from perdure_strategies.migration.missed_nodes import MissedNodes, member
 
@@ -21,8 +20,12 @@ class Fork:
     """A node that the run has passed, and the ways out of it."""
 
     name: str
+    been: set[str]
+    """Where the run has been since, or stands."""
+    came: set[str]
+    """The old routes that lead there."""
     went: set[str]
-    """Where the run has been since, or stands, or is told to catch up."""
+    """`been`, and the older nodes on which it is told to catch up."""
     taken: set[str] | None
     """The old routes that it took. None if that says nothing about the new ones."""
     ends: set[str]
@@ -52,12 +55,12 @@ class Trail:
         """Whether the run has gone around a node, by a route that is still there."""
         if node in self._passed:
             return False
-        if self._is_new_here(node):
-            ways_in = [*self._ways_in(node)]
-            is_led_to = bool(ways_in) or node in self._new.reachable(self.here)
-            around = is_led_to and not any(self._has_gone(*way) for way in ways_in)
-        else:  # It may have gained a way in, but it is where it was.
-            around = node not in self._listed and self._old_routes(node) == {*self._targets(node)}
+        ways_in = [*self._ways_in(node)]
+        is_led_to = bool(ways_in) or node in self._new.reachable(self.here)
+        around = is_led_to and not any(self._has_gone(*way) for way in ways_in)
+        if not self._is_new_here(node):  # It may have gained a way in, but it is where it was.
+            is_unchanged = self._old_routes(node) == {*self._targets(node)}
+            around = node not in self._listed and (around or is_unchanged)
         return around and all(self._new.avoids({node}, at, self.graph) for at in self.here or [END])
 
     def left_out(self, detours: Iterable[str]) -> list[str]:
@@ -77,36 +80,53 @@ class Trail:
         found = [node for node in later if self._is_new_here(node) and closes_the_lap(node)]
         return [] if self._listed.isdisjoint(found) else found
 
-    def new_routes(self, catch_up: str) -> list[str]:
-        """The nodes to which it may send the run in place of letting it go on, and that the run
-        passed only before it came to the catch-up's place."""
-        forks = {fork.name for fork, _ in self._ways_in(catch_up)}
-        place = max((i for i, name in enumerate(self.order) if name in forks), default=-1)
-        earlier = {*self.order[: place + 1]}
-        targets, here = self._targets(catch_up), self.here or {END}
-        return [
+    def new_routes(self, catch_up: str) -> set[str]:
+        """The passed nodes to which it may send the run, in place of letting it go on."""
+        forks = [fork for fork, _ in self._ways_in(catch_up)]
+        names = {fork.name for fork in forks}
+        place = max((i for i, name in enumerate(self.order) if name in names), default=-1)
+        earlier, came = {*self.order[: place + 1]}, {to for fork in forks for to in fork.came}
+
+        def leads_back(target: str) -> bool:
+            """It is no short cut, as the run would then take its old route all over again."""
+            onward = closure([target], self._targets, without={catch_up})
+            return target not in came and bool(came & onward) and not self._leads_on([target], came)
+
+        return {
             name
-            for name in sorted(earlier & {*targets} - here)
-            if here & closure(targets, self._targets, without={name, catch_up})
-        ]
+            for name in {*self.order} & {*self._targets(catch_up)} - self.here
+            if (name in earlier or leads_back(name)) and self._is_one_choice(catch_up, name)
+        }
 
-    def rule_on_either_way(self, catch_up: str) -> None:
-        """For one that leads both to where the run has been, and down a route that it did not take.
-
-        A graph of Perdure's own has always been let through with that.
-        """
+    def weigh(self, catch_up: str, skipped: Iterable[str]) -> None:
+        """Says where a catch-up may do what the new graph would not have done for this run."""
         chain = self.missed.chain
-        for fork, first in self._ways_in(catch_up) if self._is_new_here(catch_up) else ():
-            effect = self._effect_beyond(fork, fork.ways[first])
-            if effect and fork.has_another_way(first):
-                risk = (
-                    f"the catch-up on '{catch_up}' may lead it to '{effect}', on a route that "
-                    f"'{fork.name}' did not take. List it under skip in {chain.where(self.graph)}, "
-                    "or let the run finish on its own version"
+        where = chain.where(self.graph)
+        for name in sorted({*skipped} & {*self._targets(catch_up)}):
+            if self._is_one_choice(catch_up, name):
+                warning = (
+                    f"'{name}' is skipped, so the run goes on even if the catch-up on '{catch_up}' "
+                    f"sends it there. To let that count, list it under catch_up in {where}"
                 )
-                if self._in_supersteps:
-                    raise Unmovable(risk)
-                chain.warnings[risk] = None
+                chain.warnings[warning] = None
+        ways_in = [*self._ways_in(catch_up)]
+        if not all(self._is_optional(*way) for way in ways_in):
+            return
+        for fork, _ in ways_in:
+            if effect := self._effect_beyond(fork, {catch_up}):
+                self.missed.doubt(
+                    self.graph,
+                    f"the catch-up on '{catch_up}' may lead it to '{effect}', on a route that "
+                    f"'{fork.name}' did not take. List it under skip in {where}, or let the run "
+                    "finish on its own version",
+                )
+
+    def _is_one_choice(self, source: str, target: str) -> bool:
+        """Whether `source` also leads to the run's position without `target`."""
+        return self._leads_on(self._targets(source), {source, target})
+
+    def _leads_on(self, starts: Iterable[str], without: set[str]) -> bool:
+        return bool((self.here or {END}) & closure(starts, self._targets, without=without))
 
     # Forks
 
@@ -121,26 +141,41 @@ class Trail:
 
     def _has_gone(self, fork: Fork, first: str) -> bool:
         """Whether the run may have left a fork by the way on which `first` now lies."""
-        edges = self._new.edges_from(fork.name, self.graph) if self._in_supersteps else []
-        if any(e.to == first and not e.conditional for e in edges):
-            return True
-        if not fork.has_another_way(first):
+        if self._is_always_taken(fork, first) or not fork.has_another_way(first):
             return True
         # A guard that has taken the place of a route to an effect may send others this run's way.
         replaced = fork.ways[first] - fork.besides(first)
         return bool(fork.ways[first] & fork.went) and not self._effect_beyond(fork, replaced)
 
-    def _effect_beyond(self, fork: Fork, ends: set[str]) -> str | None:
-        beyond = closure(ends, self._targets, without={END, fork.name, *fork.went})
+    def _is_optional(self, fork: Fork, first: str) -> bool:
+        """Whether a fork has a choice, and could lead where the run has been without `first`."""
+        return not self._is_always_taken(fork, first) and fork.came <= fork.besides(first)
+
+    def _is_always_taken(self, fork: Fork, first: str) -> bool:
+        edges = self._new.edges_from(fork.name, self.graph)
+        if self._in_supersteps:
+            return any(edge.to == first and not edge.conditional for edge in edges)
+        return all(edge.to == first for edge in edges)
+
+    def _effect_beyond(self, fork: Fork, starts: set[str]) -> str | None:
+        """An effect to which the run may come from `starts`, and not by its own way."""
+
+        def onward(name: str) -> Iterator[str]:
+            edges = self._new.edges(name)
+            return (edge.to for edge in edges if fork.been.isdisjoint(edge.join or ()))
+
+        beyond = closure(starts, onward, without={END, fork.name, *fork.been})
         return min(filter(self._new.acts, beyond), default=None)
 
     def _fork(self, name: str) -> Fork:
         if name not in self._forks:
-            went, had = self._went(name), self._old_routes(name) or set()
+            been, had = self._been(name), self._old_routes(name) or set()
+            went = been | _with_approvals(n for n in self._listed if not self._is_new_here(n))
             # Only a router of supersteps can have led nowhere, and only if it was there.
             chose = any(edge.conditional for edge in self.old_edges(name) or ())
             is_known = chose if self._in_supersteps else bool(went & had)
-            fork = Fork(name, went, went & had if is_known else None, {END, *went, *had})
+            taken = went & had if is_known else None
+            fork = Fork(name, been, been & had, went, taken, {END, *went, *had})
             fork.ways = {to: self._comes_out_at(fork, to) for to in self._targets(name)}
             self._forks[name] = fork
         return self._forks[name]
@@ -151,14 +186,12 @@ class Trail:
 
         return closure([first], onward) & fork.ends
 
-    def _went(self, fork: str) -> set[str]:
+    def _been(self, fork: str) -> set[str]:
         """Outside supersteps, a catch-up returns from a node that was passed in any lap."""
         since: Iterable[str] = self._passed
         if self._in_supersteps:
             since = self.order[self.order.index(fork) + 1 :] if fork in self.order else self.order
-        older = (name for name in self._listed if not self._is_new_here(name))
-        tasks = {name.removesuffix(APPROVAL) for name in (*since, *older, *(self.here or [END]))}
-        return {*tasks, *(name + APPROVAL for name in tasks)}
+        return _with_approvals([*since, *(self.here or [END])])
 
     # The graphs
 
@@ -223,3 +256,8 @@ class Trail:
             for target in self._targets(source):
                 sources.setdefault(target, []).append(source)
         return sources
+
+
+def _with_approvals(names: Iterable[str]) -> set[str]:
+    tasks = {name.removesuffix(APPROVAL) for name in names}
+    return {*tasks, *(name + APPROVAL for name in tasks)}
