@@ -13,7 +13,7 @@ from langgraph.types import RetryPolicy
 from perdure.adapters.langgraph import reading_code
 from perdure.adapters.langgraph.node_functions import NodeFunctions
 from perdure.adapters.langgraph.one_node import IDLE, Compiled
-from perdure.adapters.langgraph.runner import Runner, Setting, node_name
+from perdure.adapters.langgraph.runner import DRAINS, Runner, Setting, node_name
 from perdure.adapters.langgraph.state import GraphState, state_class
 from perdure.adapters.langgraph.tool_nodes import ToolCalls
 from perdure.adapters.langgraph.watcher import INTERRUPTS_ITS_EFFECT
@@ -125,6 +125,8 @@ class Mirror:
         words = reading_code.words_in(spec.runnable)
         chooses = bool({"goto", "Send"} & words) and "PARENT" not in words
         self.leads_outward |= "PARENT" in words
+        if "request_drain" in words:
+            self._declared.problems.append(self._about(f"'{name}' {DRAINS}"))
         if type(spec.runnable) is ToolNode:
             node = self._add_tools(name, spec.runnable, effect, trusted=trusted)
         elif effect is None and self._is_mirrored(spec):

@@ -19,6 +19,7 @@ from langgraph.checkpoint.serde.types import RESUME, TASKS
 from langgraph.errors import EmptyChannelError, ParentCommand
 from langgraph.graph import START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.runtime import RunControl
 from langgraph.types import CachePolicy, Command, Interrupt, Send
 
 Compiled = CompiledStateGraph[Any, Any, Any, Any]
@@ -50,6 +51,8 @@ class Trial:
     handled: bool = False
     """It raised, and the writes are those of its error handler."""
     outward: Command[Any] | None = None
+    control: RunControl = field(default_factory=RunControl)
+    """By this it may have asked that no further superstep run."""
 
     _checkpoint: Any = field(default_factory=empty_checkpoint)
     _resumed_id: str | None = None
@@ -144,6 +147,7 @@ class OneNode:
     def _running(self, trial: Trial) -> Iterator[tuple[RunnableConfig, dict[str, Any]]]:
         modes = ["custom", "messages"] if trial.emit else []
         options = {"stream_mode": modes, "subgraphs": bool(modes), "context": trial.context}
+        options["control"] = trial.control
         try:
             yield merge_configs(trial.config, {"configurable": {_TRIAL: trial}}), options
         except ParentCommand as command:

@@ -38,6 +38,7 @@ _ASKS_INSIDE = (
     "it calls interrupt() in or after a graph or a task that it runs by itself, which would run "
     "again. Add that graph as a node, or ask in a node of its own"
 )
+DRAINS = "calls request_drain(), which is not supported. Call interrupt(), or use `perdure pause`"
 _NEVER_THE_SAME = (
     "it gives interrupt() another value each time that it runs, so no answer could hold for what "
     "the person saw. Work out the value in an earlier node"
@@ -239,8 +240,11 @@ class Runner:
 
     async def _run(self, graph: OneNode, trial: Trial, ctx: Context[Any]) -> Trial:
         if self.setting.asynchronous:
-            return await graph.run_async(trial)
-        await call(graph.run, trial, ctx=ctx)
+            await graph.run_async(trial)
+        else:
+            await call(graph.run, trial, ctx=ctx)
+        if trial.control.drain_requested:
+            raise PermanentError(f"it {DRAINS}")
         return trial
 
     def _writes(self, trial: Trial, key: str) -> Writes:

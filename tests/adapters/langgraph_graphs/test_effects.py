@@ -1,6 +1,7 @@
 """Nothing in LangGraph repeats or hides an effect, and a rollback knows what each one did."""
 
 import json
+from operator import methodcaller
 from typing import Annotated, Literal, TypedDict
 
 import pytest
@@ -269,7 +270,12 @@ class Custom(TypedDict):
     value: Annotated[int, Own]
 
 
+def drains(state, runtime):
+    runtime.control.request_drain()
+
+
 LINE = graph_of({}, "START pay")
+TIMED = LINE.compile().copy({"step_timeout": 5})
 SUBGRAPH = {"desk": LINE.compile()}
 
 
@@ -283,6 +289,8 @@ SUBGRAPH = {"desk": LINE.compile()}
         (LINE.compile(), {"effects": {"pay": {"undo": lambda: None}}}, "its undo to take (state)"),
         (LINE.compile(), {"checkpointer": None}, "it cannot take checkpointer="),
         (LINE.compile(interrupt_after=["pay"]), {}, "interrupt_after is not supported"),
+        (TIMED, {}, "step_timeout is not supported"),
+        (graph_of({"a": drains}, "START a").compile(), {}, "'a' calls request_drain()"),
         (
             graph_of({"pay": asks_and_pays}, "START pay").compile(),
             {"effects": ["pay"]},
@@ -308,6 +316,25 @@ def test_what_cannot_be_kept_safe_is_refused_by_name(graph, options, problem):
     with pytest.raises(DefinitionError) as refused:
         from_langgraph("g", graph, **options)
     assert problem in str(refused.value)
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+@pytest.mark.parametrize("where", ["node", "effect", "router"])
+async def test_a_drain_that_is_not_seen_in_the_code_blocks_the_run(
+    harness, paid, where, asynchronous
+):
+    def unseen(state, runtime):
+        methodcaller("request_drain")(runtime.control)
+        return "pay" if where == "router" else None
+
+    nodes = {"pay": paid.append} | ({} if where == "router" else {"a": unseen})
+    builder = graph_of(nodes, *(["START a", "pay"] if where == "router" else ["START a pay"]))
+    if where == "router":
+        builder.add_conditional_edges("a", unseen, ["pay"])
+    effects = ["pay", "a"] if where == "effect" else ["pay"]
+    strategy = from_langgraph("g", builder.compile(), effects=effects, asynchronous=asynchronous)
+    assert "calls request_drain()" in await blocked(await harness.start(strategy, {}))
+    assert paid == []
 
 
 async def test_no_node_can_be_added_to_an_adapted_graph(harness):
