@@ -154,3 +154,68 @@ async def test_an_effect_that_is_moved_out_of_its_loop_is_not_done_again(harness
     await parked(harness, built(world, 1, "START model ask? model", first, ("model END", BIG)))
     new = built(world, 2, "START model ask? model", ("model pay! END", BIG))
     assert "effect 'pay' is done, and the new graph would do it" in await refusal(harness, new)
+
+
+async def reason(harness, strategy):
+    [checked] = (await harness.check(strategy)).runs
+    assert checked.verdict == "migrates", checked
+    return checked.reason or ""
+
+
+@pytest.mark.parametrize(
+    ("route", "catch_up", "effect"),
+    [
+        ([("load guard ask", BIG), ("guard pay", BIG)], "guard", "pay"),
+        ([("load credit! ask", BIG)], "credit", "credit"),
+    ],
+)
+async def test_check_warns_of_a_new_route_that_pays(harness, world, route, catch_up, effect):
+    await parked(harness, built(world, 1, "START load ask? pay! END"))
+    new = built(world, 2, "START load ask? pay! END", *route, catch_up=[catch_up])
+    assert f"'{effect}', on a route that 'load' did not take" in await reason(harness, new)
+
+
+async def test_an_effect_on_the_route_that_the_run_took_needs_no_warning(harness, world):
+    old = built(world, 1, "START load ask? END", ("load look ask", BIG))
+    await parked(harness, old, {"big": True})
+    paths = "START load ask? END", ("load notify! look ask", BIG)
+    assert await reason(harness, built(world, 2, *paths, catch_up=["notify"])) == (
+        "catches up on notify"
+    )
+
+
+async def test_an_old_branch_that_now_leads_to_the_run_is_still_not_its_own(harness, world):
+    paths = "START load ask? END", ("load pay! END", BIG)
+    run = await parked(harness, built(world, 1, *paths))
+    await moved(harness, built(world, 2, *paths, ("pay ask", {"on": "error"})))
+    assert (await finished(run))["trail"] == ["load"]
+
+
+@pytest.mark.parametrize("replaced", ["guard", "ask"])
+async def test_a_guard_to_which_a_passed_node_is_mapped_runs_or_is_warned_of(
+    harness, world, replaced
+):
+    await parked(harness, built(world, 1, "START look ask? END"))
+    new = built(world, 2, "START guard ask? END", nodes={"look": replaced}, catch_up=["guard"])
+    told = "not catch up on 'guard'" if replaced == "guard" else "catches up on guard"
+    assert told in await reason(harness, new)
+
+
+async def test_check_warns_of_a_guard_whose_hold_is_skipped(harness, world):
+    await parked(harness, built(world, 1, "START ask? pay! END"))
+    paths = "START guard ask? pay! END", ("guard hold? ask", BIG)
+    new = built(world, 2, *paths, catch_up=["guard"], skip=["hold"])
+    assert "goes on even if the catch-up on 'guard' sends it there" in await reason(harness, new)
+
+
+@pytest.mark.parametrize("laps", [0, 1])
+async def test_a_guard_may_send_the_run_round_a_loop_in_any_lap(harness, world, laps):
+    stopped = ("revise END", {"when": lambda state: "guard" in state.trail})
+    paths = "ask? pay! END", ("ask revise ask", REJECTED), stopped
+    run = await parked(harness, built(world, 1, *paths, "START ask"), {"big": True})
+    for _ in range(laps):
+        await run.reject()
+        await run.wait()
+    new = built(world, 2, *paths, "START guard ask", ("guard revise", BIG), catch_up=["guard"])
+    await moved(harness, new)
+    assert (await finished(run))["trail"] == [*["revise"] * laps, "guard", "revise"]

@@ -23,7 +23,7 @@ class Fork:
     been: set[str]
     """Where the run has been since, or stands."""
     came: set[str]
-    """The old routes that lead there."""
+    """The old routes by which it last left."""
     went: set[str]
     """`been`, and the older nodes on which it is told to catch up."""
     taken: set[str] | None
@@ -175,7 +175,7 @@ class Trail:
             chose = any(edge.conditional for edge in self.old_edges(name) or ())
             is_known = chose if self._in_supersteps else bool(went & had)
             taken = went & had if is_known else None
-            fork = Fork(name, been, been & had, went, taken, {END, *went, *had})
+            fork = Fork(name, been, self._came(name, had), went, taken, {END, *went, *had})
             fork.ways = {to: self._comes_out_at(fork, to) for to in self._targets(name)}
             self._forks[name] = fork
         return self._forks[name]
@@ -188,10 +188,25 @@ class Trail:
 
     def _been(self, fork: str) -> set[str]:
         """Outside supersteps, a catch-up returns from a node that was passed in any lap."""
-        since: Iterable[str] = self._passed
-        if self._in_supersteps:
-            since = self.order[self.order.index(fork) + 1 :] if fork in self.order else self.order
-        return _with_approvals([*since, *(self.here or [END])])
+        passed = () if self._in_supersteps else self._passed
+        return _with_approvals([*passed, *self._since(fork)])
+
+    def _came(self, fork: str, routes: set[str]) -> set[str]:
+        """A route does not count if an earlier one may have led to it."""
+
+        def onward(node: str) -> Iterable[str]:
+            return self._old_routes(node) or ()
+
+        came, later = set[str](), set[str]()
+        for name in self._since(fork):
+            if found := (_with_approvals([name]) & routes) - later:
+                came |= found
+                later |= closure(found, onward, without={fork, END})
+        return came
+
+    def _since(self, fork: str) -> list[str]:
+        start = self.order.index(fork) + 1 if fork in self.order else 0
+        return [*self.order[start:], *sorted(self.here or [END])]
 
     # The graphs
 

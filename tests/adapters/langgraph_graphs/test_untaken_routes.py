@@ -124,3 +124,39 @@ async def test_a_node_behind_a_deferred_one_is_not_caught_up_on_by_way_of_the_lo
     run = await park("START plan", "review", "pay plan", **more)
     await deploy(guarded("pay guard plan", paid=paid, **more))
     assert await finish(run) == ["plan", "review", "pay", "guard", "plan"]
+
+
+async def test_a_new_short_cut_to_the_payment_is_refused(park, refusal, paid):
+    await park("START plan review pay")
+    route = EITHER | {"plan": (lambda state: "review", ["guard", "review"])}
+    new = guarded("guard", "review pay", route=route, paid=paid)
+    assert "may lead it to 'pay', on a route that 'plan' did not take" in await refusal(new)
+
+
+async def test_a_guard_deep_in_another_branch_is_left_out(park, deploy, paid):
+    run = await park("START plan", "look pay", "review", route=planned(0, "look"))
+    await deploy(guarded("look guard", "pay", route=planned(0, "look") | EITHER, paid=paid))
+    assert await finish(run) == ["plan", "review"]
+
+
+@pytest.mark.parametrize("looped", [False, True])
+async def test_a_passed_node_that_is_moved_ahead_puts_nothing_behind(park, deploy, paid, looped):
+    route = {"pay": (lambda state: END, ["look", END])} if looped else {}
+    run = await park("START load look review pay", route=route)
+    await deploy(version(2, "START load review look pay", route=route, paid=paid))
+    assert await finish(run) == ["load", "look", "review", "look", "pay"]
+
+
+@laps
+async def test_a_guard_may_send_the_run_round_a_loop_in_any_lap(park, deploy, paid, laps):
+    route = {
+        "review": (lambda s: "pay" if "guard" in s["log"] else "revise", ["revise", "pay"]),
+        "revise": (lambda s: END if "guard" in s["log"] else "review", ["review", END]),
+    }
+    run = await park("START plan review", "revise", "pay", route=route)
+    for _ in range(laps):
+        await run.approve(answer=True)
+        await run.wait()
+    route |= {"guard": (lambda state: "revise", ["revise", "review"])}
+    await deploy(guarded("plan guard", "revise", "pay", route=route, paid=paid))
+    assert await finish(run) == ["plan", *["review", "revise"] * laps, "guard", "revise"]

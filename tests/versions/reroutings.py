@@ -1,0 +1,90 @@
+"""Graphs with routers and effects, a few edits of each, and the ways that a run may go."""
+
+import random
+import re
+from dataclasses import dataclass
+from itertools import pairwise
+
+from perdure import END
+
+Edges = dict[str, list[str]]
+"""Each router takes the first of its routes."""
+
+
+@dataclass
+class Rerouting:
+    old: Edges
+    new: Edges
+    stop: str
+    """Where the run waits."""
+
+    @classmethod
+    def drawn(cls, seed):
+        draw = random.Random(seed)
+        names = ["first", *(f"{draw.choice(['pay', 'n'])}{i}" for i in range(draw.randint(3, 6)))]
+
+        def routes(name, count):
+            later = [*names[names.index(name) + 1 :], END]
+            return draw.sample(later[:3], min(count, len(later[:3])))
+
+        old = reached({name: routes(name, draw.choice([1, 2, 2])) for name in names})
+        names = [*old]
+        if draw.random() < 0.4:  # A loop, which no run takes.
+            head, tail = sorted(draw.choices(names, k=2), key=names.index)
+            old[tail].append(head)
+        new = {name: [*targets] for name, targets in old.items()}
+        if len(names) > 2 and draw.random() < 0.3:
+            one, other = draw.sample(names[1:], 2)
+            swap = {name: name for name in (*names, END)} | {one: other, other: one}
+            new = {swap[name]: [swap[to] for to in new[name]] for name in names}
+            names = [*new]
+        for number in range(draw.randint(1, 2)):
+            source = draw.choice(names)
+            if draw.random() < 0.7:
+                names.insert(names.index(source) + 1, f"{draw.choice(['pay', 'n'])}_new{number}")
+                target = names[names.index(source) + 1]
+                new[target] = routes(target, draw.choice([1, 2]))
+            else:
+                [target] = routes(source, 1)
+            # A router still chooses as it did, unless that route is gone.
+            place = draw.randrange(len(new[source]) + 1)
+            new[source][place : place + 1] = [target]
+            new[source] = [*dict.fromkeys(new[source])]
+        return cls(old, reached(new), draw.choice(walk(old, "first")))
+
+    def pays(self, name):
+        return name.startswith("pay") and name != self.stop
+
+    async def follow_advice(self, harness, build):
+        """Lists what `check` names under catch_up. Gives that version, if it is beyond doubt."""
+        listed = []
+        while True:
+            (new := build(self.new, 2)).migration(from_version=1, catch_up=[*listed])
+            [run] = (await harness.check(new)).runs
+            if not (named := re.search(r"'(\w+)' now comes before", run.reason or "")):
+                return new if run.verdict == "migrates" and "warns" not in str(run.reason) else None
+            listed.append(named[1])
+
+    def check(self, paid):
+        """It pays nothing twice, and only what the new graph would: from its start, from where
+        the run stood, or from a node that every way there by its own routes now passes."""
+        way = walk(self.old, "first")
+        done = way[: way.index(self.stop)]
+        its = self.new | {
+            a: [b] for a, b in pairwise(way) if a in done and b in self.new.get(a, ())
+        }
+        starts = [name for name in its if self.stop not in reached(its | {name: []})]
+        due = {name for start in [*starts, self.stop] for name in walk(self.new, start)}
+        assert len(paid) == len({*paid}), paid
+        assert {*paid} <= {*done, *walk(self.new, "first"), *due}, paid
+
+
+def walk(edges, name):
+    return [] if name == END else [name, *walk(edges, edges[name][0])]
+
+
+def reached(edges):
+    found = ["first"]
+    for name in found:
+        found += [to for to in edges[name] if to != END and to not in found]
+    return {name: edges[name] for name in edges if name in found}
