@@ -277,9 +277,13 @@ class Manifest(Record):
                 pending += [(name, True), *((edge.to, False) for edge in self.edges(name))]
         return order
 
-    def after(self, node: str) -> set[str]:
-        """The nodes that a run may still come to once it has left `node`."""
-        return self.reachable(edge.to for edge in self.edges(node))
+    def after(self, node: str, *, without: Iterable[str] = ()) -> set[str]:
+        """The nodes that a run may still come to once it has left `node`, not by `without`."""
+
+        def targets(name: str) -> Iterator[str]:
+            return (edge.to for edge in self.edges(name))
+
+        return closure(targets(node), targets, without={END, *without})
 
     def before(self, node: str, graph: str) -> list[str]:
         """The nodes on any path from START to the first visit of `node`, in path order."""

@@ -70,10 +70,12 @@ class Rerouting:
         the run stood, or from a node that every way there by its own routes now passes."""
         way = walk(self.old, "first")
         done = way[: way.index(self.stop)]
-        its = self.new | {
-            a: [b] for a, b in pairwise(way) if a in done and b in self.new.get(a, ())
-        }
-        starts = [name for name in its if self.stop not in reached(its | {name: []})]
+        its = {**self.new}
+        for name, taken in pairwise([*done, self.stop]):
+            routes = {*its.get(name, ())}
+            its[name] = sorted(routes & {taken} or routes - {*self.old[name][1:]})
+        its = its if self.stop in reached(its) else self.new
+        starts = [name for name in self.new if self.stop not in reached(its | {name: []})]
         due = {name for start in [*starts, self.stop] for name in walk(self.new, start)}
         assert len(paid) == len({*paid}), paid
         assert {*paid} <= {*done, *walk(self.new, "first"), *due}, paid

@@ -114,7 +114,8 @@ class Rehearsal:
             done = self._done_since(name)
             led = play.follow_edges(name, past=done) | self._chosen(name, choices)
             new = {to for to in led if to.removesuffix(AGAIN) not in {*done, *self._due}}
-            if new == led and self.lap.routes[name]:
+            guards = any(to.removesuffix(AGAIN) in done for to in self.lap.reach(name))
+            if new == led and self.lap.routes[name] and guards:
                 return None
             if not self.lap.is_looped(name):  # Otherwise it may be for the last lap.
                 play.counts[name] += 1

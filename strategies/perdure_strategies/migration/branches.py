@@ -1,10 +1,10 @@
 """Refuses a change after which a run's branches would run one node twice."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import permutations
 
-from perdure_protocol.manifest import END, EdgeSpec, Manifest, closure, join, parent
+from perdure_protocol.manifest import END, EdgeSpec, Manifest, join, parent
 from perdure_protocol.position import Visit
 from perdure_protocol.supersteps import Task, task_name
 from perdure_strategies.graph.rehearsal import Rehearsal, TooManyWays
@@ -66,11 +66,7 @@ def _kind(edge: EdgeSpec) -> tuple[bool, int]:
 def _precedes(manifest: Manifest, first: str, second: str) -> bool:
     """Whether edges lead from one to the other, and not only by way of a loop around both."""
     around = {*manifest.before(first, parent(first))} & {*manifest.before(second, parent(first))}
-
-    def targets(node: str) -> Iterator[str]:
-        return (edge.to for edge in manifest.edges(node))
-
-    return second in closure(targets(first), targets, without={END, *around})
+    return second in manifest.after(first, without=around)
 
 
 def _origin(old: Visit | None, node: str, missed: MissedNodes) -> str | None:

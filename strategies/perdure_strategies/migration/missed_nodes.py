@@ -190,7 +190,10 @@ class MissedNodes:
         done = [n for node in acted if node in self.old.nodes for n in self.old.effects(node)]
         ahead = {name for node in to_run for name in self.new.within(node)} if done else set()
         for effect in done:
-            if self.lead(effect).name is None or self._was_ahead(effect):
+            if self.lead(effect).name is None:
+                continue
+            if self._was_ahead(effect):
+                self._doubt_short_cut(effect)
                 continue
             new = self.successor(effect) or self._namesake(effect, ahead)
             if new in ahead:
@@ -218,6 +221,23 @@ class MissedNodes:
                 if moved and new_at not in self._successors(self.old.before(node, frame.graph)):
                     return False
         return True
+
+    def _doubt_short_cut(self, effect: str) -> None:
+        """A done effect lay ahead only in the next lap, and a new way leads to it in this one."""
+        for frame in self.frames:
+            at, node = position(frame), member(effect, frame.graph)
+            new, new_at = self.successor(node), self.successor(at)
+            if not (new and new_at and node in self.old.before(at, frame.graph)):
+                continue
+            heads = {*self.old.before(node, frame.graph)} & self.old.after(at)
+            new_heads = self._successors(heads)
+            was_direct = node in self.old.after(at, without=heads)
+            if new_heads and not was_direct and new in self.new.after(new_at, without=new_heads):
+                self.doubt(
+                    frame.graph,
+                    f"effect '{effect}' is done, and a new way leads to '{new}' before its loop "
+                    "has come round. Let the run finish on its own version",
+                )
 
     def _doubt_renaming(self, effect: str, ahead: set[str]) -> None:
         """A done effect is gone, and a new one lies ahead."""

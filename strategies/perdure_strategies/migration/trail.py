@@ -148,8 +148,10 @@ class Trail:
         return bool(fork.ways[first] & fork.went) and not self._effect_beyond(fork, replaced)
 
     def _is_optional(self, fork: Fork, first: str) -> bool:
-        """Whether a fork has a choice, and could lead where the run has been without `first`."""
-        return not self._is_always_taken(fork, first) and fork.came <= fork.besides(first)
+        """Whether a fork has a choice, and could send the run its old way without `first`."""
+        declined = (self._old_routes(fork.name) or set()) - fork.came
+        others = closure(fork.ways.keys() - declined, self._targets, without={fork.name, first})
+        return not self._is_always_taken(fork, first) and fork.came <= others
 
     def _is_always_taken(self, fork: Fork, first: str) -> bool:
         edges = self._new.edges_from(fork.name, self.graph)
