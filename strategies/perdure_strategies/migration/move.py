@@ -264,8 +264,7 @@ class _Mover:
 
     def _weigh(self, trail: Trail, detours: list[str], skipped: list[str]) -> None:
         self.note("did not take the route of", trail.left_out([*detours, *skipped]))
-        for node in detours:
-            trail.weigh(node, skipped)
+        trail.weigh(detours, skipped)
 
     def _add_detours(
         self,

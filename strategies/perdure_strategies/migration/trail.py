@@ -98,28 +98,44 @@ class Trail:
             if (name in earlier or leads_back(name)) and self._is_one_choice(catch_up, name)
         }
 
-    def weigh(self, catch_up: str, skipped: Iterable[str]) -> None:
+    def weigh(self, catch_ups: list[str], skipped: list[str]) -> None:
         """Says where a catch-up may do what the new graph would not have done for this run."""
-        chain = self.missed.chain
-        where = chain.where(self.graph)
-        for name in sorted({*skipped} & {*self._targets(catch_up)}):
-            if self._is_one_choice(catch_up, name):
-                warning = (
-                    f"'{name}' is skipped, so the run goes on even if the catch-up on '{catch_up}' "
-                    f"sends it there. To let that count, list it under catch_up in {where}"
-                )
-                chain.warnings[warning] = None
-        ways_in = [*self._ways_in(catch_up)]
-        if not all(self._is_optional(*way) for way in ways_in):
-            return
-        for fork, _ in ways_in:
-            if effect := self._effect_beyond(fork, {catch_up}):
-                self.missed.doubt(
-                    self.graph,
-                    f"the catch-up on '{catch_up}' may lead it to '{effect}', on a route that "
-                    f"'{fork.name}' did not take. List it under skip in {where}, or let the run "
-                    "finish on its own version",
-                )
+        for catch_up in catch_ups:
+            for name in sorted({*skipped} & {*self._targets(catch_up)}):
+                self._warn_if_skipped(catch_up, name)
+            ways_in = [*self._ways_in(catch_up)]
+            sure = (first for fork, first in ways_in if not self._is_optional(fork, first))
+            if catch_up not in self._surely_reached(sure, catch_ups):
+                for fork, _ in ways_in:
+                    self._doubt_effects(fork, catch_up)
+
+    def _warn_if_skipped(self, catch_up: str, target: str) -> None:
+        if self._is_one_choice(catch_up, target):
+            warning = (
+                f"'{target}' is skipped, so the run goes on even if the catch-up on '{catch_up}' "
+                f"sends it there. To let that count, list it under catch_up in {self._where}"
+            )
+            self.missed.chain.warnings[warning] = None
+
+    def _doubt_effects(self, fork: Fork, catch_up: str) -> None:
+        if effect := self._effect_beyond(fork, {catch_up}):
+            self.missed.doubt(
+                self.graph,
+                f"the catch-up on '{catch_up}' may lead it to '{effect}', on a route that "
+                f"'{fork.name}' did not take. List it under skip in {self._where}, or let the run "
+                "finish on its own version",
+            )
+
+    def _surely_reached(self, starts: Iterable[str], catch_ups: list[str]) -> set[str]:
+        """A catch-up makes its own choice. Any other node's would be a guess."""
+
+        def onward(name: str) -> Iterator[str]:
+            for to in self._targets(name):
+                is_sure = name in catch_ups or self._is_always_taken(name, to)
+                if is_sure or not self._is_one_choice(name, to):
+                    yield to
+
+        return closure(starts, onward)
 
     def _is_one_choice(self, source: str, target: str) -> bool:
         """Whether `source` also leads to the run's position without `target`."""
@@ -141,7 +157,7 @@ class Trail:
 
     def _has_gone(self, fork: Fork, first: str) -> bool:
         """Whether the run may have left a fork by the way on which `first` now lies."""
-        if self._is_always_taken(fork, first) or not fork.has_another_way(first):
+        if self._is_always_taken(fork.name, first) or not fork.has_another_way(first):
             return True
         # A guard that has taken the place of a route to an effect may send others this run's way.
         replaced = fork.ways[first] - fork.besides(first)
@@ -151,13 +167,13 @@ class Trail:
         """Whether a fork has a choice, and could send the run its old way without `first`."""
         declined = (self._old_routes(fork.name) or set()) - fork.came
         others = closure(fork.ways.keys() - declined, self._targets, without={fork.name, first})
-        return not self._is_always_taken(fork, first) and fork.came <= others
+        return not self._is_always_taken(fork.name, first) and fork.came <= others
 
-    def _is_always_taken(self, fork: Fork, first: str) -> bool:
-        edges = self._new.edges_from(fork.name, self.graph)
+    def _is_always_taken(self, source: str, target: str) -> bool:
+        edges = self._new.edges_from(source, self.graph)
         if self._in_supersteps:
-            return any(edge.to == first and not edge.conditional for edge in edges)
-        return all(edge.to == first for edge in edges)
+            return any(edge.to == target and not edge.conditional for edge in edges)
+        return all(edge.to == target for edge in edges)
 
     def _effect_beyond(self, fork: Fork, starts: set[str]) -> str | None:
         """An effect to which the run may come from `starts`, and not by its own way."""
@@ -215,6 +231,10 @@ class Trail:
     @property
     def _new(self) -> Manifest:
         return self.missed.new
+
+    @property
+    def _where(self) -> str:
+        return self.missed.chain.where(self.graph)
 
     @property
     def _in_supersteps(self) -> bool:
