@@ -163,16 +163,16 @@ async def reason(harness, strategy):
 
 
 @pytest.mark.parametrize(
-    ("route", "catch_up", "effect"),
+    ("route", "catch_up", "risk"),
     [
-        ([("load guard ask", BIG), ("guard pay", BIG)], "guard", "pay"),
-        ([("load credit! ask", BIG)], "credit", "credit"),
+        ([("load guard ask", BIG), ("guard pay", BIG)], "guard", "may lead it to 'pay'"),
+        ([("load credit! ask", BIG)], "credit", "is an effect"),
     ],
 )
-async def test_check_warns_of_a_new_route_that_pays(harness, world, route, catch_up, effect):
+async def test_check_warns_of_a_new_route_that_pays(harness, world, route, catch_up, risk):
     await parked(harness, built(world, 1, "START load ask? pay! END"))
     new = built(world, 2, "START load ask? pay! END", *route, catch_up=[catch_up])
-    assert f"'{effect}', on a route that 'load' did not take" in await reason(harness, new)
+    assert f"{risk}, on a route that 'load' did not take" in await reason(harness, new)
 
 
 async def test_an_effect_on_the_route_that_the_run_took_needs_no_warning(harness, world):

@@ -7,7 +7,7 @@ from perdure_protocol.manifest import BLOCKS, END, Manifest, is_within, join, pa
 from perdure_protocol.position import Block, Frame, Visit, all_visits, decisions_counted_on
 from perdure_protocol.results import Moved
 from perdure_protocol.supersteps import APPROVAL, is_branch
-from perdure_strategies.migration import approvals, branches, lines
+from perdure_strategies.migration import approvals, branches, catch_up_risks, lines
 from perdure_strategies.migration.blocks import Blocks, no_source
 from perdure_strategies.migration.chain import Chain, Converted, Seen, Unmovable
 from perdure_strategies.migration.landing import Landing
@@ -264,7 +264,7 @@ class _Mover:
 
     def _weigh(self, trail: Trail, detours: list[str], skipped: list[str]) -> None:
         self.note("did not take the route of", trail.left_out([*detours, *skipped]))
-        trail.weigh(detours, skipped)
+        catch_up_risks.weigh(trail, detours, skipped)
 
     def _add_detours(
         self,

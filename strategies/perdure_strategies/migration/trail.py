@@ -55,11 +55,11 @@ class Trail:
         """Whether the run has gone around a node, by a route that is still there."""
         if node in self._passed:
             return False
-        ways_in = [*self._ways_in(node)]
+        ways_in = [*self.ways_in(node)]
         is_led_to = bool(ways_in) or node in self._new.reachable(self.here)
         around = is_led_to and not any(self._has_gone(*way) for way in ways_in)
         if not self._is_new_here(node):  # It may have gained a way in, but it is where it was.
-            is_unchanged = self._old_routes(node) == {*self._targets(node)}
+            is_unchanged = self._old_routes(node) == {*self.targets(node)}
             around = node not in self._listed and (around or is_unchanged)
         return around and all(self._new.avoids({node}, at, self.graph) for at in self.here or [END])
 
@@ -73,7 +73,7 @@ class Trail:
             return []
 
         def closes_the_lap(node: str) -> bool:
-            forks = (fork for fork, first in self._ways_in(node) if self._has_gone(fork, first))
+            forks = (fork for fork, first in self.ways_in(node) if self._has_gone(fork, first))
             return any(self._way & fork.went & self._comes_out_at(fork, node) for fork in forks)
 
         later = (node for node in self._new.in_order(self.graph) if node not in self._way)
@@ -82,71 +82,32 @@ class Trail:
 
     def new_routes(self, catch_up: str) -> set[str]:
         """The passed nodes to which it may send the run, in place of letting it go on."""
-        forks = [fork for fork, _ in self._ways_in(catch_up)]
+        forks = [fork for fork, _ in self.ways_in(catch_up)]
         names = {fork.name for fork in forks}
         place = max((i for i, name in enumerate(self.order) if name in names), default=-1)
         earlier, came = {*self.order[: place + 1]}, {to for fork in forks for to in fork.came}
 
         def leads_back(target: str) -> bool:
             """It is no short cut, as the run would then take its old route all over again."""
-            onward = closure([target], self._targets, without={catch_up})
+            onward = closure([target], self.targets, without={catch_up})
             return target not in came and bool(came & onward) and not self._leads_on([target], came)
 
         return {
             name
-            for name in {*self.order} & {*self._targets(catch_up)} - self.here
-            if (name in earlier or leads_back(name)) and self._is_one_choice(catch_up, name)
+            for name in {*self.order} & {*self.targets(catch_up)} - self.here
+            if (name in earlier or leads_back(name)) and self.is_one_choice(catch_up, name)
         }
 
-    def weigh(self, catch_ups: list[str], skipped: list[str]) -> None:
-        """Says where a catch-up may do what the new graph would not have done for this run."""
-        for catch_up in catch_ups:
-            for name in sorted({*skipped} & {*self._targets(catch_up)}):
-                self._warn_if_skipped(catch_up, name)
-            ways_in = [*self._ways_in(catch_up)]
-            sure = (first for fork, first in ways_in if not self._is_optional(fork, first))
-            if catch_up not in self._surely_reached(sure, catch_ups):
-                for fork, _ in ways_in:
-                    self._doubt_effects(fork, catch_up)
-
-    def _warn_if_skipped(self, catch_up: str, target: str) -> None:
-        if self._is_one_choice(catch_up, target):
-            warning = (
-                f"'{target}' is skipped, so the run goes on even if the catch-up on '{catch_up}' "
-                f"sends it there. To let that count, list it under catch_up in {self._where}"
-            )
-            self.missed.chain.warnings[warning] = None
-
-    def _doubt_effects(self, fork: Fork, catch_up: str) -> None:
-        if effect := self._effect_beyond(fork, {catch_up}):
-            self.missed.doubt(
-                self.graph,
-                f"the catch-up on '{catch_up}' may lead it to '{effect}', on a route that "
-                f"'{fork.name}' did not take. List it under skip in {self._where}, or let the run "
-                "finish on its own version",
-            )
-
-    def _surely_reached(self, starts: Iterable[str], catch_ups: list[str]) -> set[str]:
-        """A catch-up makes its own choice. Any other node's would be a guess."""
-
-        def onward(name: str) -> Iterator[str]:
-            for to in self._targets(name):
-                is_sure = name in catch_ups or self._is_always_taken(name, to)
-                if is_sure or not self._is_one_choice(name, to):
-                    yield to
-
-        return closure(starts, onward)
-
-    def _is_one_choice(self, source: str, target: str) -> bool:
+    def is_one_choice(self, source: str, target: str) -> bool:
         """Whether `source` also leads to the run's position without `target`."""
-        return self._leads_on(self._targets(source), {source, target})
+        return self._leads_on(self.targets(source), {source, target})
 
     def _leads_on(self, starts: Iterable[str], without: set[str]) -> bool:
-        return bool((self.here or {END}) & closure(starts, self._targets, without=without))
+        return bool((self.here or {END}) & closure(starts, self.targets, without=without))
 
     # Forks
 
-    def _ways_in(self, node: str) -> Iterator[tuple[Fork, str]]:
+    def ways_in(self, node: str) -> Iterator[tuple[Fork, str]]:
         """Each edge by which a passed node leads towards this one."""
 
         def sources(name: str) -> list[str]:
@@ -157,25 +118,25 @@ class Trail:
 
     def _has_gone(self, fork: Fork, first: str) -> bool:
         """Whether the run may have left a fork by the way on which `first` now lies."""
-        if self._is_always_taken(fork.name, first) or not fork.has_another_way(first):
+        if self.is_always_taken(fork.name, first) or not fork.has_another_way(first):
             return True
         # A guard that has taken the place of a route to an effect may send others this run's way.
         replaced = fork.ways[first] - fork.besides(first)
-        return bool(fork.ways[first] & fork.went) and not self._effect_beyond(fork, replaced)
+        return bool(fork.ways[first] & fork.went) and not self.effect_beyond(fork, replaced)
 
-    def _is_optional(self, fork: Fork, first: str) -> bool:
+    def is_optional(self, fork: Fork, first: str) -> bool:
         """Whether a fork has a choice, and could send the run its old way without `first`."""
         declined = (self._old_routes(fork.name) or set()) - fork.came
-        others = closure(fork.ways.keys() - declined, self._targets, without={fork.name, first})
-        return not self._is_always_taken(fork.name, first) and fork.came <= others
+        others = closure(fork.ways.keys() - declined, self.targets, without={fork.name, first})
+        return not self.is_always_taken(fork.name, first) and fork.came <= others
 
-    def _is_always_taken(self, source: str, target: str) -> bool:
+    def is_always_taken(self, source: str, target: str) -> bool:
         edges = self._new.edges_from(source, self.graph)
         if self._in_supersteps:
             return any(edge.to == target and not edge.conditional for edge in edges)
         return all(edge.to == target for edge in edges)
 
-    def _effect_beyond(self, fork: Fork, starts: set[str]) -> str | None:
+    def effect_beyond(self, fork: Fork, starts: set[str]) -> str | None:
         """An effect to which the run may come from `starts`, and not by its own way."""
 
         def onward(name: str) -> Iterator[str]:
@@ -194,13 +155,13 @@ class Trail:
             is_known = chose if self._in_supersteps else bool(went & had)
             taken = went & had if is_known else None
             fork = Fork(name, been, self._came(name, had), went, taken, {END, *went, *had})
-            fork.ways = {to: self._comes_out_at(fork, to) for to in self._targets(name)}
+            fork.ways = {to: self._comes_out_at(fork, to) for to in self.targets(name)}
             self._forks[name] = fork
         return self._forks[name]
 
     def _comes_out_at(self, fork: Fork, first: str) -> set[str]:
         def onward(name: str) -> Iterable[str]:
-            return () if name in fork.ends or name == fork.name else self._targets(name)
+            return () if name in fork.ends or name == fork.name else self.targets(name)
 
         return closure([first], onward) & fork.ends
 
@@ -231,10 +192,6 @@ class Trail:
     @property
     def _new(self) -> Manifest:
         return self.missed.new
-
-    @property
-    def _where(self) -> str:
-        return self.missed.chain.where(self.graph)
 
     @property
     def _in_supersteps(self) -> bool:
@@ -283,14 +240,14 @@ class Trail:
         found = closure((edge.to for edge in edges), through_gone) & names.keys()
         return {member(names[node], self.graph) or END for node in found}
 
-    def _targets(self, source: str) -> list[str]:
+    def targets(self, source: str) -> list[str]:
         return [] if source == END else [e.to for e in self._new.edges_from(source, self.graph)]
 
     @cached_property
     def _sources(self) -> dict[str, list[str]]:
         sources: dict[str, list[str]] = {}
         for source in (START, *self._new.members(self.graph)):
-            for target in self._targets(source):
+            for target in self.targets(source):
                 sources.setdefault(target, []).append(source)
         return sources
 
