@@ -27,7 +27,7 @@ class Fork:
     went: set[str]
     """`been`, and the older nodes on which it is told to catch up."""
     taken: set[str] | None
-    """The old routes that it took. None if that says nothing about the new ones."""
+    """The old routes that lead to `went`. None if that says nothing about the new ones."""
     ends: set[str]
     """`went`, and each old route."""
     ways: dict[str, set[str]] = field(default_factory=dict)
@@ -55,12 +55,11 @@ class Trail:
         """Whether the run has gone around a node, by a route that is still there."""
         if node in self._passed:
             return False
-        ways_in = [*self.ways_in(node)]
-        is_led_to = bool(ways_in) or node in self._new.reachable(self.here)
-        around = is_led_to and not any(self._has_gone(*way) for way in ways_in)
-        if not self._is_new_here(node):  # It may have gained a way in, but it is where it was.
+        if self._is_new_here(node):
+            around = self._has_gone_around(node)
+        else:  # It may have gained a way in, but it is where it was.
             is_unchanged = self._old_routes(node) == {*self.targets(node)}
-            around = node not in self._listed and (around or is_unchanged)
+            around = node not in self._listed and (is_unchanged or self._has_gone_around(node))
         return around and all(self._new.avoids({node}, at, self.graph) for at in self.here or [END])
 
     def left_out(self, detours: Iterable[str]) -> list[str]:
@@ -115,6 +114,11 @@ class Trail:
 
         for name in sorted(closure([node], sources, without=(self._passed | self.here) - {node})):
             yield from ((self._fork(each), name) for each in sources(name) if each in self._passed)
+
+    def _has_gone_around(self, node: str) -> bool:
+        ways_in = [*self.ways_in(node)]
+        is_led_to = bool(ways_in) or node in self._new.reachable(self.here)
+        return is_led_to and not any(self._has_gone(*way) for way in ways_in)
 
     def _has_gone(self, fork: Fork, first: str) -> bool:
         """Whether the run may have left a fork by the way on which `first` now lies."""

@@ -14,9 +14,9 @@ def planned(laps, to):
     return {"plan": (lambda s: to if s["log"].count("pay") < laps else "review", [to, "review"])}
 
 
-def guarded(*paths, **more):
+def guarded(*paths, catch_up="guard", **more):
     new = version(2, "START plan", "review", *paths, **more)
-    new.migration(from_version=1, catch_up=["guard"])
+    new.migration(from_version=1, catch_up=[catch_up])
     return new
 
 
@@ -160,3 +160,18 @@ async def test_a_guard_may_send_the_run_round_a_loop_in_any_lap(park, deploy, pa
     route |= {"guard": (lambda state: "revise", ["revise", "review"])}
     await deploy(guarded("plan guard", "revise", "pay", route=route, paid=paid))
     assert await finish(run) == ["plan", *["review", "revise"] * laps, "guard", "revise"]
+
+
+async def test_a_payment_that_is_moved_ahead_in_its_loop_is_not_made_again(park, refusal, paid):
+    route = {"plan": (lambda state: "pay", ["pay", "review"])}
+    await park("START plan", "pay review plan", route=route)
+    new = version(2, "START plan", "review pay plan", route=route, paid=paid)
+    assert "a new way leads to 'pay' before its loop has come round" in await refusal(new)
+
+
+async def test_a_payment_is_not_both_caught_up_on_and_ahead(park, refusal, paid):
+    route = {"plan": (lambda state: "look", ["look", "review"])}
+    await park("START plan", "look review", route=route)
+    route |= {"pay": (lambda state: END, ["mail", END])}
+    new = guarded("look pay", "review pay", "mail", route=route, paid=paid, catch_up="pay")
+    assert "run 'pay' more often than a new run" in await refusal(new)
