@@ -113,8 +113,9 @@ class Rehearsal:
                 continue  # Another has gone around it.
             done = self._done_since(name)
             led = play.follow_edges(name, past=done) | self._chosen(name, choices)
-            new = {to for to in led if to.removesuffix(AGAIN) not in {*done, *self._due}}
-            guards = any(to.removesuffix(AGAIN) in done for to in self.lap.reach(name))
+            known = {*done, *self._due} - {name}
+            new = {to for to in led if to.removesuffix(AGAIN) not in {name, *known}}
+            guards = any(to.removesuffix(AGAIN) in known for to in self.lap.reach(name))
             if new == led and self.lap.routes[name] and guards:
                 return None
             if not self.lap.is_looped(name):  # Otherwise it may be for the last lap.
