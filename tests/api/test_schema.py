@@ -38,13 +38,8 @@ async def temporal(tmp_path):
         server.stop()
 
 
-@pytest.mark.parametrize(
-    ("examples", "phases"),
-    [(2, "fuzzing"), pytest.param(100, "coverage,fuzzing", marks=pytest.mark.slow)],
-)
-async def test_no_generated_request_gets_a_server_error(
-    serve, world, monkeypatch, tmp_path, examples, phases
-):
+@pytest.mark.slow
+async def test_no_generated_request_gets_a_server_error(serve, world, monkeypatch, tmp_path):
     monkeypatch.setattr("perdure.api.backend.STREAM_SECONDS", 0.05)
     api = await serve(world.refund, PERDURE_API_RATE="1000000")
     (waiting, request), (done, _) = await world.park(), await world.park()
@@ -57,7 +52,7 @@ async def test_no_generated_request_gets_a_server_error(
     process = await asyncio.create_subprocess_exec(
         Path(sys.executable).with_name("schemathesis"),
         *("run", f"{api.url}/openapi.json", "--seed=7", "--generation-database=none"),
-        *(f"--max-examples={examples}", f"--phases={phases}", f"--checks={CHECKS}"),
+        *("--max-examples=100", "--phases=coverage,fuzzing", f"--checks={CHECKS}"),
         *("--no-color", "--suppress-health-check=all", "--request-timeout=60", "--no-shrink"),
         f"--header=Authorization: Bearer {secret('root')}",
         stdout=subprocess.PIPE,

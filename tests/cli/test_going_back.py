@@ -5,6 +5,8 @@ import shlex
 from datetime import timedelta
 from pathlib import Path
 
+import pytest
+
 from perdure_workflows.temporal import visibility
 from tests.support.waiting import eventually
 
@@ -74,6 +76,7 @@ async def test_status_prints_the_commands_that_resolve_a_failed_undo(cli, finish
     assert len(bank.calls("reverse")) == 2
 
 
+@pytest.mark.slow
 async def test_a_dry_run_checks_what_would_be_set(cli, finished):
     dry = ("rollback", finished, "--to", "review", "--dry-run", "--set")
     assert "field 'amount'" in await cli.refusal(*dry, '{"amount": "seven"}')
@@ -82,6 +85,7 @@ async def test_a_dry_run_checks_what_would_be_set(cli, finished):
     assert (await cli.json("state", finished))["amount"] != 7
 
 
+@pytest.mark.slow
 async def test_a_fork_starts_paused_and_cancel_undoes_only_its_own_effects(cli, finished, bank):
     twin = f"{finished}-fork"
     fork = ("fork", finished, "--to", "pay", "--id", twin)

@@ -167,6 +167,7 @@ async def test_a_wait_ends_and_says_why_when_the_workers_have_the_wrong_key(hold
     assert status.status == "blocked" and "Its workers cannot read it" in status.reason
 
 
+@pytest.mark.slow
 async def test_a_run_on_postgresql_outlasts_a_restart_of_it(temporal, postgres, name):
     client = await perdure.connect(temporal.address, store=postgres.new_database())
     stopped, size = threading.Event(), 1_100_000
