@@ -120,6 +120,7 @@ def desk(project, client, bank):
             os.kill(pid, signal.SIGKILL)
 
 
+@pytest.mark.slow
 async def test_a_save_takes_effect_a_mistake_does_not_and_an_effect_in_flight_finishes(desk, bank):
     command = await desk.serve("--graceful-timeout", 0)
     printed = await desk.save("words.py", "\nWORD = = 'two'", "keeps serving")

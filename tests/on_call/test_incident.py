@@ -4,6 +4,8 @@ import json
 import re
 import subprocess
 
+import pytest
+
 from tests.cli.conftest import cli, perdure
 from tests.conftest import ROOT
 from tests.support.manual import python_of
@@ -23,6 +25,7 @@ class carrier:
 """
 
 
+@pytest.mark.slow
 async def test_the_page_leads_from_the_alert_to_the_last_run(cli, project, bank, client, tmp_path):
     [code], name = python_of("docs/on-call.md"), project.name
     code = code.replace('Strategy("order"', f'Strategy("{name}"') + CARRIER

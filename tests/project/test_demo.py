@@ -82,6 +82,7 @@ def check_nothing_is_left(story, scratch):
     assert workers and all(state.startswith("Z") for state in states.stdout.split())
 
 
+@pytest.mark.slow
 def test_the_demo_runs_from_a_wheel_and_leaves_the_users_server_alone(
     tmp_path, scratch, monkeypatch
 ):

@@ -58,6 +58,7 @@ def test_the_readme_gets_a_run_to_completion(tmp_path):
     assert "completed" in follow("README.md", tmp_path)
 
 
+@pytest.mark.slow
 def test_the_tutorial_does_what_it_says(tmp_path):
     printed = follow("docs/tutorial.md", tmp_path)
     assert "Field 'amount' holds a value" in printed and "Not yet." in printed
@@ -189,6 +190,7 @@ def test_the_operations_pages_handler_has_every_field_that_it_formats():
     assert written.getvalue().endswith(" hello\n")
 
 
+@pytest.mark.slow
 def test_the_client_pages_programs_get_a_receipt(tmp_path):
     refund, _ = python_of("README.md")
     program, blocking = python_of("docs/client.md")

@@ -145,9 +145,10 @@ async def test_workers_and_clients_without_the_key_say_so_and_harm_nothing(
 
 @pytest.mark.parametrize(
     "asked",
-    [pytest.param(False, marks=pytest.mark.slow), True],
+    [False, True],
     ids=["just started", "just approved"],
 )
+@pytest.mark.slow
 async def test_a_wait_ends_and_says_why_when_the_workers_have_the_wrong_key(holding, name, asked):
     right, wrong = [await holding(Keyring.generate(id)) for id in ("right", "wrong")]
     strategy = Strategy(name, Book)

@@ -11,6 +11,7 @@ GUIDE = (ROOT / "docs" / "versions.md").read_text()
 
 
 @pytest.mark.timeout(400)
+@pytest.mark.slow
 async def test_the_guide_runs_as_written_and_prints_what_it_shows(project, listed):
     def ours(text):
         """Each test has a strategy and a task queue of its own."""
