@@ -120,7 +120,7 @@ def desk(project, client, bank):
             os.kill(pid, signal.SIGKILL)
 
 
-@pytest.mark.slow
+@slow
 async def test_a_save_takes_effect_a_mistake_does_not_and_an_effect_in_flight_finishes(desk, bank):
     command = await desk.serve("--graceful-timeout", 0)
     printed = await desk.save("words.py", "\nWORD = = 'two'", "keeps serving")
@@ -324,8 +324,9 @@ shop.edge(speak, pay)
     assert [await said_by(run) for run in runs] == ["last"] * 3
     words = ["one", *(word for _, word in marks)]
     for count, word in marks:
-        later = {each.get("word", word) for each in bank.calls()[count:]}
-        assert later <= set(words[words.index(word) :])
+        old = [e for e in bank.calls()[count:] if e.get("word") in words[: words.index(word)]]
+        # Only an effect that had begun finishes on the old code, and a run has one at a time.
+        assert all("key" in each for each in old) and len(old) <= len(runs), old
     assert all(each["done"] for each in bank.calls("pay"))
 
 
