@@ -13,19 +13,19 @@ Edges = dict[str, list[str]]
 
 @dataclass
 class Rerouting:
+    name: str
     old: Edges
     new: Edges
     stop: str
     """Where the run waits."""
 
     @classmethod
-    def drawn(cls, seed):
-        draw = random.Random(seed)
+    def drawn(cls, title, draw):
         names = ["first", *(f"{draw.choice(['pay', 'n'])}{i}" for i in range(draw.randint(3, 6)))]
 
-        def routes(name, count):
+        def routes(name, most):
             later = [*names[names.index(name) + 1 :], END]
-            return draw.sample(later[:3], min(count, len(later[:3])))
+            return draw.sample(later[:3], min(most, len(later[:3])))
 
         old = reached({name: routes(name, draw.choice([1, 2, 2])) for name in names})
         names = [*old]
@@ -46,11 +46,11 @@ class Rerouting:
                 new[target] = routes(target, draw.choice([1, 2]))
             else:
                 [target] = routes(source, 1)
-            # A router still chooses as it did, unless that route is gone.
+            # It takes the place of a route, or becomes the last.
             place = draw.randrange(len(new[source]) + 1)
             new[source][place : place + 1] = [target]
             new[source] = [*dict.fromkeys(new[source])]
-        return cls(old, reached(new), draw.choice(walk(old, "first")))
+        return cls(title, old, reached(new), draw.choice(walk(old, "first")))
 
     def pays(self, name):
         return name.startswith("pay") and name != self.stop
@@ -63,9 +63,10 @@ class Rerouting:
             [run] = (await harness.check(new)).runs
             if not (named := re.search(r"'(\w+)' now comes before", run.reason or "")):
                 return new if run.verdict == "migrates" and "warns" not in str(run.reason) else None
+            assert named[1] not in listed, run.reason
             listed.append(named[1])
 
-    def check(self, paid):
+    def check(self, status, paid):
         """It pays nothing twice, and only what the new graph would: from its start, from where
         the run stood, or from a node that every way there by its own routes now passes."""
         way = walk(self.old, "first")
@@ -77,8 +78,18 @@ class Rerouting:
         its = its if self.stop in reached(its) else self.new
         starts = [name for name in self.new if self.stop not in reached(its | {name: []})]
         due = {name for start in [*starts, self.stop] for name in walk(self.new, start)}
+        assert status.version == 2
+        assert status.status == "completed" or "leaves behind" in status.reason, status
         assert len(paid) == len({*paid}), paid
         assert {*paid} <= {*done, *walk(self.new, "first"), *due}, paid
+
+
+def reroutings(seed):
+    """About one in eight is refused or warned of. A test takes the first that is not."""
+    draw = random.Random(seed)
+    for number in range(20):
+        yield Rerouting.drawn(f"order{number}", draw)
+    raise AssertionError("check let no run through.")
 
 
 def walk(edges, name):
