@@ -242,9 +242,9 @@ class Manifest(Record):
         """Whether a run may come back to a node, or to a block around it."""
         return bool(node) and (self.may_come_back_to(node) or self.is_in_a_loop(parent(node)))
 
-    def reachable(self, starts: Iterable[str], *, without: str | None = None) -> set[str]:
+    def reachable(self, starts: Iterable[str], *, without: Iterable[str] = ()) -> set[str]:
         """`starts` and the nodes of their graph that edges lead to, not entering `without`."""
-        return closure(starts, lambda n: (e.to for e in self.edges(n)), without={END, without})
+        return closure(starts, lambda n: (e.to for e in self.edges(n)), without={END, *without})
 
     def avoids(self, nodes: set[str], node: str, graph: str) -> bool:
         """Whether some way from START to `node`, which may be END, avoids all of `nodes`."""
@@ -279,11 +279,7 @@ class Manifest(Record):
 
     def after(self, node: str, *, without: Iterable[str] = ()) -> set[str]:
         """The nodes that a run may still come to once it has left `node`, not by `without`."""
-
-        def targets(name: str) -> Iterator[str]:
-            return (edge.to for edge in self.edges(name))
-
-        return closure(targets(node), targets, without={END, *without})
+        return self.reachable((edge.to for edge in self.edges(node)), without=without)
 
     def before(self, node: str, graph: str) -> list[str]:
         """The nodes on any path from START to the first visit of `node`, in path order."""

@@ -146,8 +146,12 @@ class OneNode:
     @contextmanager
     def _running(self, trial: Trial) -> Iterator[tuple[RunnableConfig, dict[str, Any]]]:
         modes = ["custom", "messages"] if trial.emit else []
-        options = {"stream_mode": modes, "subgraphs": bool(modes), "context": trial.context}
-        options["control"] = trial.control
+        options = {
+            "stream_mode": modes,
+            "subgraphs": bool(modes),
+            "context": trial.context,
+            "control": trial.control,
+        }
         try:
             yield merge_configs(trial.config, {"configurable": {_TRIAL: trial}}), options
         except ParentCommand as command:

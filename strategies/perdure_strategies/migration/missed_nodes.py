@@ -1,6 +1,6 @@
 """Finds the nodes that a run would miss or repeat at its new position, by their names alone."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -8,6 +8,9 @@ from perdure_protocol.manifest import BLOCKS, END, Manifest, is_within, join, le
 from perdure_protocol.position import Frame
 from perdure_strategies.migration.chain import Chain, Lead, Seen, Unmovable
 from perdure_strategies.migration.lines import position
+
+Names = tuple[str, str]
+"""A node's name in the old graph, and in the new."""
 
 
 @dataclass
@@ -212,29 +215,30 @@ class MissedNodes:
         new = self.successor(effect)
         if new and self.old.is_in_a_loop(effect) and not self.new.is_in_a_loop(new):
             return False
-        for frame in self.frames:
-            at, node = position(frame), member(effect, frame.graph)
-            new, new_at = self.successor(node), self.successor(at)
-            if new and new_at and new != new_at and parent(new) == parent(new_at):
-                was_before = node in self.old.before(at, frame.graph)
-                moved = was_before and new not in self.new.before(new_at, parent(new))
-                if moved and new_at not in self._successors(self.old.before(node, frame.graph)):
+        for graph, (node, new), (_, new_at) in self._before_the_run(effect):
+            if new != new_at and parent(new) == parent(new_at):
+                moved = new not in self.new.before(new_at, parent(new))
+                if moved and new_at not in self._successors(self.old.before(node, graph)):
                     return False
         return True
 
-    def _doubt_short_cut(self, effect: str) -> None:
-        """A done effect lay ahead only in the next lap, and a new way leads to it in this one."""
+    def _before_the_run(self, effect: str) -> Iterator[tuple[str, Names, Names]]:
+        """Each graph in which it came before the run, with its node and the run's position."""
         for frame in self.frames:
             at, node = position(frame), member(effect, frame.graph)
             new, new_at = self.successor(node), self.successor(at)
-            if not (new and new_at and node in self.old.before(at, frame.graph)):
-                continue
-            heads = {*self.old.before(node, frame.graph)} & self.old.after(at)
+            if new and new_at and node in self.old.before(at, frame.graph):
+                yield frame.graph, (node, new), (at, new_at)
+
+    def _doubt_short_cut(self, effect: str) -> None:
+        """A done effect lay ahead only in the next lap, and a new way leads to it in this one."""
+        for graph, (node, new), (at, new_at) in self._before_the_run(effect):
+            heads = {*self.old.before(node, graph)} & self.old.after(at)
             new_heads = self._successors(heads)
             was_direct = node in self.old.after(at, without=heads)
             if new_heads and not was_direct and new in self.new.after(new_at, without=new_heads):
                 self.doubt(
-                    frame.graph,
+                    graph,
                     f"effect '{effect}' is done, and a new way leads to '{new}' before its loop "
                     "has come round. Let the run finish on its own version",
                 )

@@ -153,7 +153,7 @@ class Trail:
     def _fork(self, name: str) -> Fork:
         if name not in self._forks:
             been, had = self._been(name), self._old_routes(name) or set()
-            went = been | _with_approvals(n for n in self._listed if not self._is_new_here(n))
+            went = been | _and_their_approvals(n for n in self._listed if not self._is_new_here(n))
             # Only a router of supersteps can have led nowhere, and only if it was there.
             chose = any(edge.conditional for edge in self.old_edges(name) or ())
             is_known = chose if self._in_supersteps else bool(went & had)
@@ -172,7 +172,7 @@ class Trail:
     def _been(self, fork: str) -> set[str]:
         """Outside supersteps, a catch-up returns from a node that was passed in any lap."""
         passed = () if self._in_supersteps else self._passed
-        return _with_approvals([*passed, *self._since(fork)])
+        return _and_their_approvals([*passed, *self._since(fork)])
 
     def _came(self, fork: str, routes: set[str]) -> set[str]:
         """A route does not count if an earlier one may have led to it."""
@@ -182,7 +182,7 @@ class Trail:
 
         came, later = set[str](), set[str]()
         for name in self._since(fork):
-            if found := (_with_approvals([name]) & routes) - later:
+            if found := (_and_their_approvals([name]) & routes) - later:
                 came |= found
                 later |= closure(found, onward, without={fork, END})
         return came
@@ -256,6 +256,6 @@ class Trail:
         return sources
 
 
-def _with_approvals(names: Iterable[str]) -> set[str]:
+def _and_their_approvals(names: Iterable[str]) -> set[str]:
     tasks = {name.removesuffix(APPROVAL) for name in names}
     return {*tasks, *(name + APPROVAL for name in tasks)}
