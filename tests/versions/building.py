@@ -49,6 +49,23 @@ class World:
         return name
 
 
+def built(world, version, *paths, since=1, **migration):
+    """A path is names, as `World` reads them. Its first edge may have options."""
+    graph, names = Strategy("order", Order, version=version), {"START": START, "END": END}
+    for path in paths:
+        steps, options = (path, {}) if isinstance(path, str) else path
+        for step in (step for step in steps.split() if step.rstrip("?!") not in names):
+            names[step.rstrip("?!")] = world.add(graph, step)
+        first, second, *rest = (names[step.rstrip("?!")] for step in steps.split())
+        graph.edge(first, second, **options)
+        graph.chain(second, *rest) if rest else None
+    graph.migration(from_version=since, **migration) if migration else None
+    return graph
+
+
+BIG, REJECTED = {"when": lambda state: state.big}, {"on": "rejected"}
+
+
 def shared(name, body):
     return lambda graph: graph.subgraph(name, body)
 

@@ -24,6 +24,13 @@ async def refusal(harness, strategy):
     return checked.reason
 
 
+async def reason(harness, strategy):
+    """What `check` says of the one open run, which can move."""
+    [checked] = (await harness.check(strategy)).runs
+    assert checked.verdict == "migrates", checked
+    return checked.reason or ""
+
+
 async def moved(harness, strategy):
     harness.deploy(strategy)
     report = await harness.migrate(strategy)

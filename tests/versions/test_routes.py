@@ -2,9 +2,8 @@
 
 import pytest
 
-from perdure import END, START, Strategy
-from tests.versions.building import Order, shared
-from tests.versions.driving import finished, moved, parked, refusal
+from tests.versions.building import BIG, REJECTED, built, shared
+from tests.versions.driving import finished, moved, parked, reason, refusal
 
 
 def triage(world, version, *steps):
@@ -42,23 +41,6 @@ async def test_check_warns_of_a_catch_up_that_may_lead_down_another_branch(harne
     new.migration(from_version=1, catch_up=["guard"])
     [checked] = (await harness.check(new)).runs
     assert "may lead it to 'pay', on a route that 'triage' did not take" in checked.reason
-
-
-def built(world, version, *paths, **migration):
-    """A path is names, as `World` reads them. Its first edge may have options."""
-    graph, names = Strategy("order", Order, version=version), {"START": START, "END": END}
-    for path in paths:
-        steps, options = (path, {}) if isinstance(path, str) else path
-        for step in (step for step in steps.split() if step.rstrip("?!") not in names):
-            names[step.rstrip("?!")] = world.add(graph, step)
-        first, second, *rest = (names[step.rstrip("?!")] for step in steps.split())
-        graph.edge(first, second, **options)
-        graph.chain(second, *rest) if rest else None
-    graph.migration(from_version=1, **migration) if migration else None
-    return graph
-
-
-BIG, REJECTED = {"when": lambda state: state.big}, {"on": "rejected"}
 
 
 async def test_a_guard_that_replaces_a_node_of_another_route_is_left_out(harness, world):
@@ -156,12 +138,6 @@ async def test_an_effect_that_is_moved_out_of_its_loop_is_not_done_again(harness
     assert "effect 'pay' is done, and the new graph would do it" in await refusal(harness, new)
 
 
-async def reason(harness, strategy):
-    [checked] = (await harness.check(strategy)).runs
-    assert checked.verdict == "migrates", checked
-    return checked.reason or ""
-
-
 @pytest.mark.parametrize(
     ("route", "catch_up", "risk"),
     [
@@ -219,3 +195,51 @@ async def test_a_guard_may_send_the_run_round_a_loop_in_any_lap(harness, world, 
     new = built(world, 2, *paths, "START guard ask", ("guard revise", BIG), catch_up=["guard"])
     await moved(harness, new)
     assert (await finished(run))["trail"] == [*["revise"] * laps, "guard", "revise"]
+
+
+@pytest.mark.parametrize("last", ["ship", "pay!"])
+async def test_a_guard_after_an_open_approval_waits_though_it_may_lead_back(harness, world, last):
+    again = ("ask draft", REJECTED)
+    run = await parked(harness, built(world, 1, "START draft ask? END", again))
+    await run.reject()
+    await run.wait()
+    paths = f"START draft ask? guard {last} END", again, ("guard draft", BIG)
+    await moved(harness, built(world, 2, *paths, catch_up=["guard"]))
+    assert (await run.wait()).status == "waiting"
+    assert (await finished(run))["trail"] == ["draft", "draft", "guard", last.rstrip("!")]
+
+
+@pytest.mark.parametrize(
+    ("paths", "skip"),
+    [
+        (["START load END", ("load credit! ask? END", BIG)], []),
+        (["START load sort END", ("sort credit! ask? END", BIG)], ["sort"]),
+    ],
+)
+async def test_check_warns_of_an_effect_behind_a_new_choice(harness, world, paths, skip):
+    await parked(harness, built(world, 1, "START load ask? END"))
+    new = built(world, 2, *paths, catch_up=["credit"], skip=skip)
+    assert "the catch-up on 'credit' is an effect" in await reason(harness, new)
+
+
+async def test_check_warns_if_a_guard_leads_to_the_run_only_by_a_skipped_hold(harness, world):
+    await parked(harness, built(world, 1, "START ask? pay! END"))
+    paths = "START guard END", ("guard hold ask? pay! END", BIG)
+    new = built(world, 2, *paths, catch_up=["guard"], skip=["hold"])
+    assert "'hold' is skipped, so the run goes on" in await reason(harness, new)
+
+
+async def test_check_warns_of_a_hold_that_an_earlier_migration_skipped(harness, world):
+    await parked(harness, built(world, 1, "START ask? pay! END"))
+    await moved(harness, built(world, 2, "START hold ask? pay! END", skip=["hold"]))
+    paths = "START guard ask? pay! END", ("guard hold ask", BIG)
+    new = built(world, 3, *paths, since=2, catch_up=["guard"])
+    new.migration(from_version=1, skip=["hold"])
+    assert (await reason(harness, new)).endswith("the catch-up on 'guard' sends it there")
+
+
+async def test_check_names_a_listed_node_that_lies_beside_the_run(harness, world):
+    await parked(harness, built(world, 1, "START look ask? pay! END"))
+    paths = "START look ask? pay! END", ("look manager? pay", BIG)
+    new = built(world, 2, *paths, catch_up=["manager"])
+    assert await reason(harness, new) == "did not take the route of manager"

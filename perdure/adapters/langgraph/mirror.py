@@ -125,7 +125,7 @@ class Mirror:
         words = reading_code.words_in(spec.runnable)
         chooses = bool({"goto", "Send"} & words) and "PARENT" not in words
         self.leads_outward |= "PARENT" in words
-        if "request_drain" in words:
+        if {"control", "request_drain"} <= words:
             self._declared.problems.append(self._about(f"'{name}' {DRAINS}"))
         if type(spec.runnable) is ToolNode:
             node = self._add_tools(name, spec.runnable, effect, trusted=trusted)

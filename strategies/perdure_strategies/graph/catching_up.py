@@ -41,7 +41,7 @@ class CaughtUp:
             what = f"changes '{min(self.before)}'" if self.before else "turns the run away"
             raise PermanentError(
                 f"it {what}, while effect '{effect}' may or may not have happened. Settle that "
-                "with `perdure resolve` first"
+                "with `perdure resolve` first, unless that is done"
             )
 
 

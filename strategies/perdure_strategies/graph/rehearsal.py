@@ -140,7 +140,7 @@ class Rehearsal:
         that is rehearsed once it does."""
         routes, taken = self.lap.routes[node], frozenset(self._taken(node))
         every = routes & {*self._due, *self._done_since(node)} if node in self._due else routes
-        ways = (taken, taken | every, *(taken | {name} for name in routes))
+        ways = (taken, taken | every, *(taken | {name} for name in (every if taken else routes)))
         return sorted({*ways}, key=sorted)
 
     def _taken(self, node: str) -> set[str]:

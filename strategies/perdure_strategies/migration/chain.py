@@ -148,6 +148,12 @@ class Chain:
             found |= {join(graph, name) for name in names}
         return found
 
+    def skipped_earlier(self, graph: str) -> set[str]:
+        """The nodes under `skip` in the migrations that a run has been through, or began after."""
+        declared = self.program.graphs[graph]._migrations
+        earlier = (each for each in declared if each not in self.steps[graph])
+        return {join(graph, name) for migration in earlier for name in migration.skip}
+
     def asks_again(self, approval: str) -> bool:
         return any(is_within(approval, name) for name in self.listed("ask_again"))
 

@@ -1,6 +1,6 @@
-"""Finds the nodes that a run would miss or repeat at its new position, by their names alone."""
+"""Finds the nodes that a run would miss at its new position, by their names alone."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -8,9 +8,6 @@ from perdure_protocol.manifest import BLOCKS, END, Manifest, is_within, join, le
 from perdure_protocol.position import Frame
 from perdure_strategies.migration.chain import Chain, Lead, Seen, Unmovable
 from perdure_strategies.migration.lines import position
-
-Names = tuple[str, str]
-"""A node's name in the old graph, and in the new."""
 
 
 @dataclass
@@ -35,9 +32,23 @@ class MissedNodes:
     def successor(self, node: str) -> str | None:
         """The node of the new graph that replaces an old node, if any."""
         name, declared, _ = self.lead(node)
-        if node not in self.old.nodes or name is None or name not in self.new.nodes:
+        if name is None or name not in self.new.nodes:
             return None
+        if node not in self.old.nodes:
+            return name if node in self.retired and self.new.acts(name) else None
         return name if declared or self.new.nodes[name].kind == self.old.nodes[node].kind else None
+
+    @cached_property
+    def retired(self) -> list[str]:
+        """The done effects that an earlier version removed. This one may bring them back."""
+        return [node for frame in self.frames for node in frame.acted if node not in self.old.nodes]
+
+    def retiring(self) -> list[str]:
+        """The done effects that the new graph lacks. Those of a loop were meant to come again."""
+        acted = (node for frame in self.frames for node in frame.acted if node in self.old.nodes)
+        once = (n for node in acted for n in self.old.effects(node) if not self.old.is_in_a_loop(n))
+        names = (self.lead(node).name or node for node in (*self.retired, *once))
+        return [*dict.fromkeys(name for name in names if name not in {END, *self.new.nodes})]
 
     @cached_property
     def new_names(self) -> dict[str, str]:
@@ -57,17 +68,17 @@ class MissedNodes:
             olds.setdefault(name, []).append(node)
         return olds
 
-    def _successors(self, nodes: Iterable[str]) -> set[str]:
-        inside = {
-            name for node in nodes if node in self.old.nodes for name in self.old.within(node)
-        }
+    def successors(self, nodes: Iterable[str]) -> set[str]:
+        """Of these nodes, and of those inside them."""
+        inside = {name for node in nodes for name in (node, *self.old.within(node))}
         return {new for name in inside if (new := self.successor(name))}
 
     @cached_property
     def passed(self) -> set[str]:
         """The nodes that the run went through, or is about to catch up on."""
         detours = (visit.node for frame in self.frames for visit in frame.stack if visit.detour)
-        return self._successors({*detours, *(n for frame in self.frames for n in frame.passed)})
+        passed = (node for frame in self.frames for node in frame.passed)
+        return self.successors({*detours, *passed, *self.retired})
 
     def renamed(self, nodes: list[str] | None) -> list[str] | None:
         return [*filter(None, map(self.successor, nodes or ()))] or None
@@ -79,7 +90,7 @@ class MissedNodes:
     @cached_property
     def came_before(self) -> set[str]:
         """The nodes that came before the run's position in the old graph, by their new names."""
-        return self._successors(self._before)
+        return self.successors(self._before)
 
     @cached_property
     def _behind(self) -> set[str]:
@@ -94,7 +105,7 @@ class MissedNodes:
         stands = {*map(position, self.frames)}
         later = {name for node in stands & {*passed} for name in self.old.after(node)}
         detours = {visit.node for frame in self.frames for visit in frame.stack if visit.detour}
-        moved = self._successors(later) - self._successors(self._before | stands | detours)
+        moved = self.successors(later) - self.successors(self._before | stands | detours)
         order = [*filter(None, map(self.successor, passed))] if moved else []
         return {
             edge.to
@@ -188,90 +199,11 @@ class MissedNodes:
                     )
                     self.chain.warnings[warning] = None
 
-    def refuse_repeats(self, acted: Iterable[str], to_run: Iterable[str]) -> None:
-        """Raises Unmovable if a done effect lies ahead in the new graph, but not in the old."""
-        done = [n for node in acted if node in self.old.nodes for n in self.old.effects(node)]
-        ahead = {name for node in to_run for name in self.new.within(node)} if done else set()
-        for effect in done:
-            if self.lead(effect).name is None:
-                continue
-            if self._was_ahead(effect):
-                self._doubt_short_cut(effect)
-                continue
-            new = self.successor(effect) or self._namesake(effect, ahead)
-            if new in ahead:
-                raise Unmovable(
-                    f"effect '{effect}' is done, and the new graph would do it again as '{new}'. "
-                    f"Map the run's position past it with nodes= in {self.chain.where('')}"
-                )
-            if new is None:
-                self._doubt_renaming(effect, ahead)
-
-    def _was_ahead(self, effect: str) -> bool:
-        """In a loop every node lies ahead. That does not count for one that has been moved from
-        before the run's position in a lap to after it, or out of the loop."""
-        if effect not in self._old_ahead:
-            return False
-        new = self.successor(effect)
-        if new and self.old.is_in_a_loop(effect) and not self.new.is_in_a_loop(new):
-            return False
-        for graph, (node, new), (_, new_at) in self._before_the_run(effect):
-            if new != new_at and parent(new) == parent(new_at):
-                moved = new not in self.new.before(new_at, parent(new))
-                if moved and new_at not in self._successors(self.old.before(node, graph)):
-                    return False
-        return True
-
-    def _before_the_run(self, effect: str) -> Iterator[tuple[str, Names, Names]]:
-        """Each graph in which it came before the run, with its node and the run's position."""
-        for frame in self.frames:
-            at, node = position(frame), member(effect, frame.graph)
-            new, new_at = self.successor(node), self.successor(at)
-            if new and new_at and node in self.old.before(at, frame.graph):
-                yield frame.graph, (node, new), (at, new_at)
-
-    def _doubt_short_cut(self, effect: str) -> None:
-        """A done effect lay ahead only in the next lap, and a new way leads to it in this one."""
-        for graph, (node, new), (at, new_at) in self._before_the_run(effect):
-            heads = {*self.old.before(node, graph)} & self.old.after(at)
-            new_heads = self._successors(heads)
-            was_direct = node in self.old.after(at, without=heads)
-            if new_heads and not was_direct and new in self.new.after(new_at, without=new_heads):
-                self.doubt(
-                    graph,
-                    f"effect '{effect}' is done, and a new way leads to '{new}' before its loop "
-                    "has come round. Let the run finish on its own version",
-                )
-
-    def _doubt_renaming(self, effect: str, ahead: set[str]) -> None:
-        """A done effect is gone, and a new one lies ahead."""
-        graph, known = parent(effect), self._successors(self.old.nodes)
-        fresh = (n for n in sorted(ahead - known) if self.new.nodes[n].kind == "effect")
-        new = next((name for name in fresh if not self.chain.generated(parent(name))), None)
-        if new is None or self.lead(effect).declared or self.old.nodes[effect].outer:
-            return
-        self.doubt(
-            graph,
-            f"effect '{effect}' is done and gone, and '{new}' lies ahead, which may be the same. "
-            f"Map it with nodes= in {self.chain.where('')}: to '{new}', or to None if it is not",
-        )
-
-    def doubt(self, graph: str, risk: str) -> None:
+    def refuse_or_warn(self, graph: str, risk: str) -> None:
         """Refuses a run for a risk. One on a graph of Perdure's own has always been let through."""
         if self.old.in_supersteps(graph) or self.new.in_supersteps(graph):
             raise Unmovable(risk)
         self.chain.warnings[risk] = None
-
-    def _namesake(self, effect: str, ahead: set[str]) -> str | None:
-        """Finds an effect that moved into or out of a block with no migration to say so."""
-        new = (n for n in sorted(ahead) if n not in self.old.nodes and leaf(n) == leaf(effect))
-        return next((name for name in new if self.new.nodes[name].kind == "effect"), None)
-
-    @cached_property
-    def _old_ahead(self) -> set[str]:
-        current = (node for frame in self.frames if (node := position(frame)) != END)
-        after = {name for node in current for name in self.old.after(node)}
-        return {name for node in after for name in self.old.within(node)}
 
 
 def member(node: str, graph: str) -> str:

@@ -7,12 +7,13 @@ from perdure_protocol.manifest import BLOCKS, END, Manifest, is_within, join, pa
 from perdure_protocol.position import Block, Frame, Visit, all_visits, decisions_counted_on
 from perdure_protocol.results import Moved
 from perdure_protocol.supersteps import APPROVAL, is_branch
-from perdure_strategies.migration import approvals, branches, catch_up_risks, lines
+from perdure_strategies.migration import approvals, branches, bypasses, catch_up_risks, lines
 from perdure_strategies.migration.blocks import Blocks, no_source
 from perdure_strategies.migration.chain import Chain, Converted, Seen, Unmovable
 from perdure_strategies.migration.landing import Landing
 from perdure_strategies.migration.missed_nodes import MissedNodes
 from perdure_strategies.migration.positions import Positions
+from perdure_strategies.migration.repeats import Repeats
 from perdure_strategies.migration.trail import Trail
 
 
@@ -181,6 +182,8 @@ class _Mover:
             for frame, name in (each for node in old.acted for each in lifted(node)):
                 if name not in frame.acted and self.new.acts(name):
                     frame.acted.append(name)
+                    frame.passed.setdefault(name, 1)
+        levels[0].frame.acted += missed.retiring()
         for level in levels:
             source = missed.frames[-1] if level is levels[-1] else level.old
             if source is not None:
@@ -220,10 +223,10 @@ class _Mover:
             if not finished_call:
                 later |= self._catch_up(level, missed)
                 later |= self.new.after(level.position) if level.position != END else set()
-        acted = [node for frame in missed.frames for node in frame.acted]
-        missed.refuse_repeats(acted, later | ({levels[-1].position} - {END}))
+        repeats = Repeats(missed)
+        repeats.refuse(later | ({levels[-1].position} - {END}))
         if (tip := lines.own_visit(missed.frames[-1])) and tip.acted:
-            missed.refuse_repeats([tip.node], later)
+            repeats.refuse(later, [tip.node])
 
     def _catch_up(self, level: lines.Level, missed: MissedNodes) -> set[str]:
         graph = level.frame.graph
@@ -257,14 +260,14 @@ class _Mover:
         for position in sorted(positions.here):
             positions.missed.warn_of_new_routers(detours, position)
         positions.save_plan(skipped, self.landing.save)
-        acted = [node for frame in positions.missed.frames for node in frame.acted]
-        positions.missed.refuse_repeats(acted, positions.ahead(detours))
+        Repeats(positions.missed).refuse(positions.ahead(detours))
         branches.refuse_out_of_step(positions.rehearsal(), level.old_graph, line)
         return set(detours)
 
     def _weigh(self, trail: Trail, detours: list[str], skipped: list[str]) -> None:
         self.note("did not take the route of", trail.left_out([*detours, *skipped]))
         catch_up_risks.weigh(trail, detours, skipped)
+        bypasses.weigh(trail)
 
     def _add_detours(
         self,

@@ -11,6 +11,7 @@ from functools import cached_property
 
 from perdure_protocol.manifest import END, START, EdgeSpec, Manifest, closure
 from perdure_protocol.supersteps import APPROVAL
+from perdure_strategies.migration.alternatives import Alternatives
 from perdure_strategies.migration.lines import Level
 from perdure_strategies.migration.missed_nodes import MissedNodes, member
 
@@ -20,16 +21,16 @@ class Fork:
     """A node that the run has passed, and the ways out of it."""
 
     name: str
-    been: set[str]
+    visited: set[str]
     """Where the run has been since, or stands."""
-    came: set[str]
+    left_by: set[str]
     """The old routes by which it last left."""
-    went: set[str]
-    """`been`, and the older nodes on which it is told to catch up."""
+    known: set[str]
+    """`visited`, and the older nodes on which it is told to catch up."""
     taken: set[str] | None
-    """The old routes that lead to `went`. None if that says nothing about the new ones."""
+    """The old routes that lead to `known`. None if that says nothing about the new ones."""
     ends: set[str]
-    """`went`, and each old route."""
+    """`known`, and each old route."""
     ways: dict[str, set[str]] = field(default_factory=dict)
     """Each node that an edge now leads to, with the `ends` that it comes out at."""
 
@@ -47,14 +48,18 @@ class Trail:
     def __init__(self, level: Level, missed: MissedNodes, here: set[str]) -> None:
         self.missed, self.here = missed, here
         self.graph, self._old_graph = level.frame.graph, level.old_graph
+        self._frame = level.frame
         self.order = [*level.frame.passed]
         """The nodes that the run has passed. The latest comes last."""
         self._forks: dict[str, Fork] = {}
+        self._alternatives = Alternatives(missed.new, self.graph, here)
 
     def is_untaken(self, node: str) -> bool:
         """Whether the run has gone around a node, by a route that is still there."""
         if node in self._passed:
             return False
+        if (done := self.in_place_of(node)) and self._leads_on([done], {node}):
+            return True
         if self._is_new_here(node):
             around = self._has_gone_around(node)
         else:  # It may have gained a way in, but it is where it was.
@@ -63,8 +68,42 @@ class Trail:
         return around and all(self._new.avoids({node}, at, self.graph) for at in self.here or [END])
 
     def left_out(self, detours: Iterable[str]) -> list[str]:
-        """The nodes under catch_up that come before the run's position, on another branch."""
-        return sorted((self._listed & self._way) - {*detours} - self._passed - self.here)
+        """The nodes under catch_up that lie on another branch."""
+        known = {*detours, *self._passed, *self.here}
+        routes = (
+            to for name in (START, *self._passed & self._members) for to in self.targets(name)
+        )
+        beside = closure(routes, self.targets, without=known) - self._new.reachable(
+            self.here - {END}
+        )
+        return sorted((self._listed & (self._way | beside)) - known)
+
+    def in_place_of(self, node: str) -> str | None:
+        """A done effect which no new run does together with an effect that `node` leads to."""
+        for done in self._acted:
+            instead = self._alternatives.of(done, among=self._alternatives.onward(node))
+            # If the run has been on both routes, their router chose several.
+            is_untrodden = node in instead and self._passed.isdisjoint(instead)
+            if is_untrodden and any(map(self._new.acts, instead)):
+                return done
+        return None
+
+    def has_other_routes(self, node: str) -> bool:
+        return self._old_routes(node) not in (None, {*self.targets(node)})
+
+    def is_cut_off_by(self, approval: str) -> bool:
+        """Whether the run was turned down there, and no such run comes to its position now."""
+        if self._in_supersteps or self._new.nodes[approval].kind != "approval":
+            return False
+        if (decision := self._frame.decision) and decision.node == approval:
+            outcomes: set[str | None] = {decision.outcome}
+        else:
+            left_by, edges = self._fork(approval).left_by, self.old_edges(approval) or ()
+            outcomes = {e.on for e in edges if self.missed.new_names.get(e.to) in left_by}
+        if not outcomes or not outcomes <= {"rejected", "expired"}:
+            return False
+        routes = (edge.to for edge in self._new.edges(approval) if edge.on in outcomes)
+        return not self._leads_on(routes, {approval})
 
     def came_round_by(self) -> list[str]:
         """The new nodes on the run's way from its last lap to this, if one is under catch_up."""
@@ -72,8 +111,9 @@ class Trail:
             return []
 
         def closes_the_lap(node: str) -> bool:
-            forks = (fork for fork, first in self.ways_in(node) if self._has_gone(fork, first))
-            return any(self._way & fork.went & self._comes_out_at(fork, node) for fork in forks)
+            ways_in = (way for way in self.ways_in(node) if not self.is_optional(*way))
+            forks = (fork for fork, first in ways_in if self._has_gone(fork, first))
+            return any(self._way & fork.known & self._comes_out_at(fork, node) for fork in forks)
 
         later = (node for node in self._new.in_order(self.graph) if node not in self._way)
         found = [node for node in later if self._is_new_here(node) and closes_the_lap(node)]
@@ -84,7 +124,7 @@ class Trail:
         forks = [fork for fork, _ in self.ways_in(catch_up)]
         names = {fork.name for fork in forks}
         place = max((i for i, name in enumerate(self.order) if name in names), default=-1)
-        earlier, came = {*self.order[: place + 1]}, {to for fork in forks for to in fork.came}
+        earlier, came = {*self.order[: place + 1]}, {to for fork in forks for to in fork.left_by}
 
         def leads_back(target: str) -> bool:
             """It is no short cut, as the run would then take its old route all over again."""
@@ -94,10 +134,10 @@ class Trail:
         return {
             name
             for name in {*self.order} & {*self.targets(catch_up)} - self.here
-            if (name in earlier or leads_back(name)) and self.is_one_choice(catch_up, name)
+            if (name in earlier or leads_back(name)) and self.has_way_around(catch_up, name)
         }
 
-    def is_one_choice(self, source: str, target: str) -> bool:
+    def has_way_around(self, source: str, target: str) -> bool:
         """Whether `source` also leads to the run's position without `target`."""
         return self._leads_on(self.targets(source), {source, target})
 
@@ -126,13 +166,17 @@ class Trail:
             return True
         # A guard that has taken the place of a route to an effect may send others this run's way.
         replaced = fork.ways[first] - fork.besides(first)
-        return bool(fork.ways[first] & fork.went) and not self.effect_beyond(fork, replaced)
+        return bool(fork.ways[first] & fork.known) and not self.effect_beyond(fork, replaced)
 
     def is_optional(self, fork: Fork, first: str) -> bool:
         """Whether a fork has a choice, and could send the run its old way without `first`."""
-        declined = (self._old_routes(fork.name) or set()) - fork.came
+        declined = (self._old_routes(fork.name) or set()) - fork.left_by
         others = closure(fork.ways.keys() - declined, self.targets, without={fork.name, first})
-        return not self.is_always_taken(fork.name, first) and fork.came <= others
+        return not self.is_always_taken(fork.name, first) and fork.left_by <= others
+
+    def has_gained_a_choice(self, fork: Fork, first: str) -> bool:
+        has_more = len(fork.ways) > len(self._old_routes(fork.name) or fork.ways)
+        return has_more and not self.is_always_taken(fork.name, first)
 
     def is_always_taken(self, source: str, target: str) -> bool:
         edges = self._new.edges_from(source, self.graph)
@@ -145,20 +189,21 @@ class Trail:
 
         def onward(name: str) -> Iterator[str]:
             edges = self._new.edges(name)
-            return (edge.to for edge in edges if fork.been.isdisjoint(edge.join or ()))
+            return (edge.to for edge in edges if fork.visited.isdisjoint(edge.join or ()))
 
-        beyond = closure(starts, onward, without={END, fork.name, *fork.been})
+        beyond = closure(starts, onward, without={END, fork.name, *fork.visited})
         return min(filter(self._new.acts, beyond), default=None)
 
     def _fork(self, name: str) -> Fork:
         if name not in self._forks:
-            been, had = self._been(name), self._old_routes(name) or set()
-            went = been | _and_their_approvals(n for n in self._listed if not self._is_new_here(n))
+            visited, had = self._visited(name), self._old_routes(name) or set()
+            older = (node for node in self._listed if not self._is_new_here(node))
+            known = visited | _and_their_approvals(older)
             # Only a router of supersteps can have led nowhere, and only if it was there.
             chose = any(edge.conditional for edge in self.old_edges(name) or ())
-            is_known = chose if self._in_supersteps else bool(went & had)
-            taken = went & had if is_known else None
-            fork = Fork(name, been, self._came(name, had), went, taken, {END, *went, *had})
+            is_known = chose if self._in_supersteps else bool(known & had)
+            taken = known & had if is_known else None
+            fork = Fork(name, visited, self._left_by(name, had), known, taken, {END, *known, *had})
             fork.ways = {to: self._comes_out_at(fork, to) for to in self.targets(name)}
             self._forks[name] = fork
         return self._forks[name]
@@ -169,12 +214,12 @@ class Trail:
 
         return closure([first], onward) & fork.ends
 
-    def _been(self, fork: str) -> set[str]:
+    def _visited(self, fork: str) -> set[str]:
         """Outside supersteps, a catch-up returns from a node that was passed in any lap."""
         passed = () if self._in_supersteps else self._passed
         return _and_their_approvals([*passed, *self._since(fork)])
 
-    def _came(self, fork: str, routes: set[str]) -> set[str]:
+    def _left_by(self, fork: str, routes: set[str]) -> set[str]:
         """A route does not count if an earlier one may have led to it."""
 
         def onward(node: str) -> Iterable[str]:
@@ -206,12 +251,21 @@ class Trail:
         return {START, *(member(node, self.graph) for node in self.missed.passed)}
 
     @cached_property
+    def _members(self) -> set[str]:
+        return {*self._new.members(self.graph)}
+
+    @cached_property
+    def _acted(self) -> list[str]:
+        acted = self.missed.successors(n for frame in self.missed.frames for n in frame.acted)
+        return sorted({member(n, self.graph) for n in acted} & self._passed & self._members)
+
+    @cached_property
     def _way(self) -> set[str]:
         return {name for at in self.here for name in (at, *self._new.before(at, self.graph))}
 
     @cached_property
     def _listed(self) -> set[str]:
-        return self.missed.chain.listed("catch_up") & {*self._new.members(self.graph)}
+        return self.missed.chain.listed("catch_up") & self._members
 
     def _is_new_here(self, node: str) -> bool:
         """It is new, or has been moved here from where the run has not been."""

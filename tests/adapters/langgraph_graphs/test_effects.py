@@ -2,6 +2,7 @@
 
 import json
 from operator import methodcaller
+from types import SimpleNamespace
 from typing import Annotated, Literal, TypedDict
 
 import pytest
@@ -335,6 +336,14 @@ async def test_a_drain_that_is_not_seen_in_the_code_blocks_the_run(
     strategy = from_langgraph("g", builder.compile(), effects=effects, asynchronous=asynchronous)
     assert "calls request_drain()" in await blocked(await harness.start(strategy, {}))
     assert paid == []
+
+
+async def test_a_method_of_that_name_on_another_object_is_let_be(harness):
+    drained = []
+    host = SimpleNamespace(request_drain=drained.append)
+    builder = graph_of({"a": lambda state: host.request_drain("web")}, "START a")
+    await (await harness.start(from_langgraph("g", builder.compile()), {})).result()
+    assert drained == ["web"]
 
 
 async def test_no_node_can_be_added_to_an_adapted_graph(harness):
