@@ -115,6 +115,8 @@ class Rule(Enum):
     """A link to a segment does not say how long the log was by then."""
     REPEATS_FORETOLD = auto()
     """A route that leaves an effect behind is not said to lead to it again."""
+    BYPASSES_BY_THE_LAP = auto()
+    """A catch-up that another one has gone around still runs, if a loop leads back to it."""
     FIXED_SIZES = auto()
     """Sizes are encoded lengths. See `job_size` and `ballots_size`."""
 

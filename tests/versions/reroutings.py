@@ -2,8 +2,8 @@
 
 import random
 import re
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from itertools import pairwise, product
 
 from perdure import END
 
@@ -18,6 +18,7 @@ class Rerouting:
     new: Edges
     stop: str
     """Where the run waits."""
+    must_catch_up: bool = False
 
     @classmethod
     def drawn(cls, title, draw):
@@ -32,6 +33,7 @@ class Rerouting:
         if draw.random() < 0.4:  # A loop, which no run takes.
             head, tail = sorted(draw.choices(names, k=2), key=names.index)
             old[tail].append(head)
+        stop = draw.choice(walk(old, "first"))
         new = {name: [*targets] for name, targets in old.items()}
         if len(names) > 2 and draw.random() < 0.3:
             one, other = draw.sample(names[1:], 2)
@@ -39,7 +41,12 @@ class Rerouting:
             new = {swap[name]: [swap[to] for to in new[name]] for name in names}
             names = [*new]
         for number in range(draw.randint(1, 2)):
-            source = draw.choice(names)
+            source, kind = draw.choice(names), draw.random()
+            if kind < 0.3 and source not in ("first", stop):
+                other = f"pay_other{number}" if kind < 0.18 else None
+                new = replaced(new, source, other, draw)
+                names = [name for name in names if name in new]
+                continue
             if draw.random() < 0.7:
                 names.insert(names.index(source) + 1, f"{draw.choice(['pay', 'n'])}_new{number}")
                 target = names[names.index(source) + 1]
@@ -50,7 +57,7 @@ class Rerouting:
             place = draw.randrange(len(new[source]) + 1)
             new[source][place : place + 1] = [target]
             new[source] = [*dict.fromkeys(new[source])]
-        return cls(title, old, reached(new), draw.choice(walk(old, "first")))
+        return cls(title, old, reached(new), stop)
 
     def pays(self, name):
         return name.startswith("pay") and name != self.stop
@@ -62,7 +69,8 @@ class Rerouting:
             (new := build(self.new, 2)).migration(from_version=1, catch_up=[*listed])
             [run] = (await harness.check(new)).runs
             if not (named := re.search(r"'(\w+)' now comes before", run.reason or "")):
-                return new if run.verdict == "migrates" and "warns" not in str(run.reason) else None
+                is_sure = run.verdict == "migrates" and "warns" not in str(run.reason)
+                return new if is_sure and (listed or not self.must_catch_up) else None
             assert named[1] not in listed, run.reason
             listed.append(named[1])
 
@@ -80,24 +88,42 @@ class Rerouting:
         due = {name for start in [*starts, self.stop] for name in walk(self.new, start)}
         assert status.version == 2
         assert status.status == "completed" or "leaves behind" in status.reason, status
-        assert len(paid) == len({*paid}), paid
-        assert {*paid} <= {*done, *walk(self.new, "first"), *due}, paid
+        assert len(paid) == len({*paid}), (self, paid)
+        assert {*paid} <= {*done, *walk(self.new, "first"), *due}, (self, paid)
+        for pair in product({*paid} & {*done}, {*paid} - {*done}):
+            assert go_together(self.old, *pair) or go_together(self.new, *pair), (self, pair)
 
 
 def reroutings(seed):
-    """About one in eight is refused or warned of. A test takes the first that is not."""
+    """A test takes the first that `check` lets through: for an odd seed, with a catch-up."""
     draw = random.Random(seed)
-    for number in range(20):
-        yield Rerouting.drawn(f"order{number}", draw)
+    for number in range(100):
+        yield replace(Rerouting.drawn(f"order{number}", draw), must_catch_up=seed % 2 == 1)
     raise AssertionError("check let no run through.")
+
+
+def replaced(edges, node, other, draw):
+    """Removes a node, or puts a router before it that may choose `other` in its place."""
+    router = f"router_{other}"
+    way = router if other else edges[node][0]
+    new = {n: [*dict.fromkeys(way if to == node else to for to in edges[n])] for n in edges}
+    if other:
+        return new | {router: draw.sample([node, other], 2), other: [edges[node][0]]}
+    return {name: new[name] for name in new if name != node}
+
+
+def go_together(edges, one, other):
+    """Whether some way passes both."""
+    known = one in edges and other in edges
+    return known and (other in reached(edges, one) or one in reached(edges, other))
 
 
 def walk(edges, name):
     return [] if name == END else [name, *walk(edges, edges[name][0])]
 
 
-def reached(edges):
-    found = ["first"]
+def reached(edges, start="first"):
+    found = [start]
     for name in found:
         found += [to for to in edges[name] if to != END and to not in found]
     return {name: edges[name] for name in edges if name in found}

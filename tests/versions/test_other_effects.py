@@ -62,6 +62,22 @@ async def test_a_guard_does_not_lead_a_paid_run_to_another_payment(harness, worl
     assert world.did == ["card", "method"]
 
 
+async def test_nor_if_a_loop_could_pass_both(harness, world):
+    again = ("card look", {"on": "error"})
+    run = await parked(harness, built(world, 1, "START look card! ask? END", again), {"big": True})
+    paths = "START look method card! ask? END", again, ("method bank! ask", BIG)
+    paths += (("bank look", {"on": "error"}),)
+    await moved(harness, built(world, 2, *paths, catch_up=["method", "bank"]))
+    assert "leaves behind the effect of card" in (await run.wait()).reason
+
+
+async def test_an_effect_at_the_exit_of_a_loop_is_no_alternative_to_one_inside(harness, world):
+    first = ("plan pay! plan", {"when": lambda state: "pay" not in state.trail})
+    run = await parked(harness, built(world, 1, "START plan ask? END", first))
+    await moved(harness, built(world, 2, "START plan tell! ask? END", first, catch_up=["tell"]))
+    assert (await finished(run))["trail"] == ["plan", "pay", "plan", "tell"]
+
+
 async def test_check_warns_if_the_run_can_only_catch_up_on_such_a_payment(harness, world):
     await parked(harness, built(world, 1, "START look card! ask? END"))
     paths = "START look card! END", ("look bank! ask? END", BIG)

@@ -243,3 +243,12 @@ async def test_check_names_a_listed_node_that_lies_beside_the_run(harness, world
     paths = "START look ask? pay! END", ("look manager? pay", BIG)
     new = built(world, 2, *paths, catch_up=["manager"])
     assert await reason(harness, new) == "did not take the route of manager"
+
+
+@pytest.mark.parametrize("big", [True, False])
+async def test_a_guard_in_a_loop_may_go_around_the_next_catch_up(harness, world, big):
+    again = ("ask draft", REJECTED)
+    run = await parked(harness, built(world, 1, "START draft ask? END", again), {"big": big})
+    paths = "START draft guard ask? END", again, ("guard freeze! ask", BIG)
+    await moved(harness, built(world, 2, *paths, catch_up=["guard", "freeze"]))
+    assert (await finished(run))["trail"] == ["draft", "guard", *["freeze"] * big]

@@ -1,38 +1,49 @@
-"""Finds the nodes of which a run passes one or the other, on its way to a position."""
+"""Finds the nodes that a run would have passed in place of one that it did."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import permutations
 
-from perdure_protocol.manifest import END, START, Manifest, closure
+from perdure_protocol.manifest import END, START, Manifest, closure, parent
 
 
 @dataclass
 class Alternatives:
     manifest: Manifest
-    graph: str
+    node: str
+    earlier: set[str]
+    """The nodes that the run passed before it, and not since."""
     positions: set[str]
-    _onward: dict[str, set[str]] = field(default_factory=dict)
 
-    def of(self, node: str, *, among: set[str]) -> set[str]:
-        """Those that never run with `node`, unless a router chooses several routes."""
-        apart = {name for name in among - self.onward(node) if node not in self.onward(name)}
-        return apart - self._beside(node) if apart else apart
+    def starting_at(self, first: str) -> set[str]:
+        """The nodes of a route that never runs in the node's lap, unless a router chooses both."""
+        if first in self._later:
+            return set()
+        graph = parent(self.node)
+        heads = {name for name in self.earlier if not self.manifest.avoids({name}, first, graph)}
+        route = self._onward(first, without=heads)
+        if self.node in route or first in self._beside:
+            return set()
+        return route - self._later - self._beside
 
-    def onward(self, node: str) -> set[str]:
-        """`node`, and those to which it may lead before a position."""
-        if node not in self._onward:
-            ends = {END, *self.positions}
-            self._onward[node] = closure([node], self.manifest.may_lead_to, without=ends)
-        return self._onward[node]
+    @cached_property
+    def _later(self) -> set[str]:
+        return self._onward(self.node, without=self.earlier)
 
-    def _beside(self, node: str) -> set[str]:
+    def _onward(self, first: str, *, without: set[str]) -> set[str]:
+        return closure([first], self.manifest.may_lead_to, without={END, *self.positions, *without})
+
+    @cached_property
+    def _beside(self) -> set[str]:
         """In supersteps, a plain edge is taken together with any other out of the same node."""
-        found = set[str]()
-        if not self.manifest.in_supersteps(self.graph):
-            return found
-        for source in (START, *self.manifest.members(self.graph)):
-            edges = self.manifest.edges_from(source, self.graph)
-            for own in (edge for edge in edges if node in self.onward(edge.to)):
-                for other in edges:
-                    if other is not own and not (other.conditional and own.conditional):
-                        found |= self.onward(other.to)
+        graph, found = parent(self.node), set[str]()
+        sources = [START, *self.manifest.members(graph)]
+        for source in sources if self.manifest.in_supersteps(graph) else ():
+            edges = self.manifest.edges_from(source, graph)
+            if len(edges) < 2 or all(edge.conditional for edge in edges):
+                continue
+            ways = [(edge, self._onward(edge.to, without={source})) for edge in edges]
+            for (own, way), (other, beside) in permutations(ways, 2):
+                if self.node in way and not (own.conditional and other.conditional):
+                    found |= beside
         return found

@@ -52,7 +52,6 @@ class Trail:
         self.order = [*level.frame.passed]
         """The nodes that the run has passed. The latest comes last."""
         self._forks: dict[str, Fork] = {}
-        self._alternatives = Alternatives(missed.new, self.graph, here)
 
     def is_untaken(self, node: str) -> bool:
         """Whether the run has gone around a node, by a route that is still there."""
@@ -80,12 +79,11 @@ class Trail:
 
     def in_place_of(self, node: str) -> str | None:
         """A done effect which no new run does together with an effect that `node` leads to."""
-        for done in self._acted:
-            instead = self._alternatives.of(done, among=self._alternatives.onward(node))
+        for alternatives in self._alternatives:
+            instead = alternatives.starting_at(node)
             # If the run has been on both routes, their router chose several.
-            is_untrodden = node in instead and self._passed.isdisjoint(instead)
-            if is_untrodden and any(map(self._new.acts, instead)):
-                return done
+            if self._passed.isdisjoint(instead) and any(map(self._new.acts, instead)):
+                return alternatives.node
         return None
 
     def has_other_routes(self, node: str) -> bool:
@@ -255,9 +253,14 @@ class Trail:
         return {*self._new.members(self.graph)}
 
     @cached_property
-    def _acted(self) -> list[str]:
+    def _alternatives(self) -> list[Alternatives]:
+        """To each effect that the run has done."""
         acted = self.missed.successors(n for frame in self.missed.frames for n in frame.acted)
-        return sorted({member(n, self.graph) for n in acted} & self._passed & self._members)
+        done = sorted({member(n, self.graph) for n in acted} & self._passed & self._members)
+        return [
+            Alternatives(self._new, node, {*self.order} - {node, *self._since(node)}, self.here)
+            for node in done
+        ]
 
     @cached_property
     def _way(self) -> set[str]:

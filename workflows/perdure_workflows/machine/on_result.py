@@ -374,7 +374,10 @@ def _return(turn: Turn, loc: Location, result: Stepped, route: str | None) -> No
         frame.stack = [v for v in frame.stack if not (v.detour and v.node in result.bypassed)]
     else:
         stays = result.next in current | (frame.passed.keys() - {*(detour.new_routes or ())})
-        bypassed = manifest.after(detour.node) - manifest.reachable([result.next])
+        by_lap = Rule.BYPASSES_BY_THE_LAP.applies(turn.run)
+        ends = [detour.node, *(v.node for v in frame.stack if not v.detour)] if by_lap else []
+        onward = manifest.reachable([result.next], without=ends)
+        bypassed = manifest.after(detour.node, without=ends) - onward
         if stays:
             frame.stack = [v for v in frame.stack if not (v.detour and v.node in bypassed)]
     if stays:
