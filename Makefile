@@ -15,7 +15,8 @@ demo: .venv/.core
 
 # The tests start hundreds of processes, which should not each compile the source anew.
 test: .venv/.dev
-	@$(BIN)/python -m compileall -q perdure activities protocol store strategies worker workflows
+	@$(BIN)/python -m compileall -q perdure activities protocol store strategies worker workflows \
+		benchmarks tests
 	$(PYTEST) -n 5 --dist worksteal
 
 # The console. Needs Chromium, on PATH or in PERDURE_TEST_CHROMIUM.

@@ -30,12 +30,14 @@ SETTINGS = (
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
-    """The tests import several frameworks, whose objects the collector need not look at."""
+    """The tests import several frameworks, whose objects the collector need not look at. By
+    default it would also take a twentieth of their time."""
     gc.disable()
     try:
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(20_000)
         gc.enable()
 
 
