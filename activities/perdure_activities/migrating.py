@@ -67,6 +67,7 @@ async def move(
     root: Frame | None,
     *,
     owed: Iterable[str],
+    kept: Iterable[str],
     inbox: Iterable[Queued],
     states: States,
     timeout: float,
@@ -82,7 +83,7 @@ async def move(
     def run() -> Moved:
         chain, moved = Chain(old.versions, program), Moved(manifest=program.manifest, root=root)
         if not program.matches(old):
-            moved = migrate(old, chain, root, owed=owed, load=states.loaded, save=save)
+            moved = migrate(old, chain, root, owed=owed, kept=kept, load=states.loaded, save=save)
         held = Held(old, chain, states.loaded)
         if root and program.matches(old):
             held.check_states(root)

@@ -58,7 +58,9 @@ async def bind(work: RunWork, task: jobs.Bind) -> Result:
 
 async def migrate_run(work: RunWork, task: jobs.Migrate) -> Result:
     try:
-        moved = await _move(work, task.manifest, task.root, task.owed, goes_on=bool(task.root))
+        moved = await _move(
+            work, task.manifest, task.root, task.owed, task.kept, goes_on=bool(task.root)
+        )
         return results.Done() if work.program.matches(task.manifest) else moved
     except Unmovable as error:
         work.states.discard()
@@ -69,7 +71,13 @@ async def migrate_run(work: RunWork, task: jobs.Migrate) -> Result:
 
 
 async def _move(
-    work: RunWork, old: Manifest, root: Frame | None, owed: Iterable[str], *, goes_on: bool = False
+    work: RunWork,
+    old: Manifest,
+    root: Frame | None,
+    owed: Iterable[str],
+    kept: Iterable[str] = (),
+    *,
+    goes_on: bool = False,
 ) -> Moved:
     """With `goes_on`, the run is on `old` now and will read its inbox, so that is checked too."""
     if work.program.matches(old) and not work.program.retypes(old):
@@ -80,6 +88,7 @@ async def _move(
         work.program,
         root,
         owed=owed,
+        kept=kept,
         inbox=await work.attempt.inbox() if receives else [],
         states=work.states,
         timeout=work.services.migration_timeout,
@@ -100,7 +109,8 @@ async def plan(work: RunWork, task: jobs.Plan) -> Result:
             _go_by_own_undos(work.manifest, planned, unwinding=task.order is None)
         owed = {effect.node for effect in planned.undo}
         renamed = await _move(work, found.manifest, None, owed, goes_on=bool(task.order))
-        moved = await _move(work, then.manifest, then.root, ())
+        kept = [renamed.renames.get(effect.node) or effect.node for effect in planned.keep]
+        moved = await _move(work, then.manifest, then.root, (), kept)
         moved.renames = renamed.renames
         # A migration validates the whole state, and with it what a fork had set.
         forked = planned.unvalidated if work.program.matches(then.manifest) else None

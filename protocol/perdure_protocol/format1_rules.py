@@ -114,9 +114,13 @@ class Rule(Enum):
     LOG_LENGTHS = auto()
     """A link to a segment does not say how long the log was by then."""
     REPEATS_FORETOLD = auto()
-    """A route that leaves an effect behind is not said to lead to it again."""
+    """A route that leaves an effect behind is not said to lead to it again, or to another."""
     BYPASSES_BY_THE_LAP = auto()
     """A catch-up that another one has gone around still runs, if a loop leads back to it."""
+    SETTLED_EFFECTS_NOT_LEFT = auto()
+    """A catch-up's route is said to leave an effect behind that was found not to have happened."""
+    KEPT_EFFECTS_WEIGHED = auto()
+    """A migration is not told of the effects that a rollback has kept."""
     FIXED_SIZES = auto()
     """Sizes are encoded lengths. See `job_size` and `ballots_size`."""
 

@@ -157,6 +157,8 @@ class Migrate(Variant, tag="Migrate"):
     root: Frame | None = None
     owed: list[str] = []
     """The effect nodes whose undo may still be needed."""
+    kept: list[str] = []
+    """Those whose outcome a rollback has kept."""
     target: tuple[int, str] | None = None
     """The version and fingerprint that `perdure migrate` aims at."""
 

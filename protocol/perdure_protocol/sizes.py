@@ -49,7 +49,7 @@ _COUNTED: dict[type, tuple[int, str]] = {
     jobs.Join: (50, "source results error"),
     jobs.Interrupt: (100, "at back"),
     jobs.Bind: (50, "input versions"),
-    jobs.Migrate: (100, "manifest root owed"),
+    jobs.Migrate: (100, "manifest root owed kept"),
     jobs.Plan: (50, "order"),
     jobs.RollbackOrder: (50, "set keep repeat"),
     jobs.Validate: (50, "before state"),

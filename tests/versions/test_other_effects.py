@@ -2,6 +2,7 @@
 
 import pytest
 
+from perdure import END
 from tests.versions.building import BIG, REJECTED, built, shared
 from tests.versions.driving import finished, moved, parked, reason, refusal
 
@@ -58,7 +59,8 @@ async def test_a_guard_does_not_lead_a_paid_run_to_another_payment(harness, worl
     paths = "START method card! ask? END", (f"method {way} ask", BIG)
     catch_up = ["method", *(way.rstrip("!").split() if listed else ())]
     await moved(harness, built(world, 2, *paths, catch_up=catch_up))
-    assert "leaves behind the effect of card" in (await run.wait()).reason
+    told = (await run.wait()).reason
+    assert "leaves behind the effect of card" in told and "may then do 'bank' as well" in told
     assert world.did == ["card", "method"]
 
 
@@ -119,10 +121,10 @@ async def test_so_is_one_inside_a_subgraph_that_the_run_has_left(harness, world)
     assert "'desk/pay' is done" in await refusal(harness, world.graph(3, "ask?", desk(3, "pay!")))
 
 
-async def test_check_warns_of_one_that_is_restored_before_the_run_has_moved(harness, world):
+async def test_check_warns_of_one_that_is_mapped_to_none_and_still_there(harness, world):
     await parked(harness, built(world, 1, "START pay! ask? END"))
-    new = built(world, 3, "START ask? pay! END", nodes={"pay": None})
-    assert "mapped to None, and one of that name lies ahead" in await reason(harness, new)
+    new = built(world, 2, "START ask? pay! END", nodes={"pay": None})
+    assert "mapped to None, and 'pay' lies ahead" in await reason(harness, new)
 
 
 @pytest.mark.parametrize("head", ["plan", "route"])
@@ -131,3 +133,124 @@ async def test_a_short_cut_to_a_done_effect_counts_under_a_new_head(harness, wor
     paths = f"START {head} pay! {head}", (f"{head} ask? pay", BIG), ("pay END", BIG)
     new = built(world, 2, *paths, skip=[head])
     assert "a new way leads to 'pay'" in await reason(harness, new)
+
+
+@pytest.mark.parametrize("step", ["legal?", "register!"])
+async def test_a_node_before_a_loop_is_no_alternative_to_an_effect_of_its_last_lap(
+    harness, world, step
+):
+    loop = "draft ask? pay! END", ("pay draft", {"when": lambda state: len(state.trail) < 3})
+    run = await parked(harness, built(world, 1, *loop, "START draft"))
+    await run.approve()
+    await run.wait()
+    paths = *loop, f"START {step} book! draft"
+    assert "now comes before its position" in await refusal(harness, built(world, 2, *paths))
+    new = built(world, 2, *paths, catch_up=[step[:-1]], skip=["book"])
+    assert await reason(harness, new) == f"catches up on {step[:-1]}; skips book"
+
+
+async def test_a_rejected_run_does_not_catch_up_on_the_payment(harness, world):
+    await turned_down(harness, world)
+    new = built(world, 2, "START ask? pay! call? END", ("ask END", REJECTED), catch_up=["pay"])
+    assert "it was turned down at 'ask'" in await refusal(harness, new)
+
+
+async def test_one_that_was_sent_back_before_the_approval_goes_on(harness, world):
+    run = await parked(harness, built(world, 1, "START draft? ask? END", ("ask draft", REJECTED)))
+    await run.approve()
+    await run.reject((await run.wait()).approvals[0].id)
+    assert (await run.wait()).at == ["draft"]
+    new = built(world, 2, "START draft? tell! ask? END", ("ask END", REJECTED))
+    assert await reason(harness, new) == ""
+
+
+@pytest.mark.parametrize("on", ["rejected", "error"])
+async def test_a_new_way_out_on_failure_puts_no_effect_in_question(harness, world, on):
+    run = await parked(harness, built(world, 1, "START ask? sign? END"))
+    await run.approve()
+    await run.wait()
+    paths = "START ask? book! sign? END", ("ask END", {"on": on})
+    assert await reason(harness, built(world, 2, *paths, catch_up=["book"])) == "catches up on book"
+
+
+async def test_an_error_handler_is_not_an_effect_that_it_went_around(harness, world):
+    alert = ("pay alert! END", {"on": "error"})
+    await parked(harness, built(world, 1, "START pay! ask? END", alert))
+    paths = "START log pay! ask? ship! END", alert, ("ship alert", {"on": "error"})
+    assert await reason(harness, built(world, 2, *paths, skip=["log"])) == "skips log"
+
+
+@pytest.mark.parametrize("dropped", [False, True])
+async def test_a_removed_effect_may_come_back_under_another_name(harness, world, dropped):
+    await parked(harness, built(world, 1, "START pay! ask? END"))
+    await moved(harness, built(world, 2, "START ask? END"))
+    new = built(world, 3, "START ask? refund! END")
+    new.migration(from_version=1, nodes={"pay": None} if dropped else {})
+    assert ("'pay' is done and gone" in await reason(harness, new)) != dropped
+    mapped = built(world, 3, "START ask? refund! END", since=2, nodes={"pay": "refund"})
+    assert "would do it again as 'refund'" in await refusal(harness, mapped)
+
+
+async def test_a_dropped_branch_is_still_done(harness, world):
+    def both(*steps):
+        return lambda graph: graph.parallel("both", *(world.add(graph, step) for step in steps))
+
+    def dropped(*later):
+        new = world.graph(2, both("ask?", "look"), *later)
+        new.migration(from_version=1, nodes={"both/pay": None})
+        return new
+
+    await parked(harness, world.graph(1, both("pay!", "ask?", "look")))
+    assert "mapped to None, and 'pay' lies ahead" in await reason(harness, dropped("pay!"))
+    await moved(harness, dropped())
+    restored = world.graph(3, both("pay!", "ask?", "look"))
+    assert "effect 'both/pay' is done" in await refusal(harness, restored)
+
+
+PAID = "START ask? pay! close? END"
+RENAMED = "START ask? refund! close? END"
+
+
+async def paid(harness, world):
+    run = await parked(harness, built(world, 1, PAID))
+    await run.approve()
+    await run.wait()
+    return run
+
+
+async def test_no_new_effect_takes_the_place_of_a_kept_one(harness, world):
+    run = await paid(harness, world)
+    await run.rollback(0, keep=["pay"])
+    await run.wait()
+    other = built(world, 2, PAID, ("ask bank! close", BIG))
+    assert "keeps effect 'pay', and 'bank' may act in its place" in await reason(harness, other)
+    assert await reason(harness, built(world, 2, "START ask? pay! tell! close? END")) == ""
+    harness.deploy(built(world, 2, RENAMED))
+    await run.approve()
+    assert "a rollback keeps effect 'pay'" in (await run.wait()).reason
+    await moved(harness, built(world, 2, RENAMED, nodes={"pay": "refund"}))
+    await finished(run)
+    assert world.did == ["pay"]
+
+
+async def test_a_rollback_does_not_keep_an_effect_whose_new_name_is_unknown(harness, world):
+    run = await paid(harness, world)
+    await moved(harness, built(world, 2, RENAMED, skip=["refund"]))
+    verdict = await run.rollback(0, keep=["pay"])
+    assert verdict.outcome == "refused" and "'refund' may act in its place" in verdict.reason
+
+
+async def test_a_route_leaves_no_effect_behind_that_did_not_happen(harness, world):
+    def graph(version, *paths, **migration):
+        made = built(world, version, *paths, **migration)
+        made.effect(name="pay")(lambda state: 1 / 0)
+        made.chain("look" if version == 1 else "guard", "pay", END)
+        return made
+
+    run = await harness.start(graph(1, "START look"), {"big": True})
+    assert (await run.wait()).status == "blocked"
+    paths = "START look ask? guard", ("guard END", BIG)
+    await moved(harness, graph(2, *paths, catch_up=["ask", "guard"]))
+    run = harness.run(run.id)
+    await run.resolve(done=False)
+    assert (await finished(run))["trail"] == ["look", "guard"]

@@ -1,49 +1,67 @@
-"""Finds the nodes that a run would have passed in place of one that it did."""
+"""Finds the routes of a graph on which a run would do another effect in place of a given one."""
 
+from collections import deque
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import permutations
 
-from perdure_protocol.manifest import END, START, Manifest, closure, parent
+from perdure_protocol.manifest import END, START, Manifest, closure
 
 
 @dataclass
 class Alternatives:
+    """Covers one graph, whatever the run."""
+
     manifest: Manifest
-    node: str
-    earlier: set[str]
-    """The nodes that the run passed before it, and not since."""
-    positions: set[str]
+    graph: str
 
-    def starting_at(self, first: str) -> set[str]:
-        """The nodes of a route that never runs in the node's lap, unless a router chooses both."""
-        if first in self._later:
+    def __post_init__(self) -> None:
+        self._lap, self._beside = cache(self._find_lap), cache(self._find_beside)
+
+    def route(
+        self, first: str, effect: str, *, earlier: Iterable[str] = (), ends: Collection[str] = ()
+    ) -> set[str]:
+        """The nodes from `first` to `ends` that never run in a lap with `effect`, unless a router
+        chooses both. A way from `effect` through an `earlier` node is another lap."""
+        is_parallel = bool(self.graph) and self.manifest.nodes[self.graph].kind == "parallel"
+        if is_parallel or effect in self._lap(first):
             return set()
-        graph = parent(self.node)
-        heads = {name for name in self.earlier if not self.manifest.avoids({name}, first, graph)}
-        route = self._onward(first, without=heads)
-        if self.node in route or first in self._beside:
+        together = self._onward(effect, {*earlier, *ends}) | self._beside(effect)
+        if first in together:
             return set()
-        return route - self._later - self._beside
+        return (self._onward(first, ends) & self._lap(first)) - together
 
-    @cached_property
-    def _later(self) -> set[str]:
-        return self._onward(self.node, without=self.earlier)
+    def _find_lap(self, first: str) -> set[str]:
+        """`first`, and the nodes to which it may lead before a run could come to it anew."""
+        return self._onward(first, self._dominators[first] - {first})
 
-    def _onward(self, first: str, *, without: set[str]) -> set[str]:
-        return closure([first], self.manifest.may_lead_to, without={END, *self.positions, *without})
+    def _onward(self, first: str, without: Iterable[str]) -> set[str]:
+        return closure([first], self.manifest.may_lead_to, without={END, *without})
 
-    @cached_property
-    def _beside(self) -> set[str]:
+    def _find_beside(self, node: str) -> set[str]:
         """In supersteps, a plain edge is taken together with any other out of the same node."""
-        graph, found = parent(self.node), set[str]()
-        sources = [START, *self.manifest.members(graph)]
-        for source in sources if self.manifest.in_supersteps(graph) else ():
-            edges = self.manifest.edges_from(source, graph)
+        found = set[str]()
+        for source in self._dominators if self.manifest.in_supersteps(self.graph) else ():
+            edges = self.manifest.edges_from(source, self.graph)
             if len(edges) < 2 or all(edge.conditional for edge in edges):
                 continue
-            ways = [(edge, self._onward(edge.to, without={source})) for edge in edges]
+            ways = [(edge, self._onward(edge.to, {source})) for edge in edges]
             for (own, way), (other, beside) in permutations(ways, 2):
-                if self.node in way and not (own.conditional and other.conditional):
+                if node in way and not (own.conditional and other.conditional):
                     found |= beside
         return found
+
+    @cached_property
+    def _dominators(self) -> dict[str, set[str]]:
+        """For each node, those that every declared way to it passes."""
+        found = {START: {START}}
+        pending = deque([START])
+        while pending:
+            source = pending.popleft()
+            for name in {edge.to for edge in self.manifest.edges_from(source, self.graph)} - {END}:
+                way = found[source] | {name}
+                if name not in found or not found[name] <= way:
+                    found[name] = found.get(name, way) & way
+                    pending.append(name)
+        return {name: {name} for name in self.manifest.members(self.graph)} | found

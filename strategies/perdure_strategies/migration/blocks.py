@@ -231,7 +231,8 @@ class Blocks:
             elif name is not None:
                 raise Unmovable(
                     f"the work of branch '{branch}' would be lost. Map it with nodes= in "
-                    f"{self.chain.where(node)}: to a branch of its own, or to None"
+                    f"{self.chain.where(node)}: to a branch of its own, or to None if no other "
+                    "node now does that work"
                 )
             else:
                 for loc in all_visits(old.frames.get(index)):

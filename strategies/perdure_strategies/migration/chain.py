@@ -16,6 +16,7 @@ from perdure_strategies.graph import nodes
 from perdure_strategies.graph.checks import accepts
 from perdure_strategies.graph.nodes import Function, Migration
 from perdure_strategies.graph.program import Program
+from perdure_strategies.migration.alternatives import Alternatives
 from perdure_strategies.migration.conversions import Conversion
 from perdure_strategies.migration.meaning import Harm, Shift, shifts
 from perdure_strategies.migration.plans import PlanMove, retyped_fields
@@ -65,6 +66,11 @@ class Chain:
     def steps(self) -> dict[str, list[Migration]]:
         """The migrations to apply, by graph. A version with no migration changes nothing."""
         return {graph: self._steps(graph) for graph in self.program.graphs}
+
+    @cached_property
+    def alternatives(self) -> dict[str, Alternatives]:
+        """By graph. They are kept here, as a forecast asks at each position."""
+        return {graph: Alternatives(self.program.manifest, graph) for graph in self.program.graphs}
 
     def _steps(self, graph: str) -> list[Migration]:
         if not self._versioned(graph):
@@ -150,9 +156,16 @@ class Chain:
 
     def skipped_earlier(self, graph: str) -> set[str]:
         """The nodes under `skip` in the migrations that a run has been through, or began after."""
+        return {join(graph, name) for each in self._earlier(graph) for name in each.skip}
+
+    def dropped_earlier(self) -> set[str]:
+        """The nodes that those migrations map to None."""
+        steps = ((graph, each) for graph in self.steps for each in self._earlier(graph))
+        return {join(g, name) for g, each in steps for name, to in each.nodes.items() if to is None}
+
+    def _earlier(self, graph: str) -> list[Migration]:
         declared = self.program.graphs[graph]._migrations
-        earlier = (each for each in declared if each not in self.steps[graph])
-        return {join(graph, name) for migration in earlier for name in migration.skip}
+        return [each for each in declared if each not in self.steps[graph]]
 
     def asks_again(self, approval: str) -> bool:
         return any(is_within(approval, name) for name in self.listed("ask_again"))

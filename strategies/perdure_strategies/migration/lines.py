@@ -71,6 +71,14 @@ def child(visit: Visit, block: Block, index: int, manifest: Manifest) -> Frame:
     return frame
 
 
+def acted_beside(frame: Frame, manifest: Manifest) -> list[str]:
+    """The nodes that have done an effect in the branches of a frame's parallel block."""
+    visit = own_visit(frame)
+    if not (visit and (block := visit.block) and block.kind == "parallel"):
+        return []
+    return [n for index in range(block.started) for n in child(visit, block, index, manifest).acted]
+
+
 def has_begun(visit: Visit) -> bool:
     """Whether an effect was done, or may have been, by a visit or inside it."""
     inside = (each for f in visit.block.frames.values() for each in f.stack) if visit.block else ()

@@ -39,16 +39,13 @@ class MissedNodes:
         return name if declared or self.new.nodes[name].kind == self.old.nodes[node].kind else None
 
     @cached_property
+    def acted(self) -> list[str]:
+        return [node for frame in self.frames for node in frame.acted]
+
+    @cached_property
     def retired(self) -> list[str]:
         """The done effects that an earlier version removed. This one may bring them back."""
-        return [node for frame in self.frames for node in frame.acted if node not in self.old.nodes]
-
-    def retiring(self) -> list[str]:
-        """The done effects that the new graph lacks. Those of a loop were meant to come again."""
-        acted = (node for frame in self.frames for node in frame.acted if node in self.old.nodes)
-        once = (n for node in acted for n in self.old.effects(node) if not self.old.is_in_a_loop(n))
-        names = (self.lead(node).name or node for node in (*self.retired, *once))
-        return [*dict.fromkeys(name for name in names if name not in {END, *self.new.nodes})]
+        return [node for node in self.acted if node not in self.old.nodes]
 
     @cached_property
     def new_names(self) -> dict[str, str]:

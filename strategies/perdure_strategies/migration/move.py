@@ -7,7 +7,14 @@ from perdure_protocol.manifest import BLOCKS, END, Manifest, is_within, join, pa
 from perdure_protocol.position import Block, Frame, Visit, all_visits, decisions_counted_on
 from perdure_protocol.results import Moved
 from perdure_protocol.supersteps import APPROVAL, is_branch
-from perdure_strategies.migration import approvals, branches, bypasses, catch_up_risks, lines
+from perdure_strategies.migration import (
+    approvals,
+    branches,
+    bypasses,
+    catch_up_risks,
+    kept_effects,
+    lines,
+)
 from perdure_strategies.migration.blocks import Blocks, no_source
 from perdure_strategies.migration.chain import Chain, Converted, Seen, Unmovable
 from perdure_strategies.migration.landing import Landing
@@ -23,6 +30,7 @@ def migrate(
     root: Frame | None,
     *,
     owed: Iterable[str],
+    kept: Iterable[str] = (),
     load: lines.Load,
     save: lines.Save,
 ) -> Moved:
@@ -36,6 +44,7 @@ def migrate(
             "Roll the run back to that node"
         )
     seen = top.scope.seen if top else {}
+    kept_effects.weigh(MissedNodes(old, chain, [], seen), kept)
     names = {node: _ledger_name(chain, node, seen) for node in old.nodes}
     names |= {node: _undoer(old, chain, node, seen) for node in owed}
     return Moved(
@@ -183,7 +192,8 @@ class _Mover:
                 if name not in frame.acted and self.new.acts(name):
                     frame.acted.append(name)
                     frame.passed.setdefault(name, 1)
-        levels[0].frame.acted += missed.retiring()
+        beside = lines.acted_beside(missed.frames[-1], self.old)
+        levels[0].frame.acted += Repeats(missed).to_remember([*missed.acted, *beside])
         for level in levels:
             source = missed.frames[-1] if level is levels[-1] else level.old
             if source is not None:
@@ -224,9 +234,9 @@ class _Mover:
                 later |= self._catch_up(level, missed)
                 later |= self.new.after(level.position) if level.position != END else set()
         repeats = Repeats(missed)
-        repeats.refuse(later | ({levels[-1].position} - {END}))
+        repeats.weigh(missed.acted, later | ({levels[-1].position} - {END}))
         if (tip := lines.own_visit(missed.frames[-1])) and tip.acted:
-            repeats.refuse(later, [tip.node])
+            repeats.weigh([tip.node], later)
 
     def _catch_up(self, level: lines.Level, missed: MissedNodes) -> set[str]:
         graph = level.frame.graph
@@ -260,14 +270,16 @@ class _Mover:
         for position in sorted(positions.here):
             positions.missed.warn_of_new_routers(detours, position)
         positions.save_plan(skipped, self.landing.save)
-        Repeats(positions.missed).refuse(positions.ahead(detours))
+        repeats, gone = Repeats(positions.missed), positions.done_and_gone()
+        repeats.weigh([*positions.missed.acted, *gone], positions.ahead(detours))
+        level.frame.acted += (n for n in repeats.to_remember(gone) if n not in level.frame.acted)
         branches.refuse_out_of_step(positions.rehearsal(), level.old_graph, line)
         return set(detours)
 
     def _weigh(self, trail: Trail, detours: list[str], skipped: list[str]) -> None:
         self.note("did not take the route of", trail.left_out([*detours, *skipped]))
+        bypasses.weigh(trail, detours)
         catch_up_risks.weigh(trail, detours, skipped)
-        bypasses.weigh(trail)
 
     def _add_detours(
         self,

@@ -55,13 +55,14 @@ class PlanMove:
             return None
         return (name or "").removeprefix(join(graph, "")).partition("/")[0]
 
-    def _due(self, old: str) -> str | None:
+    def _due(self, old: str, *, has_run: bool = False) -> str | None:
         """None if a migration has removed the node."""
         path = join(self._old_graph, old)
         if (name := self.name(old)) is None and self.rename(path) not in (None, END):
             raise InvalidValue(
-                f"it has yet to run '{path}', and version {self.new.manifest.version} has no such "
-                f"node there. Map it with nodes= in {self.where}"
+                f"it has {'just' if has_run else 'yet to'} run '{path}', and version "
+                f"{self.new.manifest.version} has no such node there. Map it with nodes= in "
+                f"{self.where}"
             )
         return name
 
@@ -75,7 +76,7 @@ class PlanMove:
     def _tasks(self, tasks: Iterable[Task]) -> list[Task]:
         moved = []
         for task in tasks:
-            if (name := self._due(task.node)) is not None:
+            if (name := self._due(task.node, has_run=task.writes is not None)) is not None:
                 moved.append(self._as(task, name))
             elif task.writes is not None:  # It has run, so its writes stand.
                 moved.append(self._as(task, task.node))

@@ -268,6 +268,12 @@ class Positions:
         begun = (visit.node for f in frames for visit in f.stack if lines.has_begun(visit))
         return [*(node for frame in frames for node in frame.acted), *begun]
 
+    def done_and_gone(self) -> list[str]:
+        """The effects that have ended in this superstep, and that the new graph lacks."""
+        old_graph = self._level.old_graph or ""
+        gone = (t.node for t in self._finished if join(self._graph, t.node) not in self._new.nodes)
+        return [*filter(self._old.acts, (join(old_graph, name) for name in gone))]
+
     def save_plan(self, skipped: list[str], save: lines.Save) -> None:
         """Call it once the frame has its catch-ups."""
         frame, plan = self._level.frame, self._plan

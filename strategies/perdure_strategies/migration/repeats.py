@@ -17,18 +17,16 @@ class Repeats:
 
     def __init__(self, missed: MissedNodes) -> None:
         self._missed, self._old, self._new = missed, missed.old, missed.new
-        self._where = missed.chain.where("")
+        self._graph, self._where = missed.frames[-1].graph, missed.chain.where("")
 
-    def refuse(self, to_run: Iterable[str], acted: Iterable[str] | None = None) -> None:
+    def weigh(self, acted: Iterable[str], to_run: Iterable[str]) -> None:
         """Raises Unmovable if a done effect lies ahead in the new graph, but not in the old.
-        By default that covers the nodes that the frames have passed."""
-        if acted is None:
-            acted = [node for frame in self._missed.frames for node in frame.acted]
+        Warns if another one there may be the same."""
         done = [n for node in acted for n in self._effects(node)]
         ahead = {name for node in to_run for name in self._new.within(node)} if done else set()
         for effect in done:
             if self._missed.lead(effect).name is None:
-                self._warn_if_back(effect, ahead)
+                self._weigh_namesake(effect, ahead)
             elif self._was_ahead(effect):
                 self._weigh_short_cut(effect)
             elif (new := self._missed.successor(effect) or self._namesake(effect, ahead)) in ahead:
@@ -36,20 +34,29 @@ class Repeats:
                     f"effect '{effect}' is done, and the new graph would do it again as '{new}'. "
                     f"Map the run's position past it with nodes= in {self._where}"
                 )
-            elif new is None and effect in self._old.nodes:
+            elif new is None:
                 self._weigh_renaming(effect, ahead)
+
+    def to_remember(self, acted: Iterable[str]) -> list[str]:
+        """The done effects that the new graph lacks. Those of a loop were meant to come again."""
+        done = (n for node in acted for n in self._effects(node))
+        once = (n for n in done if n not in self._old.nodes or not self._old.is_in_a_loop(n))
+        names = ((node, self._missed.lead(node).name) for node in once)
+        gone = (node if name in (None, END) else name or node for node, name in names)
+        return [*dict.fromkeys(name for name in gone if name not in self._new.nodes)]
 
     def _effects(self, node: str) -> list[str]:
         return self._old.effects(node) if node in self._old.nodes else [node]
 
-    def _warn_if_back(self, effect: str, ahead: set[str]) -> None:
-        """One migration may have removed it, and a later version have been reverted."""
-        if effect in ahead and self._new.acts(effect) and self._new.version > self._old.version + 1:
-            warning = (
-                f"effect '{effect}' is done and mapped to None, and one of that name lies ahead. "
-                "If that is the same effect, take the mapping out"
+    def _weigh_namesake(self, effect: str, ahead: set[str]) -> None:
+        """None may only have been meant to give up its undo, or its branch."""
+        is_back = effect in ahead and self._new.acts(effect) and effect not in self._old_ahead
+        if new := effect if is_back else self._namesake(effect, ahead):
+            self._missed.refuse_or_warn(
+                self._graph,
+                f"effect '{effect}' is done and mapped to None, and '{new}' lies ahead. If that is "
+                "the same effect, let the run finish on its own version. If not, rename it",
             )
-            self._missed.chain.warnings[warning] = None
 
     def _was_ahead(self, effect: str) -> bool:
         """In a loop every node lies ahead. That does not count for one that has been moved from
@@ -92,14 +99,19 @@ class Repeats:
 
     def _weigh_renaming(self, effect: str, ahead: set[str]) -> None:
         """A done effect is gone, and one lies ahead that this run was not to meet."""
-        missed = self._missed
-        if missed.lead(effect).declared or self._old.nodes[effect].outer:
+        missed, lead = self._missed, self._missed.lead(effect)
+        if effect in self._old.nodes:
+            ends_a_branch = lead.name == END and self._old.in_supersteps(parent(effect))
+            is_ruled_on = (lead.declared and not ends_a_branch) or self._old.nodes[effect].outer
+        else:
+            is_ruled_on = lead.declared or effect in missed.chain.dropped_earlier()
+        if is_ruled_on:
             return
         known = missed.passed | missed.successors({*self._old_ahead, *self._positions})
         for new in sorted(ahead - known):
             if self._new.nodes[new].kind == "effect" and not missed.chain.generated(parent(new)):
                 missed.refuse_or_warn(
-                    parent(effect),
+                    self._graph,
                     f"effect '{effect}' is done and gone, and '{new}' lies ahead, which may be the "
                     f"same. Map it with nodes= in {self._where}: to '{new}', or to None if it is "
                     "not",
@@ -108,6 +120,8 @@ class Repeats:
 
     def _namesake(self, effect: str, ahead: set[str]) -> str | None:
         """Finds an effect that moved into or out of a block with no migration to say so."""
+        if effect not in self._old.nodes:
+            return None
         new = (n for n in sorted(ahead) if n not in self._old.nodes and leaf(n) == leaf(effect))
         return next((name for name in new if self._new.nodes[name].kind == "effect"), None)
 

@@ -11,7 +11,6 @@ from functools import cached_property
 
 from perdure_protocol.manifest import END, START, EdgeSpec, Manifest, closure
 from perdure_protocol.supersteps import APPROVAL
-from perdure_strategies.migration.alternatives import Alternatives
 from perdure_strategies.migration.lines import Level
 from perdure_strategies.migration.missed_nodes import MissedNodes, member
 
@@ -48,7 +47,7 @@ class Trail:
     def __init__(self, level: Level, missed: MissedNodes, here: set[str]) -> None:
         self.missed, self.here = missed, here
         self.graph, self._old_graph = level.frame.graph, level.old_graph
-        self._frame = level.frame
+        self.frame = level.frame
         self.order = [*level.frame.passed]
         """The nodes that the run has passed. The latest comes last."""
         self._forks: dict[str, Fork] = {}
@@ -57,14 +56,14 @@ class Trail:
         """Whether the run has gone around a node, by a route that is still there."""
         if node in self._passed:
             return False
-        if (done := self.in_place_of(node)) and self._leads_on([done], {node}):
-            return True
         if self._is_new_here(node):
             around = self._has_gone_around(node)
         else:  # It may have gained a way in, but it is where it was.
             is_unchanged = self._old_routes(node) == {*self.targets(node)}
             around = node not in self._listed and (is_unchanged or self._has_gone_around(node))
-        return around and all(self._new.avoids({node}, at, self.graph) for at in self.here or [END])
+        if not all(self._new.avoids({node}, at, self.graph) for at in self.here or [END]):
+            return False
+        return around or bool((done := self.in_place_of(node)) and self._leads_on([done], {node}))
 
     def left_out(self, detours: Iterable[str]) -> list[str]:
         """The nodes under catch_up that lie on another branch."""
@@ -79,11 +78,13 @@ class Trail:
 
     def in_place_of(self, node: str) -> str | None:
         """A done effect which no new run does together with an effect that `node` leads to."""
-        for alternatives in self._alternatives:
-            instead = alternatives.starting_at(node)
+        alternatives = self.missed.chain.alternatives[self.graph]
+        for done in self._acted:
+            earlier = {*self.order} - {done, *self._since(done)}
+            instead = alternatives.route(node, done, earlier=earlier, ends=self.here)
             # If the run has been on both routes, their router chose several.
             if self._passed.isdisjoint(instead) and any(map(self._new.acts, instead)):
-                return alternatives.node
+                return done
         return None
 
     def has_other_routes(self, node: str) -> bool:
@@ -93,7 +94,7 @@ class Trail:
         """Whether the run was turned down there, and no such run comes to its position now."""
         if self._in_supersteps or self._new.nodes[approval].kind != "approval":
             return False
-        if (decision := self._frame.decision) and decision.node == approval:
+        if (decision := self.frame.decision) and decision.node == approval:
             outcomes: set[str | None] = {decision.outcome}
         else:
             left_by, edges = self._fork(approval).left_by, self.old_edges(approval) or ()
@@ -101,7 +102,8 @@ class Trail:
         if not outcomes or not outcomes <= {"rejected", "expired"}:
             return False
         routes = (edge.to for edge in self._new.edges(approval) if edge.on in outcomes)
-        return not self._leads_on(routes, {approval})
+        is_past = self.here.isdisjoint([approval, *self._new.before(approval, self.graph)])
+        return is_past and not self._leads_on(routes, {approval})
 
     def came_round_by(self) -> list[str]:
         """The new nodes on the run's way from its last lap to this, if one is under catch_up."""
@@ -122,12 +124,17 @@ class Trail:
         forks = [fork for fork, _ in self.ways_in(catch_up)]
         names = {fork.name for fork in forks}
         place = max((i for i, name in enumerate(self.order) if name in names), default=-1)
-        earlier, came = {*self.order[: place + 1]}, {to for fork in forks for to in fork.left_by}
+        earlier = {*self.order[: place + 1]}
+        left_by = {to for fork in forks for to in fork.left_by}
 
         def leads_back(target: str) -> bool:
             """It is no short cut, as the run would then take its old route all over again."""
             onward = closure([target], self.targets, without={catch_up})
-            return target not in came and bool(came & onward) and not self._leads_on([target], came)
+            return (
+                target not in left_by
+                and bool(left_by & onward)
+                and not self._leads_on([target], left_by)
+            )
 
         return {
             name
@@ -172,9 +179,16 @@ class Trail:
         others = closure(fork.ways.keys() - declined, self.targets, without={fork.name, first})
         return not self.is_always_taken(fork.name, first) and fork.left_by <= others
 
-    def has_gained_a_choice(self, fork: Fork, first: str) -> bool:
-        has_more = len(fork.ways) > len(self._old_routes(fork.name) or fork.ways)
-        return has_more and not self.is_always_taken(fork.name, first)
+    def has_declined(self, fork: Fork, first: str) -> bool:
+        """Whether the fork had that route, and the run took another."""
+        return first in (self._old_routes(fork.name) or set()) - fork.left_by - fork.visited
+
+    def has_gained_a_choice(self, node: str) -> bool:
+        old = self.old_edges(node)
+        return old is not None and self.choices(node) > max(1, _choices(old))
+
+    def choices(self, node: str) -> int:
+        return _choices(self._new.edges_from(node, self.graph))
 
     def is_always_taken(self, source: str, target: str) -> bool:
         edges = self._new.edges_from(source, self.graph)
@@ -253,14 +267,9 @@ class Trail:
         return {*self._new.members(self.graph)}
 
     @cached_property
-    def _alternatives(self) -> list[Alternatives]:
-        """To each effect that the run has done."""
-        acted = self.missed.successors(n for frame in self.missed.frames for n in frame.acted)
-        done = sorted({member(n, self.graph) for n in acted} & self._passed & self._members)
-        return [
-            Alternatives(self._new, node, {*self.order} - {node, *self._since(node)}, self.here)
-            for node in done
-        ]
+    def _acted(self) -> list[str]:
+        acted = {member(node, self.graph) for node in self.missed.successors(self.missed.acted)}
+        return sorted(acted & self._passed & self._members)
 
     @cached_property
     def _way(self) -> set[str]:
@@ -311,6 +320,11 @@ class Trail:
             for target in self.targets(source):
                 sources.setdefault(target, []).append(source)
         return sources
+
+
+def _choices(edges: Iterable[EdgeSpec]) -> int:
+    """How many routes a node has if all goes well."""
+    return len({edge.to for edge in edges if edge.on is None})
 
 
 def _and_their_approvals(names: Iterable[str]) -> set[str]:

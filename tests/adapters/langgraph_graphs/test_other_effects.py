@@ -1,8 +1,11 @@
 """A new graph may lead a run to an effect that it went around, or has done under another name."""
 
+from functools import partial
+
 import pytest
 from langgraph.graph import END
 
+import perdure
 from perdure.adapters import from_langgraph
 from tests.adapters.langgraph_graphs.support import asked, blocked, graph_of
 from tests.adapters.langgraph_graphs.versions import finish, review
@@ -15,7 +18,8 @@ def build(paid):
         names = {name for path in (*paths, *route) for name in path.split()}
         effects = sorted(names & {"pay", "card", "bank"})
         nodes = {name: lambda state, name=name: paid.append(name) for name in effects}
-        builder = graph_of({"review": review, **nodes}, *paths)
+        nodes |= dict.fromkeys(names & {"review", "sign"}, review)
+        builder = graph_of(nodes, *paths)
         for source, *targets in map(str.split, route):
             targets = [END if name == "END" else name for name in targets]
             builder.add_conditional_edges(source, lambda state, to=targets[0]: to, targets)
@@ -91,3 +95,30 @@ async def test_an_effect_is_still_done_when_a_later_version_restores_it(
     await deploy(build(3, "START look pay review", catch_up=["pay"]))
     await finish(run)
     assert paid == ["pay"]
+
+
+async def test_a_run_does_not_catch_up_on_a_route_that_it_declined(parked, build, refusal):
+    await parked("START look", "pay review", route=["look review pay"])
+    new = build(2, "START look", "pay review", route=["look END pay"], catch_up=["pay"])
+    assert "is an effect, on a route that 'look' did not take" in await refusal(new)
+
+
+async def test_an_answer_that_may_now_end_a_run_leads_it_to_no_new_effect(
+    parked, build, refusal, deploy
+):
+    run = await parked("START sign review")
+    await run.approve(answer=False)
+    await asked(run)
+    new = partial(build, 2, "START sign", "review pay", route=["sign review END"])
+    assert "the answer at 'sign' may now lead elsewhere" in await refusal(new())
+    await deploy(new(catch_up=["pay"]))
+
+
+async def test_a_payment_of_the_open_superstep_is_done(harness, parked, build, refusal, deploy):
+    await parked("START look card", "look review")
+    assert "it has just run 'card'" in await refusal(build(2, "START look review pay"))
+    new = build(2, "START look review pay", nodes={"card": perdure.END})
+    assert "'card' is done and gone, and 'pay' lies ahead" in await refusal(new)
+    await deploy(without := build(2, "START look review", nodes={"card": perdure.END}))
+    await harness.migrate(without)
+    assert "effect 'card' is done" in await refusal(build(3, "START look review card"))

@@ -117,7 +117,10 @@ def _run_task(run: Run) -> RunTask | None:
     if run.outdated:
         leaves = run.ending and not unrecorded
         root = None if leaves or run.root is None else run.root.model_copy(deep=True)
-        return jobs.Migrate(manifest=run.graph, root=root, owed=list(run.owed), target=run.target)
+        task = jobs.Migrate(manifest=run.graph, root=root, owed=list(run.owed), target=run.target)
+        if root and Rule.KEPT_EFFECTS_WEIGHED.applies(run):
+            task.kept = sorted({effect.node for effect in run.kept})
+        return task
     if run.unvalidated and not run.ending:
         return run.unvalidated
     return run.probe or exclusive.key_task(run)

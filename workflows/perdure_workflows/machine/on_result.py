@@ -1,14 +1,11 @@
 """Applies a worker's result to the run."""
 
-from itertools import takewhile
-
 from perdure_protocol import limits, results
 from perdure_protocol.events import JobEnded
 from perdure_protocol.format1_rules import Rule
 from perdure_protocol.jobs import ACTING, LookAtChild, Notify
 from perdure_protocol.labels import DerivedLabels
-from perdure_protocol.manifest import parent
-from perdure_protocol.position import Block, Location, Progress, Visit, all_visits, node_at
+from perdure_protocol.position import Block, Location, Progress, all_visits
 from perdure_protocol.results import Asked, Report, Rider, Stepped
 from perdure_protocol.values import Handle
 from perdure_workflows.machine import (
@@ -18,6 +15,7 @@ from perdure_workflows.machine import (
     calls,
     catch_ups,
     children,
+    detours,
     doubts,
     grants,
     inbox,
@@ -302,32 +300,13 @@ def _step(turn: Turn, loc: Location, result: Stepped, report: Report) -> None:
     if result.error and run.graph.nodes[visit.node].kind in budget.WAITS:
         budget.note_wait(turn, loc, turn.now_ms)
     catch_ups.replace_copies(run.graph, loc, result.copies)
-    detours = _lift_detours(turn, loc)
+    lifted = detours.lift(turn, loc)
     frame.stack.pop()
     if visit.detour is None:
         turn.go(frame, result.next)
-    frame.stack += detours
+    frame.stack += lifted
     if visit.detour is not None:
-        _return(turn, loc, result, route)
-
-
-def _lift_detours(turn: Turn, loc: Location) -> list[Visit]:
-    """Takes off the detours that suspend a visit, and returns those that are still due.
-
-    There are some only if an effect's outcome is recorded late. Its state has then changed under
-    every detour around it, and asking again for that effect would be to no purpose.
-    """
-    if not (Rule.DETOURS_OUTLIVE_OUTCOMES.applies(turn.run) and (around := [*loc.detours()])):
-        return []
-    for each in around:
-        each.visit.verify = each.visit.request is not None
-    own = [each for each in around if each.frame is loc.frame]
-    moot = [*takewhile(lambda each: each.visit.detour == "ask_again", reversed(own))]
-    turn.drop(moot, "its effect had already happened")
-    stack = loc.frame.stack
-    at = next(index for index, each in enumerate(stack) if each is loc.visit) + 1
-    loc.frame.stack = stack[:at]
-    return stack[at + len(moot) :]
+        detours.return_from(turn, loc, result, route)
 
 
 def _spawned(turn: Turn, loc: Location, result: results.Spawned) -> None:
@@ -358,55 +337,3 @@ def _acted(turn: Turn, loc: Location, fate: str, before: Handle, *, awaiting: bo
         each.visit.acted = True
     if run.ending and run.ending.reason and not run.ending.undo:
         turn.add_to_reason(f"Effect '{loc.path}' was on its way, and was done.")
-
-
-def _return(turn: Turn, loc: Location, result: Stepped, route: str | None) -> None:
-    """After a detour, resumes the suspended visit, or switches to the route that the detour chose.
-
-    For an approval that was asked again, `route` is where its previous yes led.
-    """
-    detour, frame, manifest = loc.visit, loc.frame, turn.run.graph
-    current = {visit.node for visit in frame.stack}
-    if detour.detour == "ask_again":
-        stays = result.grant is not None and route in (None, result.next)
-    elif manifest.in_supersteps(frame.graph):  # An approval there has only one way out.
-        stays = result.stays is not False
-        frame.stack = [v for v in frame.stack if not (v.detour and v.node in result.bypassed)]
-    else:
-        stays = result.next in current | (frame.passed.keys() - {*(detour.new_routes or ())})
-        by_lap = Rule.BYPASSES_BY_THE_LAP.applies(turn.run)
-        ends = [detour.node, *(v.node for v in frame.stack if not v.detour)] if by_lap else []
-        onward = manifest.reachable([result.next], without=ends)
-        bypassed = manifest.after(detour.node, without=ends) - onward
-        if stays:
-            frame.stack = [v for v in frame.stack if not (v.detour and v.node in bypassed)]
-    if stays:
-        for suspended in all_visits(frame):
-            suspended.visit.verify = suspended.visit.request is not None
-        return
-    # A new route cannot lead out of a parallel branch, since its siblings are still running.
-    way = (each for each in loc.outwards() if each.owner.frame is loc.owner.frame)
-    home = next((each for each in way if each.frame.graph == parent(detour.node)), None)
-    if home is None:
-        how = "decided otherwise" if result.grant else "not approved"
-        turn.end("rejected", f"'{detour.node}' was asked again and {how}.")
-        return
-    dropped = list(all_visits(home.frame, home.above, home.index))
-    behind = [*detour.abandons, *(each.path for each in dropped if each.visit.doubt)]
-    if detour.detour == "ask_again" and result.grant:
-        done = [*home.frame.acted, *(v.node for v in home.frame.stack if v.acted)]
-        behind += [node for node in done if node in manifest.after(detour.node)]
-    turn.drop(dropped, "the run took another route")
-    home.frame.decision = frame.decision
-    turn.go(home.frame, result.next)
-    if behind:
-        turn.run.reroute_warning = (
-            f"{'Catching up on' if detour.detour == 'catch_up' else 'The new decision at'} "
-            f"'{loc.path}' leads to {result.next}, a route that leaves behind the effect of "
-            f"{', '.join(dict.fromkeys(behind))}. Run `perdure cancel {turn.id} --undo` to take "
-            f"that back, or `perdure resume {turn.id}` to go on and let it stand."
-        )
-        ahead = manifest.may_come_to([result.next])
-        if Rule.REPEATS_FORETOLD.applies(turn.run) and not ahead.isdisjoint(map(node_at, behind)):
-            turn.run.reroute_warning += " The new route may then do it a second time."
-        turn.log("blocked", "blocked", loc, detail=turn.run.reroute_warning)

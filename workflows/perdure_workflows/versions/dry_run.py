@@ -194,7 +194,10 @@ class DryRun:
         states = States(view.journal.run_id, view.timeline.value, StateCache(), None)
         for ref in set(refs_in(root)):  # Load outside the lock, so other runs need not wait.
             await states.load(Handle(ref=ref))
-        move = partial(migrating.move, run.graph, program, root, owed=run.owed, inbox=inbox)
+        kept = [effect.node for effect in run.kept] if root else []
+        move = partial(
+            migrating.move, run.graph, program, root, owed=run.owed, kept=kept, inbox=inbox
+        )
         return await self._in_turn(
             run.graph.identity, lambda timeout: move(states=states, timeout=timeout)
         )
