@@ -6,7 +6,7 @@ import pytest
 
 from perdure import END, START, DefinitionError, RunBlocked, Strategy
 from perdure_strategies.graph.compiler import compile_strategy
-from tests.versions.building import Order, own, shared
+from tests.versions.building import BIG, Order, built, own, shared
 from tests.versions.driving import finished, moved, parked, refusal
 
 
@@ -256,3 +256,25 @@ async def test_check_warns_of_a_catch_up_before_an_effect_in_doubt(harness, worl
     (new := world.graph(2, "fee", "pay!")).migration(from_version=1, catch_up=["fee"])
     [run] = (await harness.check(new)).runs
     assert "effect 'pay' is in doubt. Resolve it before a catch-up" in run.reason
+
+
+@pytest.mark.parametrize("rulings", [{"skip": ["guard"]}, {"catch_up": ["guard"]}])
+@pytest.mark.parametrize("loops", [False, True])
+async def test_a_mapping_function_may_fail_on_a_run_that_is_not_there_yet(
+    harness, world, rulings, loops
+):
+    def graph(version, *names, **migration):
+        back = [(f"{names[-1]} look", BIG)] if loops else []
+        return built(world, version, " ".join(["START", *names, "END"]), *back, **migration)
+
+    run = await parked(harness, graph(1, "look", "ask?", "pay!"))
+    nodes = {"pay": lambda old: old["trail"][5]}
+    await moved(harness, graph(2, "look", "guard", "ask?", "send!", nodes=nodes, **rulings))
+    assert (await finished(run))["trail"] == ["look", *rulings.get("catch_up", []), "send"]
+
+
+@pytest.mark.parametrize("node", ["look", "ask"])
+async def test_but_not_on_one_that_has_come_to_its_node(harness, world, node):
+    await parked(harness, built(world, 1, "START look ask? END"))
+    new = built(world, 2, "START look ask? END", nodes={node: lambda old: old["trail"][5]})
+    assert "raised IndexError" in await refusal(harness, new)

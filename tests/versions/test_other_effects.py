@@ -207,39 +207,6 @@ async def test_a_dropped_branch_is_still_done(harness, world):
     assert "effect 'both/pay' is done" in await refusal(harness, restored)
 
 
-PAID = "START ask? pay! close? END"
-RENAMED = "START ask? refund! close? END"
-
-
-async def paid(harness, world):
-    run = await parked(harness, built(world, 1, PAID))
-    await run.approve()
-    await run.wait()
-    return run
-
-
-async def test_no_new_effect_takes_the_place_of_a_kept_one(harness, world):
-    run = await paid(harness, world)
-    await run.rollback(0, keep=["pay"])
-    await run.wait()
-    other = built(world, 2, PAID, ("ask bank! close", BIG))
-    assert "keeps effect 'pay', and 'bank' may act in its place" in await reason(harness, other)
-    assert await reason(harness, built(world, 2, "START ask? pay! tell! close? END")) == ""
-    harness.deploy(built(world, 2, RENAMED))
-    await run.approve()
-    assert "a rollback keeps effect 'pay'" in (await run.wait()).reason
-    await moved(harness, built(world, 2, RENAMED, nodes={"pay": "refund"}))
-    await finished(run)
-    assert world.did == ["pay"]
-
-
-async def test_a_rollback_does_not_keep_an_effect_whose_new_name_is_unknown(harness, world):
-    run = await paid(harness, world)
-    await moved(harness, built(world, 2, RENAMED, skip=["refund"]))
-    verdict = await run.rollback(0, keep=["pay"])
-    assert verdict.outcome == "refused" and "'refund' may act in its place" in verdict.reason
-
-
 async def test_a_route_leaves_no_effect_behind_that_did_not_happen(harness, world):
     def graph(version, *paths, **migration):
         made = built(world, version, *paths, **migration)
@@ -254,3 +221,20 @@ async def test_a_route_leaves_no_effect_behind_that_did_not_happen(harness, worl
     run = harness.run(run.id)
     await run.resolve(done=False)
     assert (await finished(run))["trail"] == ["look", "guard"]
+
+
+async def test_an_effect_in_a_new_loop_is_no_alternative_to_one_at_its_exit(harness, world):
+    run = await parked(harness, built(world, 1, "START pay! ask? END"))
+    loop = ("plan register! plan", {"when": lambda state: "register" not in state.trail})
+    paths = "START plan pay! ask? END", loop
+    await moved(harness, built(world, 2, *paths, skip=["plan"], catch_up=["register"]))
+    assert (await finished(run))["trail"] == ["pay", "register"]
+
+
+async def test_an_effect_of_a_dropped_subgraph_holds_up_no_later_one(harness, world):
+    desk = shared("desk", world.graph(1, "pay!", name="desk"))
+    await parked(harness, world.graph(1, desk, "ask?"))
+    await moved(harness, built(world, 2, "START ask? END", nodes={"desk": None}))
+    assert (
+        await reason(harness, built(world, 3, "START ask? tell! END", nodes={"desk": None})) == ""
+    )

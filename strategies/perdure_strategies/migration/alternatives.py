@@ -20,17 +20,16 @@ class Alternatives:
         self._lap, self._beside = cache(self._find_lap), cache(self._find_beside)
 
     def route(
-        self, first: str, effect: str, *, earlier: Iterable[str] = (), ends: Collection[str] = ()
+        self, first: str, effect: str, *, earlier: Collection[str] = (), ends: Collection[str] = ()
     ) -> set[str]:
         """The nodes from `first` to `ends` that never run in a lap with `effect`, unless a router
         chooses both. A way from `effect` through an `earlier` node is another lap."""
         is_parallel = bool(self.graph) and self.manifest.nodes[self.graph].kind == "parallel"
         if is_parallel or effect in self._lap(first):
             return set()
+        route = self._onward(first, {*ends, *self._dominators[first].intersection(earlier)})
         together = self._onward(effect, {*earlier, *ends}) | self._beside(effect)
-        if first in together:
-            return set()
-        return (self._onward(first, ends) & self._lap(first)) - together
+        return set() if effect in route or first in together else route - together
 
     def _find_lap(self, first: str) -> set[str]:
         """`first`, and the nodes to which it may lead before a run could come to it anew."""

@@ -158,10 +158,14 @@ class Chain:
         """The nodes under `skip` in the migrations that a run has been through, or began after."""
         return {join(graph, name) for each in self._earlier(graph) for name in each.skip}
 
-    def dropped_earlier(self) -> set[str]:
-        """The nodes that those migrations map to None."""
-        steps = ((graph, each) for graph in self.steps for each in self._earlier(graph))
-        return {join(g, name) for g, each in steps for name, to in each.nodes.items() if to is None}
+    def was_dropped(self, node: str) -> bool:
+        """Whether one of those migrations maps the node, or a block around it, to None."""
+        return any(
+            to is None and is_within(node, join(graph, name))
+            for graph in self.steps
+            for migration in self._earlier(graph)
+            for name, to in migration.nodes.items()
+        )
 
     def _earlier(self, graph: str) -> list[Migration]:
         declared = self.program.graphs[graph]._migrations

@@ -25,9 +25,23 @@ class MissedNodes:
         return self.chain.program.manifest
 
     def lead(self, node: str) -> Lead:
+        """A function under nodes= may fail on a run that has not come as far as its node."""
         if node not in self._leads:
-            self._leads[node] = self.chain.lead(node, self.seen)
+            try:
+                self._leads[node] = self.chain.lead(node, self.seen)
+            except Unmovable:
+                if self._has_come_to(node):
+                    raise
+                self._leads[node] = Lead(node, undecided=True)
         return self._leads[node]
+
+    def _has_come_to(self, node: str) -> bool:
+        stands = (visit.node for frame in self.frames for visit in frame.stack)
+        around = (frame.graph for frame in self.frames)
+        passed = (name for frame in self.frames for name in frame.passed)
+        return any(is_within(name, node) for name in (*stands, *around)) or any(
+            is_within(node, name) for name in (*passed, *self.acted, *self._before)
+        )
 
     def successor(self, node: str) -> str | None:
         """The node of the new graph that replaces an old node, if any."""
@@ -50,13 +64,7 @@ class MissedNodes:
     @cached_property
     def new_names(self) -> dict[str, str]:
         """Of END, and of each old node that has a successor."""
-        names: dict[str, str | None] = {END: END}
-        for node in self.old.nodes:
-            try:
-                names[node] = self.successor(node)
-            except Unmovable:  # A function under nodes= may fail on a run that is not there yet.
-                names[node] = node if node in self.new.nodes else None
-        return {node: name for node, name in names.items() if name}
+        return {END: END} | {node: new for node in self.old.nodes if (new := self.successor(node))}
 
     @cached_property
     def predecessors(self) -> dict[str, list[str]]:

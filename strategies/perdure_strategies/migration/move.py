@@ -44,8 +44,9 @@ def migrate(
             "Roll the run back to that node"
         )
     seen = top.scope.seen if top else {}
-    kept_effects.weigh(MissedNodes(old, chain, [], seen), kept)
-    names = {node: _ledger_name(chain, node, seen) for node in old.nodes}
+    anywhere = MissedNodes(old, chain, [], seen)
+    kept_effects.weigh(anywhere, kept, moved)
+    names = {node: anywhere.lead(node).name for node in old.nodes}
     names |= {node: _undoer(old, chain, node, seen) for node in owed}
     return Moved(
         manifest=chain.program.manifest,
@@ -73,13 +74,6 @@ def _undoer(old: Manifest, chain: Chain, effect: str, seen: Seen) -> str | None:
         f"effect with undo= on the same state, or to {'itself' if stays else 'None'} to let go of "
         "its undo"
     )
-
-
-def _ledger_name(chain: Chain, node: str, seen: Seen) -> str | None:
-    try:
-        return chain.rename(node, seen)
-    except Unmovable:  # A mapping function may fail on a run that has not reached its node.
-        return node
 
 
 class _Mover:

@@ -104,7 +104,7 @@ class Repeats:
             ends_a_branch = lead.name == END and self._old.in_supersteps(parent(effect))
             is_ruled_on = (lead.declared and not ends_a_branch) or self._old.nodes[effect].outer
         else:
-            is_ruled_on = lead.declared or effect in missed.chain.dropped_earlier()
+            is_ruled_on = lead.declared or missed.chain.was_dropped(effect)
         if is_ruled_on:
             return
         known = missed.passed | missed.successors({*self._old_ahead, *self._positions})

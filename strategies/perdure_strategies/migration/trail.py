@@ -185,10 +185,14 @@ class Trail:
 
     def has_gained_a_choice(self, node: str) -> bool:
         old = self.old_edges(node)
-        return old is not None and self.choices(node) > max(1, _choices(old))
+        return old is not None and self.choices(node) > max(1, self._choices(old))
 
     def choices(self, node: str) -> int:
-        return _choices(self._new.edges_from(node, self.graph))
+        return self._choices(self._new.edges_from(node, self.graph))
+
+    def _choices(self, edges: Iterable[EdgeSpec]) -> int:
+        """How many routes there are to choose from, if all goes well."""
+        return len({e.to for e in edges if (e.conditional if self._in_supersteps else not e.on)})
 
     def is_always_taken(self, source: str, target: str) -> bool:
         edges = self._new.edges_from(source, self.graph)
@@ -320,11 +324,6 @@ class Trail:
             for target in self.targets(source):
                 sources.setdefault(target, []).append(source)
         return sources
-
-
-def _choices(edges: Iterable[EdgeSpec]) -> int:
-    """How many routes a node has if all goes well."""
-    return len({edge.to for edge in edges if edge.on is None})
 
 
 def _and_their_approvals(names: Iterable[str]) -> set[str]:

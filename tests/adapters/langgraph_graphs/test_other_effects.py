@@ -122,3 +122,23 @@ async def test_a_payment_of_the_open_superstep_is_done(harness, parked, build, r
     await deploy(without := build(2, "START look review", nodes={"card": perdure.END}))
     await harness.migrate(without)
     assert "effect 'card' is done" in await refusal(build(3, "START look review card"))
+
+
+async def test_a_new_edge_beside_its_way_gives_an_answer_no_choice(parked, build, deploy, paid):
+    run = await parked("START sign review")
+    await run.approve(answer=True)
+    await asked(run)
+    await deploy(build(2, "START sign review pay", "sign note", skip=["note"]))
+    await finish(run)
+    assert paid == ["pay"]
+
+
+async def test_a_mapping_function_may_fail_on_a_run_that_is_not_there_yet(
+    parked, build, deploy, refusal, paid
+):
+    run = await parked("START look review card")
+    new = partial(build, 2, "START look guard review bank", catch_up=["guard"])
+    assert "raised KeyError" in await refusal(new(nodes={"review": lambda old: old["way"]}))
+    await deploy(new(nodes={"card": lambda old: old["way"]}))
+    await finish(run)
+    assert paid == ["bank"]
