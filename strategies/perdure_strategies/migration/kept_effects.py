@@ -13,9 +13,11 @@ from perdure_strategies.migration.missed_nodes import MissedNodes, member
 
 def weigh(missed: MissedNodes, kept: Iterable[str], moved: Frame | None) -> None:
     """Warns, or raises Unmovable."""
-    for effect in sorted({*kept}):
+    effects = sorted({*kept})
+    others = _new_effects_ahead(missed, moved) if effects else []
+    for effect in effects:
         name, declared, _ = missed.lead(effect)
-        for other in _new_effects_ahead(missed, moved):
+        for other in others:
             risk = f"a rollback keeps effect '{effect}', and '{other}' may act in its place"
             if name is not None and name in missed.new.nodes:
                 _weigh_other_route(missed, name, other, risk)
